@@ -3,10 +3,18 @@ export CGO_ENABLED := 0
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo unknown)
 LDFLAGS := -s -w -X drover.dev/drover/internal/version.Version=$(VERSION)
 
-.PHONY: build generate lint verify test test-unit test-e2e test-iptables test-faults test-programs test-programs-vm test-vm fuzz demo bench host-packages clean
+.PHONY: build dist generate lint verify test test-unit test-e2e test-iptables test-faults test-programs test-programs-vm test-vm fuzz demo bench host-packages clean
 
 build:
 	go build -ldflags '$(LDFLAGS)' -o bin/ ./cmd/... ./hack/...
+
+ARCHITECTURES ?= amd64 arm64
+REGISTRY ?= drover.dev
+
+# Everything that operators install, in dist/.
+dist: host-packages build
+	for arch in $(ARCHITECTURES); do GOARCH=$$arch go build -ldflags '$(LDFLAGS)' -o bin/$$arch/ ./cmd/... || exit; done
+	bin/dist -registry '$(REGISTRY)' $(ARCHITECTURES)
 
 include hack/tools.mk
 
@@ -102,4 +110,4 @@ bench: host-packages build
 	bin/bench $(BENCHFLAGS)
 
 clean:
-	rm -rf bin
+	rm -rf bin dist

@@ -22,6 +22,7 @@ import (
 	"drover.dev/drover/kubelet-plugin/cluster"
 	"drover.dev/drover/kubelet-plugin/connections"
 	"drover.dev/drover/kubelet-plugin/guard"
+	"drover.dev/drover/kubelet-plugin/health"
 	"drover.dev/drover/kubelet-plugin/journal"
 	"drover.dev/drover/kubelet-plugin/node"
 	"drover.dev/drover/kubelet-plugin/retry"
@@ -55,6 +56,10 @@ const stopPatience = 10 * time.Second
 // Run serves until stopping ends. It then undoes the attempts that have not
 // committed, since nobody would answer their pods' probes.
 func Run(stopping context.Context, config Config) error {
+	systemd, err := health.TakeSystemd()
+	if err != nil {
+		return err
+	}
 	if err := os.MkdirAll(config.StateDir, 0o700); err != nil {
 		return err
 	}
@@ -85,6 +90,8 @@ func Run(stopping context.Context, config Config) error {
 	a.serve(ctx, group, func(role cluster.Role, m *v1alpha1.PodMigration) { a.observe(ctx, role, m) })
 	group.Go(func() error { return a.publish(ctx) })
 	group.Go(func() error { return a.serveMetrics(ctx) })
+	// An agent whose journal hangs can neither commit nor undo.
+	group.Go(func() error { return systemd.Serve(ctx, func() { _, _ = a.journal.All() }) })
 	return ignoreCancellation(group.Wait())
 }
 

@@ -30,6 +30,7 @@ func (a *agent) publish(ctx context.Context) error {
 	for due, tick := true, time.Tick(publishInterval); ; {
 		if due && ready.Status != metav1.ConditionTrue {
 			ready = a.prove(ctx, &facts)
+			noteSelfTest(ctx, ready)
 		}
 		if err := retry.Forever(ctx, "publish the MigrationNode", func() error { return a.publishOnce(ctx, facts, ready) }); err != nil {
 			return err
@@ -68,6 +69,12 @@ func (a *agent) publishOnce(ctx context.Context, facts v1alpha1.MigrationNodeSta
 	own, address, err := a.ownNode(ctx)
 	if err != nil {
 		return err
+	}
+	// A Node that was deleted comes back with the kubelet's labels alone.
+	if own.Labels[v1alpha1.LabelRuntime] != "true" {
+		if err := node.Label(ctx, a.cluster.Client, own.Name, true); err != nil {
+			return err
+		}
 	}
 	room, err := node.FreeRoom(a.config.StagingDir)
 	if err != nil {

@@ -56,7 +56,7 @@ func (a *agent) servePeers(ctx context.Context) error {
 }
 
 func (a *agent) serveMetrics(ctx context.Context) error {
-	metrics.Registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	metrics.Registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}), selfTestPassed, attempts, sentBytes)
 	server, err := metricsserver.NewServer(metricsserver.Options{BindAddress: a.config.MetricsAddress}, nil, nil)
 	if server == nil {
 		return err

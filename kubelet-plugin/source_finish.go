@@ -90,6 +90,10 @@ func (s *source) finish(ctx context.Context) {
 		s.report.State, s.report.Problems = v1alpha1.SourceUndone, []v1alpha1.Problem{*s.record.Problem}
 		log.FromContext(ctx).Info("The attempt was undone", "reason", s.record.Problem.Reason, "message", s.record.Problem.Message)
 	}
+	if !s.record.CleanedUp {
+		s.noteEnd(ctx, s.attempt, string(s.report.State), s.record.Problem)
+		sentBytes.Add(float64(s.report.SentBytes))
+	}
 	if retry.Forever(ctx, "clean up", func() error { return s.cleanUp(ctx) }) == nil {
 		s.report.CleanedUp = true
 		cluster.Publish(ctx, s.attempt, s.report)

@@ -187,6 +187,9 @@ func (t *target) finish(ctx context.Context) {
 		report.State = v1alpha1.TargetAborted
 	}
 	log.FromContext(ctx).Info("The attempt is decided", "state", report.State, "problem", report.Problem)
+	if !record.CleanedUp {
+		t.noteEnd(ctx, t.attempt, string(report.State), record.Problem)
+	}
 
 	var publishing sync.WaitGroup
 	publishing.Go(func() { cluster.Publish(ctx, t.attempt, report) })

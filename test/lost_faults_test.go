@@ -50,8 +50,8 @@ func TestASourceThawsThoughItsAgentHangsAndNothingElseAnswers(t *testing.T) {
 	agent, err := node1.Services.Status(cluster.Agent)
 	require.NoError(t, err)
 	// The supervisor must not bring it back once the guard has killed it.
-	on(t, node1, `mv /usr/local/bin/drover-agent /usr/local/bin/drover-agent.away; kill -STOP "$1"`, strconv.Itoa(agent.PID))
-	reinstall := sync.OnceFunc(func() { on(t, node1, `mv /usr/local/bin/drover-agent.away /usr/local/bin/drover-agent`) })
+	on(t, node1, `mv /opt/drover/bin/drover-agent /opt/drover/bin/drover-agent.away; kill -STOP "$1"`, strconv.Itoa(agent.PID))
+	reinstall := sync.OnceFunc(func() { on(t, node1, `mv /opt/drover/bin/drover-agent.away /opt/drover/bin/drover-agent`) })
 	t.Cleanup(reinstall)
 	c.release()
 

@@ -62,7 +62,7 @@ func TestVMNodesAreWhatUsersRun(t *testing.T) {
 	assert.Regexp(t, `\+deb13.*-cloud-`, on(t, node1, "uname -r"))
 	assert.Equal(t, "cgroup2fs", on(t, node1, "stat -fc %T /sys/fs/cgroup"))
 	assert.Equal(t, "active", on(t, node1, "systemctl is-active kubepods.slice"), "the kubelet's cgroup driver is systemd")
-	assert.Equal(t, "/usr/local/bin/drover-agent", on(t, node1, "readlink /proc/$(systemctl show --value -p MainPID drover-agent)/exe"))
+	assert.Equal(t, "/opt/drover/bin/drover-agent", on(t, node1, "readlink /proc/$(systemctl show --value -p MainPID drover-agent)/exe"))
 	assert.NotContains(t, on(t, node1, "cat /etc/systemd/system/drover-agent.service.d/*"), "ExecStart")
 }
 

@@ -33,6 +33,9 @@ const (
 	// LabelNode identifies a Node in the affinity that keeps a replacement off it.
 	LabelNode = "drover.dev/node"
 
+	// LabelRuntime is "true" on a Node that has the Drover runtime. The RuntimeClass selects by it.
+	LabelRuntime = "drover.dev/runtime"
+
 	// Finalizer keeps a PodMigration until it has ended.
 	Finalizer = "drover.dev/migration"
 

@@ -4,9 +4,11 @@ package main
 import (
 	"context"
 
+	"drover.dev/drover/internal/layout"
 	"drover.dev/drover/shim"
 )
 
 func main() {
+	layout.PreferOwnCRIU()
 	shim.Run(context.Background())
 }

@@ -17,7 +17,10 @@ import (
 	agent "drover.dev/drover/kubelet-plugin"
 )
 
-const guardCommand = "guard"
+const (
+	guardCommand = "guard"
+	nodeNameFlag = "node-name"
+)
 
 func main() {
 	logger := logr.FromSlogHandler(slog.NewTextHandler(os.Stderr, nil))
@@ -29,7 +32,7 @@ func main() {
 }
 
 func newCommand() *cobra.Command {
-	var config agent.Config
+	var config configuration
 	command := &cobra.Command{
 		Use:          "drover-agent",
 		Short:        "Move this node's pods to and from other nodes",
@@ -37,13 +40,17 @@ func newCommand() *cobra.Command {
 		Args:         cobra.NoArgs,
 		SilenceUsage: true,
 		RunE: func(*cobra.Command, []string) error {
+			if err := config.load(); err != nil {
+				return err
+			}
 			config.GuardArgs = append([]string{guardCommand}, os.Args[1:]...)
-			return agent.Run(signals.SetupSignalHandler(), config)
+			return agent.Run(signals.SetupSignalHandler(), config.Config)
 		},
 	}
 	hostname, _ := os.Hostname()
 	flags := command.PersistentFlags()
-	flags.StringVar(&config.NodeName, "node-name", strings.ToLower(hostname), "this node's name in the cluster")
+	config.flags = flags
+	flags.StringVar(&config.NodeName, nodeNameFlag, strings.ToLower(hostname), "this node's name in the cluster")
 	flags.StringVar(&config.Kubeconfig, "kubeconfig", "/etc/kubernetes/kubelet.conf", "the kubelet's kubeconfig")
 	flags.Uint16Var(&config.Port, "port", 9478, "the port at which other agents reach this one")
 	flags.StringVar(&config.MetricsAddress, "metrics-address", "127.0.0.1:9477", "where to serve Prometheus metrics, or 0 for nowhere")
@@ -52,9 +59,11 @@ func newCommand() *cobra.Command {
 	flags.StringVar(&config.ContainerdSocket, "containerd-socket", "/run/containerd/containerd.sock", "containerd's socket")
 	flags.StringVar(&config.ContainerdState, "containerd-state", "/run/containerd", "containerd's state folder")
 	flags.StringVar(&config.KubeletRoot, "kubelet-root", "/var/lib/kubelet", "the kubelet's --root-dir")
+	flags.StringVar(&config.runcDir, "runc-dir", "", "the folder that has runc, if that is not on the PATH")
 	addLimitFlags(command, &config.Limits)
 
 	command.CompletionOptions.DisableDefaultCmd = true
+	command.AddCommand(installCommand(&config), uninstallCommand(&config), doctorCommand(&config), idleCommand())
 	command.AddCommand(&cobra.Command{
 		Use:    selftest.SubjectCommand,
 		Hidden: true,
@@ -62,7 +71,12 @@ func newCommand() *cobra.Command {
 	}, &cobra.Command{
 		Use:    guardCommand,
 		Hidden: true,
-		RunE:   func(guard *cobra.Command, _ []string) error { return agent.Guard(guard.Context(), config, os.Stdin) },
+		RunE: func(guard *cobra.Command, _ []string) error {
+			if err := config.load(); err != nil {
+				return err
+			}
+			return agent.Guard(guard.Context(), config.Config, os.Stdin)
+		},
 	})
 	return command
 }

@@ -3,3 +3,6 @@ kind: RuntimeClass
 metadata:
   name: drover
 handler: drover
+scheduling:
+  nodeSelector:
+    drover.dev/runtime: "true"

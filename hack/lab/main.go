@@ -14,6 +14,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"drover.dev/drover/hack/lab/cache"
 	"drover.dev/drover/hack/lab/cluster"
 	"drover.dev/drover/hack/lab/machine"
 	"drover.dev/drover/hack/lab/provision"
@@ -27,7 +28,7 @@ func main() {
 		SilenceUsage:      true,
 		CompletionOptions: cobra.CompletionOptions{DisableDefaultCmd: true},
 	}
-	root.AddCommand(upCommand(), downCommand(), kubectlCommand(), execCommand(), loadCommand(), powerCommand(), initCommand())
+	root.AddCommand(upCommand(), downCommand(), kubectlCommand(), helmCommand(), execCommand(), loadCommand(), powerCommand(), initCommand())
 	if root.ExecuteContext(context.Background()) != nil {
 		os.Exit(1)
 	}
@@ -60,6 +61,9 @@ func upCommand() *cobra.Command {
 		},
 	}
 	cmd.Flags().StringVar(&options.ProxyMode, "proxy-mode", "", "kube-proxy's mode, nftables or iptables (default: as it is, or nftables)")
+	cmd.Flags().StringVar(&options.Artifacts, "dist", "", "install the artifacts in this `folder`, which make dist wrote (default: pack them from bin and deploy)")
+	cmd.Flags().StringVar(&options.Versions.Kubernetes, "kubernetes", "", "a new lab's `release` of Kubernetes (default "+cache.DefaultKubernetes+")")
+	cmd.Flags().StringVar(&options.Versions.Containerd, "containerd", "", "a new lab's `release` of containerd (default: Debian's)")
 	cmd.Flags().BoolVar(&options.NoDrover, "no-drover", false, "do not install or update Drover")
 	cmd.Flags().BoolVar(&options.VM, "vm", false, "make the nodes virtual machines, with systemd and cgroup v2")
 	cmd.Flags().StringArrayVar(&cpus, "cpu", nil, "give a virtual machine a CPU model of QEMU's, as `NODE=MODEL`; a change cuts its power")
@@ -82,6 +86,21 @@ func kubectlCommand() *cobra.Command {
 		DisableFlagParsing: true,
 		RunE: withLab(func(ctx context.Context, lab *cluster.Lab, args []string) error {
 			return become(lab.Kubectl(ctx, args...))
+		}),
+	}
+}
+
+func helmCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:                "helm ARGS...",
+		Short:              "Run helm as the administrator",
+		DisableFlagParsing: true,
+		RunE: withLab(func(ctx context.Context, lab *cluster.Lab, args []string) error {
+			helm, err := lab.Helm(ctx, args...)
+			if err != nil {
+				return err
+			}
+			return become(helm)
 		}),
 	}
 }

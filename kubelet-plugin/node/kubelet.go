@@ -38,14 +38,22 @@ func (k Kubelet) ArchiveDir() string { return filepath.Join(k.Root, "checkpoints
 
 // Pid returns the process that listens on the kubelet's own socket.
 func (k Kubelet) Pid() (int, error) {
+	pid, err := ListenerPid(filepath.Join(k.Root, "pod-resources", "kubelet.sock"))
+	if err != nil {
+		return 0, fmt.Errorf("find the kubelet: %w", err)
+	}
+	return pid, nil
+}
+
+// ListenerPid returns the process that listens on a Unix socket.
+func ListenerPid(socket string) (int, error) {
 	fd, err := unix.Socket(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
 	if err != nil {
 		return 0, err
 	}
 	defer func() { _ = unix.Close(fd) }()
-	socket := filepath.Join(k.Root, "pod-resources", "kubelet.sock")
 	if err := unix.Connect(fd, &unix.SockaddrUnix{Name: socket}); err != nil {
-		return 0, fmt.Errorf("reach the kubelet at %s: %w", socket, err)
+		return 0, fmt.Errorf("connect to %s: %w", socket, err)
 	}
 	peer, err := unix.GetsockoptUcred(fd, unix.SOL_SOCKET, unix.SO_PEERCRED)
 	if err != nil {

@@ -9,13 +9,14 @@ spec:
     resourceRules:
       - apiGroups: [drover.dev]
         apiVersions: ["*"]
-        operations: [CREATE, UPDATE]
+        operations: [CREATE, UPDATE, DELETE]
         resources: [migrationnodes, migrationnodes/status]
   matchConditions:
     - name: by-a-node
       expression: "'system:nodes' in request.userInfo.groups"
   validations:
-    - expression: request.userInfo.username == 'system:node:' + object.metadata.name
+    - expression: >-
+        request.userInfo.username == 'system:node:' + (object == null ? oldObject : object).metadata.name
       message: a node may write only its own MigrationNode
       reason: Forbidden
 ---

@@ -12,7 +12,7 @@ rules:
     verbs: [patch]
   - apiGroups: [drover.dev]
     resources: [migrationnodes]
-    verbs: [get, list, watch, create, update]
+    verbs: [get, list, watch, create, update, delete]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

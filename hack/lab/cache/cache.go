@@ -2,6 +2,7 @@
 package cache
 
 import (
+	"cmp"
 	"context"
 	_ "crypto/sha256" // For go-digest.
 	"fmt"
@@ -26,14 +27,26 @@ type Parts struct {
 	RedisRoot string
 	// Kubernetes has the Kubernetes programs in bin.
 	Kubernetes string
+	// Containerd, if set, has programs in bin that take the place of Debian's.
+	Containerd string `json:",omitempty"`
 }
 
-// Fetch returns the parts, and first builds those that are not cached. Callers must not overlap.
-func Fetch(ctx context.Context) (Parts, error) {
+// Versions are releases, as MAJOR.MINOR.PATCH. Empty ones mean DefaultKubernetes and Debian's containerd.
+type Versions struct {
+	Kubernetes, Containerd string
+}
+
+// Fetch returns the default parts, and first builds those that are not cached. Callers must not overlap.
+func Fetch(ctx context.Context) (Parts, error) { return Versions{}.Fetch(ctx) }
+
+// Fetch is the function Fetch, for these versions.
+func (v Versions) Fetch(ctx context.Context) (Parts, error) {
 	var parts Parts
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() (err error) {
-		parts.Kubernetes, err = kubernetes(ctx)
+		if parts.Kubernetes, err = kubernetes(ctx, cmp.Or(v.Kubernetes, DefaultKubernetes)); err == nil && v.Containerd != "" {
+			parts.Containerd, err = containerd(ctx, v.Containerd)
+		}
 		return err
 	})
 	group.Go(func() error {

@@ -12,9 +12,8 @@ import (
 )
 
 const (
-	kubernetesMinor   = "34"
-	kubernetesRelease = kubernetesMinor + ".3"
-	kubernetesVersion = "1." + kubernetesRelease
+	// DefaultKubernetes is the newest release that conda-forge has.
+	DefaultKubernetes = "1.34.3"
 	kubernetesModule  = "k8s.io/kubernetes"
 )
 
@@ -22,11 +21,11 @@ var kubernetesPrograms = []string{
 	"kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubelet", "kube-proxy", "kubectl",
 }
 
-// kubernetes takes conda-forge's build if micromamba is there to fetch it, and otherwise compiles the same release.
-func kubernetes(ctx context.Context) (string, error) {
+// kubernetes takes conda-forge's build of the default release if micromamba is there to fetch it, and otherwise compiles.
+func kubernetes(ctx context.Context, kubernetesVersion string) (string, error) {
 	return cached("kubernetes", append([]string{kubernetesVersion}, kubernetesPrograms...), func(dir string) error {
-		if _, err := exec.LookPath("micromamba"); err != nil {
-			return compileKubernetes(ctx, dir)
+		if _, err := exec.LookPath("micromamba"); err != nil || kubernetesVersion != DefaultKubernetes {
+			return compileKubernetes(ctx, dir, kubernetesVersion)
 		}
 		return command(ctx, "micromamba", "create", "--quiet", "--yes", "--prefix", dir,
 			"--override-channels", "--channel", "conda-forge", "kubernetes-server=="+kubernetesVersion,
@@ -34,12 +33,9 @@ func kubernetes(ctx context.Context) (string, error) {
 	})
 }
 
-func compileKubernetes(ctx context.Context, dir string) error {
-	log.Print("kubernetes: compiling, which takes several minutes (with micromamba installed it is a download)")
-	if err := os.MkdirAll(dir, 0o755); err != nil {
-		return err
-	}
-	goTool := func(args ...string) ([]byte, error) {
+// goIn returns a function that runs the go command in dir, for static programs, and returns its output.
+func goIn(ctx context.Context, dir string) func(args ...string) ([]byte, error) {
+	return func(args ...string) ([]byte, error) {
 		cmd := command(ctx, "go", args...)
 		cmd.Dir, cmd.Env = dir, append(os.Environ(), "CGO_ENABLED=0", "GOWORK=off")
 		output, err := cmd.Output()
@@ -48,6 +44,14 @@ func compileKubernetes(ctx context.Context, dir string) error {
 		}
 		return output, nil
 	}
+}
+
+func compileKubernetes(ctx context.Context, dir, kubernetesVersion string) error {
+	log.Printf("kubernetes: compiling, which takes several minutes (with micromamba installed, %s is a download)", DefaultKubernetes)
+	if err := os.MkdirAll(dir, 0o755); err != nil {
+		return err
+	}
+	goTool := goIn(ctx, dir)
 	upstreamPath, err := goTool("list", "-m", "-f={{.GoMod}}", kubernetesModule+"@v"+kubernetesVersion)
 	if err != nil {
 		return err
@@ -56,7 +60,7 @@ func compileKubernetes(ctx context.Context, dir string) error {
 	if err != nil {
 		return err
 	}
-	module, err := buildModule(upstream)
+	module, err := buildModule(upstream, kubernetesVersion)
 	if err != nil {
 		return err
 	}
@@ -64,7 +68,7 @@ func compileKubernetes(ctx context.Context, dir string) error {
 		return err
 	}
 	const stamp = "-X k8s.io/component-base/version."
-	ldflags := "-ldflags=-s -w " + stamp + "gitMajor=1 " + stamp + "gitMinor=" + kubernetesMinor + " " +
+	ldflags := "-ldflags=-s -w " + stamp + "gitMajor=1 " + stamp + "gitMinor=" + strings.Split(kubernetesVersion, ".")[1] + " " +
 		stamp + "gitVersion=v" + kubernetesVersion
 	for i, program := range kubernetesPrograms {
 		log.Printf("kubernetes: compiling %s (%d of %d)", program, i+1, len(kubernetesPrograms))
@@ -77,7 +81,7 @@ func compileKubernetes(ctx context.Context, dir string) error {
 
 // buildModule returns a go.mod from which Kubernetes builds, given its own as JSON. That one points
 // its staging modules at folders which the published module lacks, so each gets its published twin.
-func buildModule(upstreamJSON []byte) (string, error) {
+func buildModule(upstreamJSON []byte, kubernetesVersion string) (string, error) {
 	var upstream struct {
 		Go      string
 		Replace []struct{ Old struct{ Path string } }
@@ -88,7 +92,7 @@ func buildModule(upstreamJSON []byte) (string, error) {
 	var module strings.Builder
 	fmt.Fprintf(&module, "module kubernetes\ngo %s\nrequire %s v%s\n", upstream.Go, kubernetesModule, kubernetesVersion)
 	for _, staging := range upstream.Replace {
-		fmt.Fprintf(&module, "replace %s => %[1]s v0.%s\n", staging.Old.Path, kubernetesRelease)
+		fmt.Fprintf(&module, "replace %s => %[1]s v0.%s\n", staging.Old.Path, strings.TrimPrefix(kubernetesVersion, "1."))
 	}
 	return module.String(), nil
 }

@@ -50,6 +50,7 @@ type State struct {
 	// Checkout is the source tree whose bin and deploy folders are installed.
 	Checkout  string
 	Parts     cache.Parts
+	Versions  cache.Versions `json:",omitzero"`
 	DualStack bool
 	ProxyMode string
 	// VM is set if the nodes are virtual machines.
@@ -154,9 +155,19 @@ func (l *Lab) RESTConfig() (*rest.Config, error) {
 // Kubectl returns a command that runs kubectl as the administrator, with the checkout's plugins.
 // It sees the caller's files and the control plane's network.
 func (l *Lab) Kubectl(ctx context.Context, args ...string) *exec.Cmd {
+	return l.Admin(ctx, filepath.Join(l.Parts.Kubernetes, "bin/kubectl"), args...)
+}
+
+// Helm is Kubectl for helm, which it fetches first if need be.
+func (l *Lab) Helm(ctx context.Context, args ...string) (*exec.Cmd, error) {
+	helm, err := cache.Helm(ctx)
+	return l.Admin(ctx, helm, args...), err
+}
+
+// Admin is Kubectl for any program, which finds kubectl on its PATH.
+func (l *Lab) Admin(ctx context.Context, program string, args ...string) *exec.Cmd {
 	programs := filepath.Join(l.Parts.Kubernetes, "bin")
-	enter := []string{"--net=" + l.ControlPlane.NetNS(), filepath.Join(programs, "kubectl")}
-	cmd := exec.CommandContext(ctx, "nsenter", append(enter, args...)...)
+	cmd := exec.CommandContext(ctx, "nsenter", append([]string{"--net=" + l.ControlPlane.NetNS(), program}, args...)...)
 	// One value per name: a caller may hand this environment to exec(2), which keeps duplicates.
 	cmd.Env = append(os.Environ(),
 		"KUBECONFIG="+Kubeconfig,

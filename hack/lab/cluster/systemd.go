@@ -33,6 +33,15 @@ func dropIn(spec supervisor.Spec) ([]byte, error) {
 	return text, err
 }
 
+// LogToFile makes a virtual machine's service, whose unit may come later, write to its LogPath.
+func (m *Machine) LogToFile(ctx context.Context, service string) error {
+	content, err := dropIn(supervisor.Spec{Name: service})
+	if err != nil {
+		return err
+	}
+	return m.Install(ctx, dropInPath(service), content, 0o644)
+}
+
 func unitWords(words ...string) string {
 	var quoted []string
 	for _, word := range words {

@@ -3,6 +3,7 @@ package image
 
 import (
 	"archive/tar"
+	"cmp"
 	_ "crypto/sha256" // For go-digest.
 	"encoding/json"
 	"errors"
@@ -23,9 +24,11 @@ const nameAnnotation = "io.containerd.image.name"
 // Spec describes an image of one layer, which runs as root.
 type Spec struct {
 	// Name is the full reference, such as lab.local/workload:1.
-	Name       string
-	Entrypoint []string
-	Cmd        []string
+	Name string
+	// Architecture is named as in Go. Empty means this machine's.
+	Architecture string
+	Entrypoint   []string
+	Cmd          []string
 	// Root, if set, is a folder whose tree the image starts from.
 	Root string
 	// Pick, if set, narrows Root to the trees that match these patterns and the libraries that they need.
@@ -42,15 +45,11 @@ type entry struct {
 	content []byte
 }
 
-// Write builds the image into the file archive.
-func Write(archive string, spec Spec) error {
-	layer, err := buildLayer(spec)
+// Write builds the image into the file archive. others are the same image for other architectures.
+func Write(archive string, spec Spec, others ...Spec) error {
+	entries, err := layout(append([]Spec{spec}, others...))
 	if err != nil {
 		return fmt.Errorf("build %s: %w", spec.Name, err)
-	}
-	entries, err := layout(spec, layer)
-	if err != nil {
-		return err
 	}
 	file, err := os.Create(archive)
 	if err != nil {
@@ -66,18 +65,49 @@ func Write(archive string, spec Spec) error {
 	return errors.Join(out.Close(), file.Close())
 }
 
-// layout returns the files of an OCI image layout around layer.
-func layout(spec Spec, layer []byte) ([]entry, error) {
-	entries := []entry{{oci.ImageLayoutFile, []byte(`{"imageLayoutVersion":"` + oci.ImageLayoutVersion + `"}`)}}
-	addBlob := func(mediaType string, content []byte) oci.Descriptor {
-		sum := digest.FromBytes(content)
-		entries = append(entries, entry{path.Join(oci.ImageBlobsDir, sum.Algorithm().String(), sum.Encoded()), content})
-		return oci.Descriptor{MediaType: mediaType, Digest: sum, Size: int64(len(content))}
+var schemaVersion = specs.Versioned{SchemaVersion: 2}
+
+// files are those of an OCI image layout.
+type files []entry
+
+func layout(images []Spec) (files, error) {
+	all := files{{oci.ImageLayoutFile, []byte(`{"imageLayoutVersion":"` + oci.ImageLayoutVersion + `"}`)}}
+	var manifests []oci.Descriptor
+	for _, spec := range images {
+		manifest, err := all.addImage(spec)
+		if err != nil {
+			return nil, err
+		}
+		manifests = append(manifests, manifest)
 	}
-	version := specs.Versioned{SchemaVersion: 2}
-	layerBlob := addBlob(oci.MediaTypeImageLayer, layer)
+	top := manifests[0]
+	if len(manifests) > 1 {
+		platforms, err := json.Marshal(oci.Index{Versioned: schemaVersion, MediaType: oci.MediaTypeImageIndex, Manifests: manifests})
+		if err != nil {
+			return nil, err
+		}
+		top = all.addBlob(oci.MediaTypeImageIndex, platforms)
+	}
+	top.Annotations = map[string]string{nameAnnotation: images[0].Name, oci.AnnotationRefName: images[0].Name}
+	index, err := json.Marshal(oci.Index{Versioned: schemaVersion, Manifests: []oci.Descriptor{top}})
+	return append(all, entry{oci.ImageIndexFile, index}), err
+}
+
+func (f *files) addBlob(mediaType string, content []byte) oci.Descriptor {
+	sum := digest.FromBytes(content)
+	*f = append(*f, entry{path.Join(oci.ImageBlobsDir, sum.Algorithm().String(), sum.Encoded()), content})
+	return oci.Descriptor{MediaType: mediaType, Digest: sum, Size: int64(len(content))}
+}
+
+func (f *files) addImage(spec Spec) (oci.Descriptor, error) {
+	layer, err := buildLayer(spec)
+	if err != nil {
+		return oci.Descriptor{}, err
+	}
+	layerBlob := f.addBlob(oci.MediaTypeImageLayer, layer)
+	platform := oci.Platform{OS: "linux", Architecture: cmp.Or(spec.Architecture, runtime.GOARCH)}
 	config, err := json.Marshal(oci.Image{
-		Platform: oci.Platform{OS: "linux", Architecture: runtime.GOARCH},
+		Platform: platform,
 		Config: oci.ImageConfig{
 			Entrypoint: spec.Entrypoint,
 			Cmd:        spec.Cmd,
@@ -86,21 +116,17 @@ func layout(spec Spec, layer []byte) ([]entry, error) {
 		RootFS: oci.RootFS{Type: "layers", DiffIDs: []digest.Digest{layerBlob.Digest}},
 	})
 	if err != nil {
-		return nil, err
+		return oci.Descriptor{}, err
 	}
 	manifest, err := json.Marshal(oci.Manifest{
-		Versioned: version,
+		Versioned: schemaVersion,
 		MediaType: oci.MediaTypeImageManifest,
-		Config:    addBlob(oci.MediaTypeImageConfig, config),
+		Config:    f.addBlob(oci.MediaTypeImageConfig, config),
 		Layers:    []oci.Descriptor{layerBlob},
 	})
-	if err != nil {
-		return nil, err
-	}
-	manifestBlob := addBlob(oci.MediaTypeImageManifest, manifest)
-	manifestBlob.Annotations = map[string]string{nameAnnotation: spec.Name, oci.AnnotationRefName: spec.Name}
-	index, err := json.Marshal(oci.Index{Versioned: version, Manifests: []oci.Descriptor{manifestBlob}})
-	return append(entries, entry{oci.ImageIndexFile, index}), err
+	descriptor := f.addBlob(oci.MediaTypeImageManifest, manifest)
+	descriptor.Platform = &platform
+	return descriptor, err
 }
 
 // Digests returns the manifest digest of each image in an archive, by name. An archive with no OCI index has none.

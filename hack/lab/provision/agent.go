@@ -7,107 +7,55 @@ import (
 	"log"
 	"os"
 	"path/filepath"
+	"runtime"
+	"strings"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
+	kruntime "k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"drover.dev/drover/hack/dist/pack"
 	"drover.dev/drover/hack/lab/cluster"
-	"drover.dev/drover/hack/lab/supervisor"
+	"drover.dev/drover/hack/lab/guest"
 )
 
-const agentUnit = "/etc/systemd/system/drover-agent.service"
-
-// droverFiles is what an operator copies from the checkout to each node.
-var droverFiles = []struct {
-	source, target string
-	mode           os.FileMode
-	optional       bool
-}{
-	{source: "bin/drover-agent", target: "/usr/local/bin/drover-agent", mode: 0o755},
-	{source: "bin/containerd-shim-drover-v2", target: "/usr/local/bin/containerd-shim-drover-v2", mode: 0o755},
-	{source: "deploy/node/drover-agent.service", target: agentUnit, mode: 0o644},
-	{source: "deploy/node/drover.toml", target: containerdDropIn, mode: 0o644},
-	{source: "deploy/node/runc.conf", target: "/etc/criu/runc.conf", mode: 0o644, optional: true},
-}
+// unpackedStamp has the checksum of the artifact that a node last unpacked.
+const unpackedStamp = "/root/drover.stamp"
 
 var migrationNodes = schema.GroupVersionResource{Group: "drover.dev", Version: "v1alpha1", Resource: "migrationnodes"}
 
-func copyDroverFiles(ctx context.Context, checkout string, node *cluster.Machine) error {
-	for _, file := range droverFiles {
-		content, err := os.ReadFile(filepath.Join(checkout, file.source))
-		switch {
-		case err == nil:
-			err = node.Install(ctx, file.target, content, file.mode)
-		case errors.Is(err, os.ErrNotExist) && file.optional:
-			_, err = node.Run(ctx, "rm", "-f", file.target)
-		case errors.Is(err, os.ErrNotExist):
-			err = fmt.Errorf("%w (run `make build`, or `lab up --no-drover` for a bare cluster)", err)
-		}
-		if err != nil {
+// setUpNode does what an operator does, with the Debian package on a virtual machine and the tarball elsewhere.
+func setUpNode(ctx context.Context, node *cluster.Machine, artifacts string) error {
+	artifact, unpack, agent := pack.Tarball(runtime.GOARCH), "rm -rf /root/drover; tar -xz -C /root", "/root/drover/bin/drover-agent"
+	if node.Chassis != nil {
+		artifact, unpack, agent = pack.Debian(runtime.GOARCH), "cat >/tmp/drover.deb; dpkg -i /tmp/drover.deb; rm /tmp/drover.deb", "drover-agent"
+		if err := node.LogToFile(ctx, cluster.Agent); err != nil {
 			return err
 		}
 	}
-	return nil
-}
-
-// startAgent runs the installed unit, and returns when that very agent reports ready.
-func startAgent(ctx context.Context, lab *cluster.Lab, api *apiClient, node *cluster.Machine) error {
-	spec, err := prepareAgent(ctx, node)
+	file, err := os.Open(filepath.Join(artifacts, artifact))
 	if err != nil {
 		return err
-	}
-	running, err := node.Services.Status(cluster.Agent)
-	if err != nil {
-		return err
-	}
-	if running.Spec.Name != "" && running.Spec.Revision != spec.Revision {
-		log.Printf("restarting the agent on %s", node.Name)
-		if err := node.Services.Stop(cluster.Agent); err != nil {
-			return err
-		}
-		// What the old agent published says nothing about the new one.
-		err := api.untyped.Resource(migrationNodes).Delete(ctx, node.Name, metav1.DeleteOptions{})
-		if err != nil && !apierrors.IsNotFound(err) {
-			return err
-		}
-	}
-	if err := node.Services.Apply(spec); err != nil {
-		return err
-	}
-	return await(ctx, lab, "the agent on "+node.Name, node.LogPath(cluster.Agent), func(ctx context.Context) error {
-		return agentReady(ctx, api, node.Name)
-	})
-}
-
-// prepareAgent returns the agent's service. Where there is no systemd to read the unit, it does what that would.
-func prepareAgent(ctx context.Context, node *cluster.Machine) (supervisor.Spec, error) {
-	// The agent vouches for all of Drover on its node, so any changed file restarts it.
-	var installed []string
-	for _, file := range droverFiles {
-		installed = append(installed, file.target)
-	}
-	sum, err := revision(ctx, node, installed...)
-	if err != nil || node.Chassis != nil {
-		return supervisor.Spec{Name: cluster.Agent, Revision: sum}, err
-	}
-	file, err := os.Open(node.Path(agentUnit))
-	if err != nil {
-		return supervisor.Spec{}, err
 	}
 	defer file.Close()
-	service, err := parseUnit(file, node.Path)
+	sum, err := guest.Checksum(file.Name())
 	if err != nil {
-		return supervisor.Spec{}, fmt.Errorf("read %s: %w", agentUnit, err)
+		return err
 	}
-	for _, dir := range service.directories {
-		if err := os.MkdirAll(node.Path(dir), 0o700); err != nil {
-			return supervisor.Spec{}, err
+	if unpacked, _ := node.Run(ctx, "cat", unpackedStamp); unpacked != fmt.Sprint(sum) {
+		command := node.Command(ctx, "sh", "-ec", `rm -f "$2"; `+unpack+`; printf %s "$1" >"$2"`, "sh", fmt.Sprint(sum), unpackedStamp)
+		command.Stdin = file
+		if _, err := cluster.Output(command); err != nil {
+			return fmt.Errorf("unpack %s on %s: %w", artifact, node.Name, err)
 		}
 	}
-	return supervisor.Spec{Name: cluster.Agent, Command: service.command, Env: service.env, Revision: sum}, nil
+	said, err := node.Run(ctx, agent, "install")
+	if err != nil {
+		return fmt.Errorf("%w%s", err, logTail(node.LogPath(cluster.Agent)))
+	}
+	log.Printf("%s: %s", node.Name, strings.Join(strings.Fields(said), " "))
+	return nil
 }
 
 func agentReady(ctx context.Context, api *apiClient, name string) error {
@@ -120,7 +68,7 @@ func agentReady(ctx context.Context, api *apiClient, name string) error {
 			Conditions []metav1.Condition `json:"conditions"`
 		} `json:"status"`
 	}
-	if err := runtime.DefaultUnstructuredConverter.FromUnstructured(object.Object, &published); err != nil {
+	if err := kruntime.DefaultUnstructuredConverter.FromUnstructured(object.Object, &published); err != nil {
 		return err
 	}
 	ready := meta.FindStatusCondition(published.Status.Conditions, "Ready")

@@ -5,16 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"log"
-	"os"
 	"path/filepath"
 	"slices"
 
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	coreapply "k8s.io/client-go/applyconfigurations/core/v1"
 
+	"drover.dev/drover/hack/dist/pack"
 	"drover.dev/drover/hack/lab/cluster"
 	"drover.dev/drover/hack/lab/image"
 )
@@ -22,75 +20,67 @@ import (
 const (
 	droverNamespace = "drover-system"
 	controllerName  = "drover-controller"
-	controllerImage = "drover.dev/drover-controller:latest"
 )
 
-// installDrover installs or updates Drover from the checkout, and returns when all its parts are ready. The nodes
-// must have their files.
-func installDrover(ctx context.Context, lab *cluster.Lab, api *apiClient) error {
+// installDrover installs or updates Drover from a folder of artifacts, and returns when all its parts are ready.
+func installDrover(ctx context.Context, lab *cluster.Lab, api *apiClient, artifacts string) error {
 	log.Print("installing Drover")
-	if err := updateControllerImage(ctx, lab, api); err != nil {
+	// The nodes come first, since a containerd that restarts would hold up the controller's pod.
+	archive := filepath.Join(artifacts, pack.ControllerImage)
+	err := onNodes(ctx, lab, func(ctx context.Context, node *cluster.Machine) error {
+		if lab.VM == nil || node == controllerNode(lab) {
+			if err := node.Load(ctx, archive); err != nil {
+				return err
+			}
+		}
+		return setUpNode(ctx, node, artifacts)
+	})
+	if err != nil {
 		return err
 	}
-	if _, err := cluster.Output(lab.Kubectl(ctx, "apply", "-R", "-f", filepath.Join(lab.Checkout, "deploy/kubernetes"))); err != nil {
-		return fmt.Errorf("apply deploy/kubernetes: %w", err)
+	if err := installChart(ctx, lab, artifacts); err != nil {
+		return err
 	}
 	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() error {
-		return onNodes(ctx, lab, func(ctx context.Context, node *cluster.Machine) error { return startAgent(ctx, lab, api, node) })
-	})
+	for _, node := range lab.Nodes {
+		group.Go(func() error {
+			return await(ctx, lab, "the agent on "+node.Name, node.LogPath(cluster.Agent), func(ctx context.Context) error {
+				return agentReady(ctx, api, node.Name)
+			})
+		})
+	}
 	group.Go(func() error {
 		return await(ctx, lab, "the controller", "", func(ctx context.Context) error { return controllerReady(ctx, api) })
 	})
 	return group.Wait()
 }
 
-// updateControllerImage loads the image, and deletes the pods that run an earlier one under the same tag.
-func updateControllerImage(ctx context.Context, lab *cluster.Lab, api *apiClient) error {
-	archive := filepath.Join(cluster.StateDir, controllerName+".tar")
-	err := image.Write(archive, image.Spec{
-		Name:       controllerImage,
-		Entrypoint: []string{"/" + controllerName},
-		Programs:   map[string]string{"/" + controllerName: filepath.Join(lab.Checkout, "bin", controllerName)},
-	})
+// controllerNode runs the controller among virtual machines, so that the others can lose power without it.
+func controllerNode(lab *cluster.Lab) *cluster.Machine { return lab.Nodes[2] }
+
+func installChart(ctx context.Context, lab *cluster.Lab, artifacts string) error {
+	digests, err := image.Digests(filepath.Join(artifacts, pack.ControllerImage))
 	if err != nil {
 		return err
+	}
+	// Tests scale the controller and edit objects, and this puts them back.
+	args := []string{"upgrade", "--install", "drover", filepath.Join(artifacts, pack.Chart),
+		"--reset-values", "--take-ownership", "--force-conflicts", "--history-max=2", "--set=installer.enabled=false"}
+	for _, digest := range digests {
+		// Builds of a changed tree share a tag.
+		args = append(args, "--set-string=controller.podAnnotations.image="+digest.String())
 	}
 	if lab.VM != nil {
-		err = errors.Join(pinController(ctx, lab.Nodes[2], api), lab.Nodes[2].Load(ctx, archive))
-	} else {
-		err = lab.Load(ctx, archive)
+		args = append(args, fmt.Sprintf("--set-json=controller.nodeSelector={%q:%q}", corev1.LabelHostname, controllerNode(lab).Name))
 	}
+	helm, err := lab.Helm(ctx, args...)
 	if err != nil {
 		return err
 	}
-	digests, err := image.Digests(archive)
-	if err != nil {
-		return err
+	if _, err := cluster.Output(helm); err != nil {
+		return fmt.Errorf("install the chart: %w", err)
 	}
-	record, current := filepath.Join(cluster.StateDir, controllerName+".digest"), digests[controllerImage].String()
-	if previous, _ := os.ReadFile(record); string(previous) == current {
-		return nil
-	}
-	deployment, err := api.AppsV1().Deployments(droverNamespace).Get(ctx, controllerName, metav1.GetOptions{})
-	if err == nil {
-		log.Print("restarting the controller")
-		err = api.CoreV1().Pods(droverNamespace).DeleteCollection(ctx, metav1.DeleteOptions{},
-			metav1.ListOptions{LabelSelector: metav1.FormatLabelSelector(deployment.Spec.Selector)})
-	}
-	if err != nil && !apierrors.IsNotFound(err) {
-		return err
-	}
-	return os.WriteFile(record, []byte(current), 0o600)
-}
-
-// pinController keeps the controller on one node, so that the others can lose power without taking it along.
-func pinController(ctx context.Context, node *cluster.Machine, api *apiClient) error {
-	namespace := coreapply.Namespace(droverNamespace).WithAnnotations(map[string]string{
-		"scheduler.alpha.kubernetes.io/node-selector": corev1.LabelHostname + "=" + node.Name,
-	})
-	_, err := api.CoreV1().Namespaces().Apply(ctx, namespace, metav1.ApplyOptions{FieldManager: "lab", Force: true})
-	return err
+	return nil
 }
 
 // controllerReady looks at the pods too, because a Deployment's status lags behind their deletion.

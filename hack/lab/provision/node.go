@@ -7,11 +7,13 @@ import (
 	"fmt"
 	"io/fs"
 	"net/netip"
+	"os"
 	"path/filepath"
 	"strconv"
 	"strings"
 	"text/template"
 
+	"drover.dev/drover/hack/lab/cache"
 	"drover.dev/drover/hack/lab/cluster"
 	"drover.dev/drover/hack/lab/image"
 	"drover.dev/drover/hack/lab/supervisor"
@@ -24,7 +26,6 @@ var nodeFiles embed.FS
 
 const (
 	containerdConfig = "/etc/containerd/config.toml"
-	containerdDropIn = "/etc/containerd/conf.d/drover.toml"
 	kubeletConfig    = kubernetesDir + "kubelet.yaml"
 )
 
@@ -62,7 +63,10 @@ func startRuntime(ctx context.Context, lab *cluster.Lab, node *cluster.Machine) 
 			return err
 		}
 	}
-	if err := run(ctx, node, []string{cluster.Containerd}, containerdConfig, containerdDropIn); err != nil {
+	if err := installPrograms(ctx, lab, node); err != nil {
+		return err
+	}
+	if err := run(ctx, node, []string{cluster.Containerd}, containerdConfig); err != nil {
 		return err
 	}
 	if node.Chassis != nil {
@@ -72,6 +76,29 @@ func startRuntime(ctx context.Context, lab *cluster.Lab, node *cluster.Machine) 
 		_, err := node.Run(ctx, "ctr", "--connect-timeout=300ms", "version")
 		return err
 	})
+}
+
+// installPrograms puts in /usr/local/bin those that take the place of Debian's.
+func installPrograms(ctx context.Context, lab *cluster.Lab, node *cluster.Machine) error {
+	programs := map[string]string{}
+	if node.Chassis == nil {
+		programs["systemctl"] = filepath.Join(lab.Checkout, "bin/lab-systemctl")
+	}
+	if lab.Parts.Containerd != "" {
+		for _, name := range cache.ContainerdPrograms {
+			programs[name] = filepath.Join(lab.Parts.Containerd, "bin", name)
+		}
+	}
+	for name, source := range programs {
+		content, err := os.ReadFile(source)
+		if err != nil {
+			return fmt.Errorf("%w (run `make build`)", err)
+		}
+		if err := node.Install(ctx, "/usr/local/bin/"+name, content, 0o755); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func baseImages(lab *cluster.Lab) []image.Spec {

@@ -11,6 +11,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"time"
 
 	"github.com/google/renameio/v2"
@@ -26,6 +27,10 @@ import (
 type Options struct {
 	// Checkout is the source tree whose bin and deploy folders are installed.
 	Checkout string
+	// Artifacts, if set, is a folder that `make dist` wrote, which is installed in place of the checkout's programs.
+	Artifacts string
+	// Versions are for a new lab. A running one cannot change them.
+	Versions cache.Versions
 	// ProxyMode is nftables or iptables. If empty, a running lab keeps its mode and a new one gets nftables.
 	ProxyMode string
 	// NoDrover leaves Drover out, or as it is.
@@ -43,6 +48,9 @@ func Up(ctx context.Context, options Options) error {
 		return fmt.Errorf("the proxy mode is nftables or iptables, not %q", mode)
 	}
 	if err := checkCPUs(options); err != nil {
+		return err
+	}
+	if err := checkVersions(options.Versions); err != nil {
 		return err
 	}
 	held, err := lock()
@@ -69,20 +77,17 @@ func Up(ctx context.Context, options Options) error {
 	if err != nil {
 		return err
 	}
-	if !options.NoDrover {
-		// Before containerd starts, which would otherwise have to start again.
-		err := onNodes(ctx, lab, func(ctx context.Context, node *cluster.Machine) error {
-			return copyDroverFiles(ctx, lab.Checkout, node)
-		})
-		if err != nil {
-			return err
-		}
-	}
 	if err := startKubernetes(ctx, lab, api); err != nil {
 		return err
 	}
 	if !options.NoDrover {
-		if err := installDrover(ctx, lab, api); err != nil {
+		artifacts := options.Artifacts
+		if artifacts == "" {
+			if artifacts, err = packCheckout(ctx, lab); err != nil {
+				return err
+			}
+		}
+		if err := installDrover(ctx, lab, api, artifacts); err != nil {
 			return err
 		}
 	}
@@ -111,8 +116,8 @@ func create(ctx context.Context, options Options) (*cluster.Lab, error) {
 	if err != nil {
 		return nil, err
 	}
-	state := cluster.State{Version: cluster.StateVersion, DualStack: kernelHasIPv6()}
-	if state.Parts, err = cache.Fetch(ctx); err != nil {
+	state := cluster.State{Version: cluster.StateVersion, DualStack: kernelHasIPv6(), Versions: options.Versions}
+	if state.Parts, err = options.Versions.Fetch(ctx); err != nil {
 		return nil, err
 	}
 	if options.VM {
@@ -152,6 +157,11 @@ func create(ctx context.Context, options Options) (*cluster.Lab, error) {
 
 // resume takes up a running lab, and powers on what is off.
 func resume(ctx context.Context, lab *cluster.Lab, options Options) error {
+	have, want := lab.Versions, options.Versions
+	have.Kubernetes = cmp.Or(have.Kubernetes, cache.DefaultKubernetes)
+	if cmp.Or(want.Kubernetes, have.Kubernetes) != have.Kubernetes || cmp.Or(want.Containerd, have.Containerd) != have.Containerd {
+		return errors.New("the lab is up with other versions: run `lab down` first")
+	}
 	if err := checkMode(lab, options); err != nil || !options.VM {
 		return err
 	}
@@ -192,6 +202,17 @@ func remove(ctx context.Context) error {
 		return err
 	}
 	return errors.Join(cgroup.Unclaim(ctx), os.RemoveAll(cluster.StateDir))
+}
+
+var release = regexp.MustCompile(`^(\d+\.\d+\.\d+)?$`)
+
+func checkVersions(versions cache.Versions) error {
+	for flag, version := range map[string]string{"--kubernetes": versions.Kubernetes, "--containerd": versions.Containerd} {
+		if !release.MatchString(version) {
+			return fmt.Errorf("%s takes MAJOR.MINOR.PATCH, not %q", flag, version)
+		}
+	}
+	return nil
 }
 
 func checkHost() ([]cgroup.Hierarchy, error) {

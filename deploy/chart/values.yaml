@@ -1,0 +1,28 @@
+# The images are REGISTRY/drover-controller:TAG and REGISTRY/drover-installer:TAG.
+registry: drover.dev
+# Empty means the chart's version.
+tag: ""
+# Secrets in drover-system, as in [{name: my-secret}].
+imagePullSecrets: []
+
+controller:
+  # Flags, as in {max-migrations: 50}.
+  settings: {}
+  # Each of these, if set, takes the place of what the Deployment has.
+  replicas: null
+  resources: {}
+  nodeSelector: {}
+  tolerations: []
+  podAnnotations: {}
+
+installer:
+  # Turn it off if the nodes get the Debian package or the tarball.
+  enabled: true
+  # Flags of the agent and of `drover-agent install`, as in {bandwidth: 200Mi}.
+  settings: {}
+  nodeSelector: {}
+  tolerations: []
+  podAnnotations: {}
+
+# Lets any node call any kubelet's checkpoint API. Without that, pods on the stock runtime do not move live.
+kubeletCheckpoint: true

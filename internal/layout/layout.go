@@ -1,0 +1,37 @@
+// Package layout names Drover's files on a node.
+package layout
+
+import "os"
+
+const (
+	// Root holds all that the package, the tarball and the installer bring.
+	Root = "/opt/drover"
+
+	// These are relative to Root.
+	Agent      = "bin/drover-agent"
+	Shim       = "bin/containerd-shim-drover-v2"
+	CRIUDir    = "criu/bin"
+	Unit       = "share/drover-agent.service"
+	DropIn     = "share/drover.toml"
+	RuncConfig = "share/runc.conf"
+	// Packaged exists if Root belongs to the Debian package.
+	Packaged = "share/packaged"
+
+	// Settings is the operator's, and overrides NodeSettings, which `drover-agent install` writes.
+	Settings     = "/etc/drover/agent.yaml"
+	NodeSettings = "/etc/drover/node.yaml"
+	// Environment is read by the unit, and its FlagsVariable overrides both.
+	Environment   = "/etc/default/drover-agent"
+	FlagsVariable = "DROVER_AGENT_FLAGS"
+
+	// CRIULogs is the folder, below /var/log, in which the logs of failed attempts are kept. The kubelet serves it.
+	CRIULogs = "drover"
+)
+
+// PreferOwnCRIU makes this process and the runc that it starts find Drover's CRIU before the system's.
+func PreferOwnCRIU() { PrependPath(Root + "/" + CRIUDir) }
+
+// PrependPath puts a folder first in this process's PATH.
+func PrependPath(dir string) {
+	_ = os.Setenv("PATH", dir+":"+os.Getenv("PATH")) // Fails only for a NUL byte.
+}

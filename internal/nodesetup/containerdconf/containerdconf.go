@@ -1,0 +1,228 @@
+// Package containerdconf adds the drover runtime to containerd's configuration, and takes it out again. It only ever
+// inserts text, so comments, order and line ends stay, and removing gives back the same bytes.
+package containerdconf
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+
+	"github.com/pelletier/go-toml/v2"
+	"github.com/pelletier/go-toml/v2/unstable"
+)
+
+const (
+	dropInName = "drover.toml"
+	// ownImport is a pattern, so that containerd starts also if the drop-in is gone, and narrow, so that it wakes no other file.
+	ownImport  = "conf.d/drover*.toml"
+	importItem = "'" + ownImport + "', "
+	importLine = "imports = ['" + ownImport + "'] # Added by drover-agent install."
+
+	// newVersion is the newest that every supported containerd reads.
+	newVersion = 3
+	newConfig  = importLine + "\nversion = 3 # Added by drover-agent install.\n"
+
+	baseTemplate = `{{ template "base" . }}{{/* Added by drover-agent install. */}}` + "\n"
+)
+
+// criTable is the table of the CRI runtime's settings in each version of the format. A file with no version has the first.
+var criTable = map[int]string{
+	0: "plugins.cri",
+	1: "plugins.cri",
+	2: "plugins.'io.containerd.grpc.v1.cri'",
+	3: "plugins.'io.containerd.cri.v1.runtime'",
+	4: "plugins.'io.containerd.cri.v1.runtime'",
+}
+
+// Files holds new contents, by path. An empty one means that the file is to go.
+type Files map[string]string
+
+// header is what matters here of a configuration file.
+type header struct {
+	Version int      `toml:"version"`
+	Imports []string `toml:"imports"`
+}
+
+// Add returns the files that give the configuration at path the runtime of dropIn, which is in version 3.
+func Add(path, dropIn string) (Files, error) {
+	text, top, err := load(path)
+	if err != nil {
+		return nil, err
+	}
+	if strings.TrimSpace(text) == "" {
+		return Files{path: newConfig + text, ownDropIn(path): inVersion(dropIn, newVersion)}, nil
+	}
+	// containerd reads the merged files in the version of the last one, which the drop-in must not change.
+	version, covered := top.Version, ""
+	for _, pattern := range absolute(path, top.Imports) {
+		if covered == "" && covers(pattern) {
+			covered = filepath.Join(filepath.Dir(pattern), dropInName)
+		}
+		matches, _ := filepath.Glob(pattern)
+		for _, match := range matches {
+			if filepath.Base(match) == dropInName {
+				continue
+			}
+			_, imported, err := load(match)
+			if err != nil {
+				return nil, err
+			}
+			version = cmp.Or(imported.Version, version)
+		}
+	}
+	if covered != "" {
+		return Files{covered: inVersion(dropIn, version)}, nil
+	}
+	return Files{path: withImport(text), ownDropIn(path): inVersion(dropIn, version)}, nil
+}
+
+// Remove returns the files that undo Add.
+func Remove(path string) (Files, error) {
+	text, top, err := load(path)
+	if err != nil {
+		return nil, err
+	}
+	files := Files{ownDropIn(path): ""}
+	for _, pattern := range absolute(path, top.Imports) {
+		// containerd would not start without a file that it imports by name.
+		if dropIn := filepath.Join(filepath.Dir(pattern), dropInName); pattern == dropIn {
+			files[dropIn] = "# Drover was uninstalled. Remove this file together with its import.\n"
+		} else if covers(pattern) {
+			files[dropIn] = ""
+		}
+	}
+	if rest := strings.TrimPrefix(text, newConfig); rest != text && strings.TrimSpace(rest) == "" {
+		files[path] = rest
+	} else if rest := strings.NewReplacer(importLine+"\n", "", importLine+"\r\n", "", importItem, "").Replace(text); rest != text {
+		files[path] = rest
+	}
+	return files, nil
+}
+
+// AddToTemplate is Add for k3s and RKE2, which write the configuration at path anew from a template at each start.
+func AddToTemplate(path, dropIn string) (Files, error) {
+	_, rendered, err := load(path)
+	if err != nil {
+		return nil, err
+	}
+	// The first of the templates that exists counts. A new one must suit the release, as what it rendered shows.
+	names := templates(path)
+	if rendered.Version < newVersion {
+		names = names[1:]
+	}
+	for _, name := range names {
+		if text, err := Read(name); err != nil || text != "" {
+			return Files{name: WithBlock(text, runtimeTable(dropIn, rendered.Version))}, err
+		}
+	}
+	return Files{names[0]: WithBlock(baseTemplate, runtimeTable(dropIn, rendered.Version))}, nil
+}
+
+// RemoveFromTemplate returns the files that undo AddToTemplate.
+func RemoveFromTemplate(path string) (Files, error) {
+	files := Files{}
+	for _, name := range templates(path) {
+		text, err := Read(name)
+		if err != nil {
+			return nil, err
+		}
+		if rest := WithoutBlock(text); rest == baseTemplate {
+			files[name] = ""
+		} else if rest != text {
+			files[name] = rest
+		}
+	}
+	return files, nil
+}
+
+func templates(path string) []string {
+	return []string{filepath.Join(filepath.Dir(path), "config-v3.toml.tmpl"), path + ".tmpl"}
+}
+
+// Read returns a file's text, which is empty if there is no such file.
+func Read(path string) (string, error) {
+	content, err := os.ReadFile(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return "", nil
+	}
+	return string(content), err
+}
+
+func load(path string) (text string, top header, err error) {
+	if text, err = Read(path); err != nil {
+		return "", top, err
+	}
+	if strings.HasPrefix(text, "\ufeff") {
+		return "", top, fmt.Errorf("%s:1: containerd cannot read a file that begins with a byte order mark; save it without one", path)
+	}
+	err = toml.Unmarshal([]byte(text), &top)
+	if syntax, ok := errors.AsType[*toml.DecodeError](err); ok {
+		line, _ := syntax.Position()
+		return "", top, fmt.Errorf("%s:%d: %w", path, line, err)
+	} else if err != nil {
+		return "", top, fmt.Errorf("%s: %w", path, err)
+	}
+	if _, known := criTable[top.Version]; !known {
+		line := 1 + strings.Count(text[:max(0, topLevelKey(text, "version"))], "\n")
+		return "", top, fmt.Errorf("%s:%d: version %d is not one that this release of Drover knows", path, line, top.Version)
+	}
+	return text, top, nil
+}
+
+func ownDropIn(path string) string { return filepath.Join(filepath.Dir(path), "conf.d", dropInName) }
+
+func absolute(path string, imports []string) (patterns []string) {
+	for _, pattern := range imports {
+		if !filepath.IsAbs(pattern) {
+			pattern = filepath.Join(filepath.Dir(path), pattern)
+		}
+		patterns = append(patterns, filepath.Clean(pattern))
+	}
+	return patterns
+}
+
+// covers reports whether an import would take in a drop-in that is put in its folder.
+func covers(pattern string) bool {
+	matches, _ := filepath.Match(filepath.Base(pattern), dropInName)
+	return matches && !strings.Contains(filepath.Dir(pattern), "*")
+}
+
+func withImport(text string) string {
+	key := topLevelKey(text, "imports")
+	if key < 0 {
+		return importLine + lineEnd(text) + text
+	}
+	items := key + strings.Index(text[key:], "[") + 1
+	return text[:items] + importItem + text[items:]
+}
+
+// topLevelKey returns the offset of a key that comes before any table, or -1.
+func topLevelKey(text, name string) int {
+	var parser unstable.Parser
+	for parser.Reset([]byte(text)); parser.NextExpression() && parser.Expression().Kind == unstable.KeyValue; {
+		if key := parser.Expression().Key(); key.Next() && strings.EqualFold(string(key.Node().Data), name) {
+			return int(key.Node().Raw.Offset)
+		}
+	}
+	return -1
+}
+
+var versionLine = regexp.MustCompile(`(?m)^version = \d+\n`)
+
+func inVersion(dropIn string, version int) string {
+	line := fmt.Sprintf("version = %d\n", version)
+	if version == 0 {
+		line = ""
+	}
+	return strings.ReplaceAll(versionLine.ReplaceAllString(dropIn, line), criTable[newVersion], criTable[version])
+}
+
+func runtimeTable(dropIn string, version int) string {
+	text := inVersion(dropIn, version)
+	return text[strings.Index(text, "\n[")+1:]
+}

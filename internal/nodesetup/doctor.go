@@ -1,0 +1,159 @@
+package nodesetup
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/google/nftables"
+	"golang.org/x/sync/errgroup"
+	"golang.org/x/sys/unix"
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"drover.dev/drover/api/v1alpha1"
+	"drover.dev/drover/checkpoint"
+	"drover.dev/drover/internal/doctor"
+	"drover.dev/drover/internal/layout"
+	"drover.dev/drover/internal/version"
+	"drover.dev/drover/kubelet-plugin/health"
+	"drover.dev/drover/kubelet-plugin/node"
+)
+
+const (
+	runInstall  = "Run `drover-agent install`."
+	dialTimeout = 3 * time.Second
+)
+
+// Examine checks the node, and changes nothing.
+func (n Node) Examine(ctx context.Context, report *doctor.Report) {
+	n.examineMachine(report)
+	n.examineContainerd(ctx, report)
+	examineAgent(ctx, report)
+	n.examineCluster(ctx, report)
+}
+
+func (n Node) examineMachine(report *doctor.Report) {
+	var machine v1alpha1.MigrationNodeStatus
+	err := node.Describe(&machine)
+	report.Check("CRIU", err, machine.CRIUVersion, "Run `drover-agent install`, which brings its own.")
+	runc, err := exec.LookPath("runc")
+	report.Check("runc", err, runc, "Install runc, or name its folder with `drover-agent install --runc-dir DIR`.")
+	report.Check("Kernel", checkKernel(), fmt.Sprintf("%s, cgroup v%d", machine.KernelVersion, machine.CgroupVersion),
+		"Boot a kernel that has CONFIG_USERFAULTFD and CONFIG_NF_TABLES.")
+
+	var disk unix.Statfs_t
+	if err := unix.Statfs(n.Agent.StagingDir, &disk); err != nil {
+		report.Fail("Staging", n.Agent.StagingDir+": "+err.Error(), "Start the agent, which makes that folder.")
+	} else if disk.Flags&unix.ST_NOEXEC != 0 {
+		report.Fail("Staging", n.Agent.StagingDir+" is mounted noexec", "Set staging-dir in "+layout.Settings+" to a folder that is not.")
+	} else {
+		report.OK("Staging", "%d MiB free in %s", int64(disk.Bavail)*disk.Bsize>>20, n.Agent.StagingDir)
+	}
+}
+
+func checkKernel() error {
+	fd, _, errno := unix.Syscall(unix.SYS_USERFAULTFD, unix.O_CLOEXEC, 0, 0)
+	if errno != 0 {
+		return fmt.Errorf("userfaultfd: %w", errno)
+	}
+	_ = unix.Close(int(fd))
+	if _, err := new(nftables.Conn).ListTables(); err != nil {
+		return fmt.Errorf("nftables: %w", err)
+	}
+	return nil
+}
+
+func (n Node) examineContainerd(ctx context.Context, report *doctor.Report) {
+	now, err := daemon{socket: n.Agent.ContainerdSocket}.ask(ctx)
+	if !report.Check("containerd", err, now.version, "Run containerd 2.1 or newer, and name its socket with `drover-agent install --containerd-socket PATH`.") {
+		return
+	}
+	if _, err = os.Stat(layout.Root + "/" + layout.Shim); !now.hasRuntime {
+		err = errors.New("containerd has no runtime named " + v1alpha1.RuntimeClass)
+	}
+	report.Check("Runtime", err, fmt.Sprintf("%s, with %d pods", v1alpha1.RuntimeClass, len(now.pods)), runInstall)
+
+	const subject, consequence = "Stock runtime", ", so its pods are handed off, not moved live"
+	switch missing, err := (checkpoint.KubeletEngine{CRIUConfig: runcConfig}).MissingOptions(); {
+	case err != nil:
+		report.Warn(subject, err.Error()+consequence, runInstall)
+	case len(missing) > 0:
+		report.Warn(subject, runcConfig+" lacks "+strings.Join(missing, ", ")+consequence, runInstall)
+	case now.programDir == "":
+		report.Warn(subject, "containerd's opt plugin is off, so it cannot be given Drover's CRIU", "Put "+ownCRIU+", or another CRIU 4.2, on containerd's PATH.")
+	case firstExisting(now.programDir+"/criu") == "":
+		report.Warn(subject, "containerd has not been given Drover's CRIU", runInstall)
+	default:
+		report.OK(subject, "its pods can move live too")
+	}
+}
+
+func examineAgent(ctx context.Context, report *doctor.Report) {
+	_, err := systemctl(ctx, "is-active", agentUnit)
+	if !report.Check("Agent", err, "running", "See `journalctl -u drover-agent`, and run `drover-agent install`.") {
+		return
+	}
+	result, err := health.ReadSelfTest()
+	if err == nil && !result.Passed {
+		err = errors.New(result.Message)
+	}
+	if report.Check("Self-test", err, result.Message, "Mend what this and the other findings name. The agent tries again every 30 seconds.") &&
+		result.AgentVersion != version.Version {
+		report.Warn("Agent", fmt.Sprintf("%s runs, and this program is %s", result.AgentVersion, version.Version), runInstall)
+	}
+}
+
+func (n Node) examineCluster(ctx context.Context, report *doctor.Report) {
+	name, err := NodeName(ctx, n.Agent.Kubeconfig)
+	if err == nil && name != n.Agent.NodeName {
+		err = fmt.Errorf("%s is that of node %s, but node-name is %s", n.Agent.Kubeconfig, name, n.Agent.NodeName)
+	}
+	var api client.Client
+	if err == nil {
+		api, err = connect(n.Agent.Kubeconfig)
+	}
+	if !report.Check("Credentials", err, "those of node "+name, "Check that the kubelet reaches the API server, and run `drover-agent install --kubeconfig PATH` with its kubeconfig.") {
+		return
+	}
+	var own corev1.Node
+	if err = api.Get(ctx, client.ObjectKey{Name: name}, &own); err == nil && own.Labels[v1alpha1.LabelRuntime] != "true" {
+		err = errors.New("the node lacks " + v1alpha1.LabelRuntime + "=true, so no Drover pod is scheduled here")
+	}
+	report.Check("Label", err, v1alpha1.LabelRuntime+"=true", runInstall)
+
+	var agents v1alpha1.MigrationNodeList
+	err = api.List(ctx, &agents)
+	if report.Check("Cluster", err, fmt.Sprintf("%d nodes have an agent", len(agents.Items)), "Install the Helm chart or install.yaml.") {
+		examinePeers(ctx, report, slices.DeleteFunc(agents.Items, func(m v1alpha1.MigrationNode) bool { return m.Name == name }))
+	}
+}
+
+func examinePeers(ctx context.Context, report *doctor.Report, peers []v1alpha1.MigrationNode) {
+	errs := make([]error, len(peers))
+	var dials errgroup.Group
+	dials.SetLimit(100)
+	for i, peer := range peers {
+		dials.Go(func() error {
+			conn, err := (&net.Dialer{Timeout: dialTimeout}).DialContext(ctx, "tcp", peer.Status.Address)
+			if errs[i] = err; err != nil {
+				return err
+			}
+			return conn.Close()
+		})
+	}
+	if dials.Wait() == nil {
+		report.OK("Peers", "all %d can be reached", len(peers))
+	}
+	for i, err := range errs {
+		if err != nil {
+			report.Warn("Peers", fmt.Sprintf("no pod can move live to %s: %v", peers[i].Name, err), "Start its agent, and let nodes reach each other at that TCP port.")
+		}
+	}
+}

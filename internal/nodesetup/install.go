@@ -1,0 +1,214 @@
+package nodesetup
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/cespare/xxhash/v2"
+	"k8s.io/apimachinery/pkg/util/wait"
+
+	"drover.dev/drover/internal/layout"
+	"drover.dev/drover/internal/nodesetup/containerdconf"
+	"drover.dev/drover/internal/settings"
+	agent "drover.dev/drover/kubelet-plugin"
+	"drover.dev/drover/kubelet-plugin/health"
+	"drover.dev/drover/kubelet-plugin/node"
+)
+
+const (
+	agentUnit     = "drover-agent.service"
+	agentUnitFile = "/etc/systemd/system/" + agentUnit
+	runcConfig    = "/etc/criu/runc.conf"
+	ownCRIU       = layout.Root + "/" + layout.CRIUDir + "/criu"
+	commandLink   = "/usr/local/bin/drover-agent"
+	commandTarget = "../../.." + layout.Root + "/" + layout.Agent
+
+	// The Debian package's scripts take this file's presence to mean that the node is set up.
+	receiptFile    = "/etc/drover/installed.json"
+	receiptVersion = 1
+)
+
+// Node is the node that this process runs on.
+type Node struct {
+	// Agent has the settings that the agent runs with.
+	Agent      agent.Config
+	Containerd Containerd
+	// Out is told of each change.
+	Out io.Writer
+}
+
+// receipt is what one run of Install leaves for the next, and for Uninstall.
+type receipt struct {
+	Version    int        `json:"version"`
+	Containerd Containerd `json:"containerd"`
+	// Revision sums up all that the agent was last started with.
+	Revision string `json:"revision,omitempty"`
+}
+
+func readReceipt() (r receipt, err error) {
+	text, err := containerdconf.Read(receiptFile)
+	if err != nil || text == "" {
+		return receipt{Version: receiptVersion}, err
+	}
+	if err := json.Unmarshal([]byte(text), &r); err != nil {
+		return r, fmt.Errorf("read %s: %w", receiptFile, err)
+	}
+	if r.Version != receiptVersion {
+		return r, fmt.Errorf("%s has version %d, which this release does not know", receiptFile, r.Version)
+	}
+	return r, nil
+}
+
+func (r receipt) write() error {
+	content, err := json.MarshalIndent(r, "", "  ")
+	if err == nil {
+		_, err = put(receiptFile, append(content, '\n'), 0o644)
+	}
+	return err
+}
+
+func (n Node) say(format string, args ...any) { _, _ = fmt.Fprintf(n.Out, format+"\n", args...) }
+
+// findContainerd returns the node's containerd, if it may be restarted.
+func (n Node) findContainerd(ctx context.Context, last receipt) (daemon, facts, error) {
+	d := daemon{socket: n.Agent.ContainerdSocket, Containerd: Containerd{
+		Config: cmp.Or(n.Containerd.Config, last.Containerd.Config), Unit: cmp.Or(n.Containerd.Unit, last.Containerd.Unit),
+	}}
+	now, err := d.ask(ctx)
+	if err != nil {
+		return d, now, err
+	}
+	if err := d.locate(); err != nil {
+		return d, now, err
+	}
+	return d, now, d.requireSafeRestart(ctx)
+}
+
+// Install sets the node up from a release's files, or brings it up to date, and returns once the agent has passed its
+// self-test. The agent is left the settings in own. Install restarts only the services whose files it changed, and
+// changes nothing if it finds the node unfit.
+func (n Node) Install(ctx context.Context, release fs.FS, own []settings.Setting) error {
+	dropIn, dropInErr := fs.ReadFile(release, layout.DropIn)
+	unit, unitErr := fs.ReadFile(release, layout.Unit)
+	criuOptions, optionsErr := fs.ReadFile(release, layout.RuncConfig)
+	if err := cmp.Or(dropInErr, unitErr, optionsErr); err != nil {
+		return fmt.Errorf("run the drover-agent of the package or the unpacked tarball, which has its other files beside it: %w", err)
+	}
+	record, err := readReceipt()
+	if err != nil {
+		return err
+	}
+	containerd, now, err := n.findContainerd(ctx, record)
+	if err != nil {
+		return err
+	}
+	runtimeFiles, err := containerd.withRuntime(string(dropIn))
+	if err != nil {
+		return err
+	}
+	nodeSettings, err := settings.FormatYAML(own)
+	if err != nil {
+		return err
+	}
+	otherOptions, err := containerdconf.Read(runcConfig)
+	if err != nil {
+		return err
+	}
+
+	releaseSum, err := copyRelease(release)
+	if err != nil {
+		return err
+	}
+	restarted, err := containerd.reconfigure(ctx, runtimeFiles, now.hasRuntime, true)
+	if err != nil {
+		return err
+	}
+	if restarted {
+		n.say("Added the drover runtime to %s, and restarted %s.", containerd.Config, containerd.Unit)
+	}
+	record.Containerd = containerd.Containerd
+	if err := errors.Join(record.write(), linkCommand()); err != nil {
+		return err
+	}
+	// Pods on the stock runtime are dumped by containerd's own runc.
+	if now.programDir != "" {
+		if err := link(ownCRIU, filepath.Join(now.programDir, "criu")); err != nil {
+			return err
+		}
+	}
+	changed, err := apply(containerdconf.Files{
+		runcConfig:          containerdconf.WithBlock(otherOptions, string(criuOptions)),
+		agentUnitFile:       string(unit),
+		layout.NodeSettings: "# Written by drover-agent install. Your own settings go in " + layout.Settings + ".\n" + string(nodeSettings),
+	})
+	if err != nil {
+		return err
+	}
+	if len(changed) > 0 {
+		record.Revision = ""
+	}
+	if err := n.startAgent(ctx, record, releaseSum); err != nil {
+		return err
+	}
+	return n.finish(ctx)
+}
+
+// startAgent leaves an agent alone that runs with the present files, and has not failed its self-test.
+func (n Node) startAgent(ctx context.Context, record receipt, releaseSum uint64) error {
+	revision := fmt.Sprintf("%x", releaseSum)
+	for _, file := range []string{layout.Settings, layout.Environment} {
+		text, err := containerdconf.Read(file)
+		if err != nil {
+			return err
+		}
+		revision += fmt.Sprintf("-%x", xxhash.Sum64String(text))
+	}
+	if result, _ := health.ReadSelfTest(); revision == record.Revision && result.Passed {
+		if _, err := systemctl(ctx, "is-active", agentUnit); err == nil {
+			return nil
+		}
+	}
+	if err := os.RemoveAll(health.File); err != nil {
+		return err
+	}
+	// Enabling also reloads the units.
+	for _, verb := range []string{"enable", "restart"} {
+		if _, err := systemctl(ctx, verb, agentUnit); err != nil {
+			return err
+		}
+	}
+	n.say("Started %s.", agentUnit)
+	record.Revision = revision
+	return record.write()
+}
+
+// finish labels the node, which can run Drover pods now, and waits to hear whether it can also move them.
+func (n Node) finish(ctx context.Context) error {
+	api, err := connect(n.Agent.Kubeconfig)
+	if err != nil {
+		return err
+	}
+	if err := node.Label(ctx, api, n.Agent.NodeName, true); err != nil {
+		return err
+	}
+	var result health.SelfTest
+	_ = wait.PollUntilContextTimeout(ctx, pollInterval, startTimeout, true, func(context.Context) (bool, error) {
+		result, err = health.ReadSelfTest()
+		return err == nil, nil
+	})
+	if err != nil {
+		return fmt.Errorf("%w; see `journalctl -u %s`", err, agentUnit)
+	}
+	if !result.Passed {
+		return fmt.Errorf("the agent runs, but its self-test failed (see `drover-agent doctor`): %s", result.Message)
+	}
+	n.say("Drover %s is ready on node %s.", result.AgentVersion, n.Agent.NodeName)
+	return nil
+}

@@ -1,0 +1,141 @@
+package nodesetup
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"drover.dev/drover/api/v1alpha1"
+	"drover.dev/drover/checkpoint"
+	"drover.dev/drover/checkpoint/criu"
+	"drover.dev/drover/internal/layout"
+	"drover.dev/drover/internal/nodesetup/containerdconf"
+	"drover.dev/drover/kubelet-plugin/health"
+	"drover.dev/drover/kubelet-plugin/node"
+	"drover.dev/drover/shim/fence"
+)
+
+// Uninstall undoes Install, unless pods or migrations rely on it. The operator's own settings stay.
+func (n Node) Uninstall(ctx context.Context) error {
+	record, err := readReceipt()
+	if err != nil {
+		return err
+	}
+	containerd, now, err := n.findContainerd(ctx, record)
+	if err != nil {
+		return err
+	}
+	runtimeFiles, err := containerd.withoutRuntime()
+	if err != nil {
+		return err
+	}
+	api, err := connect(n.Agent.Kubeconfig)
+	if err != nil {
+		return err
+	}
+	if err := n.requireUnused(ctx, api, containerd); err != nil {
+		return err
+	}
+	if err := n.withdraw(ctx, api, containerd); err != nil {
+		return err
+	}
+	restarted, err := containerd.reconfigure(ctx, runtimeFiles, now.hasRuntime, false)
+	if err != nil {
+		return err
+	}
+	if restarted {
+		n.say("Removed the drover runtime from %s, and restarted %s.", containerd.Config, containerd.Unit)
+	}
+	if err := n.removeFiles(ctx, now); err != nil {
+		return err
+	}
+	n.say("Drover is uninstalled from node %s.", n.Agent.NodeName)
+	return nil
+}
+
+func (n Node) requireUnused(ctx context.Context, api client.Client, containerd daemon) error {
+	now, err := containerd.ask(ctx)
+	if err != nil {
+		return err
+	}
+	if len(now.pods) > 0 {
+		return fmt.Errorf("pods run on the Drover runtime here: %s; move or delete them first", strings.Join(now.pods, ", "))
+	}
+	for _, role := range []string{v1alpha1.FieldSourceNode, v1alpha1.FieldTargetNode} {
+		var migrations v1alpha1.PodMigrationList
+		if err := api.List(ctx, &migrations, client.MatchingFields{role: n.Agent.NodeName}); err != nil && !clusterLacksDrover(err) {
+			return fmt.Errorf("look for this node's migrations: %w", err)
+		}
+		for _, m := range migrations.Items {
+			if !m.Status.Phase.Final() {
+				return fmt.Errorf("PodMigration %s/%s is under way on this node; let it end first", m.Namespace, m.Name)
+			}
+		}
+	}
+	return nil
+}
+
+// withdraw takes the node out of Drover's use. A pod may have been placed meanwhile, and then the agent comes back.
+func (n Node) withdraw(ctx context.Context, api client.Client, containerd daemon) error {
+	hasAgent := firstExisting(agentUnitFile) != ""
+	if hasAgent {
+		if _, err := systemctl(ctx, "disable", "--now", agentUnit); err != nil {
+			return err
+		}
+	}
+	err := node.Label(ctx, api, n.Agent.NodeName, false)
+	if err == nil {
+		err = n.requireUnused(ctx, api, containerd)
+	}
+	if err == nil {
+		err = api.Delete(ctx, &v1alpha1.MigrationNode{ObjectMeta: metav1.ObjectMeta{Name: n.Agent.NodeName}})
+		if clusterLacksDrover(err) {
+			err = nil
+		}
+	}
+	if err != nil && hasAgent {
+		_, startErr := systemctl(context.WithoutCancel(ctx), "enable", "--now", agentUnit)
+		return errors.Join(err, startErr)
+	}
+	return err
+}
+
+func (n Node) removeFiles(ctx context.Context, containerd facts) error {
+	options, err := containerdconf.Read(runcConfig)
+	if err != nil {
+		return err
+	}
+	if _, err := apply(containerdconf.Files{runcConfig: containerdconf.WithoutBlock(options), agentUnitFile: ""}); err != nil {
+		return err
+	}
+	_, err = systemctl(ctx, "daemon-reload")
+	errs := []error{err, unlink(commandTarget, commandLink), unlink(ownCRIU, filepath.Join(containerd.programDir, "criu"))}
+
+	// The state and staging folders are the operator's choice, and may hold other things.
+	own := []string{
+		filepath.Dir(health.File), criu.Yard, string(fence.Node), "/var/log/" + layout.CRIULogs,
+		filepath.Join(n.Agent.StateDir, "journal.db"), filepath.Join(n.Agent.StateDir, "key.pem"), filepath.Join(n.Agent.StateDir, "agent.lock"),
+	}
+	if firstExisting(filepath.Join(layout.Root, layout.Packaged)) == "" {
+		own = append(own, layout.Root)
+	}
+	for _, path := range own {
+		errs = append(errs, checkpoint.RemoveWorkDir(path))
+	}
+	if err := errors.Join(errs...); err != nil {
+		return err
+	}
+	if _, err := apply(containerdconf.Files{layout.NodeSettings: "", receiptFile: ""}); err != nil {
+		return err
+	}
+	for _, dir := range []string{n.Agent.StagingDir, n.Agent.StateDir, filepath.Dir(criu.Yard), filepath.Dir(receiptFile), filepath.Dir(runcConfig)} {
+		_ = os.Remove(dir) // Only if it is empty.
+	}
+	return nil
+}
