@@ -87,6 +87,13 @@ func (c *criuCapture) Dump(ctx context.Context) error {
 			return err
 		}
 	}
+	pids, err := c.cgroup.PidsByInnerPid()
+	if err != nil {
+		return err
+	}
+	if err := c.dump.Abridge(pids); err != nil {
+		return err
+	}
 	c.dump.GiveUpWith(ctx)
 	return c.dump.Start()
 }

@@ -84,10 +84,9 @@ var mariadbProgram = program{
 	name: "MariaDB", debianPackage: "mariadb-server", load: "`mariadb-slap`", checked: "Every insert once; an open transaction commits; `CHECK TABLE`",
 	files: []string{"usr/sbin/mariadbd", "usr/share/mariadb/english", "usr/share/mariadb/charsets", "var/lib/mysql"},
 	tools: inBin("mariadb", "mariadb-slap"), port: 3306,
-	// It would reserve 8 TiB. To dump that, CRIU needs the overcommit setting that the lab keeps its kubelets from making on the host.
-	keepRoot: "user=root more=--innodb-buffer-pool-size-max=1T",
+	keepRoot: "user=root",
 	serve: `mkdir -p /run/mysqld; chown mysql /run/mysqld; printf '%s\n' 'create user client identified by "client";' 'grant all on *.* to client;' >/tmp/grant.sql
-		exec mariadbd --user=${user:-mysql} --bind-address=$IP --skip-name-resolve --init-file=/tmp/grant.sql $more`,
+		exec mariadbd --user=${user:-mysql} --bind-address=$IP --skip-name-resolve --init-file=/tmp/grant.sql`,
 	prepare: `coproc mariadb -h $SERVER -u client -pclient -Nn --skip-reconnect; ask() { echo "$1;" >&${COPROC[1]}; read -r answer <&${COPROC[0]}; same "${answer##*$'\t'}" "$2"; }
 		ask "create database d; use d; create table t(n serial, b text); create table held(n int); begin; insert into held values (4711); select n from held" 4711`,
 	round: `mariadb-slap -h $SERVER -u client -pclient --create-schema=d --no-drop -c 2 --number-of-queries=100 -q 'insert into t(b) values (uuid())' >out 2>&1

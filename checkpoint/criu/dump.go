@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"drover.dev/drover/checkpoint/bundle"
+	"drover.dev/drover/checkpoint/criu/image"
 )
 
 const (
@@ -45,6 +46,9 @@ type Dump struct {
 	stderr    bytes.Buffer
 	// stopWatching spares a dump that has ended the wait for its grace.
 	stopWatching func() bool
+
+	view     view
+	abridged []*abridgement
 }
 
 // PrepareDump does all that can be done before the pause. Close the result.
@@ -69,6 +73,9 @@ func PrepareDump(b bundle.Bundle, runtime bundle.Runtime, dir Dir) (_ *Dump, err
 			d.Close()
 		}
 	}()
+	if d.view, err = newView(); err != nil {
+		return nil, err
+	}
 	if d.status, d.inherited[statusFd-3], err = os.Pipe(); err != nil {
 		return nil, err
 	}
@@ -106,9 +113,39 @@ func (d *Dump) GiveUpWith(ctx context.Context) {
 	d.stopWatching = context.AfterFunc(ctx, func() { _ = AwaitDump(d.dir) })
 }
 
+// Abridge spares CRIU the walk over the memory of the frozen processes, which are given by their inner pids.
+func (d *Dump) Abridge(pids map[int]int) error {
+	for innerPid, pid := range pids {
+		a, err := abridgeProcess(pid, innerPid)
+		if err != nil {
+			return err
+		} else if len(a.ends) == 0 {
+			continue
+		}
+		file := d.dir.file(fmt.Sprint("smaps-", innerPid))
+		if err := os.WriteFile(file, []byte(a.smaps), 0o600); err != nil {
+			return err
+		}
+		if err := d.view.cover(fmt.Sprintf("/proc/%d/smaps", pid), file); err != nil {
+			return err
+		}
+		d.abridged = append(d.abridged, a)
+	}
+	return nil
+}
+
+func (d *Dump) completeImages() error {
+	for _, a := range d.abridged {
+		if err := a.complete(image.Dir(d.dir.Images())); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // Start returns as soon as the images are complete.
 func (d *Dump) Start() error {
-	err := d.runc.Start()
+	err := d.view.inside(d.runc.Start)
 	if err == nil {
 		// Without it a dump that hangs cannot be killed, which is no reason to fail this one.
 		_, _ = fmt.Fprint(d.inherited[lockFd-3], d.runc.Process.Pid)
@@ -118,7 +155,7 @@ func (d *Dump) Start() error {
 		return err
 	}
 	if n, _ := d.status.Read(make([]byte, 1)); n == 1 {
-		return nil
+		return d.completeImages()
 	}
 	return cmp.Or(d.Wait(), errors.New("runc checkpoint ended without reporting its images"))
 }
@@ -144,6 +181,10 @@ func (d *Dump) Close() {
 	_ = os.Remove(d.bundle.File(configFile))
 	d.closeInherited()
 	_ = d.status.Close()
+	if d.view != nil {
+		close(d.view)
+		d.view = nil
+	}
 }
 
 func (d *Dump) closeInherited() {

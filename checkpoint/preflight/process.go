@@ -57,7 +57,7 @@ func (c *container) inspectProcess(pid int, all []int) error {
 		c.Add(v1alpha1.ReasonUnsupportedProcess, "%s runs as %d:%d, and without CAP_SYS_RESOURCE this node can dump only processes of root",
 			p.title, status.UIDs[0], status.GIDs[0])
 	}
-	if !mayListPages(status.VmSize) {
+	if c.stock && !mayListPages(status.VmSize) {
 		c.Add(v1alpha1.ReasonUnsupportedProcess, "%s has reserved %d GiB of address space, which CRIU can dump only with vm.overcommit_memory=1", p.title, status.VmSize>>30)
 	}
 	for _, inspect := range []func(process) error{c.inspectNamespaces, c.inspectDescriptors, c.inspectMappings, c.inspectHoldings} {
@@ -69,6 +69,7 @@ func (c *container) inspectProcess(pid int, all []int) error {
 }
 
 // mayListPages makes the allocation that CRIU does: an iovec for each page, touched or not.
+// The CRIU engine hides reservations from it.
 func mayListPages(addressSpace uint64) bool {
 	size := int(addressSpace)/os.Getpagesize()*unix.SizeofIovec + 1
 	list, err := unix.Mmap(-1, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
