@@ -25,6 +25,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"drover.dev/drover/api/v1alpha1"
+	"drover.dev/drover/controller/expiry"
+	"drover.dev/drover/controller/metrics"
 )
 
 const (
@@ -36,6 +38,8 @@ const (
 type Options struct {
 	// Namespace holds the lease that elects the leader.
 	Namespace string
+	// KeepFinished is how long a PodMigration stays after its end, or 0 for ever.
+	KeepFinished time.Duration
 	// HealthAddress and MetricsAddress are listened on, unless they are "0".
 	HealthAddress, MetricsAddress string
 	// MaxMigrations is how many pods may move live at once, or 0 for any number.
@@ -108,6 +112,8 @@ func setUp(ctx context.Context, mgr manager.Manager, options Options) error {
 				RateLimiter:             workqueue.NewTypedItemExponentialFailureRateLimiter[reconcile.Request](50*time.Millisecond, 5*time.Second),
 			}).Complete(migrations),
 		builder.ControllerManagedBy(mgr).For(&corev1.Node{}).Complete(reconcile.AsReconciler(mgr.GetClient(), nodeLabeler{live})),
+		expiry.SetUp(mgr, options.KeepFinished),
+		metrics.SetUp(mgr),
 		mgr.AddHealthzCheck("ping", healthz.Ping),
 		mgr.AddReadyzCheck("ping", healthz.Ping),
 	)

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"time"
 
 	"github.com/go-logr/logr"
 	"k8s.io/klog/v2"
@@ -21,6 +22,8 @@ import (
 func main() {
 	options := controller.Options{MaxMigrations: 20}
 	flag.StringVar(&options.Namespace, "namespace", "drover-system", "namespace of the leader election lease")
+	options.KeepFinished = 24 * time.Hour
+	flag.Var((*settings.Period)(&options.KeepFinished), "keep-finished", "how long a PodMigration stays after its end, or 0 for ever")
 	flag.StringVar(&options.HealthAddress, "health-address", ":8081", "address of /healthz and /readyz, or 0 for none")
 	flag.StringVar(&options.MetricsAddress, "metrics-address", ":8080", "address of /metrics, or 0 for none")
 	flag.Var((*settings.Count)(&options.MaxMigrations), "max-migrations", "how many pods may move live at once in the cluster, or 0 for any number")

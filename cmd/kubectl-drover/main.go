@@ -39,6 +39,8 @@ func main() {
 	kube := genericclioptions.NewConfigFlags(true)
 	kube.AddFlags(root.PersistentFlags())
 	root.AddCommand(migrateCommand(kube), checkCommand(kube))
+	root.AddCommand(statusCommand(kube), cancelCommand(kube), doctorCommand(kube), versionCommand(kube))
+	addCompletion(root, kube)
 	if err := root.ExecuteContext(ctx); err != nil {
 		fmt.Fprintln(os.Stderr, "error:", err)
 		os.Exit(1)

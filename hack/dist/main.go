@@ -52,7 +52,8 @@ func run(ctx context.Context, release pack.Release, architectures []string) erro
 		}
 		builds = append(builds, build)
 	}
-	err := errors.Join(release.WriteControllerImage(builds...), release.WriteInstallerImage(builds...), release.WriteChart(), release.WriteManifest())
+	err := errors.Join(release.WriteControllerImage(builds...), release.WriteInstallerImage(builds...),
+		release.WriteChart(), release.WriteManifest(), os.CopyFS(release.Out, os.DirFS("deploy/monitoring")))
 	if err != nil {
 		return err
 	}

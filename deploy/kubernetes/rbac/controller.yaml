@@ -5,7 +5,7 @@ metadata:
 rules:
   - apiGroups: [drover.dev]
     resources: [podmigrations]
-    verbs: [get, list, watch, patch]
+    verbs: [get, list, watch, patch, delete]
   - apiGroups: [drover.dev]
     resources: [podmigrations/status]
     verbs: [patch]

@@ -30,10 +30,8 @@ const (
 	baseTemplate = `{{ template "base" . }}{{/* Added by drover-agent install. */}}` + "\n"
 )
 
-// criTable is the table of the CRI runtime's settings in each version of the format. A file with no version has the first.
+// criTable is the table of the CRI runtime's settings in each version of the format.
 var criTable = map[int]string{
-	0: "plugins.cri",
-	1: "plugins.cri",
 	2: "plugins.'io.containerd.grpc.v1.cri'",
 	3: "plugins.'io.containerd.cri.v1.runtime'",
 	4: "plugins.'io.containerd.cri.v1.runtime'",
@@ -167,7 +165,8 @@ func load(path string) (text string, top header, err error) {
 	} else if err != nil {
 		return "", top, fmt.Errorf("%s: %w", path, err)
 	}
-	if _, known := criTable[top.Version]; !known {
+	// containerd brings a file of version 1, or of none, up to date before it merges others.
+	if _, known := criTable[top.Version]; !known && top.Version != 0 && top.Version != 1 {
 		line := 1 + strings.Count(text[:max(0, topLevelKey(text, "version"))], "\n")
 		return "", top, fmt.Errorf("%s:%d: version %d is not one that this release of Drover knows", path, line, top.Version)
 	}
@@ -215,10 +214,10 @@ func topLevelKey(text, name string) int {
 var versionLine = regexp.MustCompile(`(?m)^version = \d+\n`)
 
 func inVersion(dropIn string, version int) string {
-	line := fmt.Sprintf("version = %d\n", version)
-	if version == 0 {
-		line = ""
+	if version < 2 {
+		version = newVersion
 	}
+	line := fmt.Sprintf("version = %d\n", version)
 	return strings.ReplaceAll(versionLine.ReplaceAllString(dropIn, line), criTable[newVersion], criTable[version])
 }
 

@@ -1,0 +1,41 @@
+// Package expiry deletes PodMigrations some time after they have ended.
+package expiry
+
+import (
+	"context"
+	"time"
+
+	"sigs.k8s.io/controller-runtime/pkg/builder"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
+	"drover.dev/drover/api/v1alpha1"
+)
+
+// SetUp has a finished PodMigration deleted once it has been kept that long, or never if keep is 0.
+func SetUp(mgr manager.Manager, keep time.Duration) error {
+	if keep == 0 {
+		return nil
+	}
+	return builder.ControllerManagedBy(mgr).Named("expiry").For(&v1alpha1.PodMigration{}).
+		Complete(reconcile.AsReconciler(mgr.GetClient(), expirer{mgr.GetClient(), keep}))
+}
+
+type expirer struct {
+	api  client.Writer
+	keep time.Duration
+}
+
+func (e expirer) Reconcile(ctx context.Context, m *v1alpha1.PodMigration) (reconcile.Result, error) {
+	// Until its finalizer has gone, a migration may own a pod.
+	if !m.Status.Phase.Final() || m.Status.CompletionTime == nil || m.DeletionTimestamp != nil || controllerutil.ContainsFinalizer(m, v1alpha1.Finalizer) {
+		return reconcile.Result{}, nil
+	}
+	if left := time.Until(m.Status.CompletionTime.Add(e.keep)); left > 0 {
+		return reconcile.Result{RequeueAfter: left}, nil
+	}
+	// The cache may be behind a new migration of the same name.
+	return reconcile.Result{}, client.IgnoreNotFound(e.api.Delete(ctx, m, client.Preconditions{UID: &m.UID}))
+}

@@ -1,0 +1,249 @@
+package test
+
+import (
+	"context"
+	"maps"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/pelletier/go-toml/v2"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"drover.dev/drover/api/v1alpha1"
+	"drover.dev/drover/hack/lab/cluster"
+	"drover.dev/drover/internal/nodesetup/containerdconf"
+)
+
+// unpackedAgent is where the lab has unpacked the tarball.
+const unpackedAgent = "/root/drover/bin/drover-agent"
+
+// agentSays runs a command of drover-agent, and returns both its streams.
+func agentSays(node *cluster.Machine, args ...string) (string, error) {
+	output, err := node.Command(context.Background(), unpackedAgent, args...).CombinedOutput()
+	return string(output), err
+}
+
+func servicePids(t *testing.T, node *cluster.Machine) (pids []int) {
+	t.Helper()
+	for _, service := range []string{cluster.Containerd, cluster.Agent} {
+		status, err := node.Services.Status(service)
+		require.NoError(t, err)
+		pids = append(pids, status.PID)
+	}
+	return pids
+}
+
+func stockPodOn(name string, node *cluster.Machine) *corev1.Pod {
+	pod := subjectPod(name)
+	pod.Spec.NodeName, pod.Spec.RuntimeClassName = node.Name, nil
+	return pod
+}
+
+const (
+	crunV2 = "[plugins.\"io.containerd.grpc.v1.cri\".containerd.runtimes.crun]\n  runtime_type = \"io.containerd.runc.v2\"\n"
+	crunV3 = "[plugins.'io.containerd.cri.v1.runtime'.containerd.runtimes.crun]\n  runtime_type = 'io.containerd.runc.v2'\n"
+	ownV2  = "[plugins.\"io.containerd.grpc.v1.cri\"]\n\tsandbox_image = \"own/pause:1\" # imports = []\n\tenable_selinux = true\n" + crunV2
+)
+
+// containerd itself says what each configuration means, before and after.
+func TestAddingTheRuntimeChangesNothingElseForContainerd(t *testing.T) {
+	t.Parallel()
+	dropIn, err := containerdconf.Read("../deploy/node/drover.toml")
+	require.NoError(t, err)
+	cases := map[string]containerdconf.Files{
+		"empty":                   {"config.toml": "\n"},
+		"only comments":           {"config.toml": "# version = 2\n#imports = [\"/x\"]"},
+		"no version":              {"config.toml": "oom_score = -5\n[plugins.cri]\nenable_selinux = true\n"},
+		"its own default":         {"config.toml": strings.ReplaceAll(on(t, node1, "containerd config default"), "/etc/containerd/conf.d", "conf.d")},
+		"2":                       {"config.toml": "version = 2\n" + ownV2},
+		"2 from Windows":          {"config.toml": strings.ReplaceAll("# Ours.\nversion=2\n"+ownV2+"# The end.", "\n", "\r\n")},
+		"2 with imports":          {"config.toml": "version = 2\n\"imports\" = [ # [Ours.]\n  \"own.toml\",\n]\n", "own.toml": "version = 2\n" + ownV2},
+		"2 with a folder":         {"config.toml": "imports = [\"config.d/*.toml\"]\nversion = 2\n" + ownV2, "config.d/zz.toml": "version = 2\noom_score = 7\n"},
+		"3":                       {"config.toml": "  version = 3\n" + crunV3, "conf.d/dormant.toml": "version = 3\noom_score = 7\n"},
+		"3 with empty imports":    {"config.toml": "version = 3\nimports = []\n" + crunV3},
+		"3 with inline tables":    {"config.toml": "version = 3\n[plugins.'io.containerd.cri.v1.runtime']\ncontainerd = {runtimes = {crun = {runtime_type = 'io.containerd.runc.v2'}}}\n"},
+		"3 with a missing folder": {"config.toml": "version = 3\nimports = ['conf.d/*']\n"},
+	}
+	if lab.Versions.Containerd >= "2.3" {
+		cases["4"] = containerdconf.Files{"config.toml": "version = 4\n" + crunV3}
+		cases["4 with older imports"] = containerdconf.Files{"config.toml": "version = 4\nimports = ['conf.d/*.toml']\n", "conf.d/zz.toml": "version = 2\n" + ownV2}
+	}
+	for name, files := range cases {
+		t.Run(name, func(t *testing.T) {
+			dir := on(t, node1, "mktemp -d")
+			t.Cleanup(func() { on(t, node1, `rm -r "$1"`, dir) })
+			path := node1.Path(dir + "/config.toml")
+			write := func(files containerdconf.Files, err error) {
+				require.NoError(t, err)
+				for file, text := range files {
+					require.NoError(t, os.MkdirAll(filepath.Dir(file), 0o755))
+					require.NoError(t, os.WriteFile(file, []byte(text), 0o644))
+				}
+			}
+			meaning := func() (config map[string]any) {
+				// Newer releases import the node's own folder by default.
+				dump := on(t, node1, `unshare --mount sh -ec 'mount -t tmpfs none /etc/containerd; containerd --config "$0" config dump' "$1"`, dir+"/config.toml")
+				require.NoError(t, toml.Unmarshal([]byte(dump), &config))
+				delete(config, "imports")
+				return config
+			}
+			for file, text := range files {
+				write(containerdconf.Files{node1.Path(dir + "/" + file): text}, nil)
+			}
+			before := meaning()
+
+			added, err := containerdconf.Add(path, dropIn)
+			write(added, err)
+			after := meaning()
+			table, _, err := unstructured.NestedFieldNoCopy(after, "plugins", "io.containerd.cri.v1.runtime", "containerd", "runtimes")
+			require.NoError(t, err)
+			runtimes := table.(map[string]any)
+			require.Contains(t, runtimes, "drover")
+			assert.Subset(t, runtimes["drover"], map[string]any{"runtime_type": "io.containerd.drover.v2", "pod_annotations": []any{"drover.dev/*"}})
+			delete(runtimes, "drover")
+			assert.Equal(t, before, after)
+
+			again, err := containerdconf.Add(path, dropIn)
+			require.NoError(t, err)
+			assert.Subset(t, added, again)
+
+			removed, err := containerdconf.Remove(path)
+			write(removed, err)
+			maps.DeleteFunc(added, func(file, _ string) bool { return file == path })
+			for file := range added {
+				assert.Empty(t, removed[file])
+				assert.Contains(t, removed, file)
+			}
+			text, err := containerdconf.Read(path)
+			require.NoError(t, err)
+			assert.Equal(t, files["config.toml"], text)
+		})
+	}
+}
+
+func TestUninstallUndoesInstallAndNeitherRestartsAPod(t *testing.T) {
+	long(t)
+	s := newSpace(t)
+	on(t, node2, "rm /etc/criu/runc.conf; drover-agent install")
+	bystander := s.start(stockPodOn("bystander", node2))
+	undisturbed := s.state(bystander)
+	resident := subjectPod("resident")
+	resident.Spec.NodeName = node2.Name
+	resident = s.start(resident)
+	before := s.state(resident)
+
+	said, err := agentSays(node2, "uninstall")
+	require.Error(t, err)
+	assert.Contains(t, said, s.namespace+"/resident")
+	resident = s.move(resident, node1.Name)
+
+	t.Cleanup(func() {
+		on(t, node2, `cd /etc/containerd; [ ! -e lab.toml ] || { "$1" uninstall; mv lab.toml config.toml; }; rm -f /etc/criu/runc.conf; "$1" install`, unpackedAgent)
+		s.awaitSelfTest(node2, metav1.ConditionTrue)
+	})
+	eventually(t, func() error { // The pods of earlier tests may still be going.
+		said, err := agentSays(node2, "uninstall")
+		return expect(err == nil, "%s", said)
+	})
+	assert.Empty(t, on(t, node2, `ls -d /opt/drover /etc/drover /var/lib/drover /run/drover /etc/criu/runc.conf /etc/containerd/conf.d/* \
+		/opt/containerd/bin/* /usr/local/bin/drover-agent /etc/systemd/system/drover-agent.service 2>/dev/null || :`))
+	assert.NotContains(t, s.kubectl("get", "nodes", "-l", v1alpha1.LabelRuntime), node2.Name)
+	assert.Contains(t, s.kubectl("drover", "doctor"), "no agent on node2")
+	said, err = agentSays(node2, "doctor")
+	require.Error(t, err)
+	assert.Contains(t, said, "FAIL  Runtime: containerd has no runtime named drover\n      Fix: Run `drover-agent install`.")
+
+	turnedAway := subjectPod("turned-away")
+	turnedAway.Spec.NodeName, turnedAway.Spec.NodeSelector = "", map[string]string{corev1.LabelHostname: node2.Name}
+	s.create(turnedAway)
+	await(s, turnedAway, "unschedulable", func(pod *corev1.Pod) bool {
+		return len(pod.Status.Conditions) > 0 && pod.Status.Conditions[0].Reason == corev1.PodReasonUnschedulable
+	})
+	require.NoError(t, api.Delete(t.Context(), turnedAway))
+
+	// An operator's own files: version 2, with no imports, saved on Windows.
+	const own = "# Ours.\r\nversion = 2\r\n[plugins.'io.containerd.grpc.v1.cri']\r\nsandbox_image = '" + cluster.PauseImage + "'\r\n" +
+		"restrict_oom_score_adj = true\r\ncni.bin_dir = '/usr/lib/cni'"
+	on(t, node2, `cd /etc/containerd; mv config.toml lab.toml; printf %s "$1" >config.toml; mkdir -p /etc/criu; echo '# Ours.' >/etc/criu/runc.conf`, own)
+	assert.Contains(t, on(t, node2, unpackedAgent+" install"), "restarted containerd.service")
+	pids := servicePids(t, node2)
+	on(t, node2, "drover-agent install")
+	assert.Equal(t, pids, servicePids(t, node2), "a second run restarts nothing")
+	s.awaitSelfTest(node2, metav1.ConditionTrue)
+	resident = s.move(s.move(resident, node2.Name), node1.Name)
+	s.requireSame(addressOf(resident, subjectPort), before)
+
+	eventually(t, func() error {
+		said, err := agentSays(node2, "uninstall")
+		return expect(err == nil, "%s", said)
+	})
+	assert.Equal(t, own+"# Ours.", on(t, node2, "cat /etc/containerd/config.toml /etc/criu/runc.conf"))
+	s.requireRunsOn(bystander, undisturbed)
+}
+
+func TestABadSettingIsNamedByItsLineAndChangesNothing(t *testing.T) {
+	on(t, node1, `printf 'max-outgoing: 3\r\n\r\nbandwith: 100Mi\r\n' >/etc/drover/agent.yaml`)
+	t.Cleanup(func() { on(t, node1, "rm /etc/drover/agent.yaml") })
+	pids := servicePids(t, node1)
+	for _, args := range [][]string{{"install"}, {"doctor"}, nil} {
+		said, err := agentSays(node1, args...)
+		assert.Error(t, err)
+		assert.Contains(t, said, `/etc/drover/agent.yaml:3: unknown setting "bandwith"`)
+	}
+	assert.Equal(t, pids, servicePids(t, node1))
+}
+
+func TestInstallTakesOnlyANodesCredentials(t *testing.T) {
+	t.Parallel()
+	said, err := agentSays(node1, "install", "--kubeconfig", "/etc/kubernetes/kube-proxy.conf")
+	require.Error(t, err)
+	assert.Contains(t, said, "is the kubeconfig of system:kube-proxy")
+	assert.NotContains(t, on(t, node1, "cat /etc/drover/node.yaml"), "kube-proxy")
+}
+
+func TestInstallPutsBackAConfigurationThatContainerdDoesNotFollow(t *testing.T) {
+	long(t)
+	on(t, node2, `mkdir /tmp/other; echo 'version = 3' >/tmp/other/config.toml; rm /etc/containerd/conf.d/drover.toml`)
+	t.Cleanup(func() { on(t, node2, `rm -r /tmp/other; drover-agent install`) })
+	said, err := agentSays(node2, "install", "--containerd-config", "/tmp/other/config.toml")
+	require.Error(t, err)
+	assert.Contains(t, said, "containerd did not follow the change to /tmp/other/config.toml")
+	assert.Equal(t, "version = 3", on(t, node2, "find /tmp/other -type f -exec cat {} +"))
+}
+
+func TestAMoveOutlastsAnUpgradeOfBothAgentsAndTheController(t *testing.T) {
+	long(t)
+	s := newSpace(t)
+	pod := subjectPod("subject")
+	w := s.witness(pod)
+	pod = s.start(pod)
+	before := s.state(pod)
+	stall := stallAt(t, node2, afterRestore)
+	m := s.begin(live(pod, node2.Name))
+	stall.awaitReached()
+
+	controller := func(args ...string) {
+		_, err := cluster.Output(lab.Kubectl(t.Context(), append([]string{"-n", "drover-system", "rollout"}, args...)...))
+		require.NoError(t, err)
+	}
+	controller("restart", "deployment/drover-controller")
+	for _, node := range []*cluster.Machine{node1, node2} {
+		pids := servicePids(t, node)
+		t.Cleanup(func() { on(t, node, `rm -r /root/next; "$1" install`, unpackedAgent) })
+		on(t, node, `cp -r /root/drover /root/next; for program in /root/next/bin/*; do echo next >>"$program"; done; /root/next/bin/drover-agent install`)
+		assert.Equal(t, pids[0], servicePids(t, node)[0], "containerd runs on")
+		assert.NotEqual(t, pids[1], servicePids(t, node)[1], "the agent was replaced")
+	}
+	stall.lift()
+	controller("status", "deployment/drover-controller")
+
+	_, moved := s.succeeded(m, v1alpha1.StrategyLive)
+	s.requireSame(addressOf(moved, subjectPort), before)
+	w.checkOwnGuarantees(m)
+}
