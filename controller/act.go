@@ -64,6 +64,12 @@ func (r *reconciler) act(ctx context.Context, world plan.World, decision *plan.D
 		return nil, r.patch(ctx, world.Replacement, func(pod *corev1.Pod) {
 			metav1.SetMetaDataAnnotation(&pod.ObjectMeta, v1alpha1.AnnotationStart, replica.Started)
 		})
+	case plan.RecordTemplate:
+		return r.recordTemplate(ctx, world, decision.Pod)
+	case plan.Vacate:
+		return nil, r.vacate(ctx, world)
+	case plan.ForceVacate:
+		return nil, r.forceVacate(ctx, world)
 	case plan.TidyReplacement:
 		return nil, r.patch(ctx, world.Replacement, func(pod *corev1.Pod) {
 			delete(pod.Annotations, v1alpha1.AnnotationAwaitRestore)

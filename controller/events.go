@@ -18,7 +18,7 @@ const maxEventNote = 1024
 func (r *reconciler) announce(ctx context.Context, before *v1alpha1.PodMigrationStatus, migration *v1alpha1.PodMigration) {
 	status := &migration.Status
 	newReason := status.Reason != "" && status.Reason != before.Reason
-	if migration.Spec.DryRun || !newReason && (status.Phase == before.Phase || status.Phase == v1alpha1.PhasePending) {
+	if migration.Spec.DryRun || !newReason && (status.Phase == before.Phase || status.Phase == v1alpha1.PhasePending || status.Phase == v1alpha1.PhaseQueued) {
 		return
 	}
 	kind, reason, note := corev1.EventTypeNormal, string(status.Phase), status.Message

@@ -6,9 +6,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	clientgoscheme "k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/metadata"
@@ -25,6 +27,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"drover.dev/drover/api/v1alpha1"
+	"drover.dev/drover/controller/drain"
+	"drover.dev/drover/controller/eviction"
 	"drover.dev/drover/controller/expiry"
 	"drover.dev/drover/controller/metrics"
 )
@@ -44,6 +48,11 @@ type Options struct {
 	HealthAddress, MetricsAddress string
 	// MaxMigrations is how many pods may move live at once, or 0 for any number.
 	MaxMigrations int32
+	// MovesPerMinute and NodeMovesPerMinute bound the moves that begin in the cluster and on each node, unless they are 0.
+	MovesPerMinute, NodeMovesPerMinute int32
+	// WebhookPort is listened on, unless it is 0.
+	WebhookPort int
+	Evictions   eviction.Settings
 }
 
 // Run runs the controller until ctx ends or the lease is lost. The process must
@@ -88,7 +97,7 @@ func setUp(ctx context.Context, mgr manager.Manager, options Options) error {
 	if err != nil {
 		return err
 	}
-	for _, cached := range []client.Object{&corev1.Node{}, &v1alpha1.MigrationNode{}, &v1alpha1.PodMigration{}} {
+	for _, cached := range []client.Object{&corev1.Node{}, &v1alpha1.MigrationNode{}, &v1alpha1.PodMigration{}, &v1alpha1.NodeDrain{}, &policyv1.PodDisruptionBudget{}} {
 		if _, err := mgr.GetCache().GetInformer(ctx, cached); err != nil {
 			return err
 		}
@@ -101,16 +110,16 @@ func setUp(ctx context.Context, mgr manager.Manager, options Options) error {
 		events:   mgr.GetEventRecorder(name),
 		watch:    watches.set,
 		podLocks: keymutex.NewHashed(16 * workers),
-		turns:    turns{clusterLimit: options.MaxMigrations},
+		turns:    turns{clusterLimit: options.MaxMigrations, rates: rates{perCluster: options.MovesPerMinute, perNode: options.NodeMovesPerMinute}},
 		now:      time.Now,
 	}
 	return errors.Join(
 		builder.ControllerManagedBy(mgr).For(&v1alpha1.PodMigration{}).WatchesRawSource(watches).
-			WithOptions(runtimecontroller.Options{
-				MaxConcurrentReconciles: workers,
-				ReconciliationTimeout:   time.Minute,
-				RateLimiter:             workqueue.NewTypedItemExponentialFailureRateLimiter[reconcile.Request](50*time.Millisecond, 5*time.Second),
-			}).Complete(migrations),
+			WithOptions(prompt()).Complete(migrations),
+		builder.ControllerManagedBy(mgr).For(&v1alpha1.NodeDrain{}).
+			WithOptions(prompt()).Complete(&drain.Reconciler{API: live, Cache: mgr.GetCache(), Events: migrations.events}),
+		builder.ControllerManagedBy(mgr).Named("drainednode").For(&corev1.Node{}).Complete(reconcile.AsReconciler(mgr.GetClient(), drain.NodeTidier{API: live})),
+		serveWebhooks(mgr, migrations, options),
 		builder.ControllerManagedBy(mgr).For(&corev1.Node{}).Complete(reconcile.AsReconciler(mgr.GetClient(), nodeLabeler{live})),
 		expiry.SetUp(mgr, options.KeepFinished),
 		metrics.SetUp(mgr),
@@ -119,10 +128,20 @@ func setUp(ctx context.Context, mgr manager.Manager, options Options) error {
 	)
 }
 
+// prompt is for reconcilers that someone waits for.
+func prompt() runtimecontroller.Options {
+	return runtimecontroller.Options{
+		MaxConcurrentReconciles: workers,
+		ReconciliationTimeout:   time.Minute,
+		RateLimiter:             workqueue.NewTypedItemExponentialFailureRateLimiter[reconcile.Request](50*time.Millisecond, 5*time.Second),
+	}
+}
+
 // slimNode drops the bulk of a Node before it is cached.
 func slimNode(object any) (any, error) {
 	if node, ok := object.(*corev1.Node); ok {
-		node.ManagedFields, node.Annotations = nil, nil
+		node.ManagedFields = nil
+		maps.DeleteFunc(node.Annotations, func(key, _ string) bool { return key != v1alpha1.AnnotationCordoned })
 		node.Status = corev1.NodeStatus{Conditions: node.Status.Conditions}
 	}
 	return object, nil

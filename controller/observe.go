@@ -3,12 +3,14 @@ package controller
 import (
 	"context"
 	"errors"
+	"slices"
 
-	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"drover.dev/drover/api/v1alpha1"
+	"drover.dev/drover/controller/drain"
 	"drover.dev/drover/controller/plan"
 	"drover.dev/drover/controller/preflight"
 	"drover.dev/drover/controller/replica"
@@ -47,10 +49,20 @@ func (r *reconciler) observe(ctx context.Context, migration *v1alpha1.PodMigrati
 	if err != nil {
 		return world, err
 	}
-	if replacement != nil && (status.TargetPodUID == replacement.UID || status.TargetPodUID == "" && replica.MadeFor(replacement, migration)) {
+	// A sequential move's earlier pods have the replacement's name, and its owner too.
+	if replacement != nil && (status.TargetPodUID == replacement.UID || status.TargetPodUID == "" && replica.MadeFor(replacement, migration) &&
+		replacement.UID != status.SourcePodUID && replacement.UID != status.Ledger.Sequence.PreviousPodUID) {
 		world.Replacement = replacement
 	}
 	if world.Cluster, err = r.cluster(ctx); err != nil {
+		return world, err
+	}
+	if world.Unreserved = r.unreserved(ctx, &world); status.Phase == v1alpha1.PhaseReplacing {
+		err = r.observeReplacing(ctx, &world)
+	} else if world.Source != nil {
+		world.Budgets, err = r.budgets(ctx, source)
+	}
+	if err != nil {
 		return world, err
 	}
 
@@ -58,6 +70,11 @@ func (r *reconciler) observe(ctx context.Context, migration *v1alpha1.PodMigrati
 	if status.Phase != v1alpha1.PhasePending {
 		if node := status.TargetNode; node != "" && world.Cluster.OutOfService(node) {
 			err = r.refresh(ctx, world.Cluster, node)
+		}
+		if placing := status.Phase == v1alpha1.PhaseScheduling || status.Phase == v1alpha1.PhaseHandingOff; err == nil && placing && status.TargetNode == "" && world.Source != nil {
+			if world.Survey.Volumes, err = r.volumes(ctx, source); err == nil {
+				err = r.place(ctx, &world)
+			}
 		}
 		return world, err
 	}
@@ -67,15 +84,43 @@ func (r *reconciler) observe(ctx context.Context, migration *v1alpha1.PodMigrati
 	if err := errors.Join(r.refresh(ctx, world.Cluster, source.Spec.NodeName), r.refresh(ctx, world.Cluster, migration.Spec.TargetNode)); err != nil {
 		return world, err
 	}
-	world.Survey, err = r.survey(ctx, migration, source)
-	return world, err
+	if world.Survey, err = r.survey(ctx, migration, source); err != nil {
+		return world, err
+	}
+	return world, r.place(ctx, &world)
+}
+
+func (r *reconciler) budgets(ctx context.Context, pod *corev1.Pod) ([]policyv1.PodDisruptionBudget, error) {
+	var all policyv1.PodDisruptionBudgetList
+	err := r.cache.List(ctx, &all, client.InNamespace(pod.Namespace), client.UnsafeDisableDeepCopy)
+	return preflight.BudgetsOf(pod, all.Items), err
+}
+
+// place sets world.Placement, once world.Survey has the volumes.
+func (r *reconciler) place(ctx context.Context, world *plan.World) error {
+	var neighbours corev1.PodList
+	if preflight.NeedsNeighbours(world.Source) {
+		if err := r.api.List(ctx, &neighbours, client.InNamespace(world.Source.Namespace)); err != nil {
+			return err
+		}
+	}
+	others := slices.DeleteFunc(neighbours.Items, func(pod corev1.Pod) bool { return replica.MadeFor(&pod, world.Migration) })
+	world.Placement = world.Cluster.Place(world.Source, world.Migration.Spec.TargetNode, world.Survey.Volumes, others)
+	return nil
 }
 
 func (r *reconciler) cluster(ctx context.Context) (preflight.Cluster, error) {
 	var nodes corev1.NodeList
 	var agents v1alpha1.MigrationNodeList
-	err := errors.Join(r.cache.List(ctx, &nodes, client.UnsafeDisableDeepCopy), r.cache.List(ctx, &agents, client.UnsafeDisableDeepCopy))
-	cluster := preflight.Cluster{Nodes: map[string]*corev1.Node{}, Agents: map[string]*v1alpha1.MigrationNode{}}
+	var drains v1alpha1.NodeDrainList
+	shared := client.UnsafeDisableDeepCopy
+	err := errors.Join(r.cache.List(ctx, &nodes, shared), r.cache.List(ctx, &agents, shared), r.cache.List(ctx, &drains, shared))
+	cluster := preflight.Cluster{Nodes: map[string]*corev1.Node{}, Agents: map[string]*v1alpha1.MigrationNode{}, Drains: map[string]string{}}
+	for i := range drains.Items {
+		if d := &drains.Items[i]; drain.Imminent(d, r.now()) {
+			cluster.Drains[d.Spec.NodeName] = d.Name
+		}
+	}
 	for i := range nodes.Items {
 		cluster.Nodes[nodes.Items[i].Name] = &nodes.Items[i]
 	}
@@ -96,6 +141,13 @@ func (r *reconciler) refresh(ctx context.Context, cluster preflight.Cluster, nam
 }
 
 func (r *reconciler) survey(ctx context.Context, migration *v1alpha1.PodMigration, pod *corev1.Pod) (survey plan.Survey, err error) {
+	if migration.Spec.AfterDeletion {
+		survey.Successor, err = r.successor(ctx, pod)
+		return survey, err
+	}
+	if survey.Rollout, err = r.rollout(ctx, pod); err != nil {
+		return survey, err
+	}
 	if survey.Rival, err = r.rival(ctx, migration, pod); err != nil {
 		return survey, err
 	}
@@ -119,7 +171,7 @@ func (r *reconciler) rival(ctx context.Context, migration *v1alpha1.PodMigration
 		return "", err
 	}
 	for _, other := range append(same.Items, onto.Items...) {
-		if other.UID == migration.UID || other.Spec.DryRun || other.Status.Phase.Final() {
+		if other.UID == migration.UID || !other.Moving() {
 			continue
 		}
 		// Resource versions cannot be ordered, and creation times only by the second.
@@ -146,21 +198,4 @@ func (r *reconciler) volumes(ctx context.Context, pod *corev1.Pod) (map[string]*
 		}
 	}
 	return bound, nil
-}
-
-// recreates reports whether the pod is of a Deployment with the Recreate strategy.
-func (r *reconciler) recreates(ctx context.Context, pod *corev1.Pod) (bool, error) {
-	owner, kind := preflight.Controller(pod.OwnerReferences)
-	if kind != preflight.KindReplicaSet {
-		return false, nil
-	}
-	set, err := get[appsv1.ReplicaSet](ctx, r.api, pod.Namespace, owner.Name)
-	if set == nil {
-		return false, err
-	}
-	if owner, kind = preflight.Controller(set.OwnerReferences); kind != preflight.KindDeployment {
-		return false, nil
-	}
-	deployment, err := get[appsv1.Deployment](ctx, r.api, pod.Namespace, owner.Name)
-	return deployment != nil && deployment.Spec.Strategy.Type == appsv1.RecreateDeploymentStrategyType, err
 }

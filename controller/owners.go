@@ -20,13 +20,13 @@ import (
 // their controller never has both to choose from. The old pod goes to the
 // migration in the same write: as an orphan it would be adopted again.
 //
-// In between, the controller may make a spare. It drops that once it has one pod
-// too many, provided that the spare is not yet running.
+// The reservation keeps the controller from making a spare in between. If that has lapsed,
+// the controller drops its spare once it has one pod too many, provided that it is not yet running.
 func (r *reconciler) swapOwners(ctx context.Context, world plan.World) error {
 	migration, source := world.Migration, world.Source
 	ledger := &migration.Status.Ledger
 	released := source == nil || metav1.IsControlledBy(source, migration)
-	if released || source.DeletionTimestamp != nil {
+	if (released || source.DeletionTimestamp != nil) && !migration.Status.Sequential {
 		// The gap did not begin just now, so a spare has had time to start.
 		since := ledger.Since.Time
 		if source == nil || source.DeletionTimestamp != nil {
@@ -37,10 +37,7 @@ func (r *reconciler) swapOwners(ctx context.Context, world plan.World) error {
 		}
 	}
 	if !released {
-		if err := r.patch(ctx, source, func(pod *corev1.Pod) {
-			pod.OwnerReferences = []metav1.OwnerReference{replica.Owner(migration)}
-			controllerutil.RemoveFinalizer(pod, batchv1.JobTrackingFinalizer)
-		}); client.IgnoreNotFound(err) != nil {
+		if err := r.release(ctx, migration, source); err != nil {
 			return err
 		}
 	}
@@ -50,6 +47,14 @@ func (r *reconciler) swapOwners(ctx context.Context, world plan.World) error {
 			metav1.SetMetaDataAnnotation(&pod.ObjectMeta, corev1.PodDeletionCost, replica.HighestDeletionCost)
 		}
 	})
+}
+
+// release gives the old pod to the migration, so that its owners do not count its end.
+func (r *reconciler) release(ctx context.Context, migration *v1alpha1.PodMigration, source *corev1.Pod) error {
+	return client.IgnoreNotFound(r.patch(ctx, source, func(pod *corev1.Pod) {
+		pod.OwnerReferences = []metav1.OwnerReference{replica.Owner(migration)}
+		controllerutil.RemoveFinalizer(pod, batchv1.JobTrackingFinalizer)
+	}))
 }
 
 // returnSource gives the old pod of a handoff back to its owners and its Services.

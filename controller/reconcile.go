@@ -8,6 +8,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/events"
 	"k8s.io/utils/keymutex"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -47,6 +48,8 @@ func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 		return reconcile.Result{RequeueAfter: tick / 20}, nil
 	case err != nil:
 		return reconcile.Result{}, err
+	case plan.AwaitsReservation(&migration.Status):
+		return reconcile.Result{RequeueAfter: tick / 20}, nil
 	}
 	return reconcile.Result{RequeueAfter: tick}, nil
 }
@@ -67,18 +70,26 @@ func (r *reconciler) unsettled(ctx context.Context, request reconcile.Request) (
 
 func (r *reconciler) advance(ctx context.Context, request reconcile.Request, migration *v1alpha1.PodMigration) error {
 	if migration.Status.Phase.Final() {
-		return r.setFinalizer(ctx, migration, controllerutil.RemoveFinalizer)
+		if migration.Status.Ledger.Sequence.Template != "" {
+			if err := r.deleteTemplate(ctx, migration); err != nil {
+				return err
+			}
+		}
+		return r.markUnfinished(ctx, migration, false)
 	}
 	if !migration.Spec.DryRun && migration.DeletionTimestamp == nil {
-		if err := r.setFinalizer(ctx, migration, controllerutil.AddFinalizer); err != nil {
+		if err := r.markUnfinished(ctx, migration, true); err != nil {
 			return err
 		}
 	}
 	if migration.Status.SourcePodUID != "" && !migration.Spec.DryRun {
-		r.watch(request, migration.Spec.PodName, migration.Status.TargetPod)
+		r.watch(request, migration.Spec.PodName, migration.Status.TargetPod, migration.Status.Ledger.Sequence.PreviousPod)
 	}
 	if migration.Status.Phase == v1alpha1.PhasePending {
 		pod := migration.Namespace + "/" + migration.Spec.PodName
+		if migration.Spec.AfterDeletion {
+			pod = migration.Namespace // Two deleted pods must not find the same successor.
+		}
 		r.podLocks.LockKey(pod)
 		defer r.podLocks.UnlockKey(pod) //nolint:errcheck // A hashed mutex returns no error.
 	}
@@ -128,9 +139,17 @@ func (r *reconciler) store(ctx context.Context, migration *v1alpha1.PodMigration
 	return nil
 }
 
-func (r *reconciler) setFinalizer(ctx context.Context, migration *v1alpha1.PodMigration, change func(client.Object, string) bool) error {
+// markUnfinished sets or removes the finalizer, and the label by which admission finds the reservation.
+func (r *reconciler) markUnfinished(ctx context.Context, migration *v1alpha1.PodMigration, unfinished bool) error {
 	before := migration.DeepCopy()
-	if !change(migration, v1alpha1.Finalizer) {
+	if unfinished {
+		controllerutil.AddFinalizer(migration, v1alpha1.Finalizer)
+		metav1.SetMetaDataLabel(&migration.ObjectMeta, v1alpha1.LabelUnfinished, "true")
+	} else {
+		controllerutil.RemoveFinalizer(migration, v1alpha1.Finalizer)
+		delete(migration.Labels, v1alpha1.LabelUnfinished)
+	}
+	if equality.Semantic.DeepEqual(before.ObjectMeta, migration.ObjectMeta) {
 		return nil
 	}
 	return r.api.Patch(ctx, migration, client.MergeFromWithOptions(before, client.MergeFromWithOptimisticLock{}))

@@ -1,6 +1,7 @@
 package controller
 
 import (
+	"cmp"
 	"context"
 	"sync"
 
@@ -16,6 +17,8 @@ import (
 type turns struct {
 	clusterLimit int32
 	passing      sync.Mutex
+	// rates is guarded by passing.
+	rates rates
 }
 
 var unfinished = client.MatchingFieldsSelector{Selector: fields.AndSelectors(
@@ -30,11 +33,15 @@ func (r *reconciler) takeTurn(ctx context.Context, world *plan.World) (stored fu
 		return func() {}, nil
 	}
 	limits := queue.Limits{Cluster: r.turns.clusterLimit, Nodes: world.Cluster.Agents}
+	migration, beginning := world.Migration, queue.Beginning(world.Migration)
+	wait := func(all []v1alpha1.PodMigration) *v1alpha1.Problem {
+		return cmp.Or(queue.BudgetWait(migration, all, world.Budgets), queue.Wait(migration, all, limits))
+	}
 	var cached, current v1alpha1.PodMigrationList
 	if err := r.cache.List(ctx, &cached, client.UnsafeDisableDeepCopy); err != nil {
 		return nil, err
 	}
-	if world.Wait = queue.Wait(world.Migration, cached.Items, limits); world.Wait != nil {
+	if world.Wait = wait(cached.Items); world.Wait != nil {
 		return func() {}, nil
 	}
 	r.turns.passing.Lock()
@@ -42,6 +49,13 @@ func (r *reconciler) takeTurn(ctx context.Context, world *plan.World) (stored fu
 		r.turns.passing.Unlock()
 		return nil, err
 	}
-	world.Wait = queue.Wait(world.Migration, current.Items, limits)
-	return r.turns.passing.Unlock, nil
+	if world.Wait = wait(current.Items); world.Wait == nil && beginning {
+		world.Wait = r.turns.rates.wait(migration.Status.SourceNode, world.Now)
+	}
+	return func() {
+		if beginning && migration.Status.TargetPod != "" {
+			r.turns.rates.count(migration.Status.SourceNode, world.Now)
+		}
+		r.turns.passing.Unlock()
+	}, nil
 }

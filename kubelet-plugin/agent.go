@@ -89,6 +89,7 @@ func Run(stopping context.Context, config Config) error {
 	}
 	a.serve(ctx, group, func(role cluster.Role, m *v1alpha1.PodMigration) { a.observe(ctx, role, m) })
 	group.Go(func() error { return a.publish(ctx) })
+	group.Go(func() error { return a.followDeletions(ctx) })
 	group.Go(func() error { return a.serveMetrics(ctx) })
 	// An agent whose journal hangs can neither commit nor undo.
 	group.Go(func() error { return systemd.Serve(ctx, func() { _, _ = a.journal.All() }) })
@@ -179,7 +180,7 @@ func (a *agent) observe(ctx context.Context, role cluster.Role, m *v1alpha1.PodM
 	attempt := cluster.Attempt{Cluster: a.cluster, Role: role, Name: client.ObjectKeyFromObject(m), UID: m.UID, Number: status.Attempt}
 	var serve func(context.Context, cluster.Attempt)
 	switch {
-	case role == cluster.Source && status.Strategy == v1alpha1.StrategyLive:
+	case role == cluster.Source && status.Strategy == v1alpha1.StrategyLive && status.Checkpoint == nil:
 		serve = a.serveSource
 	case role == cluster.Source && status.HandoffPeerIP != "":
 		serve = a.serveHandoff

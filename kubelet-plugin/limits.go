@@ -39,6 +39,9 @@ func (t *target) reserveSpace(ctx context.Context, source v1alpha1.SourceReport)
 
 // receiveWithinBudget is called with t.receiving held.
 func (t *target) receiveWithinBudget(ctx context.Context, part checkpoint.Part, r io.Reader) error {
+	if t.spool != nil {
+		return budget.NameFullDisk(t.config.NodeName, t.spool.Receive(part, t.share.Staged(r)))
+	}
 	charged := t.share.Staged
 	if part.Kind == checkpoint.PartFiles {
 		charged = t.share.Placed

@@ -90,6 +90,8 @@ func summarise(pod network.Pod) (network.RouteSummary, error) {
 type sentSetup struct {
 	object  *corev1.Pod
 	encoded []byte
+	// bound holds the addresses that the pod's sockets have.
+	bound []string
 }
 
 func (s *source) encodeSetup() ([]byte, error) {

@@ -32,6 +32,7 @@ func (a *agent) serveShims(ctx context.Context) error {
 		return err
 	}
 	shimv1.RegisterAgentService(server, a)
+	shimv1.RegisterStopService(server, a)
 	context.AfterFunc(ctx, func() { _ = server.Close() })
 	if err := server.Serve(ctx, listener); ctx.Err() == nil {
 		return err

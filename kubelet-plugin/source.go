@@ -11,6 +11,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"drover.dev/drover/api/v1alpha1"
+	"drover.dev/drover/checkpoint"
 	"drover.dev/drover/kubelet-plugin/cluster"
 	"drover.dev/drover/kubelet-plugin/commit"
 	"drover.dev/drover/kubelet-plugin/connections"
@@ -42,6 +43,10 @@ type source struct {
 	lock      *network.Lock
 	departure *connections.Departure
 	setup     sentSetup
+	// spool is the node's own copy of the checkpoint in a sequential move, until a restart.
+	spool *checkpoint.Spool
+	// offeredAt is when the controller was first offered that checkpoint.
+	offeredAt time.Time
 	// deleted means that a stock-runtime pod has been deleted for the commit.
 	deleted bool
 	// cannotCommit makes the source ask for an abort although it is in SourceGo.
@@ -85,7 +90,14 @@ func (s *source) move(ctx context.Context, m *v1alpha1.PodMigration) {
 		return
 	}
 	event := commit.BothHeld
-	if err := s.copy(ctx, m, object); err != nil {
+	if m.Status.Sequential {
+		event = commit.BothStored
+		s.spool, err = checkpoint.NewSpool(s.spoolDir(s.record.Attempt))
+	}
+	if err == nil {
+		err = s.copy(ctx, m, object)
+	}
+	if err != nil {
 		event, s.record.Problem = commit.SourceGivesUp, v1alpha1.ProblemOf(err, v1alpha1.ReasonNodeError)
 	}
 	s.run(ctx, event)
@@ -152,6 +164,8 @@ func (s *source) run(ctx context.Context, event commit.SourceEvent) {
 			switch action {
 			case commit.SendGo:
 				event = s.sendGo(ctx)
+			case commit.OfferCheckpoint:
+				event = s.offerCheckpoint(ctx)
 			case commit.SendAbort:
 				s.sendAbort(ctx)
 			case commit.Thaw:
@@ -176,7 +190,7 @@ func (s *source) persist(ctx context.Context) {
 		return
 	}
 	log.FromContext(ctx).Error(err, "Failed to write the journal")
-	if s.record.Source == commit.SourceGo {
+	if s.record.Source == commit.SourceGo || s.record.Source == commit.SourceStored {
 		s.cannotCommit = v1alpha1.Problemf(v1alpha1.ReasonNodeError, "write the journal on %s: %v", s.config.NodeName, err)
 	}
 }

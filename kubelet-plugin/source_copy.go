@@ -3,7 +3,6 @@ package agent
 import (
 	"context"
 	"errors"
-	"io"
 	"math"
 	"net/netip"
 	"sync"
@@ -53,9 +52,7 @@ func (s *source) copy(ctx context.Context, m *v1alpha1.PodMigration, object *cor
 		return err
 	}
 	capture := checkpoint.NewCapture(s.engine(s.record.Engine), pod, trees, s.stagingDir(s.record.Attempt),
-		func(ctx context.Context, part checkpoint.Part, write func(io.Writer) error) error {
-			return s.client.Send(ctx, &agentv1.Part{Kind: partKinds[part.Kind], Name: part.Name}, write)
-		})
+		s.sink())
 	defer capture.Close()
 
 	if err = s.precopy(ctx, m, capture, object); err == nil {
@@ -138,7 +135,7 @@ func (s *source) precopy(ctx context.Context, m *v1alpha1.PodMigration, capture 
 		}
 		previous = sent
 	}
-	if err := s.hold(ctx, object); err != nil {
+	if err := errors.Join(s.flushVolumes(ctx), s.hold(ctx, object)); err != nil {
 		return err
 	}
 	if err := capture.Prepare(ctx); err != nil {
@@ -187,6 +184,7 @@ func (s *source) introduce(ctx context.Context) error {
 		request.BoundAddresses = append(request.BoundAddresses, address.String())
 	}
 
+	s.setup.bound = request.BoundAddresses
 	response, err := s.client.Begin(ctx, request)
 	if err != nil {
 		return err
@@ -271,6 +269,8 @@ func (s *source) pause(ctx context.Context, capture *checkpoint.Capture) error {
 		{"dump", v1alpha1.ReasonDumpFailed, func(context.Context) error { return capture.Dump(dumping) }},
 		{"deliver", v1alpha1.ReasonTransferFailed, capture.Deliver},
 		{"connections", v1alpha1.ReasonNodeError, s.awaitConnections},
+		{"volumes", v1alpha1.ReasonNodeError, s.flushVolumes},
+		{"store", v1alpha1.ReasonTransferFailed, s.store},
 		{"restore", v1alpha1.ReasonRestoreFailed, s.restore},
 		{"settle", v1alpha1.ReasonDumpFailed, func(context.Context) error { return capture.Settle() }},
 	} {

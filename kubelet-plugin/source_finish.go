@@ -55,7 +55,10 @@ func (s *source) thaw(ctx context.Context) error {
 // forward is tried once: the pod has moved whether or not it works.
 func (s *source) forward(ctx context.Context) {
 	forward := func(to []netip.Addr) error { return network.Forward(s.record.Pod.Network(), to) }
-	if s.departure != nil {
+	if s.record.Source == commit.SourceReleased && s.lock != nil {
+		// Nothing answers there. This resets the connections that will not be carried.
+		forward = s.lock.Forward
+	} else if s.departure != nil {
 		forward = func(to []netip.Addr) error { return s.departure.Forward(ctx, to) }
 		defer func() { s.record.Connections = s.departure.Report() }()
 	}
@@ -80,12 +83,15 @@ func (s *source) finish(ctx context.Context) {
 		return
 	}
 	s.report.SentBytes, s.report.Rounds, s.report.Resumptions = s.client.SentBytes(), s.rounds.Load(), s.client.Resumptions()
-	if s.record.Source == commit.SourceMoved {
+	switch s.record.Source {
+	case commit.SourceReleased:
+		log.FromContext(ctx).Info("The checkpoint was taken, and the old pod ends")
+	case commit.SourceMoved:
 		s.report.State, s.report.Connections = v1alpha1.SourceMoved, s.record.Connections
 		s.report.FrozenMilliseconds = max(s.record.ResumedAt.Sub(s.record.FrozenAt).Round(time.Millisecond).Milliseconds(), 1)
 		log.FromContext(ctx).Info("The pod has moved", "frozenMilliseconds", s.report.FrozenMilliseconds, "sentBytes", s.report.SentBytes)
 		cluster.Publish(ctx, s.attempt, s.report)
-	} else {
+	default:
 		s.noteEndedContainer()
 		s.report.State, s.report.Problems = v1alpha1.SourceUndone, []v1alpha1.Problem{*s.record.Problem}
 		log.FromContext(ctx).Info("The attempt was undone", "reason", s.record.Problem.Reason, "message", s.record.Problem.Message)
@@ -120,6 +126,11 @@ func (s *source) cleanUp(ctx context.Context) error {
 }
 
 func (s *source) removeTraces(ctx context.Context) error {
+	if s.record.Source == commit.SourceReleased {
+		if err := errors.Join(s.vacate(ctx), awaitCheckpointUnneeded(ctx, s.attempt)); err != nil {
+			return err
+		}
+	}
 	if err := checkpoint.RemoveWorkDir(s.stagingDir(s.record.Attempt)); err != nil {
 		return err
 	}
@@ -142,7 +153,6 @@ func (s *source) retire(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	ended := func(ctx context.Context) (bool, error) { return s.podEnded(ctx), nil }
 	opened, lastOpened := s.departure.Opened(), time.Now()
 	_ = wait.PollUntilContextTimeout(ctx, teardownPollInterval, maxLinger, true, func(ctx context.Context) (bool, error) {
 		if now := s.departure.Opened(); now != opened {
@@ -156,9 +166,15 @@ func (s *source) retire(ctx context.Context) error {
 			log.FromContext(ctx).Error(err, "Failed to reset the connections that went through the old address")
 		}
 	}
+	return s.endFrozenCopy(ctx)
+}
+
+func (s *source) endFrozenCopy(ctx context.Context) error {
+	pod := s.record.Pod
 	if err := checkpoint.Kill(pod.Checkpoint()); err != nil {
 		return err
 	}
+	ended := func(ctx context.Context) (bool, error) { return s.podEnded(ctx), nil }
 	if err := wait.PollUntilContextCancel(ctx, teardownPollInterval, true, ended); err != nil {
 		return err
 	}

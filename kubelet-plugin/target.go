@@ -50,7 +50,9 @@ type target struct {
 	// staging or to replace it. It comes before mu.
 	receiving sync.RWMutex
 	staging   *checkpoint.Staging
-	share     *budget.Share
+	// spool takes the place of staging in the attempt that stores a sequential move's checkpoint.
+	spool *checkpoint.Spool
+	share *budget.Share
 }
 
 func (a *agent) newTarget(ctx context.Context, attempt cluster.Attempt, record journal.Record) *target {
@@ -81,10 +83,12 @@ func (a *agent) serveTarget(ctx context.Context, attempt cluster.Attempt) {
 			t.step(commit.TargetGivesUp, a.restarted())
 		}
 	})()
-	if err := t.park(t.undecided, m); err != nil {
+	serve := t.awaitSource
+	if m.Status.Checkpoint != nil {
+		serve = t.restoreStored
+	}
+	if err := serve(t.undecided, m); err != nil {
 		t.step(commit.TargetGivesUp, v1alpha1.ProblemOf(budget.NameFullDisk(a.config.NodeName, err), v1alpha1.ReasonNodeError))
-	} else {
-		cluster.Publish(t.undecided, attempt, v1alpha1.TargetReport{Attempt: attempt.Number, State: v1alpha1.TargetParked})
 	}
 	t.finish(ctx)
 	t.closeArrival(ctx)
@@ -124,7 +128,7 @@ func (t *target) step(event commit.TargetEvent, cause *v1alpha1.Problem) {
 			record.Problem = cause
 		}
 		switch next {
-		case commit.TargetResumed:
+		case commit.TargetResumed, commit.TargetStored:
 			if retry.Forever(ctx, "write the journal", func() error { return t.journal.Put(record) }) != nil {
 				return
 			}
@@ -167,13 +171,13 @@ func (t *target) snapshot() journal.Record {
 
 func (t *target) verdict() (transfer.Verdict, error) {
 	record := t.snapshot()
-	if !record.Target.Final() {
-		return transfer.Verdict{}, errors.New("there is no verdict yet")
-	}
-	if record.Target == commit.TargetResumed {
+	switch record.Target {
+	case commit.TargetResumed:
 		return transfer.Verdict{}, nil
+	case commit.TargetAborted:
+		return transfer.Verdict{Aborted: record.Problem}, nil
 	}
-	return transfer.Verdict{Aborted: record.Problem}, nil
+	return transfer.Verdict{}, errors.New("there is no verdict yet")
 }
 
 // finish waits for the verdict, reports it, and removes what the attempt left.
@@ -183,8 +187,13 @@ func (t *target) finish(ctx context.Context) {
 	}
 	record := t.snapshot()
 	report := v1alpha1.TargetReport{Attempt: t.attempt.Number, State: v1alpha1.TargetResumed, Problem: record.Problem}
-	if record.Target == commit.TargetAborted {
+	switch record.Target {
+	case commit.TargetAborted:
 		report.State = v1alpha1.TargetAborted
+	case commit.TargetStored:
+		report.State = v1alpha1.TargetStored
+	default:
+		report.FrozenMilliseconds, report.Connections = t.measureStored(record)
 	}
 	log.FromContext(ctx).Info("The attempt is decided", "state", report.State, "problem", report.Problem)
 	if !record.CleanedUp {
@@ -213,6 +222,15 @@ func (t *target) cleanUp(ctx context.Context, record *journal.Record) error {
 // removeTraces also notes in the record if the resumed pod lost a container.
 func (t *target) removeTraces(ctx context.Context, record *journal.Record) error {
 	var errs []error
+	if record.Target == commit.TargetStored {
+		// The lock would keep the placeholder's namespace alive.
+		if t.lock != nil {
+			_ = t.lock.Close()
+		}
+		if err := awaitCheckpointUnneeded(ctx, t.attempt); err != nil {
+			return err
+		}
+	}
 	if record.Pod.NetNS != "" {
 		errs = append(errs, t.responder.Undivert(record.Pod.Network()))
 	}

@@ -9,14 +9,14 @@ import (
 
 	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/checkpoint"
+	"drover.dev/drover/kubelet-plugin/cluster"
 	"drover.dev/drover/kubelet-plugin/journal"
 	"drover.dev/drover/kubelet-plugin/node"
 	"drover.dev/drover/network"
 )
 
-// park returns nil once the kubelet has nothing more to do for the replacement,
-// and it can take the source's state.
-func (t *target) park(ctx context.Context, m *v1alpha1.PodMigration) error {
+// awaitSource returns nil once the node can take the source's state, and has said so.
+func (t *target) awaitSource(ctx context.Context, m *v1alpha1.PodMigration) error {
 	source, err := t.peer(ctx, m.Status.SourceNode)
 	if err != nil {
 		return err
@@ -28,7 +28,30 @@ func (t *target) park(ctx context.Context, m *v1alpha1.PodMigration) error {
 	if err := t.checkRoom(m.Status.CurrentSource()); err != nil {
 		return err
 	}
+	if err := t.park(ctx, m, m.Status.CurrentSource().Images); err != nil {
+		return err
+	}
+	if err := t.reserveSpace(ctx, m.Status.CurrentSource()); err != nil {
+		return err
+	}
+	open := t.openStaging
+	if m.Status.Sequential {
+		open = t.openSpool
+	}
+	if err := open(); err != nil {
+		return err
+	}
+	t.reportParked(ctx)
+	return nil
+}
 
+func (t *target) reportParked(ctx context.Context) {
+	cluster.Publish(ctx, t.attempt, v1alpha1.TargetReport{Attempt: t.attempt.Number, State: v1alpha1.TargetParked})
+}
+
+// park returns nil once the kubelet has nothing more to do for the replacement.
+// images holds the image ID that each container must have.
+func (t *target) park(ctx context.Context, m *v1alpha1.PodMigration, images map[string]string) error {
 	select {
 	case <-t.asked:
 	case <-ctx.Done():
@@ -50,18 +73,12 @@ func (t *target) park(ctx context.Context, m *v1alpha1.PodMigration) error {
 		return v1alpha1.Problemf(v1alpha1.ReasonReplacementLost, "in the replacement, %s", v1alpha1.ProblemOf(err, "").Message)
 	}
 	for _, c := range pod.Containers {
-		if want := m.Status.CurrentSource().Images[c.Name]; c.ImageID != want {
+		if want := images[c.Name]; c.ImageID != want {
 			return v1alpha1.Problemf(v1alpha1.ReasonImageMismatch, "container %s has image %s on %s, and %s on %s",
 				c.Name, want, m.Status.SourceNode, c.ImageID, m.Status.TargetNode)
 		}
 	}
-	if err := t.expectConnections(m); err != nil {
-		return err
-	}
-	if err := t.reserveSpace(ctx, m.Status.CurrentSource()); err != nil {
-		return err
-	}
-	return t.openStaging(pod.Checkpoint())
+	return t.expectConnections(m)
 }
 
 // update changes the record durably, unless the attempt has been decided.
@@ -130,7 +147,8 @@ func (t *target) shield() error {
 	return nil
 }
 
-func (t *target) openStaging(pod checkpoint.Pod) error {
+func (t *target) openStaging() error {
+	pod := t.snapshot().Pod.Checkpoint()
 	trees, err := pod.Trees()
 	if err != nil {
 		return err

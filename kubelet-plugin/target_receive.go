@@ -77,7 +77,7 @@ func (ts *targets) Find(attempt *agentv1.Attempt) (transfer.Receiver, bool) {
 func (t *target) accepting() error {
 	if record := t.snapshot(); record.Problem != nil {
 		return record.Problem
-	} else if record.Target != commit.TargetWaiting || t.staging == nil {
+	} else if record.Target != commit.TargetWaiting || t.staging == nil && t.spool == nil {
 		return errors.New("the replacement is not parked")
 	}
 	return nil
@@ -129,6 +129,9 @@ func (t *target) Restore(context.Context) error {
 	defer t.receiving.Unlock()
 	if err := t.accepting(); err != nil {
 		return err
+	}
+	if t.spool != nil {
+		return t.seal()
 	}
 	pod := t.snapshot().Pod
 	request := &shimv1.RestoreRequest{}

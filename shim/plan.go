@@ -72,11 +72,18 @@ func askAgent(ctx context.Context, request *shimv1.PlanRequest) (*shimv1.PlanRes
 }
 
 func askAgentOnce(ctx context.Context, request *shimv1.PlanRequest) (*shimv1.PlanResponse, error) {
+	client, err := dialAgent(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = client.Close() }()
+	return shimv1.NewAgentClient(client).Plan(ctx, request)
+}
+
+func dialAgent(ctx context.Context) (*ttrpc.Client, error) {
 	conn, err := new(net.Dialer).DialContext(ctx, "unix", shimv1.AgentSocket)
 	if err != nil {
 		return nil, err
 	}
-	client := ttrpc.NewClient(conn)
-	defer func() { _ = client.Close() }()
-	return shimv1.NewAgentClient(client).Plan(ctx, request)
+	return ttrpc.NewClient(conn), nil
 }

@@ -36,6 +36,8 @@ func (m mode) migrating() bool { return m == modeParked || m == modeHeld }
 type container struct {
 	name, podUID string
 	bundle       bundle.Bundle
+	// handoff is nil unless the pod has a handoff hook.
+	handoff *handoffWait
 	// restored is nil unless CRIU started it.
 	restored *restoredContainer
 }

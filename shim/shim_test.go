@@ -165,4 +165,5 @@ func TestTheShimLinksNoKubernetesPackage(t *testing.T) {
 	require.NoError(t, err)
 	assert.NotContains(t, string(packages), "k8s.io")
 	assert.Equal(t, v1alpha1.AnnotationAwaitRestore, shimv1.AnnotationAwaitRestore)
+	assert.Equal(t, v1alpha1.AnnotationHandoff, shimv1.AnnotationHandoff)
 }

@@ -39,6 +39,7 @@ func (t *tasks) Create(ctx context.Context, r *taskapi.CreateTaskRequest) (*task
 		return nil, err
 	}
 	c := container{name: spec.Annotations[annotationContainerName], podUID: spec.Annotations[annotationPodUID], bundle: b}
+	c.handoff = newHandoffWait(spec)
 	if p.fences.IsSet(c.podUID) {
 		return nil, errMigrating()
 	}
@@ -143,6 +144,13 @@ func (t *tasks) Kill(ctx context.Context, r *taskapi.KillRequest) (*emptypb.Empt
 		if !p.exit(ctx, processID{r.ID, r.ExecID}, s, 128+r.Signal) {
 			return nil, errgrpc.ToGRPCf(errdefs.ErrNotFound, "process already finished")
 		}
+		return &emptypb.Empty{}, nil
+	}
+	if c, _ := p.container(r.ID); r.ExecID == "" && c.handoff.holdsBack(unix.Signal(r.Signal)) && !p.currentMode().migrating() {
+		go func() {
+			c.handoff.await(p.lifetime)
+			_, _ = t.Kill(p.lifetime, r) // It may have ended meanwhile.
+		}()
 		return &emptypb.Empty{}, nil
 	}
 	if c, ok := p.container(r.ID); ok && r.ExecID == "" && unix.Signal(r.Signal) == unix.SIGKILL && p.currentMode().migrating() {

@@ -71,7 +71,7 @@ func TestTheAnnotationTurnsEachFeatureBackOn(t *testing.T) {
 			if !slices.Contains(ofTheNode, feature) {
 				t.Skipf("NOT TESTED: this machine has no %s", feature)
 			}
-			s := &space{t, s.namespace}
+			s := &space{T: t, namespace: s.namespace}
 			require.Equal(t, feature, s.get(addressOf(s.pod(c.pod), subjectPort), "/features"))
 			forecast := s.check(c.pod)[c.pod]
 			assert.Equal(t, c.reason, forecast.Reason)

@@ -8,9 +8,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
-	policyv1 "k8s.io/api/policy/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"drover.dev/drover/api/v1alpha1"
@@ -151,14 +149,14 @@ func checkOutOfTheWay(t *testing.T, nodes ...*cluster.Machine) {
 	var bystanders []*corev1.Pod
 	for _, node := range nodes {
 		pod := subjectPod("bystander-"+node.Name, "--memory=1")
-		pod.Spec.NodeName = node.Name
+		// Otherwise its eviction would be a migration, wherever the controller is up.
+		pod.Spec.NodeName, pod.Labels[v1alpha1.LabelOnEviction] = node.Name, string(v1alpha1.OnEvictionEvict)
 		s.create(pod)
 		bystanders = append(bystanders, pod)
 	}
 	for _, pod := range bystanders {
 		assert.Equal(t, "ok", s.shell(s.pod(pod.Name), "main", "echo ok"), "OutOfTheWay")
-		eviction := &policyv1.Eviction{ObjectMeta: metav1.ObjectMeta{Namespace: s.namespace, Name: pod.Name}}
-		require.NoError(t, api.SubResource("eviction").Create(t.Context(), pod, eviction), "OutOfTheWay")
+		require.NoError(t, s.evict(pod.Name), "OutOfTheWay")
 	}
 	for _, pod := range bystanders {
 		eventually(t, func() error {

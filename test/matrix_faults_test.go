@@ -3,14 +3,11 @@
 package test
 
 import (
-	"context"
 	"maps"
 	"slices"
 	"strings"
-	"sync"
 	"testing"
 
-	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -81,22 +78,6 @@ func TestTheFaultMatrix(t *testing.T) {
 			}
 		})
 	}
-}
-
-func controllerDies(t *testing.T) (lift func()) {
-	var pods corev1.PodList
-	require.NoError(t, api.List(t.Context(), &pods, client.InNamespace("drover-system")))
-	require.Len(t, pods.Items, 1)
-	node, err := lab.Node(pods.Items[0].Spec.NodeName)
-	require.NoError(t, err)
-	signalProgram(t, node, pods.Items[0].UID, "KILL")
-	scale := func(replicas string) error {
-		return lab.Kubectl(context.Background(), "-n", "drover-system", "scale", "deployment/drover-controller", "--replicas="+replicas).Run()
-	}
-	require.NoError(t, scale("0"))
-	lift = sync.OnceFunc(func() { assert.NoError(t, scale("1")) })
-	t.Cleanup(lift)
-	return lift
 }
 
 func apiServerDies(t *testing.T) (lift func()) {

@@ -85,12 +85,6 @@ func TestPodsTiedToTheirNodeAreRefused(t *testing.T) {
 	t.Cleanup(func() { on(t, node1, "rm /etc/kubernetes/manifests/static.yaml") })
 	static = s.pod("static-" + node1.Name)
 	s.requireRefused(static, spec{PodName: static.Name}, v1alpha1.ReasonStaticPod)
-
-	s.create(&appsv1.StatefulSet{
-		ObjectMeta: metav1.ObjectMeta{Name: "set"},
-		Spec:       appsv1.StatefulSetSpec{Selector: &metav1.LabelSelector{MatchLabels: map[string]string{"app": "set"}}, Template: templateOf(subjectPod("set"))},
-	})
-	s.requireRefused(s.pod("set-0"), spec{PodName: "set-0"}, v1alpha1.ReasonUnsupportedOwner)
 }
 
 func TestACordonedOrFullTargetIsRefused(t *testing.T) {

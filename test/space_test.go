@@ -31,29 +31,37 @@ var (
 type space struct {
 	*testing.T
 	namespace string
+	emptied   bool
 }
 
 func newSpace(t *testing.T) *space {
 	t.Helper()
 	namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{GenerateName: "test-"}}
 	require.NoError(t, api.Create(t.Context(), namespace))
-	s := &space{t, namespace.Name}
+	s := &space{T: t, namespace: namespace.Name}
 	// Pods are refused until their ServiceAccount exists.
 	account := &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Namespace: s.namespace, Name: "default"}}
 	require.NoError(t, client.IgnoreAlreadyExists(api.Create(t.Context(), account)))
 
 	t.Cleanup(func() {
-		ctx := context.Background()
-		if s.Failed() {
-			s.describe(ctx)
-		}
-		// The namespace controller would take five seconds to begin.
-		for _, kind := range []client.Object{&appsv1.Deployment{}, &appsv1.ReplicaSet{}, &batchv1.Job{}, &v1alpha1.PodMigration{}, &corev1.Pod{}} {
-			assert.NoError(t, api.DeleteAllOf(ctx, kind, client.InNamespace(s.namespace), client.GracePeriodSeconds(1), client.PropagationPolicy(metav1.DeletePropagationBackground)))
-		}
-		assert.NoError(t, api.Delete(ctx, namespace))
+		s.deleteWorkloads()
+		assert.NoError(t, api.Delete(context.Background(), namespace))
 	})
 	return s
+}
+
+// deleteWorkloads spares a test's end the five seconds that the namespace controller takes to begin.
+func (s *space) deleteWorkloads() {
+	if s.emptied {
+		return
+	}
+	ctx := context.Background()
+	if s.emptied = true; s.Failed() {
+		s.describe(ctx)
+	}
+	for _, kind := range []client.Object{&appsv1.Deployment{}, &appsv1.ReplicaSet{}, &appsv1.StatefulSet{}, &appsv1.DaemonSet{}, &batchv1.Job{}, &v1alpha1.PodMigration{}, &corev1.Pod{}} {
+		assert.NoError(s, api.DeleteAllOf(ctx, kind, client.InNamespace(s.namespace), client.GracePeriodSeconds(1), client.PropagationPolicy(metav1.DeletePropagationBackground)))
+	}
 }
 
 // long leaves a test to `make test-e2e`.

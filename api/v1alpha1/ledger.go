@@ -12,6 +12,10 @@ const (
 	OrderStopFirst HandoffOrder = "StopFirst"
 	// OrderHook keeps the replacement out of service until the old pod's hook has answered 200.
 	OrderHook HandoffOrder = "Hook"
+	// OrderRecreate creates the replacement only when the old pod is gone.
+	OrderRecreate HandoffOrder = "Recreate"
+	// OrderSuccessor calls the hook of a deleted pod with the pod that its controller made.
+	OrderSuccessor HandoffOrder = "Successor"
 )
 
 // Step is a part of a phase.
@@ -19,6 +23,12 @@ type Step string
 
 // StepUnanswered is the part of Copying in which the source has committed and has not reached the target.
 const StepUnanswered Step = "Unanswered"
+
+// StepReserving is the end of a sequential move's first attempt, in which the pod's place is reserved.
+const StepReserving Step = "Reserving"
+
+// StepVacating is the part of Replacing in which the earlier pods go.
+const StepVacating Step = "Vacating"
 
 // The steps of Finishing, in order. An attempt skips those that do not apply to it.
 const (
@@ -75,4 +85,11 @@ type Ledger struct {
 	// ParkedRestarts is the replacement's restart count when it was parked.
 	// +optional
 	ParkedRestarts int32 `json:"parkedRestarts,omitempty"`
+	// Budgets names the pod's PodDisruptionBudgets, once the attempt has its turn under them.
+	// +listType=atomic
+	// +optional
+	Budgets []string `json:"budgets,omitempty"`
+	// Sequence is the record of a sequential move.
+	// +optional
+	Sequence Sequence `json:"sequence,omitzero"`
 }

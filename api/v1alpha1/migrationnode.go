@@ -6,6 +6,12 @@ import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 // with a real dump and restore. Otherwise its message says what failed.
 const ConditionReady = "Ready"
 
+// Feature is something that only some releases of the agent can do.
+type Feature string
+
+// FeatureSequential is storing a checkpoint, and restoring a stored one.
+const FeatureSequential Feature = "Sequential"
+
 // MigrationNode is what a node's agent publishes about it. It has the node's
 // name, and only that node may write it.
 //
@@ -49,6 +55,10 @@ type MigrationNodeStatus struct {
 
 	// +optional
 	AgentVersion string `json:"agentVersion,omitempty"`
+	// Features names what the agent can do that the first release's could not.
+	// +listType=atomic
+	// +optional
+	Features []Feature `json:"features,omitempty"`
 	// Architecture is named as in Go, such as amd64.
 	// +optional
 	Architecture string `json:"architecture,omitempty"`

@@ -1,5 +1,18 @@
 package v1alpha1
 
+import (
+	"crypto/sha256"
+	"fmt"
+	"strings"
+)
+
+// MigrationName names a PodMigration by its cause, its pod and what else tells it from
+// others, so that asking for it twice makes one.
+func MigrationName(cause, pod, identity string) string {
+	sum := sha256.Sum256([]byte(identity))
+	return fmt.Sprintf("%s-%s-%x", cause, strings.TrimRight(pod[:min(len(pod), 40)], ".-"), sum[:5])
+}
+
 const (
 	// RuntimeClass is the RuntimeClass, and the containerd handler, of the Drover shim.
 	RuntimeClass = "drover"
@@ -30,6 +43,22 @@ const (
 	// start its containers. They cannot restart without it.
 	AnnotationStart = "drover.dev/start"
 
+	// AnnotationAllow lists, with commas, what a pod accepts in order to be moved:
+	// AllowUnknownOwner and AllowHostPort.
+	AnnotationAllow = "drover.dev/allow"
+
+	// LabelOnEviction says what an eviction does to a pod; see EvictionPolicy.
+	LabelOnEviction = "drover.dev/on-eviction"
+
+	// AnnotationEvictionTimeout is how long an eviction waits for the pod's move, such as "5m".
+	AnnotationEvictionTimeout = "drover.dev/eviction-timeout"
+
+	// AnnotationKeepName, if "false", lets an eviction or a drain give a bare pod a new name.
+	AnnotationKeepName = "drover.dev/keep-name"
+
+	// LabelUnfinished is on a PodMigration for as long as its finalizer.
+	LabelUnfinished = "drover.dev/unfinished"
+
 	// LabelNode identifies a Node in the affinity that keeps a replacement off it.
 	LabelNode = "drover.dev/node"
 
@@ -41,6 +70,12 @@ const (
 
 	// ReadinessGate keeps a replacement out of its Services until it has taken over.
 	ReadinessGate = "drover.dev/migrated"
+)
+
+// The words of AnnotationAllow.
+const (
+	AllowUnknownOwner = "unknown-owner"
+	AllowHostPort     = "host-port"
 )
 
 // Fields by which PodMigrations can be listed and watched.

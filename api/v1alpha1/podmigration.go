@@ -79,6 +79,27 @@ type PodMigrationSpec struct {
 	// +optional
 	TimeoutSeconds int32 `json:"timeoutSeconds,omitempty"`
 
+	// Deadline is a time by which the commit must be reached, whatever
+	// timeoutSeconds allows. Waiting for a turn and a handoff do not put it off.
+	// +optional
+	Deadline *metav1.Time `json:"deadline,omitempty"`
+
+	// KeepName gives the replacement the pod's own name, at the price of a longer
+	// pause. A StatefulSet's pod always keeps its name.
+	// +optional
+	KeepName bool `json:"keepName,omitempty"`
+
+	// CoolDownSeconds makes a pod that arrived by a move wait until it has stayed
+	// that long, unless its node is being drained.
+	// +kubebuilder:validation:Minimum=0
+	// +optional
+	CoolDownSeconds int32 `json:"coolDownSeconds,omitempty"`
+
+	// AfterDeletion is for a pod that is being deleted. Its handoff hook is called
+	// with the successor that its own controller creates, and no pod is changed.
+	// +optional
+	AfterDeletion bool `json:"afterDeletion,omitempty"`
+
 	// DryRun stops after preflight. The status then says what would be done,
 	// and no pod is touched or created.
 	// +optional
@@ -131,6 +152,11 @@ const (
 	PhaseParking Phase = "Parking"
 	// PhaseCopying means that the agents are moving the pod's state. It ends with the pause.
 	PhaseCopying Phase = "Copying"
+	// PhaseReplacing means that the old pod is being deleted, and the one that takes
+	// its place built. Only a sequential move has it.
+	PhaseReplacing Phase = "Replacing"
+	// PhaseRestoring means that a sequential move's checkpoint is being restored.
+	PhaseRestoring Phase = "Restoring"
 	// PhaseHandingOff means that a replacement is starting afresh and taking over.
 	PhaseHandingOff Phase = "HandingOff"
 	// PhaseFinishing means that the replacement has taken over and the old pod is being retired.
@@ -157,6 +183,10 @@ type PodMigrationStatus struct {
 	// Engine is what captured the pod in a live move: CRIU or Kubelet.
 	// +optional
 	Engine Engine `json:"engine,omitempty"`
+	// Sequential means that the pod cannot exist beside its replacement, so that
+	// it is deleted before that is created.
+	// +optional
+	Sequential bool `json:"sequential,omitempty"`
 	// Reason is why the migration failed, why it was not live, or why it waits for its turn.
 	// +optional
 	Reason Reason `json:"reason,omitempty"`
@@ -217,6 +247,13 @@ type PodMigrationStatus struct {
 	// +optional
 	TargetOutOfService bool `json:"targetOutOfService,omitempty"`
 
+	// Checkpoint is set once a sequential live move can be undone only by a restore.
+	// +optional
+	Checkpoint *StoredCheckpoint `json:"checkpoint,omitempty"`
+	// Reservation keeps others from creating a pod in the moving one's place.
+	// +optional
+	Reservation *Reservation `json:"reservation,omitempty"`
+
 	// Ledger is what the controller needs to carry on after a restart.
 	// +optional
 	Ledger Ledger `json:"ledger,omitzero"`
@@ -230,6 +267,9 @@ type PodMigrationStatus struct {
 	// +optional
 	Scale int32 `json:"scale,omitempty"`
 }
+
+// Moving reports whether the migration is a real one that has not ended.
+func (m *PodMigration) Moving() bool { return !m.Spec.DryRun && !m.Status.Phase.Final() }
 
 // CurrentSource returns the source's report on the current attempt, or an empty one.
 func (s *PodMigrationStatus) CurrentSource() SourceReport {

@@ -60,6 +60,12 @@ const (
 	ReasonCancelled           Reason = "Cancelled"
 	ReasonDeadlineExceeded    Reason = "DeadlineExceeded"
 	ReasonTargetLost          Reason = "TargetLost"
+	ReasonRolloutPending      Reason = "RolloutPending"
+	ReasonSpreadViolated      Reason = "SpreadViolated"
+	ReasonDisruptionBudget    Reason = "DisruptionBudget"
+	ReasonNotReserved         Reason = "NotReserved"
+	ReasonCheckpointLost      Reason = "CheckpointLost"
+	ReasonNoSuccessor         Reason = "NoSuccessor"
 )
 
 // Reasons why a pod cannot move live. Under Auto it is handed off.
@@ -98,9 +104,12 @@ const (
 	ReasonNodeError       Reason = "NodeError"
 )
 
-// Reasons why a live move waits for its turn.
+// Reasons why a move waits for its turn.
 const (
 	ReasonSourceBusy  Reason = "SourceBusy"
 	ReasonTargetBusy  Reason = "TargetBusy"
 	ReasonClusterBusy Reason = "ClusterBusy"
+	ReasonBudgetBusy  Reason = "BudgetBusy"
+	ReasonRateLimited Reason = "RateLimited"
+	ReasonCoolingDown Reason = "CoolingDown"
 )

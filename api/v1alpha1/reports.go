@@ -13,6 +13,9 @@ const (
 	// SourceCommitted means that the source recorded "go" and stays frozen until
 	// it learns the target's answer.
 	SourceCommitted SourceState = "Committed"
+	// SourceStored means that both nodes have the checkpoint of a sequential move on
+	// disk. The source stays frozen until the controller takes it or gives it up.
+	SourceStored SourceState = "Stored"
 	// SourceMoved means that the target has resumed the pod. It is final.
 	SourceMoved SourceState = "Moved"
 	// SourceUndone means that the target will never resume the pod, and the
@@ -76,6 +79,8 @@ const (
 	TargetAwaitingSpace TargetState = "AwaitingSpace"
 	// TargetParked means that the replacement is built and waits for its state.
 	TargetParked TargetState = "Parked"
+	// TargetStored means that the node has the checkpoint of a sequential move on disk.
+	TargetStored TargetState = "Stored"
 	// TargetResumed means that the program runs in the replacement. It is final.
 	TargetResumed TargetState = "Resumed"
 	// TargetAborted means that the program will never run in the replacement. It is final.
@@ -93,6 +98,12 @@ type TargetReport struct {
 	// Problem says why the state is Aborted, or what the pod lost after it resumed.
 	// +optional
 	Problem *Problem `json:"problem,omitempty"`
+	// FrozenMilliseconds and Connections are set after a restore from a stored
+	// checkpoint, of which the source hears nothing.
+	// +optional
+	FrozenMilliseconds int64 `json:"frozenMilliseconds,omitempty"`
+	// +optional
+	Connections *ConnectionReport `json:"connections,omitempty"`
 	// CleanedUp means that no staged state is left on the node.
 	// +optional
 	CleanedUp bool `json:"cleanedUp,omitempty"`

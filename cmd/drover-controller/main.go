@@ -1,7 +1,8 @@
-// Command drover-controller carries out PodMigrations against the Kubernetes API.
+// Command drover-controller carries out PodMigrations and NodeDrains against the Kubernetes API.
 package main
 
 import (
+	"errors"
 	"flag"
 	"fmt"
 	"log/slog"
@@ -20,13 +21,18 @@ import (
 )
 
 func main() {
-	options := controller.Options{MaxMigrations: 20}
+	options := controller.Options{MaxMigrations: 20, MovesPerMinute: 600, NodeMovesPerMinute: 120}
 	flag.StringVar(&options.Namespace, "namespace", "drover-system", "namespace of the leader election lease")
 	options.KeepFinished = 24 * time.Hour
 	flag.Var((*settings.Period)(&options.KeepFinished), "keep-finished", "how long a PodMigration stays after its end, or 0 for ever")
 	flag.StringVar(&options.HealthAddress, "health-address", ":8081", "address of /healthz and /readyz, or 0 for none")
 	flag.StringVar(&options.MetricsAddress, "metrics-address", ":8080", "address of /metrics, or 0 for none")
 	flag.Var((*settings.Count)(&options.MaxMigrations), "max-migrations", "how many pods may move live at once in the cluster, or 0 for any number")
+	flag.Var((*settings.Count)(&options.MovesPerMinute), "moves-per-minute", "how many moves may begin in the cluster in a minute, or 0 for any number")
+	flag.Var((*settings.Count)(&options.NodeMovesPerMinute), "node-moves-per-minute", "how many moves may begin on one node in a minute, or 0 for any number")
+	flag.IntVar(&options.WebhookPort, "webhook-port", 9443, "port of the admission webhooks, or 0 for none")
+	flag.DurationVar(&options.Evictions.Timeout, "eviction-timeout", 90*time.Second, "how long an eviction waits for the pod's move, with its time in the queue")
+	flag.DurationVar(&options.Evictions.CoolDown, "cool-down", time.Minute, "how long a pod stays where it has moved before an eviction moves it again")
 	flag.Parse()
 
 	logger := logr.FromSlogHandler(slog.NewJSONHandler(os.Stderr, nil))
@@ -42,6 +48,9 @@ func main() {
 func run(options controller.Options) error {
 	if flag.NArg() > 0 {
 		return fmt.Errorf("unexpected argument %q", flag.Arg(0))
+	}
+	if options.Evictions.Timeout < time.Second || options.Evictions.CoolDown < 0 {
+		return errors.New("--eviction-timeout must be at least 1s, and --cool-down not negative")
 	}
 	cluster, err := config.GetConfig()
 	if err != nil {

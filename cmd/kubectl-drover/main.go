@@ -38,8 +38,8 @@ func main() {
 	}
 	kube := genericclioptions.NewConfigFlags(true)
 	kube.AddFlags(root.PersistentFlags())
-	root.AddCommand(migrateCommand(kube), checkCommand(kube))
 	root.AddCommand(statusCommand(kube), cancelCommand(kube), doctorCommand(kube), versionCommand(kube))
+	root.AddCommand(migrateCommand(kube), checkCommand(kube), drainCommand(kube))
 	addCompletion(root, kube)
 	if err := root.ExecuteContext(ctx); err != nil {
 		fmt.Fprintln(os.Stderr, "error:", err)
@@ -113,6 +113,7 @@ func checkCommand(kube *genericclioptions.ConfigFlags) *cobra.Command {
 func addRequestFlags(command *cobra.Command, request *cli.Request) {
 	command.Flags().StringVar(&request.TargetNode, "to", "", "node to move to; otherwise the scheduler picks")
 	command.Flags().BoolVar(&request.ResetConnections, "reset-connections", false, "reset the pod's connections instead of keeping them")
+	command.Flags().BoolVar(&request.KeepName, "keep-name", false, "give the replacement the pod's own name, at the price of a pause of seconds")
 	command.Flags().StringVar(&request.Strategy, "strategy", "Auto", "Auto (live, else handoff), Live (live or fail) or Handoff")
 }
 

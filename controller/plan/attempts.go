@@ -22,10 +22,20 @@ func (d *decider) start() {
 	d.nextAttempt()
 }
 
-// setDeadline rounds up, since the API keeps whole seconds.
 func (d *decider) setDeadline() {
-	timeout := time.Duration(d.Migration.Spec.TimeoutSeconds) * time.Second
-	d.status.Deadline = new(metav1.NewTime(d.Now.Add(timeout + time.Second - 1).Truncate(time.Second)))
+	d.allowUntil(d.Now.Add(time.Duration(d.Migration.Spec.TimeoutSeconds) * time.Second))
+}
+
+func (d *decider) allowUntil(deadline time.Time) {
+	d.status.Deadline = wholeSeconds(deadline)
+	if latest := d.Migration.Spec.Deadline; latest != nil && latest.Before(d.status.Deadline) {
+		d.status.Deadline = latest
+	}
+}
+
+// wholeSeconds rounds up, since the API keeps no more.
+func wholeSeconds(t time.Time) *metav1.Time {
+	return new(metav1.NewTime(t.Add(time.Second - 1).Truncate(time.Second)))
 }
 
 func (d *decider) nextAttempt() {
@@ -37,6 +47,7 @@ func (d *decider) nextAttempt() {
 	status.Engine, status.HandoffPeerIP, status.TargetOutOfService = "", "", false
 	status.TargetNode, status.TargetPod, status.TargetPodUID = "", "", ""
 	status.SourceIPs, status.TargetIPs = nil, nil
+	status.Sequential, status.Reservation = false, nil
 	*d.ledger = v1alpha1.Ledger{Faults: d.ledger.Faults, Restarts: d.ledger.Restarts}
 	d.enter(v1alpha1.PhasePending)
 	d.sayf("Checking the pod and the nodes.")
@@ -61,7 +72,7 @@ func (d *decider) cancelledOrLate(awaited string) bool {
 	case d.Migration.DeletionTimestamp != nil:
 		d.giveUp(cancelled())
 	case d.late():
-		d.giveUp(v1alpha1.Problemf(v1alpha1.ReasonDeadlineExceeded, "The %d seconds allowed passed while waiting for %s", d.Migration.Spec.TimeoutSeconds, awaited))
+		d.giveUp(v1alpha1.Problemf(v1alpha1.ReasonDeadlineExceeded, "The migration was still waiting for %s after %s", awaited, d.allowance()))
 	default:
 		return false
 	}
@@ -90,6 +101,11 @@ func (d *decider) conclude(problems ...v1alpha1.Problem) {
 	if recourse == v1alpha1.RecourseHandoff && d.ledger.UndoneFrom == v1alpha1.PhaseScheduling &&
 		d.Migration.Spec.TargetNode == "" && problems[0].Reason != v1alpha1.ReasonAdmissionChangedPod {
 		recourse = v1alpha1.RecourseRetry
+	}
+	// Another pod took the budget's last disruption while this one was copied. The next attempt waits for one.
+	if problems[0].Reason == v1alpha1.ReasonDisruptionBudget && d.ledger.UndoneFrom != "" && !d.late() {
+		d.nextAttempt()
+		return
 	}
 
 	switch {
@@ -133,10 +149,15 @@ func (d *decider) succeed() {
 		d.sayf("The replacement starts afresh, and the old pod serves until it is ready.")
 	case v1alpha1.OrderStopFirst:
 		d.sayf("The old pod stops, and then the replacement starts afresh.")
-	case v1alpha1.OrderHook:
+	case v1alpha1.OrderRecreate:
+		d.sayf("This is an ordered stop and start, as %s: the old pod stops, and then the replacement starts afresh.", d.ledger.Sequence.Why)
+	case v1alpha1.OrderHook, v1alpha1.OrderSuccessor:
 		d.sayf("The replacement starts afresh, and the old pod hands its state over.")
 	default:
 		d.sayf("The pod keeps its memory and files.")
+		if d.status.Sequential {
+			d.status.Message += " As " + d.ledger.Sequence.Why + ", its pause includes the old pod's end and the new one's set-up."
+		}
 		d.reportConnections()
 	}
 	d.end(v1alpha1.PhaseSucceeded)
@@ -144,5 +165,6 @@ func (d *decider) succeed() {
 
 func (d *decider) end(phase v1alpha1.Phase) {
 	d.enter(phase)
+	d.status.Reservation = nil
 	d.status.CompletionTime = new(metav1.NewTime(d.Now))
 }

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -24,7 +25,7 @@ func (d *decider) addressUnseen() bool {
 }
 
 func (d *decider) reportConnections() {
-	d.status.Connections = d.status.CurrentSource().Connections
+	d.status.Connections = cmp.Or(d.status.CurrentTarget().Connections, d.status.CurrentSource().Connections)
 	if summary := d.status.Connections.Summary(); summary != "" {
 		d.status.Message += " " + summary
 	}

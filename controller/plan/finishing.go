@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -19,17 +20,21 @@ func (d *decider) beginFinishing() {
 	d.ledger.Cause, d.ledger.UndoneFrom = nil, ""
 	if d.live() {
 		d.status.Reason = ""
-		d.status.FrozenMilliseconds = d.status.CurrentSource().FrozenMilliseconds
+		d.notePause()
 	}
 	d.enter(v1alpha1.PhaseFinishing)
 	d.step(v1alpha1.StepOpening)
 	d.sayf("Switching to %s on %s.", d.status.TargetPod, d.status.TargetNode)
 }
 
+func (d *decider) notePause() {
+	d.status.FrozenMilliseconds = cmp.Or(d.status.CurrentTarget().FrozenMilliseconds, d.status.CurrentSource().FrozenMilliseconds)
+}
+
 // finishing cannot be cancelled. Each of its steps has a deadline of its own.
 func (d *decider) finishing() {
 	if d.live() {
-		d.status.FrozenMilliseconds = d.status.CurrentSource().FrozenMilliseconds
+		d.notePause()
 	} else if problem := d.lostBeforeRetiring(); problem != nil {
 		d.giveUp(problem)
 		return
@@ -73,10 +78,10 @@ func (d *decider) opening() {
 		d.ledger.Cause = v1alpha1.Problemf(v1alpha1.ReasonTargetLost, "The pod resumed as %s on %s, which was then deleted or declared out of service", d.status.TargetPod, d.status.TargetNode)
 		d.step(v1alpha1.StepRetiring)
 	case !gated || ended(pod):
-		d.step(v1alpha1.StepAdopting)
+		d.beginAdopting()
 	case hasCondition(pod, v1alpha1.ReadinessGate):
 		if unready || hasCondition(pod, corev1.PodReady) || d.waited(d.readinessPatience()) {
-			d.step(v1alpha1.StepAdopting)
+			d.beginAdopting()
 		} else {
 			d.sayf("Waiting for %s to be ready on %s.", pod.Name, d.status.TargetNode)
 		}
@@ -105,10 +110,21 @@ func probeTime(spec *corev1.PodSpec) time.Duration {
 	return time.Duration(seconds) * time.Second
 }
 
+func (d *decider) beginAdopting() {
+	d.step(v1alpha1.StepAdopting)
+	if !d.status.Sequential {
+		d.reserveOwner(d.Now.Add(patience))
+	}
+}
+
 func (d *decider) adopting() {
 	switch {
 	case d.holds(d.Replacement) && !deleted(d.Replacement):
-		d.action = SwapOwners
+		// Without the reservation the owner may start a spare, which is the lesser evil.
+		if !d.Unreserved || d.waited(reservationPatience) {
+			d.action = SwapOwners
+		}
+		return
 	case d.holds(d.Replacement) || d.Replacement == nil:
 		d.step(v1alpha1.StepOpening) // It finds the replacement lost.
 	case d.live() || d.ledger.Order == v1alpha1.OrderStopFirst || fate(d.Source) != "":
@@ -116,6 +132,7 @@ func (d *decider) adopting() {
 	default:
 		d.action = FindServices
 	}
+	d.releaseReservation()
 }
 
 // Leave returns the next move once FindServices has found the labels to take off the old pod.
@@ -155,12 +172,11 @@ func (d *decider) retiring() {
 	switch pod := d.Source; {
 	case !deleted(pod):
 		d.action = DeleteSource
-	case pod == nil && stopFirst, stopFirst && ended(pod):
+	case pod == nil && (stopFirst || d.ledger.Order == v1alpha1.OrderRecreate), stopFirst && ended(pod):
 		d.step(v1alpha1.StepStarting)
 	case stopFirst && d.Now.After(pod.DeletionTimestamp.Add(patience)):
 		// No bound: a node that does not answer may still be running the pod.
-		d.sayf("Waiting for the old pod %s to stop. If node %s is off for good, run: kubectl taint node %s %s=nodeshutdown:NoExecute",
-			pod.Name, pod.Spec.NodeName, pod.Spec.NodeName, corev1.TaintNodeOutOfService)
+		d.sayf("Waiting for the old pod %s to stop. %s", pod.Name, ifOffForGood(pod.Spec.NodeName))
 	case pod == nil || d.Now.After(pod.DeletionTimestamp.Add(patience)) || d.live() && d.waited(2*patience):
 		d.step(v1alpha1.StepCleaning)
 	default:
@@ -171,7 +187,10 @@ func (d *decider) retiring() {
 // starting runs a replacement that has to stay whatever becomes of it, as the old pod is gone.
 func (d *decider) starting() {
 	pod := d.Replacement
-	if !deleted(pod) && !metav1.HasAnnotation(pod.ObjectMeta, v1alpha1.AnnotationStart) {
+	if pod != nil && pod.Spec.NodeName != "" {
+		d.status.TargetNode = pod.Spec.NodeName
+	}
+	if !deleted(pod) && d.ledger.Order == v1alpha1.OrderStopFirst && !metav1.HasAnnotation(pod.ObjectMeta, v1alpha1.AnnotationStart) {
 		d.action = StartReplacement
 		return
 	}
@@ -198,6 +217,8 @@ func (d *decider) cleaning() {
 	case !deleted(pod) && (metav1.HasAnnotation(pod.ObjectMeta, v1alpha1.AnnotationAwaitRestore) ||
 		pod.Annotations[corev1.PodDeletionCost] == replica.HighestDeletionCost && d.ledger.DeletionCost != replica.HighestDeletionCost):
 		d.action = TidyReplacement
+	case d.sequenceFailure() != nil:
+		d.fail(*d.sequenceFailure())
 	case d.ledger.Cause != nil:
 		d.fail(*d.ledger.Cause)
 	case d.lostOnArrival() != nil:

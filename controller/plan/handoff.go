@@ -12,6 +12,10 @@ import (
 
 // handingOff brings the replacement to where it can take over. The old pod is untouched.
 func (d *decider) handingOff() {
+	if d.ledger.Order == v1alpha1.OrderSuccessor {
+		d.handingToSuccessor()
+		return
+	}
 	if d.handedOver() {
 		d.beginFinishing()
 		return
@@ -23,7 +27,7 @@ func (d *decider) handingOff() {
 		d.awaitNode()
 		return
 	}
-	if d.misplaced() {
+	if d.status.TargetNode == "" && d.misplaced() {
 		return
 	}
 	d.status.TargetNode = d.Replacement.Spec.NodeName
@@ -34,15 +38,26 @@ func (d *decider) handingOff() {
 		d.giveUp(cancelled())
 	case d.status.HandoffPeerIP != "":
 		d.awaitHook()
+	case d.targetLeaves():
 	case !d.prepared() && d.late():
-		d.giveUp(v1alpha1.Problemf(v1alpha1.ReasonReplacementNotReady, "The replacement %s was not ready within %d seconds%s",
-			d.status.TargetPod, d.Migration.Spec.TimeoutSeconds, holdup(d.Replacement)))
+		d.giveUp(v1alpha1.Problemf(v1alpha1.ReasonReplacementNotReady, "The replacement %s was not ready in %s%s",
+			d.status.TargetPod, d.allowance(), holdup(d.Replacement)))
 	case !d.prepared():
 		d.sayf("Waiting for the replacement %s to be ready on %s.", d.status.TargetPod, d.status.TargetNode)
 	case d.ledger.Order == v1alpha1.OrderHook:
 		d.status.HandoffPeerIP = d.Replacement.Status.PodIP
 		d.ledger.Restarts = replica.Restarts(d.Replacement)
 		d.awaitHook()
+	case d.ledger.Order != v1alpha1.OrderStartFirst && d.disruption() != nil:
+		if exhausted := d.disruption(); d.late() {
+			d.giveUp(exhausted)
+		} else {
+			d.sayf("Waiting for a disruption to be allowed. %s.", exhausted.Message)
+		}
+	case d.ledger.Order == v1alpha1.OrderRecreate:
+		if d.reserved() {
+			d.nextTry(nil)
+		}
 	default:
 		d.beginFinishing()
 	}
@@ -51,8 +66,10 @@ func (d *decider) handingOff() {
 // prepared reports whether the replacement has come as far as it can beside the old pod.
 func (d *decider) prepared() bool {
 	switch pod := d.Replacement; d.ledger.Order {
-	case v1alpha1.OrderHook:
+	case v1alpha1.OrderHook, v1alpha1.OrderSuccessor:
 		return hasCondition(pod, corev1.ContainersReady) && pod.Status.PodIP != ""
+	case v1alpha1.OrderRecreate:
+		return held(pod)
 	case v1alpha1.OrderStopFirst:
 		// The kubelet pulls no image until the volumes are attached, and those wait for the old pod.
 		return d.ledger.SingleNodeVolume || held(pod)
@@ -77,7 +94,7 @@ func (d *decider) awaitHook() {
 		d.giveUp(v1alpha1.Problemf(v1alpha1.ReasonReplacementLost, "A container of the replacement %s ended during the handoff", d.status.TargetPod))
 	case d.agentGaveUp():
 	case d.late():
-		d.giveUp(v1alpha1.Problemf(v1alpha1.ReasonHandoffRefused, "The %d seconds allowed passed while waiting for %s", d.Migration.Spec.TimeoutSeconds, awaited))
+		d.giveUp(v1alpha1.Problemf(v1alpha1.ReasonHandoffRefused, "The migration was still waiting for %s after %s", awaited, d.allowance()))
 	default:
 		d.sayf("Waiting for %s.", awaited)
 	}

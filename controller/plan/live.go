@@ -17,7 +17,7 @@ func (d *decider) inspection() string {
 }
 
 func (d *decider) preflight() {
-	if d.sourceStopped() || d.sourceRestarted() || d.cancelledOrLate(d.inspection()) {
+	if d.sourceStopped() || d.sourceRestarted() || d.status.Phase == v1alpha1.PhasePreflight && d.cancelledOrLate(d.inspection()) {
 		return
 	}
 	report := d.status.CurrentSource()
@@ -36,7 +36,7 @@ func (d *decider) preflight() {
 		return
 	}
 
-	if _, owner := preflight.Controller(d.Source.OwnerReferences); owner == preflight.KindJob && report.Engine == v1alpha1.EngineKubelet {
+	if _, owner := preflight.Controller(d.Source.OwnerReferences); owner == preflight.KindJob && report.Engine == v1alpha1.EngineKubelet && !d.status.Sequential {
 		d.giveUp(v1alpha1.Problemf(v1alpha1.ReasonNeedsDroverRuntime,
 			"A pod on the stock runtime is deleted before the commit, which its Job would count as a failure"))
 		return
@@ -47,10 +47,10 @@ func (d *decider) preflight() {
 	}
 	d.status.Engine = report.Engine
 	if d.Migration.Spec.DryRun {
-		d.succeed()
+		d.forecast()
 		return
 	}
-	if d.awaitsTurn() {
+	if !d.mayBegin() {
 		return
 	}
 	d.status.TargetPod = replica.Name(d.Migration, d.Source)
@@ -62,7 +62,7 @@ func (d *decider) scheduling() {
 	if d.sourceStopped() || d.sourceRestarted() || d.agentGaveUp() || !d.replacementStands() {
 		return
 	}
-	needs, problem := d.Cluster.Needs(d.Source, d.status.CurrentSource())
+	needs, problem := d.needs()
 	if problem != nil {
 		d.giveUp(problem)
 		return
@@ -99,7 +99,9 @@ func (d *decider) awaitLiveNode(census preflight.Census) {
 		}
 		// A pod's affinity cannot change, so a node that has become fit takes a new replacement.
 		if !d.late() && unschedulable(d.Replacement) != nil &&
-			slices.ContainsFunc(census.Fit, func(node string) bool { return replica.Avoids(d.Replacement, node) }) {
+			slices.ContainsFunc(census.Fit, func(node string) bool {
+				return replica.Avoids(d.Replacement, node) && d.Placement.Barred[node] == nil
+			}) {
 			d.giveUp(nil)
 			return
 		}
@@ -115,7 +117,7 @@ func (d *decider) parking() {
 	if d.sourceStopped() || d.sourceRestarted() || !d.replacementStands() || d.agentGaveUp() {
 		return
 	}
-	if d.cancelledOrLate(d.parked() + holdup(d.Replacement)) {
+	if d.cancelledOrLate(d.parked()+holdup(d.Replacement)) || d.targetLeaves() {
 		return
 	}
 	if d.awaitsSpace() {
@@ -132,6 +134,10 @@ func (d *decider) parking() {
 	d.status.TargetIPs = podIPs(d.Replacement)
 	d.ledger.ParkedRestarts = replica.Restarts(d.Replacement)
 	d.enter(v1alpha1.PhaseCopying)
+	if d.status.Engine == v1alpha1.EngineKubelet && !d.status.Sequential {
+		// Its agent deletes the old pod, at a moment of its own choice.
+		d.reserveOwner(d.status.Deadline.Add(patience))
+	}
 	d.sayf("Waiting for %s.", d.copied())
 }
 
@@ -146,13 +152,16 @@ func (d *decider) copying() {
 	}
 	d.noteSource()
 	// The kubelet engine deletes the old pod on its way to the commit.
-	if d.status.Engine != v1alpha1.EngineKubelet && d.sourceStopped() {
+	if (d.status.Engine != v1alpha1.EngineKubelet || d.status.Sequential) && d.sourceStopped() {
 		return
 	}
 	switch {
 	case !d.replacementStands() || d.agentGaveUp():
 	case d.status.CurrentSource().State == v1alpha1.SourceCommitted:
 		d.unanswered()
+	case d.status.CurrentSource().State == v1alpha1.SourceStored:
+		d.takeCheckpoint()
+	case d.targetLeaves():
 	default:
 		d.await(d.copied())
 	}

@@ -1,6 +1,8 @@
 package plan
 
 import (
+	"cmp"
+	"maps"
 	"slices"
 	"time"
 
@@ -27,6 +29,10 @@ func (d *decider) pending() {
 		d.fail(*v1alpha1.Problemf(v1alpha1.ReasonPodNotFound, "There is no pod %s in namespace %s", d.Migration.Spec.PodName, d.Migration.Namespace))
 		return
 	}
+	if d.Migration.Spec.AfterDeletion {
+		d.findSuccessor()
+		return
+	}
 	// A retry must not pass off a program that has restarted as the one that was to move.
 	if d.status.SourcePodUID != "" && (d.sourceStopped() || d.live() && d.sourceRestarted()) {
 		return
@@ -40,6 +46,8 @@ func (d *decider) pending() {
 		d.fail(*v1alpha1.Problemf(v1alpha1.ReasonAlreadyMigrating, "PodMigration %s is moving pod %s", d.Survey.Rival, d.Source.Name))
 		return
 	}
+	d.ledger.Sequence = d.sequence()
+	d.status.Sequential = d.ledger.Sequence.Why != ""
 	if problems := d.objections(); len(problems) > 0 {
 		d.conclude(problems...)
 		return
@@ -51,15 +59,24 @@ func (d *decider) pending() {
 func (d *decider) objections() []v1alpha1.Problem {
 	problems := preflight.Movable(d.Source)
 	if target := d.Migration.Spec.TargetNode; target != "" {
-		if problem := d.Cluster.Target(target, d.Source.Spec.NodeName); problem != nil {
+		if problem := cmp.Or(d.Cluster.Target(target, d.Source.Spec.NodeName), d.Placement.Barred[target]); problem != nil {
 			problems = append(problems, *problem)
 		}
+	} else if d.Placement.Hopeless != nil {
+		problems = append(problems, *d.Placement.Hopeless)
 	}
-	if !d.live() {
-		return append(problems, slices.DeleteFunc(d.volumeProblems(), isSingleNodeVolume)...)
+	if d.Survey.Rollout != "" {
+		problems = append(problems, *v1alpha1.Problemf(v1alpha1.ReasonRolloutPending, "Pod %s is yet to get %s", d.Source.Name, d.Survey.Rollout))
 	}
 	movable := len(problems) == 0
-	problems = slices.Concat(problems, d.volumeProblems(), preflight.Live(d.Source))
+	problems = append(problems, slices.DeleteFunc(d.volumeProblems(), isSingleNodeVolume)...)
+	if !d.live() {
+		if single := d.singleNodeVolume(); single != nil && d.handoffOrder() == v1alpha1.OrderHook {
+			problems = append(problems, *v1alpha1.Problemf(v1alpha1.ReasonUnsupportedVolume, "%s, and the handoff hook needs both pods to run at once", single.Message))
+		}
+		return problems
+	}
+	problems = append(problems, preflight.Live(d.Source)...)
 	if movable {
 		if problem := d.nodeObjection(); problem != nil {
 			problems = append(problems, *problem)
@@ -76,10 +93,30 @@ func isSingleNodeVolume(problem v1alpha1.Problem) bool {
 	return problem.Reason == v1alpha1.ReasonSingleNodeVolume
 }
 
+func (d *decider) singleNodeVolume() *v1alpha1.Problem {
+	problems := d.volumeProblems()
+	if i := slices.IndexFunc(problems, isSingleNodeVolume); i >= 0 {
+		return &problems[i]
+	}
+	return nil
+}
+
+// needs returns what a live attempt asks of its target, or why the source rules one out.
+func (d *decider) needs() (preflight.Needs, *v1alpha1.Problem) {
+	needs, problem := d.Cluster.Needs(d.Source, d.status.CurrentSource())
+	if needs.Sequential = d.status.Sequential; problem == nil && needs.Sequential && !slices.Contains(needs.Source.Status.Features, v1alpha1.FeatureSequential) {
+		problem = v1alpha1.Problemf(v1alpha1.ReasonIncompatibleNode, "The agent on %s is too old for a sequential move", d.Source.Spec.NodeName)
+		if d.status.Phase == v1alpha1.PhasePending {
+			problem = cmp.Or(d.singleNodeVolume(), problem)
+		}
+	}
+	return needs, problem
+}
+
 // nodeObjection returns why the nodes rule out a live move. With no target
 // named, a lack of room or of agents does not: an autoscaler may add a node.
 func (d *decider) nodeObjection() *v1alpha1.Problem {
-	needs, problem := d.Cluster.Needs(d.Source, d.status.CurrentSource())
+	needs, problem := d.needs()
 	if problem != nil {
 		return problem
 	}
@@ -95,30 +132,44 @@ func (d *decider) nodeObjection() *v1alpha1.Problem {
 func (d *decider) handoffOrder() v1alpha1.HandoffOrder {
 	_, owner := preflight.Controller(d.Source.OwnerReferences)
 	switch {
-	case metav1.HasAnnotation(d.Source.ObjectMeta, v1alpha1.AnnotationHandoff):
+	case d.status.Sequential:
+		return v1alpha1.OrderRecreate
+	case d.hasHook():
 		return v1alpha1.OrderHook
-	case owner == preflight.KindJob, d.Survey.Recreate, slices.ContainsFunc(d.volumeProblems(), isSingleNodeVolume):
+	case owner == preflight.KindJob, d.Survey.Recreate, d.singleNodeVolume() != nil:
 		return v1alpha1.OrderStopFirst
 	}
 	return v1alpha1.OrderStartFirst
 }
 
-// buildReplacement has the attempt's replacement proposed or created.
+func (d *decider) hasHook() bool {
+	return metav1.HasAnnotation(d.Source.ObjectMeta, v1alpha1.AnnotationHandoff)
+}
+
+// buildReplacement has the attempt's replacement proposed or created. That of a
+// sequential move is a placeholder.
 func (d *decider) buildReplacement(action Action) {
-	if !d.live() {
+	avoid := slices.Collect(maps.Keys(d.Placement.Barred))
+	var pod *corev1.Pod
+	if d.live() {
+		needs, problem := d.needs()
+		if problem != nil {
+			d.giveUp(problem)
+			return
+		}
+		pod = replica.Live(d.Migration, d.Source, needs.Origin, append(avoid, d.Cluster.Census(needs).Unfit...))
+	} else {
 		if d.ledger.Order == "" {
 			d.ledger.Order = d.handoffOrder()
-			d.ledger.SingleNodeVolume = slices.ContainsFunc(d.volumeProblems(), isSingleNodeVolume)
+			d.ledger.SingleNodeVolume = d.singleNodeVolume() != nil
 		}
-		d.action, d.pod = action, replica.Handoff(d.Migration, d.Source, d.ledger.Order)
-		return
+		pod = replica.Handoff(d.Migration, d.Source, d.ledger.Order)
+		replica.Avoid(pod, d.Migration, d.Source, avoid)
 	}
-	needs, problem := d.Cluster.Needs(d.Source, d.status.CurrentSource())
-	if problem != nil {
-		d.giveUp(problem)
-		return
+	if d.status.Sequential {
+		replica.MakePlaceholder(pod, d.Placement.Crowded != "")
 	}
-	d.action, d.pod = action, replica.Live(d.Migration, d.Source, needs.Origin, d.Cluster.Census(needs).Unfit)
+	d.action, d.pod = action, pod
 }
 
 // Admitted returns the next move once the API server has answered Propose or
@@ -127,12 +178,15 @@ func Admitted(world World, sent, admitted *corev1.Pod) Decision {
 	d := newDecider(world)
 	alteration := replica.Alteration(sent, admitted)
 	switch {
+	case d.status.Phase == v1alpha1.PhaseReplacing:
+		// The placeholder was admitted unchanged, and now a restore is the only way on.
+		d.status.TargetPodUID = admitted.UID
 	case d.live() && alteration != nil:
 		d.giveUp(alteration)
 	case d.status.Phase != v1alpha1.PhasePending:
 		d.status.TargetPodUID = admitted.UID
 	default:
-		d.beginAttempt(sent.Name)
+		d.beginAttempt()
 	}
 	return d.decision()
 }
@@ -140,15 +194,18 @@ func Admitted(world World, sent, admitted *corev1.Pod) Decision {
 // Rejected is like Admitted, for a refusal.
 func Rejected(world World, problem *v1alpha1.Problem) Decision {
 	d := newDecider(world)
-	if problem.Reason == v1alpha1.ReasonQuotaExceeded && d.status.Attempt > 1 && !d.Migration.Spec.DryRun && !d.waited(quotaLag) {
+	switch {
+	case d.status.Phase == v1alpha1.PhaseReplacing:
+		d.replacementRejected(problem)
+	case problem.Reason == v1alpha1.ReasonQuotaExceeded && d.status.Attempt > 1 && !d.Migration.Spec.DryRun && !d.waited(quotaLag):
 		d.await("the quota to let go of the last replacement")
-	} else {
+	default:
 		d.giveUp(problem)
 	}
 	return d.decision()
 }
 
-func (d *decider) beginAttempt(replacement string) {
+func (d *decider) beginAttempt() {
 	d.status.SourceNode, d.status.SourcePodUID = d.Source.Spec.NodeName, d.Source.UID
 	switch {
 	case d.live():
@@ -157,10 +214,18 @@ func (d *decider) beginAttempt(replacement string) {
 		d.enter(v1alpha1.PhasePreflight)
 		d.sayf("Waiting for %s.", d.inspection())
 	case d.Migration.Spec.DryRun:
-		d.succeed()
+		d.forecast()
 	default:
-		d.status.TargetPod = replacement
-		d.enter(v1alpha1.PhaseHandingOff)
-		d.sayf("Creating the replacement %s.", replacement)
+		d.enter(v1alpha1.PhaseQueued)
+		d.sayf("Asking for its turn.")
+	}
+}
+
+// forecast ends a dry run that has passed preflight.
+func (d *decider) forecast() {
+	if exhausted := d.disruption(); exhausted != nil {
+		d.fail(*exhausted)
+	} else {
+		d.succeed()
 	}
 }

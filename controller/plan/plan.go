@@ -8,6 +8,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"drover.dev/drover/api/v1alpha1"
@@ -33,6 +34,16 @@ type World struct {
 	Survey Survey
 	// Wait is what keeps the migration at a gate of the queue, if anything does.
 	Wait *v1alpha1.Problem
+	// Budgets are the PodDisruptionBudgets that select the old pod.
+	Budgets []policyv1.PodDisruptionBudget
+	// Placement is needed until the attempt's replacement has a node.
+	Placement preflight.Placement
+	// Unreserved means that the API server does not enforce the status's reservation yet.
+	// It is needed where AwaitsReservation says so.
+	Unreserved bool
+	// Previous is the pod of a sequential move's last attempt, and Template what
+	// the next is made from. They are needed in the Replacing phase.
+	Previous, Template *corev1.Pod
 }
 
 // Survey is what was looked up in order to plan an attempt.
@@ -43,6 +54,10 @@ type Survey struct {
 	Volumes map[string]*corev1.PersistentVolume
 	// Recreate means that the pod is of a Deployment with the Recreate strategy.
 	Recreate bool
+	// Rollout names a revision that the pod's StatefulSet is about to give it.
+	Rollout string
+	// Successor is the pod that a deleted pod's controller has made in its place.
+	Successor *corev1.Pod
 }
 
 // Decision is the next status and the next action. The status must be stored
@@ -50,7 +65,7 @@ type Survey struct {
 type Decision struct {
 	Status v1alpha1.PodMigrationStatus
 	Action Action
-	// Pod is what Propose and CreateReplacement send.
+	// Pod is what Propose, CreateReplacement and RecordTemplate send.
 	Pod *corev1.Pod
 }
 
@@ -82,6 +97,12 @@ const (
 	StartReplacement Action = "StartReplacement"
 	// TidyReplacement removes the annotations that only the move needed.
 	TidyReplacement Action = "TidyReplacement"
+	// RecordTemplate stores the spec of a sequential move's replacement.
+	RecordTemplate Action = "RecordTemplate"
+	// Vacate takes the old pod from its owners, and deletes it and the previous one.
+	Vacate Action = "Vacate"
+	// ForceVacate removes those two without waiting for their nodes.
+	ForceVacate Action = "ForceVacate"
 )
 
 // Decide returns the next move. A migration that is not a dry run must have its finalizer.
@@ -102,6 +123,10 @@ func Decide(world World) Decision {
 		d.parking()
 	case v1alpha1.PhaseCopying:
 		d.copying()
+	case v1alpha1.PhaseReplacing:
+		d.replacing()
+	case v1alpha1.PhaseRestoring:
+		d.restoring()
 	case v1alpha1.PhaseHandingOff:
 		d.handingOff()
 	case v1alpha1.PhaseUndoing:
@@ -160,7 +185,21 @@ func (d *decider) waited(duration time.Duration) bool {
 }
 
 func (d *decider) late() bool {
-	return d.ledger.QueuedSince == nil && !d.Now.Before(d.status.Deadline.Time)
+	return d.overdue() || d.ledger.QueuedSince == nil && !d.Now.Before(d.status.Deadline.Time)
+}
+
+// overdue reports whether spec.deadline has passed.
+func (d *decider) overdue() bool {
+	deadline := d.Migration.Spec.Deadline
+	return deadline != nil && !d.Now.Before(deadline.Time)
+}
+
+// allowance names the time that has run out.
+func (d *decider) allowance() string {
+	if d.overdue() {
+		return "the time until " + d.Migration.Spec.Deadline.UTC().Format(time.RFC3339)
+	}
+	return fmt.Sprintf("the %d seconds allowed", d.Migration.Spec.TimeoutSeconds)
 }
 
 // sayf sets the message. After a fallback, that begins with why the move is not live.

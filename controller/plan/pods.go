@@ -8,6 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/controller/replica"
@@ -79,7 +80,7 @@ func (d *decider) awaitNode() {
 	case target != "":
 		d.giveUp(v1alpha1.Problemf(v1alpha1.ReasonTargetFull, "The scheduler cannot place the replacement on %s: %s", target, refusal.Message))
 	case d.late():
-		d.giveUp(v1alpha1.Problemf(v1alpha1.ReasonTargetFull, "No node took the replacement within %d seconds: %s", d.Migration.Spec.TimeoutSeconds, refusal.Message))
+		d.giveUp(v1alpha1.Problemf(v1alpha1.ReasonTargetFull, "No node took the replacement in %s: %s", d.allowance(), refusal.Message))
 	default:
 		d.sayf("Waiting for a node with room for the replacement %s: %s", d.status.TargetPod, refusal.Message)
 	}
@@ -89,10 +90,24 @@ func (d *decider) awaitNode() {
 func (d *decider) misplaced() bool {
 	node, target := d.Replacement.Spec.NodeName, d.Migration.Spec.TargetNode
 	wrong := node == d.status.SourceNode || (target != "" && node != target)
+	if problem := d.Placement.Barred[node]; problem != nil && !wrong {
+		// It came to be barred after the replacement was made. The next one avoids it.
+		d.giveUp(v1alpha1.Problemf(v1alpha1.ReasonReplacementLost, "%s", problem.Message))
+		return true
+	}
 	if wrong {
 		d.giveUp(v1alpha1.Problemf(v1alpha1.ReasonReplacementLost, "The replacement %s was bound to %s, against its node affinity", d.status.TargetPod, node))
 	}
 	return wrong
+}
+
+// targetLeaves gives up, and returns true, if a drain of the target has begun.
+func (d *decider) targetLeaves() bool {
+	why := d.Cluster.Leaving(d.status.TargetNode)
+	if why != "" {
+		d.giveUp(v1alpha1.Problemf(v1alpha1.ReasonReplacementLost, "Node %s %s", d.status.TargetNode, why))
+	}
+	return why != ""
 }
 
 // holds reports whether the migration is the pod's controller.
@@ -119,6 +134,13 @@ func fate(pod *corev1.Pod) string {
 		return "has ended"
 	}
 	return ""
+}
+
+func uidOf(pod *corev1.Pod) types.UID {
+	if pod == nil {
+		return ""
+	}
+	return pod.UID
 }
 
 func deleted(pod *corev1.Pod) bool { return pod == nil || pod.DeletionTimestamp != nil }

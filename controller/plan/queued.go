@@ -1,11 +1,14 @@
 package plan
 
 import (
+	"cmp"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"drover.dev/drover/api/v1alpha1"
+	"drover.dev/drover/controller/preflight"
+	"drover.dev/drover/controller/replica"
 )
 
 // queued judges the pod and the nodes anew each time, since the wait may be long.
@@ -16,7 +19,65 @@ func (d *decider) queued() {
 			return
 		}
 	}
-	d.preflight()
+	switch {
+	case d.live():
+		d.preflight()
+	case d.sourceStopped() || !d.mayBegin():
+	default:
+		d.status.TargetPod = replica.Name(d.Migration, d.Source)
+		d.enter(v1alpha1.PhaseHandingOff)
+		d.sayf("Creating the replacement %s.", d.status.TargetPod)
+	}
+}
+
+// mayBegin reports whether the attempt may create its replacement. Otherwise it waits or gives up.
+func (d *decider) mayBegin() bool {
+	d.Wait = cmp.Or(d.coolingDown(), d.Wait)
+	awaited := "its turn"
+	if d.Wait != nil {
+		awaited += " (" + d.Wait.Message + ")"
+	}
+	exhausted := d.disruption()
+	switch {
+	case exhausted != nil && d.late():
+		d.giveUp(exhausted)
+	case d.cancelledOrLate(awaited) || d.awaitsTurn():
+	case exhausted != nil:
+		// No other migration will end this wait, so the clock runs.
+		d.enterQueue(exhausted.Reason)
+		d.sayf("Waiting for a disruption to be allowed. %s.", exhausted.Message)
+	default:
+		d.ledger.Budgets = nil
+		for _, budget := range d.Budgets {
+			d.ledger.Budgets = append(d.ledger.Budgets, budget.Name)
+		}
+		return true
+	}
+	return false
+}
+
+// disruption returns why the pod may not be interrupted now, if the attempt would interrupt it.
+func (d *decider) disruption() *v1alpha1.Problem {
+	if d.live() && !d.status.Sequential {
+		return nil
+	}
+	return preflight.Disruption(d.Source, d.Budgets)
+}
+
+func (d *decider) coolingDown() *v1alpha1.Problem {
+	coolDown := time.Duration(d.Migration.Spec.CoolDownSeconds) * time.Second
+	// No pod returns to a node that is being drained, so that can be no loop.
+	if !replica.IsReplacement(d.Source) || d.Now.Sub(d.Source.CreationTimestamp.Time) >= coolDown || coolDown == 0 || d.Cluster.Leaving(d.status.SourceNode) != "" {
+		return nil
+	}
+	return v1alpha1.Problemf(v1alpha1.ReasonCoolingDown, "The pod arrived less than %s ago", coolDown)
+}
+
+func (d *decider) enterQueue(reason v1alpha1.Reason) {
+	if d.status.Phase == v1alpha1.PhasePreflight {
+		d.enter(v1alpha1.PhaseQueued)
+	}
+	d.status.Reason = reason
 }
 
 // awaitsTurn reports whether the migration has to wait, and then stops its clock.
@@ -25,13 +86,10 @@ func (d *decider) awaitsTurn() bool {
 		d.leaveQueue()
 		return false
 	}
-	if d.status.Phase == v1alpha1.PhasePreflight {
-		d.enter(v1alpha1.PhaseQueued)
-	}
+	d.enterQueue(d.Wait.Reason)
 	if d.ledger.QueuedSince == nil {
 		d.ledger.QueuedSince = new(metav1.NewMicroTime(d.Now))
 	}
-	d.status.Reason = d.Wait.Reason
 	d.sayf("Waiting for its turn (%s). %s.", d.Wait.Reason, d.Wait.Message)
 	return true
 }
@@ -48,7 +106,12 @@ func (d *decider) awaitsSpace() bool {
 // leaveQueue gives back the time that was spent waiting, if any was.
 func (d *decider) leaveQueue() {
 	if since := d.ledger.QueuedSince; since != nil {
-		d.status.Deadline = new(metav1.NewTime(d.status.Deadline.Add(d.Now.Sub(since.Time) + time.Second - 1).Truncate(time.Second)))
-		d.ledger.QueuedSince, d.status.Reason = nil, ""
+		d.allowUntil(d.status.Deadline.Add(d.Now.Sub(since.Time)))
+	} else if d.status.Phase != v1alpha1.PhaseQueued {
+		return
+	}
+	d.ledger.QueuedSince, d.status.Reason = nil, ""
+	if len(d.status.Problems) > 0 {
+		d.status.Reason = d.status.Problems[0].Reason
 	}
 }

@@ -44,6 +44,8 @@ func (d *decider) undoing() {
 		d.sayUndoing("the replacement " + d.status.TargetPod + " to go")
 	case d.untidyAgents() != "" && (!d.waited(patience) || d.sourceMayBeFrozen()):
 		d.sayUndoing(d.untidyAgents())
+	case d.ledger.Sequence.Tries > 0:
+		d.nextTry(d.setback())
 	case d.ledger.Cause == nil:
 		d.nextAttempt()
 	default:
@@ -54,7 +56,8 @@ func (d *decider) undoing() {
 // awaitOutcome reports whether the replacement may still resume, or already has.
 // The controller never decides that, so this wait has no bound.
 func (d *decider) awaitOutcome() bool {
-	if d.ledger.UndoneFrom != v1alpha1.PhaseCopying || len(d.agentProblems()) > 0 {
+	mayResume := d.ledger.UndoneFrom == v1alpha1.PhaseCopying && !d.status.Sequential || d.ledger.UndoneFrom == v1alpha1.PhaseRestoring
+	if !mayResume || len(d.agentProblems()) > 0 {
 		return false
 	}
 	source, target := d.status.SourceNode, d.status.TargetNode
@@ -65,6 +68,8 @@ func (d *decider) awaitOutcome() bool {
 	switch {
 	case d.status.TargetOutOfService && d.Source == nil:
 		return false // No copy is left to resume or to thaw.
+	case d.status.Sequential:
+		d.sayf("Waiting for the agent on %s to say whether it restored the pod. %s", target, ifOffForGood(target))
 	case committed && d.status.TargetOutOfService:
 		d.status.Reason = v1alpha1.ReasonTargetLost
 		d.sayf("The pod was committed to node %s, which is out of service. Waiting for the agent on %s to thaw the old pod.", target, source)
@@ -98,6 +103,10 @@ func (d *decider) sayTargetSilent() {
 		target, d.status.SourceNode, target, corev1.TaintNodeOutOfService)
 }
 
+func ifOffForGood(node string) string {
+	return fmt.Sprintf("If node %s is off for good, run: kubectl taint node %s %s=nodeshutdown:NoExecute", node, node, corev1.TaintNodeOutOfService)
+}
+
 // sourceMayBeFrozen reports whether the source has yet to learn that the target
 // aborted. It can learn that only while the attempt lasts.
 func (d *decider) sourceMayBeFrozen() bool {
@@ -120,7 +129,7 @@ func (d *decider) untidyAgents() string {
 	if !d.live() {
 		return ""
 	}
-	copied := d.ledger.UndoneFrom == v1alpha1.PhaseCopying || d.status.Phase == v1alpha1.PhaseFinishing
+	copied := d.ledger.UndoneFrom == v1alpha1.PhaseCopying || d.status.Phase == v1alpha1.PhaseFinishing && !d.status.Sequential
 	var nodes []string
 	if copied && !d.status.CurrentSource().CleanedUp && !d.Cluster.OutOfService(d.status.SourceNode) {
 		nodes = append(nodes, d.status.SourceNode)

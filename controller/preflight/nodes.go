@@ -19,6 +19,36 @@ import (
 type Cluster struct {
 	Nodes  map[string]*corev1.Node
 	Agents map[string]*v1alpha1.MigrationNode
+	// Drains names, by node, a NodeDrain that is under way or about to be.
+	Drains map[string]string
+}
+
+// leavingTaints are what autoscalers and termination handlers put on a node that is about to go.
+var leavingTaints = []string{
+	"ToBeDeletedByClusterAutoscaler",
+	"karpenter.sh/disrupted",
+	"aws-node-termination-handler/spot-itn",
+	"cloud.google.com/impending-node-termination",
+}
+
+// Leaving says why pods are leaving the named node, or are about to. Otherwise it is empty.
+func (c Cluster) Leaving(name string) string {
+	switch node := c.Nodes[name]; {
+	case node == nil:
+	case node.Spec.Unschedulable:
+		return "is cordoned"
+	case c.Drains[name] != "":
+		return "is about to be drained by NodeDrain " + c.Drains[name]
+	case node.DeletionTimestamp != nil:
+		return "is being deleted"
+	default:
+		for _, taint := range node.Spec.Taints {
+			if slices.Contains(leavingTaints, taint.Key) {
+				return "has the taint " + taint.Key
+			}
+		}
+	}
+	return ""
 }
 
 // Target returns why the named node cannot take a pod from the source node in any way.
@@ -29,8 +59,8 @@ func (c Cluster) Target(name, source string) *v1alpha1.Problem {
 		return v1alpha1.Problemf(v1alpha1.ReasonTargetIsSource, "The pod already runs on node %s", name)
 	case node == nil:
 		return v1alpha1.Problemf(v1alpha1.ReasonTargetNotFound, "There is no node %s", name)
-	case node.Spec.Unschedulable:
-		return v1alpha1.Problemf(v1alpha1.ReasonTargetUnschedulable, "Node %s is cordoned", name)
+	case c.Leaving(name) != "":
+		return v1alpha1.Problemf(v1alpha1.ReasonTargetUnschedulable, "Node %s %s", name, c.Leaving(name))
 	case !slices.ContainsFunc(node.Status.Conditions, func(condition corev1.NodeCondition) bool {
 		return condition.Type == corev1.NodeReady && condition.Status == corev1.ConditionTrue
 	}):
@@ -68,6 +98,8 @@ type Needs struct {
 	Origin replica.Origin
 	// MemoryBytes and FileBytes are zero until the source agent has measured them.
 	MemoryBytes, FileBytes int64
+	// Sequential asks for an agent that can store a checkpoint.
+	Sequential bool
 }
 
 // Needs returns what a live move of the pod asks, or why its own node rules one out.
@@ -107,6 +139,9 @@ func (n Needs) differences(target *v1alpha1.MigrationNodeStatus) (found []string
 	if target.Architecture != source.Architecture {
 		addf("is %s, not %s", target.Architecture, source.Architecture)
 		return found
+	}
+	if n.Sequential && !slices.Contains(target.Features, v1alpha1.FeatureSequential) {
+		addf("has an agent that is too old for a sequential move")
 	}
 	if target.PageSize != source.PageSize {
 		addf("has pages of %d bytes, not %d", target.PageSize, source.PageSize)

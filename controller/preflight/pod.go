@@ -5,6 +5,7 @@ package preflight
 import (
 	"slices"
 	"strings"
+	"unicode"
 
 	appsv1 "k8s.io/api/apps/v1"
 	batchv1 "k8s.io/api/batch/v1"
@@ -19,10 +20,12 @@ import (
 
 // The controllers that Drover knows.
 var (
-	KindReplicaSet = schema.GroupKind{Group: appsv1.GroupName, Kind: "ReplicaSet"}
-	KindDeployment = schema.GroupKind{Group: appsv1.GroupName, Kind: "Deployment"}
-	KindJob        = schema.GroupKind{Group: batchv1.GroupName, Kind: "Job"}
+	KindReplicaSet  = schema.GroupKind{Group: appsv1.GroupName, Kind: "ReplicaSet"}
+	KindDeployment  = schema.GroupKind{Group: appsv1.GroupName, Kind: "Deployment"}
+	KindJob         = schema.GroupKind{Group: batchv1.GroupName, Kind: "Job"}
+	KindStatefulSet = schema.GroupKind{Group: appsv1.GroupName, Kind: "StatefulSet"}
 
+	kindNode      = schema.GroupKind{Kind: "Node"}
 	kindDaemonSet = schema.GroupKind{Group: appsv1.GroupName, Kind: "DaemonSet"}
 	kindMigration = schema.GroupKind{Group: v1alpha1.GroupVersion.Group, Kind: "PodMigration"}
 )
@@ -34,6 +37,22 @@ func Controller(owners []metav1.OwnerReference) (metav1.OwnerReference, schema.G
 		return metav1.OwnerReference{}, schema.GroupKind{}
 	}
 	return *owner, schema.FromAPIVersionAndKind(owner.APIVersion, owner.Kind).GroupKind()
+}
+
+// Unknown reports whether the kind is that of a controller whose ways Drover does not know.
+func Unknown(kind schema.GroupKind) bool {
+	return !kind.Empty() && !slices.Contains([]schema.GroupKind{KindReplicaSet, KindJob, KindStatefulSet, kindDaemonSet, kindMigration, kindNode}, kind)
+}
+
+// OfItsNode reports whether the pod is a DaemonSet's or a static one.
+func OfItsNode(pod *corev1.Pod) bool {
+	_, kind := Controller(pod.OwnerReferences)
+	return kind == kindDaemonSet || metav1.HasAnnotation(pod.ObjectMeta, corev1.MirrorPodAnnotationKey)
+}
+
+// allowances returns the words of the pod's AnnotationAllow.
+func allowances(pod *corev1.Pod) []string {
+	return strings.FieldsFunc(strings.ToLower(pod.Annotations[v1alpha1.AnnotationAllow]), func(r rune) bool { return r == ',' || unicode.IsSpace(r) })
 }
 
 type problems []v1alpha1.Problem
@@ -53,7 +72,7 @@ func Movable(pod *corev1.Pod) []v1alpha1.Problem {
 		found.addf(v1alpha1.ReasonDaemonSetPod, "Pod %s belongs to DaemonSet %s", pod.Name, owner.Name)
 	case kind == kindMigration:
 		found.addf(v1alpha1.ReasonAlreadyMigrating, "Pod %s is part of PodMigration %s", pod.Name, owner.Name)
-	case !kind.Empty() && kind != KindReplicaSet && kind != KindJob:
+	case kind == kindNode, Unknown(kind) && !slices.Contains(allowances(pod), v1alpha1.AllowUnknownOwner):
 		found.addf(v1alpha1.ReasonUnsupportedOwner, "Pod %s belongs to %s %s", pod.Name, kind, owner.Name)
 	}
 	if state := notRunning(pod); state != "" {
@@ -62,6 +81,11 @@ func Movable(pod *corev1.Pod) []v1alpha1.Problem {
 	if text, ok := pod.Annotations[v1alpha1.AnnotationHandoff]; ok {
 		if _, err := v1alpha1.ParseHook(text); err != nil {
 			found.addf(v1alpha1.ReasonInvalidAnnotation, "The annotation %s is malformed: %v", v1alpha1.AnnotationHandoff, err)
+		}
+	}
+	for _, word := range allowances(pod) {
+		if word != v1alpha1.AllowUnknownOwner && word != v1alpha1.AllowHostPort {
+			found.addf(v1alpha1.ReasonInvalidAnnotation, "The annotation %s has %q, which is neither %s nor %s", v1alpha1.AnnotationAllow, word, v1alpha1.AllowUnknownOwner, v1alpha1.AllowHostPort)
 		}
 	}
 	if _, err := features.Absent(pod.Annotations); err != nil {
@@ -114,7 +138,7 @@ func Live(pod *corev1.Pod) []v1alpha1.Problem {
 		}
 	}
 	for _, container := range replica.LongRunning(spec) {
-		found = append(found, liveContainer(&container)...)
+		found = append(found, liveContainer(&container, slices.Contains(allowances(pod), v1alpha1.AllowHostPort))...)
 	}
 	for _, status := range pod.Status.EphemeralContainerStatuses {
 		if status.State.Terminated == nil {
@@ -127,14 +151,14 @@ func Live(pod *corev1.Pod) []v1alpha1.Problem {
 	return found
 }
 
-func liveContainer(container *corev1.Container) problems {
+func liveContainer(container *corev1.Container, hostPorts bool) problems {
 	var found problems
 	// An init container may be: the agents carry what it did to the pod, and compare the limits of the nodes.
 	if context := container.SecurityContext; context != nil && context.Privileged != nil && *context.Privileged {
 		found.addf(v1alpha1.ReasonDevice, "Container %s is privileged", container.Name)
 	}
 	for _, port := range container.Ports {
-		if port.HostPort != 0 {
+		if port.HostPort != 0 && !hostPorts {
 			found.addf(v1alpha1.ReasonHostPort, "Container %s has host port %d", container.Name, port.HostPort)
 		}
 	}

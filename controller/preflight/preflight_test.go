@@ -52,9 +52,9 @@ func TestClaims(t *testing.T) {
 		"read by many":              {modes: modes{corev1.ReadOnlyMany, corev1.ReadWriteOnce}, readOnly: true},
 		"written, though readable":  {modes: modes{corev1.ReadOnlyMany, corev1.ReadWriteOnce}, want: single},
 		"single node":               {modes: modes{corev1.ReadWriteOnce}, want: single},
-		"single node, and the hook": {modes: modes{corev1.ReadWriteOnce}, hook: true, want: unsupported},
+		"single node, and the hook": {modes: modes{corev1.ReadWriteOnce}, hook: true, want: single},
 		"local":                     {modes: modes{corev1.ReadWriteOnce}, local: true, want: unsupported},
-		"single pod":                {modes: modes{corev1.ReadWriteOncePod}, want: unsupported},
+		"single pod":                {modes: modes{corev1.ReadWriteOncePod}, want: single},
 	} {
 		pod := &corev1.Pod{Spec: corev1.PodSpec{Volumes: []corev1.Volume{{VolumeSource: corev1.VolumeSource{
 			PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: "data", ReadOnly: test.readOnly},

@@ -10,10 +10,9 @@ import (
 
 // Volumes returns what the pod's volumes rule out. bound holds the
 // PersistentVolume of each of its claims, by the claim's name. SingleNodeVolume
-// leaves only a handoff that stops the old pod first.
+// rules out only that the pod and its replacement run at once.
 func Volumes(pod *corev1.Pod, bound map[string]*corev1.PersistentVolume, asked v1alpha1.Strategy) []v1alpha1.Problem {
 	var found problems
-	_, hasHook := pod.Annotations[v1alpha1.AnnotationHandoff]
 	for _, volume := range pod.Spec.Volumes {
 		switch {
 		case volume.Ephemeral != nil && asked != v1alpha1.StrategyHandoff:
@@ -30,15 +29,23 @@ func Volumes(pod *corev1.Pod, bound map[string]*corev1.PersistentVolume, asked v
 			case persistent.Spec.Local != nil || persistent.Spec.HostPath != nil:
 				found.addf(v1alpha1.ReasonUnsupportedVolume, "Claim %s keeps its data on node %s", claim, pod.Spec.NodeName)
 			case allows(persistent, corev1.ReadWriteOncePod):
-				found.addf(v1alpha1.ReasonUnsupportedVolume, "Claim %s is ReadWriteOncePod, so no replacement can be placed while the pod exists", claim)
-			case hasHook:
-				found.addf(v1alpha1.ReasonUnsupportedVolume, "Claim %s is ReadWriteOnce, and the handoff hook needs both pods to run at once", claim)
+				found.addf(v1alpha1.ReasonSingleNodeVolume, "Claim %s is ReadWriteOncePod", claim)
 			default:
 				found.addf(v1alpha1.ReasonSingleNodeVolume, "Claim %s is ReadWriteOnce", claim)
 			}
 		}
 	}
 	return found
+}
+
+// OnePodAtATime reports whether no second pod with these volumes can even be scheduled.
+func OnePodAtATime(bound map[string]*corev1.PersistentVolume) bool {
+	for _, volume := range bound {
+		if volume != nil && allows(volume, corev1.ReadWriteOncePod) {
+			return true
+		}
+	}
+	return false
 }
 
 func allows(volume *corev1.PersistentVolume, mode corev1.PersistentVolumeAccessMode) bool {

@@ -30,9 +30,20 @@ func (l Limits) of(node string) v1alpha1.MigrationLimits {
 type migration = v1alpha1.PodMigration
 
 // AtGate reports whether the migration's next step needs its turn.
-func AtGate(m *migration) bool { return readyToSchedule(m) || readyToCopy(m) }
+func AtGate(m *migration) bool { return Beginning(m) || readyToCopy(m) }
 
+// readyToSchedule leaves out handoffs, which copy nothing.
 func readyToSchedule(m *migration) bool {
+	return Beginning(m) && m.Status.Strategy != v1alpha1.StrategyHandoff
+}
+
+// heldBack reports whether the migration waits for something other than a place, and so keeps none.
+func heldBack(m *migration) bool {
+	return slices.Contains([]v1alpha1.Reason{v1alpha1.ReasonBudgetBusy, v1alpha1.ReasonDisruptionBudget, v1alpha1.ReasonCoolingDown}, m.Status.Reason)
+}
+
+// Beginning reports whether the migration is at the first gate.
+func Beginning(m *migration) bool {
 	return !m.Spec.DryRun && (m.Status.Phase == v1alpha1.PhaseQueued ||
 		m.Status.Phase == v1alpha1.PhasePreflight && m.Status.CurrentSource().State == v1alpha1.SourceChecked)
 }
@@ -53,7 +64,7 @@ func target(m *migration) string { return cmp.Or(m.Status.TargetNode, m.Spec.Tar
 // Wait returns what m has to wait for, or nil. all may hold an older version of m.
 // Nil holds only if all is current, and until another migration passes a gate.
 func Wait(m *migration, all []migration, limits Limits) *v1alpha1.Problem {
-	if !AtGate(m) {
+	if !readyToSchedule(m) && !readyToCopy(m) {
 		return nil
 	}
 	holds, waits := underWay, readyToSchedule
@@ -72,7 +83,7 @@ func Wait(m *migration, all []migration, limits Limits) *v1alpha1.Problem {
 		case holds(other):
 			taken.claimNodes(other)
 			taken.cluster++
-		case waits(other) && other.DeletionTimestamp == nil && order(other, m) < 0:
+		case waits(other) && !heldBack(other) && other.DeletionTimestamp == nil && order(other, m) < 0:
 			ahead = append(ahead, other)
 		}
 	}

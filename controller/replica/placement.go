@@ -36,6 +36,7 @@ func place(spec *corev1.PodSpec, source, target string, avoid []string) {
 	slices.Sort(away.Values)
 	away.Values = slices.Compact(away.Values)
 
+	unplace(spec, source)
 	if spec.Affinity == nil {
 		spec.Affinity = &corev1.Affinity{}
 	}
@@ -56,18 +57,44 @@ func place(spec *corev1.PodSpec, source, target string, avoid []string) {
 	terms := requiredTerms(spec)
 	for i := range terms {
 		term := &terms[i]
-		if slices.ContainsFunc(term.MatchExpressions, isAway) {
-			term.MatchExpressions = slices.DeleteFunc(term.MatchExpressions, isAway)
-			if last := len(term.MatchFields) - 1; last >= 0 && isPin(term.MatchFields[last], source) {
-				term.MatchFields = term.MatchFields[:last]
-			}
-		}
 		term.MatchExpressions = append(term.MatchExpressions, away)
 		if target != "" {
 			term.MatchFields = append(term.MatchFields, corev1.NodeSelectorRequirement{
 				Key: metav1.ObjectNameField, Operator: corev1.NodeSelectorOpIn, Values: []string{target},
 			})
 		}
+	}
+}
+
+// unplace takes back what place added for a move to the given node.
+func unplace(spec *corev1.PodSpec, node string) {
+	terms := requiredTerms(spec)
+	for i := range terms {
+		term := &terms[i]
+		if !slices.ContainsFunc(term.MatchExpressions, isAway) {
+			continue
+		}
+		term.MatchExpressions = slices.DeleteFunc(term.MatchExpressions, isAway)
+		if last := len(term.MatchFields) - 1; last >= 0 && isPin(term.MatchFields[last], node) {
+			term.MatchFields = term.MatchFields[:last]
+		}
+		if len(term.MatchExpressions)+len(term.MatchFields) == 0 {
+			spec.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution = nil // The pod had none of its own.
+		}
+	}
+}
+
+// AsAsked returns the pod without the node affinity that its last move gave it.
+func AsAsked(pod *corev1.Pod) *corev1.Pod {
+	pod = pod.DeepCopy()
+	unplace(&pod.Spec, pod.Spec.NodeName)
+	return pod
+}
+
+// Avoid keeps the replacement of a handoff off further nodes, unless its target is named.
+func Avoid(pod *corev1.Pod, migration *v1alpha1.PodMigration, source *corev1.Pod, nodes []string) {
+	if migration.Spec.TargetNode == "" {
+		place(&pod.Spec, source.Spec.NodeName, "", nodes)
 	}
 }
 

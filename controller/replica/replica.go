@@ -112,7 +112,7 @@ func Handoff(migration *v1alpha1.PodMigration, source *corev1.Pod, order v1alpha
 			// First, so that other variables can refer to it.
 			container.Env = slices.Insert(container.Env, 0, corev1.EnvVar{Name: v1alpha1.EnvPredecessor, Value: source.Status.PodIP})
 		}
-	case v1alpha1.OrderStopFirst:
+	case v1alpha1.OrderStopFirst, v1alpha1.OrderRecreate:
 		addHold(&pod.Spec)
 	}
 	return pod
@@ -137,19 +137,29 @@ func plainCopy(migration *v1alpha1.PodMigration, source *corev1.Pod, avoid []str
 	}
 
 	spec := &pod.Spec
-	spec.NodeName = ""
-	spec.EphemeralContainers = nil
-	spec.Priority, spec.PreemptionPolicy, spec.Overhead = nil, nil, nil
+	forgetAdmission(pod)
 	if metav1.HasAnnotation(source.ObjectMeta, v1alpha1.AnnotationKeptHostname) {
 		spec.Hostname = ""
 	}
+	removeGate(spec)
+	removeHold(spec)
+	place(spec, source.Spec.NodeName, migration.Spec.TargetNode, avoid)
+	return pod
+}
+
+// forgetAdmission drops what the API server and the scheduler added, and would refuse in a new pod.
+func forgetAdmission(pod *corev1.Pod) {
+	spec := &pod.Spec
+	spec.NodeName = ""
+	spec.EphemeralContainers = nil
+	spec.Priority, spec.PreemptionPolicy, spec.Overhead = nil, nil, nil
+	settleLabelKeys(pod)
+}
+
+func removeGate(spec *corev1.PodSpec) {
 	spec.ReadinessGates = slices.DeleteFunc(spec.ReadinessGates, func(gate corev1.PodReadinessGate) bool {
 		return gate.ConditionType == v1alpha1.ReadinessGate
 	})
-	removeHold(spec)
-	settleLabelKeys(pod)
-	place(spec, source.Spec.NodeName, migration.Spec.TargetNode, avoid)
-	return pod
 }
 
 func addGate(pod *corev1.Pod) {

@@ -20,6 +20,8 @@ spec:
     metadata:
       labels:
         app.kubernetes.io/name: drover-controller
+        # A drain of its own node must not take the webhook away before another replica serves.
+        drover.dev/on-eviction: handoff
     spec:
       serviceAccountName: drover-controller
       priorityClassName: system-cluster-critical
@@ -38,6 +40,7 @@ spec:
           command: [/drover-controller]
           ports:
             - {name: metrics, containerPort: 8080}
+            - {name: webhook, containerPort: 9443}
             - {name: health, containerPort: 8081}
           livenessProbe:
             httpGet: {path: /healthz, port: health}

@@ -128,7 +128,7 @@ func (c *counter) handOver(w http.ResponseWriter, r *http.Request) {
 }
 
 func (c *counter) inherit(w http.ResponseWriter, r *http.Request) {
-	if sender, _, _ := net.SplitHostPort(r.RemoteAddr); sender != c.predecessor {
+	if sender, _, _ := net.SplitHostPort(r.RemoteAddr); c.predecessor != "" && sender != c.predecessor {
 		http.Error(w, "only the predecessor may hand over", http.StatusForbidden)
 		return
 	}
@@ -139,8 +139,12 @@ func (c *counter) inherit(w http.ResponseWriter, r *http.Request) {
 	}
 	c.mutex.Lock()
 	defer c.mutex.Unlock()
+	// The successor of a deleted pod is told of no predecessor, and has been counting already.
+	if c.predecessor == "" && !c.inherited {
+		state.Count += c.count
+	}
 	c.count, c.inherited = state.Count, true
-	log.Printf("inherited count %d from %s", c.count, c.predecessor)
+	log.Printf("inherited count %d from %s", c.count, r.RemoteAddr)
 	reply(w, reading{Count: c.count, Pod: c.name})
 }
 

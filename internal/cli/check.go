@@ -58,6 +58,10 @@ func Check(ctx context.Context, api client.WithWatch, selection Selection, reque
 func checkPod(ctx context.Context, api client.WithWatch, pod *corev1.Pod, spec v1alpha1.PodMigrationSpec) (Forecast, error) {
 	forecast := Forecast{Namespace: pod.Namespace, Pod: pod.Name, Node: pod.Spec.NodeName, Outcome: OutcomeUnknown}
 	spec.PodName = pod.Name
+	var err error
+	if forecast.Autoscalers, err = findObstacles(ctx, api, pod); err != nil {
+		return forecast, err
+	}
 	migration, err := create(ctx, api, pod.Namespace, spec)
 	if err == nil {
 		var status *v1alpha1.PodMigrationStatus

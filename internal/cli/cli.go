@@ -10,6 +10,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -29,7 +30,7 @@ const (
 // NewClient returns a client for pods and Drover's resources.
 func NewClient(config *rest.Config) (client.WithWatch, error) {
 	scheme := runtime.NewScheme()
-	if err := errors.Join(corev1.AddToScheme(scheme), v1alpha1.AddToScheme(scheme)); err != nil {
+	if err := errors.Join(corev1.AddToScheme(scheme), policyv1.AddToScheme(scheme), v1alpha1.AddToScheme(scheme)); err != nil {
 		return nil, err
 	}
 	config.QPS, config.Burst = 100, 100
@@ -44,11 +45,12 @@ type Request struct {
 	Timeout  time.Duration
 	// ResetConnections asks for the connection policy Reset.
 	ResetConnections bool
+	KeepName         bool
 }
 
 func (r Request) spec() (v1alpha1.PodMigrationSpec, error) {
 	spec := v1alpha1.PodMigrationSpec{TargetNode: strings.TrimPrefix(r.TargetNode, "node/"), TimeoutSeconds: int32(math.Ceil(r.Timeout.Seconds()))}
-	if r.ResetConnections {
+	if spec.KeepName = r.KeepName; r.ResetConnections {
 		spec.Connections = v1alpha1.ConnectionsReset
 	}
 	if r.Timeout <= 0 || r.Timeout > maxTimeout {
@@ -92,17 +94,17 @@ func create(ctx context.Context, api client.Client, namespace string, spec v1alp
 	return migration, err
 }
 
-func remove(ctx context.Context, api client.Client, migration *v1alpha1.PodMigration) error {
+func remove(ctx context.Context, api client.Client, object client.Object) error {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanupTimeout)
 	defer cancel()
-	if err := api.Delete(ctx, migration); client.IgnoreNotFound(err) != nil {
-		return fmt.Errorf("delete PodMigration %s/%s: %w", migration.Namespace, migration.Name, err)
+	if err := api.Delete(ctx, object); client.IgnoreNotFound(err) != nil {
+		return fmt.Errorf("delete %s again: %w", object.GetName(), err)
 	}
 	return nil
 }
 
 var (
-	errNotInstalled = errors.New("this cluster has no PodMigration resource; install Drover first")
-	errNoController = errors.New("drover-controller did not take up the PodMigration; see kubectl get pods -n drover-system")
+	errNotInstalled = errors.New("this cluster lacks Drover's resources; install Drover first")
+	errNoController = errors.New("drover-controller did not take up the request; see kubectl get pods -n drover-system")
 	errDeleted      = errors.New("the PodMigration was deleted")
 )

@@ -41,6 +41,10 @@ type Forecast struct {
 	Problems  []Finding       `json:"problems,omitempty"`
 	// Connections is what a live move would do with the connections that the pod has now.
 	Connections *v1alpha1.ConnectionReport `json:"connections,omitempty"`
+	// Sequential means that the pod would be deleted before its replacement is created.
+	Sequential bool `json:"sequential,omitempty"`
+	// Autoscalers lists what keeps those from evicting the pod.
+	Autoscalers []Obstacle `json:"autoscalers,omitempty"`
 }
 
 // Finding is a problem, and what would remove it.
@@ -51,7 +55,7 @@ type Finding struct {
 
 func (f *Forecast) fill(status *v1alpha1.PodMigrationStatus) {
 	f.Outcome, f.Engine, f.Reason, f.Message = Outcome(status.Strategy), status.Engine, status.Reason, status.Message
-	f.Connections = status.Connections
+	f.Connections, f.Sequential = status.Connections, status.Sequential
 	if status.Phase == v1alpha1.PhaseFailed {
 		f.Outcome = OutcomeFail
 	}
@@ -86,7 +90,9 @@ func (r *Report) WriteText(out io.Writer) error {
 		fmt.Fprintf(&rows, "%s\t%s\t%s\t%s\t%s\t%s\n", forecast.Namespace, forecast.Pod, cmp.Or(forecast.Node, "-"),
 			forecast.Outcome, cmp.Or(forecast.Engine, "-"), cmp.Or(forecast.Reason, "-"))
 		if forecast.Outcome == OutcomeLive {
-			if c := forecast.Connections; c != nil && c.Reset+c.Relayed > 0 {
+			if forecast.Sequential {
+				fmt.Fprintf(&notes, "\n%s/%s: %s\n", forecast.Namespace, forecast.Pod, forecast.Message)
+			} else if c := forecast.Connections; c != nil && c.Reset+c.Relayed > 0 {
 				fmt.Fprintf(&notes, "\n%s/%s: %s\n", forecast.Namespace, forecast.Pod, c.Summary())
 			}
 			continue
@@ -94,6 +100,14 @@ func (r *Report) WriteText(out io.Writer) error {
 		fmt.Fprintf(&notes, "\n%s/%s: %s\n", forecast.Namespace, forecast.Pod, forecast.summary())
 		for _, finding := range forecast.Problems {
 			fmt.Fprintf(&notes, "  %s: %s\n    Fix: %s\n", finding.Reason, finding.Message, finding.Advice)
+		}
+	}
+	for _, forecast := range r.Pods {
+		if len(forecast.Autoscalers) > 0 {
+			fmt.Fprintf(&notes, "\n%s/%s: An autoscaler may never evict it.\n", forecast.Namespace, forecast.Pod)
+		}
+		for _, obstacle := range forecast.Autoscalers {
+			fmt.Fprintf(&notes, "  %s\n    Fix: %s\n", obstacle.Message, obstacle.Advice)
 		}
 	}
 	table := tabwriter.NewWriter(out, 0, 0, 3, ' ', 0)

@@ -69,16 +69,22 @@ func (a Attempt) AwaitOver(ctx context.Context) error {
 func (a Attempt) Over(ctx context.Context) bool { return a.confirmOver(ctx) == nil }
 
 func (a Attempt) confirmOver(ctx context.Context) error {
+	m, err := a.Fetch(ctx)
+	if m != nil && a.running(m) {
+		return errRunning
+	}
+	return err
+}
+
+// Fetch reads the PodMigration from the API server itself, or returns nil if it is gone.
+func (a Attempt) Fetch(ctx context.Context) (*v1alpha1.PodMigration, error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	m := &v1alpha1.PodMigration{}
-	if err := a.Cluster.Client.Get(ctx, a.Name, m); err != nil {
-		return client.IgnoreNotFound(err)
+	if err := a.Cluster.Client.Get(ctx, a.Name, m); err != nil || m.UID != a.UID {
+		return nil, client.IgnoreNotFound(err)
 	}
-	if a.running(m) {
-		return errRunning
-	}
-	return nil
+	return m, nil
 }
 
 var errRunning = errors.New("the attempt is still running")
@@ -102,12 +108,11 @@ func Publish[R Report](ctx context.Context, a Attempt, report R) {
 
 // PublishOnce replaces this node's report, unless the attempt has passed.
 func PublishOnce[R Report](ctx context.Context, a Attempt, report R) error {
-	type operation struct {
+	patch, err := json.Marshal([]struct {
 		Op    string `json:"op"`
 		Path  string `json:"path"`
 		Value any    `json:"value"`
-	}
-	patch, err := json.Marshal([]operation{
+	}{
 		{"test", "/metadata/uid", a.UID},
 		{"test", "/status/attempt", a.Number},
 		{"add", "/status/" + string(a.Role), report},

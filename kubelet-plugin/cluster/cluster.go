@@ -158,3 +158,28 @@ func (c *Cluster) cached(role Role, name types.NamespacedName, into client.Objec
 	c.mu.Unlock()
 	return synced && c.caches[role].Get(context.Background(), name, into) == nil
 }
+
+// FollowPods calls changed for each of the node's pods, now and when it changes, and
+// gone when it is removed. The calls come one at a time, and must not change the pod.
+func (c *Cluster) FollowPods(ctx context.Context, changed func(*corev1.Pod), gone func(types.UID)) error {
+	informer, err := c.caches[Source].GetInformer(ctx, &corev1.Pod{}, cache.BlockUntilSynced(false))
+	if err != nil {
+		return err
+	}
+	_, err = informer.AddEventHandler(toolscache.ResourceEventHandlerFuncs{
+		AddFunc: func(object any) { changed(object.(*corev1.Pod)) },
+		UpdateFunc: func(before, after any) {
+			if uid := before.(*corev1.Pod).UID; uid != after.(*corev1.Pod).UID {
+				gone(uid)
+			}
+			changed(after.(*corev1.Pod))
+		},
+		DeleteFunc: func(object any) {
+			if missed, ok := object.(toolscache.DeletedFinalStateUnknown); ok {
+				object = missed.Obj
+			}
+			gone(object.(*corev1.Pod).UID)
+		},
+	})
+	return err
+}

@@ -6,6 +6,10 @@
 //
 // Either side may abort alone: the source until it records SourceGo, the target
 // until it records TargetResumed. In SourceGo the source never guesses.
+//
+// A sequential move has no copy to resume while the old pod exists. Its first attempt
+// ends in SourceStored and TargetStored. Each later one has only a target, which
+// restores from its own disk and takes the controller's request for "go".
 package commit
 
 // SourceState is the durable state of the source.
@@ -16,6 +20,10 @@ const (
 	SourceCopying SourceState = "Copying"
 	// SourceGo means that the target may resume the program.
 	SourceGo SourceState = "Go"
+	// SourceStored means that the controller may have the pod restored from the checkpoint.
+	SourceStored SourceState = "Stored"
+	// SourceReleased is final: it will, and the frozen copy never runs again.
+	SourceReleased SourceState = "Released"
 	// SourceMoved is final: the program runs on the target.
 	SourceMoved SourceState = "Moved"
 	// SourceUndone is final: the program runs on the source.
@@ -38,6 +46,10 @@ const (
 	HeardResumed
 	// HeardAborted is its other answer, or its node being declared out of service.
 	HeardAborted
+	// BothStored means that both nodes have the frozen pod's checkpoint on disk.
+	BothStored
+	// HeardTaken means that the controller has taken that checkpoint.
+	HeardTaken
 )
 
 // TargetState is the durable state of the target.
@@ -53,6 +65,8 @@ const (
 	TargetResumed TargetState = "Resumed"
 	// TargetAborted is final: it never will.
 	TargetAborted TargetState = "Aborted"
+	// TargetStored is final: the node has the checkpoint, for a later attempt to restore.
+	TargetStored TargetState = "Stored"
 )
 
 // TargetEvent is something that the target learns.
@@ -67,6 +81,8 @@ const (
 	Restored
 	// HeardGo is the source's commit.
 	HeardGo
+	// Sealed means that the whole checkpoint is on disk.
+	Sealed
 )
 
 // Action is something to do to the pod, or to tell the peer.
@@ -85,6 +101,8 @@ const (
 	Resume
 	// Discard destroys the target's copy.
 	Discard
+	// OfferCheckpoint leads to HeardTaken, HeardAborted or NoAnswer.
+	OfferCheckpoint
 )
 
 // Step returns the source's next state and its actions.
@@ -102,6 +120,13 @@ func (s SourceState) Step(event SourceEvent) (SourceState, []Action) {
 	case s == SourceGo && (event == NoAnswer || event == SourceRestarted):
 		return s, []Action{SendGo}
 
+	case s == SourceCopying && event == BothStored, s == SourceStored && (event == NoAnswer || event == SourceRestarted):
+		return SourceStored, []Action{OfferCheckpoint}
+	case s == SourceStored && event == HeardTaken:
+		return SourceReleased, []Action{Forward}
+	case s == SourceStored && event == HeardAborted:
+		return SourceUndone, []Action{Thaw}
+
 	case s == SourceMoved && event == SourceRestarted:
 		return s, []Action{Forward}
 	case s == SourceUndone && event == SourceRestarted:
@@ -111,7 +136,9 @@ func (s SourceState) Step(event SourceEvent) (SourceState, []Action) {
 }
 
 // Final reports whether the source knows where the program runs.
-func (s SourceState) Final() bool { return s == SourceMoved || s == SourceUndone }
+func (s SourceState) Final() bool {
+	return s == SourceMoved || s == SourceUndone || s == SourceReleased
+}
 
 // Step returns the target's next state and its actions. Its answer to the source
 // is its state, once that is final.
@@ -119,6 +146,8 @@ func (s TargetState) Step(event TargetEvent) (TargetState, []Action) {
 	switch {
 	case s == TargetWaiting && event == Restored:
 		return TargetHeld, nil
+	case s == TargetWaiting && event == Sealed:
+		return TargetStored, nil
 	case s == TargetHeld && event == HeardGo:
 		return TargetResumed, []Action{Resume}
 	case s == TargetHeld && event == Restored:
@@ -136,4 +165,6 @@ func (s TargetState) Step(event TargetEvent) (TargetState, []Action) {
 }
 
 // Final reports whether the target has given its verdict.
-func (s TargetState) Final() bool { return s == TargetResumed || s == TargetAborted }
+func (s TargetState) Final() bool {
+	return s == TargetResumed || s == TargetAborted || s == TargetStored
+}

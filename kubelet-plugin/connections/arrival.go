@@ -32,6 +32,8 @@ type Arrival struct {
 	surveyor
 	findings []finding
 	loops    []network.Loop
+	// unaccepted is known only of a stored checkpoint.
+	unaccepted []network.Flow
 	// next maps the wire tuple of each carried flow to its new one. It is nil until the switch.
 	next map[network.Tuple]network.Tuple
 	lost []*connectionsv1.Tuple

@@ -156,7 +156,7 @@ func TestPeersTakeTurns(t *testing.T) {
 	require.True(t, node.take("a", false))
 	node.yield("b")
 	require.True(t, node.pin("b", attempt))
-	node.pins[pin{"b", attempt}] = time.Now().Add(-2 * pinLifetime)
+	node.pins[pin{"b", attempt.UID}] = time.Now().Add(-2 * pinLifetime)
 	require.True(t, node.take("b", false), "the pin of an agent that died")
 }
 

@@ -4,6 +4,8 @@ import (
 	"maps"
 	"sync"
 	"time"
+
+	"k8s.io/apimachinery/pkg/types"
 )
 
 // pinLifetime frees a pod whose peer's agent has died in the middle of a move.
@@ -17,10 +19,11 @@ type turns struct {
 	pins    map[pin]time.Time
 }
 
-// pin says that an attempt is about to switch ends in a pod.
+// pin says that a migration is about to switch ends in a pod. A sequential move
+// does so in a later attempt than the one that found them.
 type pin struct {
 	pod string
-	by  Attempt
+	by  types.UID
 }
 
 // take begins a pod's turn, unless it is pinned. With force it does so anyway.
@@ -56,12 +59,12 @@ func (t *turns) pin(pod string, by Attempt) bool {
 	if t.pins == nil {
 		t.pins = map[pin]time.Time{}
 	}
-	t.pins[pin{pod, by}] = time.Now()
+	t.pins[pin{pod, by.UID}] = time.Now()
 	return true
 }
 
 func (t *turns) unpin(by Attempt) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	maps.DeleteFunc(t.pins, func(p pin, _ time.Time) bool { return p.by == by })
+	maps.DeleteFunc(t.pins, func(p pin, _ time.Time) bool { return p.by == by.UID })
 }

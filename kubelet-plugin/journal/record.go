@@ -43,7 +43,7 @@ type Record struct {
 	// another migration.
 	CleanedUp bool `json:"cleanedUp,omitempty"`
 
-	// The rest is the source's.
+	// The rest is the source's. The target of a restore from a stored checkpoint has FrozenAt too.
 	Engine v1alpha1.Engine `json:"engine,omitempty"`
 	// ForwardTo holds the replacement's addresses.
 	ForwardTo   []netip.Addr               `json:"forwardTo,omitempty"`

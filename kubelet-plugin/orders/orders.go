@@ -36,6 +36,28 @@ func Verdict(m *v1alpha1.PodMigration, attempt int32) (aborted *v1alpha1.Problem
 	return nil, false
 }
 
+// Taken reads the controller's answer to the checkpoint that an attempt stored. A
+// known answer without a problem means that the old pod must never run again.
+func Taken(m *v1alpha1.PodMigration, attempt int32) (givenBack *v1alpha1.Problem, known bool) {
+	switch {
+	case m == nil:
+		return nil, false
+	case m.Status.Checkpoint != nil && m.Status.Checkpoint.Attempt == attempt:
+		return nil, true
+	case !Running(m, attempt) || m.Status.Phase != v1alpha1.PhaseCopying:
+		return givenUp(), true
+	case m.Status.CurrentSource().State == v1alpha1.SourceUndone:
+		return TargetObjection(m, attempt), true
+	}
+	return nil, false
+}
+
+// CheckpointNeeded reports whether the checkpoint that an attempt stored may still be restored.
+func CheckpointNeeded(m *v1alpha1.PodMigration, attempt int32) bool {
+	givenBack, _ := Taken(m, attempt)
+	return m != nil && !m.Status.Phase.Final() && givenBack == nil
+}
+
 // SourceObjection returns why the source must stop copying, or nil. pod is the
 // old pod, if the node knows it.
 func SourceObjection(m *v1alpha1.PodMigration, attempt int32, pod *corev1.Pod) *v1alpha1.Problem {

@@ -146,6 +146,15 @@ spec:
               criuVersion:
                 description: CRIUVersion is MAJOR.MINOR.PATCH.
                 type: string
+              features:
+                description: Features names what the agent can do that the first release's
+                  could not.
+                items:
+                  description: Feature is something that only some releases of the
+                    agent can do.
+                  type: string
+                type: array
+                x-kubernetes-list-type: atomic
               freeDiskBytes:
                 description: |-
                   FreeDiskBytes is the room for staged state. It is republished when it has

@@ -79,6 +79,11 @@ spec:
           spec:
             description: PodMigrationSpec says what to move, where and how.
             properties:
+              afterDeletion:
+                description: |-
+                  AfterDeletion is for a pod that is being deleted. Its handoff hook is called
+                  with the successor that its own controller creates, and no pod is changed.
+                type: boolean
               connections:
                 default: Keep
                 description: |-
@@ -88,10 +93,28 @@ spec:
                 - Keep
                 - Reset
                 type: string
+              coolDownSeconds:
+                description: |-
+                  CoolDownSeconds makes a pod that arrived by a move wait until it has stayed
+                  that long, unless its node is being drained.
+                format: int32
+                minimum: 0
+                type: integer
+              deadline:
+                description: |-
+                  Deadline is a time by which the commit must be reached, whatever
+                  timeoutSeconds allows. Waiting for a turn and a handoff do not put it off.
+                format: date-time
+                type: string
               dryRun:
                 description: |-
                   DryRun stops after preflight. The status then says what would be done,
                   and no pod is touched or created.
+                type: boolean
+              keepName:
+                description: |-
+                  KeepName gives the replacement the pod's own name, at the price of a longer
+                  pause. A StatefulSet's pod always keeps its name.
                 type: boolean
               podName:
                 description: PodName is the pod to move, in the PodMigration's namespace.
@@ -149,6 +172,22 @@ spec:
                   replacement, and the next begins only when it can no longer commit.
                 format: int32
                 type: integer
+              checkpoint:
+                description: Checkpoint is set once a sequential live move can be
+                  undone only by a restore.
+                properties:
+                  attempt:
+                    description: Attempt is the one that stored it. Each later one
+                      is a restore.
+                    format: int32
+                    type: integer
+                  node:
+                    description: Node is the one that has it beside the source node.
+                    type: string
+                required:
+                - attempt
+                - node
+                type: object
               completionTime:
                 format: date-time
                 type: string
@@ -233,6 +272,13 @@ spec:
                 description: Ledger is what the controller needs to carry on after
                   a restart.
                 properties:
+                  budgets:
+                    description: Budgets names the pod's PodDisruptionBudgets, once
+                      the attempt has its turn under them.
+                    items:
+                      type: string
+                    type: array
+                    x-kubernetes-list-type: atomic
                   cause:
                     description: Cause is why it was given up. Without one, it is
                       merely planned anew.
@@ -332,6 +378,50 @@ spec:
                       in a live move, and the replacement once a handoff hook is called.
                     format: int32
                     type: integer
+                  sequence:
+                    description: Sequence is the record of a sequential move.
+                    properties:
+                      keepName:
+                        description: KeepName means that the replacement has the old
+                          pod's name.
+                        type: boolean
+                      previousPod:
+                        description: PreviousPod and PreviousPodUID are the last attempt's
+                          pod, which must go first.
+                        type: string
+                      previousPodUID:
+                        description: |-
+                          UID is a type that holds unique ID values, including UUIDs.  Because we
+                          don't ONLY use UUIDs, this is an alias to string.  Being a type captures
+                          intent and helps make sure that UIDs and names do not get conflated.
+                        type: string
+                      setback:
+                        description: Setback is why an earlier try failed.
+                        properties:
+                          message:
+                            description: Message gives the particulars; the reason's
+                              Advice says what to do.
+                            type: string
+                          reason:
+                            description: Reason names why a migration failed, or why
+                              it was not live.
+                            type: string
+                        required:
+                        - reason
+                        type: object
+                      template:
+                        description: Template is the ControllerRevision that holds
+                          the replacement's spec.
+                        type: string
+                      tries:
+                        description: Tries counts the replacements that were begun
+                          after the old pod's deletion.
+                        format: int32
+                        type: integer
+                      why:
+                        description: Why says so in words.
+                        type: string
+                    type: object
                   since:
                     description: Since is when the phase, or its step, began.
                     format: date-time
@@ -386,10 +476,31 @@ spec:
                 description: Reason is why the migration failed, why it was not live,
                   or why it waits for its turn.
                 type: string
+              reservation:
+                description: Reservation keeps others from creating a pod in the moving
+                  one's place.
+                properties:
+                  ownerUID:
+                    description: OwnerUID is a controller that may create no pod.
+                    type: string
+                  podName:
+                    description: PodName is a name that no other pod may be given.
+                    type: string
+                  until:
+                    description: Until ends the reservation, if the migration has
+                      not ended before.
+                    format: date-time
+                    type: string
+                type: object
               scale:
                 description: Scale is always 0; see spec.scale.
                 format: int32
                 type: integer
+              sequential:
+                description: |-
+                  Sequential means that the pod cannot exist beside its replacement, so that
+                  it is deleted before that is created.
+                type: boolean
               source:
                 description: |-
                   SourceReport is the source agent's part of a PodMigration. A final state is never
@@ -578,6 +689,72 @@ spec:
                     description: CleanedUp means that no staged state is left on the
                       node.
                     type: boolean
+                  connections:
+                    description: |-
+                      ConnectionReport says what became of the pod's connections, or in a dry run what
+                      would. Those between loopback addresses are always kept, and not counted.
+                    properties:
+                      kept:
+                        description: Kept counts the TCP connections and UDP flows
+                          that were carried.
+                        format: int32
+                        type: integer
+                      relayNodes:
+                        description: RelayNodes are those nodes.
+                        items:
+                          type: string
+                        type: array
+                        x-kubernetes-list-type: atomic
+                      relayed:
+                        description: |-
+                          Relayed counts those of them whose peer is outside the cluster. They last
+                          for as long as the node that translates them does.
+                        format: int32
+                        type: integer
+                      reset:
+                        description: Reset counts the TCP connections that were reset.
+                        format: int32
+                        type: integer
+                      resets:
+                        description: Resets says which, and why.
+                        items:
+                          description: ConnectionReset is the connections that were
+                            reset for one reason.
+                          properties:
+                            count:
+                              format: int32
+                              type: integer
+                            message:
+                              type: string
+                            peers:
+                              description: Peers are the addresses and ports of the
+                                first few.
+                              items:
+                                type: string
+                              maxItems: 8
+                              type: array
+                              x-kubernetes-list-type: atomic
+                            reason:
+                              description: ResetReason is why connections were not
+                                kept.
+                              type: string
+                          required:
+                          - count
+                          - message
+                          - reason
+                          type: object
+                        type: array
+                        x-kubernetes-list-type: atomic
+                    required:
+                    - kept
+                    - reset
+                    type: object
+                  frozenMilliseconds:
+                    description: |-
+                      FrozenMilliseconds and Connections are set after a restore from a stored
+                      checkpoint, of which the source hears nothing.
+                    format: int64
+                    type: integer
                   problem:
                     description: Problem says why the state is Aborted, or what the
                       pod lost after it resumed.

@@ -1,4 +1,4 @@
-# RBAC cannot grant the right to set one label, so this narrows the controller's patch on Nodes.
+# RBAC cannot grant the right to set one label, a cordon or one condition, so this narrows the controller's patch on Nodes.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -10,25 +10,25 @@ spec:
       - apiGroups: [""]
         apiVersions: [v1]
         operations: [UPDATE]
-        resources: [nodes]
+        resources: [nodes, nodes/status]
   matchConditions:
     - name: by-the-controller
       expression: request.userInfo.username == 'system:serviceaccount:drover-system:drover-controller'
   variables:
-    - name: before
-      expression: oldObject.metadata.?labels.orValue({})
-    - name: after
-      expression: object.metadata.?labels.orValue({})
+    # Each is a map before and after, and the one key of it that may change.
+    - name: maps
+      expression: >-
+        [[dyn(oldObject.metadata.?labels.orValue({})), dyn(object.metadata.?labels.orValue({})), dyn('drover.dev/node')],
+         [dyn(oldObject.metadata.?annotations.orValue({})), dyn(object.metadata.?annotations.orValue({})), dyn('drover.dev/cordoned')],
+         [dyn(oldObject.spec), dyn(object.spec), dyn('unschedulable')],
+         [dyn(oldObject.status), dyn(object.status), dyn('conditions')]]
   validations:
     - expression: >-
-        object.?spec == oldObject.?spec &&
-        object.metadata.?annotations == oldObject.metadata.?annotations &&
         object.metadata.?finalizers == oldObject.metadata.?finalizers &&
         object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences &&
-        variables.before.all(key, key in variables.after) &&
-        variables.after.all(key, key == 'drover.dev/node' ||
-          (key in variables.before && variables.after[key] == variables.before[key]))
-      message: drover-controller may change only the label drover.dev/node of a Node
+        object.status.?conditions.orValue([]).filter(c, c.type != 'Drained') == oldObject.status.?conditions.orValue([]).filter(c, c.type != 'Drained') &&
+        variables.maps.all(m, m[0].all(key, key == m[2] || key in m[1]) && m[1].all(key, key == m[2] || key in m[0] && m[0][key] == m[1][key]))
+      message: drover-controller may change only the label drover.dev/node of a Node, its cordon and its condition Drained
       reason: Forbidden
 ---
 apiVersion: admissionregistration.k8s.io/v1

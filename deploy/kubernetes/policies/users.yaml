@@ -11,7 +11,9 @@ spec:
         operations: [CREATE]
         resources: [podmigrations]
   validations:
+    # A node asks for the handoff of a pod that is being deleted, which disrupts nothing.
     - expression: >-
+        'system:nodes' in request.userInfo.groups && object.spec.?afterDeletion.orValue(false) ||
         authorizer.group('').resource('pods').subresource('eviction')
           .namespace(request.namespace).name(object.spec.podName).check('create').allowed()
       message: only someone who may evict a pod (create pods/eviction) may migrate it

@@ -1,4 +1,5 @@
-# An agent acts as its node. policies/nodes.yaml narrows these writes to the node's own.
+# An agent acts as its node. policies/nodes.yaml narrows these writes to the node's own, and
+# policies/users.yaml lets it create only the handoff of a deleted pod.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -6,7 +7,7 @@ metadata:
 rules:
   - apiGroups: [drover.dev]
     resources: [podmigrations]
-    verbs: [get, list, watch]
+    verbs: [get, list, watch, create]
   - apiGroups: [drover.dev]
     resources: [podmigrations/status]
     verbs: [patch]

@@ -47,6 +47,7 @@ type TargetClient interface {
 	// that all of the pass has been applied.
 	Send(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[Chunk, SendResponse], error)
 	// Restore restores every container from what was sent, and holds them frozen.
+	// In a sequential move it makes what was sent durable instead.
 	// It may be repeated, and is done once.
 	Restore(ctx context.Context, in *RestoreRequest, opts ...grpc.CallOption) (*RestoreResponse, error)
 	// Ask changes nothing. Its verdict is unset while the target holds the pod and
@@ -159,6 +160,7 @@ type TargetServer interface {
 	// that all of the pass has been applied.
 	Send(grpc.ClientStreamingServer[Chunk, SendResponse]) error
 	// Restore restores every container from what was sent, and holds them frozen.
+	// In a sequential move it makes what was sent durable instead.
 	// It may be repeated, and is done once.
 	Restore(context.Context, *RestoreRequest) (*RestoreResponse, error)
 	// Ask changes nothing. Its verdict is unset while the target holds the pod and

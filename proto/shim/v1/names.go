@@ -8,4 +8,6 @@ const (
 	// AnnotationAwaitRestore repeats the API's annotation of that name, since the
 	// shim links no Kubernetes package.
 	AnnotationAwaitRestore = "drover.dev/await-restore"
+	// AnnotationHandoff does the same.
+	AnnotationHandoff = "drover.dev/handoff"
 )

@@ -94,6 +94,66 @@ func (x *PlanRequest) GetMigration() string {
 	return ""
 }
 
+type AwaitHandoffRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Namespace     string                 `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	Name          string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	Uid           string                 `protobuf:"bytes,3,opt,name=uid,proto3" json:"uid,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AwaitHandoffRequest) Reset() {
+	*x = AwaitHandoffRequest{}
+	mi := &file_proto_shim_v1_shim_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AwaitHandoffRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AwaitHandoffRequest) ProtoMessage() {}
+
+func (x *AwaitHandoffRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_proto_shim_v1_shim_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AwaitHandoffRequest.ProtoReflect.Descriptor instead.
+func (*AwaitHandoffRequest) Descriptor() ([]byte, []int) {
+	return file_proto_shim_v1_shim_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *AwaitHandoffRequest) GetNamespace() string {
+	if x != nil {
+		return x.Namespace
+	}
+	return ""
+}
+
+func (x *AwaitHandoffRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *AwaitHandoffRequest) GetUid() string {
+	if x != nil {
+		return x.Uid
+	}
+	return ""
+}
+
 type PlanResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Types that are valid to be assigned to Plan:
@@ -107,7 +167,7 @@ type PlanResponse struct {
 
 func (x *PlanResponse) Reset() {
 	*x = PlanResponse{}
-	mi := &file_proto_shim_v1_shim_proto_msgTypes[1]
+	mi := &file_proto_shim_v1_shim_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -119,7 +179,7 @@ func (x *PlanResponse) String() string {
 func (*PlanResponse) ProtoMessage() {}
 
 func (x *PlanResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_proto_shim_v1_shim_proto_msgTypes[1]
+	mi := &file_proto_shim_v1_shim_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -132,7 +192,7 @@ func (x *PlanResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PlanResponse.ProtoReflect.Descriptor instead.
 func (*PlanResponse) Descriptor() ([]byte, []int) {
-	return file_proto_shim_v1_shim_proto_rawDescGZIP(), []int{1}
+	return file_proto_shim_v1_shim_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *PlanResponse) GetPlan() isPlanResponse_Plan {
@@ -191,7 +251,7 @@ type Park struct {
 
 func (x *Park) Reset() {
 	*x = Park{}
-	mi := &file_proto_shim_v1_shim_proto_msgTypes[2]
+	mi := &file_proto_shim_v1_shim_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -203,7 +263,7 @@ func (x *Park) String() string {
 func (*Park) ProtoMessage() {}
 
 func (x *Park) ProtoReflect() protoreflect.Message {
-	mi := &file_proto_shim_v1_shim_proto_msgTypes[2]
+	mi := &file_proto_shim_v1_shim_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -216,7 +276,7 @@ func (x *Park) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Park.ProtoReflect.Descriptor instead.
 func (*Park) Descriptor() ([]byte, []int) {
-	return file_proto_shim_v1_shim_proto_rawDescGZIP(), []int{2}
+	return file_proto_shim_v1_shim_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Park) GetStagingDir() string {
@@ -252,7 +312,7 @@ type Command struct {
 
 func (x *Command) Reset() {
 	*x = Command{}
-	mi := &file_proto_shim_v1_shim_proto_msgTypes[3]
+	mi := &file_proto_shim_v1_shim_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -264,7 +324,7 @@ func (x *Command) String() string {
 func (*Command) ProtoMessage() {}
 
 func (x *Command) ProtoReflect() protoreflect.Message {
-	mi := &file_proto_shim_v1_shim_proto_msgTypes[3]
+	mi := &file_proto_shim_v1_shim_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -277,7 +337,7 @@ func (x *Command) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Command.ProtoReflect.Descriptor instead.
 func (*Command) Descriptor() ([]byte, []int) {
-	return file_proto_shim_v1_shim_proto_rawDescGZIP(), []int{3}
+	return file_proto_shim_v1_shim_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Command) GetContainer() string {
@@ -303,7 +363,7 @@ type HoldRequest struct {
 
 func (x *HoldRequest) Reset() {
 	*x = HoldRequest{}
-	mi := &file_proto_shim_v1_shim_proto_msgTypes[4]
+	mi := &file_proto_shim_v1_shim_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -315,7 +375,7 @@ func (x *HoldRequest) String() string {
 func (*HoldRequest) ProtoMessage() {}
 
 func (x *HoldRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_proto_shim_v1_shim_proto_msgTypes[4]
+	mi := &file_proto_shim_v1_shim_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -328,7 +388,7 @@ func (x *HoldRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HoldRequest.ProtoReflect.Descriptor instead.
 func (*HoldRequest) Descriptor() ([]byte, []int) {
-	return file_proto_shim_v1_shim_proto_rawDescGZIP(), []int{4}
+	return file_proto_shim_v1_shim_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *HoldRequest) GetCommands() []*Command {
@@ -347,7 +407,7 @@ type RestoreRequest struct {
 
 func (x *RestoreRequest) Reset() {
 	*x = RestoreRequest{}
-	mi := &file_proto_shim_v1_shim_proto_msgTypes[5]
+	mi := &file_proto_shim_v1_shim_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -359,7 +419,7 @@ func (x *RestoreRequest) String() string {
 func (*RestoreRequest) ProtoMessage() {}
 
 func (x *RestoreRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_proto_shim_v1_shim_proto_msgTypes[5]
+	mi := &file_proto_shim_v1_shim_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -372,7 +432,7 @@ func (x *RestoreRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestoreRequest.ProtoReflect.Descriptor instead.
 func (*RestoreRequest) Descriptor() ([]byte, []int) {
-	return file_proto_shim_v1_shim_proto_rawDescGZIP(), []int{5}
+	return file_proto_shim_v1_shim_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *RestoreRequest) GetContainerIds() []string {
@@ -391,7 +451,11 @@ const file_proto_shim_v1_shim_proto_rawDesc = "" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x10\n" +
 	"\x03uid\x18\x03 \x01(\tR\x03uid\x12\x1c\n" +
-	"\tmigration\x18\x04 \x01(\tR\tmigration\"r\n" +
+	"\tmigration\x18\x04 \x01(\tR\tmigration\"Y\n" +
+	"\x13AwaitHandoffRequest\x12\x1c\n" +
+	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x12\x10\n" +
+	"\x03uid\x18\x03 \x01(\tR\x03uid\"r\n" +
 	"\fPlanResponse\x12.\n" +
 	"\x05start\x18\x01 \x01(\v2\x16.google.protobuf.EmptyH\x00R\x05start\x12*\n" +
 	"\x04park\x18\x02 \x01(\v2\x14.drover.shim.v1.ParkH\x00R\x04parkB\x06\n" +
@@ -409,7 +473,9 @@ const file_proto_shim_v1_shim_proto_rawDesc = "" +
 	"\x0eRestoreRequest\x12#\n" +
 	"\rcontainer_ids\x18\x01 \x03(\tR\fcontainerIds2J\n" +
 	"\x05Agent\x12A\n" +
-	"\x04Plan\x12\x1b.drover.shim.v1.PlanRequest\x1a\x1c.drover.shim.v1.PlanResponse2\xf4\x02\n" +
+	"\x04Plan\x12\x1b.drover.shim.v1.PlanRequest\x1a\x1c.drover.shim.v1.PlanResponse2S\n" +
+	"\x04Stop\x12K\n" +
+	"\fAwaitHandoff\x12#.drover.shim.v1.AwaitHandoffRequest\x1a\x16.google.protobuf.Empty2\xf4\x02\n" +
 	"\x03Pod\x12;\n" +
 	"\x04Hold\x12\x1b.drover.shim.v1.HoldRequest\x1a\x16.google.protobuf.Empty\x129\n" +
 	"\aRelease\x12\x16.google.protobuf.Empty\x1a\x16.google.protobuf.Empty\x12A\n" +
@@ -430,37 +496,40 @@ func file_proto_shim_v1_shim_proto_rawDescGZIP() []byte {
 	return file_proto_shim_v1_shim_proto_rawDescData
 }
 
-var file_proto_shim_v1_shim_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
+var file_proto_shim_v1_shim_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
 var file_proto_shim_v1_shim_proto_goTypes = []any{
-	(*PlanRequest)(nil),    // 0: drover.shim.v1.PlanRequest
-	(*PlanResponse)(nil),   // 1: drover.shim.v1.PlanResponse
-	(*Park)(nil),           // 2: drover.shim.v1.Park
-	(*Command)(nil),        // 3: drover.shim.v1.Command
-	(*HoldRequest)(nil),    // 4: drover.shim.v1.HoldRequest
-	(*RestoreRequest)(nil), // 5: drover.shim.v1.RestoreRequest
-	(*emptypb.Empty)(nil),  // 6: google.protobuf.Empty
+	(*PlanRequest)(nil),         // 0: drover.shim.v1.PlanRequest
+	(*AwaitHandoffRequest)(nil), // 1: drover.shim.v1.AwaitHandoffRequest
+	(*PlanResponse)(nil),        // 2: drover.shim.v1.PlanResponse
+	(*Park)(nil),                // 3: drover.shim.v1.Park
+	(*Command)(nil),             // 4: drover.shim.v1.Command
+	(*HoldRequest)(nil),         // 5: drover.shim.v1.HoldRequest
+	(*RestoreRequest)(nil),      // 6: drover.shim.v1.RestoreRequest
+	(*emptypb.Empty)(nil),       // 7: google.protobuf.Empty
 }
 var file_proto_shim_v1_shim_proto_depIdxs = []int32{
-	6,  // 0: drover.shim.v1.PlanResponse.start:type_name -> google.protobuf.Empty
-	2,  // 1: drover.shim.v1.PlanResponse.park:type_name -> drover.shim.v1.Park
-	3,  // 2: drover.shim.v1.Park.commands:type_name -> drover.shim.v1.Command
-	3,  // 3: drover.shim.v1.HoldRequest.commands:type_name -> drover.shim.v1.Command
+	7,  // 0: drover.shim.v1.PlanResponse.start:type_name -> google.protobuf.Empty
+	3,  // 1: drover.shim.v1.PlanResponse.park:type_name -> drover.shim.v1.Park
+	4,  // 2: drover.shim.v1.Park.commands:type_name -> drover.shim.v1.Command
+	4,  // 3: drover.shim.v1.HoldRequest.commands:type_name -> drover.shim.v1.Command
 	0,  // 4: drover.shim.v1.Agent.Plan:input_type -> drover.shim.v1.PlanRequest
-	4,  // 5: drover.shim.v1.Pod.Hold:input_type -> drover.shim.v1.HoldRequest
-	6,  // 6: drover.shim.v1.Pod.Release:input_type -> google.protobuf.Empty
-	5,  // 7: drover.shim.v1.Pod.Restore:input_type -> drover.shim.v1.RestoreRequest
-	6,  // 8: drover.shim.v1.Pod.Resume:input_type -> google.protobuf.Empty
-	6,  // 9: drover.shim.v1.Pod.Discard:input_type -> google.protobuf.Empty
-	6,  // 10: drover.shim.v1.Pod.AwaitLoaded:input_type -> google.protobuf.Empty
-	1,  // 11: drover.shim.v1.Agent.Plan:output_type -> drover.shim.v1.PlanResponse
-	6,  // 12: drover.shim.v1.Pod.Hold:output_type -> google.protobuf.Empty
-	6,  // 13: drover.shim.v1.Pod.Release:output_type -> google.protobuf.Empty
-	6,  // 14: drover.shim.v1.Pod.Restore:output_type -> google.protobuf.Empty
-	6,  // 15: drover.shim.v1.Pod.Resume:output_type -> google.protobuf.Empty
-	6,  // 16: drover.shim.v1.Pod.Discard:output_type -> google.protobuf.Empty
-	6,  // 17: drover.shim.v1.Pod.AwaitLoaded:output_type -> google.protobuf.Empty
-	11, // [11:18] is the sub-list for method output_type
-	4,  // [4:11] is the sub-list for method input_type
+	1,  // 5: drover.shim.v1.Stop.AwaitHandoff:input_type -> drover.shim.v1.AwaitHandoffRequest
+	5,  // 6: drover.shim.v1.Pod.Hold:input_type -> drover.shim.v1.HoldRequest
+	7,  // 7: drover.shim.v1.Pod.Release:input_type -> google.protobuf.Empty
+	6,  // 8: drover.shim.v1.Pod.Restore:input_type -> drover.shim.v1.RestoreRequest
+	7,  // 9: drover.shim.v1.Pod.Resume:input_type -> google.protobuf.Empty
+	7,  // 10: drover.shim.v1.Pod.Discard:input_type -> google.protobuf.Empty
+	7,  // 11: drover.shim.v1.Pod.AwaitLoaded:input_type -> google.protobuf.Empty
+	2,  // 12: drover.shim.v1.Agent.Plan:output_type -> drover.shim.v1.PlanResponse
+	7,  // 13: drover.shim.v1.Stop.AwaitHandoff:output_type -> google.protobuf.Empty
+	7,  // 14: drover.shim.v1.Pod.Hold:output_type -> google.protobuf.Empty
+	7,  // 15: drover.shim.v1.Pod.Release:output_type -> google.protobuf.Empty
+	7,  // 16: drover.shim.v1.Pod.Restore:output_type -> google.protobuf.Empty
+	7,  // 17: drover.shim.v1.Pod.Resume:output_type -> google.protobuf.Empty
+	7,  // 18: drover.shim.v1.Pod.Discard:output_type -> google.protobuf.Empty
+	7,  // 19: drover.shim.v1.Pod.AwaitLoaded:output_type -> google.protobuf.Empty
+	12, // [12:20] is the sub-list for method output_type
+	4,  // [4:12] is the sub-list for method input_type
 	4,  // [4:4] is the sub-list for extension type_name
 	4,  // [4:4] is the sub-list for extension extendee
 	0,  // [0:4] is the sub-list for field type_name
@@ -471,7 +540,7 @@ func file_proto_shim_v1_shim_proto_init() {
 	if File_proto_shim_v1_shim_proto != nil {
 		return
 	}
-	file_proto_shim_v1_shim_proto_msgTypes[1].OneofWrappers = []any{
+	file_proto_shim_v1_shim_proto_msgTypes[2].OneofWrappers = []any{
 		(*PlanResponse_Start)(nil),
 		(*PlanResponse_Park)(nil),
 	}
@@ -481,9 +550,9 @@ func file_proto_shim_v1_shim_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_proto_shim_v1_shim_proto_rawDesc), len(file_proto_shim_v1_shim_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   6,
+			NumMessages:   7,
 			NumExtensions: 0,
-			NumServices:   2,
+			NumServices:   3,
 		},
 		GoTypes:           file_proto_shim_v1_shim_proto_goTypes,
 		DependencyIndexes: file_proto_shim_v1_shim_proto_depIdxs,

@@ -44,6 +44,42 @@ func (c *agentClient) Plan(ctx context.Context, req *PlanRequest) (*PlanResponse
 	return &resp, nil
 }
 
+type StopService interface {
+	AwaitHandoff(context.Context, *AwaitHandoffRequest) (*emptypb.Empty, error)
+}
+
+func RegisterStopService(srv *ttrpc.Server, svc StopService) {
+	srv.RegisterService("drover.shim.v1.Stop", &ttrpc.ServiceDesc{
+		Methods: map[string]ttrpc.Method{
+			"AwaitHandoff": func(ctx context.Context, unmarshal func(interface{}) error) (interface{}, error) {
+				var req AwaitHandoffRequest
+				if err := unmarshal(&req); err != nil {
+					return nil, err
+				}
+				return svc.AwaitHandoff(ctx, &req)
+			},
+		},
+	})
+}
+
+type stopClient struct {
+	client *ttrpc.Client
+}
+
+func NewStopClient(client *ttrpc.Client) StopService {
+	return &stopClient{
+		client: client,
+	}
+}
+
+func (c *stopClient) AwaitHandoff(ctx context.Context, req *AwaitHandoffRequest) (*emptypb.Empty, error) {
+	var resp emptypb.Empty
+	if err := c.client.Call(ctx, "drover.shim.v1.Stop", "AwaitHandoff", req, &resp); err != nil {
+		return nil, err
+	}
+	return &resp, nil
+}
+
 type PodService interface {
 	Hold(context.Context, *HoldRequest) (*emptypb.Empty, error)
 	Release(context.Context, *emptypb.Empty) (*emptypb.Empty, error)

@@ -1,0 +1,52 @@
+package v1alpha1
+
+import (
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+)
+
+// StoredCheckpoint says where the state of a pod is while no pod has it. Both
+// nodes keep it until the migration has ended.
+type StoredCheckpoint struct {
+	// Attempt is the one that stored it. Each later one is a restore.
+	Attempt int32 `json:"attempt"`
+	// Node is the one that has it beside the source node.
+	Node string `json:"node"`
+}
+
+// Reservation is enforced by an admission policy, so it holds while the controller is down.
+type Reservation struct {
+	// PodName is a name that no other pod may be given.
+	// +optional
+	PodName string `json:"podName,omitempty"`
+	// OwnerUID is a controller that may create no pod.
+	// +optional
+	OwnerUID types.UID `json:"ownerUID,omitempty"`
+	// Until ends the reservation, if the migration has not ended before.
+	// +optional
+	Until *metav1.Time `json:"until,omitempty"`
+}
+
+// Sequence is the ledger's part for a pod that cannot exist beside its replacement.
+type Sequence struct {
+	// Why says so in words.
+	// +optional
+	Why string `json:"why,omitempty"`
+	// KeepName means that the replacement has the old pod's name.
+	// +optional
+	KeepName bool `json:"keepName,omitempty"`
+	// Template is the ControllerRevision that holds the replacement's spec.
+	// +optional
+	Template types.UID `json:"template,omitempty"`
+	// Tries counts the replacements that were begun after the old pod's deletion.
+	// +optional
+	Tries int32 `json:"tries,omitempty"`
+	// PreviousPod and PreviousPodUID are the last attempt's pod, which must go first.
+	// +optional
+	PreviousPod string `json:"previousPod,omitempty"`
+	// +optional
+	PreviousPodUID types.UID `json:"previousPodUID,omitempty"`
+	// Setback is why an earlier try failed.
+	// +optional
+	Setback *Problem `json:"setback,omitempty"`
+}

@@ -1,0 +1,109 @@
+package admission
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"maps"
+	"net/http"
+	"time"
+
+	admissionv1 "k8s.io/api/admission/v1"
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+	webhook "sigs.k8s.io/controller-runtime/pkg/webhook/admission"
+
+	"drover.dev/drover/api/v1alpha1"
+	"drover.dev/drover/controller/eviction"
+	"drover.dev/drover/controller/preflight"
+)
+
+// EvictionsPath is where Evictions is served.
+const EvictionsPath = "/evictions"
+
+// Evictions turns evictions into migrations.
+type Evictions struct {
+	// API reads from the API server, and Cache from memory.
+	API      client.Client
+	Cache    client.Reader
+	Cluster  func(context.Context) (preflight.Cluster, error)
+	Settings eviction.Settings
+}
+
+// Handle implements admission.Handler. It fails open, as the API server does when it cannot call.
+func (e *Evictions) Handle(ctx context.Context, request webhook.Request) webhook.Response {
+	verdict, err := e.judge(ctx, request)
+	if err != nil {
+		log.FromContext(ctx).Error(err, "Cannot move a pod that is evicted", "pod", request.Namespace+"/"+request.Name)
+		// A refusal would be the same next time. Anything else may pass, and the evicter will be back.
+		if verdict.Answer == eviction.Proceed || apierrors.IsForbidden(err) || apierrors.IsInvalid(err) {
+			return webhook.Allowed("").WithWarnings("Drover cannot move the pod: " + err.Error())
+		}
+	}
+	status := &metav1.Status{Code: http.StatusTooManyRequests, Reason: metav1.StatusReasonTooManyRequests, Message: verdict.Message}
+	switch verdict.Answer {
+	case eviction.Proceed:
+		return webhook.Allowed("")
+	case eviction.Gone:
+		status.Code, status.Reason = http.StatusNotFound, metav1.StatusReasonNotFound
+	}
+	return webhook.Response{AdmissionResponse: admissionv1.AdmissionResponse{Result: status}}
+}
+
+func (e *Evictions) judge(ctx context.Context, request webhook.Request) (eviction.Verdict, error) {
+	var asked policyv1.Eviction
+	if err := json.Unmarshal(request.Object.Raw, &asked); err != nil {
+		return eviction.Verdict{}, err
+	}
+	options := ptr.Deref(asked.DeleteOptions, metav1.DeleteOptions{})
+	if ptr.Deref(request.DryRun, false) || len(options.DryRun) > 0 {
+		return eviction.Verdict{}, nil
+	}
+	c, err := e.observe(ctx, request.Namespace, request.Name)
+	if err != nil {
+		return eviction.Verdict{}, err
+	}
+	if only := options.Preconditions; only != nil && only.UID != nil && c.Pod != nil && *only.UID != c.Pod.UID {
+		return eviction.Verdict{}, nil // The API server refuses it.
+	}
+
+	verdict := eviction.Judge(c)
+	if verdict.Create != nil {
+		err = client.IgnoreAlreadyExists(e.API.Create(ctx, verdict.Create))
+	}
+	if m := verdict.Annotate; m != nil {
+		annotated := m.DeepCopy()
+		annotated.Annotations = maps.Clone(verdict.Annotations)
+		maps.Insert(annotated.Annotations, maps.All(m.Annotations))
+		err = e.API.Patch(ctx, annotated, client.MergeFrom(m))
+	}
+	return verdict, err
+}
+
+func (e *Evictions) observe(ctx context.Context, namespace, name string) (c eviction.Case, err error) {
+	c = eviction.Case{Settings: e.Settings, Now: time.Now(), Namespace: namespace, Name: name}
+	// The pod comes first: whatever migration made it is then in the lists.
+	pod := &corev1.Pod{}
+	if err := e.API.Get(ctx, client.ObjectKey{Namespace: namespace, Name: name}, pod); err == nil {
+		c.Pod = pod
+	} else if !apierrors.IsNotFound(err) {
+		return c, err
+	}
+	var named, unfinished v1alpha1.PodMigrationList
+	var drains v1alpha1.NodeDrainList
+	c.Cluster, err = e.Cluster(ctx)
+	err = errors.Join(err,
+		e.API.List(ctx, &unfinished, client.InNamespace(namespace), client.HasLabels{v1alpha1.LabelUnfinished}),
+		e.API.List(ctx, &named, client.InNamespace(namespace), client.MatchingFields{v1alpha1.FieldPodName: name}),
+		e.Cache.List(ctx, &drains, client.UnsafeDisableDeepCopy))
+	c.Migrations = append(named.Items, unfinished.Items...)
+	if node := c.Cluster.Nodes[pod.Spec.NodeName]; node != nil {
+		c.NodeEnd = eviction.NodeEnd(node, drains.Items, c.Now)
+	}
+	return c, err
+}

@@ -1,0 +1,261 @@
+package drain
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
+
+	"drover.dev/drover/api/v1alpha1"
+	"drover.dev/drover/controller/eviction"
+	"drover.dev/drover/controller/preflight"
+)
+
+const (
+	// retryDelay is the wait before a pod that may not be evicted is tried again.
+	retryDelay = 30 * time.Second
+	// stopMargin is what the kubelet needs to remove a pod whose grace period is over.
+	stopMargin = 3 * time.Second
+	// maxMessage keeps the status of a full node within what the API server stores.
+	maxMessage = 512
+)
+
+type entry = v1alpha1.DrainedPod
+
+func settled(outcome v1alpha1.Outcome) bool {
+	return outcome != v1alpha1.OutcomeWaiting && outcome != v1alpha1.OutcomeMoving && outcome != v1alpha1.OutcomeBlocked
+}
+
+func set(e *entry, outcome v1alpha1.Outcome, reason v1alpha1.Reason, message string) {
+	e.Outcome, e.Reason, e.Message = outcome, reason, strings.ToValidUTF8(message[:min(len(message), maxMessage)], "")
+}
+
+func (d *decider) migrationOf(e *entry) *v1alpha1.PodMigration {
+	return d.migration(func(m *v1alpha1.PodMigration) bool { return m.Namespace == e.Namespace && m.Name == e.Migration })
+}
+
+// follow brings the entries up to date with their migrations, whoever made those.
+func (d *decider) follow() {
+	for i := range d.Status.Pods {
+		e := &d.Status.Pods[i]
+		if settled(e.Outcome) {
+			continue
+		}
+		if m := d.migration(func(m *v1alpha1.PodMigration) bool {
+			return m.Moving() && !m.Spec.AfterDeletion && m.Status.SourcePodUID == e.UID
+		}); m != nil && !d.spec.DryRun {
+			e.Migration, e.Outcome = m.Name, v1alpha1.OutcomeMoving
+		}
+		m := d.migrationOf(e)
+		switch {
+		case e.Outcome != v1alpha1.OutcomeMoving:
+		case m == nil:
+			d.moving++ // The cache has yet to show it, or it was deleted. advance makes sure of it.
+		case !m.Status.Phase.Final():
+			set(e, v1alpha1.OutcomeMoving, m.Status.Reason, m.Status.Message)
+			e.TargetNode = m.Status.TargetNode
+			// An old pod can take hours to end.
+			if !m.Status.Retiring() {
+				d.moving++
+			}
+		default:
+			d.record(e, &m.Status)
+		}
+	}
+}
+
+// record enters how a migration ended.
+func (d *decider) record(e *entry, status *v1alpha1.PodMigrationStatus) {
+	replaced := status.Phase == v1alpha1.PhaseSucceeded || status.Ledger.Sequence.Tries > 0 && status.TargetPodUID != ""
+	outcome := v1alpha1.OutcomeWaiting
+	e.TargetNode = ""
+	switch {
+	case !replaced:
+	case status.TargetNode == d.spec.NodeName:
+		e.Name, e.UID = status.TargetPod, status.TargetPodUID // It was restored where it had been.
+	default:
+		outcome = v1alpha1.OutcomeHandedOff
+		if status.Strategy == v1alpha1.StrategyLive {
+			outcome = v1alpha1.OutcomeMoved
+		}
+		e.TargetNode, e.TargetPod, e.FrozenMilliseconds = status.TargetNode, status.TargetPod, status.FrozenMilliseconds
+	}
+	set(e, outcome, status.Reason, status.Message)
+}
+
+// advance takes one pod a step further.
+func (d *decider) advance(e *entry) {
+	var pod *corev1.Pod
+	if i := slices.IndexFunc(d.Pods, func(pod corev1.Pod) bool { return pod.UID == e.UID }); i >= 0 {
+		pod = &d.Pods[i]
+	}
+	if pod != nil && preflight.OfItsNode(pod) {
+		set(e, v1alpha1.OutcomeSkipped, "", "It belongs to its node.")
+		return
+	}
+	migration := d.migrationOf(e)
+	moving := e.Outcome == v1alpha1.OutcomeMoving && migration != nil
+	if pod != nil || moving {
+		d.Status.Remaining++
+	}
+	switch {
+	case moving:
+		d.active++
+	case settled(e.Outcome) || pod == nil || pod.DeletionTimestamp != nil:
+		if !settled(e.Outcome) {
+			e.Outcome = v1alpha1.OutcomeDeleted
+		}
+		if pod != nil && !d.spec.DryRun {
+			d.active++
+		}
+	case e.Outcome == v1alpha1.OutcomeMoving && e.Tries > 0:
+		d.move(e, pod)
+	case d.windowClosed():
+	case d.shouldMove(e, pod, migration):
+		if d.active++; d.moving < d.spec.Concurrency {
+			d.moving++
+			e.Tries++
+			d.move(e, pod)
+		}
+	default:
+		d.evict(e, pod)
+	}
+}
+
+// cutoff is zero without a deadline.
+func (d *decider) cutoff(pod *corev1.Pod) time.Time {
+	switch {
+	case d.spec.Deadline == nil || d.spec.DryRun:
+		return time.Time{}
+	case d.neverEvicted(pod) != "":
+		return d.spec.Deadline.Time
+	}
+	return eviction.Cutoff(pod, d.Status.StartTime.Time, d.spec.Deadline.Time)
+}
+
+func (d *decider) outOfTime(pod *corev1.Pod) bool {
+	cutoff := d.cutoff(pod)
+	return !cutoff.IsZero() && !d.Now.Before(cutoff)
+}
+
+func (d *decider) shouldMove(e *entry, pod *corev1.Pod, last *v1alpha1.PodMigration) bool {
+	switch {
+	case pod.Status.Phase != corev1.PodRunning || v1alpha1.EvictionPolicyOf(pod) == v1alpha1.OnEvictionEvict || d.outOfTime(pod):
+		return false
+	case e.Tries == 0:
+		return true
+	case d.spec.DryRun || last == nil || last.Status.CompletionTime == nil:
+		return false
+	case last.Status.Reason == v1alpha1.ReasonDisruptionBudget || last.Status.Reason == v1alpha1.ReasonAlreadyMigrating:
+		return true
+	}
+	return d.spec.Deadline != nil && d.keeps(pod) != "" && d.Now.Sub(last.Status.CompletionTime.Time) >= retryDelay
+}
+
+func (d *decider) move(e *entry, pod *corev1.Pod) {
+	d.active++
+	e.Migration = v1alpha1.MigrationName("drain", pod.Name, fmt.Sprint(d.Drain.UID, pod.UID, e.Tries))
+	set(e, v1alpha1.OutcomeMoving, "", "")
+	m := &v1alpha1.PodMigration{
+		ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: e.Migration, OwnerReferences: []metav1.OwnerReference{{
+			APIVersion: v1alpha1.GroupVersion.String(), Kind: "NodeDrain", Name: d.Drain.Name, UID: d.Drain.UID, Controller: new(true),
+		}}},
+		Spec: eviction.Spec(pod),
+	}
+	if m.Spec.Strategy == v1alpha1.StrategyAuto && d.spec.Fallback != v1alpha1.FallbackHandoff {
+		m.Spec.Strategy = v1alpha1.StrategyLive
+	}
+	if m.Spec.DryRun = d.spec.DryRun; d.spec.DryRun {
+		m.Spec.TimeoutSeconds = 30
+	}
+	if cutoff := d.cutoff(pod); !cutoff.IsZero() {
+		eviction.Allow(&m.Spec, d.Now, cutoff)
+	}
+	d.Moves = append(d.Moves, m)
+}
+
+func finished(pod *corev1.Pod) bool {
+	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
+}
+
+// neverEvicted says why not even a deadline has the pod evicted, if that is so.
+func (d *decider) neverEvicted(pod *corev1.Pod) string {
+	switch policy := v1alpha1.EvictionPolicyOf(pod); {
+	case pod.Status.Phase != corev1.PodRunning || policy == v1alpha1.OnEvictionEvict:
+	case policy == v1alpha1.OnEvictionBlock:
+		return "Its label " + v1alpha1.LabelOnEviction + " blocks an eviction."
+	case d.spec.Fallback == v1alpha1.FallbackNone:
+		return "spec.fallback is None."
+	}
+	return ""
+}
+
+// keeps says why the pod is not evicted now, if that is so.
+func (d *decider) keeps(pod *corev1.Pod) string {
+	if why := d.neverEvicted(pod); why != "" {
+		return why
+	}
+	forced := d.spec.Force || d.outOfTime(pod) || d.spec.DryRun && d.spec.Deadline != nil
+	if eviction.Bare(pod) && !finished(pod) && !forced {
+		return "No controller would recreate it, so only spec.force has it evicted."
+	}
+	return ""
+}
+
+func (d *decider) evict(e *entry, pod *corev1.Pod) {
+	if why := d.keeps(pod); why != "" {
+		if !strings.HasPrefix(e.Message, why) {
+			set(e, v1alpha1.OutcomeBlocked, e.Reason, strings.TrimSpace(why+" "+e.Message))
+		}
+		return
+	}
+	switch {
+	case d.spec.DryRun && e.Reason == v1alpha1.ReasonDisruptionBudget:
+		e.Outcome = v1alpha1.OutcomeBlocked
+		return
+	case d.spec.DryRun:
+		e.Outcome = evictedOutcome(pod)
+		return
+	case e.Tries == 0 && d.outOfTime(pod):
+		set(e, e.Outcome, v1alpha1.ReasonDeadlineExceeded, "No time was left to move it.")
+	}
+	d.active++
+	request := Eviction{Pod: pod}
+	if deadline := d.spec.Deadline; deadline != nil {
+		if left := max(int64((deadline.Sub(d.Now) - stopMargin).Seconds()), 1); left < ptr.Deref(pod.Spec.TerminationGracePeriodSeconds, 0) {
+			request.GraceSeconds = &left
+		}
+	}
+	d.Evictions = append(d.Evictions, request)
+}
+
+func evictedOutcome(pod *corev1.Pod) v1alpha1.Outcome {
+	if eviction.Bare(pod) && !finished(pod) {
+		return v1alpha1.OutcomeLost
+	}
+	return v1alpha1.OutcomeEvicted
+}
+
+// Evicted enters the API server's answer to an eviction.
+func (d *Decision) Evicted(pod *corev1.Pod, err error) {
+	const refused = "Its eviction was refused: "
+	e := &d.Status.Pods[slices.IndexFunc(d.Status.Pods, func(e entry) bool { return e.UID == pod.UID })]
+	switch {
+	case err == nil:
+		if e.Outcome = evictedOutcome(pod); strings.HasPrefix(e.Message, refused) {
+			e.Message = ""
+		}
+	case apierrors.IsNotFound(err) || apierrors.IsConflict(err):
+	default:
+		message := refused + err.Error()
+		if cause, has := apierrors.StatusCause(err, "DisruptionBudget"); has {
+			message += " " + cause.Message
+		}
+		set(e, v1alpha1.OutcomeBlocked, e.Reason, message)
+	}
+}

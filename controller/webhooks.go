@@ -1,0 +1,32 @@
+package controller
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"net/http"
+
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/webhook"
+
+	"drover.dev/drover/controller/admission"
+)
+
+// serveWebhooks does so on every replica, leader or not.
+func serveWebhooks(mgr manager.Manager, migrations *reconciler, options Options) error {
+	if options.WebhookPort == 0 {
+		return nil
+	}
+	certificate := &admission.Certificate{API: migrations.api, Namespace: options.Namespace}
+	server := webhook.NewServer(webhook.Options{Port: options.WebhookPort, TLSOpts: []func(*tls.Config){certificate.Configure}})
+	server.Register(admission.EvictionsPath, &webhook.Admission{Handler: &admission.Evictions{
+		API: migrations.api, Cache: migrations.cache, Cluster: migrations.cluster, Settings: options.Evictions,
+	}})
+	synced := func(request *http.Request) error {
+		if !mgr.GetCache().WaitForCacheSync(request.Context()) {
+			return context.Cause(request.Context())
+		}
+		return nil
+	}
+	return errors.Join(mgr.Add(certificate), mgr.Add(server), mgr.AddReadyzCheck("certificate", certificate.Ready), mgr.AddReadyzCheck("cache", synced))
+}
