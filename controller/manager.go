@@ -11,6 +11,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 	clientgoscheme "k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/metadata"
@@ -30,6 +31,7 @@ import (
 	"drover.dev/drover/controller/drain"
 	"drover.dev/drover/controller/eviction"
 	"drover.dev/drover/controller/expiry"
+	"drover.dev/drover/controller/leadership"
 	"drover.dev/drover/controller/metrics"
 )
 
@@ -62,12 +64,16 @@ func Run(ctx context.Context, config *rest.Config, options Options) error {
 	if err := errors.Join(clientgoscheme.AddToScheme(scheme), v1alpha1.AddToScheme(scheme)); err != nil {
 		return err
 	}
+	members, err := labels.Parse(v1alpha1.LabelLeaderGroup)
+	if err != nil {
+		return err
+	}
 	mgr, err := manager.New(config, manager.Options{
 		Scheme: scheme,
 		Cache: cache.Options{
 			ReaderFailOnMissingInformer: true,
 			DefaultTransform:            cache.TransformStripManagedFields(),
-			ByObject:                    map[client.Object]cache.ByObject{&corev1.Node{}: {Transform: slimNode}},
+			ByObject:                    map[client.Object]cache.ByObject{&corev1.Node{}: {Transform: slimNode}, &corev1.Pod{}: {Label: members}},
 		},
 		HealthProbeBindAddress:        options.HealthAddress,
 		Metrics:                       metricsserver.Options{BindAddress: options.MetricsAddress},
@@ -119,6 +125,7 @@ func setUp(ctx context.Context, mgr manager.Manager, options Options) error {
 		builder.ControllerManagedBy(mgr).For(&v1alpha1.NodeDrain{}).
 			WithOptions(prompt()).Complete(&drain.Reconciler{API: live, Cache: mgr.GetCache(), Events: migrations.events}),
 		builder.ControllerManagedBy(mgr).Named("drainednode").For(&corev1.Node{}).Complete(reconcile.AsReconciler(mgr.GetClient(), drain.NodeTidier{API: live})),
+		(&leadership.Reconciler{API: live, Cluster: migrations.cluster, Events: migrations.events}).Register(mgr, prompt()),
 		serveWebhooks(mgr, migrations, options),
 		builder.ControllerManagedBy(mgr).For(&corev1.Node{}).Complete(reconcile.AsReconciler(mgr.GetClient(), nodeLabeler{live})),
 		expiry.SetUp(mgr, options.KeepFinished),

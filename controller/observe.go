@@ -13,6 +13,7 @@ import (
 	"drover.dev/drover/controller/drain"
 	"drover.dev/drover/controller/plan"
 	"drover.dev/drover/controller/preflight"
+	"drover.dev/drover/controller/queue"
 	"drover.dev/drover/controller/replica"
 )
 
@@ -60,7 +61,9 @@ func (r *reconciler) observe(ctx context.Context, migration *v1alpha1.PodMigrati
 	if world.Unreserved = r.unreserved(ctx, &world); status.Phase == v1alpha1.PhaseReplacing {
 		err = r.observeReplacing(ctx, &world)
 	} else if world.Source != nil {
-		world.Budgets, err = r.budgets(ctx, source)
+		if world.Budgets, err = r.budgets(ctx, source); err == nil && status.Ledger.LeaderGroup != "" && queue.Beginning(migration) {
+			world.Leadership, err = r.leadership(ctx, migration, source)
+		}
 	}
 	if err != nil {
 		return world, err

@@ -89,7 +89,7 @@ func Run(stopping context.Context, config Config) error {
 	}
 	a.serve(ctx, group, func(role cluster.Role, m *v1alpha1.PodMigration) { a.observe(ctx, role, m) })
 	group.Go(func() error { return a.publish(ctx) })
-	group.Go(func() error { return a.followDeletions(ctx) })
+	group.Go(func() error { return errors.Join(a.followDeletions(ctx), a.probePods(ctx)) })
 	group.Go(func() error { return a.serveMetrics(ctx) })
 	// An agent whose journal hangs can neither commit nor undo.
 	group.Go(func() error { return systemd.Serve(ctx, func() { _, _ = a.journal.All() }) })

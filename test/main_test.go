@@ -74,6 +74,11 @@ func emulated() bool { return lab.VM != nil && !lab.VM.KVM }
 
 // loadProgram makes an image of a Go program and busybox.
 func loadProgram(ctx context.Context, name, pkg string) error {
+	return loadWithProgram(ctx, image.Spec{Name: name, Busybox: lab.Busybox()}, pkg)
+}
+
+// loadWithProgram adds a Go program to an image, as its entry point.
+func loadWithProgram(ctx context.Context, spec image.Spec, pkg string) error {
 	dir, err := os.MkdirTemp("", "drover-test")
 	if err != nil {
 		return err
@@ -85,5 +90,6 @@ func loadProgram(ctx context.Context, name, pkg string) error {
 	if output, err := build.CombinedOutput(); err != nil {
 		return fmt.Errorf("build %s: %w: %s", pkg, err, output)
 	}
-	return lab.LoadImage(ctx, image.Spec{Name: name, Entrypoint: []string{inside}, Programs: map[string]string{inside: dir + inside}, Busybox: lab.Busybox()})
+	spec.Entrypoint, spec.Programs = []string{inside}, map[string]string{inside: dir + inside}
+	return lab.LoadImage(ctx, spec)
 }

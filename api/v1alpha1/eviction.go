@@ -12,7 +12,8 @@ type EvictionPolicy string
 const (
 	// OnEvictionMigrate moves the pod, and evicts it if that fails. It is the default on the Drover runtime.
 	OnEvictionMigrate EvictionPolicy = "migrate"
-	// OnEvictionHandoff is the same without trying a live move.
+	// OnEvictionHandoff is the same without trying a live move. It is the default for
+	// the members of a leader group on other runtimes.
 	OnEvictionHandoff EvictionPolicy = "handoff"
 	// OnEvictionBlock keeps the pod where it is unless its state can move.
 	OnEvictionBlock EvictionPolicy = "block"
@@ -31,6 +32,8 @@ func EvictionPolicyOf(pod *corev1.Pod) EvictionPolicy {
 		return OnEvictionEvict
 	case labelled, pod.Spec.RuntimeClassName != nil && *pod.Spec.RuntimeClassName == RuntimeClass:
 		return OnEvictionMigrate
+	case pod.Labels[LabelLeaderGroup] != "":
+		return OnEvictionHandoff
 	}
 	return ""
 }

@@ -78,6 +78,12 @@ type Ledger struct {
 	// SourceUnready means that the old pod's containers were not ready when it moved.
 	// +optional
 	SourceUnready bool `json:"sourceUnready,omitempty"`
+	// SourceGated means that only a readiness gate kept the old pod from being ready.
+	// +optional
+	SourceGated bool `json:"sourceGated,omitempty"`
+	// LeaderGroup is the old pod's.
+	// +optional
+	LeaderGroup string `json:"leaderGroup,omitempty"`
 	// Restarts is the restart count of the pod whose memory matters: the old pod
 	// in a live move, and the replacement once a handoff hook is called.
 	// +optional

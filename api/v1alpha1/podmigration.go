@@ -95,6 +95,11 @@ type PodMigrationSpec struct {
 	// +optional
 	CoolDownSeconds int32 `json:"coolDownSeconds,omitempty"`
 
+	// StepDown has a pod that leads its group give the role to another member
+	// before a live move too. A handoff always does.
+	// +optional
+	StepDown bool `json:"stepDown,omitempty"`
+
 	// AfterDeletion is for a pod that is being deleted. Its handoff hook is called
 	// with the successor that its own controller creates, and no pod is changed.
 	// +optional

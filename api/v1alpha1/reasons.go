@@ -66,6 +66,7 @@ const (
 	ReasonNotReserved         Reason = "NotReserved"
 	ReasonCheckpointLost      Reason = "CheckpointLost"
 	ReasonNoSuccessor         Reason = "NoSuccessor"
+	ReasonStepDownFailed      Reason = "StepDownFailed"
 )
 
 // Reasons why a pod cannot move live. Under Auto it is handed off.
@@ -106,10 +107,12 @@ const (
 
 // Reasons why a move waits for its turn.
 const (
-	ReasonSourceBusy  Reason = "SourceBusy"
-	ReasonTargetBusy  Reason = "TargetBusy"
-	ReasonClusterBusy Reason = "ClusterBusy"
-	ReasonBudgetBusy  Reason = "BudgetBusy"
-	ReasonRateLimited Reason = "RateLimited"
-	ReasonCoolingDown Reason = "CoolingDown"
+	ReasonSourceBusy     Reason = "SourceBusy"
+	ReasonTargetBusy     Reason = "TargetBusy"
+	ReasonClusterBusy    Reason = "ClusterBusy"
+	ReasonBudgetBusy     Reason = "BudgetBusy"
+	ReasonRateLimited    Reason = "RateLimited"
+	ReasonCoolingDown    Reason = "CoolingDown"
+	ReasonFollowersFirst Reason = "FollowersFirst"
+	ReasonSteppingDown   Reason = "SteppingDown"
 )

@@ -30,6 +30,7 @@ func Reasons() []ReasonInfo {
 		{ReasonNotReserved, RecourseNone, "The API server would let another pod take the moving one's place.", "Install the admission policy drover-reservation."},
 		{ReasonCheckpointLost, RecourseNone, "The old pod was deleted, and neither node could restore its checkpoint.", "Recover the program's state from its volumes or its peers."},
 		{ReasonNoSuccessor, RecourseNone, "The pod was deleted, and its controller made no pod that could take its state in time.", "Nothing after a scale-down; otherwise raise the pod's terminationGracePeriodSeconds."},
+		{ReasonStepDownFailed, RecourseNone, "The pod leads its group, and it did not step down or no other member took the role.", "Look at the events of the LeaderGroup; the pod goes on leading."},
 
 		{ReasonNodeNotCapable, RecourseHandoff, "The source or the target has no agent, or failed its self-test.", "Install Drover there, or see kubectl get migrationnodes -o wide."},
 		{ReasonIncompatibleNode, RecourseHandoff, "The target differs in architecture, CPU features, kernel, CRIU or cgroup version, or its agent is too old.", "Choose a node like the one where the pod started."},
@@ -67,5 +68,7 @@ func Reasons() []ReasonInfo {
 		{ReasonBudgetBusy, RecourseWait, "Other pods of the same PodDisruptionBudget are moving.", "Wait, or loosen the budget."},
 		{ReasonRateLimited, RecourseWait, "As many moves have begun in the last minute as the controller allows.", "Wait, or raise the controller's --moves-per-minute or --node-moves-per-minute."},
 		{ReasonCoolingDown, RecourseWait, "The pod has only just arrived on its node.", "Wait, or lower the controller's --cool-down."},
+		{ReasonFollowersFirst, RecourseWait, "The pod leads its group, and another member is leaving the same node.", "Wait."},
+		{ReasonSteppingDown, RecourseWait, "The pod leads its group, and the role is passing to another member.", "Wait, and see that another member answers its probe."},
 	}
 }

@@ -88,10 +88,11 @@ func Decide(world World) Decision {
 	return d.Decision
 }
 
-// list adds the pods that are new to the status, the weightiest first.
+// list adds the pods that are new to the status, by priority, but leaders after all others.
 func (d *decider) list(selector labels.Selector) {
 	pods := slices.SortedFunc(slices.Values(d.Pods), func(a, b corev1.Pod) int {
-		return cmp.Or(cmp.Compare(ptr.Deref(b.Spec.Priority, 0), ptr.Deref(a.Spec.Priority, 0)), cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
+		return cmp.Or(cmp.Compare(a.Labels[v1alpha1.LabelLeader], b.Labels[v1alpha1.LabelLeader]),
+			cmp.Compare(ptr.Deref(b.Spec.Priority, 0), ptr.Deref(a.Spec.Priority, 0)), cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
 	})
 	for i := range pods {
 		pod := &pods[i]

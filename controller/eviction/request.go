@@ -33,6 +33,7 @@ func Bare(pod *corev1.Pod) bool { return metav1.GetControllerOfNoCopy(pod) == ni
 func Spec(pod *corev1.Pod) v1alpha1.PodMigrationSpec {
 	keepName, err := strconv.ParseBool(strings.TrimSpace(pod.Annotations[v1alpha1.AnnotationKeepName]))
 	spec := v1alpha1.PodMigrationSpec{PodName: pod.Name, Strategy: v1alpha1.StrategyAuto, KeepName: Bare(pod) && (keepName || err != nil)}
+	spec.StepDown = pod.Labels[v1alpha1.LabelLeaderGroup] != ""
 	switch policy := v1alpha1.EvictionPolicyOf(pod); {
 	case policy == v1alpha1.OnEvictionHandoff:
 		spec.Strategy = v1alpha1.StrategyHandoff

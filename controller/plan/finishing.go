@@ -79,8 +79,8 @@ func (d *decider) opening() {
 		d.step(v1alpha1.StepRetiring)
 	case !gated || ended(pod):
 		d.beginAdopting()
-	case hasCondition(pod, v1alpha1.ReadinessGate):
-		if unready || hasCondition(pod, corev1.PodReady) || d.waited(d.readinessPatience()) {
+	case v1alpha1.PodHas(pod, v1alpha1.ReadinessGate):
+		if unready || d.serves(pod) || d.waited(d.readinessPatience()) {
 			d.beginAdopting()
 		} else {
 			d.sayf("Waiting for %s to be ready on %s.", pod.Name, d.status.TargetNode)
@@ -95,7 +95,7 @@ func (d *decider) opening() {
 // probesFailed reports whether the containers turned unready after the given
 // time. Unreadiness from before may be a parked pod's, about to turn ready.
 func probesFailed(pod *corev1.Pod, since time.Time) bool {
-	ready := condition(pod, corev1.ContainersReady)
+	ready := v1alpha1.PodCondition(pod, corev1.ContainersReady)
 	return ready != nil && ready.Status == corev1.ConditionFalse && ready.LastTransitionTime.After(since)
 }
 
@@ -195,7 +195,7 @@ func (d *decider) starting() {
 		return
 	}
 	switch problem := d.replacementProblem(); {
-	case pod != nil && (hasCondition(pod, corev1.PodReady) || pod.Status.Phase == corev1.PodSucceeded):
+	case pod != nil && (d.serves(pod) || pod.Status.Phase == corev1.PodSucceeded):
 	case problem != nil:
 		d.ledger.Cause = v1alpha1.Problemf(problem.Reason, "The old pod has stopped. %s", problem.Message)
 	case d.waited(time.Duration(d.Migration.Spec.TimeoutSeconds) * time.Second):

@@ -67,14 +67,14 @@ func (d *decider) handingOff() {
 func (d *decider) prepared() bool {
 	switch pod := d.Replacement; d.ledger.Order {
 	case v1alpha1.OrderHook, v1alpha1.OrderSuccessor:
-		return hasCondition(pod, corev1.ContainersReady) && pod.Status.PodIP != ""
+		return v1alpha1.PodHas(pod, corev1.ContainersReady) && pod.Status.PodIP != ""
 	case v1alpha1.OrderRecreate:
 		return held(pod)
 	case v1alpha1.OrderStopFirst:
 		// The kubelet pulls no image until the volumes are attached, and those wait for the old pod.
 		return d.ledger.SingleNodeVolume || held(pod)
 	default:
-		return hasCondition(pod, corev1.PodReady)
+		return d.serves(pod)
 	}
 }
 

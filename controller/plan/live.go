@@ -198,8 +198,11 @@ func (d *decider) noteSource() {
 	}
 	d.ledger.Owners = d.Source.OwnerReferences
 	d.ledger.DeletionCost = d.Source.Annotations[corev1.PodDeletionCost]
+	if d.Source.DeletionTimestamp == nil {
+		d.ledger.SourceGated = v1alpha1.PodHas(d.Source, corev1.ContainersReady) && !v1alpha1.PodHas(d.Source, corev1.PodReady)
+	}
 	// This only ever turns true: while the pod is frozen, its agent passes its probes.
-	if d.Source.DeletionTimestamp == nil && !hasCondition(d.Source, corev1.ContainersReady) {
+	if d.Source.DeletionTimestamp == nil && !v1alpha1.PodHas(d.Source, corev1.ContainersReady) {
 		d.ledger.SourceUnready = true
 	}
 }

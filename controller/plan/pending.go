@@ -46,7 +46,7 @@ func (d *decider) pending() {
 		d.fail(*v1alpha1.Problemf(v1alpha1.ReasonAlreadyMigrating, "PodMigration %s is moving pod %s", d.Survey.Rival, d.Source.Name))
 		return
 	}
-	d.ledger.Sequence = d.sequence()
+	d.ledger.Sequence, d.ledger.LeaderGroup = d.sequence(), d.Source.Labels[v1alpha1.LabelLeaderGroup]
 	d.status.Sequential = d.ledger.Sequence.Why != ""
 	if problems := d.objections(); len(problems) > 0 {
 		d.conclude(problems...)

@@ -35,7 +35,8 @@ type World struct {
 	// Wait is what keeps the migration at a gate of the queue, if anything does.
 	Wait *v1alpha1.Problem
 	// Budgets are the PodDisruptionBudgets that select the old pod.
-	Budgets []policyv1.PodDisruptionBudget
+	Budgets    []policyv1.PodDisruptionBudget
+	Leadership Leadership
 	// Placement is needed until the attempt's replacement has a node.
 	Placement preflight.Placement
 	// Unreserved means that the API server does not enforce the status's reservation yet.

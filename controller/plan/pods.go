@@ -117,7 +117,7 @@ func (d *decider) holds(pod *corev1.Pod) bool {
 
 // boundAt returns when the replacement was given its node.
 func (d *decider) boundAt() time.Time {
-	if scheduled := condition(d.Replacement, corev1.PodScheduled); scheduled != nil {
+	if scheduled := v1alpha1.PodCondition(d.Replacement, corev1.PodScheduled); scheduled != nil {
 		return scheduled.LastTransitionTime.Time
 	}
 	return d.ledger.Since.Time
@@ -161,23 +161,14 @@ func holdup(pod *corev1.Pod) string {
 
 // unschedulable returns the scheduler's refusal, unless it is preempting pods to make room.
 func unschedulable(pod *corev1.Pod) *corev1.PodCondition {
-	scheduled := condition(pod, corev1.PodScheduled)
+	scheduled := v1alpha1.PodCondition(pod, corev1.PodScheduled)
 	if scheduled == nil || scheduled.Reason != corev1.PodReasonUnschedulable || pod.Status.NominatedNodeName != "" {
 		return nil
 	}
 	return scheduled
 }
 
-func condition(pod *corev1.Pod, kind corev1.PodConditionType) *corev1.PodCondition {
-	for i := range pod.Status.Conditions {
-		if pod.Status.Conditions[i].Type == kind {
-			return &pod.Status.Conditions[i]
-		}
-	}
-	return nil
-}
-
-func hasCondition(pod *corev1.Pod, kind corev1.PodConditionType) bool {
-	found := condition(pod, kind)
-	return found != nil && found.Status == corev1.ConditionTrue
+// serves reports whether a replacement is as ready as the old pod was. A gate on its role may never open.
+func (d *decider) serves(pod *corev1.Pod) bool {
+	return v1alpha1.PodHas(pod, corev1.PodReady) || d.ledger.SourceGated && v1alpha1.PodHas(pod, corev1.ContainersReady)
 }

@@ -32,10 +32,13 @@ func (d *decider) queued() {
 
 // mayBegin reports whether the attempt may create its replacement. Otherwise it waits or gives up.
 func (d *decider) mayBegin() bool {
-	d.Wait = cmp.Or(d.coolingDown(), d.Wait)
+	d.Wait = cmp.Or(d.coolingDown(), d.followersFirst(), d.Wait)
 	awaited := "its turn"
 	if d.Wait != nil {
 		awaited += " (" + d.Wait.Message + ")"
+	}
+	if d.status.Reason == v1alpha1.ReasonSteppingDown {
+		awaited = "another member to take the pod's role"
 	}
 	exhausted := d.disruption()
 	switch {
@@ -46,6 +49,7 @@ func (d *decider) mayBegin() bool {
 		// No other migration will end this wait, so the clock runs.
 		d.enterQueue(exhausted.Reason)
 		d.sayf("Waiting for a disruption to be allowed. %s.", exhausted.Message)
+	case d.stepsDown():
 	default:
 		d.ledger.Budgets = nil
 		for _, budget := range d.Budgets {

@@ -62,10 +62,10 @@ func (s *scenario) run(pod *corev1.Pod) {
 }
 
 func (s *scenario) set(pod *corev1.Pod, kind corev1.PodConditionType, status corev1.ConditionStatus, reason string) {
-	if condition(pod, kind) == nil {
+	if v1alpha1.PodCondition(pod, kind) == nil {
 		pod.Status.Conditions = append(pod.Status.Conditions, corev1.PodCondition{Type: kind})
 	}
-	*condition(pod, kind) = corev1.PodCondition{Type: kind, Status: status, Reason: reason, LastTransitionTime: metav1.NewTime(s.Now)}
+	*v1alpha1.PodCondition(pod, kind) = corev1.PodCondition{Type: kind, Status: status, Reason: reason, LastTransitionTime: metav1.NewTime(s.Now)}
 }
 
 func (s *scenario) bind(node string) {
@@ -149,7 +149,7 @@ func (s *scenario) apply(decision Decision) {
 		s.Replacement = nil
 	case OpenGate:
 		s.set(s.Replacement, v1alpha1.ReadinessGate, corev1.ConditionTrue, "")
-		s.set(s.Replacement, corev1.PodReady, condition(s.Replacement, corev1.ContainersReady).Status, "")
+		s.set(s.Replacement, corev1.PodReady, v1alpha1.PodCondition(s.Replacement, corev1.ContainersReady).Status, "")
 	case SwapOwners:
 		if s.Source != nil {
 			s.Source.OwnerReferences = s.Replacement.OwnerReferences

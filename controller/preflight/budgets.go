@@ -25,9 +25,7 @@ func selects(selector *metav1.LabelSelector, pod *corev1.Pod) bool {
 
 // Disruption returns why the pod's budgets would refuse its eviction now.
 func Disruption(pod *corev1.Pod, budgets []policyv1.PodDisruptionBudget) *v1alpha1.Problem {
-	ready := slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
-		return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
-	})
+	ready := v1alpha1.PodHas(pod, corev1.PodReady)
 	for _, budget := range budgets {
 		switch status := budget.Status; {
 		case !ready && ptr.Deref(budget.Spec.UnhealthyPodEvictionPolicy, "") == policyv1.AlwaysAllow:

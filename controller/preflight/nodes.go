@@ -61,12 +61,18 @@ func (c Cluster) Target(name, source string) *v1alpha1.Problem {
 		return v1alpha1.Problemf(v1alpha1.ReasonTargetNotFound, "There is no node %s", name)
 	case c.Leaving(name) != "":
 		return v1alpha1.Problemf(v1alpha1.ReasonTargetUnschedulable, "Node %s %s", name, c.Leaving(name))
-	case !slices.ContainsFunc(node.Status.Conditions, func(condition corev1.NodeCondition) bool {
-		return condition.Type == corev1.NodeReady && condition.Status == corev1.ConditionTrue
-	}):
+	case !c.Ready(name):
 		return v1alpha1.Problemf(v1alpha1.ReasonTargetUnschedulable, "Node %s is not ready", name)
 	}
 	return nil
+}
+
+// Ready reports whether the named node exists and is ready.
+func (c Cluster) Ready(name string) bool {
+	node := c.Nodes[name]
+	return node != nil && slices.ContainsFunc(node.Status.Conditions, func(condition corev1.NodeCondition) bool {
+		return condition.Type == corev1.NodeReady && condition.Status == corev1.ConditionTrue
+	})
 }
 
 // OutOfService reports whether the node was deleted or declared shut down.

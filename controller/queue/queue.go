@@ -39,7 +39,9 @@ func readyToSchedule(m *migration) bool {
 
 // heldBack reports whether the migration waits for something other than a place, and so keeps none.
 func heldBack(m *migration) bool {
-	return slices.Contains([]v1alpha1.Reason{v1alpha1.ReasonBudgetBusy, v1alpha1.ReasonDisruptionBudget, v1alpha1.ReasonCoolingDown}, m.Status.Reason)
+	return slices.Contains([]v1alpha1.Reason{
+		v1alpha1.ReasonBudgetBusy, v1alpha1.ReasonDisruptionBudget, v1alpha1.ReasonCoolingDown, v1alpha1.ReasonFollowersFirst, v1alpha1.ReasonSteppingDown,
+	}, m.Status.Reason)
 }
 
 // Beginning reports whether the migration is at the first gate.

@@ -29,6 +29,7 @@ var perPodAnnotations = []string{
 	v1alpha1.AnnotationOrigin,
 	v1alpha1.AnnotationKeptHostname,
 	v1alpha1.AnnotationStart,
+	v1alpha1.AnnotationRoleCall,
 	"cni.projectcalico.org/containerID",
 	"cni.projectcalico.org/podIP",
 	"cni.projectcalico.org/podIPs",
@@ -135,6 +136,7 @@ func plainCopy(migration *v1alpha1.PodMigration, source *corev1.Pod, avoid []str
 	for _, key := range perPodAnnotations {
 		delete(pod.Annotations, key)
 	}
+	delete(pod.Labels, v1alpha1.LabelLeader)
 
 	spec := &pod.Spec
 	forgetAdmission(pod)

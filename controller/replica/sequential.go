@@ -13,6 +13,8 @@ import (
 // without its claims and its DNS name. If crowded, it also loses the anti-affinity that
 // sets the two against each other, and the labels by which the source's sees it.
 func MakePlaceholder(pod *corev1.Pod, crowded bool) {
+	// It is no member of the source's group either.
+	delete(pod.Labels, v1alpha1.LabelLeaderGroup)
 	pod.Spec.Subdomain, pod.Spec.SetHostnameAsFQDN = "", nil
 	for i, volume := range pod.Spec.Volumes {
 		if volume.PersistentVolumeClaim != nil || volume.Ephemeral != nil {

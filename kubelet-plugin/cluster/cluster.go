@@ -5,6 +5,7 @@ package cluster
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 
 	"golang.org/x/sync/errgroup"
@@ -13,8 +14,10 @@ import (
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
+	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
 	toolscache "k8s.io/client-go/tools/cache"
+	"k8s.io/client-go/tools/record"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -35,7 +38,8 @@ type Cluster struct {
 	// Client reads from the API server itself, never from a cache.
 	Client client.Client
 	// Node is this node's name.
-	Node string
+	Node   string
+	Events record.EventRecorder
 
 	// A field selector cannot say "or", so each role has its own cache. The
 	// source's holds the pods too.
@@ -57,6 +61,13 @@ func New(config *rest.Config, node string) (*Cluster, error) {
 		return nil, err
 	}
 	c := &Cluster{Client: live, Node: node, caches: map[Role]cache.Cache{}, changed: make(chan struct{})}
+	core, err := typedcorev1.NewForConfig(config)
+	if err != nil {
+		return nil, err
+	}
+	events := record.NewBroadcaster()
+	events.StartRecordingToSink(&typedcorev1.EventSinkImpl{Interface: core.Events("")})
+	c.Events = events.NewRecorder(scheme, corev1.EventSource{Component: "drover-agent", Host: node})
 	for role, field := range map[Role]string{Source: v1alpha1.FieldSourceNode, Target: v1alpha1.FieldTargetNode} {
 		c.caches[role], err = cache.New(config, cache.Options{
 			Scheme: scheme, Mapper: staticMapper(),
@@ -150,6 +161,15 @@ func (c *Cluster) Pod(namespace, name string, uid types.UID) *corev1.Pod {
 		return nil
 	}
 	return pod
+}
+
+// MayBeFrozen reports whether a live move has come far enough to have paused the pod.
+func (c *Cluster) MayBeFrozen(pod *corev1.Pod) bool {
+	var migrations v1alpha1.PodMigrationList
+	err := c.caches[Source].List(context.Background(), &migrations, client.InNamespace(pod.Namespace), client.UnsafeDisableDeepCopy)
+	return err == nil && slices.ContainsFunc(migrations.Items, func(m v1alpha1.PodMigration) bool {
+		return m.Moving() && m.Status.SourcePodUID == pod.UID && m.Status.Strategy == v1alpha1.StrategyLive && (len(m.Status.TargetIPs) > 0 || m.Status.Checkpoint != nil)
+	})
 }
 
 func (c *Cluster) cached(role Role, name types.NamespacedName, into client.Object) bool {

@@ -2,17 +2,16 @@
 package handoff
 
 import (
-	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"net/http"
 	"net/netip"
 	"time"
 
 	"drover.dev/drover/api/v1alpha1"
+	"drover.dev/drover/kubelet-plugin/podhttp"
 )
 
 const (
@@ -20,10 +19,6 @@ const (
 	CallTimeout = 10 * time.Second
 	// Interval is the wait after a 202.
 	Interval = 200 * time.Millisecond
-
-	maxHeaderBytes = 16 << 10
-	// maxBodyBytes of a refusal go into the status. No other body is read.
-	maxBodyBytes = 512
 )
 
 // Request is the body of the call.
@@ -39,14 +34,6 @@ type Peer struct {
 	IP   string `json:"ip"`
 }
 
-// client goes through no proxy and follows no redirect, so a call reaches the
-// pod's own address and nothing else.
-var client = &http.Client{
-	Transport:     &http.Transport{DisableKeepAlives: true, DisableCompression: true, MaxResponseHeaderBytes: maxHeaderBytes},
-	CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
-	Timeout:       CallTimeout,
-}
-
 // Call asks until the hook answers 200, and returns why if it does not. Once
 // stop is closed it makes no new call, but waits for the answer to one in flight.
 func Call(ctx context.Context, hook v1alpha1.Hook, pod netip.Addr, request Request, stop <-chan struct{}) error {
@@ -58,7 +45,7 @@ func Call(ctx context.Context, hook v1alpha1.Hook, pod netip.Addr, request Reque
 	ctx, cancel := context.WithDeadline(ctx, request.Deadline)
 	defer cancel()
 	for {
-		if done, err := callOnce(ctx, hook.URL(pod), body); done || err != nil {
+		if done, err := callOnce(ctx, hook, pod, body); done || err != nil {
 			return err
 		}
 		select {
@@ -71,13 +58,10 @@ func Call(ctx context.Context, hook v1alpha1.Hook, pod netip.Addr, request Reque
 	}
 }
 
-func callOnce(ctx context.Context, url string, body []byte) (done bool, err error) {
-	request, err := http.NewRequestWithContext(ctx, http.MethodPost, url, bytes.NewReader(body))
-	if err != nil {
-		return false, err
-	}
-	request.Header.Set("Content-Type", "application/json")
-	response, err := client.Do(request)
+func callOnce(ctx context.Context, hook v1alpha1.Hook, pod netip.Addr, body []byte) (done bool, err error) {
+	ctx, cancel := context.WithTimeout(ctx, CallTimeout)
+	defer cancel()
+	response, err := podhttp.Do(ctx, hook, pod, body)
 	if err != nil {
 		return false, fmt.Errorf("the hook did not answer: %w", err)
 	}
@@ -85,6 +69,5 @@ func callOnce(ctx context.Context, url string, body []byte) (done bool, err erro
 	if response.StatusCode == http.StatusOK || response.StatusCode == http.StatusAccepted {
 		return response.StatusCode == http.StatusOK, nil
 	}
-	text, _ := io.ReadAll(io.LimitReader(response.Body, maxBodyBytes))
-	return false, fmt.Errorf("the hook answered %d: %q", response.StatusCode, bytes.TrimSpace(text))
+	return false, fmt.Errorf("the hook answered %d: %q", response.StatusCode, podhttp.Excerpt(response))
 }

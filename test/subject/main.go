@@ -118,6 +118,7 @@ func (s *subject) routes() http.Handler {
 	mux.HandleFunc("/log/{text}", func(_ http.ResponseWriter, r *http.Request) { fmt.Println(r.PathValue("text")) })
 	mux.HandleFunc("/features", func(w http.ResponseWriter, _ *http.Request) { _, _ = fmt.Fprint(w, useFeatures()) })
 	addCallRoutes(mux)
+	addRoleRoutes(mux)
 	mux.HandleFunc("/crash", func(http.ResponseWriter, *http.Request) { os.Exit(3) })
 	mux.HandleFunc("/exhaust", func(http.ResponseWriter, *http.Request) {
 		for {

@@ -130,6 +130,11 @@ spec:
                 maximum: 0
                 minimum: 0
                 type: integer
+              stepDown:
+                description: |-
+                  StepDown has a pod that leads its group give the role to another member
+                  before a live move too. A handoff always does.
+                type: boolean
               strategy:
                 default: Auto
                 description: Strategy is Auto (live, else handoff), Live (live or
@@ -308,6 +313,9 @@ spec:
                     description: Labels are those taken off the old pod so that it
                       leaves its Services.
                     type: object
+                  leaderGroup:
+                    description: LeaderGroup is the old pod's.
+                    type: string
                   order:
                     description: HandoffOrder is the way in which a replacement takes
                       over in a handoff.
@@ -429,6 +437,10 @@ spec:
                   singleNodeVolume:
                     description: SingleNodeVolume means that the replacement cannot
                       have its volumes until the old pod is gone.
+                    type: boolean
+                  sourceGated:
+                    description: SourceGated means that only a readiness gate kept
+                      the old pod from being ready.
                     type: boolean
                   sourceUnready:
                     description: SourceUnready means that the old pod's containers
