@@ -42,10 +42,13 @@ type carried struct {
 	keptRate, freshRate []float64
 }
 
-func measureConnections(ctx context.Context, lab *cluster.Lab, counts []int, runs int) (map[int][]carried, error) {
+func loadTalker(ctx context.Context, lab *cluster.Lab) error {
 	program := filepath.Join(lab.Checkout, "bin/talker")
-	err := lab.LoadImage(ctx, image.Spec{Name: talkerImage, Entrypoint: []string{"/talker"}, Programs: map[string]string{"/talker": program}, Busybox: lab.Busybox()})
-	if err != nil {
+	return lab.LoadImage(ctx, image.Spec{Name: talkerImage, Entrypoint: []string{"/talker"}, Programs: map[string]string{"/talker": program}, Busybox: lab.Busybox()})
+}
+
+func measureConnections(ctx context.Context, lab *cluster.Lab, counts []int, runs int) (map[int][]carried, error) {
+	if err := loadTalker(ctx, lab); err != nil {
 		return nil, err
 	}
 	measured := map[int][]carried{}

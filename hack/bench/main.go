@@ -31,6 +31,9 @@ type options struct {
 	// connections are the numbers of connections to carry; noPauses leaves only those cases.
 	connections []int
 	noPauses    bool
+	// drainPods is how many pods a drain moves; onlyDrains leaves only that case.
+	drainPods  int
+	onlyDrains bool
 }
 
 func main() {
@@ -49,6 +52,8 @@ func main() {
 	cmd.Flags().StringVar(&o.document, "document", "docs/performance.md", "page whose results to replace; empty for none")
 	cmd.Flags().IntSliceVar(&o.connections, "connections", []int{1, 5000}, "numbers of connections to carry through a move; 0 for no such case")
 	cmd.Flags().BoolVar(&o.noPauses, "only-connections", false, "leave out the comparison with Podman")
+	cmd.Flags().IntVar(&o.drainPods, "drain-pods", 50, "how many small pods to drain from a node; 0 for no such case")
+	cmd.Flags().BoolVar(&o.onlyDrains, "only-drains", false, "leave out all but the drains")
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	err := cmd.ExecuteContext(ctx)
 	stop()
@@ -80,7 +85,10 @@ func run(ctx context.Context, o options) error {
 	if o.noPauses {
 		return runConnections(ctx, lab, o)
 	}
-	return errors.Join(runPauses(ctx, lab, o), runConnections(ctx, lab, o))
+	if o.onlyDrains {
+		return runDrains(ctx, lab, o)
+	}
+	return errors.Join(runPauses(ctx, lab, o), runConnections(ctx, lab, o), runDrains(ctx, lab, o))
 }
 
 // runConnections writes its results to the page on connections, beside the other document.

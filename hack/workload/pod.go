@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/go-logr/logr"
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -44,19 +45,27 @@ type Pod struct {
 
 // StartPod creates the pod on the source node, from an image that runs Redis. The caller must Remove it.
 func StartPod(ctx context.Context, lab *cluster.Lab, image string, args ...string) (*Pod, error) {
-	api, err := newClient(lab)
+	pod, err := NewSpace(ctx, lab, "redis-")
 	if err != nil {
 		return nil, err
 	}
-	namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{GenerateName: "redis-"}}
-	if err := api.Create(ctx, namespace); err != nil {
-		return nil, err
-	}
-	pod := &Pod{API: api, Namespace: namespace.Name}
 	if err := pod.create(ctx, RouteIn(lab), image, args); err != nil {
 		return nil, errors.Join(fmt.Errorf("start the Redis pod: %w", err), pod.Remove(ctx))
 	}
 	return pod, nil
+}
+
+// NewSpace makes only the namespace, for other pods than Redis. The caller must Remove it.
+func NewSpace(ctx context.Context, lab *cluster.Lab, prefix string) (*Pod, error) {
+	api, err := newClient(lab)
+	if err != nil {
+		return nil, err
+	}
+	namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{GenerateName: prefix}}
+	if err := api.Create(ctx, namespace); err != nil {
+		return nil, err
+	}
+	return &Pod{API: api, Namespace: namespace.Name}, nil
 }
 
 func (p *Pod) create(ctx context.Context, route Route, image string, args []string) error {
@@ -115,7 +124,7 @@ func newClient(lab *cluster.Lab) (client.Client, error) {
 		return nil, err
 	}
 	scheme := runtime.NewScheme()
-	if err := errors.Join(corev1.AddToScheme(scheme), v1alpha1.AddToScheme(scheme)); err != nil {
+	if err := errors.Join(corev1.AddToScheme(scheme), appsv1.AddToScheme(scheme), v1alpha1.AddToScheme(scheme)); err != nil {
 		return nil, err
 	}
 	return client.New(config, client.Options{Scheme: scheme})
