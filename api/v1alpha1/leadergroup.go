@@ -68,6 +68,10 @@ type LeaderGroupStatus struct {
 	// +listType=atomic
 	// +optional
 	Deposed []string `json:"deposed,omitempty"`
+	// Rivals names the members that claim to lead beside the leader.
+	// +listType=atomic
+	// +optional
+	Rivals []string `json:"rivals,omitempty"`
 	// Switchover is the latest that a PodMigration asked for.
 	// +optional
 	Switchover *Switchover `json:"switchover,omitempty"`

@@ -156,6 +156,11 @@ func (in *LeaderGroupStatus) DeepCopyInto(out *LeaderGroupStatus) {
 		*out = make([]string, len(*in))
 		copy(*out, *in)
 	}
+	if in.Rivals != nil {
+		in, out := &in.Rivals, &out.Rivals
+		*out = make([]string, len(*in))
+		copy(*out, *in)
+	}
 	if in.Switchover != nil {
 		in, out := &in.Switchover, &out.Switchover
 		*out = new(Switchover)

@@ -61,6 +61,7 @@ type decider struct {
 func Decide(world World) Decision {
 	d := &decider{World: world, Decision: Decision{Status: *world.Status.DeepCopy(), Calls: map[types.UID]v1alpha1.RoleCall{}}}
 	d.status = &d.Decision.Status
+	d.status.Rivals = nil
 	d.forgive()
 	if d.status.Leader != nil {
 		d.followMove()
@@ -195,15 +196,22 @@ func (d *decider) uphold(leader *corev1.Pod) {
 		occasion := fmt.Sprint(replica.Restarts(pod))
 		if d.claims(pod) {
 			occasion += fmt.Sprint(" ", said.LastTransitionTime.Unix())
-			if !slices.Contains(d.status.Deposed, pod.Name) {
-				d.eventf(pod, corev1.EventTypeWarning, "LeaderConflict", "%s claims to lead too, and the incumbent %s keeps the label", pod.Name, leader.Name)
-				d.depose(pod.Name)
-			}
+			d.noteRival(pod, leader)
 		}
 		if metav1.HasAnnotation(pod.ObjectMeta, v1alpha1.AnnotationDemote) && d.status.Call == nil && leader.Status.PodIP != "" {
 			d.Calls[pod.UID] = v1alpha1.RoleCall{PodUID: pod.UID, Hook: v1alpha1.AnnotationDemote, Occasion: occasion, Request: v1alpha1.RoleRequest{
 				Group: d.status.Group, Epoch: d.status.Epoch, Leader: &v1alpha1.RolePeer{Name: leader.Name, IP: leader.Status.PodIP},
 			}}
 		}
+	}
+}
+
+func (d *decider) noteRival(pod, leader *corev1.Pod) {
+	if d.status.Rivals = append(d.status.Rivals, pod.Name); !slices.Contains(d.World.Status.Rivals, pod.Name) {
+		d.eventf(pod, corev1.EventTypeWarning, "LeaderConflict", "%s claims to lead too, and the incumbent %s keeps the label", pod.Name, leader.Name)
+	}
+	// In a group that elects by itself, the next leader may well be heard before the last has withdrawn.
+	if metav1.HasAnnotation(pod.ObjectMeta, v1alpha1.AnnotationPromote) {
+		d.depose(pod.Name)
 	}
 }

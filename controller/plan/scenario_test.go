@@ -165,6 +165,14 @@ func (s *scenario) apply(decision Decision) {
 		s.Source.DeletionTimestamp = new(metav1.NewTime(s.Now.Add(30 * time.Second)))
 	case StartReplacement:
 		s.Replacement.Annotations[v1alpha1.AnnotationStart] = replica.Started
+	case RecordTemplate:
+		s.Template = decision.Pod
+		s.apply(Recorded(s.World, "template"))
+	case Vacate:
+		s.Previous, s.Replacement = s.Replacement, nil
+		s.Source.DeletionTimestamp, s.Previous.DeletionTimestamp = new(metav1.NewTime(s.Now)), new(metav1.NewTime(s.Now))
+	case ForceVacate:
+		s.Source, s.Previous = nil, nil
 	case TidyReplacement:
 		delete(s.Replacement.Annotations, v1alpha1.AnnotationAwaitRestore)
 	}

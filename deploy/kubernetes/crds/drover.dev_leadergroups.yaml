@@ -135,6 +135,13 @@ spec:
                   type: string
                 type: array
                 x-kubernetes-list-type: atomic
+              rivals:
+                description: Rivals names the members that claim to lead beside the
+                  leader.
+                items:
+                  type: string
+                type: array
+                x-kubernetes-list-type: atomic
               since:
                 description: Since is when the leader began to fail, when the last
                   member declined, or when the group was found or left empty.

@@ -1,0 +1,104 @@
+package eviction
+
+import (
+	"maps"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"drover.dev/drover/api/v1alpha1"
+	"drover.dev/drover/controller/preflight"
+)
+
+// evicted returns a case whose first eviction has begun a move.
+func evicted(t *testing.T) (*Case, *v1alpha1.PodMigration) {
+	c := &Case{
+		Settings: Settings{Timeout: 90 * time.Second}, Now: time.Unix(1e9, 0), Name: "db",
+		Pod: &corev1.Pod{
+			ObjectMeta: metav1.ObjectMeta{Name: "db", UID: "old", Labels: map[string]string{}, Annotations: map[string]string{}},
+			Spec:       corev1.PodSpec{NodeName: "a", RuntimeClassName: new(v1alpha1.RuntimeClass), TerminationGracePeriodSeconds: new(int64(30))},
+			Status:     corev1.PodStatus{Phase: corev1.PodRunning},
+		},
+		Cluster: preflight.Cluster{Nodes: map[string]*corev1.Node{"a": {}, "b": {}}},
+	}
+	require.Equal(t, Retry, c.ask())
+	m := &c.Migrations[0]
+	m.UID, m.Status = "move", v1alpha1.PodMigrationStatus{Phase: v1alpha1.PhaseCopying, SourceNode: "a", SourcePodUID: "old"}
+	return c, m
+}
+
+func (c *Case) ask() Answer {
+	verdict := Judge(*c)
+	if verdict.Annotate != nil {
+		maps.Copy(verdict.Annotate.Annotations, verdict.Annotations)
+	}
+	if verdict.Create != nil {
+		c.Migrations = append(c.Migrations, *verdict.Create)
+	}
+	return verdict.Answer
+}
+
+func (c *Case) end(m *v1alpha1.PodMigration, phase v1alpha1.Phase, reason v1alpha1.Reason) {
+	m.Status.Phase, m.Status.Reason, m.Status.CompletionTime = phase, reason, new(metav1.NewTime(c.Now))
+	if phase == v1alpha1.PhaseSucceeded {
+		c.Pod.UID, c.Pod.Spec.NodeName, m.Status.TargetPodUID = "new", "b", "new"
+	}
+}
+
+func TestAMoveThatHangsDoesNotHangTheEviction(t *testing.T) {
+	c, _ := evicted(t)
+	c.Now = c.Now.Add(c.Timeout)
+	assert.Equal(t, Retry, c.ask())
+	c.Now = c.Now.Add(settleTime)
+	assert.Equal(t, Proceed, c.ask())
+	c.Pod.Labels[v1alpha1.LabelOnEviction] = "block"
+	assert.Equal(t, Retry, c.ask())
+	assert.Len(t, c.Migrations, 1)
+}
+
+func TestEveryDrainerOfANodeIsToldThatThePodHasLeftIt(t *testing.T) {
+	c, m := evicted(t)
+	c.Cluster.Nodes["a"].Spec.Unschedulable = true
+	pod := c.Pod
+	c.Pod, m.Status.Sequential = nil, true
+	assert.Equal(t, Retry, c.ask(), "between the two pods")
+	c.Pod = pod
+	c.end(m, v1alpha1.PhaseSucceeded, "")
+	assert.Equal(t, []Answer{Gone, Gone}, []Answer{c.ask(), c.ask()})
+
+	c.Cluster.Nodes["b"].Spec.Unschedulable = true
+	assert.Equal(t, Retry, c.ask(), "its new node is drained too")
+	assert.Len(t, c.Migrations, 2)
+}
+
+func TestAFailureIsRememberedForAWhileUnlessTheBudgetCausedIt(t *testing.T) {
+	c, m := evicted(t)
+	c.end(m, v1alpha1.PhaseFailed, v1alpha1.ReasonTargetFull)
+	assert.Equal(t, Proceed, c.ask())
+	c.Now = c.Now.Add(failureMemory)
+	assert.Equal(t, Retry, c.ask())
+	assert.NotEqual(t, c.Migrations[0].Name, c.Migrations[1].Name)
+
+	c, m = evicted(t)
+	c.end(m, v1alpha1.PhaseFailed, v1alpha1.ReasonDisruptionBudget)
+	assert.Equal(t, Retry, c.ask())
+	assert.Len(t, c.Migrations, 2)
+}
+
+func TestTheTimeAllowedFitsTheNodesNotice(t *testing.T) {
+	allowed := func(taint, own string, drains ...v1alpha1.NodeDrain) time.Duration {
+		c, _ := evicted(t)
+		c.Migrations, c.Pod.Annotations[v1alpha1.AnnotationEvictionTimeout] = nil, own
+		c.NodeEnd = NodeEnd(&corev1.Node{Spec: corev1.NodeSpec{Taints: []corev1.Taint{{Key: taint}}}}, drains, c.Now)
+		return Judge(*c).Create.Spec.Deadline.Sub(c.Now)
+	}
+	assert.Equal(t, 10*time.Minute, allowed("", "10m"))
+	assert.Equal(t, 90*time.Second, allowed("", "soon"))
+	assert.Equal(t, 85*time.Second, allowed("aws-node-termination-handler/spot-itn", "10m"))
+	assert.Equal(t, 15*time.Second, allowed("cloud.google.com/impending-node-termination", "10m"))
+	assert.Equal(t, 265*time.Second, allowed("", "10m", v1alpha1.NodeDrain{Spec: v1alpha1.NodeDrainSpec{Deadline: new(metav1.Unix(1e9+300, 0))}}))
+}
