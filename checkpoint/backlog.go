@@ -43,28 +43,28 @@ func (c *Capture) clearBacklogs(ctx context.Context) error {
 			return errors.New("a Unix socket's listener does not accept its waiting clients")
 		}
 		for _, container := range c.pod.Containers {
-			if err := container.runIfHolding(ctx, listeners); err != nil {
+			if _, err := container.runIf(ctx, func(pid int) bool { return holdsSocket(pid, listeners) }); err != nil {
 				return fmt.Errorf("container %s: %w", container.Name, err)
 			}
 		}
 	}
 }
 
-// runIfHolding thaws a container for a moment, if it has one of the sockets.
-func (c Container) runIfHolding(ctx context.Context, inodes []uint32) error {
+// runIf thaws a frozen container for a moment, if one of its processes meets the condition.
+func (c Container) runIf(ctx context.Context, condition func(pid int) bool) (ran bool, err error) {
 	cgroup, err := c.Cgroup()
 	if err != nil {
-		return err
+		return false, err
 	}
 	pids, err := cgroup.Pids()
-	if err != nil || !slices.ContainsFunc(pids, func(pid int) bool { return holdsSocket(pid, inodes) }) {
-		return err
+	if err != nil || !slices.ContainsFunc(pids, condition) {
+		return false, err
 	}
 	if err := cgroup.Thaw(); err != nil {
-		return err
+		return false, err
 	}
 	time.Sleep(backlogTurn)
-	return sleepers.Freeze(sleepers.Find(pids), func() error { return cgroup.Freeze(ctx) })
+	return true, sleepers.Freeze(sleepers.Find(pids), func() error { return cgroup.Freeze(ctx) })
 }
 
 func holdsSocket(pid int, inodes []uint32) bool {

@@ -85,6 +85,9 @@ func (c *Capture) Freeze(ctx context.Context) error {
 	}
 	for _, container := range c.pod.Containers {
 		if err == nil {
+			err = container.finishVforks(ctx)
+		}
+		if err == nil {
 			err = container.restop()
 		}
 	}

@@ -119,3 +119,26 @@ func TestForwardNeedsACommonFamily(t *testing.T) {
 	old.Addrs = old.Addrs[:1]
 	require.ErrorContains(t, Forward(old, v6), "no family in common")
 }
+
+func TestForwardEndsThoughASparedFlowHasHeldPackets(t *testing.T) {
+	old, replacement, client := newPod(t, routedCNI), newPod(t, routedCNI), newPod(t, routedCNI)
+	listener, lock := listen(t, old, ":80"), prepare(t, old)
+	conn := dial(t, client, "tcp", at(old.Addrs[0], 80))
+	converse(t, conn, acceptOne(t, listener))
+	require.NoError(t, lock.Engage())
+	census, err := TakeCensus(old)
+	require.NoError(t, err)
+	require.NoError(t, lock.Spare(census.Flows, nil))
+	send(t, conn, "held")
+
+	require.NoError(t, lock.Forward(replacement.Addrs))
+
+	closed := make(chan error, 1)
+	go func() { closed <- lock.Close() }()
+	select {
+	case err := <-closed:
+		require.NoError(t, err)
+	case <-time.After(patience):
+		t.Fatal("the packet goes round and round")
+	}
+}

@@ -3,6 +3,7 @@ package network
 import (
 	"encoding/binary"
 	"errors"
+	"slices"
 
 	"github.com/vishvananda/netlink"
 	"github.com/vishvananda/netns"
@@ -100,7 +101,18 @@ func (h *hold) drain(handle func(Frame)) {
 	}
 }
 
-func (h *hold) replay() { h.drain(h.send) }
+// take empties the queues.
+func (h *hold) take() (frames []Frame) {
+	h.drain(func(f Frame) { frames = append(frames, slices.Clone(f)) })
+	return frames
+}
+
+// replay takes all before it sends any: the forward holds a spared flow's frames again.
+func (h *hold) replay() {
+	for _, frame := range h.take() {
+		h.send(frame)
+	}
+}
 
 func (h *hold) close() error {
 	err := unix.Close(h.fd)

@@ -51,7 +51,7 @@ func (l *Lock) Held(wait time.Duration) (frames []Frame, err error) {
 	}
 	err = l.change("take packets from", func() error {
 		for _, h := range l.holds {
-			h.drain(func(f Frame) { frames = append(frames, slices.Clone(f)) })
+			frames = append(frames, h.take()...)
 		}
 		return nil
 	})

@@ -31,6 +31,8 @@ func TestProgramsThatCannotMoveAreToldWhy(t *testing.T) {
 			pod.Spec.SecurityContext = &corev1.PodSecurityContext{Sysctls: []corev1.Sysctl{{Name: "kernel.shm_rmid_forced", Value: "1"}}}
 		}, v1alpha1.ReasonSysVIPC, "shm_rmid_forced"},
 		"packet-pipe": {[]string{"--hold=packet-pipe"}, nil, v1alpha1.ReasonUnsupportedFile, "packet mode"},
+		"notify":      {[]string{"--hold=notify"}, nil, v1alpha1.ReasonUnsupportedFile, "F_NOTIFY"},
+		"mapped-lock": {[]string{"--hold=mapped-lock"}, nil, v1alpha1.ReasonUnsupportedFile, "no descriptor of the pod holds"},
 		"passed":      {[]string{"--hold=sender", "--hold=receiver"}, nil, v1alpha1.ReasonUnsupportedFile, "the same eventfd"},
 		"in-flight":   {[]string{"--hold=sender", "--hold=idle-receiver"}, nil, v1alpha1.ReasonUnsupportedSocket, "not received a descriptor"},
 		"netlink":     {[]string{"--hold=netlink"}, nil, v1alpha1.ReasonUnsupportedSocket, "netlink"},

@@ -49,6 +49,7 @@ func (c *container) inspectDescriptor(p process, fd string) error {
 		return c.inspectSocket(p, link)
 	case strings.HasPrefix(name, "/"):
 		info, _ := os.ReadFile(p.path("fdinfo/%s", fd)) // It may have been closed.
+		c.lockables.noteDescriptor(info)
 		if writeLease.Match(info) {
 			c.Add(v1alpha1.ReasonUnsupportedFile, "%s holds a write lease on %q, which copying it would break", p.title, name)
 		}

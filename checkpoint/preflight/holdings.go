@@ -28,7 +28,8 @@ type commons struct {
 	// unixSockets holds where each Unix socket is open, by inode.
 	unixSockets map[uint32]descriptor
 	// earlier are the Unix sockets from before any descriptor was looked at.
-	earlier unixdiag.Sockets
+	earlier   unixdiag.Sockets
+	lockables lockables
 }
 
 // object is a kernel object that no path leads to.
@@ -55,6 +56,23 @@ func (d descriptor) flags() int {
 	return int(flags)
 }
 
+// query asks a copy of the descriptor. It returns 0 for one that is closed meanwhile.
+func (d descriptor) query(ask func(fd int) (int, error)) int {
+	process, err := unix.PidfdOpen(d.PID, 0)
+	if err != nil {
+		return 0
+	}
+	defer func() { _ = unix.Close(process) }()
+	number, _ := strconv.Atoi(d.fd)
+	own, err := unix.PidfdGetfd(process, number, 0)
+	if err != nil {
+		return 0
+	}
+	defer func() { _ = unix.Close(own) }()
+	answer, _ := ask(own)
+	return answer
+}
+
 // inspectHoldings judges what a process holds other than files.
 func (c *container) inspectHoldings(p process) error {
 	entries, err := os.ReadDir(p.path("fd"))
@@ -69,6 +87,9 @@ func (c *container) inspectHoldings(p process) error {
 	}
 	maps, err := p.ProcMaps()
 	for _, m := range maps {
+		if m.Inode != 0 {
+			c.lockables.noteMapping(p, m)
+		}
 		switch {
 		case m.Pathname == "[uprobes]":
 			c.Add(v1alpha1.ReasonUnsupportedProcess, "%s has been probed with uprobes", p.title)
@@ -100,6 +121,8 @@ func (c *container) inspectHolding(d descriptor) {
 		if flags&unix.O_WRONLY == 0 {
 			c.pipes[stat.Ino] = true
 		}
+	case kind == unix.S_IFDIR && d.isNotified():
+		c.Add(v1alpha1.ReasonUnsupportedFile, "%s watches %q with F_NOTIFY", d.title, name)
 	case kind == unix.S_IFSOCK:
 		c.claim(d.process, object{"socket", stat.Dev, stat.Ino})
 	case name == "anon_inode:[eventfd]":

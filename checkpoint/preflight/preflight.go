@@ -54,6 +54,7 @@ func (f *Findings) InspectProcesses(pod checkpoint.Pod) error {
 		return err
 	}
 	common := &commons{Findings: f, stock: shim == stockShim, holders: map[object]process{}, unixSockets: map[uint32]descriptor{}}
+	common.lockables = lockables{mapped: map[string]string{}, shown: map[string]bool{}}
 	// A container that has ended is reported below.
 	if common.earlier, err = pod.UnixSockets(); err != nil && !vanished(err) {
 		return err
@@ -65,7 +66,7 @@ func (f *Findings) InspectProcesses(pod checkpoint.Pod) error {
 			return fmt.Errorf("inspect container %s: %w", c.Name, err)
 		}
 	}
-	if err := errors.Join(common.inspectUnixSockets(pod), f.inspectIPC(pod)); err != nil && !vanished(err) {
+	if err := errors.Join(common.inspectUnixSockets(pod), common.inspectMappedLocks(), f.inspectIPC(pod)); err != nil && !vanished(err) {
 		return err
 	}
 	return f.inspectOpenFiles(pod)

@@ -9,18 +9,16 @@ import (
 	"golang.org/x/sys/unix"
 
 	"drover.dev/drover/api/v1alpha1"
+	"drover.dev/drover/checkpoint"
 )
 
 // inspectState finds the states of a process in which CRIU cannot seize it.
 func (c *container) inspectState(p process) {
-	const compareMemory = 1 // KCMP_VM
 	switch {
 	case p.stat.State == "Z" && p.stat.NumThreads > 1:
 		c.addPassing(v1alpha1.ReasonUnsupportedProcess, "the first thread of %s has ended before the others", p.title)
-	case p.stat.VSize > 0 && p.PID != c.initPid:
-		if order, _, errno := unix.Syscall(unix.SYS_KCMP, uintptr(p.PID), uintptr(p.stat.PPID), compareMemory); errno == 0 && order == 0 {
-			c.addPassing(v1alpha1.ReasonUnsupportedProcess, "%s runs in its parent's memory, as after vfork", p.title)
-		}
+	case checkpoint.InParentsMemory(p.stat):
+		c.addPassing(v1alpha1.ReasonUnsupportedProcess, "%s runs in its parent's memory, as after vfork", p.title)
 	}
 }
 

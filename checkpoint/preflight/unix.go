@@ -82,17 +82,5 @@ func (d descriptor) awaitsDescriptors() bool {
 }
 
 func (d descriptor) receivesCredentials() bool {
-	process, err := unix.PidfdOpen(d.PID, 0)
-	if err != nil {
-		return false
-	}
-	defer func() { _ = unix.Close(process) }()
-	number, _ := strconv.Atoi(d.fd)
-	socket, err := unix.PidfdGetfd(process, number, 0)
-	if err != nil {
-		return false
-	}
-	defer func() { _ = unix.Close(socket) }()
-	on, _ := unix.GetsockoptInt(socket, unix.SOL_SOCKET, unix.SO_PASSCRED)
-	return on > 0
+	return d.query(func(fd int) (int, error) { return unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_PASSCRED) }) > 0
 }

@@ -108,6 +108,8 @@ func (p *prober) run(ctx context.Context) {
 		case pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed:
 			p.turnUnknown("The pod has ended") // Its address may be another's by now.
 		case pod.Status.PodIP == "":
+		case pod.DeletionTimestamp != nil && p.Paused(pod):
+			// It has moved, and each probe would keep its old address forwarding.
 		case err != nil:
 			p.complain(pod, "InvalidConditionProbe", err.Error())
 			p.turnUnknown("The probe's settings are malformed")

@@ -19,6 +19,13 @@ var obstacles = map[string]func(){
 	},
 	"segment":     func() { get(unix.SysvShmAttach(get(unix.SysvShmGet(unix.IPC_PRIVATE, 1, unix.IPC_CREAT|0o600)), 0, 0)) },
 	"packet-pipe": func() { must(unix.Pipe2(make([]int, 2), unix.O_DIRECT)) },
+	"notify":      func() { get(unix.FcntlInt(uintptr(get(unix.Open("/bin", unix.O_RDONLY, 0))), unix.F_NOTIFY, 4)) }, // DN_CREATE
+	"mapped-lock": func() {
+		fd := get(unix.Open("/locked", unix.O_RDWR|unix.O_CREAT, 0o600))
+		must(unix.Flock(fd, unix.LOCK_EX))
+		get(unix.Mmap(fd, 0, 1, unix.PROT_READ, unix.MAP_SHARED))
+		must(unix.Close(fd))
+	},
 	"netlink": func() {
 		fd := get(unix.Socket(unix.AF_NETLINK, unix.SOCK_RAW, unix.NETLINK_ROUTE))
 		// An empty message that asks to be acknowledged.

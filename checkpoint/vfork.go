@@ -1,0 +1,36 @@
+package checkpoint
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/prometheus/procfs"
+	"golang.org/x/sys/unix"
+)
+
+// vforkPatience is how long the children of vfork are given to exec.
+const vforkPatience = time.Second
+
+// InParentsMemory reports whether a process runs in its parent's memory, as after vfork.
+func InParentsMemory(stat procfs.ProcStat) bool {
+	const compareMemory = 1 // KCMP_VM
+	order, _, errno := unix.Syscall(unix.SYS_KCMP, uintptr(stat.PID), uintptr(stat.PPID), compareMemory)
+	return stat.VSize > 0 && errno == 0 && order == 0
+}
+
+// finishVforks lets a frozen container run until no process of it waits for such a child.
+// CRIU would wait ten seconds for the parent to stop, and then give up.
+func (c Container) finishVforks(ctx context.Context) error {
+	for deadline := time.Now().Add(vforkPatience); time.Now().Before(deadline); {
+		ran, err := c.runIf(ctx, func(pid int) bool {
+			proc, _ := procfs.NewProc(pid)
+			stat, err := proc.Stat()
+			return err == nil && InParentsMemory(stat)
+		})
+		if !ran || err != nil {
+			return err
+		}
+	}
+	return errors.New("a process stays in vfork")
+}
