@@ -2,6 +2,7 @@ package test
 
 import (
 	"context"
+	"fmt"
 	"sync"
 	"testing"
 
@@ -9,6 +10,8 @@ import (
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"drover.dev/drover/api/v1alpha1"
 )
 
 func controllerPods(t *testing.T) []corev1.Pod {
@@ -47,6 +50,39 @@ func stopController(t *testing.T) (start func()) {
 	}
 	t.Cleanup(start)
 	return start
+}
+
+// withControllerFlag runs the controller with one more flag until the test ends.
+func withControllerFlag(t *testing.T, flag string) {
+	inSystem := func(args ...string) {
+		output, err := lab.Kubectl(context.Background(), append([]string{"-n", "drover-system"}, args...)...).CombinedOutput()
+		require.NoError(t, err, "%s", output)
+	}
+	change := func(operation string) {
+		inSystem("patch", "deployment/drover-controller", "--type=json", "-p", "["+operation+"]")
+		inSystem("rollout", "status", "deployment/drover-controller")
+		awaitController(t)
+	}
+	const path = "/spec/template/spec/containers/0/command/1"
+	change(fmt.Sprintf(`{"op": "add", "path": %q, "value": %q}`, path, flag))
+	t.Cleanup(func() { change(fmt.Sprintf(`{"op": "remove", "path": %q}`, path)) })
+}
+
+func TestMovesPastTheRateWait(t *testing.T) {
+	long(t)
+	for _, flag := range []string{"--node-moves-per-minute", "--moves-per-minute"} {
+		t.Run(flag, func(t *testing.T) {
+			withControllerFlag(t, flag+"=1")
+			s := newSpace(t)
+			first, second := s.start(subjectPod("first")), s.start(subjectPod("second"))
+			await(s, s.begin(live(first, "")), "under way", func(m *migration) bool { return m.Status.TargetPod != "" })
+
+			m := await(s, s.begin(handoff(second)), "held up", func(m *migration) bool { return m.Status.Reason == v1alpha1.ReasonRateLimited })
+
+			assert.Contains(t, m.Status.Message, "("+flag+")")
+			assert.Empty(t, m.Status.TargetPod)
+		})
+	}
 }
 
 func awaitController(t *testing.T) {

@@ -47,6 +47,8 @@ type PodMigrationList struct {
 }
 
 // PodMigrationSpec says what to move, where and how.
+//
+// +kubebuilder:validation:XValidation:rule="!(self.?afterDeletion.orValue(false) && self.?dryRun.orValue(false))",message="a handoff after a deletion cannot be a dry run"
 type PodMigrationSpec struct {
 	// PodName is the pod to move, in the PodMigration's namespace.
 	// +kubebuilder:validation:MaxLength=253

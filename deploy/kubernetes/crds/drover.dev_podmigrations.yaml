@@ -166,6 +166,8 @@ spec:
             x-kubernetes-validations:
             - message: the spec is immutable; create another PodMigration
               rule: self == oldSelf
+            - message: a handoff after a deletion cannot be a dry run
+              rule: '!(self.?afterDeletion.orValue(false) && self.?dryRun.orValue(false))'
           status:
             description: |-
               PodMigrationStatus is written by the controller, except for Source and
