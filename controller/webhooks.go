@@ -19,9 +19,9 @@ func serveWebhooks(mgr manager.Manager, migrations *reconciler, options Options)
 	}
 	certificate := &admission.Certificate{API: migrations.api, Namespace: options.Namespace}
 	server := webhook.NewServer(webhook.Options{Port: options.WebhookPort, TLSOpts: []func(*tls.Config){certificate.Configure}})
-	server.Register(admission.EvictionsPath, &webhook.Admission{Handler: &admission.Evictions{
+	server.Register(admission.EvictionsPath, oneCallEach(&webhook.Admission{Handler: &admission.Evictions{
 		API: migrations.api, Cache: migrations.cache, Cluster: migrations.cluster, Settings: options.Evictions,
-	}})
+	}}))
 	synced := func(request *http.Request) error {
 		if !mgr.GetCache().WaitForCacheSync(request.Context()) {
 			return context.Cause(request.Context())
@@ -29,4 +29,13 @@ func serveWebhooks(mgr manager.Manager, migrations *reconciler, options Options)
 		return nil
 	}
 	return errors.Join(mgr.Add(certificate), mgr.Add(server), mgr.AddReadyzCheck("certificate", certificate.Ready), mgr.AddReadyzCheck("cache", synced))
+}
+
+// oneCallEach has the API server dial anew each time. Over a kept connection it would go on calling
+// a replica that has left the Service, and the call that met its end would fail open.
+func oneCallEach(handler http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("Connection", "close")
+		handler.ServeHTTP(w, r)
+	})
 }

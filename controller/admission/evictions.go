@@ -12,6 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -35,15 +36,16 @@ type Evictions struct {
 	Settings eviction.Settings
 }
 
-// Handle implements admission.Handler. It fails open, as the API server does when it cannot call.
+// Handle implements admission.Handler. It fails open on an error that would be the same next
+// time. Any other may pass, and the evicter will be back, so it must not cost a pod.
 func (e *Evictions) Handle(ctx context.Context, request webhook.Request) webhook.Response {
 	verdict, err := e.judge(ctx, request)
 	if err != nil {
 		log.FromContext(ctx).Error(err, "Cannot move a pod that is evicted", "pod", request.Namespace+"/"+request.Name)
-		// A refusal would be the same next time. Anything else may pass, and the evicter will be back.
-		if verdict.Answer == eviction.Proceed || apierrors.IsForbidden(err) || apierrors.IsInvalid(err) {
+		if apierrors.IsForbidden(err) || apierrors.IsInvalid(err) || apierrors.IsBadRequest(err) || apierrors.IsNotFound(err) || meta.IsNoMatchError(err) {
 			return webhook.Allowed("").WithWarnings("Drover cannot move the pod: " + err.Error())
 		}
+		verdict = eviction.Verdict{Answer: eviction.Retry, Message: "Drover cannot move the pod just now: " + err.Error()}
 	}
 	status := &metav1.Status{Code: http.StatusTooManyRequests, Reason: metav1.StatusReasonTooManyRequests, Message: verdict.Message}
 	switch verdict.Answer {
@@ -58,7 +60,7 @@ func (e *Evictions) Handle(ctx context.Context, request webhook.Request) webhook
 func (e *Evictions) judge(ctx context.Context, request webhook.Request) (eviction.Verdict, error) {
 	var asked policyv1.Eviction
 	if err := json.Unmarshal(request.Object.Raw, &asked); err != nil {
-		return eviction.Verdict{}, err
+		return eviction.Verdict{}, apierrors.NewBadRequest(err.Error())
 	}
 	options := ptr.Deref(asked.DeleteOptions, metav1.DeleteOptions{})
 	if ptr.Deref(request.DryRun, false) || len(options.DryRun) > 0 {
@@ -80,7 +82,7 @@ func (e *Evictions) judge(ctx context.Context, request webhook.Request) (evictio
 		annotated := m.DeepCopy()
 		annotated.Annotations = maps.Clone(verdict.Annotations)
 		maps.Insert(annotated.Annotations, maps.All(m.Annotations))
-		err = e.API.Patch(ctx, annotated, client.MergeFrom(m))
+		err = client.IgnoreNotFound(e.API.Patch(ctx, annotated, client.MergeFrom(m)))
 	}
 	return verdict, err
 }
