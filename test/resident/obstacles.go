@@ -21,7 +21,7 @@ var obstacles = map[string]func(){
 	"packet-pipe": func() { must(unix.Pipe2(make([]int, 2), unix.O_DIRECT)) },
 	"notify":      func() { get(unix.FcntlInt(uintptr(get(unix.Open("/bin", unix.O_RDONLY, 0))), unix.F_NOTIFY, 4)) }, // DN_CREATE
 	"mapped-lock": func() {
-		fd := get(unix.Open("/locked", unix.O_RDWR|unix.O_CREAT, 0o600))
+		fd := get(unix.Open("/shared/locked", unix.O_RDWR|unix.O_CREAT, 0o600))
 		must(unix.Flock(fd, unix.LOCK_EX))
 		get(unix.Mmap(fd, 0, 1, unix.PROT_READ, unix.MAP_SHARED))
 		must(unix.Close(fd))
