@@ -26,6 +26,7 @@ const freezeTimeout = 5 * time.Second
 // called in the order of ContainerCapture's.
 type Capture struct {
 	pod        Pod
+	dir        string
 	sink       Sink
 	containers map[string]ContainerCapture
 	trees      map[string]*files.Sender
@@ -38,7 +39,7 @@ type Capture struct {
 
 // NewCapture begins a capture, with dir as its work folder.
 func NewCapture(engine Engine, pod Pod, trees Trees, dir string, sink Sink) *Capture {
-	c := &Capture{pod: pod, sink: sink, containers: map[string]ContainerCapture{}, trees: map[string]*files.Sender{}}
+	c := &Capture{pod: pod, dir: dir, sink: sink, containers: map[string]ContainerCapture{}, trees: map[string]*files.Sender{}}
 	for _, container := range pod.Containers {
 		c.containers[container.Name] = engine.Open(pod, container, containerDir(dir, container.Name))
 		c.dumps = append(c.dumps, shared.Container{Bundle: container.Bundle, Images: image.Dir(containerDir(dir, container.Name).Images())})
@@ -77,6 +78,9 @@ func (c *Capture) Prepare(ctx context.Context) error {
 func (c *Capture) Freeze(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, freezeTimeout)
 	defer cancel()
+	if err := liftSlowdown(c.pod, c.dir); err != nil {
+		return err
+	}
 	err := sleepers.Freeze(c.sleepers, func() error {
 		return c.each(func(cc ContainerCapture) error { return cc.Freeze(ctx) })
 	})
@@ -185,7 +189,7 @@ func (c *Capture) pids() []int {
 
 // Thaw undoes a capture that used dir, also one that an earlier process began.
 func Thaw(ctx context.Context, engine Engine, pod Pod, dir string) error {
-	var errs []error
+	errs := []error{liftSlowdown(pod, dir)}
 	for _, c := range pod.Containers {
 		errs = append(errs, engine.Thaw(ctx, pod, c, containerDir(dir, c.Name)))
 	}

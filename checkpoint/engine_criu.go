@@ -17,14 +17,16 @@ import (
 
 // CRIUEngine captures containers that run on the Drover shim. It copies their
 // memory itself, most of it before the pause, and has CRIU dump the rest.
-type CRIUEngine struct{}
+type CRIUEngine struct {
+	Memory memory.Options
+}
 
 // Name implements Engine.
 func (CRIUEngine) Name() v1alpha1.Engine { return v1alpha1.EngineCRIU }
 
 // Open implements Engine.
-func (CRIUEngine) Open(pod Pod, c Container, dir criu.Dir) ContainerCapture {
-	return &criuCapture{pod: pod, container: c, dir: dir, memory: memory.NewSender()}
+func (e CRIUEngine) Open(pod Pod, c Container, dir criu.Dir) ContainerCapture {
+	return &criuCapture{pod: pod, container: c, dir: dir, memory: memory.NewSenderWith(e.Memory)}
 }
 
 // Thaw implements Engine.
@@ -116,6 +118,7 @@ func (c *criuCapture) Deliver(ctx context.Context, sink Sink) error {
 func (c *criuCapture) Settle() error { return c.dump.Wait() }
 
 func (c *criuCapture) Close() {
+	go c.memory.Close() // The commit need not wait for it.
 	if c.dump != nil {
 		c.dump.Close()
 	}

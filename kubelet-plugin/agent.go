@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -19,6 +20,7 @@ import (
 
 	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/checkpoint/criu"
+	"drover.dev/drover/checkpoint/selftest"
 	"drover.dev/drover/kubelet-plugin/cluster"
 	"drover.dev/drover/kubelet-plugin/connections"
 	"drover.dev/drover/kubelet-plugin/guard"
@@ -41,6 +43,9 @@ type agent struct {
 	keeper    *connections.Keeper
 	targets   targets
 	allowances
+	// proof is nil until the self-test has passed.
+	proof   atomic.Pointer[selftest.Result]
+	proving sync.Mutex
 
 	// working holds a key for each attempt that has a goroutine.
 	working sync.Map

@@ -3,7 +3,6 @@ package agent
 import (
 	"context"
 	"net/netip"
-	"path/filepath"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -48,9 +47,10 @@ func (a *agent) publish(ctx context.Context) error {
 }
 
 func (a *agent) prove(ctx context.Context, facts *v1alpha1.MigrationNodeStatus) metav1.Condition {
+	var proof selftest.Result
 	err := node.Describe(facts)
 	if err == nil {
-		err = selftest.Run(ctx, filepath.Join(a.config.StagingDir, "self-test"))
+		proof, err = a.selfTest(ctx)
 	}
 	if err != nil {
 		log.FromContext(ctx).Error(err, "The self-test failed; no pod will move live from or to this node")
@@ -59,7 +59,9 @@ func (a *agent) prove(ctx context.Context, facts *v1alpha1.MigrationNodeStatus) 
 			Message: v1alpha1.ProblemOf(err, v1alpha1.ReasonNodeNotCapable).Message,
 		}
 	}
-	log.FromContext(ctx).Info("The self-test passed", "criu", facts.CRIUVersion)
+	a.proof.Store(&proof)
+	facts.Tracking = v1alpha1.Tracking(proof.Tracking)
+	log.FromContext(ctx).Info("The self-test passed", "criu", facts.CRIUVersion, "tracking", proof.Tracking, "pause", proof.Pause)
 	return metav1.Condition{
 		Type: v1alpha1.ConditionReady, Status: metav1.ConditionTrue, Reason: "SelfTestPassed",
 		Message: "A test program was dumped and restored on this node.",

@@ -3,7 +3,6 @@ package agent
 import (
 	"context"
 	"errors"
-	"math"
 	"net/netip"
 	"sync"
 	"time"
@@ -23,11 +22,6 @@ import (
 )
 
 const (
-	// Pre-copy ends with a round that is small, or hardly smaller than the last.
-	smallRoundBytes = 4 << 20
-	minShrinkage    = 0.8
-	maxRounds       = 10
-
 	criuPatience = time.Minute
 	// slowestCRIURate is in bytes a second.
 	slowestCRIURate = 50 << 20
@@ -51,8 +45,7 @@ func (s *source) copy(ctx context.Context, m *v1alpha1.PodMigration, object *cor
 	if err != nil {
 		return err
 	}
-	capture := checkpoint.NewCapture(s.engine(s.record.Engine), pod, trees, s.stagingDir(s.record.Attempt),
-		s.sink())
+	capture := checkpoint.NewCapture(s.capturingEngine(m.Spec), pod, trees, s.stagingDir(s.record.Attempt), s.sink())
 	defer capture.Close()
 
 	if err = s.precopy(ctx, m, capture, object); err == nil {
@@ -119,21 +112,9 @@ func (s *source) precopy(ctx context.Context, m *v1alpha1.PodMigration, capture 
 	if err := s.introduce(ctx); err != nil {
 		return err
 	}
-	round := func() (int64, error) {
-		before := s.client.SentBytes()
-		err := capture.Precopy(ctx)
-		s.rounds.Add(1)
-		return s.client.SentBytes() - before, err
-	}
-	for previous := int64(math.MaxInt64); ; {
-		sent, err := round()
-		if err != nil {
-			return err
-		}
-		if sent < smallRoundBytes || float64(sent) > minShrinkage*float64(previous) || s.rounds.Load() == maxRounds-1 {
-			break
-		}
-		previous = sent
+	pacer := s.newPacer(ctx, m.Spec, capture)
+	if err := pacer.converge(ctx); err != nil {
+		return err
 	}
 	if err := errors.Join(s.flushVolumes(ctx), s.hold(ctx, object)); err != nil {
 		return err
@@ -145,8 +126,8 @@ func (s *source) precopy(ctx context.Context, m *v1alpha1.PodMigration, capture 
 	if err := s.departure.Rehearse(ctx); err != nil {
 		return err
 	}
-	// One more round takes what changed during all that.
-	if _, err := round(); err != nil {
+	// Further rounds take what changed during all that.
+	if err := pacer.converge(ctx); err != nil {
 		return err
 	}
 	return s.departure.Drain(ctx)
@@ -278,6 +259,7 @@ func (s *source) pause(ctx context.Context, capture *checkpoint.Capture) error {
 		if err := step.run(ctx); err != nil {
 			return v1alpha1.ProblemOf(err, step.failure)
 		}
+		s.noteStep(step.name, time.Since(began))
 		timings = append(timings, step.name, time.Since(began).String())
 	}
 	log.FromContext(ctx).Info("Both copies are frozen", timings...)

@@ -89,6 +89,7 @@ func (s *source) finish(ctx context.Context) {
 	case commit.SourceMoved:
 		s.report.State, s.report.Connections = v1alpha1.SourceMoved, s.record.Connections
 		s.report.FrozenMilliseconds = max(s.record.ResumedAt.Sub(s.record.FrozenAt).Round(time.Millisecond).Milliseconds(), 1)
+		s.noteCommit()
 		log.FromContext(ctx).Info("The pod has moved", "frozenMilliseconds", s.report.FrozenMilliseconds, "sentBytes", s.report.SentBytes)
 		cluster.Publish(ctx, s.attempt, s.report)
 	default:

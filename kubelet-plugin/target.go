@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"time"
 
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
@@ -25,7 +26,9 @@ import (
 // own goroutine, the shim and the source.
 type target struct {
 	*agent
-	attempt cluster.Attempt
+	// loadTime belongs to finish.
+	loadTime time.Duration
+	attempt  cluster.Attempt
 	// lifetime is the agent's: a step outlasts the call that caused it.
 	lifetime context.Context
 	// undecided ends with the verdict.
@@ -204,7 +207,7 @@ func (t *target) finish(ctx context.Context) {
 	publishing.Go(func() { cluster.Publish(ctx, t.attempt, report) })
 	err := retry.Forever(ctx, "clean up", func() error { return t.cleanUp(ctx, &record) })
 	if publishing.Wait(); err == nil {
-		report.Problem, report.CleanedUp = record.Problem, true
+		report.Problem, report.CleanedUp, report.LoadMilliseconds = record.Problem, true, t.loadTime.Milliseconds()
 		cluster.Publish(ctx, t.attempt, report)
 	}
 }
@@ -236,7 +239,9 @@ func (t *target) removeTraces(ctx context.Context, record *journal.Record) error
 	}
 	// Loading memory is more urgent than the rest, and competes with it.
 	if record.Target == commit.TargetResumed {
+		began := time.Now()
 		lost, err := awaitLoaded(ctx, record.Pod)
+		t.loadTime += time.Since(began)
 		record.Problem, errs = lost, append(errs, err)
 	}
 

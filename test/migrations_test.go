@@ -26,6 +26,7 @@ func live(pod *corev1.Pod, to string) spec {
 
 func (s *space) begin(how spec) *migration {
 	s.Helper()
+	how.VerifyMemory = true
 	m := &migration{ObjectMeta: metav1.ObjectMeta{GenerateName: "move-"}, Spec: how}
 	s.create(m)
 	return m

@@ -73,6 +73,9 @@ type MigrationNodeStatus struct {
 	CgroupVersion int32 `json:"cgroupVersion,omitempty"`
 	// +optional
 	PageSize int32 `json:"pageSize,omitempty"`
+	// Tracking is the best way to find written pages that passed the self-test.
+	// +optional
+	Tracking Tracking `json:"tracking,omitempty"`
 	// CPUFeatures are the instruction set extensions that a program can use, sorted.
 	// +listType=atomic
 	// +optional

@@ -107,6 +107,24 @@ type PodMigrationSpec struct {
 	// +optional
 	AfterDeletion bool `json:"afterDeletion,omitempty"`
 
+	// MaxPause is the longest pause to accept in a live move, such as 500ms. A
+	// pod whose pause is predicted to be longer is not frozen.
+	// +kubebuilder:validation:Type=string
+	// +kubebuilder:validation:MaxLength=32
+	// +kubebuilder:validation:XValidation:rule="duration(self) > duration('0s')",message="must be a positive duration, such as 500ms"
+	// +optional
+	MaxPause *metav1.Duration `json:"maxPause,omitempty"`
+
+	// AllowSlowdown lets Drover lower the CPU limit of a pod that writes too
+	// fast for MaxPause, until it is frozen or the attempt ends.
+	// +optional
+	AllowSlowdown bool `json:"allowSlowdown,omitempty"`
+
+	// VerifyMemory compares every page inside the pause, and fails the attempt if
+	// the kernel's tracking has missed a write. The pause then grows with the pod.
+	// +optional
+	VerifyMemory bool `json:"verifyMemory,omitempty"`
+
 	// DryRun stops after preflight. The status then says what would be done,
 	// and no pod is touched or created.
 	// +optional

@@ -74,6 +74,7 @@ const (
 	ReasonNodeNotCapable       Reason = "NodeNotCapable"
 	ReasonIncompatibleNode     Reason = "IncompatibleNode"
 	ReasonInsufficientSpace    Reason = "InsufficientSpace"
+	ReasonPauseTooLong         Reason = "PauseTooLong"
 	ReasonAdmissionChangedPod  Reason = "AdmissionChangedPod"
 	ReasonImageMismatch        Reason = "ImageMismatch"
 	ReasonUnsupportedRuntime   Reason = "UnsupportedRuntime"

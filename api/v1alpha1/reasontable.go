@@ -35,6 +35,7 @@ func Reasons() []ReasonInfo {
 		{ReasonNodeNotCapable, RecourseHandoff, "The source or the target has no agent, or failed its self-test.", "Install Drover there, or see kubectl get migrationnodes -o wide."},
 		{ReasonIncompatibleNode, RecourseHandoff, "The target differs in architecture, CPU features, kernel, CRIU or cgroup version, or its agent is too old.", "Choose a node like the one where the pod started."},
 		{ReasonInsufficientSpace, RecourseHandoff, "The target lacks the disk, memory or staging budget to receive the pod.", "Free some, raise its --staging-limit, or choose another node."},
+		{ReasonPauseTooLong, RecourseHandoff, "The pause would be longer than spec.maxPause, so the pod was not frozen.", "Raise spec.maxPause, or set spec.allowSlowdown if the pod writes too fast."},
 		{ReasonAdmissionChangedPod, RecourseHandoff, "Admission would give the replacement other containers or volumes.", "Recreate the pod under the present admission rules, or exempt it from them."},
 		{ReasonImageMismatch, RecourseHandoff, "The same image name is a different image on the target.", "Refer to the image by digest, or load the same image on both nodes."},
 		{ReasonUnsupportedRuntime, RecourseHandoff, "The pod runs on a runtime other than Drover's or stock runc.", "Set runtimeClassName: drover."},

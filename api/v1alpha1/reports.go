@@ -65,6 +65,8 @@ type SourceReport struct {
 	// +optional
 	FrozenMilliseconds int64 `json:"frozenMilliseconds,omitempty"`
 	// +optional
+	Pause PauseReport `json:"pause,omitzero"`
+	// +optional
 	Connections *ConnectionReport `json:"connections,omitempty"`
 	// CleanedUp means that nothing of a live attempt is left on the node.
 	// +optional
@@ -104,6 +106,10 @@ type TargetReport struct {
 	FrozenMilliseconds int64 `json:"frozenMilliseconds,omitempty"`
 	// +optional
 	Connections *ConnectionReport `json:"connections,omitempty"`
+	// LoadMilliseconds is how long the resumed program ran before it had all its
+	// memory. Until then, the first touch of a page may wait for it.
+	// +optional
+	LoadMilliseconds int64 `json:"loadMilliseconds,omitempty"`
 	// CleanedUp means that no staged state is left on the node.
 	// +optional
 	CleanedUp bool `json:"cleanedUp,omitempty"`

@@ -160,11 +160,11 @@ func (p *Pager) accept() error {
 			_ = unix.Close(uffd)
 			return fmt.Errorf("no memory was staged for process %d", pid)
 		}
-		p.adopt(userfaultfd(uffd), lacking)
+		p.adopt(userfaultfd(uffd), lacking, p.image.Busy[pid])
 	}
 }
 
-func (p *Pager) adopt(uffd userfaultfd, lacking extents) {
+func (p *Pager) adopt(uffd userfaultfd, lacking extents, busy []memory.Extent) {
 	release := func() {}
 	if p.deadman != nil {
 		// A container that is well is not killed for want of this protection.
@@ -174,7 +174,7 @@ func (p *Pager) adopt(uffd userfaultfd, lacking extents) {
 	}
 	p.workers.Go(func() {
 		defer release()
-		if err := (&space{pager: p, uffd: uffd, lacking: lacking}).fill(); err != nil {
+		if err := (&space{pager: p, uffd: uffd, lacking: lacking, busy: busy}).fill(); err != nil {
 			p.onFail(err)
 		}
 		_ = unix.Close(int(uffd))

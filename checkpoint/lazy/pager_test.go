@@ -197,3 +197,17 @@ func TestAPageThatCannotBeReadIsReported(t *testing.T) {
 	r.pager.Load()
 	assert.ErrorContains(t, <-r.failures, "read staged memory")
 }
+
+func TestBusyMemoryIsLoadedFirst(t *testing.T) {
+	at := func(first, count uint64) memory.Extent {
+		return memory.Extent{Address: first * pageSize, Length: count * pageSize, Offset: first * pageSize}
+	}
+	s := &space{lacking: extents{at(10, 20), at(40, 10)}, busy: []memory.Extent{at(0, 5), at(25, 20)}}
+	var order []memory.Extent
+	for len(s.lacking) > 0 {
+		next := s.nextToLoad()
+		order = append(order, next)
+		s.lacking.cut(next.Address, next.End())
+	}
+	require.Equal(t, []memory.Extent{at(25, 5), at(40, 5), at(45, 5), at(10, 15)}, order)
+}

@@ -33,8 +33,10 @@ type space struct {
 	pager   *Pager
 	uffd    userfaultfd
 	lacking extents
-	faults  []uint64
-	buffer  []byte
+	// busy are the addresses to load before the others.
+	busy   []memory.Extent
+	faults []uint64
+	buffer []byte
 }
 
 // fill returns when the process lacks nothing, or has exited.
@@ -62,8 +64,7 @@ func (s *space) fill() error {
 		case len(s.lacking) == 0:
 			return nil
 		default:
-			last := s.lacking[len(s.lacking)-1]
-			err = s.place(clip(last, last.End()-min(last.Length, loadPages*pageSize), last.End()))
+			err = s.place(s.nextToLoad())
 		}
 		if errors.Is(err, errChanging) {
 			err = s.poll(1)
@@ -76,6 +77,19 @@ func (s *space) fill() error {
 	}
 }
 
+// nextToLoad returns some of what is lacking, of which there must be any.
+func (s *space) nextToLoad() memory.Extent {
+	for ; len(s.busy) > 0; s.busy = s.busy[1:] {
+		wanted := s.busy[0]
+		if i := s.lacking.firstAfter(wanted.Address); i < len(s.lacking) && s.lacking[i].Address < wanted.End() {
+			e := clip(s.lacking[i], wanted.Address, wanted.End())
+			return clip(e, e.Address, e.Address+loadPages*pageSize)
+		}
+	}
+	last := s.lacking[len(s.lacking)-1]
+	return clip(last, last.End()-min(last.Length, loadPages*pageSize), last.End())
+}
+
 func (s *space) readMessages() error {
 	for {
 		m, ok, err := s.uffd.read()
@@ -86,7 +100,7 @@ func (s *space) readMessages() error {
 		case eventPagefault:
 			s.faults = append(s.faults, m.args[1]&^(pageSize-1))
 		case eventFork:
-			s.pager.adopt(userfaultfd(uint32(m.args[0])), slices.Clone(s.lacking))
+			s.pager.adopt(userfaultfd(uint32(m.args[0])), slices.Clone(s.lacking), nil)
 		case eventRemap:
 			s.lacking.move(m.args[0], m.args[1], m.args[2])
 		case eventRemove, eventUnmap:

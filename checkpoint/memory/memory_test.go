@@ -51,8 +51,7 @@ func (a *arena) pass(final bool) int {
 
 	var stream bytes.Buffer
 	out := &frameWriter{w: &stream}
-	a.forgetLive()
-	require.NoError(a.t, a.sendProcess(a.t.Context(), out, p, twins{}, a.buffers, func(error) bool { return false }))
+	require.NoError(a.t, a.newPass(out, final).sendProcess(a.t.Context(), p))
 	sent := stream.Len()
 	if final {
 		require.NoError(a.t, a.sendIndex(out, []int32{p.innerPid}))

@@ -19,19 +19,26 @@ const (
 	pagePresent   = 1 << 63
 	pageSwapped   = 1 << 62
 	pageGuard     = 1 << 58
+	pageProtected = 1 << 57
 	pageExclusive = 1 << 56
+	pageSoftDirty = 1 << 55
+
+	entrySize = 8
 )
 
 // region is a mapping whose pages CRIU leaves out of a lazy dump.
 type region struct {
 	start, end uint64
 	readable   bool
+	// followed means that the write-protection of its pages can be believed.
+	followed bool
 }
 
 // process reads the memory of one live process.
 type process struct {
-	pid          int
-	innerPid     int32 // as seen inside the container
+	identity
+	innerPid     int32  // as seen inside the container
+	anonymous    uint64 // resident bytes
 	regions      []region
 	pagemap, mem *os.File
 }
@@ -45,6 +52,10 @@ func openProcess(pid int) (*process, error) {
 	if err != nil {
 		return nil, err
 	}
+	stat, err := proc.Stat()
+	if err != nil {
+		return nil, err
+	}
 	maps, err := proc.ProcMaps()
 	if err != nil {
 		return nil, err
@@ -52,10 +63,10 @@ func openProcess(pid int) (*process, error) {
 	if len(status.NSpids) == 0 {
 		return nil, fmt.Errorf("process %d has no NSpid: %w", pid, unix.ESRCH)
 	}
-	p := &process{pid: pid, innerPid: int32(status.NSpids[len(status.NSpids)-1])}
+	p := &process{identity: identity{pid, stat.Starttime}, anonymous: status.RssAnon, innerPid: int32(status.NSpids[len(status.NSpids)-1])}
 	for _, m := range maps {
 		if privateAnonymous(m) {
-			p.regions = append(p.regions, region{uint64(m.StartAddr), uint64(m.EndAddr), m.Perms.Read})
+			p.regions = append(p.regions, region{start: uint64(m.StartAddr), end: uint64(m.EndAddr), readable: m.Perms.Read})
 		}
 	}
 	if p.pagemap, err = os.Open(fmt.Sprintf("/proc/%d/pagemap", pid)); err != nil {
@@ -110,12 +121,15 @@ type residency struct {
 	own pageSet
 	// other pages are shared copy-on-write, swapped or unreadable.
 	other pageSet
+	// protected and softDirty are the kernel's marks.
+	protected, softDirty pageSet
+	// unwritten and watched are what a tracker makes of those.
+	unwritten, watched pageSet
 }
 
 // scan calls visit once for each block that has resident pages. entries is scratch
 // space, whose length is a multiple of a block's entries.
 func (p *process) scan(entries []byte, visit func(residency)) error {
-	const entrySize = 8
 	var found residency
 	flush := func() {
 		if found.own|found.other != 0 {
@@ -144,10 +158,17 @@ func (p *process) scan(entries []byte, visit func(residency)) error {
 					flush()
 					found = residency{address: blockOf(address)}
 				}
-				if bit := pageSet(1) << ((address - found.address) / pageSize); r.readable && entry&pageExclusive != 0 {
+				bit := pageSet(1) << ((address - found.address) / pageSize)
+				if r.readable && entry&pageExclusive != 0 {
 					found.own |= bit
 				} else {
 					found.other |= bit
+				}
+				if r.followed && entry&pageProtected != 0 {
+					found.protected |= bit
+				}
+				if entry&pageSoftDirty != 0 {
+					found.softDirty |= bit
 				}
 			}
 		}
@@ -156,10 +177,10 @@ func (p *process) scan(entries []byte, visit func(residency)) error {
 	return nil
 }
 
-// read fills the resident pages of block. process_vm_readv is the fast way, but
+// read fills the wanted pages of block. process_vm_readv is the fast way, but
 // it pins pages, which would give the process a copy of each page that it shares.
-func (p *process) read(found residency, block []byte) error {
-	for first, count := range found.own.runs {
+func (p *process) read(found residency, wanted pageSet, block []byte) error {
+	for first, count := range (found.own & wanted).runs {
 		into := block[first*pageSize : (first+count)*pageSize]
 		local := []unix.Iovec{{Base: &into[0]}}
 		local[0].SetLen(len(into))
@@ -170,7 +191,7 @@ func (p *process) read(found residency, block []byte) error {
 			return io.ErrUnexpectedEOF
 		}
 	}
-	for first, count := range found.other.runs {
+	for first, count := range (found.other & wanted).runs {
 		if _, err := p.mem.ReadAt(block[first*pageSize:(first+count)*pageSize], int64(found.address+first*pageSize)); err != nil {
 			return err
 		}

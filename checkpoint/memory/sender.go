@@ -1,10 +1,8 @@
 package memory
 
 import (
-	"cmp"
 	"context"
 	"encoding/binary"
-	"fmt"
 	"io"
 	"maps"
 	"math/rand/v2"
@@ -13,7 +11,6 @@ import (
 	"sync"
 
 	"github.com/zeebo/xxh3"
-	"golang.org/x/sync/errgroup"
 	"google.golang.org/protobuf/proto"
 
 	memoryv1 "drover.dev/drover/proto/memory/v1"
@@ -35,14 +32,31 @@ type block struct {
 	hashes [pagesPerBlock]pageHash
 	// live pages held something other than zeros in the latest pass.
 	live pageSet
+	// watched pages were as described here after a tracker had begun to watch them, in the latest pass.
+	watched pageSet
+	// seenIn and changedIn are the latest passes that found the block resident, and changed.
+	seenIn, changedIn int
 	// offered pages were shared in the latest pass, and are stored in this block.
 	offered pageSet
 	// twins holds the block in which each other shared page is stored.
 	twins *[pagesPerBlock]*block
 }
 
-// Sender sends one container's memory. It finds what changed by comparing page
-// hashes, which cost it 0.4% of the memory's size. After an error it is of no
+// Options say how a Sender finds what has changed. The zero value hashes.
+type Options struct {
+	Tracking Tracking
+	// Verify makes the final pass read the pages that the kernel calls unwritten too, and fail if one has changed.
+	Verify bool
+}
+
+// Tally describes a pass.
+type Tally struct {
+	// Resident is the bytes that it found, and Unwritten those of them that the kernel vouched for.
+	Resident, Unwritten int64
+}
+
+// Sender sends one container's memory. It reads the pages that may have been written, and sends those
+// whose hashes have changed. The hashes cost it 0.4% of the memory's size. After an error it is of no
 // further use.
 type Sender struct {
 	// spaces holds the blocks of each process, by inner pid and address. Since a
@@ -53,17 +67,31 @@ type Sender struct {
 	seed     uint64
 	zeroHash xxh3.Uint128
 
+	trackers trackers
+	verify   bool
+	passes   int
+	tally    Tally
+
 	entries []byte
 	// buffers holds a block for each reader.
 	buffers [][]byte
 }
 
+// busyPasses is how many of the last passes tell which memory is in use.
+const busyPasses = 3
+
 // maxReaders is about as many as the memory bus can feed.
 const maxReaders = 8
 
-// NewSender returns a Sender that has sent nothing.
-func NewSender() *Sender {
-	s := &Sender{spaces: map[int32]map[uint64]*block{}, seed: rand.Uint64(), entries: make([]byte, 64<<10)}
+// NewSender returns a Sender that has sent nothing, and hashes.
+func NewSender() *Sender { return NewSenderWith(Options{}) }
+
+// NewSenderWith returns a Sender that has sent nothing. Close it.
+func NewSenderWith(options Options) *Sender {
+	s := &Sender{
+		spaces: map[int32]map[uint64]*block{}, seed: rand.Uint64(), entries: make([]byte, 64<<10), verify: options.Verify,
+		trackers: trackers{way: options.Tracking, attached: map[identity]tracker{}, attaches: map[identity]int{}},
+	}
 	for range min(runtime.GOMAXPROCS(0), maxReaders) {
 		s.buffers = append(s.buffers, make([]byte, blockSize))
 	}
@@ -71,11 +99,17 @@ func NewSender() *Sender {
 	return s
 }
 
+// Close ends the tracking, which takes the kernel some milliseconds for each GiB.
+func (s *Sender) Close() { s.trackers.close() }
+
+// Tally describes the latest pass.
+func (s *Sender) Tally() Tally { return s.tally }
+
 // Precopy sends what changed in running processes since the last pass. It takes
 // one core, and leaves what vanishes under it to the final pass.
 func (s *Sender) Precopy(ctx context.Context, w io.Writer, pids []int) error {
 	out := &frameWriter{w: w}
-	if _, err := s.pass(ctx, out, pids, s.buffers[:1], vanished); err != nil {
+	if _, err := s.newPass(out, false).run(ctx, pids); err != nil {
 		return err
 	}
 	return out.write(frameEnd, 0, nil)
@@ -87,9 +121,8 @@ func (s *Sender) Precopy(ctx context.Context, w io.Writer, pids []int) error {
 // thread frozen inside poll or recv finishes that call, and writes its results,
 // when CRIU stops it.
 func (s *Sender) Final(ctx context.Context, w io.Writer, pids []int) error {
-	s.forgetLive()
 	out := &frameWriter{w: w}
-	innerPids, err := s.pass(ctx, out, pids, s.buffers, func(error) bool { return false })
+	innerPids, err := s.newPass(out, true).run(ctx, pids)
 	if err != nil {
 		return err
 	}
@@ -97,105 +130,6 @@ func (s *Sender) Final(ctx context.Context, w io.Writer, pids []int) error {
 		return err
 	}
 	return out.write(frameEnd, 0, nil)
-}
-
-func (s *Sender) forgetLive() {
-	for _, space := range s.spaces {
-		for _, b := range space {
-			b.live = 0
-		}
-	}
-}
-
-// pass returns the inner pids of the processes that it has read.
-func (s *Sender) pass(ctx context.Context, out *frameWriter, pids []int, buffers [][]byte, tolerated func(error) bool) ([]int32, error) {
-	var innerPids []int32
-	seen := twins{}
-	for _, pid := range pids {
-		p, err := openProcess(pid)
-		if err != nil && tolerated(err) {
-			continue
-		} else if err != nil {
-			return nil, fmt.Errorf("open the memory of process %d: %w", pid, err)
-		}
-		err = s.sendProcess(ctx, out, p, seen, buffers, tolerated)
-		if p.close(); err != nil {
-			return nil, fmt.Errorf("copy the memory of process %d: %w", pid, err)
-		}
-		innerPids = append(innerPids, p.innerPid)
-	}
-	return innerPids, nil
-}
-
-func (s *Sender) sendProcess(ctx context.Context, out *frameWriter, p *process, seen twins, buffers [][]byte, tolerated func(error) bool) error {
-	type job struct {
-		found residency
-		block *block
-		// earlier are the blocks at this address of the processes before.
-		earlier []*block
-	}
-	jobs := make(chan job, 256)
-	readers, ctx := errgroup.WithContext(ctx)
-	for _, buffer := range buffers {
-		readers.Go(func() error {
-			for j := range jobs {
-				if err := p.read(j.found, buffer); err != nil && tolerated(err) {
-					continue
-				} else if err := cmp.Or(err, context.Cause(ctx)); err != nil {
-					return err
-				}
-				for first, count := range s.compare(j.block, j.found, j.earlier, buffer).runs {
-					if err := out.write(framePages, j.block.offset+first*pageSize, buffer[first*pageSize:(first+count)*pageSize]); err != nil {
-						return err
-					}
-				}
-			}
-			return nil
-		})
-	}
-	var skipped error
-	err := p.scan(s.entries, func(found residency) {
-		next := job{found: found, block: s.block(p.innerPid, found.address)}
-		next.block.offered, next.block.twins = 0, nil
-		if found.other != 0 {
-			next.earlier = seen[found.address]
-			seen[found.address] = append(next.earlier, next.block)
-		}
-		select {
-		case jobs <- next:
-		case <-ctx.Done():
-			skipped = context.Cause(ctx)
-		}
-	})
-	close(jobs)
-	if err != nil && tolerated(err) {
-		err = nil
-	}
-	return cmp.Or(readers.Wait(), skipped, err)
-}
-
-// compare records the resident pages of the buffer in b, and returns those to send.
-func (s *Sender) compare(b *block, found residency, earlier []*block, buffer []byte) (changed pageSet) {
-	for page := range uint64(pagesPerBlock) {
-		bit := pageSet(1) << page
-		if (found.own|found.other)&bit == 0 {
-			continue
-		}
-		hash := xxh3.Hash128Seed(buffer[page*pageSize:(page+1)*pageSize], s.seed)
-		if hash == s.zeroHash {
-			continue
-		}
-		b.live |= bit
-		if found.other&bit != 0 && b.share(page, hash, earlier) {
-			continue
-		}
-		if b.sent&bit == 0 || b.hashes[page] != hash {
-			b.hashes[page] = hash
-			changed |= bit
-		}
-	}
-	b.sent |= changed
-	return changed
 }
 
 func (s *Sender) block(pid int32, address uint64) *block {
@@ -220,6 +154,12 @@ func (s *Sender) sendIndex(out *frameWriter, innerPids []int32) error {
 		list := &memoryv1.Process{Pid: pid}
 		for _, base := range slices.Sorted(maps.Keys(space)) {
 			b := space[base]
+			if b.seenIn != s.passes {
+				continue
+			}
+			if b.changedIn > max(1, s.passes-busyPasses) {
+				list.BusyAddresses, list.BusyLengths = append(list.BusyAddresses, base), append(list.BusyLengths, blockSize)
+			}
 			for first, count := range b.storedRuns {
 				address, offset := base+first*pageSize, b.offsetOf(first)
 				if last := len(list.Addresses) - 1; last >= 0 &&

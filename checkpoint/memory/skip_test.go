@@ -24,7 +24,7 @@ func TestScanFindsLonePagesInAVastReservation(t *testing.T) {
 	p, err := openProcess(os.Getpid())
 	require.NoError(t, err)
 	defer p.close()
-	p.regions = []region{{start, start + size, true}}
+	p.regions = []region{{start: start, end: start + size, readable: true}}
 	require.NoError(t, p.scan(make([]byte, 32<<10), func(found residency) {
 		for first, count := range (found.own | found.other).runs {
 			for page := range count {

@@ -69,6 +69,8 @@ type Image struct {
 	// Processes holds each process's extents in rising order, by its pid inside
 	// the container.
 	Processes map[int32][]Extent
+	// Busy holds the addresses that each process wrote last, as a hint. Their offsets mean nothing.
+	Busy map[int32][]Extent
 }
 
 // Open reads and checks the memory in dir. The error is fs.ErrNotExist if no
@@ -90,10 +92,15 @@ func Open(dir string) (*Image, error) {
 	if err != nil {
 		return nil, err
 	}
-	image := &Image{Processes: map[int32][]Extent{}}
+	image := &Image{Processes: map[int32][]Extent{}, Busy: map[int32][]Extent{}}
 	for _, p := range index.GetProcesses() {
 		if image.Processes[p.GetPid()], err = extentsOf(p, uint64(info.Size())); err != nil {
 			return nil, fmt.Errorf("memory index of process %d: %w", p.GetPid(), err)
+		}
+		for i := range min(len(p.BusyAddresses), len(p.BusyLengths)) {
+			if e := (Extent{Address: p.BusyAddresses[i], Length: p.BusyLengths[i]}); (e.Address|e.Length)%pageSize == 0 && e.Address < e.End() {
+				image.Busy[p.GetPid()] = append(image.Busy[p.GetPid()], e)
+			}
 		}
 	}
 	if image.Pages, err = os.Open(filepath.Join(dir, pagesFile)); err != nil {

@@ -93,11 +93,11 @@ func (c *container) start(ctx context.Context, command ...string) error {
 	return nil
 }
 
-func (c *container) checksum(deadline time.Time) (string, error) {
+func (c *container) checksum(deadline time.Time, line string) (string, error) {
 	if err := c.stdout.SetReadDeadline(deadline); err != nil {
 		return "", err
 	}
-	if _, err := c.stdin.WriteString("\n"); err != nil {
+	if _, err := c.stdin.WriteString(line + "\n"); err != nil {
 		return "", err
 	}
 	return bufio.NewReader(c.stdout).ReadString('\n')

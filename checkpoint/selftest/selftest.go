@@ -13,13 +13,37 @@ import (
 
 	"drover.dev/drover/checkpoint"
 	"drover.dev/drover/checkpoint/criu"
+	"drover.dev/drover/checkpoint/memory"
 )
 
 const timeout = time.Minute
 
+// Result is what a node has shown.
+type Result struct {
+	// Tracking is the best way that worked.
+	Tracking memory.Tracking
+	// Pause is how long the small program ran nowhere.
+	Pause time.Duration
+}
+
 // Run uses dir, and removes it. The running program must be linked statically,
 // and must run Subject when given SubjectCommand.
-func Run(ctx context.Context, dir string) (err error) {
+func Run(ctx context.Context, dir string) error {
+	_, err := Prove(ctx, dir)
+	return err
+}
+
+// Prove is like Run, and tries each way of tracking that the kernel offers until one works.
+func Prove(ctx context.Context, dir string) (result Result, err error) {
+	for _, result.Tracking = range memory.Trackings() {
+		if err = move(ctx, dir, &result); err == nil {
+			break
+		}
+	}
+	return result, err
+}
+
+func move(ctx context.Context, dir string, result *Result) (err error) {
 	deadline := time.Now().Add(timeout)
 	ctx, cancel := context.WithDeadline(ctx, deadline)
 	defer cancel()
@@ -41,11 +65,17 @@ func Run(ctx context.Context, dir string) (err error) {
 	if err := source.start(ctx, "run"); err != nil {
 		return err
 	}
-	want, err := source.checksum(deadline)
-	if err != nil {
+	if _, err := source.checksum(deadline, ""); err != nil {
 		return fmt.Errorf("the test program does not answer: %w", err)
 	}
-	if err := capture(ctx, source, work, staged); err != nil {
+	var want string
+	var frozenAt time.Time
+	err = capture(ctx, source, work, staged, result.Tracking, func(context.Context) (err error) {
+		want, err = source.checksum(deadline, changeLine)
+		frozenAt = time.Now()
+		return err
+	})
+	if err != nil {
 		return fmt.Errorf("dump: %w", err)
 	}
 
@@ -60,7 +90,8 @@ func Run(ctx context.Context, dir string) (err error) {
 	if err := restored.Resume(); err != nil {
 		return err
 	}
-	if got, err := target.checksum(deadline); err != nil {
+	result.Pause = time.Since(frozenAt)
+	if got, err := target.checksum(deadline, ""); err != nil {
 		return fmt.Errorf("the restored program does not answer: %w", err)
 	} else if got != want {
 		return fmt.Errorf("the restored program's checksum is %q, not %q", got, want)
@@ -68,23 +99,28 @@ func Run(ctx context.Context, dir string) (err error) {
 	return nil
 }
 
-func capture(ctx context.Context, source *container, work, staged string) error {
+// capture calls change between the pre-copy and the pause.
+func capture(ctx context.Context, source *container, work, staged string, tracking memory.Tracking, change func(context.Context) error) error {
 	pod := checkpoint.Pod{Containers: []checkpoint.Container{source.Container}}
 	staging, err := checkpoint.NewStaging(pod.Containers, nil, staged)
 	if err != nil {
 		return err
 	}
-	c := checkpoint.NewCapture(checkpoint.CRIUEngine{}, pod, nil, work, func(ctx context.Context, part checkpoint.Part, write func(io.Writer) error) error {
+	engine := checkpoint.CRIUEngine{Memory: memory.Options{Tracking: tracking, Verify: true}}
+	c := checkpoint.NewCapture(engine, pod, nil, work, func(ctx context.Context, part checkpoint.Part, write func(io.Writer) error) error {
 		r, w := io.Pipe()
 		defer func() { _ = r.Close() }()
 		go func() { _ = w.CloseWithError(write(w)) }()
 		return staging.Receive(ctx, part, r)
 	})
 	defer c.Close()
-	for _, step := range []func(context.Context) error{c.Precopy, c.Prepare, c.Freeze, c.Dump, c.Deliver} {
+	for _, step := range []func(context.Context) error{c.Precopy, c.Prepare, change, c.Freeze, c.Dump, c.Deliver} {
 		if err := step(ctx); err != nil {
 			return err
 		}
 	}
-	return errors.Join(c.Settle(), staging.Close())
+	if tracking != memory.Hashing && c.Tally().Unwritten == 0 {
+		err = fmt.Errorf("%s tracking vouched for no page", tracking)
+	}
+	return errors.Join(err, c.Settle(), staging.Close())
 }

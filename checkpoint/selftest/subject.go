@@ -13,6 +13,9 @@ import (
 // SubjectCommand is the argument with which this program must run Subject.
 const SubjectCommand = "self-test-subject"
 
+// changeLine makes Subject change its memory before it answers.
+const changeLine = "change"
+
 // Subject is the program that the self-test moves. It has threads, a listening
 // socket and random memory, whose checksum it writes for each line that it reads.
 func Subject(in io.Reader, out io.Writer) error {
@@ -29,6 +32,9 @@ func Subject(in io.Reader, out io.Writer) error {
 		state[i] = byte(rand.Uint32())
 	}
 	for lines := bufio.NewScanner(in); lines.Scan(); {
+		if lines.Text() == changeLine {
+			state[len(state)/2]++
+		}
 		if _, err := fmt.Fprintln(out, crc32.ChecksumIEEE(state)); err != nil {
 			return err
 		}

@@ -66,16 +66,22 @@ func mark(tid int) unix.Signal {
 			break
 		}
 	}
-	var call unix.PtraceRegs
-	if unix.PtraceGetRegs(tid, &call) == nil && int64(call.Rax) == restartFromBlock && repeatable(&call) {
-		result := int64(restartUnlessHandled)
-		call.Rax = uint64(result)
-		_ = unix.PtraceSetRegs(tid, &call)
-	}
+	Mark(Thread(tid))
 	if status.Stopped() && status>>16 != unix.PTRACE_EVENT_STOP {
 		return status.StopSignal()
 	}
 	return 0
+}
+
+// Mark marks a thread that the caller has stopped with ptrace, if it slept. Otherwise it would go on
+// in restart_syscall, where Find cannot tell what it waits for.
+func Mark(thread Thread) {
+	var call unix.PtraceRegs
+	if unix.PtraceGetRegs(int(thread), &call) == nil && int64(call.Rax) == restartFromBlock && repeatable(&call) {
+		result := int64(restartUnlessHandled)
+		call.Rax = uint64(result)
+		_ = unix.PtraceSetRegs(int(thread), &call)
+	}
 }
 
 func detach(thread Thread, pending unix.Signal) {

@@ -10,3 +10,6 @@ func Freeze(_ []Thread, freeze func() error) error { return freeze() }
 
 // Mend has nothing to do.
 func Mend(string) error { return nil }
+
+// Mark has nothing to do.
+func Mark(Thread) {}

@@ -2,6 +2,7 @@ package tracee
 
 import (
 	"bytes"
+	"debug/elf"
 	"errors"
 	"fmt"
 	"os"
@@ -93,6 +94,9 @@ func findSystemCall(pid int) (uint64, error) {
 	code := make([]byte, maps[i].EndAddr-maps[i].StartAddr)
 	if _, err := memory.ReadAt(code, int64(maps[i].StartAddr)); err != nil {
 		return 0, err
+	}
+	if elf.Class(code[elf.EI_CLASS]) != elf.ELFCLASS64 {
+		return 0, fmt.Errorf("process %d is no 64-bit program", pid)
 	}
 	for at := 0; at < len(code); at += instructionAlignment {
 		if bytes.HasPrefix(code[at:], []byte(systemCall)) {

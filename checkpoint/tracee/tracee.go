@@ -1,4 +1,4 @@
-// Package tracee makes system calls in the processes of a frozen container,
+// Package tracee makes system calls in the processes of a container,
 // without letting any of their own code run.
 package tracee
 
@@ -25,15 +25,20 @@ const (
 // instead. If it fails, or this process dies, the container is killed: so it is
 // for a restored copy that has not been committed to.
 func WithStopped(ctx context.Context, cgroup freezer.Cgroup, use func() error) error {
+	return onOwnThread(func() error { return trace(ctx, cgroup, use) })
+}
+
+// onOwnThread calls do on a thread that then ends. A tracer is a thread, and its end lets go of all that it holds.
+func onOwnThread(do func() error) error {
 	done := make(chan error)
 	go func() {
-		// A tracer is a thread. This one ends with the goroutine, which the main one would not.
+		// The main thread would not end with the goroutine.
 		if runtime.LockOSThread(); unix.Gettid() == unix.Getpid() {
 			defer runtime.UnlockOSThread()
-			done <- WithStopped(ctx, cgroup, use)
+			done <- onOwnThread(do)
 			return
 		}
-		done <- trace(ctx, cgroup, use)
+		done <- do()
 	}()
 	return <-done
 }
@@ -97,18 +102,25 @@ func ptrace(request, tid int, address, data uintptr) error {
 	return nil
 }
 
-// awaitStop polls, because a leader that is killed is not reported until its other
+var errEnded = errors.New("it has ended")
+
+func awaitStop(tid int) (unix.WaitStatus, error) {
+	return awaitStopUntil(tid, time.Now().Add(stopPatience))
+}
+
+// awaitStopUntil polls, because a leader that is killed is not reported until its other
 // threads have been reaped.
-func awaitStop(tid int) (status unix.WaitStatus, err error) {
-	for deadline := time.Now().Add(stopPatience); time.Now().Before(deadline); {
+func awaitStopUntil(tid int, deadline time.Time) (status unix.WaitStatus, err error) {
+	for {
 		if stopped, err := unix.Wait4(tid, &status, unix.WALL|unix.WNOHANG, nil); err != nil {
 			return status, err
 		} else if stopped == tid && status.Stopped() {
 			return status, nil
 		} else if stopped == tid {
-			return status, fmt.Errorf("thread %d has ended", tid)
+			return status, fmt.Errorf("thread %d: %w", tid, errEnded)
+		} else if time.Now().After(deadline) {
+			return status, fmt.Errorf("thread %d did not stop in time", tid)
 		}
 		_ = unix.Nanosleep(new(unix.NsecToTimespec(pollInterval.Nanoseconds())), nil)
 	}
-	return status, fmt.Errorf("thread %d did not stop within %s", tid, stopPatience)
 }

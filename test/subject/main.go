@@ -36,6 +36,7 @@ func main() {
 	flag.TextVar(&witness, "witness", witness, "where to send a datagram twenty times a second")
 	probe := flag.Bool("features", false, "only print which optional kernel features there are")
 	sidecar := flag.Bool("sidecar", false, "only relay redirected connections")
+	scribble := flag.Bool("scribble", false, "rewrite the memory as fast as one core allows")
 	flag.Parse()
 	if *sidecar {
 		runSidecar()
@@ -48,6 +49,9 @@ func main() {
 	s := &subject{instance: rand.Text(), memory: newMemory(*mebibytes), hits: map[string]int{}}
 	must(hold(*obstacle))
 	go s.watchClock()
+	if *scribble {
+		go s.memory.scribble()
+	}
 	if witness.IsValid() {
 		go s.beat(witness)
 	}

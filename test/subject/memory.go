@@ -67,6 +67,17 @@ func (m *memory) churn(writer int) {
 	}
 }
 
+// scribble works on each page for a while, so that less CPU means fewer changed pages.
+func (m *memory) scribble() {
+	for page := 0; ; page = (page + 1) % len(m.versions) {
+		m.mu.Lock()
+		for range 40 {
+			m.write(page)
+		}
+		m.mu.Unlock()
+	}
+}
+
 func (m *memory) check() (writes []uint64, corrupt string) {
 	m.mu.Lock()
 	defer m.mu.Unlock()

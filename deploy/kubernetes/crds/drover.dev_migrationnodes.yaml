@@ -206,6 +206,10 @@ spec:
                   other.
                 format: byte
                 type: string
+              tracking:
+                description: Tracking is the best way to find written pages that passed
+                  the self-test.
+                type: string
             required:
             - address
             - publicKey

@@ -84,6 +84,11 @@ spec:
                   AfterDeletion is for a pod that is being deleted. Its handoff hook is called
                   with the successor that its own controller creates, and no pod is changed.
                 type: boolean
+              allowSlowdown:
+                description: |-
+                  AllowSlowdown lets Drover lower the CPU limit of a pod that writes too
+                  fast for MaxPause, until it is frozen or the attempt ends.
+                type: boolean
               connections:
                 default: Keep
                 description: |-
@@ -116,6 +121,15 @@ spec:
                   KeepName gives the replacement the pod's own name, at the price of a longer
                   pause. A StatefulSet's pod always keeps its name.
                 type: boolean
+              maxPause:
+                description: |-
+                  MaxPause is the longest pause to accept in a live move, such as 500ms. A
+                  pod whose pause is predicted to be longer is not frozen.
+                maxLength: 32
+                type: string
+                x-kubernetes-validations:
+                - message: must be a positive duration, such as 500ms
+                  rule: duration(self) > duration('0s')
               podName:
                 description: PodName is the pod to move, in the PodMigration's namespace.
                 maxLength: 253
@@ -160,6 +174,11 @@ spec:
                 maximum: 86400
                 minimum: 1
                 type: integer
+              verifyMemory:
+                description: |-
+                  VerifyMemory compares every page inside the pause, and fails the attempt if
+                  the kernel's tracking has missed a write. The pause then grows with the pod.
+                type: boolean
             required:
             - podName
             type: object
@@ -615,6 +634,51 @@ spec:
                       move.
                     format: int64
                     type: integer
+                  pause:
+                    description: PauseReport tells how a live move's pause came about.
+                    properties:
+                      dirtyBytesPerSecond:
+                        description: DirtyBytesPerSecond is how fast the pod changed
+                          its memory and files before the last round.
+                        format: int64
+                        type: integer
+                      linkBytesPerSecond:
+                        description: LinkBytesPerSecond is how fast the pre-copy went.
+                        format: int64
+                        type: integer
+                      predictedMilliseconds:
+                        description: PredictedMilliseconds is the pause that was expected
+                          after the last round.
+                        format: int64
+                        type: integer
+                      slowedToMillicores:
+                        description: SlowedToMillicores is the lowest CPU limit under
+                          which the pod's containers were put, if any.
+                        format: int64
+                        type: integer
+                      steps:
+                        description: Steps are the parts of the pause, in order.
+                        items:
+                          description: PauseStep is one part of the pause.
+                          properties:
+                            microseconds:
+                              format: int64
+                              type: integer
+                            name:
+                              type: string
+                          required:
+                          - microseconds
+                          - name
+                          type: object
+                        maxItems: 32
+                        type: array
+                        x-kubernetes-list-type: atomic
+                      tracking:
+                        description: |-
+                          Tracking is how written pages were found. It is Hashing if the kernel vouched for none,
+                          as in a pod whose processes are all small.
+                        type: string
+                    type: object
                   problems:
                     description: Problems says why the state is Refused or Undone,
                       the weightiest first.
@@ -767,6 +831,12 @@ spec:
                     description: |-
                       FrozenMilliseconds and Connections are set after a restore from a stored
                       checkpoint, of which the source hears nothing.
+                    format: int64
+                    type: integer
+                  loadMilliseconds:
+                    description: |-
+                      LoadMilliseconds is how long the resumed program ran before it had all its
+                      memory. Until then, the first touch of a page may wait for it.
                     format: int64
                     type: integer
                   problem:

@@ -91,10 +91,13 @@ func (x *Index) GetProcesses() []*Process {
 type Process struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// As seen inside the container.
-	Pid           int32    `protobuf:"varint,1,opt,name=pid,proto3" json:"pid,omitempty"`
-	Addresses     []uint64 `protobuf:"varint,2,rep,packed,name=addresses,proto3" json:"addresses,omitempty"`
-	Lengths       []uint64 `protobuf:"varint,3,rep,packed,name=lengths,proto3" json:"lengths,omitempty"`
-	Offsets       []uint64 `protobuf:"varint,4,rep,packed,name=offsets,proto3" json:"offsets,omitempty"`
+	Pid       int32    `protobuf:"varint,1,opt,name=pid,proto3" json:"pid,omitempty"`
+	Addresses []uint64 `protobuf:"varint,2,rep,packed,name=addresses,proto3" json:"addresses,omitempty"`
+	Lengths   []uint64 `protobuf:"varint,3,rep,packed,name=lengths,proto3" json:"lengths,omitempty"`
+	Offsets   []uint64 `protobuf:"varint,4,rep,packed,name=offsets,proto3" json:"offsets,omitempty"`
+	// The ranges that were written last. They are a hint of what to load first.
+	BusyAddresses []uint64 `protobuf:"varint,5,rep,packed,name=busy_addresses,json=busyAddresses,proto3" json:"busy_addresses,omitempty"`
+	BusyLengths   []uint64 `protobuf:"varint,6,rep,packed,name=busy_lengths,json=busyLengths,proto3" json:"busy_lengths,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -157,6 +160,20 @@ func (x *Process) GetOffsets() []uint64 {
 	return nil
 }
 
+func (x *Process) GetBusyAddresses() []uint64 {
+	if x != nil {
+		return x.BusyAddresses
+	}
+	return nil
+}
+
+func (x *Process) GetBusyLengths() []uint64 {
+	if x != nil {
+		return x.BusyLengths
+	}
+	return nil
+}
+
 var File_proto_memory_v1_memory_proto protoreflect.FileDescriptor
 
 const file_proto_memory_v1_memory_proto_rawDesc = "" +
@@ -165,12 +182,14 @@ const file_proto_memory_v1_memory_proto_rawDesc = "" +
 	"\x05Index\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\rR\aversion\x12\x1b\n" +
 	"\tpage_size\x18\x02 \x01(\rR\bpageSize\x127\n" +
-	"\tprocesses\x18\x03 \x03(\v2\x19.drover.memory.v1.ProcessR\tprocesses\"m\n" +
+	"\tprocesses\x18\x03 \x03(\v2\x19.drover.memory.v1.ProcessR\tprocesses\"\xb7\x01\n" +
 	"\aProcess\x12\x10\n" +
 	"\x03pid\x18\x01 \x01(\x05R\x03pid\x12\x1c\n" +
 	"\taddresses\x18\x02 \x03(\x04R\taddresses\x12\x18\n" +
 	"\alengths\x18\x03 \x03(\x04R\alengths\x12\x18\n" +
-	"\aoffsets\x18\x04 \x03(\x04R\aoffsetsB,Z*drover.dev/drover/proto/memory/v1;memoryv1b\x06proto3"
+	"\aoffsets\x18\x04 \x03(\x04R\aoffsets\x12%\n" +
+	"\x0ebusy_addresses\x18\x05 \x03(\x04R\rbusyAddresses\x12!\n" +
+	"\fbusy_lengths\x18\x06 \x03(\x04R\vbusyLengthsB,Z*drover.dev/drover/proto/memory/v1;memoryv1b\x06proto3"
 
 var (
 	file_proto_memory_v1_memory_proto_rawDescOnce sync.Once

@@ -1,0 +1,179 @@
+package memory
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"math/bits"
+
+	"github.com/zeebo/xxh3"
+	"golang.org/x/sync/errgroup"
+)
+
+// pass is one look at all of a container's memory.
+type pass struct {
+	*Sender
+	out *frameWriter
+	// final means that the processes are frozen, and nothing may be left out.
+	final bool
+	seen  twins
+}
+
+func (s *Sender) newPass(out *frameWriter, final bool) *pass {
+	s.passes, s.tally = s.passes+1, Tally{}
+	return &pass{Sender: s, out: out, final: final, seen: twins{}}
+}
+
+func (s *pass) tolerates(err error) bool { return err != nil && !s.final && vanished(err) }
+
+// run returns the inner pids of the processes that it has read.
+func (s *pass) run(ctx context.Context, pids []int) ([]int32, error) {
+	var innerPids []int32
+	for _, pid := range pids {
+		p, err := openProcess(pid)
+		if s.tolerates(err) {
+			continue
+		} else if err != nil {
+			return nil, fmt.Errorf("open the memory of process %d: %w", pid, err)
+		}
+		err = s.sendProcess(ctx, p)
+		if p.close(); err != nil {
+			return nil, fmt.Errorf("copy the memory of process %d: %w", pid, err)
+		}
+		innerPids = append(innerPids, p.innerPid)
+	}
+	return innerPids, nil
+}
+
+// job is a block to bring up to date.
+type job struct {
+	found residency
+	block *block
+	// clean pages are as the block describes them, and wanted ones are to be read.
+	clean, wanted pageSet
+	// earlier are the blocks at this address of the processes before.
+	earlier []*block
+}
+
+func (s *pass) sendProcess(ctx context.Context, p *process) error {
+	tracker := s.trackers.of(p, s.final)
+	all, err := tracker.survey(p, s.entries, s.final)
+	if s.tolerates(err) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	unwatchable := !s.final && tracker != (blind{}) && p.usesDirectIO()
+
+	buffers := s.buffers[:1]
+	if s.final {
+		buffers = s.buffers
+	}
+	jobs := make(chan job, 256)
+	readers, ctx := errgroup.WithContext(ctx)
+	for _, buffer := range buffers {
+		readers.Go(func() error {
+			for j := range jobs {
+				if err := cmp.Or(context.Cause(ctx), s.sendBlock(p, j, buffer)); err != nil {
+					return err
+				}
+			}
+			return nil
+		})
+	}
+	var skipped error
+	for _, found := range all {
+		if unwatchable {
+			found.watched = 0
+		}
+		next := s.plan(p, found)
+		if next.wanted|found.other == 0 {
+			next.block.live, next.block.watched = next.block.live&next.clean, found.watched
+			continue
+		}
+		select {
+		case jobs <- next:
+		case <-ctx.Done():
+			skipped = context.Cause(ctx)
+		}
+	}
+	close(jobs)
+	return cmp.Or(readers.Wait(), skipped)
+}
+
+func (s *pass) plan(p *process, found residency) job {
+	b, resident := s.block(p.innerPid, found.address), found.own|found.other
+	next := job{found: found, block: b}
+	if b.seenIn == s.passes-1 {
+		next.clean = b.watched & found.unwritten
+	}
+	if next.wanted = resident &^ next.clean; s.final && s.verify {
+		next.wanted = resident
+	}
+	b.seenIn, b.watched, b.offered, b.twins = s.passes, 0, 0, nil
+	if found.other != 0 {
+		next.earlier = s.seen[found.address]
+		s.seen[found.address] = append(next.earlier, b)
+	}
+	s.tally.Resident += resident.bytes()
+	s.tally.Unwritten += next.clean.bytes()
+	return next
+}
+
+func (s pageSet) bytes() int64 { return int64(bits.OnesCount64(uint64(s))) * int64(pageSize) }
+
+func (s *pass) sendBlock(p *process, j job, buffer []byte) error {
+	if err := p.read(j.found, j.wanted, buffer); s.tolerates(err) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	changed, err := s.compare(j, buffer)
+	if err != nil {
+		return err
+	}
+	for first, count := range changed.runs {
+		if err := s.out.write(framePages, j.block.offset+first*pageSize, buffer[first*pageSize:(first+count)*pageSize]); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// compare records the resident pages in the block, and returns those to send.
+func (s *pass) compare(j job, buffer []byte) (changed pageSet, err error) {
+	b, wasLive := j.block, j.block.live
+	b.live, b.watched = 0, j.found.watched
+	for page := range uint64(pagesPerBlock) {
+		bit := pageSet(1) << page
+		if (j.clean|j.wanted)&bit == 0 {
+			continue
+		}
+		hash := s.zeroHash
+		if wasLive&bit != 0 {
+			hash = b.hashes[page]
+		}
+		if j.wanted&bit != 0 {
+			expected := hash
+			if hash = xxh3.Hash128Seed(buffer[page*pageSize:(page+1)*pageSize], s.seed); j.clean&bit != 0 && hash != expected {
+				return 0, fmt.Errorf("the page at %#x has changed, and %s tracking did not notice", j.found.address+page*pageSize, s.trackers.way)
+			}
+		}
+		if hash == s.zeroHash {
+			continue
+		}
+		b.live |= bit
+		if j.found.other&bit != 0 && b.share(page, hash, j.earlier) {
+			b.watched &^= bit // This block does not keep its hash.
+			continue
+		}
+		if b.sent&bit == 0 || b.hashes[page] != hash {
+			b.hashes[page] = hash
+			changed |= bit
+		}
+	}
+	if b.sent |= changed; changed != 0 {
+		b.changedIn = s.passes
+	}
+	return changed, nil
+}

@@ -1,0 +1,60 @@
+package memory
+
+import (
+	"encoding/binary"
+	"fmt"
+	"os"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"drover.dev/drover/checkpoint/tracee"
+)
+
+// softDirty tracks by the kernel's soft-dirty bits.
+type softDirty struct{}
+
+// hasSoftDirty looks at a page that was just written, since a kernel without the bits accepts their clearing.
+func hasSoftDirty() bool {
+	page, err := unix.Mmap(-1, 0, int(pageSize), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
+	if err != nil {
+		return false
+	}
+	defer func() { _ = unix.Munmap(page) }()
+	pagemap, err := os.Open("/proc/self/pagemap")
+	if err != nil {
+		return false
+	}
+	defer func() { _ = pagemap.Close() }()
+	page[0] = 1
+	entry := make([]byte, entrySize)
+	_, err = pagemap.ReadAt(entry, int64(uint64(uintptr(unsafe.Pointer(&page[0])))/pageSize*entrySize))
+	return err == nil && binary.NativeEndian.Uint64(entry)&pageSoftDirty != 0
+}
+
+func (softDirty) survey(p *process, entries []byte, final bool) (all []residency, err error) {
+	list := func() error {
+		return p.scan(entries, func(found residency) {
+			// A page that was discarded and then read is the zero page, which is not the process's own, and has no bit.
+			found.unwritten, found.watched = found.own&^found.softDirty, found.own
+			all = append(all, found)
+		})
+	}
+	if final {
+		err = list()
+		return all, err
+	}
+	// A write between reading the bits and clearing them would be lost.
+	err = tracee.Halt(p.pid, func(tracee.Halted) error {
+		if err := list(); err != nil {
+			return err
+		}
+		return os.WriteFile(fmt.Sprintf("/proc/%d/clear_refs", p.pid), []byte("4"), 0)
+	})
+	if err != nil {
+		return blind{}.survey(p, entries, final)
+	}
+	return all, nil
+}
+
+func (softDirty) close() {}

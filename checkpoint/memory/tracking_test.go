@@ -1,0 +1,156 @@
+package memory
+
+import (
+	"bytes"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"os"
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+// copier copies the field of a subject, and none of its runtime's memory, which does not stand still.
+type copier struct {
+	*subject
+	*Sender
+	dir string
+}
+
+func newCopier(t *testing.T, options Options) *copier {
+	c := &copier{startSubject(t), NewSenderWith(options), t.TempDir()}
+	t.Cleanup(c.Close)
+	return c
+}
+
+func (c *copier) tryPass(final bool) error {
+	p, err := openProcess(c.pid)
+	require.NoError(c.t, err)
+	defer p.close()
+	p.regions = slices.DeleteFunc(p.regions, func(r region) bool { return r.start < fieldStart || r.end > fieldStart+fieldBytes })
+	var stream bytes.Buffer
+	out := &frameWriter{w: &stream}
+	if err := c.newPass(out, final).sendProcess(c.t.Context(), p); err != nil {
+		return err
+	}
+	require.NoError(c.t, c.sendIndex(out, []int32{p.innerPid}))
+	require.NoError(c.t, out.write(frameEnd, 0, nil))
+	return Receive(&stream, c.dir)
+}
+
+func (c *copier) pass(final bool) Tally {
+	require.NoError(c.t, c.tryPass(final))
+	return c.Tally()
+}
+
+func (c *copier) image() *Image {
+	image, err := Open(c.dir)
+	require.NoError(c.t, err)
+	c.t.Cleanup(func() { _ = image.Pages.Close() })
+	return image
+}
+
+func (c *copier) requireSame(story ...any) {
+	image, staged := c.image(), make([]byte, fieldBytes)
+	for _, extents := range image.Processes {
+		for _, e := range extents {
+			_, err := image.Pages.ReadAt(staged[e.Address-fieldStart:][:e.Length], int64(e.Offset))
+			require.NoError(c.t, err)
+		}
+	}
+	require.True(c.t, bytes.Equal(c.field(), staged), story...)
+}
+
+// forEachTracking is the contract suite's frame: every way passes the same tests.
+func forEachTracking(t *testing.T, test func(*testing.T, Tracking)) {
+	for _, way := range []Tracking{Userfaultfd, SoftDirty, Hashing} {
+		t.Run(string(way), func(t *testing.T) {
+			if !slices.Contains(Trackings(), way) || way != Hashing && os.Geteuid() != 0 {
+				t.Skip("NOT TESTED: it needs root, and a kernel that has it")
+			}
+			test(t, way)
+		})
+	}
+}
+
+func TestEveryTrackingNoticesEveryChange(t *testing.T) {
+	names := slices.DeleteFunc(slices.Sorted(maps.Keys(changes)), func(name string) bool { return name == "open-direct" })
+	forEachTracking(t, func(t *testing.T, way Tracking) {
+		for seed := range uint64(8) {
+			random, c := rand.New(rand.NewPCG(seed, 0)), newCopier(t, Options{Tracking: way})
+			pages := fieldBytes / pageSize
+			for range 1 + random.IntN(4) {
+				c.pass(false)
+				for _, i := range random.Perm(len(names)) {
+					length := 1 + random.Uint64N(pages/16)
+					if names[i] == "huge" {
+						length = pages - 1
+					}
+					c.do(names[i], random.Uint64N(pages-length)*pageSize, random.Uint64N(pages-length)*pageSize, length*pageSize)
+				}
+			}
+			c.pass(true)
+			c.requireSame("seed %d", seed)
+		}
+	})
+}
+
+func TestOnlyWrittenPagesAreReadAgain(t *testing.T) {
+	forEachTracking(t, func(t *testing.T, way Tracking) {
+		c := newCopier(t, Options{Tracking: way})
+		descriptors := func() int {
+			open, err := os.ReadDir(fmt.Sprintf("/proc/%d/fd", c.pid))
+			require.NoError(t, err)
+			return len(open)
+		}
+		before := descriptors()
+		assert.Equal(t, Tally{Resident: fieldBytes}, c.pass(false))
+		assert.Equal(t, before, descriptors())
+
+		c.do("write", 3*blockSize, 0, 2*pageSize)
+		want := Tally{Resident: fieldBytes}
+		if way != Hashing {
+			want.Unwritten = fieldBytes - 2*int64(pageSize)
+		}
+		assert.Equal(t, want, c.pass(true))
+		c.requireSame()
+		assert.Equal(t, [][]Extent{{{Address: fieldStart + 3*blockSize, Length: blockSize}}}, slices.Collect(maps.Values(c.image().Busy)))
+	})
+}
+
+func TestAProcessThatUsesDirectIOIsHashed(t *testing.T) {
+	forEachTracking(t, func(t *testing.T, way Tracking) {
+		c := newCopier(t, Options{Tracking: way})
+		if answer := c.ask("open-direct 0 0 0"); answer != "<nil>" {
+			t.Skip("NOT TESTED: this file system has no direct I/O: ", answer)
+		}
+		c.pass(false)
+		assert.Zero(t, c.pass(true).Unwritten)
+	})
+}
+
+// gullible calls every page unwritten.
+type gullible struct{ blind }
+
+func (g gullible) survey(p *process, entries []byte, final bool) ([]residency, error) {
+	all, err := g.blind.survey(p, entries, final)
+	for i := range all {
+		all[i].unwritten, all[i].watched = all[i].own, all[i].own
+	}
+	return all, err
+}
+
+func TestVerifyingCatchesATrackerThatMissesAWrite(t *testing.T) {
+	c := newCopier(t, Options{Verify: true})
+	p, err := openProcess(c.pid)
+	require.NoError(t, err)
+	p.close()
+	c.trackers.attached[p.identity] = gullible{}
+	c.pass(false)
+	c.pass(true)
+	c.do("poke", 0, 0, pageSize)
+	assert.ErrorContains(t, c.tryPass(true), fmt.Sprintf("the page at %#x has changed", fieldStart))
+}

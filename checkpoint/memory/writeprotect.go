@@ -1,0 +1,105 @@
+package memory
+
+import (
+	"errors"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"drover.dev/drover/checkpoint/tracee"
+)
+
+// From linux/userfaultfd.h. The ioctl numbers hold on amd64 and arm64.
+const (
+	uffdFlags = unix.O_CLOEXEC | unix.O_NONBLOCK | 1 // UFFD_USER_MODE_ONLY, which needs no privilege
+
+	uffdAPI           = 0xaa
+	featureAsync      = 1<<15 | 1<<13 // UFFD_FEATURE_WP_ASYNC and WP_UNPOPULATED
+	registerModeWP    = 1 << 1
+	protectModeWP     = 1 << 0
+	ioctlAPI          = 0xc018aa3f
+	ioctlRegister     = 0xc020aa00
+	ioctlWriteProtect = 0xc018aa06
+)
+
+// writeProtection is a userfaultfd of another process's memory, which only this process holds. The
+// kernel resolves its faults by itself, so the other never waits for this one, and is as it was once
+// the descriptor closes.
+type writeProtection struct{ fd int }
+
+func hasWriteProtection() bool {
+	fd, _, errno := unix.Syscall(unix.SYS_USERFAULTFD, uffdFlags, 0, 0)
+	if errno != 0 {
+		return false
+	}
+	w := writeProtection{int(fd)}
+	defer w.close()
+	return w.handshake() == nil
+}
+
+// attachWriteProtection has the process make the userfaultfd, since no other can.
+func attachWriteProtection(pid int) (writeProtection, error) {
+	w := writeProtection{-1}
+	pidfd, err := unix.PidfdOpen(pid, 0)
+	if err != nil {
+		return w, err
+	}
+	defer func() { _ = unix.Close(pidfd) }()
+	err = tracee.Halt(pid, func(process tracee.Halted) error {
+		return process.Borrow(func(call tracee.Call) error {
+			theirs, err := call(unix.SYS_USERFAULTFD, uffdFlags)
+			if err != nil {
+				return err
+			}
+			ours, err := unix.PidfdGetfd(pidfd, int(theirs), 0)
+			if err == nil {
+				w.fd = ours
+			}
+			_, closeErr := call(unix.SYS_CLOSE, theirs)
+			return errors.Join(err, closeErr)
+		})
+	})
+	if err == nil {
+		err = w.handshake()
+	}
+	if err != nil && w.fd >= 0 {
+		w.close()
+	}
+	return w, err
+}
+
+func (w writeProtection) handshake() error { return w.ioctl(ioctlAPI, uffdAPI, featureAsync, 0) }
+
+func (w writeProtection) close() { _ = unix.Close(w.fd) }
+
+func (w writeProtection) survey(p *process, entries []byte, final bool) ([]residency, error) {
+	for i := range p.regions {
+		r := &p.regions[i]
+		// A mapping that is new, or that mremap has moved, is not registered. Before Linux 6.13 the
+		// pages of a moved one still look protected.
+		if r.followed = p.isRegistered(r.start); !r.followed && !final && r.readable {
+			_ = w.ioctl(ioctlRegister, r.start, r.end-r.start, registerModeWP) // If it fails, so does protecting.
+		}
+	}
+	var all []residency
+	err := p.scan(entries, func(found residency) {
+		found.unwritten, found.watched = found.protected, found.protected
+		// Only resident pages are protected: the others would each need a page table entry.
+		for first, count := range ((found.own | found.other) &^ found.protected).runs {
+			if !final && w.ioctl(ioctlWriteProtect, found.address+first*pageSize, count*pageSize, protectModeWP) == nil {
+				found.watched |= (1<<count - 1) << first
+			}
+		}
+		all = append(all, found)
+	})
+	return all, err
+}
+
+// ioctl suits the requests whose argument is three numbers, and at most one more as a result.
+func (w writeProtection) ioctl(request uintptr, a, b, c uint64) error {
+	arg := [4]uint64{a, b, c}
+	if _, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(w.fd), request, uintptr(unsafe.Pointer(&arg))); errno != 0 {
+		return errno
+	}
+	return nil
+}

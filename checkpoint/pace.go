@@ -1,0 +1,47 @@
+package checkpoint
+
+import (
+	"errors"
+	"fmt"
+
+	"drover.dev/drover/checkpoint/memory"
+	"drover.dev/drover/checkpoint/throttle"
+)
+
+// Tally adds up the latest pass over each container's memory. It is empty for an engine that makes none.
+func (c *Capture) Tally() (sum memory.Tally) {
+	for _, cc := range c.containers {
+		if own, ok := cc.(*criuCapture); ok {
+			tally := own.memory.Tally()
+			sum.Resident, sum.Unwritten = sum.Resident+tally.Resident, sum.Unwritten+tally.Unwritten
+		}
+	}
+	return sum
+}
+
+// SlowDown holds each container to millicores until Freeze, or Thaw.
+func (c *Capture) SlowDown(millicores int64) error {
+	for _, container := range c.pod.Containers {
+		dir := containerDir(c.dir, container.Name)
+		pid, err := container.Bundle.Pid()
+		if err == nil {
+			err = dir.Create()
+		}
+		if err == nil {
+			err = throttle.Limit(pid, millicores, string(dir))
+		}
+		if err != nil {
+			return fmt.Errorf("slow container %s: %w", container.Name, err)
+		}
+	}
+	return nil
+}
+
+// liftSlowdown also comes before a freeze: a task must run to be frozen, and CRIU's code runs in the container.
+func liftSlowdown(pod Pod, dir string) error {
+	var errs []error
+	for _, c := range pod.Containers {
+		errs = append(errs, throttle.Lift(string(containerDir(dir, c.Name))))
+	}
+	return errors.Join(errs...)
+}

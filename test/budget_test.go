@@ -1,0 +1,82 @@
+package test
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"drover.dev/drover/api/v1alpha1"
+	"drover.dev/drover/hack/lab/cluster"
+)
+
+func TestThePauseIsTrackedAndBrokenDown(t *testing.T) {
+	t.Parallel()
+	s := newSpace(t)
+	pod := s.start(subjectPod("tracked", "-memory=32"))
+	before := s.state(pod)
+	node := &v1alpha1.MigrationNode{ObjectMeta: metav1.ObjectMeta{Name: node1.Name}}
+	node = await(s, node, "its tracking", func(n *v1alpha1.MigrationNode) bool { return n.Status.Tracking != "" })
+
+	for _, budget := range []string{`"0s"`, `"soon"`} {
+		create := lab.Kubectl(t.Context(), "create", "--dry-run=server", "--filename=-")
+		create.Stdin = strings.NewReader(`{"apiVersion":"drover.dev/v1alpha1","kind":"PodMigration","metadata":{"name":"m"},"spec":{"podName":"p","maxPause":` + budget + `}}`)
+		_, err := cluster.Output(create)
+		assert.ErrorContains(t, err, "spec.maxPause", budget)
+	}
+
+	how := live(pod, node2.Name)
+	how.MaxPause, how.AllowSlowdown = &metav1.Duration{Duration: time.Millisecond}, true
+	refused := s.failed(s.begin(how), v1alpha1.ReasonPauseTooLong).Status.Source.Pause
+	assert.Empty(t, refused.Steps, "it was frozen")
+	assert.Zero(t, refused.SlowedToMillicores, "it was slowed in vain")
+
+	how.MaxPause.Duration = time.Hour
+	m, moved := s.succeeded(s.begin(how), v1alpha1.StrategyLive)
+	s.requireSame(addressOf(moved, 8080), before)
+	pause := m.Status.Source.Pause
+	assert.Equal(t, node.Status.Tracking, pause.Tracking)
+	assert.Positive(t, pause.PredictedMilliseconds)
+	var names []string
+	var sum int64
+	for _, step := range pause.Steps {
+		names, sum = append(names, step.Name), sum+step.Microseconds
+	}
+	assert.Subset(t, names, []string{"freeze", "dump", "deliver", "restore", "commit"})
+	assert.InDelta(t, m.Status.FrozenMilliseconds, sum/1000, 2)
+}
+
+func TestAPodThatWritesTooFastIsSlowedOnlyIfAllowed(t *testing.T) {
+	long(t)
+	withAgentFlags(t, node1, "--bandwidth=16Mi")
+	s := newSpace(t)
+	pod := s.start(subjectPod("scribbler", "-memory=64", "-scribble"))
+	before := s.state(pod)
+	id := strings.TrimPrefix(pod.Status.ContainerStatuses[0].ContainerID, "containerd://")
+	limit := func() string {
+		return on(t, node1, `find /sys/fs/cgroup/ -path "*$1*" \( -name cpu.max -o -name cpu.cfs_quota_us \) -exec cat {} + 2>/dev/null; true`, id)
+	}
+	own := limit()
+	require.NotEmpty(t, own)
+
+	how := live(pod, node2.Name)
+	how.MaxPause = &metav1.Duration{Duration: 3 * time.Second}
+	refused := s.failed(s.begin(how), v1alpha1.ReasonPauseTooLong).Status.Source.Pause
+	assert.Empty(t, refused.Steps, "it was frozen")
+	assert.Zero(t, refused.SlowedToMillicores)
+
+	how.AllowSlowdown = true
+	m := s.begin(how)
+	eventually(t, func() error { return expect(limit() != own, "the pod is not slowed") })
+	require.NoError(t, node1.Services.Kill(cluster.Agent))
+	eventually(t, func() error { return expect(limit() == own, "the pod is still slowed") })
+
+	m, moved := s.succeeded(m, v1alpha1.StrategyLive)
+	s.requireSame(addressOf(moved, 8080), before)
+	assert.Positive(t, m.Status.Source.Pause.SlowedToMillicores)
+	assert.LessOrEqual(t, m.Status.Source.Pause.PredictedMilliseconds, how.MaxPause.Milliseconds())
+	assert.Less(t, m.Status.Source.FrozenSentBytes, int64(48<<20))
+}
