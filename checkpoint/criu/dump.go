@@ -29,6 +29,7 @@ const (
 	statusFd     = 3
 	pageServerFd = 10
 	lockFd       = 11
+	gateFd       = 12
 )
 
 // Dump is a dump of a frozen container, without its anonymous memory. The
@@ -48,7 +49,10 @@ type Dump struct {
 	stopWatching func() bool
 
 	view     view
+	gate     gate
 	abridged []*abridgement
+	// inPodNetwork is where CRIU runs.
+	inPodNetwork bool
 }
 
 // PrepareDump does all that can be done before the pause. Close the result.
@@ -67,13 +71,23 @@ func PrepareDump(b bundle.Bundle, runtime bundle.Runtime, dir Dir) (_ *Dump, err
 	if err := configure(b, spec, dir, dumpLog, append(options, fmt.Sprint("ps-socket ", pageServerFd))...); err != nil {
 		return nil, err
 	}
-	d := &Dump{bundle: b, dir: dir, inherited: make([]*os.File, lockFd-2)}
+	d := &Dump{bundle: b, dir: dir, inherited: make([]*os.File, gateFd-2)}
 	defer func() {
 		if err != nil {
 			d.Close()
 		}
 	}()
 	if d.view, err = newView(); err != nil {
+		return nil, err
+	}
+	if path := podNetwork(spec); path != "" {
+		refreshKernelFacts()
+		if err := d.view.join(path); err != nil {
+			return nil, err
+		}
+		d.inPodNetwork = true
+	}
+	if d.gate, d.inherited[gateFd-3], err = newGate(d.view, dir, b.File(configFile)); err != nil {
 		return nil, err
 	}
 	if d.status, d.inherited[statusFd-3], err = os.Pipe(); err != nil {
@@ -96,6 +110,13 @@ func PrepareDump(b bundle.Bundle, runtime bundle.Runtime, dir Dir) (_ *Dump, err
 	d.runc.ExtraFiles = d.inherited
 	d.runc.Stderr = &d.stderr
 	d.runc.SysProcAttr = &unix.SysProcAttr{Setsid: true}
+	if err := d.view.inside(d.runc.Start); err != nil {
+		return nil, err
+	}
+	// Without it a dump that hangs cannot be killed, which is no reason to fail this one.
+	_, _ = fmt.Fprint(d.inherited[lockFd-3], d.runc.Process.Pid)
+	d.closeInherited()
+	d.gate.awaitArrival()
 	return d, nil
 }
 
@@ -140,19 +161,20 @@ func (d *Dump) completeImages() error {
 			return err
 		}
 	}
+	if d.inPodNetwork {
+		return markNetworkExternal(image.Dir(d.dir.Images()))
+	}
 	return nil
 }
 
 // Start returns as soon as the images are complete.
 func (d *Dump) Start() error {
-	err := d.view.inside(d.runc.Start)
-	if err == nil {
-		// Without it a dump that hangs cannot be killed, which is no reason to fail this one.
-		_, _ = fmt.Fprint(d.inherited[lockFd-3], d.runc.Process.Pid)
-	}
-	d.closeInherited()
+	options, err := os.ReadFile(d.bundle.File(configFile))
 	if err != nil {
 		return err
+	}
+	if err := d.gate.open(options); err != nil {
+		return cmp.Or(d.Wait(), err)
 	}
 	if n, _ := d.status.Read(make([]byte, 1)); n == 1 {
 		return d.completeImages()
@@ -174,6 +196,7 @@ func (d *Dump) Wait() error {
 
 // Close waits for CRIU, releases the dump's descriptors and withdraws its options.
 func (d *Dump) Close() {
+	d.gate.abandon()
 	_ = d.Wait()
 	if d.stopWatching != nil {
 		d.stopWatching()

@@ -44,6 +44,9 @@ type Restored struct {
 // onKill is told why. Ending ctx interrupts the restore. extra holds further
 // CRIU options.
 func Restore(ctx context.Context, b bundle.Bundle, dir Dir, run func() error, onKill func(error), extra ...string) (*Restored, error) {
+	if own, err := freezer.Of(os.Getpid()); err == nil {
+		defer hastenCgroupMoves(ctx, string(own))()
+	}
 	spec, err := b.Spec()
 	if err != nil {
 		return nil, err

@@ -2,12 +2,13 @@ package criu
 
 import (
 	"fmt"
+	"os"
 	"runtime"
 
 	"golang.org/x/sys/unix"
 )
 
-// view is a mount namespace in which a dump runs, so that CRIU alone sees the files laid over /proc.
+// view is a mount namespace in which a dump runs, so that CRIU alone sees the files laid over others.
 // It belongs to one thread, and ends when that and the dump have.
 type view chan func()
 
@@ -47,12 +48,27 @@ func (v view) inside(do func() error) error {
 	return <-done
 }
 
-// cover shows the file in place of the one at path.
+// cover shows the file, which may be a symbolic link, in place of the one at path.
 func (v view) cover(path, file string) error {
 	return v.inside(func() error {
-		if err := unix.Mount(file, path, "", unix.MS_BIND, ""); err != nil {
+		tree, err := unix.OpenTree(unix.AT_FDCWD, file, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_SYMLINK_NOFOLLOW)
+		if err == nil {
+			err = unix.MoveMount(tree, "", unix.AT_FDCWD, path, unix.MOVE_MOUNT_F_EMPTY_PATH)
+			_ = unix.Close(tree)
+		}
+		if err != nil {
 			return fmt.Errorf("cover %s: %w", path, err)
 		}
 		return nil
 	})
+}
+
+// join also puts what is started inside into the network namespace at path.
+func (v view) join(path string) error {
+	namespace, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = namespace.Close() }()
+	return v.inside(func() error { return unix.Setns(int(namespace.Fd()), unix.CLONE_NEWNET) })
 }

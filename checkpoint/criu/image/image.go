@@ -5,7 +5,9 @@ package image
 
 import (
 	"encoding/binary"
+	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 
 	"google.golang.org/protobuf/proto"
@@ -55,6 +57,14 @@ func Write[M proto.Message](path string, header Header, entries []M) error {
 			return fmt.Errorf("image %s: %w", path, err)
 		}
 		data = append(binary.LittleEndian.AppendUint32(data, uint32(len(encoded))), encoded...)
+	}
+	return replace(path, data)
+}
+
+// replace does not truncate the old file, which would make ext4 write the new one to disk as it is closed.
+func replace(path string, data []byte) error {
+	if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
 	}
 	return os.WriteFile(path, data, 0o600)
 }

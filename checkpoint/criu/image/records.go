@@ -53,7 +53,7 @@ func WriteRecords[M proto.Message](path string, header Header, records []Record[
 		}
 		data = append(append(binary.LittleEndian.AppendUint32(data, uint32(len(encoded))), encoded...), record.Data...)
 	}
-	return os.WriteFile(path, data, 0o600)
+	return replace(path, data)
 }
 
 func load(path string) (header Header, rest []byte, err error) {
