@@ -31,6 +31,7 @@ type Client struct {
 	bandwidth *Bandwidth
 	// window is held for each byte that the target has yet to acknowledge.
 	window  *semaphore.Weighted
+	cost    linkCost
 	streams atomic.Uint32
 	sent    atomic.Int64
 }

@@ -53,7 +53,7 @@ func newInbound(seed uint32) *inbound {
 func (in *inbound) serve(recv func() (*agentv1.Frame, error), send func(*agentv1.Receipt) error) error {
 	for {
 		in.mu.Lock()
-		receipt := &agentv1.Receipt{Chunks: in.taken, Applied: in.ended}
+		receipt := &agentv1.Receipt{Chunks: in.taken, Applied: in.ended, Expands: true}
 		in.mu.Unlock()
 		if receipt.Applied {
 			<-in.done
@@ -88,6 +88,13 @@ func (in *inbound) accept(chunk *agentv1.Frame) error {
 	}
 	if chunkChecksum(in.seed, chunk) != chunk.GetChecksum() {
 		return status.Error(codes.DataLoss, "a chunk is corrupt")
+	}
+	if chunk.GetCompressed() {
+		data, err := expand(chunk.GetData())
+		if err != nil {
+			return status.Errorf(codes.InvalidArgument, "a chunk cannot be expanded: %v", err)
+		}
+		chunk = &agentv1.Frame{Index: chunk.GetIndex(), Data: data, Last: chunk.GetLast()}
 	}
 	in.mu.Lock()
 	defer in.mu.Unlock()

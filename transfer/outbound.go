@@ -83,6 +83,7 @@ func (o *outbound) transmit(ctx context.Context, stream sourceStream, chunk *age
 
 func (o *outbound) acknowledge(receipt *agentv1.Receipt) error {
 	o.answered.Store(true)
+	o.cost.expands.Store(receipt.GetExpands())
 	count, total := receipt.GetChunks(), o.acknowledged+uint64(len(o.pending))
 	if count < o.acknowledged || count > total || receipt.GetApplied() && (count < total || !o.ended) {
 		return fmt.Errorf("it acknowledged %d chunks of %d, after %d", count, total, o.acknowledged)
@@ -97,7 +98,7 @@ func (o *outbound) acknowledge(receipt *agentv1.Receipt) error {
 // release may reuse the buffer at once, since gRPC encodes a message before Send returns.
 func (o *outbound) release(chunk *agentv1.Frame) {
 	if data := chunk.GetData(); data != nil {
-		o.window.Release(int64(len(data)))
+		o.window.Release(weight(chunk))
 		chunkBuffers.Put((*[chunkSize]byte)(data[:chunkSize]))
 	}
 }

@@ -20,7 +20,7 @@ func (c *Client) Send(ctx context.Context, part *agentv1.Part, write func(io.Wri
 	out := &outbound{
 		Client:  c,
 		opening: &agentv1.Opening{Attempt: c.attempt, Number: c.streams.Add(1), Part: part},
-		// All but the last chunk are full, so this holds as many as the window does.
+		// All but the last chunk count as full, so this holds as many as the window does.
 		written: make(chan *agentv1.Frame, window/chunkSize+1),
 	}
 	seed := openingChecksum(out.opening)
@@ -28,7 +28,7 @@ func (c *Client) Send(ctx context.Context, part *agentv1.Part, write func(io.Wri
 	var writing sync.WaitGroup
 	var writeErr error
 	writing.Go(func() {
-		w := &chunkWriter{ctx: ctx, out: out, seed: seed}
+		w := &chunkWriter{ctx: ctx, out: out, seed: seed, compressor: compressor{link: &c.cost}}
 		if writeErr = write(w); writeErr == nil {
 			writeErr = w.flush(true)
 		}
@@ -55,6 +55,7 @@ type chunkWriter struct {
 	seed  uint32
 	index uint64
 	data  []byte
+	compressor
 }
 
 func (w *chunkWriter) Write(data []byte) (written int, err error) {
@@ -72,12 +73,23 @@ func (w *chunkWriter) Write(data []byte) (written int, err error) {
 }
 
 func (w *chunkWriter) flush(last bool) error {
-	chunk := &agentv1.Frame{Index: w.index, Data: w.data, Last: last}
+	chunk := &agentv1.Frame{Index: w.index, Last: last}
+	chunk.Data, chunk.Compressed = w.squeeze(w.data)
 	chunk.Checksum = chunkChecksum(w.seed, chunk)
-	if w.out.window.Acquire(w.ctx, int64(len(w.data))) != nil {
+	waits := !w.out.window.TryAcquire(weight(chunk))
+	if waits && w.out.window.Acquire(w.ctx, weight(chunk)) != nil {
 		return context.Cause(w.ctx)
 	}
+	w.out.cost.admitted(len(chunk.GetData()), waits)
 	w.out.written <- chunk
 	w.index, w.data = w.index+1, nil
 	return nil
+}
+
+// weight is a chunk's share of the window. A compressed one still holds a whole buffer at each end.
+func weight(chunk *agentv1.Frame) int64 {
+	if chunk.GetCompressed() && !chunk.GetLast() {
+		return chunkSize
+	}
+	return int64(len(chunk.GetData()))
 }

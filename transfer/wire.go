@@ -49,6 +49,9 @@ func chunkChecksum(seed uint32, chunk *agentv1.Frame) uint32 {
 	if chunk.GetLast() {
 		header[8] = 1
 	}
+	if chunk.GetCompressed() {
+		header[8] |= 2
+	}
 	return crc32.Update(crc32.Update(seed, castagnoli, header[:]), castagnoli, chunk.GetData())
 }
 

@@ -48,8 +48,13 @@ func (m *memory) page(page int) []byte { return m.pages[page*pageSize : (page+1)
 func (m *memory) write(page int) {
 	m.versions[page] = rand.Uint64() | 1
 	for data := m.page(page); len(data) > 0; data = data[8:] {
-		binary.NativeEndian.PutUint64(data, m.versions[page])
+		binary.NativeEndian.PutUint64(data, m.word(page, len(data)))
 	}
+}
+
+// word differs from place to place, so that the memory does not compress.
+func (m *memory) word(page, place int) uint64 {
+	return m.versions[page] * uint64(place+1) * 0x9e3779b97f4a7c15
 }
 
 func (m *memory) churn(writer int) {
@@ -90,8 +95,8 @@ func (m *memory) check() (writes []uint64, corrupt string) {
 
 func (m *memory) checkPage(page int) (corrupt string) {
 	for data := m.page(page); len(data) > 0; data = data[8:] {
-		if got := binary.NativeEndian.Uint64(data); got != m.versions[page] {
-			return fmt.Sprintf("page %d holds %#x, not %#x", page, got, m.versions[page])
+		if got := binary.NativeEndian.Uint64(data); got != m.word(page, len(data)) {
+			return fmt.Sprintf("page %d holds %#x, not %#x", page, got, m.word(page, len(data)))
 		}
 	}
 	return ""

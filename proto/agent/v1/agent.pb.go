@@ -463,8 +463,10 @@ type Frame struct {
 	// No chunk follows.
 	Last bool `protobuf:"varint,4,opt,name=last,proto3" json:"last,omitempty"`
 	// CRC-32C of the opening's number (4 bytes), kind (4) and name; continued, in a
-	// chunk, over index (8), last (1) and data. Integers are little-endian.
-	Checksum      uint32 `protobuf:"fixed32,5,opt,name=checksum,proto3" json:"checksum,omitempty"`
+	// chunk, over index (8), last + 2 * compressed (1) and data. Integers are little-endian.
+	Checksum uint32 `protobuf:"fixed32,5,opt,name=checksum,proto3" json:"checksum,omitempty"`
+	// data is an S2 block of at most 512 KiB. Only for a target whose receipts allow it.
+	Compressed    bool `protobuf:"varint,6,opt,name=compressed,proto3" json:"compressed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -532,6 +534,13 @@ func (x *Frame) GetChecksum() uint32 {
 		return x.Checksum
 	}
 	return 0
+}
+
+func (x *Frame) GetCompressed() bool {
+	if x != nil {
+		return x.Compressed
+	}
+	return false
 }
 
 type Opening struct {
@@ -610,7 +619,9 @@ type Receipt struct {
 	// The chunks that the target has verified and taken. They are never sent again.
 	Chunks uint64 `protobuf:"varint,1,opt,name=chunks,proto3" json:"chunks,omitempty"`
 	// The whole pass has been applied. The call ends.
-	Applied       bool `protobuf:"varint,2,opt,name=applied,proto3" json:"applied,omitempty"`
+	Applied bool `protobuf:"varint,2,opt,name=applied,proto3" json:"applied,omitempty"`
+	// The target takes compressed chunks.
+	Expands       bool `protobuf:"varint,3,opt,name=expands,proto3" json:"expands,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -655,6 +666,13 @@ func (x *Receipt) GetChunks() uint64 {
 func (x *Receipt) GetApplied() bool {
 	if x != nil {
 		return x.Applied
+	}
+	return false
+}
+
+func (x *Receipt) GetExpands() bool {
+	if x != nil {
+		return x.Expands
 	}
 	return false
 }
@@ -1038,21 +1056,25 @@ const file_proto_agent_v1_agent_proto_rawDesc = "" +
 	"\x04part\x18\x02 \x01(\v2\x15.drover.agent.v1.PartR\x04part\x12\x12\n" +
 	"\x04data\x18\x03 \x01(\fR\x04data\x12\x1a\n" +
 	"\bchecksum\x18\x04 \x01(\aR\bchecksum\"\x0e\n" +
-	"\fSendResponse\"\x95\x01\n" +
+	"\fSendResponse\"\xb5\x01\n" +
 	"\x05Frame\x122\n" +
 	"\aopening\x18\x01 \x01(\v2\x18.drover.agent.v1.OpeningR\aopening\x12\x14\n" +
 	"\x05index\x18\x02 \x01(\x04R\x05index\x12\x12\n" +
 	"\x04data\x18\x03 \x01(\fR\x04data\x12\x12\n" +
 	"\x04last\x18\x04 \x01(\bR\x04last\x12\x1a\n" +
-	"\bchecksum\x18\x05 \x01(\aR\bchecksum\"\x96\x01\n" +
+	"\bchecksum\x18\x05 \x01(\aR\bchecksum\x12\x1e\n" +
+	"\n" +
+	"compressed\x18\x06 \x01(\bR\n" +
+	"compressed\"\x96\x01\n" +
 	"\aOpening\x122\n" +
 	"\aattempt\x18\x01 \x01(\v2\x18.drover.agent.v1.AttemptR\aattempt\x12\x16\n" +
 	"\x06number\x18\x02 \x01(\rR\x06number\x12)\n" +
 	"\x04part\x18\x03 \x01(\v2\x15.drover.agent.v1.PartR\x04part\x12\x14\n" +
-	"\x05known\x18\x04 \x01(\bR\x05known\";\n" +
+	"\x05known\x18\x04 \x01(\bR\x05known\"U\n" +
 	"\aReceipt\x12\x16\n" +
 	"\x06chunks\x18\x01 \x01(\x04R\x06chunks\x12\x18\n" +
-	"\aapplied\x18\x02 \x01(\bR\aapplied\"^\n" +
+	"\aapplied\x18\x02 \x01(\bR\aapplied\x12\x18\n" +
+	"\aexpands\x18\x03 \x01(\bR\aexpands\"^\n" +
 	"\x0eRestoreRequest\x122\n" +
 	"\aattempt\x18\x01 \x01(\v2\x18.drover.agent.v1.AttemptR\aattempt\x12\x18\n" +
 	"\astreams\x18\x02 \x01(\rR\astreams\"\x11\n" +
