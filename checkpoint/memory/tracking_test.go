@@ -111,11 +111,15 @@ func TestOnlyWrittenPagesAreReadAgain(t *testing.T) {
 		assert.Equal(t, before, descriptors())
 
 		c.do("write", 3*blockSize, 0, 2*pageSize)
-		want := Tally{Resident: fieldBytes}
-		if way != Hashing {
-			want.Unwritten = fieldBytes - 2*int64(pageSize)
+		read := fieldBytes - c.pass(true).Unwritten
+		switch way {
+		case Userfaultfd:
+			assert.EqualValues(t, 2*pageSize, read)
+		case SoftDirty: // A huge page has one bit.
+			assert.Contains(t, []int64{2 * int64(pageSize), 2 << 20}, read)
+		case Hashing:
+			assert.EqualValues(t, fieldBytes, read)
 		}
-		assert.Equal(t, want, c.pass(true))
 		c.requireSame()
 		assert.Equal(t, [][]Extent{{{Address: fieldStart + 3*blockSize, Length: blockSize}}}, slices.Collect(maps.Values(c.image().Busy)))
 	})

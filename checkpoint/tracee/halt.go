@@ -80,16 +80,17 @@ func (h Halted) release() {
 }
 
 // Borrow is like the function of that name, for any one thread. The calls pass the process's seccomp filter.
+// If this process dies meanwhile, the other is killed, since the thread's registers are lost.
 func (h Halted) Borrow(use func(Call) error) error {
 	for tid, status := range h.stops {
 		// The others have a signal to handle, or were stopped by one.
 		if status>>16 != unix.PTRACE_EVENT_STOP || status.StopSignal() != unix.SIGTRAP || mayBeInSequence(tid) {
 			continue
 		}
-		if err := unix.PtraceSetOptions(tid, unix.PTRACE_O_TRACESYSGOOD|unix.PTRACE_O_SUSPEND_SECCOMP); err != nil {
+		if err := unix.PtraceSetOptions(tid, unix.PTRACE_O_TRACESYSGOOD|unix.PTRACE_O_SUSPEND_SECCOMP|unix.PTRACE_O_EXITKILL); err != nil {
 			return fmt.Errorf("suspend the seccomp filter of thread %d: %w", tid, err)
 		}
-		return Borrow(tid, use)
+		return errors.Join(Borrow(tid, use), unix.PtraceSetOptions(tid, unix.PTRACE_O_TRACESYSGOOD))
 	}
 	return errors.New("no thread is in a state to be borrowed")
 }
