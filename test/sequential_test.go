@@ -49,6 +49,8 @@ func withLog(pod *corev1.Pod, volume corev1.VolumeSource) *corev1.Pod {
 		"sh", "-c", `trap exit TERM; exec 3>>/data/log; while :; do let n++; echo $n >&3; sleep 0.05; done`,
 	}})
 	mount(pod, "data", volume)
+	// The kubelet then changes the open file's mode whenever it mounts the volume.
+	pod.Spec.SecurityContext = &corev1.PodSecurityContext{FSGroup: new(int64(2000))}
 	return pod
 }
 

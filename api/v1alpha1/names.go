@@ -53,7 +53,7 @@ const (
 	// AnnotationEvictionTimeout is how long an eviction waits for the pod's move, such as "5m".
 	AnnotationEvictionTimeout = "drover.dev/eviction-timeout"
 
-	// AnnotationKeepName, if "false", lets an eviction or a drain give a bare pod a new name.
+	// AnnotationKeepName lets an eviction or a drain give a bare pod a new name, if it is "false".
 	AnnotationKeepName = "drover.dev/keep-name"
 
 	// LabelUnfinished is on a PodMigration for as long as its finalizer.

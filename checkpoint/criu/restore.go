@@ -62,7 +62,8 @@ func Restore(ctx context.Context, b bundle.Bundle, dir Dir, run func() error, on
 	if err != nil {
 		return nil, err
 	}
-	options = append(append(options, extra...), "action-script "+quote(hold))
+	// A kubelet that mounts a claim for a pod with an fsGroup gives that group all its files.
+	options = append(append(options, extra...), "action-script "+quote(hold), "skip-file-rwx-check")
 	if err := errors.Join(prepareTerminals(image.Dir(dir.Images())), prepareTimers(image.Dir(dir.Images()))); err != nil {
 		return nil, err
 	}
