@@ -17,18 +17,18 @@ func TestJudge(t *testing.T) {
 		ours sample
 		met  []bool
 	}{
-		"on each limit":       {sample{pause: 500 * ms, gap: 200 * ms, frozen: 160 * ms, heap: 200 << 20}, []bool{true, true, true}},
-		"just past each":      {sample{pause: 501 * ms, gap: 200 * ms, frozen: 159 * ms, heap: 201 << 20}, []bool{false, false, false}},
+		"on each limit":       {sample{pause: 160 * ms, gap: 200 * ms, frozen: 160 * ms, heap: 200 << 20}, []bool{true, true, true}},
+		"just past each":      {sample{pause: 161 * ms, gap: 200 * ms, frozen: 159 * ms, heap: 201 << 20}, []bool{false, false, false}},
 		"short gap, 20ms off": {sample{pause: 100 * ms, gap: 50 * ms, frozen: 70 * ms}, []bool{true, true, true}},
 		"short gap, 21ms off": {sample{pause: 100 * ms, gap: 50 * ms, frozen: 71 * ms}, []bool{true, false, true}},
 	} {
 		var met []bool
-		for _, v := range judge(results{{targetSize, drover}: {c.ours}, {targetSize, podman}: {{pause: 4000 * ms}}}) {
+		for _, v := range judge(results{{0, drover, plain}: {c.ours}, {0, podman, plain}: {{pause: 800 * ms}}}) {
 			met = append(met, v.met)
 		}
 		assert.Equal(t, c.met, met, name)
 	}
-	assert.Empty(t, judge(results{{0, drover}: {{}}}), "no target applies to other sizes")
+	assert.Empty(t, judge(results{{0, podman, plain}: {{}}}), "no target applies to Podman alone")
 }
 
 func TestSpread(t *testing.T) {
@@ -52,4 +52,9 @@ func TestUpdateDocumentReplacesOnlyTheResults(t *testing.T) {
 
 	require.NoError(t, os.WriteFile(path, []byte("a\n"), 0o644))
 	assert.ErrorContains(t, updateDocument(path, "new\n"), "no place for results")
+}
+
+func TestThePlotPutsTenTimesThePauseOneDecadeHigher(t *testing.T) {
+	svg := plot(results{{0, drover, plain}: {{pause: 100 * ms}}, {1024, drover, plain}: {{pause: 1000 * ms}}, {0, drover, fourContainers}: {{pause: time.Hour}}})
+	assert.Contains(t, svg, `<polyline points="70.0,280.0 560.0,150.0"`)
 }

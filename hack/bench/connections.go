@@ -67,7 +67,7 @@ func measureConnections(ctx context.Context, lab *cluster.Lab, counts []int, run
 
 // carry moves an echo server that a pod on a third node talks to through a Service.
 func carry(ctx context.Context, lab *cluster.Lab, count int) (c carried, err error) {
-	release, err := warmMemory(0)
+	release, err := warmMemory(trial{})
 	if err != nil {
 		return c, err
 	}

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -21,7 +22,7 @@ import (
 const (
 	agentMetrics   = "http://127.0.0.1:9477/metrics"
 	heapMetric     = "go_memstats_heap_inuse_bytes"
-	sampleInterval = 100 * time.Millisecond
+	sampleInterval = 250 * time.Millisecond
 	moveTimeout    = 5 * time.Minute
 )
 
@@ -31,11 +32,14 @@ type droverSubject struct {
 	migration v1alpha1.PodMigration
 }
 
-func startDrover(ctx context.Context, lab *cluster.Lab) (subject, error) {
-	if err := lab.Load(ctx, benchArchive); err != nil {
-		return nil, err
-	}
-	pod, err := workload.StartPod(ctx, lab, benchImage)
+func startDrover(ctx context.Context, lab *cluster.Lab, v variant) (subject, error) {
+	pod, err := workload.StartPodWith(ctx, lab, benchImage, func(spec *corev1.PodSpec) {
+		for port := 6380; v == fourContainers && len(spec.Containers) < 4; port++ {
+			spec.Containers = append(spec.Containers, corev1.Container{
+				Name: fmt.Sprint("redis-", port), Image: benchImage, Args: []string{"redis-server", "--save", "", "--port", strconv.Itoa(port)},
+			})
+		}
+	})
 	return &droverSubject{lab: lab, pod: pod}, err
 }
 
@@ -69,11 +73,13 @@ func (d *droverSubject) move(ctx context.Context, s *sample) error {
 		return fmt.Errorf("the migration failed: %s: %s", status.Reason, status.Message)
 	}
 	s.frozen = time.Duration(status.FrozenMilliseconds) * time.Millisecond
+	s.load = time.Duration(status.CurrentTarget().LoadMilliseconds) * time.Millisecond
+	s.report = status.CurrentSource().Pause
 	return nil
 }
 
 func (d *droverSubject) output(ctx context.Context) (string, error) {
-	return cluster.Output(d.lab.Kubectl(ctx, "logs", "--namespace", d.pod.Namespace, d.migration.Status.TargetPod))
+	return cluster.Output(d.lab.Kubectl(ctx, "logs", "--container", workload.PodName, "--namespace", d.pod.Namespace, d.migration.Status.TargetPod))
 }
 
 func (d *droverSubject) remove(ctx context.Context) error { return d.pod.Remove(ctx) }

@@ -11,11 +11,13 @@ import (
 	"path/filepath"
 	"slices"
 	"syscall"
+	"time"
 
 	"github.com/spf13/cobra"
 
 	"drover.dev/drover/hack/lab/cluster"
 	"drover.dev/drover/hack/lab/image"
+	"drover.dev/drover/hack/workload"
 )
 
 const (
@@ -24,10 +26,13 @@ const (
 )
 
 type options struct {
-	sizes    []int
-	runs     int
-	tools    []string
-	document string
+	sizes []int
+	runs  int
+	// timeLimit ends the runs at each size early, unless it is 0.
+	timeLimit time.Duration
+	variants  bool
+	tools     []string
+	document  string
 	// connections are the numbers of connections to carry; noPauses leaves only those cases.
 	connections []int
 	noPauses    bool
@@ -46,8 +51,10 @@ func main() {
 		SilenceUsage: true,
 		RunE:         func(cmd *cobra.Command, _ []string) error { return run(cmd.Context(), o) },
 	}
-	cmd.Flags().IntSliceVar(&o.sizes, "sizes", []int{0, targetSize}, "how much data Redis holds, in MiB")
+	cmd.Flags().IntSliceVar(&o.sizes, "sizes", []int{0, targetSize, largeSize}, "how much data Redis holds, in MiB")
 	cmd.Flags().IntVar(&o.runs, "runs", 5, "moves for each size and tool")
+	cmd.Flags().DurationVar(&o.timeLimit, "time-limit", 0, "time for one size after which no further run of it begins; 0 for none")
+	cmd.Flags().BoolVar(&o.variants, "variants", true, "also measure Drover over 1 Gbit/s, with four containers, and starting a pod")
 	cmd.Flags().StringSliceVar(&o.tools, "tools", []string{string(drover), string(podman)}, "what to move it with")
 	cmd.Flags().StringVar(&o.document, "document", "docs/performance.md", "page whose results to replace; empty for none")
 	cmd.Flags().IntSliceVar(&o.connections, "connections", []int{1, 5000}, "numbers of connections to carry through a move; 0 for no such case")
@@ -104,14 +111,25 @@ func runConnections(ctx context.Context, lab *cluster.Lab, o options) error {
 }
 
 func runPauses(ctx context.Context, lab *cluster.Lab, o options) error {
-	if err := buildImage(lab); err != nil {
+	if err := o.installImage(ctx, lab); err != nil {
 		return err
 	}
 	measured, err := measureAll(ctx, lab, o)
 	if err != nil {
 		return err
 	}
-	verdicts := judge(measured)
+	var started starts
+	if o.hasVariants() {
+		if started, err = measureStarts(ctx, lab, o.runs); err != nil {
+			return err
+		}
+	}
+	if o.document != "" {
+		if err := os.WriteFile(filepath.Join(filepath.Dir(o.document), plotFile), []byte(plot(measured)), 0o644); err != nil {
+			return err
+		}
+	}
+	verdicts := append(judge(measured), judgeStarts(started)...)
 	return o.conclude(report(measured, verdicts), verdicts)
 }
 
@@ -129,6 +147,18 @@ func (o options) conclude(text string, verdicts []verdict) error {
 	return nil
 }
 
+func (o options) installImage(ctx context.Context, lab *cluster.Lab) error {
+	if err := buildImage(lab); err != nil {
+		return err
+	}
+	if route := workload.RouteIn(lab); slices.Contains(o.tools, string(podman)) {
+		if err := errors.Join(preparePodman(ctx, route.Source), preparePodman(ctx, route.Target)); err != nil {
+			return err
+		}
+	}
+	return lab.Load(ctx, benchArchive)
+}
+
 // buildImage puts clockgap beside Redis in one container, so that both tools move both.
 func buildImage(lab *cluster.Lab) error {
 	spec := lab.RedisSpec()
@@ -142,24 +172,36 @@ func buildImage(lab *cluster.Lab) error {
 func measureAll(ctx context.Context, lab *cluster.Lab, o options) (results, error) {
 	for _, name := range o.tools {
 		log.Printf("%s: one move to warm up, not counted", name)
-		if _, err := measure(ctx, lab, trial{0, tool(name)}); err != nil {
+		if _, err := measure(ctx, lab, trial{tool: tool(name)}); err != nil {
 			return nil, fmt.Errorf("%s: %w", name, err)
 		}
 	}
 	measured := results{}
 	for _, size := range o.sizes {
-		for run := range o.runs {
-			for _, name := range o.tools {
-				t := trial{size, tool(name)}
+		began := time.Now()
+		for run := 0; run < o.runs && (run == 0 || o.timeLimit == 0 || time.Since(began) < o.timeLimit); run++ {
+			for _, t := range o.trialsAt(size) {
 				s, err := measure(ctx, lab, t)
 				if err != nil {
-					return nil, fmt.Errorf("%s with %d MiB: %w", name, size, err)
+					return nil, fmt.Errorf("%s, %s: %w", t.tool, t, err)
 				}
-				log.Printf("%s, %d MiB, run %d of %d: the client paused %d ms, the container's clock %d ms",
-					name, size, run+1, o.runs, s.pause.Milliseconds(), s.gap.Milliseconds())
+				log.Printf("%s, %s, run %d of %d: the client paused %d ms, the container's clock %d ms",
+					t.tool, t, run+1, o.runs, s.pause.Milliseconds(), s.gap.Milliseconds())
 				measured[t] = append(measured[t], s)
 			}
 		}
 	}
 	return measured, nil
+}
+
+func (o options) hasVariants() bool { return o.variants && slices.Contains(o.tools, string(drover)) }
+
+func (o options) trialsAt(size int) (trials []trial) {
+	for _, name := range o.tools {
+		trials = append(trials, trial{size, tool(name), plain})
+	}
+	if v, ok := map[int]variant{0: fourContainers, targetSize: slowLink}[size]; ok && o.hasVariants() {
+		trials = append(trials, trial{size, drover, v})
+	}
+	return trials
 }

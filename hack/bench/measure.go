@@ -1,15 +1,19 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
 
+	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 
+	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/hack/lab/cluster"
 	"drover.dev/drover/hack/workload"
 )
@@ -31,14 +35,35 @@ type subject interface {
 	remove(context.Context) error
 }
 
-var starters = map[tool]func(context.Context, *cluster.Lab) (subject, error){
+var starters = map[tool]func(context.Context, *cluster.Lab, variant) (subject, error){
 	drover: startDrover,
 	podman: startPodman,
 }
 
+// variant is how a trial differs from one container on an unlimited link. Only Drover has any.
+type variant string
+
+const (
+	plain          variant = ""
+	slowLink       variant = "1 Gbit/s"
+	fourContainers variant = "four containers"
+)
+
 type trial struct {
 	mebibytes int
 	tool      tool
+	variant   variant
+}
+
+func (t trial) String() string {
+	text := "nearly empty"
+	if t.mebibytes > 0 {
+		text = fmt.Sprintf("%d MiB", t.mebibytes)
+	}
+	if t.variant != plain {
+		text += ", " + string(t.variant)
+	}
+	return text
 }
 
 // sample is one move.
@@ -49,18 +74,30 @@ type sample struct {
 	frozen time.Duration
 	// heap is the most bytes that either agent's heap had in use.
 	heap float64
+	// whole runs from the request to the tool's report of success.
+	whole time.Duration
+	// recovery is workload.Observation's, and load the time that the target took to load the memory.
+	recovery float64
+	load     time.Duration
+	report   v1alpha1.PauseReport
 }
 
 type results map[trial][]sample
 
+func (r results) trials() []trial {
+	return slices.SortedFunc(maps.Keys(r), func(a, b trial) int {
+		return cmp.Or(cmp.Compare(a.variant, b.variant), cmp.Compare(a.mebibytes, b.mebibytes), cmp.Compare(a.tool, b.tool))
+	})
+}
+
 // measure starts and fills a new Redis, and moves it. A move that loses anything is an error.
 func measure(ctx context.Context, lab *cluster.Lab, t trial) (s sample, err error) {
-	release, err := warmMemory(t.mebibytes)
+	release, err := warmMemory(t)
 	if err != nil {
 		return s, err
 	}
 	defer release()
-	subject, err := starters[t.tool](ctx, lab)
+	subject, err := starters[t.tool](ctx, lab, t.variant)
 	if err != nil {
 		return s, err
 	}
@@ -68,8 +105,18 @@ func measure(ctx context.Context, lab *cluster.Lab, t trial) (s sample, err erro
 	if err := subject.redis().Fill(ctx, t.mebibytes); err != nil {
 		return s, err
 	}
+	if t.variant == slowLink {
+		lift, limitErr := limitLink(workload.RouteIn(lab).Source)
+		if limitErr != nil {
+			return s, limitErr
+		}
+		defer func() { err = errors.Join(err, lift()) }()
+	}
 	start := time.Now()
-	seen, err := subject.redis().Watch(ctx, func(ctx context.Context) error { return subject.move(ctx, &s) })
+	seen, err := subject.redis().Watch(ctx, func(ctx context.Context) error {
+		defer func(asked time.Time) { s.whole = time.Since(asked) }(time.Now())
+		return subject.move(ctx, &s)
+	})
 	if err != nil {
 		return s, err
 	}
@@ -77,16 +124,35 @@ func measure(ctx context.Context, lab *cluster.Lab, t trial) (s sample, err erro
 	if err != nil {
 		return s, err
 	}
-	s.pause, s.gap = seen.Pause, longestGap(output, start)
+	s.pause, s.recovery, s.gap = seen.Pause, seen.Recovery, longestGap(output, start)
 	return s, seen.Check()
+}
+
+// copiesHeld is how many copies of Redis's memory a move holds at once, in processes and in files.
+var copiesHeld = map[tool]int{drover: 3, podman: 4}
+
+func requireMemory(mebibytes int) error {
+	proc, err := procfs.NewDefaultFS()
+	if err != nil {
+		return err
+	}
+	memory, err := proc.Meminfo()
+	if err == nil && memory.MemAvailableBytes != nil && *memory.MemAvailableBytes>>20 < uint64(mebibytes) {
+		return fmt.Errorf("it needs %d MiB of memory, and %d are available; choose smaller --sizes", mebibytes, *memory.MemAvailableBytes>>20)
+	}
+	return err
 }
 
 // warmMemory touches and frees as much memory as a move can need. In a virtual machine the first
 // touch of a page may cost far more than copying it, which would count against the tool that copies most.
 // A guest hands free blocks of 2 MiB back to its host within seconds, so a page in each is kept until release.
-func warmMemory(mebibytes int) (release func(), err error) {
-	const copies, overhead, stride = 6, 256, 1 << 20
-	memory, err := unix.Mmap(-1, 0, (copies*mebibytes+overhead)<<20,
+func warmMemory(t trial) (release func(), err error) {
+	const overhead, stride = 256, 1 << 20
+	mebibytes := copiesHeld[t.tool]*t.mebibytes + overhead
+	if err := requireMemory(mebibytes + 4*overhead); err != nil {
+		return nil, err
+	}
+	memory, err := unix.Mmap(-1, 0, mebibytes<<20,
 		unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS|unix.MAP_POPULATE)
 	if err != nil {
 		return nil, fmt.Errorf("warm up memory: %w", err)

@@ -31,14 +31,9 @@ type podmanSubject struct {
 	location atomic.Pointer[cluster.Machine]
 }
 
-func startPodman(ctx context.Context, lab *cluster.Lab) (subject, error) {
+func startPodman(ctx context.Context, lab *cluster.Lab, _ variant) (subject, error) {
 	p := &podmanSubject{Route: workload.RouteIn(lab)}
 	p.location.Store(p.Source)
-	for _, node := range []*cluster.Machine{p.Source, p.Target} {
-		if err := preparePodman(ctx, node); err != nil {
-			return nil, err
-		}
-	}
 	// A killed benchmark may have left its container.
 	if err := p.remove(ctx); err != nil {
 		return nil, err
@@ -80,8 +75,11 @@ func (p *podmanSubject) move(ctx context.Context, _ *sample) error {
 	if err := p.copyExport(ctx); err != nil {
 		return fmt.Errorf("copy the checkpoint: %w", err)
 	}
+	// All nodes share one machine's memory, so the source's archive goes meanwhile.
+	var group errgroup.Group
+	group.Go(func() error { return os.Remove(p.Source.Path(exportFile)) })
 	_, err = p.Target.Run(ctx, "podman", "container", "restore", "--keep", "--ignore-volumes", "--import="+exportFile)
-	return err
+	return errors.Join(err, group.Wait())
 }
 
 // copyExport sends the archive across the nodes' network, over plain TCP with no copy in user space.

@@ -1,9 +1,7 @@
 package main
 
 import (
-	"cmp"
 	"fmt"
-	"maps"
 	"os"
 	"runtime"
 	"slices"
@@ -23,25 +21,45 @@ const (
 // report returns Markdown that also reads well in a terminal.
 func report(measured results, verdicts []verdict) string {
 	var rows [][]string
-	for _, t := range slices.SortedFunc(maps.Keys(measured), func(a, b trial) int {
-		return cmp.Or(cmp.Compare(a.mebibytes, b.mebibytes), cmp.Compare(a.tool, b.tool))
-	}) {
-		samples, data, frozen, heap := measured[t], "nearly empty", "", ""
-		if t.mebibytes > 0 {
-			data = fmt.Sprintf("%d MiB", t.mebibytes)
-		}
+	for _, t := range measured.trials() {
+		samples, frozen, load, heap := measured[t], "", "", ""
 		if t.tool == drover {
-			frozen, heap = spreadOf(samples, frozenMillis).String(), spreadOf(samples, heapMiB).String()
+			frozen, load, heap = spreadOf(samples, frozenMillis).String(), spreadOf(samples, loadMillis).String(), spreadOf(samples, heapMiB).String()
 		}
-		rows = append(rows, []string{data, string(t.tool), fmt.Sprint(len(samples)),
-			spreadOf(samples, pauseMillis).String(), spreadOf(samples, gapMillis).String(), frozen, heap})
+		rows = append(rows, []string{t.String(), string(t.tool), fmt.Sprint(len(samples)), spreadOf(samples, pauseMillis).String(), frozen,
+			spreadOf(samples, wholeMillis).String(), spreadOf(samples, recoveryPercent).String(), load, heap})
 	}
-	text := "Each figure is the median, with the range in brackets.\n\n" + table(
-		[]string{"Redis", "Tool", "Moves", "Client's pause, ms", "Container's gap, ms", "`frozenMilliseconds`", "Agent heap, MiB"}, rows)
+	text := "Each figure is the median, with the range in brackets.\n\n" + table([]string{"Redis", "Tool", "Moves", "Client's pause, ms",
+		"`frozenMilliseconds`", "Whole move, ms", "Write rate after, %", "Memory loaded in, ms", "Agent heap, MiB"}, rows)
+	text += "\n![The pause against size](" + plotFile + ")\n" + stepTable(measured)
 	if len(verdicts) == 0 {
-		return text + fmt.Sprintf("\nNo target was checked: they need Drover with %d MiB.\n", targetSize)
+		return text + "\nNo target was checked: they need Drover.\n"
 	}
-	return text + "\n" + verdictTable(fmt.Sprintf("Target at %d MiB", targetSize), verdicts)
+	return text + "\n" + verdictTable("Target", verdicts)
+}
+
+// stepTable gives the median of each step that the PodMigrations reported.
+func stepTable(measured results) string {
+	var header []string
+	var rows [][]string
+	for _, t := range measured.trials() {
+		first := measured[t][0].report
+		if len(first.Steps) == 0 {
+			continue
+		}
+		predicted := spreadOf(measured[t], func(s sample) float64 { return float64(s.report.PredictedMilliseconds) })
+		header = []string{"Drover's pause, ms", "Tracking", "Predicted"}
+		row := []string{t.String(), string(first.Tracking), fmt.Sprintf("%.0f", predicted.median)}
+		for i, step := range first.Steps {
+			took := spreadOf(measured[t], func(s sample) float64 { return float64(s.report.Steps[i].Microseconds) / 1000 })
+			header, row = append(header, step.Name), append(row, fmt.Sprintf("%.0f", took.median))
+		}
+		rows = append(rows, row)
+	}
+	if len(rows) == 0 {
+		return ""
+	}
+	return "\n" + table(header, rows)
 }
 
 func verdictTable(title string, verdicts []verdict) string {

@@ -6,13 +6,35 @@ import (
 	"time"
 )
 
-// The targets hold for a Redis of targetSize MiB.
+// The targets hold for a Redis that is nearly empty, or has one of these sizes in MiB.
 const (
-	targetSize      = 1024
-	targetSpeedup   = 8
+	targetSize = 1024
+	largeSize  = 4096
+)
+
+const (
 	targetHeapMiB   = 200
+	targetLinkUse   = 0.9
+	targetStartCost = 1.1
 	frozenTolerance = 20 * time.Millisecond
 )
+
+// ratios are the targets that hold one trial's median against another's.
+var ratios = []struct {
+	target      string
+	ours, other trial
+	figure      func(sample) float64
+	atMost      float64
+}{
+	{"Nearly empty: at most 1/5 of Podman's pause", trial{0, drover, plain}, trial{0, podman, plain}, pauseMillis, 1. / 5},
+	{"1 GiB: at most 1/25 of Podman's", trial{targetSize, drover, plain}, trial{targetSize, podman, plain}, pauseMillis, 1. / 25},
+	{"1 GiB: at most half of Podman's for the nearly empty one", trial{targetSize, drover, plain}, trial{0, podman, plain}, pauseMillis, 1. / 2},
+	{"4 GiB: at most 1/40 of Podman's", trial{largeSize, drover, plain}, trial{largeSize, podman, plain}, pauseMillis, 1. / 40},
+	{"4 GiB: no more than Podman's for the nearly empty one", trial{largeSize, drover, plain}, trial{0, podman, plain}, pauseMillis, 1},
+	{"1 GiB over 1 Gbit/s: at most twice the pause on an unlimited link", trial{targetSize, drover, slowLink}, trial{targetSize, drover, plain}, pauseMillis, 2},
+	{"Four containers: at most 3 times one", trial{0, drover, fourContainers}, trial{0, drover, plain}, pauseMillis, 3},
+	{"The whole move at 1 GiB: no longer than Podman's", trial{targetSize, drover, plain}, trial{targetSize, podman, plain}, wholeMillis, 1},
+}
 
 type verdict struct {
 	target, measured string
@@ -20,19 +42,24 @@ type verdict struct {
 }
 
 // judge returns a verdict on each target that the results bear on.
-func judge(measured results) []verdict {
-	ours, theirs := measured[trial{targetSize, drover}], measured[trial{targetSize, podman}]
-	if len(ours) == 0 {
-		return nil
+func judge(measured results) (verdicts []verdict) {
+	for _, r := range ratios {
+		if ours, other := measured[r.ours], measured[r.other]; len(ours) > 0 && len(other) > 0 {
+			verdicts = append(verdicts, compare(r.target, spreadOf(ours, r.figure).median, spreadOf(other, r.figure).median, "ms", r.atMost))
+		}
 	}
-	var verdicts []verdict
-	if len(theirs) > 0 {
-		speedup := spreadOf(theirs, pauseMillis).median / spreadOf(ours, pauseMillis).median
-		verdicts = append(verdicts, verdict{
-			target:   fmt.Sprintf("Drover's median pause is at most 1/%d of Podman's", targetSpeedup),
-			measured: fmt.Sprintf("1/%.1f", speedup),
-			met:      speedup >= targetSpeedup,
-		})
+	if limited := measured[trial{targetSize, drover, slowLink}]; len(limited) > 0 {
+		use := spreadOf(limited, func(s sample) float64 { return float64(s.report.LinkBytesPerSecond) / slowLinkRate }).median
+		verdicts = append(verdicts, verdict{"Pre-copy fills 90% of 1 Gbit/s", fmt.Sprintf("%.1f%%, without headers", 100*use), use >= targetLinkUse})
+	}
+	var ours []sample
+	for t, samples := range measured {
+		if t.tool == drover {
+			ours = append(ours, samples...)
+		}
+	}
+	if len(ours) == 0 {
+		return verdicts
 	}
 	honest := 0
 	for _, s := range ours {
@@ -52,15 +79,35 @@ func judge(measured results) []verdict {
 	})
 }
 
-func pauseMillis(s sample) float64  { return s.pause.Seconds() * 1000 }
-func gapMillis(s sample) float64    { return s.gap.Seconds() * 1000 }
-func frozenMillis(s sample) float64 { return s.frozen.Seconds() * 1000 }
-func heapMiB(s sample) float64      { return s.heap / (1 << 20) }
+func judgeStarts(s starts) []verdict {
+	if len(s.drover) == 0 {
+		return nil
+	}
+	return []verdict{
+		compare("A pod that never moves starts at most 10% slower than on runc", spreadOf(s.drover, startMillis).median, spreadOf(s.runc, startMillis).median, "ms", targetStartCost),
+		compare("Its shim has at most 10% more memory", spreadOf(s.drover, shimKiB).median, spreadOf(s.runc, shimKiB).median, "KiB", targetStartCost),
+	}
+}
+
+func compare(target string, ours, other float64, unit string, atMost float64) verdict {
+	ratio := fmt.Sprintf("%.2f times", ours/other)
+	if atMost < 1 {
+		ratio = fmt.Sprintf("1/%.1f", other/ours)
+	}
+	return verdict{target, fmt.Sprintf("%s: %.0f against %.0f %s", ratio, ours, other, unit), ours/other <= atMost}
+}
+
+func wholeMillis(s sample) float64     { return s.whole.Seconds() * 1000 }
+func loadMillis(s sample) float64      { return s.load.Seconds() * 1000 }
+func recoveryPercent(s sample) float64 { return s.recovery * 100 }
+func pauseMillis(s sample) float64     { return s.pause.Seconds() * 1000 }
+func frozenMillis(s sample) float64    { return s.frozen.Seconds() * 1000 }
+func heapMiB(s sample) float64         { return s.heap / (1 << 20) }
 
 type spread struct{ least, median, most float64 }
 
 // spreadOf sums up one figure of at least one sample.
-func spreadOf(samples []sample, figure func(sample) float64) spread {
+func spreadOf[S any](samples []S, figure func(S) float64) spread {
 	var values []float64
 	for _, s := range samples {
 		values = append(values, figure(s))

@@ -45,11 +45,16 @@ type Pod struct {
 
 // StartPod creates the pod on the source node, from an image that runs Redis. The caller must Remove it.
 func StartPod(ctx context.Context, lab *cluster.Lab, image string, args ...string) (*Pod, error) {
+	return StartPodWith(ctx, lab, image, func(spec *corev1.PodSpec) { spec.Containers[0].Args = args })
+}
+
+// StartPodWith is like StartPod, and lets edit change the pod just before it is created.
+func StartPodWith(ctx context.Context, lab *cluster.Lab, image string, edit func(*corev1.PodSpec)) (*Pod, error) {
 	pod, err := NewSpace(ctx, lab, "redis-")
 	if err != nil {
 		return nil, err
 	}
-	if err := pod.create(ctx, RouteIn(lab), image, args); err != nil {
+	if err := pod.create(ctx, RouteIn(lab), image, edit); err != nil {
 		return nil, errors.Join(fmt.Errorf("start the Redis pod: %w", err), pod.Remove(ctx))
 	}
 	return pod, nil
@@ -68,7 +73,7 @@ func NewSpace(ctx context.Context, lab *cluster.Lab, prefix string) (*Pod, error
 	return &Pod{API: api, Namespace: namespace.Name}, nil
 }
 
-func (p *Pod) create(ctx context.Context, route Route, image string, args []string) error {
+func (p *Pod) create(ctx context.Context, route Route, image string, edit func(*corev1.PodSpec)) error {
 	// Pods are refused until their ServiceAccount exists.
 	account := &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Namespace: p.Namespace, Name: "default"}}
 	if err := client.IgnoreAlreadyExists(p.API.Create(ctx, account)); err != nil {
@@ -86,14 +91,16 @@ func (p *Pod) create(ctx context.Context, route Route, image string, args []stri
 	p.Redis = func(ctx context.Context) (net.Conn, error) {
 		return route.Client.DialContext(ctx, "tcp", net.JoinHostPort(service.Spec.ClusterIP, Port))
 	}
-	return p.API.Create(ctx, &corev1.Pod{
+	pod := &corev1.Pod{
 		ObjectMeta: meta,
 		Spec: corev1.PodSpec{
 			NodeName:         route.Source.Name,
 			RuntimeClassName: ptr.To("drover"),
-			Containers:       []corev1.Container{{Name: PodName, Image: image, Args: args}},
+			Containers:       []corev1.Container{{Name: PodName, Image: image}},
 		},
-	})
+	}
+	edit(&pod.Spec)
+	return p.API.Create(ctx, pod)
 }
 
 // Remove deletes the namespace and waits until its pods have ended, even if ctx has.

@@ -26,6 +26,8 @@ type Observation struct {
 	Acknowledged int
 	// Pause is the longest time between two acknowledged writes.
 	Pause time.Duration
+	// Recovery is the rate of writes just after that pause, as a share of the rate before the move.
+	Recovery float64
 }
 
 // Check fails unless the same server still holds all that it was given.
@@ -73,7 +75,7 @@ func (r Redis) Watch(ctx context.Context, move func(context.Context) error) (Obs
 		return Observation{}, err
 	}
 	after, err := r.State(ctx)
-	return Observation{Before: before, After: after, Acknowledged: w.acknowledged, Pause: w.pause}, err
+	return Observation{Before: before, After: after, Acknowledged: w.acknowledged, Pause: w.pause, Recovery: w.recovery()}, err
 }
 
 // writer adds 0, 1, 2 and so on to a set, and repeats each number until it is acknowledged. After
@@ -85,6 +87,18 @@ type writer struct {
 	acknowledged         int
 	lastAttempt, lastAck time.Time
 	pause                time.Duration
+	// acks holds the time of each acknowledgement, and resumed the index of the one that ended the pause.
+	acks    []time.Time
+	resumed int
+}
+
+// recovery compares the time for as many writes as came before the move.
+func (w *writer) recovery() float64 {
+	after := w.acks[w.resumed:min(w.resumed+writesBefore, len(w.acks))]
+	if len(after) < 2 {
+		return 0
+	}
+	return w.acks[len(after)-1].Sub(w.acks[0]).Seconds() / after[len(after)-1].Sub(after[0]).Seconds()
 }
 
 // write returns after count more acknowledgements.
@@ -113,9 +127,10 @@ func (w *writer) attempt(ctx context.Context) (err error) {
 		return err
 	}
 	now := time.Now()
-	if w.acknowledged > 0 {
-		w.pause = max(w.pause, now.Sub(w.lastAck))
+	if gap := now.Sub(w.lastAck); w.acknowledged > 0 && gap > w.pause {
+		w.pause, w.resumed = gap, len(w.acks)
 	}
+	w.acks = append(w.acks, now)
 	w.acknowledged++
 	w.lastAck = now
 	return nil
