@@ -61,6 +61,10 @@ func (c *criuCapture) Precopy(ctx context.Context, sink Sink) error {
 	if err != nil {
 		return err
 	}
+	if c.dump != nil {
+		byInnerPid, _ := c.cgroup.PidsByInnerPid() // If a process has just ended, the pause does this work.
+		c.dump.Foresee(byInnerPid)
+	}
 	return sink(ctx, Part{PartMemory, c.container.Name}, func(w io.Writer) error { return c.memory.Precopy(ctx, w, pids) })
 }
 

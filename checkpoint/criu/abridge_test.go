@@ -3,7 +3,9 @@ package criu
 import (
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -54,4 +56,37 @@ func TestACoveredFileIsSeenOnlyInsideTheView(t *testing.T) {
 	outside, err := os.ReadFile(path)
 	require.NoError(t, err)
 	assert.Contains(t, string(outside), "VmFlags")
+}
+
+func TestForesightIsUsedOnlyWhileItIsTrue(t *testing.T) {
+	sleeper := exec.CommandContext(t.Context(), "cat")
+	in, err := sleeper.StdinPipe()
+	require.NoError(t, err)
+	out, err := sleeper.StdoutPipe()
+	require.NoError(t, err)
+	require.NoError(t, sleeper.Start())
+	defer func() { _, _ = in.Close(), sleeper.Wait() }()
+	_, err = in.Write([]byte{0})
+	require.NoError(t, err)
+	_, err = out.Read(make([]byte, 1))
+	require.NoError(t, err)
+	pid := sleeper.Process.Pid
+
+	early, err := abridgeProcess(pid, 1)
+	require.NoError(t, err)
+	early.foreseen = true
+	used, err := foresight{pid: early}.abridge(pid, 1)
+	require.NoError(t, err)
+	require.Same(t, early, used)
+
+	early.smaps = strings.Replace(early.smaps, " mr ", " mr uw sd ", 1)
+	require.NoError(t, early.confirm())
+	early.smaps = strings.Replace(early.smaps, " mr ", " mr lo ", 1)
+	require.ErrorContains(t, early.confirm(), "changed the flags")
+
+	early.maps += "1000-2000 rw-p 00000000 00:00 0\n"
+	used, err = foresight{pid: early}.abridge(pid, 1)
+	require.NoError(t, err)
+	require.NotSame(t, early, used)
+	require.NoError(t, used.confirm())
 }

@@ -12,6 +12,7 @@ import (
 	"strings"
 	"time"
 
+	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 
 	"drover.dev/drover/checkpoint/bundle"
@@ -48,9 +49,12 @@ type Dump struct {
 	// stopWatching spares a dump that has ended the wait for its grace.
 	stopWatching func() bool
 
-	view     view
-	gate     gate
-	abridged []*abridgement
+	view      view
+	gate      gate
+	abridged  []*abridgement
+	foresight foresight
+	// confirming checks the foresight.
+	confirming errgroup.Group
 	// inPodNetwork is where CRIU runs.
 	inPodNetwork bool
 }
@@ -134,10 +138,13 @@ func (d *Dump) GiveUpWith(ctx context.Context) {
 	d.stopWatching = context.AfterFunc(ctx, func() { _ = AwaitDump(d.dir) })
 }
 
+// Foresee does the slow part of Abridge while the processes still run.
+func (d *Dump) Foresee(pids map[int]int) { d.foresight = foresee(pids) }
+
 // Abridge spares CRIU the walk over the memory of the frozen processes, which are given by their inner pids.
 func (d *Dump) Abridge(pids map[int]int) error {
 	for innerPid, pid := range pids {
-		a, err := abridgeProcess(pid, innerPid)
+		a, err := d.foresight.abridge(pid, innerPid)
 		if err != nil {
 			return err
 		} else if len(a.ends) == 0 {
@@ -160,6 +167,7 @@ func (d *Dump) completeImages() error {
 		if err := a.complete(image.Dir(d.dir.Images())); err != nil {
 			return err
 		}
+		d.confirming.Go(a.confirm)
 	}
 	if d.inPodNetwork {
 		return markNetworkExternal(image.Dir(d.dir.Images()))
@@ -191,7 +199,7 @@ func (d *Dump) Wait() error {
 	if err := d.runc.Wait(); err != nil {
 		return WithLog(fmt.Errorf("runc checkpoint: %w: %s", err, lastLine(d.stderr.String())), d.dir.file(dumpLog))
 	}
-	return nil
+	return d.confirming.Wait()
 }
 
 // Close waits for CRIU, releases the dump's descriptors and withdraws its options.
