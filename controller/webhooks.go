@@ -22,6 +22,7 @@ func serveWebhooks(mgr manager.Manager, migrations *reconciler, options Options)
 	server.Register(admission.EvictionsPath, oneCallEach(&webhook.Admission{Handler: &admission.Evictions{
 		API: migrations.api, Cache: migrations.cache, Cluster: migrations.cluster, Settings: options.Evictions,
 	}}))
+	server.Register(admission.OptInPath, admission.OptIn())
 	synced := func(request *http.Request) error {
 		if !mgr.GetCache().WaitForCacheSync(request.Context()) {
 			return context.Cause(request.Context())

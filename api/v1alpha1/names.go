@@ -63,6 +63,7 @@ const (
 	LabelNode = "drover.dev/node"
 
 	// LabelRuntime is "true" on a Node that has the Drover runtime. The RuntimeClass selects by it.
+	// On a Namespace, "true" gives new pods that runtime, except those on which it is "false".
 	LabelRuntime = "drover.dev/runtime"
 
 	// Finalizer keeps a PodMigration until it has ended.

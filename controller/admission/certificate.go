@@ -94,16 +94,29 @@ func (c *Certificate) ensure(ctx context.Context) error {
 	return err
 }
 
-// trust does without a configuration: an operator may remove it to turn the webhook off.
 func (c *Certificate) trust(ctx context.Context, chain []byte) error {
-	configuration := &registrationv1.ValidatingWebhookConfiguration{}
+	validating, mutating := &registrationv1.ValidatingWebhookConfiguration{}, &registrationv1.MutatingWebhookConfiguration{}
+	return errors.Join(
+		c.edit(ctx, validating, func() {
+			for i := range validating.Webhooks {
+				validating.Webhooks[i].ClientConfig.CABundle = chain
+			}
+		}),
+		c.edit(ctx, mutating, func() {
+			for i := range mutating.Webhooks {
+				mutating.Webhooks[i].ClientConfig.CABundle = chain
+			}
+		}),
+	)
+}
+
+// edit does without a configuration: an operator may remove it to turn its webhook off.
+func (c *Certificate) edit(ctx context.Context, configuration client.Object, change func()) error {
 	if err := c.API.Get(ctx, client.ObjectKey{Name: configurationName}, configuration); err != nil {
 		return client.IgnoreNotFound(err)
 	}
 	_, err := controllerutil.CreateOrPatch(ctx, c.API, configuration, func() error {
-		for i := range configuration.Webhooks {
-			configuration.Webhooks[i].ClientConfig.CABundle = chain
-		}
+		change()
 		return nil
 	})
 	return err

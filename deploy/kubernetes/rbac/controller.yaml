@@ -61,7 +61,7 @@ rules:
     resources: [controllerrevisions]
     verbs: [get, create, delete]
   - apiGroups: [admissionregistration.k8s.io]
-    resources: [validatingwebhookconfigurations]
+    resources: [validatingwebhookconfigurations, mutatingwebhookconfigurations]
     resourceNames: [drover]
     verbs: [get, patch]
   # Some clusters ask for these before an owner reference may block its owner's deletion.

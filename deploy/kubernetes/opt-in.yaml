@@ -1,0 +1,39 @@
+# Gives the Drover runtime to new pods in namespaces with the label drover.dev/runtime=true.
+# The controller fills in the caBundle. While it is down, pods start as without Drover.
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata:
+  name: drover
+webhooks:
+  - name: opt-in.drover.dev
+    admissionReviewVersions: [v1]
+    failurePolicy: Ignore
+    sideEffects: None
+    timeoutSeconds: 5
+    clientConfig:
+      service: {namespace: drover-system, name: drover-controller, path: /opt-in}
+    rules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        operations: [CREATE]
+        resources: [pods]
+    namespaceSelector:
+      matchLabels: {drover.dev/runtime: "true"}
+      matchExpressions:
+        - {key: kubernetes.io/metadata.name, operator: NotIn, values: [drover-system]}
+    objectSelector:
+      matchExpressions:
+        - {key: drover.dev/runtime, operator: NotIn, values: ["false"]}
+    matchConditions:
+      - name: has-no-runtime-class
+        expression: "!has(object.spec.runtimeClassName)"
+      - name: not-for-windows
+        expression: >-
+          object.spec.?os.?name.orValue('') != 'windows' &&
+          object.spec.?nodeSelector[?'kubernetes.io/os'].orValue('') != 'windows'
+      # Such pods never move, and must start also on nodes without Drover.
+      - name: not-tied-to-its-node
+        expression: "!object.metadata.?ownerReferences.orValue([]).exists(owner, owner.kind in ['DaemonSet', 'Node'])"
+      # The controller chooses a replacement's runtime itself.
+      - name: not-a-replacement
+        expression: request.userInfo.username != 'system:serviceaccount:drover-system:drover-controller'
