@@ -26,6 +26,7 @@ const publishInterval = 30 * time.Second
 func (a *agent) publish(ctx context.Context) error {
 	facts := v1alpha1.MigrationNodeStatus{PublicKey: a.identity.Public, AgentVersion: version.Version, Limits: a.config.Limits.MigrationLimits}
 	facts.Features = []v1alpha1.Feature{v1alpha1.FeatureSequential}
+	facts.Protocol = v1alpha1.OwnProtocol()
 	var ready metav1.Condition
 	for due, tick := true, time.Tick(publishInterval); ; {
 		if due && ready.Status != metav1.ConditionTrue {

@@ -2,6 +2,7 @@ package test
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"os"
 	"path/filepath"
@@ -14,6 +15,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/hack/lab/cluster"
@@ -179,8 +181,8 @@ func TestUninstallUndoesInstallAndNeitherRestartsAPod(t *testing.T) {
 	resident = s.move(s.move(resident, node2.Name), node1.Name)
 	s.requireSame(addressOf(resident, subjectPort), before)
 
-	eventually(t, func() error {
-		said, err := agentSays(node2, "uninstall")
+	eventually(t, func() error { // As after `kubeadm reset`.
+		said, err := agentSays(node2, "uninstall", "--kubeconfig=/etc/kubernetes/gone.conf")
 		return expect(err == nil, "%s", said)
 	})
 	assert.Equal(t, own+"# Ours.", on(t, node2, "cat /etc/containerd/config.toml /etc/criu/runc.conf"))
@@ -188,13 +190,13 @@ func TestUninstallUndoesInstallAndNeitherRestartsAPod(t *testing.T) {
 }
 
 func TestABadSettingIsNamedByItsLineAndChangesNothing(t *testing.T) {
-	on(t, node1, `printf 'max-outgoing: 3\r\n\r\nbandwith: 100Mi\r\n' >/etc/drover/agent.yaml`)
+	on(t, node1, `printf 'max-outgoing: 3\r\n\r\nband-width: 100Mi\r\n' >/etc/drover/agent.yaml`)
 	t.Cleanup(func() { on(t, node1, "rm /etc/drover/agent.yaml") })
 	pids := servicePids(t, node1)
 	for _, args := range [][]string{{"install"}, {"doctor"}, nil} {
 		said, err := agentSays(node1, args...)
 		assert.Error(t, err)
-		assert.Contains(t, said, `/etc/drover/agent.yaml:3: unknown setting "bandwith"`)
+		assert.Contains(t, said, `/etc/drover/agent.yaml:3: unknown setting "band-width"`)
 	}
 	assert.Equal(t, pids, servicePids(t, node1))
 }
@@ -246,4 +248,25 @@ func TestAMoveOutlastsAnUpgradeOfBothAgentsAndTheController(t *testing.T) {
 	_, moved := s.succeeded(m, v1alpha1.StrategyLive)
 	s.requireSame(addressOf(moved, subjectPort), before)
 	w.checkOwnGuarantees(m)
+}
+
+func TestAgentsThatCannotTalkAreRefusedInPreflight(t *testing.T) {
+	s := newSpace(t)
+	pod := s.start(subjectPod("subject"))
+	before := s.state(pod)
+	t.Cleanup(func() {
+		eventually(t, func() error {
+			var published v1alpha1.MigrationNode
+			err := api.Get(context.Background(), client.ObjectKey{Name: node2.Name}, &published)
+			return errors.Join(err, expect(published.Status.Protocol == v1alpha1.OwnProtocol(), "node2 has not published its protocol"))
+		})
+	})
+	stop(t, node2, cluster.Agent)
+	for published, want := range map[string]string{`null`: "upgrade node2", `{"version": 99, "oldest": 98}`: "upgrade node1"} {
+		s.kubectl("patch", "migrationnode", node2.Name, "--type=merge", "-p", `{"status": {"protocol": `+published+`}}`)
+		m := s.failed(s.begin(live(pod, node2.Name)), v1alpha1.ReasonIncompatibleNode)
+		assert.Contains(t, m.Status.Message, want)
+		assert.Empty(t, m.Status.TargetPod)
+	}
+	s.requireRunsOn(pod, before)
 }

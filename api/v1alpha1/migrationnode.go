@@ -55,6 +55,9 @@ type MigrationNodeStatus struct {
 
 	// +optional
 	AgentVersion string `json:"agentVersion,omitempty"`
+	// Protocol says which agents this one can take pods from.
+	// +optional
+	Protocol Protocol `json:"protocol,omitzero"`
 	// Features names what the agent can do that the first release's could not.
 	// +listType=atomic
 	// +optional

@@ -224,12 +224,15 @@ type PodMigrationStatus struct {
 	// +optional
 	Problems []Problem `json:"problems,omitempty"`
 
+	// SourceNode is where the pod ran.
 	// +optional
 	SourceNode string `json:"sourceNode,omitempty"`
 	// +optional
 	SourcePodUID types.UID `json:"sourcePodUID,omitempty"`
+	// TargetNode is where the replacement was placed.
 	// +optional
 	TargetNode string `json:"targetNode,omitempty"`
+	// TargetPod is the replacement's name.
 	// +optional
 	TargetPod string `json:"targetPod,omitempty"`
 	// +optional
@@ -250,12 +253,14 @@ type PodMigrationStatus struct {
 	// FrozenMilliseconds is how long the program ran nowhere.
 	// +optional
 	FrozenMilliseconds int64 `json:"frozenMilliseconds,omitempty"`
+	// StartTime is when the controller took the migration up.
 	// +optional
 	StartTime *metav1.Time `json:"startTime,omitempty"`
 	// Deadline is when the migration is given up if it has not committed. It does
 	// not hold while the migration waits for its turn, and is put off by that wait.
 	// +optional
 	Deadline *metav1.Time `json:"deadline,omitempty"`
+	// CompletionTime is when it ended. It expires counting from then.
 	// +optional
 	CompletionTime *metav1.Time `json:"completionTime,omitempty"`
 

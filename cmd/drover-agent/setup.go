@@ -136,8 +136,11 @@ func uninstallCommand(c *configuration) *cobra.Command {
 			if _, err := c.loadAsService(false); err != nil {
 				return err
 			}
-			if err := c.identify(ctx); err != nil {
-				return err
+			// Install stores the name.
+			if !c.flags.Changed(nodeNameFlag) {
+				if err := c.identify(ctx); err != nil {
+					return err
+				}
 			}
 			return nodesetup.Node{Agent: c.Config, Containerd: containerd, Out: command.OutOrStdout()}.Uninstall(ctx)
 		},

@@ -124,7 +124,7 @@ func (c Cluster) Compatible(name string, needs Needs) *v1alpha1.Problem {
 		return problem
 	}
 	target := &c.Agents[name].Status
-	if differences := needs.differences(target); differences != nil {
+	if differences := needs.differences(name, target); differences != nil {
 		return v1alpha1.Problemf(v1alpha1.ReasonIncompatibleNode, "Node %s %s", name, strings.Join(differences, ", and "))
 	}
 	if staged := needs.MemoryBytes + needs.FileBytes; target.FreeDiskBytes < staged {
@@ -139,7 +139,7 @@ func (c Cluster) Compatible(name string, needs Needs) *v1alpha1.Problem {
 	return nil
 }
 
-func (n Needs) differences(target *v1alpha1.MigrationNodeStatus) (found []string) {
+func (n Needs) differences(name string, target *v1alpha1.MigrationNodeStatus) (found []string) {
 	addf := func(format string, args ...any) { found = append(found, fmt.Sprintf(format, args...)) }
 	source := &n.Source.Status
 	if target.Architecture != source.Architecture {
@@ -148,6 +148,13 @@ func (n Needs) differences(target *v1alpha1.MigrationNodeStatus) (found []string
 	}
 	if n.Sequential && !slices.Contains(target.Features, v1alpha1.FeatureSequential) {
 		addf("has an agent that is too old for a sequential move")
+	}
+	if order := target.Protocol.Compare(source.Protocol); order != 0 {
+		older := n.Source.Name
+		if order < 0 {
+			older = name
+		}
+		addf("has agent %s, which cannot talk to agent %s on %s (upgrade %s)", target.AgentVersion, source.AgentVersion, n.Source.Name, older)
 	}
 	if target.PageSize != source.PageSize {
 		addf("has pages of %d bytes, not %d", target.PageSize, source.PageSize)

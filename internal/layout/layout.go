@@ -3,11 +3,11 @@ package layout
 
 import "os"
 
-const (
-	// Root holds all that the package, the tarball and the installer bring.
-	Root = "/opt/drover"
+// Root holds all that the package, the tarball and the installer bring.
+const Root = "/opt/drover"
 
-	// These are relative to Root.
+// The files in Root.
+const (
 	Agent      = "bin/drover-agent"
 	Shim       = "bin/containerd-shim-drover-v2"
 	CRIUDir    = "criu/bin"
@@ -16,7 +16,10 @@ const (
 	RuncConfig = "share/runc.conf"
 	// Packaged exists if Root belongs to the Debian package.
 	Packaged = "share/packaged"
+)
 
+// The files outside Root.
+const (
 	// Settings is the operator's, and overrides NodeSettings, which `drover-agent install` writes.
 	Settings     = "/etc/drover/agent.yaml"
 	NodeSettings = "/etc/drover/node.yaml"

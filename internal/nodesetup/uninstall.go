@@ -35,8 +35,10 @@ func (n Node) Uninstall(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	api, err := connect(n.Agent.Kubeconfig)
-	if err != nil {
+	var api client.Client
+	if firstExisting(n.Agent.Kubeconfig) == "" {
+		n.say("There is no %s, so the node is taken to have left its cluster.", n.Agent.Kubeconfig)
+	} else if api, err = connect(n.Agent.Kubeconfig); err != nil {
 		return err
 	}
 	if err := n.requireUnused(ctx, api, containerd); err != nil {
@@ -59,6 +61,7 @@ func (n Node) Uninstall(ctx context.Context) error {
 	return nil
 }
 
+// requireUnused and withdraw get no api for a node that has left its cluster.
 func (n Node) requireUnused(ctx context.Context, api client.Client, containerd daemon) error {
 	now, err := containerd.ask(ctx)
 	if err != nil {
@@ -66,6 +69,9 @@ func (n Node) requireUnused(ctx context.Context, api client.Client, containerd d
 	}
 	if len(now.pods) > 0 {
 		return fmt.Errorf("pods run on the Drover runtime here: %s; move or delete them first", strings.Join(now.pods, ", "))
+	}
+	if api == nil {
+		return nil
 	}
 	for _, role := range []string{v1alpha1.FieldSourceNode, v1alpha1.FieldTargetNode} {
 		var migrations v1alpha1.PodMigrationList
@@ -88,6 +94,9 @@ func (n Node) withdraw(ctx context.Context, api client.Client, containerd daemon
 		if _, err := systemctl(ctx, "disable", "--now", agentUnit); err != nil {
 			return err
 		}
+	}
+	if api == nil {
+		return nil
 	}
 	err := node.Label(ctx, api, n.Agent.NodeName, false)
 	if err == nil {

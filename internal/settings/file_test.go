@@ -62,14 +62,14 @@ func TestABadSettingNamesItsLine(t *testing.T) {
 		read       reader
 		text, want string
 	}{
-		{ReadYAML, "dir: /a\n\nbandwith: 2Mi\n", `file:3: unknown setting "bandwith"`},
+		{ReadYAML, "dir: /a\n\nband-width: 2Mi\n", `file:3: unknown setting "band-width"`},
 		{ReadYAML, "dir: /a\r\nbandwidth: 2MB\r\n", `file:2: bandwidth cannot be "2MB": want a quantity`},
 		{ReadYAML, "dir: /a\ndir: /b\n", "file:2: dir is already set in line 1"},
 		{ReadYAML, "# Ours.\ndir:\n", "file:2: dir needs one plain value"},
 		{ReadYAML, "dir: [a, b]\n", "file:1: dir needs one plain value"},
 		{ReadYAML, "\nbandwidth=2Mi\n", "file:2: want lines of NAME: VALUE"},
 		{ReadYAML, "dir: /a\n\tbandwidth: 2Mi\n", "line 2"},
-		{readFlags, "DROVER_AGENT_FLAGS=\"--dir=/a\n --bandwith=2Mi\"\n", `file:2: unknown setting "bandwith"`},
+		{readFlags, "DROVER_AGENT_FLAGS=\"--dir=/a\n --band-width=2Mi\"\n", `file:2: unknown setting "band-width"`},
 		{readFlags, "\nDROVER_AGENT_FLAGS=--bandwidth\n", "file:2: want --NAME=VALUE"},
 		{readFlags, "DROVER_AGENT_FLAGS=\"--dir=/a\n", "file:1: a quote is not closed"},
 		{readFlags, "export DROVER_AGENT_FLAGS=--dir=/a\n", `file:1: "export DROVER_AGENT_FLAGS" has no effect`},

@@ -201,6 +201,23 @@ spec:
               pageSize:
                 format: int32
                 type: integer
+              protocol:
+                description: Protocol says which agents this one can take pods from.
+                properties:
+                  oldest:
+                    description: Oldest is the oldest version that it serves as a
+                      target.
+                    format: int32
+                    type: integer
+                  version:
+                    description: Version is what the agent speaks as a source, and
+                      the newest that it serves as a target.
+                    format: int32
+                    type: integer
+                required:
+                - oldest
+                - version
+                type: object
               publicKey:
                 description: PublicKey is the agent's Ed25519 key. Peers accept no
                   other.

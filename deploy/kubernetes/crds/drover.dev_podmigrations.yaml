@@ -215,6 +215,8 @@ spec:
                 - node
                 type: object
               completionTime:
+                description: CompletionTime is when it ended. It expires counting
+                  from then.
                 format: date-time
                 type: string
               connections:
@@ -737,6 +739,7 @@ spec:
                 type: array
                 x-kubernetes-list-type: atomic
               sourceNode:
+                description: SourceNode is where the pod ran.
                 type: string
               sourcePodUID:
                 description: |-
@@ -745,6 +748,7 @@ spec:
                   intent and helps make sure that UIDs and names do not get conflated.
                 type: string
               startTime:
+                description: StartTime is when the controller took the migration up.
                 format: date-time
                 type: string
               strategy:
@@ -876,6 +880,7 @@ spec:
                 type: array
                 x-kubernetes-list-type: atomic
               targetNode:
+                description: TargetNode is where the replacement was placed.
                 type: string
               targetOutOfService:
                 description: |-
@@ -883,6 +888,7 @@ spec:
                   tainted out-of-service. A committed source may then thaw.
                 type: boolean
               targetPod:
+                description: TargetPod is the replacement's name.
                 type: string
               targetPodUID:
                 description: |-
