@@ -2,7 +2,7 @@ version: "2"
 
 run:
   allow-serial-runners: true
-  build-tags: [faults, programs, vm]
+  build-tags: [dist, faults, programs, vm]
 
 linters:
   default: standard

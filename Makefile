@@ -3,7 +3,7 @@ export CGO_ENABLED := 0
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo unknown)
 LDFLAGS := -s -w -X drover.dev/drover/internal/version.Version=$(VERSION)
 
-.PHONY: build dist generate lint verify test test-unit test-e2e test-iptables test-faults test-programs test-programs-vm test-vm fuzz demo bench host-packages clean
+.PHONY: build dist generate lint verify test test-unit test-e2e test-iptables test-faults test-programs test-programs-vm test-vm test-dist test-newest fuzz demo bench bench-scale host-packages clean
 
 build:
 	go build -ldflags '$(LDFLAGS)' -o bin/ ./cmd/... ./hack/...
@@ -24,6 +24,7 @@ protoc = $(BUF) generate --path $(2) --template \
 
 generate: $(CONTROLLER_GEN) $(BUF) $(PROTOC_GEN_GO) $(PROTOC_GEN_GO_GRPC) $(PROTOC_GEN_GO_TTRPC)
 	$(CONTROLLER_GEN) object crd paths=./api/... output:crd:dir=deploy/kubernetes/crds
+	go run ./hack/apidoc deploy/kubernetes/crds/*.yaml >docs/api.md
 	$(call protoc,PROTOC_GEN_GO,proto)
 	$(call protoc,PROTOC_GEN_GO_GRPC,proto/agent/v1)
 	$(call protoc,PROTOC_GEN_GO_GRPC,proto/connections/v1)
@@ -36,10 +37,10 @@ PACKAGES ?= ./...
 lint: $(GOLANGCI_LINT)
 	GOLANGCI_LINT_CACHE=$(abspath bin/lint-cache) $(GOLANGCI_LINT) run $(PACKAGES)
 
-CHECKSUM_GENERATED := find api proto deploy/kubernetes/crds -type f -exec sha256sum {} + | sort -k2
+CHECKSUM_GENERATED := find api proto deploy/kubernetes/crds docs/api.md -type f -exec sha256sum {} + | sort -k2
 
 verify: lint
-	go vet -tags faults,programs,vm ./...
+	go vet -tags dist,faults,programs,vm ./...
 	go mod tidy -diff
 	$(CHECKSUM_GENERATED) >bin/generated.sha256
 	$(MAKE) generate
@@ -93,6 +94,14 @@ VM_TESTS ?= ^TestVM|^TestProgramsThatDropRoot/postgresql
 test-programs-vm:
 	$(MAKE) test-vm VM_TESTS=^TestProgramsThatDropRoot
 
+# Follows the manual on bare nodes, with the artifacts of `make dist`.
+test-dist: dist
+	$(call in-lab,go test -count=1 -v -timeout=15m -tags dist ./test -run '$(call tests-tagged,dist)',--no-drover)
+
+# All of test-e2e from those artifacts, on the newest releases. The first run compiles them.
+test-newest: dist
+	$(call in-lab,go test -count=1 -parallel=4 -timeout=40m ./test,--dist dist --kubernetes 1.37.2 --containerd 2.4.2)
+
 # Runs each fuzz target for that long. Their seeds run with the unit tests.
 FUZZTIME ?= 10s
 
@@ -108,6 +117,10 @@ demo: host-packages build
 bench: host-packages build
 	bin/lab up
 	bin/bench $(BENCHFLAGS)
+
+# The controller and the agents among 1,000 simulated nodes and 30,000 pods.
+bench-scale: host-packages build
+	$(call in-lab,bin/scale $(BENCHFLAGS))
 
 clean:
 	rm -rf bin dist
