@@ -44,6 +44,7 @@ type Restored struct {
 // onKill is told why. Ending ctx interrupts the restore. extra holds further
 // CRIU options.
 func Restore(ctx context.Context, b bundle.Bundle, dir Dir, run func() error, onKill func(error), extra ...string) (*Restored, error) {
+	defer hastenBreakpoints()()
 	if own, err := freezer.Of(os.Getpid()); err == nil {
 		defer hastenCgroupMoves(ctx, string(own))()
 	}
