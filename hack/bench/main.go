@@ -28,7 +28,7 @@ const (
 type options struct {
 	sizes []int
 	runs  int
-	// timeLimit ends the runs at each size early, unless it is 0.
+	// timeLimit ends the runs early, unless it is 0.
 	timeLimit time.Duration
 	variants  bool
 	tools     []string
@@ -53,7 +53,7 @@ func main() {
 	}
 	cmd.Flags().IntSliceVar(&o.sizes, "sizes", []int{0, targetSize, largeSize}, "how much data Redis holds, in MiB")
 	cmd.Flags().IntVar(&o.runs, "runs", 5, "moves for each size and tool")
-	cmd.Flags().DurationVar(&o.timeLimit, "time-limit", 0, "time for one size after which no further run of it begins; 0 for none")
+	cmd.Flags().DurationVar(&o.timeLimit, "time-limit", 0, "time after which only each size's first run still begins; 0 for none")
 	cmd.Flags().BoolVar(&o.variants, "variants", true, "also measure Drover over 1 Gbit/s, with four containers, and starting a pod")
 	cmd.Flags().StringSliceVar(&o.tools, "tools", []string{string(drover), string(podman)}, "what to move it with")
 	cmd.Flags().StringVar(&o.document, "document", "docs/performance.md", "page whose results to replace; empty for none")
@@ -170,6 +170,7 @@ func buildImage(lab *cluster.Lab) error {
 
 // measureAll lets the tools take turns, so that a busy spell of the machine falls on both.
 func measureAll(ctx context.Context, lab *cluster.Lab, o options) (results, error) {
+	began := time.Now()
 	for _, name := range o.tools {
 		log.Printf("%s: one move to warm up, not counted", name)
 		if _, err := measure(ctx, lab, trial{tool: tool(name)}); err != nil {
@@ -178,11 +179,13 @@ func measureAll(ctx context.Context, lab *cluster.Lab, o options) (results, erro
 	}
 	measured := results{}
 	for _, size := range o.sizes {
-		began := time.Now()
 		for run := 0; run < o.runs && (run == 0 || o.timeLimit == 0 || time.Since(began) < o.timeLimit); run++ {
 			for _, t := range o.trialsAt(size) {
 				s, err := measure(ctx, lab, t)
-				if err != nil {
+				if errors.Is(err, errLittleMemory) {
+					log.Printf("%s, %s: NOT MEASURED: %v", t.tool, t, err)
+					continue
+				} else if err != nil {
 					return nil, fmt.Errorf("%s, %s: %w", t.tool, t, err)
 				}
 				log.Printf("%s, %s, run %d of %d: the client paused %d ms, the container's clock %d ms",

@@ -131,6 +131,8 @@ func measure(ctx context.Context, lab *cluster.Lab, t trial) (s sample, err erro
 // copiesHeld is how many copies of Redis's memory a move holds at once, in processes and in files.
 var copiesHeld = map[tool]int{drover: 3, podman: 4}
 
+var errLittleMemory = errors.New("too little memory")
+
 func requireMemory(mebibytes int) error {
 	proc, err := procfs.NewDefaultFS()
 	if err != nil {
@@ -138,7 +140,7 @@ func requireMemory(mebibytes int) error {
 	}
 	memory, err := proc.Meminfo()
 	if err == nil && memory.MemAvailableBytes != nil && *memory.MemAvailableBytes>>20 < uint64(mebibytes) {
-		return fmt.Errorf("it needs %d MiB of memory, and %d are available; choose smaller --sizes", mebibytes, *memory.MemAvailableBytes>>20)
+		return fmt.Errorf("%w: it needs %d MiB, and %d are available", errLittleMemory, mebibytes, *memory.MemAvailableBytes>>20)
 	}
 	return err
 }
