@@ -2,23 +2,19 @@ package test
 
 import (
 	"context"
-	"encoding/json"
-	"net"
 	"net/http"
-	"os"
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/yaml"
 
 	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/hack/lab/cluster"
@@ -232,44 +228,24 @@ func TestCheckNamesWhatStopsAnAutoscaler(t *testing.T) {
 	}
 }
 
-func TestADeletedPodHandsOverToItsSuccessor(t *testing.T) {
+func TestAnEvictionFitsInsideATerminationNotice(t *testing.T) {
 	long(t)
-	t.Parallel()
-	for name, outliveSIGTERM := range map[string]func(*corev1.PodSpec){
-		"on the Drover runtime": func(spec *corev1.PodSpec) { spec.RuntimeClassName = new(v1alpha1.RuntimeClass) },
-		"with a preStop hook": func(spec *corev1.PodSpec) {
-			spec.Containers[0].Lifecycle = &corev1.Lifecycle{PreStop: &corev1.LifecycleHandler{Sleep: &corev1.SleepAction{Seconds: 25}}}
-		},
-	} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			s := newSpace(t)
-			manifest, err := os.ReadFile("../examples/handoff/counter.yaml")
-			require.NoError(t, err)
-			var deployment appsv1.Deployment
-			require.NoError(t, yaml.Unmarshal(manifest, &deployment))
-			outliveSIGTERM(&deployment.Spec.Template.Spec)
-			s.create(&deployment)
-			old := s.podOf("counter")
-			for range 3 {
-				_, err := request(t.Context(), http.MethodPost, addressOf(old, subjectPort), "/increment")
-				require.NoError(t, err)
-			}
+	s := newSpace(t)
+	s.create(deploymentOf(preferring(node1, subjectPod("web")), 1))
+	pod := s.podOf("web")
+	before := s.state(pod)
+	s.taint(pod.Spec.NodeName, "cloud.google.com/impending-node-termination:NoSchedule")
 
-			require.NoError(t, api.Delete(t.Context(), old))
+	assert.True(t, apierrors.IsNotFound(s.keepEvicting(pod.Name)))
 
-			eventually(t, func() error { return expect(len(s.migrations()) == 1, "no handoff has begun") })
-			m := s.awaitPhase(&s.migrations()[0], v1alpha1.PhaseSucceeded)
-			successor := s.pod(m.Status.TargetPod)
-			assert.Equal(t, old.OwnerReferences, successor.OwnerReferences)
-			var answer struct{ Count int }
-			require.NoError(t, json.Unmarshal([]byte(s.get(net.JoinHostPort(successor.Status.PodIP, "8080"), "/count")), &answer))
-			assert.Equal(t, 3, answer.Count)
+	require.Len(t, s.migrations(), 1)
+	m := s.awaitPhase(&s.migrations()[0], v1alpha1.PhaseSucceeded)
+	assert.Less(t, m.Spec.Deadline.Sub(m.CreationTimestamp.Time), 30*time.Second)
+	s.requireSame(addressOf(s.podOf("web"), subjectPort), before)
+}
 
-			s.kubectl("scale", "deployment", "counter", "--replicas=0")
-			eventually(t, func() error {
-				return expect(slices.ContainsFunc(s.migrations(), func(m migration) bool { return m.Status.Reason == v1alpha1.ReasonNoSuccessor }), "a scale-down has no successor")
-			})
-		})
-	}
+func (s *space) taint(node, taint string) {
+	s.Helper()
+	s.kubectl("taint", "node", node, taint)
+	s.Cleanup(func() { assert.NoError(s, lab.Kubectl(context.Background(), "taint", "node", node, taint+"-").Run()) })
 }
