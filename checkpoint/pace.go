@@ -28,7 +28,7 @@ func (c *Capture) SlowDown(millicores int64) error {
 			err = dir.Create()
 		}
 		if err == nil {
-			err = throttle.Limit(pid, millicores, string(dir))
+			err = throttle.Limit(pid, container.Bundle.ID(), millicores, string(dir))
 		}
 		if err != nil {
 			return fmt.Errorf("slow container %s: %w", container.Name, err)

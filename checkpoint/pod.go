@@ -10,8 +10,6 @@ import (
 	"maps"
 	"strings"
 
-	"golang.org/x/sys/unix"
-
 	"drover.dev/drover/checkpoint/bundle"
 	"drover.dev/drover/checkpoint/files"
 	"drover.dev/drover/checkpoint/freezer"
@@ -39,11 +37,7 @@ func (c Container) Cgroup() (freezer.Cgroup, error) {
 	if err != nil {
 		return "", err
 	}
-	cgroup, err := freezer.Of(pid)
-	if err == nil && !strings.Contains(string(cgroup), c.Bundle.ID()) {
-		return "", fmt.Errorf("pid %d is no longer container %s: %w", pid, c.Name, unix.ESRCH)
-	}
-	return cgroup, err
+	return freezer.OfContainer(pid, c.Bundle.ID())
 }
 
 // Pids lists the processes of a running container.

@@ -7,7 +7,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 
 	eventsapi "github.com/containerd/containerd/api/events"
 	taskapi "github.com/containerd/containerd/api/runtime/task/v3"
@@ -157,8 +156,7 @@ func (t *tasks) Kill(ctx context.Context, r *taskapi.KillRequest) (*emptypb.Empt
 	if c, ok := p.container(r.ID); ok && r.ExecID == "" && unix.Signal(r.Signal) == unix.SIGKILL && p.currentMode().migrating() {
 		// runc would signal the first process alone and then thaw all of them.
 		if state, err := p.stock.State(ctx, &taskapi.StateRequest{ID: r.ID}); err == nil && state.Status == task.Status_RUNNING {
-			// On cgroup v1 a process that is ending shows in the root.
-			if cgroup, err := freezer.Of(int(state.Pid)); err == nil && strings.Contains(string(cgroup), r.ID) {
+			if cgroup, err := freezer.OfContainer(int(state.Pid), r.ID); err == nil {
 				if err := cgroup.Kill(); err != nil {
 					log.G(ctx).WithError(err).Warnf("kill frozen container %s", c.name)
 				}

@@ -156,11 +156,7 @@ func (r *Restored) confirmHeld(ctx context.Context, b bundle.Bundle) error {
 	if err != nil {
 		return err
 	}
-	cgroup, err := freezer.Of(pid)
-	// On cgroup v1 a process that is ending shows in the root, which must be neither frozen nor killed.
-	if err == nil && !strings.Contains(string(cgroup), b.ID()) {
-		err = fmt.Errorf("pid %d has ended: %w", pid, syscall.ESRCH)
-	}
+	cgroup, err := freezer.OfContainer(pid, b.ID())
 	if err != nil {
 		return fmt.Errorf("the restored container could not be held: %w", err)
 	}

@@ -47,6 +47,16 @@ func Of(pid int) (Cgroup, error) {
 	return At(path), nil
 }
 
+// OfContainer is Of for a process of the container with that ID. It fails with ESRCH if the pid has been
+// reused or its process is ending: on cgroup v1 that shows in the root, which holds the whole node.
+func OfContainer(pid int, id string) (Cgroup, error) {
+	cgroup, err := Of(pid)
+	if err == nil && !strings.Contains(string(cgroup), id) {
+		return "", fmt.Errorf("pid %d is no longer in container %s: %w", pid, id, unix.ESRCH)
+	}
+	return cgroup, err
+}
+
 // At returns the cgroup with that path in its hierarchy.
 func At(path string) Cgroup {
 	if Unified() {

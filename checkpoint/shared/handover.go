@@ -55,7 +55,7 @@ func (r restoredContainers) of(c Container) (*restoredContainer, error) {
 	if err != nil {
 		return nil, err
 	}
-	cgroup, err := freezer.Of(first)
+	cgroup, err := freezer.OfContainer(first, c.Bundle.ID())
 	if err != nil {
 		return nil, err
 	}

@@ -33,11 +33,14 @@ type note struct {
 	Content string `json:"content"`
 }
 
-// Limit holds the cgroup of a process to millicores, unless it has less already.
-func Limit(pid int, millicores int64, dir string) error {
+// Limit holds the container with that process and ID to millicores, unless it has less already.
+func Limit(pid int, id string, millicores int64, dir string) error {
 	file, period, err := controlOf(pid)
 	if err != nil {
 		return err
+	}
+	if !strings.Contains(file, id) {
+		return fmt.Errorf("pid %d is no longer in container %s: %w", pid, id, unix.ESRCH)
 	}
 	content, err := os.ReadFile(file)
 	if err != nil {
