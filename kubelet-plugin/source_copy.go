@@ -122,6 +122,11 @@ func (s *source) precopy(ctx context.Context, m *v1alpha1.PodMigration, capture 
 	if err := capture.Prepare(ctx); err != nil {
 		return err
 	}
+	if stdio := capture.Launchable(); stdio != nil {
+		if err := s.client.Launch(ctx, stdio); err != nil {
+			return err
+		}
+	}
 	s.departure = s.keeper.Depart(connectionsKey(m), m.Spec.Connections, s.record.Pod.Network(), s.lock, s.client.Conn())
 	if err := s.departure.Rehearse(ctx); err != nil {
 		return err

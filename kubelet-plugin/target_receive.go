@@ -9,6 +9,7 @@ import (
 
 	"google.golang.org/grpc/status"
 	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/checkpoint"
@@ -122,6 +123,29 @@ func (t *target) Receive(ctx context.Context, part *agentv1.Part, r io.Reader) e
 		}
 	}
 	return t.receiveWithinBudget(ctx, staged, r)
+}
+
+// Launch implements transfer.Launcher. A restore that it leaves alone starts inside the pause.
+func (t *target) Launch(ctx context.Context, stdio map[string][]byte) error {
+	t.receiving.Lock()
+	defer t.receiving.Unlock()
+	if err := t.accepting(); err != nil || t.spool != nil {
+		return err
+	}
+	if err := t.staging.ReadyMounts(); err != nil {
+		// The files have changed since they were surveyed. The last pass will agree with itself.
+		log.FromContext(t.lifetime).Info("The restore starts inside the pause", "cause", err)
+		return nil
+	}
+	pod := t.snapshot().Pod
+	request := &shimv1.LaunchRequest{Stdio: map[string][]byte{}}
+	for _, c := range pod.Containers {
+		request.Stdio[c.Bundle.ID()] = stdio[c.Name]
+	}
+	if err := launchInShim(ctx, pod, request); err != nil {
+		return v1alpha1.Problemf(v1alpha1.ReasonRestoreFailed, "%s", status.Convert(err).Message())
+	}
+	return nil
 }
 
 func (t *target) Restore(context.Context) error {

@@ -14,6 +14,7 @@ import (
 	"github.com/containerd/typeurl/v2"
 	"google.golang.org/protobuf/proto"
 
+	"drover.dev/drover/checkpoint/bundle"
 	"drover.dev/drover/checkpoint/freezer"
 )
 
@@ -24,13 +25,17 @@ type cgroupMonitor struct {
 	close context.CancelFunc
 }
 
-func monitorCgroup(ctx context.Context, publisher events.Publisher, id string, pid int) (*cgroupMonitor, error) {
+func monitorCgroup(ctx context.Context, publisher events.Publisher, b bundle.Bundle) (*cgroupMonitor, error) {
+	pid, err := b.Pid()
+	if err != nil {
+		return nil, err
+	}
 	load := loadLegacy
 	if freezer.Unified() {
 		load = loadUnified
 	}
 	monitor := &cgroupMonitor{}
-	watcher, err := load(monitor, publisher, id, pid)
+	watcher, err := load(monitor, publisher, b.ID(), pid)
 	if err != nil {
 		return nil, err
 	}

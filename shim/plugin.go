@@ -31,7 +31,7 @@ func Run(ctx context.Context) {
 		Requires: []plugin.Type{plugins.EventPlugin, plugins.InternalPlugin},
 		InitFn:   initPlugin,
 	})
-	shim.Run(ctx, manager.NewShimManager(RuntimeType))
+	shim.Run(ctx, cleaner{manager.NewShimManager(RuntimeType)})
 }
 
 func initPlugin(ic *plugin.InitContext) (any, error) {
@@ -54,5 +54,6 @@ func initPlugin(ic *plugin.InitContext) (any, error) {
 func (p *pod) RegisterTTRPC(server *ttrpc.Server) error {
 	taskapi.RegisterTTRPCTaskService(server, &tasks{p.stock, p})
 	shimv1.RegisterPodService(server, p)
+	shimv1.RegisterLauncherService(server, p)
 	return nil
 }

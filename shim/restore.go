@@ -26,14 +26,15 @@ import (
 func (p *pod) Restore(_ context.Context, r *shimv1.RestoreRequest) (*emptypb.Empty, error) {
 	p.starting.Lock()
 	defer p.starting.Unlock()
-	if p.currentMode() != modeParked || p.restorable.Err() != nil {
-		return nil, errors.New("the pod is not parked, or was discarded")
+	defer p.abandonLaunches()
+	if err := p.checkRestorable(); err != nil {
+		return nil, err
 	}
 	var dumps []shared.Container
 	ids := map[shared.Container]string{}
 	for _, id := range r.GetContainerIds() {
-		if parked := p.standIn(id, ""); parked == nil || parked.state().Status != task.Status_RUNNING {
-			return nil, fmt.Errorf("container %s is no longer parked", id)
+		if _, err := p.parked(id); err != nil {
+			return nil, err
 		}
 		c, _ := p.container(id)
 		dump := shared.Container{Bundle: c.bundle, Images: image.Dir(p.stagedDir(c).Images())}
@@ -46,26 +47,48 @@ func (p *pod) stagedDir(c container) criu.Dir {
 	return criu.Dir(filepath.Join(p.park.GetStagingDir(), c.name))
 }
 
-func (p *pod) restore(id string, options []string) error {
-	c, _ := p.container(id)
-	parked := p.standIn(id, "")
-	if parked == nil {
-		return fmt.Errorf("container %s is no longer parked", id)
+func (p *pod) checkRestorable() error {
+	if p.currentMode() != modeParked || p.restorable.Err() != nil {
+		return errors.New("the pod is not parked, or was discarded")
 	}
+	return nil
+}
 
-	var pid uint32
-	start := func() error {
+func (p *pod) parked(id string) (*standIn, error) {
+	parked := p.standIn(id, "")
+	if parked == nil || parked.state().Status != task.Status_RUNNING {
+		return nil, fmt.Errorf("container %s is no longer parked", id)
+	}
+	return parked, nil
+}
+
+// starter returns the function that runs `runc restore`, and retires the stand-in if that succeeds.
+func (p *pod) starter(id string, parked *standIn) func() error {
+	return func() error {
 		defer parked.readOutput()()
-		started, err := p.stock.Start(p.lifetime, &taskapi.StartRequest{ID: id})
-		if err != nil {
+		if _, err := p.stock.Start(p.lifetime, &taskapi.StartRequest{ID: id}); err != nil {
 			return err
 		}
-		pid = started.Pid
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		delete(p.standIns, processID{container: id})
 		close(parked.over)
 		return nil
+	}
+}
+
+func (p *pod) restore(id string, options []string) error {
+	c, _ := p.container(id)
+	parked, err := p.parked(id)
+	if err != nil {
+		return err
+	}
+	start := p.starter(id, parked)
+	if parked.launch != nil {
+		if len(options) > 0 {
+			return fmt.Errorf("container %s began to share a Unix socket or a memfd with another just before the pause", c.name)
+		}
+		start = parked.launch.Finish
 	}
 	restored, err := criu.Restore(p.restorable, c.bundle, p.stagedDir(c), start, func(err error) {
 		p.noteLoss(fmt.Errorf("container %s was killed, because its memory could not be loaded: %w", c.name, err))
@@ -73,7 +96,7 @@ func (p *pod) restore(id string, options []string) error {
 	if err != nil {
 		return fmt.Errorf("container %s: %w", c.name, err)
 	}
-	cgroup, err := monitorCgroup(p.lifetime, p.publisher, id, int(pid))
+	cgroup, err := monitorCgroup(p.lifetime, p.publisher, c.bundle)
 	if err != nil {
 		return errors.Join(fmt.Errorf("container %s: %w", c.name, err), restored.Discard())
 	}
@@ -124,6 +147,7 @@ func (p *pod) Discard(context.Context, *emptypb.Empty) (*emptypb.Empty, error) {
 	if p.currentMode() != modeParked {
 		return &emptypb.Empty{}, nil
 	}
+	p.abandonLaunches()
 	return &emptypb.Empty{}, p.eachRestored((*criu.Restored).Discard)
 }
 

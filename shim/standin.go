@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"drover.dev/drover/checkpoint/criu"
 	shimv1 "drover.dev/drover/proto/shim/v1"
 )
 
@@ -29,6 +30,8 @@ type standIn struct {
 	succeeds bool
 	// over is closed when it has exited, or a real process has taken its place.
 	over chan struct{}
+	// launch is nil unless its restore was started early. The pod's starting guards it.
+	launch *criu.Launch
 
 	mu         sync.Mutex
 	status     task.Status
@@ -45,6 +48,13 @@ func (s *standIn) start() {
 	defer s.mu.Unlock()
 	if s.status == task.Status_CREATED {
 		s.status = task.Status_RUNNING
+	}
+}
+
+// abandonLaunch must precede the container's deletion, which the stock service holds back while runc runs.
+func (s *standIn) abandonLaunch() {
+	if s.launch != nil {
+		s.launch.Abandon()
 	}
 }
 

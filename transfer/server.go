@@ -35,6 +35,12 @@ type Receiver interface {
 	Abort(ctx context.Context, cause *v1alpha1.Problem) (Verdict, error)
 }
 
+// Launcher is a Receiver that can start its restore before the pause.
+type Launcher interface {
+	// Launch takes runc's note of each container's standard streams, by container name.
+	Launch(ctx context.Context, stdio map[string][]byte) error
+}
+
 // Receivers holds the attempts whose target this node is.
 type Receivers interface {
 	// Expects reports whether a peer may get past the TLS handshake, as the
@@ -87,6 +93,14 @@ func (s *service) Begin(ctx context.Context, request *agentv1.BeginRequest) (*ag
 	}
 	response, err := receiver.Begin(ctx, request)
 	return response, encodeError(err)
+}
+
+func (s *service) Launch(ctx context.Context, request *agentv1.LaunchRequest) (*agentv1.LaunchResponse, error) {
+	receiver, err := s.authorize(ctx, request.GetAttempt())
+	if launcher, ok := receiver.(Launcher); ok {
+		err = encodeError(launcher.Launch(ctx, request.GetStdio()))
+	}
+	return &agentv1.LaunchResponse{}, err
 }
 
 func (s *service) Restore(ctx context.Context, request *agentv1.RestoreRequest) (*agentv1.RestoreResponse, error) {

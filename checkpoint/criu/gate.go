@@ -38,13 +38,28 @@ func newGate(v view, dir Dir, configPath string) (_ gate, reader *os.File, err e
 	return gate{writer}, reader, err
 }
 
+// newNamedGate makes a gate at path, for a CRIU that can be given no descriptor.
+func newNamedGate(path string) (gate, error) {
+	if err := unix.Mkfifo(path, 0o600); err != nil {
+		return gate{}, fmt.Errorf("make %s: %w", path, err)
+	}
+	writer, err := os.OpenFile(path, os.O_RDWR, 0)
+	if err == nil {
+		_, err = writer.WriteString(optionBegun)
+	}
+	return gate{writer}, err
+}
+
+// reached reports whether CRIU has begun to read.
+func (g gate) reached() bool {
+	unread, err := unix.IoctlGetInt(int(g.writer.Fd()), unix.TIOCINQ)
+	return err != nil || unread == 0
+}
+
 // awaitArrival returns once CRIU reads from the gate, or has ended.
 func (g gate) awaitArrival() {
 	fds := []unix.PollFd{{Fd: int32(g.writer.Fd())}} // It reports only that no reader is left.
-	for deadline := time.Now().Add(arrivalPatience); time.Now().Before(deadline); {
-		if unread, err := unix.IoctlGetInt(int(fds[0].Fd), unix.TIOCINQ); err != nil || unread == 0 {
-			return
-		}
+	for deadline := time.Now().Add(arrivalPatience); !g.reached() && time.Now().Before(deadline); {
 		if ended, _ := unix.Poll(fds, 1); ended > 0 {
 			return
 		}

@@ -73,6 +73,9 @@ func (a *Arrival) ReadNotes(container string, r io.Reader) (err error) {
 	return nil
 }
 
+// BindSubPaths does that part of Arrange early, with the files that have arrived so far.
+func (a *Arrival) BindSubPaths() error { return a.each((*arriving).bindSubPaths) }
+
 // Arrange readies the files and images for the restore, once all have arrived.
 func (a *Arrival) Arrange() error {
 	return a.each(func(c *arriving) error {

@@ -677,6 +677,95 @@ func (x *Receipt) GetExpands() bool {
 	return false
 }
 
+type LaunchRequest struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Attempt *Attempt               `protobuf:"bytes,1,opt,name=attempt,proto3" json:"attempt,omitempty"`
+	// runc's descriptors.json, by container name.
+	Stdio         map[string][]byte `protobuf:"bytes,2,rep,name=stdio,proto3" json:"stdio,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LaunchRequest) Reset() {
+	*x = LaunchRequest{}
+	mi := &file_proto_agent_v1_agent_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LaunchRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LaunchRequest) ProtoMessage() {}
+
+func (x *LaunchRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_proto_agent_v1_agent_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LaunchRequest.ProtoReflect.Descriptor instead.
+func (*LaunchRequest) Descriptor() ([]byte, []int) {
+	return file_proto_agent_v1_agent_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *LaunchRequest) GetAttempt() *Attempt {
+	if x != nil {
+		return x.Attempt
+	}
+	return nil
+}
+
+func (x *LaunchRequest) GetStdio() map[string][]byte {
+	if x != nil {
+		return x.Stdio
+	}
+	return nil
+}
+
+type LaunchResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LaunchResponse) Reset() {
+	*x = LaunchResponse{}
+	mi := &file_proto_agent_v1_agent_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LaunchResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LaunchResponse) ProtoMessage() {}
+
+func (x *LaunchResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_proto_agent_v1_agent_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LaunchResponse.ProtoReflect.Descriptor instead.
+func (*LaunchResponse) Descriptor() ([]byte, []int) {
+	return file_proto_agent_v1_agent_proto_rawDescGZIP(), []int{11}
+}
+
 type RestoreRequest struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Attempt *Attempt               `protobuf:"bytes,1,opt,name=attempt,proto3" json:"attempt,omitempty"`
@@ -688,7 +777,7 @@ type RestoreRequest struct {
 
 func (x *RestoreRequest) Reset() {
 	*x = RestoreRequest{}
-	mi := &file_proto_agent_v1_agent_proto_msgTypes[10]
+	mi := &file_proto_agent_v1_agent_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -700,7 +789,7 @@ func (x *RestoreRequest) String() string {
 func (*RestoreRequest) ProtoMessage() {}
 
 func (x *RestoreRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_proto_agent_v1_agent_proto_msgTypes[10]
+	mi := &file_proto_agent_v1_agent_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -713,7 +802,7 @@ func (x *RestoreRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestoreRequest.ProtoReflect.Descriptor instead.
 func (*RestoreRequest) Descriptor() ([]byte, []int) {
-	return file_proto_agent_v1_agent_proto_rawDescGZIP(), []int{10}
+	return file_proto_agent_v1_agent_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *RestoreRequest) GetAttempt() *Attempt {
@@ -738,7 +827,7 @@ type RestoreResponse struct {
 
 func (x *RestoreResponse) Reset() {
 	*x = RestoreResponse{}
-	mi := &file_proto_agent_v1_agent_proto_msgTypes[11]
+	mi := &file_proto_agent_v1_agent_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -750,7 +839,7 @@ func (x *RestoreResponse) String() string {
 func (*RestoreResponse) ProtoMessage() {}
 
 func (x *RestoreResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_proto_agent_v1_agent_proto_msgTypes[11]
+	mi := &file_proto_agent_v1_agent_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -763,7 +852,7 @@ func (x *RestoreResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestoreResponse.ProtoReflect.Descriptor instead.
 func (*RestoreResponse) Descriptor() ([]byte, []int) {
-	return file_proto_agent_v1_agent_proto_rawDescGZIP(), []int{11}
+	return file_proto_agent_v1_agent_proto_rawDescGZIP(), []int{13}
 }
 
 type AskRequest struct {
@@ -775,7 +864,7 @@ type AskRequest struct {
 
 func (x *AskRequest) Reset() {
 	*x = AskRequest{}
-	mi := &file_proto_agent_v1_agent_proto_msgTypes[12]
+	mi := &file_proto_agent_v1_agent_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -787,7 +876,7 @@ func (x *AskRequest) String() string {
 func (*AskRequest) ProtoMessage() {}
 
 func (x *AskRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_proto_agent_v1_agent_proto_msgTypes[12]
+	mi := &file_proto_agent_v1_agent_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -800,7 +889,7 @@ func (x *AskRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AskRequest.ProtoReflect.Descriptor instead.
 func (*AskRequest) Descriptor() ([]byte, []int) {
-	return file_proto_agent_v1_agent_proto_rawDescGZIP(), []int{12}
+	return file_proto_agent_v1_agent_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *AskRequest) GetAttempt() *Attempt {
@@ -819,7 +908,7 @@ type CommitRequest struct {
 
 func (x *CommitRequest) Reset() {
 	*x = CommitRequest{}
-	mi := &file_proto_agent_v1_agent_proto_msgTypes[13]
+	mi := &file_proto_agent_v1_agent_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -831,7 +920,7 @@ func (x *CommitRequest) String() string {
 func (*CommitRequest) ProtoMessage() {}
 
 func (x *CommitRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_proto_agent_v1_agent_proto_msgTypes[13]
+	mi := &file_proto_agent_v1_agent_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -844,7 +933,7 @@ func (x *CommitRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CommitRequest.ProtoReflect.Descriptor instead.
 func (*CommitRequest) Descriptor() ([]byte, []int) {
-	return file_proto_agent_v1_agent_proto_rawDescGZIP(), []int{13}
+	return file_proto_agent_v1_agent_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *CommitRequest) GetAttempt() *Attempt {
@@ -864,7 +953,7 @@ type AbortRequest struct {
 
 func (x *AbortRequest) Reset() {
 	*x = AbortRequest{}
-	mi := &file_proto_agent_v1_agent_proto_msgTypes[14]
+	mi := &file_proto_agent_v1_agent_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -876,7 +965,7 @@ func (x *AbortRequest) String() string {
 func (*AbortRequest) ProtoMessage() {}
 
 func (x *AbortRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_proto_agent_v1_agent_proto_msgTypes[14]
+	mi := &file_proto_agent_v1_agent_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -889,7 +978,7 @@ func (x *AbortRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AbortRequest.ProtoReflect.Descriptor instead.
 func (*AbortRequest) Descriptor() ([]byte, []int) {
-	return file_proto_agent_v1_agent_proto_rawDescGZIP(), []int{14}
+	return file_proto_agent_v1_agent_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *AbortRequest) GetAttempt() *Attempt {
@@ -920,7 +1009,7 @@ type Verdict struct {
 
 func (x *Verdict) Reset() {
 	*x = Verdict{}
-	mi := &file_proto_agent_v1_agent_proto_msgTypes[15]
+	mi := &file_proto_agent_v1_agent_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -932,7 +1021,7 @@ func (x *Verdict) String() string {
 func (*Verdict) ProtoMessage() {}
 
 func (x *Verdict) ProtoReflect() protoreflect.Message {
-	mi := &file_proto_agent_v1_agent_proto_msgTypes[15]
+	mi := &file_proto_agent_v1_agent_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -945,7 +1034,7 @@ func (x *Verdict) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Verdict.ProtoReflect.Descriptor instead.
 func (*Verdict) Descriptor() ([]byte, []int) {
-	return file_proto_agent_v1_agent_proto_rawDescGZIP(), []int{15}
+	return file_proto_agent_v1_agent_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Verdict) GetVerdict() isVerdict_Verdict {
@@ -997,7 +1086,7 @@ type Verdict_Resumed struct {
 
 func (x *Verdict_Resumed) Reset() {
 	*x = Verdict_Resumed{}
-	mi := &file_proto_agent_v1_agent_proto_msgTypes[16]
+	mi := &file_proto_agent_v1_agent_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1009,7 +1098,7 @@ func (x *Verdict_Resumed) String() string {
 func (*Verdict_Resumed) ProtoMessage() {}
 
 func (x *Verdict_Resumed) ProtoReflect() protoreflect.Message {
-	mi := &file_proto_agent_v1_agent_proto_msgTypes[16]
+	mi := &file_proto_agent_v1_agent_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1022,7 +1111,7 @@ func (x *Verdict_Resumed) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Verdict_Resumed.ProtoReflect.Descriptor instead.
 func (*Verdict_Resumed) Descriptor() ([]byte, []int) {
-	return file_proto_agent_v1_agent_proto_rawDescGZIP(), []int{15, 0}
+	return file_proto_agent_v1_agent_proto_rawDescGZIP(), []int{17, 0}
 }
 
 var File_proto_agent_v1_agent_proto protoreflect.FileDescriptor
@@ -1074,7 +1163,15 @@ const file_proto_agent_v1_agent_proto_rawDesc = "" +
 	"\aReceipt\x12\x16\n" +
 	"\x06chunks\x18\x01 \x01(\x04R\x06chunks\x12\x18\n" +
 	"\aapplied\x18\x02 \x01(\bR\aapplied\x12\x18\n" +
-	"\aexpands\x18\x03 \x01(\bR\aexpands\"^\n" +
+	"\aexpands\x18\x03 \x01(\bR\aexpands\"\xbe\x01\n" +
+	"\rLaunchRequest\x122\n" +
+	"\aattempt\x18\x01 \x01(\v2\x18.drover.agent.v1.AttemptR\aattempt\x12?\n" +
+	"\x05stdio\x18\x02 \x03(\v2).drover.agent.v1.LaunchRequest.StdioEntryR\x05stdio\x1a8\n" +
+	"\n" +
+	"StdioEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\fR\x05value:\x028\x01\"\x10\n" +
+	"\x0eLaunchResponse\"^\n" +
 	"\x0eRestoreRequest\x122\n" +
 	"\aattempt\x18\x01 \x01(\v2\x18.drover.agent.v1.AttemptR\aattempt\x12\x18\n" +
 	"\astreams\x18\x02 \x01(\rR\astreams\"\x11\n" +
@@ -1091,11 +1188,12 @@ const file_proto_agent_v1_agent_proto_rawDesc = "" +
 	"\aresumed\x18\x01 \x01(\v2 .drover.agent.v1.Verdict.ResumedH\x00R\aresumed\x124\n" +
 	"\aaborted\x18\x02 \x01(\v2\x18.drover.agent.v1.ProblemH\x00R\aaborted\x1a\t\n" +
 	"\aResumedB\t\n" +
-	"\averdict2\xe3\x03\n" +
+	"\averdict2\xae\x04\n" +
 	"\x06Target\x12F\n" +
 	"\x05Begin\x12\x1d.drover.agent.v1.BeginRequest\x1a\x1e.drover.agent.v1.BeginResponse\x12>\n" +
 	"\x06Stream\x12\x16.drover.agent.v1.Frame\x1a\x18.drover.agent.v1.Receipt(\x010\x01\x12?\n" +
-	"\x04Send\x12\x16.drover.agent.v1.Chunk\x1a\x1d.drover.agent.v1.SendResponse(\x01\x12L\n" +
+	"\x04Send\x12\x16.drover.agent.v1.Chunk\x1a\x1d.drover.agent.v1.SendResponse(\x01\x12I\n" +
+	"\x06Launch\x12\x1e.drover.agent.v1.LaunchRequest\x1a\x1f.drover.agent.v1.LaunchResponse\x12L\n" +
 	"\aRestore\x12\x1f.drover.agent.v1.RestoreRequest\x1a .drover.agent.v1.RestoreResponse\x12<\n" +
 	"\x03Ask\x12\x1b.drover.agent.v1.AskRequest\x1a\x18.drover.agent.v1.Verdict\x12B\n" +
 	"\x06Commit\x12\x1e.drover.agent.v1.CommitRequest\x1a\x18.drover.agent.v1.Verdict\x12@\n" +
@@ -1114,7 +1212,7 @@ func file_proto_agent_v1_agent_proto_rawDescGZIP() []byte {
 }
 
 var file_proto_agent_v1_agent_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_proto_agent_v1_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
+var file_proto_agent_v1_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
 var file_proto_agent_v1_agent_proto_goTypes = []any{
 	(Part_Kind)(0),          // 0: drover.agent.v1.Part.Kind
 	(*Attempt)(nil),         // 1: drover.agent.v1.Attempt
@@ -1127,13 +1225,16 @@ var file_proto_agent_v1_agent_proto_goTypes = []any{
 	(*Frame)(nil),           // 8: drover.agent.v1.Frame
 	(*Opening)(nil),         // 9: drover.agent.v1.Opening
 	(*Receipt)(nil),         // 10: drover.agent.v1.Receipt
-	(*RestoreRequest)(nil),  // 11: drover.agent.v1.RestoreRequest
-	(*RestoreResponse)(nil), // 12: drover.agent.v1.RestoreResponse
-	(*AskRequest)(nil),      // 13: drover.agent.v1.AskRequest
-	(*CommitRequest)(nil),   // 14: drover.agent.v1.CommitRequest
-	(*AbortRequest)(nil),    // 15: drover.agent.v1.AbortRequest
-	(*Verdict)(nil),         // 16: drover.agent.v1.Verdict
-	(*Verdict_Resumed)(nil), // 17: drover.agent.v1.Verdict.Resumed
+	(*LaunchRequest)(nil),   // 11: drover.agent.v1.LaunchRequest
+	(*LaunchResponse)(nil),  // 12: drover.agent.v1.LaunchResponse
+	(*RestoreRequest)(nil),  // 13: drover.agent.v1.RestoreRequest
+	(*RestoreResponse)(nil), // 14: drover.agent.v1.RestoreResponse
+	(*AskRequest)(nil),      // 15: drover.agent.v1.AskRequest
+	(*CommitRequest)(nil),   // 16: drover.agent.v1.CommitRequest
+	(*AbortRequest)(nil),    // 17: drover.agent.v1.AbortRequest
+	(*Verdict)(nil),         // 18: drover.agent.v1.Verdict
+	nil,                     // 19: drover.agent.v1.LaunchRequest.StdioEntry
+	(*Verdict_Resumed)(nil), // 20: drover.agent.v1.Verdict.Resumed
 }
 var file_proto_agent_v1_agent_proto_depIdxs = []int32{
 	1,  // 0: drover.agent.v1.BeginRequest.attempt:type_name -> drover.agent.v1.Attempt
@@ -1143,32 +1244,36 @@ var file_proto_agent_v1_agent_proto_depIdxs = []int32{
 	9,  // 4: drover.agent.v1.Frame.opening:type_name -> drover.agent.v1.Opening
 	1,  // 5: drover.agent.v1.Opening.attempt:type_name -> drover.agent.v1.Attempt
 	5,  // 6: drover.agent.v1.Opening.part:type_name -> drover.agent.v1.Part
-	1,  // 7: drover.agent.v1.RestoreRequest.attempt:type_name -> drover.agent.v1.Attempt
-	1,  // 8: drover.agent.v1.AskRequest.attempt:type_name -> drover.agent.v1.Attempt
-	1,  // 9: drover.agent.v1.CommitRequest.attempt:type_name -> drover.agent.v1.Attempt
-	1,  // 10: drover.agent.v1.AbortRequest.attempt:type_name -> drover.agent.v1.Attempt
-	2,  // 11: drover.agent.v1.AbortRequest.problem:type_name -> drover.agent.v1.Problem
-	17, // 12: drover.agent.v1.Verdict.resumed:type_name -> drover.agent.v1.Verdict.Resumed
-	2,  // 13: drover.agent.v1.Verdict.aborted:type_name -> drover.agent.v1.Problem
-	3,  // 14: drover.agent.v1.Target.Begin:input_type -> drover.agent.v1.BeginRequest
-	8,  // 15: drover.agent.v1.Target.Stream:input_type -> drover.agent.v1.Frame
-	6,  // 16: drover.agent.v1.Target.Send:input_type -> drover.agent.v1.Chunk
-	11, // 17: drover.agent.v1.Target.Restore:input_type -> drover.agent.v1.RestoreRequest
-	13, // 18: drover.agent.v1.Target.Ask:input_type -> drover.agent.v1.AskRequest
-	14, // 19: drover.agent.v1.Target.Commit:input_type -> drover.agent.v1.CommitRequest
-	15, // 20: drover.agent.v1.Target.Abort:input_type -> drover.agent.v1.AbortRequest
-	4,  // 21: drover.agent.v1.Target.Begin:output_type -> drover.agent.v1.BeginResponse
-	10, // 22: drover.agent.v1.Target.Stream:output_type -> drover.agent.v1.Receipt
-	7,  // 23: drover.agent.v1.Target.Send:output_type -> drover.agent.v1.SendResponse
-	12, // 24: drover.agent.v1.Target.Restore:output_type -> drover.agent.v1.RestoreResponse
-	16, // 25: drover.agent.v1.Target.Ask:output_type -> drover.agent.v1.Verdict
-	16, // 26: drover.agent.v1.Target.Commit:output_type -> drover.agent.v1.Verdict
-	16, // 27: drover.agent.v1.Target.Abort:output_type -> drover.agent.v1.Verdict
-	21, // [21:28] is the sub-list for method output_type
-	14, // [14:21] is the sub-list for method input_type
-	14, // [14:14] is the sub-list for extension type_name
-	14, // [14:14] is the sub-list for extension extendee
-	0,  // [0:14] is the sub-list for field type_name
+	1,  // 7: drover.agent.v1.LaunchRequest.attempt:type_name -> drover.agent.v1.Attempt
+	19, // 8: drover.agent.v1.LaunchRequest.stdio:type_name -> drover.agent.v1.LaunchRequest.StdioEntry
+	1,  // 9: drover.agent.v1.RestoreRequest.attempt:type_name -> drover.agent.v1.Attempt
+	1,  // 10: drover.agent.v1.AskRequest.attempt:type_name -> drover.agent.v1.Attempt
+	1,  // 11: drover.agent.v1.CommitRequest.attempt:type_name -> drover.agent.v1.Attempt
+	1,  // 12: drover.agent.v1.AbortRequest.attempt:type_name -> drover.agent.v1.Attempt
+	2,  // 13: drover.agent.v1.AbortRequest.problem:type_name -> drover.agent.v1.Problem
+	20, // 14: drover.agent.v1.Verdict.resumed:type_name -> drover.agent.v1.Verdict.Resumed
+	2,  // 15: drover.agent.v1.Verdict.aborted:type_name -> drover.agent.v1.Problem
+	3,  // 16: drover.agent.v1.Target.Begin:input_type -> drover.agent.v1.BeginRequest
+	8,  // 17: drover.agent.v1.Target.Stream:input_type -> drover.agent.v1.Frame
+	6,  // 18: drover.agent.v1.Target.Send:input_type -> drover.agent.v1.Chunk
+	11, // 19: drover.agent.v1.Target.Launch:input_type -> drover.agent.v1.LaunchRequest
+	13, // 20: drover.agent.v1.Target.Restore:input_type -> drover.agent.v1.RestoreRequest
+	15, // 21: drover.agent.v1.Target.Ask:input_type -> drover.agent.v1.AskRequest
+	16, // 22: drover.agent.v1.Target.Commit:input_type -> drover.agent.v1.CommitRequest
+	17, // 23: drover.agent.v1.Target.Abort:input_type -> drover.agent.v1.AbortRequest
+	4,  // 24: drover.agent.v1.Target.Begin:output_type -> drover.agent.v1.BeginResponse
+	10, // 25: drover.agent.v1.Target.Stream:output_type -> drover.agent.v1.Receipt
+	7,  // 26: drover.agent.v1.Target.Send:output_type -> drover.agent.v1.SendResponse
+	12, // 27: drover.agent.v1.Target.Launch:output_type -> drover.agent.v1.LaunchResponse
+	14, // 28: drover.agent.v1.Target.Restore:output_type -> drover.agent.v1.RestoreResponse
+	18, // 29: drover.agent.v1.Target.Ask:output_type -> drover.agent.v1.Verdict
+	18, // 30: drover.agent.v1.Target.Commit:output_type -> drover.agent.v1.Verdict
+	18, // 31: drover.agent.v1.Target.Abort:output_type -> drover.agent.v1.Verdict
+	24, // [24:32] is the sub-list for method output_type
+	16, // [16:24] is the sub-list for method input_type
+	16, // [16:16] is the sub-list for extension type_name
+	16, // [16:16] is the sub-list for extension extendee
+	0,  // [0:16] is the sub-list for field type_name
 }
 
 func init() { file_proto_agent_v1_agent_proto_init() }
@@ -1176,7 +1281,7 @@ func file_proto_agent_v1_agent_proto_init() {
 	if File_proto_agent_v1_agent_proto != nil {
 		return
 	}
-	file_proto_agent_v1_agent_proto_msgTypes[15].OneofWrappers = []any{
+	file_proto_agent_v1_agent_proto_msgTypes[17].OneofWrappers = []any{
 		(*Verdict_Resumed_)(nil),
 		(*Verdict_Aborted)(nil),
 	}
@@ -1186,7 +1291,7 @@ func file_proto_agent_v1_agent_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_proto_agent_v1_agent_proto_rawDesc), len(file_proto_agent_v1_agent_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   17,
+			NumMessages:   20,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -24,6 +24,7 @@ const (
 	Target_Begin_FullMethodName   = "/drover.agent.v1.Target/Begin"
 	Target_Stream_FullMethodName  = "/drover.agent.v1.Target/Stream"
 	Target_Send_FullMethodName    = "/drover.agent.v1.Target/Send"
+	Target_Launch_FullMethodName  = "/drover.agent.v1.Target/Launch"
 	Target_Restore_FullMethodName = "/drover.agent.v1.Target/Restore"
 	Target_Ask_FullMethodName     = "/drover.agent.v1.Target/Ask"
 	Target_Commit_FullMethodName  = "/drover.agent.v1.Target/Commit"
@@ -46,6 +47,9 @@ type TargetClient interface {
 	// Send is what older sources call instead. It cannot be resumed. The reply says
 	// that all of the pass has been applied.
 	Send(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[Chunk, SendResponse], error)
+	// Launch starts the target's runc and CRIU, after a whole pass and before the pause.
+	// It is optional, and may be repeated.
+	Launch(ctx context.Context, in *LaunchRequest, opts ...grpc.CallOption) (*LaunchResponse, error)
 	// Restore restores every container from what was sent, and holds them frozen.
 	// In a sequential move it makes what was sent durable instead.
 	// It may be repeated, and is done once.
@@ -103,6 +107,16 @@ func (c *targetClient) Send(ctx context.Context, opts ...grpc.CallOption) (grpc.
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type Target_SendClient = grpc.ClientStreamingClient[Chunk, SendResponse]
 
+func (c *targetClient) Launch(ctx context.Context, in *LaunchRequest, opts ...grpc.CallOption) (*LaunchResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(LaunchResponse)
+	err := c.cc.Invoke(ctx, Target_Launch_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *targetClient) Restore(ctx context.Context, in *RestoreRequest, opts ...grpc.CallOption) (*RestoreResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(RestoreResponse)
@@ -159,6 +173,9 @@ type TargetServer interface {
 	// Send is what older sources call instead. It cannot be resumed. The reply says
 	// that all of the pass has been applied.
 	Send(grpc.ClientStreamingServer[Chunk, SendResponse]) error
+	// Launch starts the target's runc and CRIU, after a whole pass and before the pause.
+	// It is optional, and may be repeated.
+	Launch(context.Context, *LaunchRequest) (*LaunchResponse, error)
 	// Restore restores every container from what was sent, and holds them frozen.
 	// In a sequential move it makes what was sent durable instead.
 	// It may be repeated, and is done once.
@@ -188,6 +205,9 @@ func (UnimplementedTargetServer) Stream(grpc.BidiStreamingServer[Frame, Receipt]
 }
 func (UnimplementedTargetServer) Send(grpc.ClientStreamingServer[Chunk, SendResponse]) error {
 	return status.Error(codes.Unimplemented, "method Send not implemented")
+}
+func (UnimplementedTargetServer) Launch(context.Context, *LaunchRequest) (*LaunchResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Launch not implemented")
 }
 func (UnimplementedTargetServer) Restore(context.Context, *RestoreRequest) (*RestoreResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Restore not implemented")
@@ -253,6 +273,24 @@ func _Target_Send_Handler(srv interface{}, stream grpc.ServerStream) error {
 
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type Target_SendServer = grpc.ClientStreamingServer[Chunk, SendResponse]
+
+func _Target_Launch_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(LaunchRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(TargetServer).Launch(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Target_Launch_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(TargetServer).Launch(ctx, req.(*LaunchRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
 
 func _Target_Restore_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(RestoreRequest)
@@ -336,6 +374,10 @@ var Target_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Begin",
 			Handler:    _Target_Begin_Handler,
+		},
+		{
+			MethodName: "Launch",
+			Handler:    _Target_Launch_Handler,
 		},
 		{
 			MethodName: "Restore",

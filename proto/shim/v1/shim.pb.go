@@ -398,6 +398,51 @@ func (x *HoldRequest) GetCommands() []*Command {
 	return nil
 }
 
+type LaunchRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// runc's descriptors.json, by container ID.
+	Stdio         map[string][]byte `protobuf:"bytes,1,rep,name=stdio,proto3" json:"stdio,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LaunchRequest) Reset() {
+	*x = LaunchRequest{}
+	mi := &file_proto_shim_v1_shim_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LaunchRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LaunchRequest) ProtoMessage() {}
+
+func (x *LaunchRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_proto_shim_v1_shim_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LaunchRequest.ProtoReflect.Descriptor instead.
+func (*LaunchRequest) Descriptor() ([]byte, []int) {
+	return file_proto_shim_v1_shim_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *LaunchRequest) GetStdio() map[string][]byte {
+	if x != nil {
+		return x.Stdio
+	}
+	return nil
+}
+
 type RestoreRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	ContainerIds  []string               `protobuf:"bytes,1,rep,name=container_ids,json=containerIds,proto3" json:"container_ids,omitempty"`
@@ -407,7 +452,7 @@ type RestoreRequest struct {
 
 func (x *RestoreRequest) Reset() {
 	*x = RestoreRequest{}
-	mi := &file_proto_shim_v1_shim_proto_msgTypes[6]
+	mi := &file_proto_shim_v1_shim_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -419,7 +464,7 @@ func (x *RestoreRequest) String() string {
 func (*RestoreRequest) ProtoMessage() {}
 
 func (x *RestoreRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_proto_shim_v1_shim_proto_msgTypes[6]
+	mi := &file_proto_shim_v1_shim_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -432,7 +477,7 @@ func (x *RestoreRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestoreRequest.ProtoReflect.Descriptor instead.
 func (*RestoreRequest) Descriptor() ([]byte, []int) {
-	return file_proto_shim_v1_shim_proto_rawDescGZIP(), []int{6}
+	return file_proto_shim_v1_shim_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *RestoreRequest) GetContainerIds() []string {
@@ -469,7 +514,13 @@ const file_proto_shim_v1_shim_proto_rawDesc = "" +
 	"\tcontainer\x18\x01 \x01(\tR\tcontainer\x12\x12\n" +
 	"\x04args\x18\x02 \x03(\tR\x04args\"B\n" +
 	"\vHoldRequest\x123\n" +
-	"\bcommands\x18\x01 \x03(\v2\x17.drover.shim.v1.CommandR\bcommands\"5\n" +
+	"\bcommands\x18\x01 \x03(\v2\x17.drover.shim.v1.CommandR\bcommands\"\x89\x01\n" +
+	"\rLaunchRequest\x12>\n" +
+	"\x05stdio\x18\x01 \x03(\v2(.drover.shim.v1.LaunchRequest.StdioEntryR\x05stdio\x1a8\n" +
+	"\n" +
+	"StdioEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\fR\x05value:\x028\x01\"5\n" +
 	"\x0eRestoreRequest\x12#\n" +
 	"\rcontainer_ids\x18\x01 \x03(\tR\fcontainerIds2J\n" +
 	"\x05Agent\x12A\n" +
@@ -482,7 +533,9 @@ const file_proto_shim_v1_shim_proto_rawDesc = "" +
 	"\aRestore\x12\x1e.drover.shim.v1.RestoreRequest\x1a\x16.google.protobuf.Empty\x128\n" +
 	"\x06Resume\x12\x16.google.protobuf.Empty\x1a\x16.google.protobuf.Empty\x129\n" +
 	"\aDiscard\x12\x16.google.protobuf.Empty\x1a\x16.google.protobuf.Empty\x12=\n" +
-	"\vAwaitLoaded\x12\x16.google.protobuf.Empty\x1a\x16.google.protobuf.EmptyB(Z&drover.dev/drover/proto/shim/v1;shimv1b\x06proto3"
+	"\vAwaitLoaded\x12\x16.google.protobuf.Empty\x1a\x16.google.protobuf.Empty2K\n" +
+	"\bLauncher\x12?\n" +
+	"\x06Launch\x12\x1d.drover.shim.v1.LaunchRequest\x1a\x16.google.protobuf.EmptyB(Z&drover.dev/drover/proto/shim/v1;shimv1b\x06proto3"
 
 var (
 	file_proto_shim_v1_shim_proto_rawDescOnce sync.Once
@@ -496,7 +549,7 @@ func file_proto_shim_v1_shim_proto_rawDescGZIP() []byte {
 	return file_proto_shim_v1_shim_proto_rawDescData
 }
 
-var file_proto_shim_v1_shim_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
+var file_proto_shim_v1_shim_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
 var file_proto_shim_v1_shim_proto_goTypes = []any{
 	(*PlanRequest)(nil),         // 0: drover.shim.v1.PlanRequest
 	(*AwaitHandoffRequest)(nil), // 1: drover.shim.v1.AwaitHandoffRequest
@@ -504,35 +557,40 @@ var file_proto_shim_v1_shim_proto_goTypes = []any{
 	(*Park)(nil),                // 3: drover.shim.v1.Park
 	(*Command)(nil),             // 4: drover.shim.v1.Command
 	(*HoldRequest)(nil),         // 5: drover.shim.v1.HoldRequest
-	(*RestoreRequest)(nil),      // 6: drover.shim.v1.RestoreRequest
-	(*emptypb.Empty)(nil),       // 7: google.protobuf.Empty
+	(*LaunchRequest)(nil),       // 6: drover.shim.v1.LaunchRequest
+	(*RestoreRequest)(nil),      // 7: drover.shim.v1.RestoreRequest
+	nil,                         // 8: drover.shim.v1.LaunchRequest.StdioEntry
+	(*emptypb.Empty)(nil),       // 9: google.protobuf.Empty
 }
 var file_proto_shim_v1_shim_proto_depIdxs = []int32{
-	7,  // 0: drover.shim.v1.PlanResponse.start:type_name -> google.protobuf.Empty
+	9,  // 0: drover.shim.v1.PlanResponse.start:type_name -> google.protobuf.Empty
 	3,  // 1: drover.shim.v1.PlanResponse.park:type_name -> drover.shim.v1.Park
 	4,  // 2: drover.shim.v1.Park.commands:type_name -> drover.shim.v1.Command
 	4,  // 3: drover.shim.v1.HoldRequest.commands:type_name -> drover.shim.v1.Command
-	0,  // 4: drover.shim.v1.Agent.Plan:input_type -> drover.shim.v1.PlanRequest
-	1,  // 5: drover.shim.v1.Stop.AwaitHandoff:input_type -> drover.shim.v1.AwaitHandoffRequest
-	5,  // 6: drover.shim.v1.Pod.Hold:input_type -> drover.shim.v1.HoldRequest
-	7,  // 7: drover.shim.v1.Pod.Release:input_type -> google.protobuf.Empty
-	6,  // 8: drover.shim.v1.Pod.Restore:input_type -> drover.shim.v1.RestoreRequest
-	7,  // 9: drover.shim.v1.Pod.Resume:input_type -> google.protobuf.Empty
-	7,  // 10: drover.shim.v1.Pod.Discard:input_type -> google.protobuf.Empty
-	7,  // 11: drover.shim.v1.Pod.AwaitLoaded:input_type -> google.protobuf.Empty
-	2,  // 12: drover.shim.v1.Agent.Plan:output_type -> drover.shim.v1.PlanResponse
-	7,  // 13: drover.shim.v1.Stop.AwaitHandoff:output_type -> google.protobuf.Empty
-	7,  // 14: drover.shim.v1.Pod.Hold:output_type -> google.protobuf.Empty
-	7,  // 15: drover.shim.v1.Pod.Release:output_type -> google.protobuf.Empty
-	7,  // 16: drover.shim.v1.Pod.Restore:output_type -> google.protobuf.Empty
-	7,  // 17: drover.shim.v1.Pod.Resume:output_type -> google.protobuf.Empty
-	7,  // 18: drover.shim.v1.Pod.Discard:output_type -> google.protobuf.Empty
-	7,  // 19: drover.shim.v1.Pod.AwaitLoaded:output_type -> google.protobuf.Empty
-	12, // [12:20] is the sub-list for method output_type
-	4,  // [4:12] is the sub-list for method input_type
-	4,  // [4:4] is the sub-list for extension type_name
-	4,  // [4:4] is the sub-list for extension extendee
-	0,  // [0:4] is the sub-list for field type_name
+	8,  // 4: drover.shim.v1.LaunchRequest.stdio:type_name -> drover.shim.v1.LaunchRequest.StdioEntry
+	0,  // 5: drover.shim.v1.Agent.Plan:input_type -> drover.shim.v1.PlanRequest
+	1,  // 6: drover.shim.v1.Stop.AwaitHandoff:input_type -> drover.shim.v1.AwaitHandoffRequest
+	5,  // 7: drover.shim.v1.Pod.Hold:input_type -> drover.shim.v1.HoldRequest
+	9,  // 8: drover.shim.v1.Pod.Release:input_type -> google.protobuf.Empty
+	7,  // 9: drover.shim.v1.Pod.Restore:input_type -> drover.shim.v1.RestoreRequest
+	9,  // 10: drover.shim.v1.Pod.Resume:input_type -> google.protobuf.Empty
+	9,  // 11: drover.shim.v1.Pod.Discard:input_type -> google.protobuf.Empty
+	9,  // 12: drover.shim.v1.Pod.AwaitLoaded:input_type -> google.protobuf.Empty
+	6,  // 13: drover.shim.v1.Launcher.Launch:input_type -> drover.shim.v1.LaunchRequest
+	2,  // 14: drover.shim.v1.Agent.Plan:output_type -> drover.shim.v1.PlanResponse
+	9,  // 15: drover.shim.v1.Stop.AwaitHandoff:output_type -> google.protobuf.Empty
+	9,  // 16: drover.shim.v1.Pod.Hold:output_type -> google.protobuf.Empty
+	9,  // 17: drover.shim.v1.Pod.Release:output_type -> google.protobuf.Empty
+	9,  // 18: drover.shim.v1.Pod.Restore:output_type -> google.protobuf.Empty
+	9,  // 19: drover.shim.v1.Pod.Resume:output_type -> google.protobuf.Empty
+	9,  // 20: drover.shim.v1.Pod.Discard:output_type -> google.protobuf.Empty
+	9,  // 21: drover.shim.v1.Pod.AwaitLoaded:output_type -> google.protobuf.Empty
+	9,  // 22: drover.shim.v1.Launcher.Launch:output_type -> google.protobuf.Empty
+	14, // [14:23] is the sub-list for method output_type
+	5,  // [5:14] is the sub-list for method input_type
+	5,  // [5:5] is the sub-list for extension type_name
+	5,  // [5:5] is the sub-list for extension extendee
+	0,  // [0:5] is the sub-list for field type_name
 }
 
 func init() { file_proto_shim_v1_shim_proto_init() }
@@ -550,9 +608,9 @@ func file_proto_shim_v1_shim_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_proto_shim_v1_shim_proto_rawDesc), len(file_proto_shim_v1_shim_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   7,
+			NumMessages:   9,
 			NumExtensions: 0,
-			NumServices:   3,
+			NumServices:   4,
 		},
 		GoTypes:           file_proto_shim_v1_shim_proto_goTypes,
 		DependencyIndexes: file_proto_shim_v1_shim_proto_depIdxs,

@@ -195,3 +195,39 @@ func (c *podClient) AwaitLoaded(ctx context.Context, req *emptypb.Empty) (*empty
 	}
 	return &resp, nil
 }
+
+type LauncherService interface {
+	Launch(context.Context, *LaunchRequest) (*emptypb.Empty, error)
+}
+
+func RegisterLauncherService(srv *ttrpc.Server, svc LauncherService) {
+	srv.RegisterService("drover.shim.v1.Launcher", &ttrpc.ServiceDesc{
+		Methods: map[string]ttrpc.Method{
+			"Launch": func(ctx context.Context, unmarshal func(interface{}) error) (interface{}, error) {
+				var req LaunchRequest
+				if err := unmarshal(&req); err != nil {
+					return nil, err
+				}
+				return svc.Launch(ctx, &req)
+			},
+		},
+	})
+}
+
+type launcherClient struct {
+	client *ttrpc.Client
+}
+
+func NewLauncherClient(client *ttrpc.Client) LauncherService {
+	return &launcherClient{
+		client: client,
+	}
+}
+
+func (c *launcherClient) Launch(ctx context.Context, req *LaunchRequest) (*emptypb.Empty, error) {
+	var resp emptypb.Empty
+	if err := c.client.Call(ctx, "drover.shim.v1.Launcher", "Launch", req, &resp); err != nil {
+		return nil, err
+	}
+	return &resp, nil
+}

@@ -1,0 +1,88 @@
+package checkpoint
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/prometheus/procfs"
+
+	"drover.dev/drover/checkpoint/unixdiag"
+)
+
+// Launchable returns, by container, what the target needs to start the restores before the pause.
+// It returns nothing if they must start inside it: a CRIU that runs already can inherit nothing, and
+// that is how containers get back a Unix socket or a memfd that they share. Call it after Prepare.
+func (c *Capture) Launchable() (stdio map[string][]byte) {
+	if len(c.pod.Containers) > 1 && !c.pod.sharesNoDescriptor() {
+		return nil
+	}
+	stdio = map[string][]byte{}
+	for _, container := range c.pod.Containers {
+		note, err := containerDir(c.dir, container.Name).Stdio()
+		if err != nil {
+			return nil // The engine prepares no dump.
+		}
+		stdio[container.Name] = note
+	}
+	return stdio
+}
+
+// sharesNoDescriptor reports whether no Unix socket or memfd links two containers, and no listener could.
+func (p Pod) sharesNoDescriptor() bool {
+	sockets, err := p.UnixSockets()
+	if err != nil || sockets.AnyListens() {
+		return false
+	}
+	withMemfds := 0
+	for _, c := range p.Containers {
+		held, err := c.held()
+		if err != nil || held.leadsOutside(sockets) {
+			return false
+		}
+		if held.memfd {
+			withMemfds++
+		}
+	}
+	return withMemfds < 2
+}
+
+// held is what a container's processes have open or mapped.
+type held struct {
+	sockets map[uint32]bool
+	memfd   bool
+}
+
+func (c Container) held() (held, error) {
+	h := held{sockets: map[uint32]bool{}}
+	pids, err := c.Pids()
+	for _, pid := range pids {
+		// A process that ends meanwhile holds nothing.
+		proc, _ := procfs.NewProc(pid)
+		names, _ := proc.FileDescriptorTargets()
+		mappings, _ := proc.ProcMaps()
+		for _, m := range mappings {
+			names = append(names, m.Pathname)
+		}
+		for _, name := range names {
+			var inode uint32
+			if _, err := fmt.Sscanf(name, "socket:[%d]", &inode); err == nil {
+				h.sockets[inode] = true
+			}
+			h.memfd = h.memfd || strings.HasPrefix(name, "/memfd:")
+		}
+	}
+	return h, err
+}
+
+func (h held) leadsOutside(sockets unixdiag.Sockets) bool {
+	for inode := range h.sockets {
+		if peer := sockets[inode].Peer; peer != 0 && !h.sockets[peer] {
+			return true
+		}
+	}
+	return false
+}
+
+// ReadyMounts makes the sources of the containers' mounts what the restore will find, which runc
+// looks at when it starts. It needs one whole pass. No Receive may be running.
+func (s *Staging) ReadyMounts() error { return s.arrival.BindSubPaths() }
