@@ -16,6 +16,7 @@ import (
 const (
 	annotationContainerType = "io.kubernetes.cri.container-type"
 	annotationContainerName = "io.kubernetes.cri.container-name"
+	annotationSandboxID     = "io.kubernetes.cri.sandbox-id"
 	annotationPodNamespace  = "io.kubernetes.cri.sandbox-namespace"
 	annotationPodName       = "io.kubernetes.cri.sandbox-name"
 	annotationPodUID        = "io.kubernetes.cri.sandbox-uid"

@@ -48,6 +48,11 @@ func (t *tasks) Create(ctx context.Context, r *taskapi.CreateTaskRequest) (*task
 		return nil, err
 	}
 	var park *shimv1.Park
+	if id := spec.Annotations[annotationSandboxID]; !isSandbox && id != "" {
+		if err := b.CopyShimPath(b.Sibling(id)); err != nil {
+			return nil, err
+		}
+	}
 	if !isSandbox {
 		if err := criu.Adopt(b); err != nil {
 			return nil, err

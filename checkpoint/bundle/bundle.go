@@ -15,6 +15,8 @@ import (
 	"github.com/opencontainers/runtime-spec/specs-go"
 )
 
+const shimPathFile = "shim-binary-path"
+
 // Bundle is the path of an OCI bundle, .../NAMESPACE/ID.
 type Bundle string
 
@@ -23,6 +25,9 @@ func (b Bundle) ID() string { return filepath.Base(string(b)) }
 
 // File returns the path of a file in the bundle.
 func (b Bundle) File(name string) string { return filepath.Join(string(b), name) }
+
+// Sibling returns the bundle of another container in the same namespace.
+func (b Bundle) Sibling(id string) Bundle { return Bundle(filepath.Join(filepath.Dir(string(b)), id)) }
 
 // Rootfs is where the container's root is mounted on the node.
 func (b Bundle) Rootfs() string { return b.File("rootfs") }
@@ -42,7 +47,7 @@ func (b Bundle) Pid() (int, error) {
 
 // Shim returns the name of the container's shim program.
 func (b Bundle) Shim() (string, error) {
-	path, err := os.ReadFile(b.File("shim-binary-path"))
+	path, err := os.ReadFile(b.File(shimPathFile))
 	return filepath.Base(string(path)), err
 }
 

@@ -20,6 +20,16 @@ func (b Bundle) SetSeccomp(profile *specs.LinuxSeccomp) error {
 	return set(b, "linux", "seccomp", profile)
 }
 
+// CopyShimPath notes that the container has the sandbox's shim, which containerd notes only for the
+// sandbox. After a restart it would look for the shim by name in its PATH, and drop the container.
+func (b Bundle) CopyShimPath(sandbox Bundle) error {
+	path, err := os.ReadFile(sandbox.File(shimPathFile))
+	if err != nil {
+		return err
+	}
+	return os.WriteFile(b.File(shimPathFile), path, 0o600)
+}
+
 // set changes one field in a section of the configuration, and keeps the fields that this release does not know.
 func set[T any](b Bundle, section, field string, value T) error {
 	config, err := readJSON[map[string]json.RawMessage](b, "config.json")
