@@ -2,6 +2,8 @@ package shim
 
 import (
 	"context"
+	"errors"
+	"io/fs"
 	"os"
 	"path/filepath"
 
@@ -13,21 +15,37 @@ import (
 	"drover.dev/drover/checkpoint/bundle"
 )
 
-// cleaner adds to the stock clean-up of the containers of a shim that died.
+// restoreRoot is where runc binds a container's root during a restore, in the container's state folder.
+const restoreRoot = "criu-root"
+
+// cleaner adds to the stock clean-up after a shim. containerd asks for it for the sandbox alone.
 type cleaner struct{ shim.Manager }
 
-// Stop first undoes the mounts of a runc that died in a restore. runc would delete all that they show.
+// Stop first undoes the mounts of each runc that died with the shim, in a restore.
 func (c cleaner) Stop(ctx context.Context, id string) (shim.StopStatus, error) {
 	cwd, err := os.Getwd()
-	if err != nil {
-		return shim.StopStatus{}, err
-	}
-	runtime, err := bundle.Bundle(filepath.Join(filepath.Dir(cwd), id)).Runtime()
 	if err == nil {
-		err = mount.UnmountRecursive(filepath.Join(runtime.Root, id, "criu-root"), unix.MNT_DETACH)
+		err = unmountRestores(bundle.Bundle(cwd).Sibling(id))
 	}
-	if err != nil && !os.IsNotExist(err) {
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		log.G(ctx).WithError(err).Warn("unmount what a restore left")
 	}
 	return c.Manager.Stop(ctx, id)
+}
+
+func unmountRestores(stopped bundle.Bundle) error {
+	runtime, err := stopped.Runtime()
+	if err != nil {
+		return err
+	}
+	roots, err := fs.Glob(os.DirFS(runtime.Root), "*/"+restoreRoot)
+	for _, root := range roots {
+		id, root := filepath.Dir(root), filepath.Join(runtime.Root, root)
+		// containerd may have removed the container's bundle already.
+		spec, unread := stopped.Sibling(id).Spec()
+		if errors.Is(unread, fs.ErrNotExist) || unread == nil && (id == stopped.ID() || spec.Annotations[annotationSandboxID] == stopped.ID()) {
+			err = errors.Join(err, mount.UnmountRecursive(root, unix.MNT_DETACH), os.Remove(root), os.Remove(filepath.Dir(root)))
+		}
+	}
+	return err
 }
