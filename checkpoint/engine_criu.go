@@ -13,6 +13,7 @@ import (
 	"drover.dev/drover/checkpoint/criu"
 	"drover.dev/drover/checkpoint/freezer"
 	"drover.dev/drover/checkpoint/memory"
+	"drover.dev/drover/checkpoint/segments"
 )
 
 // CRIUEngine captures containers that run on the Drover shim. It copies their
@@ -26,7 +27,9 @@ func (CRIUEngine) Name() v1alpha1.Engine { return v1alpha1.EngineCRIU }
 
 // Open implements Engine.
 func (e CRIUEngine) Open(pod Pod, c Container, dir criu.Dir) ContainerCapture {
-	return &criuCapture{pod: pod, container: c, dir: dir, memory: memory.NewSenderWith(e.Memory)}
+	none := segments.NewSender()
+	none.TakeNoMore()
+	return &criuCapture{pod: pod, container: c, dir: dir, memory: memory.NewSenderWith(e.Memory), segments: none}
 }
 
 // Thaw implements Engine.
@@ -51,6 +54,7 @@ type criuCapture struct {
 	container Container
 	dir       criu.Dir
 	memory    *memory.Sender
+	segments  *segments.Sender
 
 	cgroup freezer.Cgroup
 	dump   *criu.Dump
@@ -65,6 +69,12 @@ func (c *criuCapture) Precopy(ctx context.Context, sink Sink) error {
 		byInnerPid, _ := c.cgroup.PidsByInnerPid() // If a process has just ended, the pause does this work.
 		c.dump.Foresee(byInnerPid)
 	}
+	if _, err := c.surveySegments(); err != nil {
+		return err
+	}
+	if err := c.sendSegments(ctx, sink, c.segments.Precopy); err != nil {
+		return err
+	}
 	return sink(ctx, Part{PartMemory, c.container.Name}, func(w io.Writer) error { return c.memory.Precopy(ctx, w, pids) })
 }
 
@@ -76,6 +86,8 @@ func (c *criuCapture) Prepare(context.Context) error {
 	if c.cgroup, err = c.container.Cgroup(); err != nil {
 		return err
 	}
+	// A restore that is launched can inherit only those that have arrived.
+	c.segments.TakeNoMore()
 	c.dump, err = criu.PrepareDump(c.container.Bundle, runtime, c.dir)
 	return err
 }
@@ -97,9 +109,15 @@ func (c *criuCapture) Dump(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	sizes, err := c.surveySegments()
+	if err != nil {
+		return err
+	}
+	c.dump.Omit(sizes)
 	if err := c.dump.Abridge(pids); err != nil {
 		return err
 	}
+	c.segments.Keep(c.dump.Omitted())
 	c.dump.GiveUpWith(ctx)
 	return c.dump.Start()
 }
@@ -116,6 +134,7 @@ func (c *criuCapture) Deliver(ctx context.Context, sink Sink) error {
 	group.Go(func() error {
 		return sink(ctx, Part{PartMemory, c.container.Name}, func(w io.Writer) error { return c.memory.Final(ctx, w, pids) })
 	})
+	group.Go(func() error { return c.sendSegments(ctx, sink, c.segments.Final) })
 	return group.Wait()
 }
 
@@ -123,6 +142,7 @@ func (c *criuCapture) Settle() error { return c.dump.Wait() }
 
 func (c *criuCapture) Close() {
 	go c.memory.Close() // The commit need not wait for it.
+	c.segments.Close()
 	if c.dump != nil {
 		c.dump.Close()
 	}

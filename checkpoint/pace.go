@@ -13,7 +13,7 @@ func (c *Capture) Tally() (sum memory.Tally) {
 	for _, cc := range c.containers {
 		if own, ok := cc.(*criuCapture); ok {
 			tally := own.memory.Tally()
-			sum.Resident, sum.Unwritten = sum.Resident+tally.Resident, sum.Unwritten+tally.Unwritten
+			sum.Resident, sum.Unwritten = sum.Resident+tally.Resident+own.segments.Resident(), sum.Unwritten+tally.Unwritten
 		}
 	}
 	return sum

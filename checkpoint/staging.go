@@ -12,6 +12,7 @@ import (
 	"drover.dev/drover/checkpoint/files"
 	"drover.dev/drover/checkpoint/memory"
 	"drover.dev/drover/checkpoint/openfiles"
+	"drover.dev/drover/checkpoint/segments"
 )
 
 // Staging receives a Capture for a parked pod. Files go straight to their
@@ -19,6 +20,7 @@ import (
 type Staging struct {
 	parts     map[Part]*stagedPart
 	receivers []*files.Receiver
+	segments  []*segments.Receiver
 	account   *charge.Account
 	arrival   *openfiles.Arrival
 }
@@ -39,6 +41,9 @@ func NewStaging(containers []Container, trees Trees, dir string) (*Staging, erro
 		}
 		s.accept(Part{PartMemory, c.Name}, func(_ context.Context, r io.Reader) error { return memory.Receive(r, string(own)) })
 		s.accept(Part{PartImages, c.Name}, func(_ context.Context, r io.Reader) error { return receiveImages(r, own) })
+		shared := segments.NewReceiver(string(own))
+		s.segments = append(s.segments, shared)
+		s.accept(segmentsPart(c.Name), func(_ context.Context, r io.Reader) error { return shared.Receive(r) })
 	}
 	for name, tree := range trees {
 		receiver, err := files.NewReceiver(tree.Root, files.Limits{})
@@ -51,13 +56,16 @@ func NewStaging(containers []Container, trees Trees, dir string) (*Staging, erro
 	return s, nil
 }
 
-// ChargeTo makes the files that arrive in memory count against the pod of a sandbox.
+// ChargeTo makes shared memory, and the files that arrive in memory, count against the pod of a sandbox.
 func (s *Staging) ChargeTo(sandbox bundle.Bundle) error {
 	pid, err := sandbox.Pid()
 	if err != nil {
 		return err
 	}
 	s.account = charge.To(pid)
+	for _, receiver := range s.segments {
+		receiver.Allocate = s.account.Allocate
+	}
 	for _, receiver := range s.receivers {
 		err = errors.Join(err, receiver.AllocateWith(s.account.Allocate))
 	}
@@ -89,6 +97,9 @@ func (s *Staging) Close() error {
 	for _, receiver := range s.receivers {
 		errs = append(errs, receiver.Close())
 	}
-	s.parts, s.receivers = nil, nil
+	for _, receiver := range s.segments {
+		errs = append(errs, receiver.Close())
+	}
+	s.parts, s.receivers, s.segments = nil, nil, nil
 	return errors.Join(errs...)
 }

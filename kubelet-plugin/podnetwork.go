@@ -126,7 +126,8 @@ func (s *source) resendSetup(ctx context.Context) error {
 	if err := errors.Join(err, ownSetupProblem(unportable)); err != nil {
 		return err
 	}
-	return s.introduce(ctx)
+	_, err = s.introduce(ctx)
+	return err
 }
 
 // receivedSetup is what the target remembers of earlier calls of Begin.

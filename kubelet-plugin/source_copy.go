@@ -109,8 +109,12 @@ func (s *source) precopy(ctx context.Context, m *v1alpha1.PodMigration, capture 
 	defer s.showProgress(ctx)()
 
 	s.setup.object = object
-	if err := s.introduce(ctx); err != nil {
+	target, err := s.introduce(ctx)
+	if err != nil {
 		return err
+	}
+	if target.GetTakesSharedMemory() {
+		capture.IncludeSharedMemory()
 	}
 	pacer := s.newPacer(ctx, m.Spec, capture)
 	if err := pacer.converge(ctx); err != nil {
@@ -154,17 +158,17 @@ func (s *source) showProgress(ctx context.Context) (stop func()) {
 }
 
 // introduce tells the target what the pod's network needs, and learns its addresses.
-func (s *source) introduce(ctx context.Context) error {
+func (s *source) introduce(ctx context.Context) (*agentv1.BeginResponse, error) {
 	pod := s.record.Pod.Network()
 	setup, err := s.encodeSetup()
 	if err != nil {
-		return err
+		return nil, err
 	}
 	s.setup.encoded = setup
 	request := &agentv1.BeginRequest{NetworkSetup: setup}
 	used, err := network.UsedAddresses(pod)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	for _, address := range used {
 		request.BoundAddresses = append(request.BoundAddresses, address.String())
@@ -173,10 +177,10 @@ func (s *source) introduce(ctx context.Context) error {
 	s.setup.bound = request.BoundAddresses
 	response, err := s.client.Begin(ctx, request)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	s.record.ForwardTo, err = parseAddresses(response.GetAddresses())
-	return err
+	return response, err
 }
 
 func parseAddresses(texts []string) ([]netip.Addr, error) {
@@ -211,7 +215,7 @@ func (s *source) hold(ctx context.Context, object *corev1.Pod) error {
 	if len(findings.Problems) > 0 {
 		return &findings.Problems[0]
 	}
-	if err := s.introduce(ctx); err != nil {
+	if _, err := s.introduce(ctx); err != nil {
 		return err
 	}
 	s.lock, err = network.PrepareLock(pod.Network())

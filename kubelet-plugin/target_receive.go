@@ -103,7 +103,7 @@ func (t *target) Begin(_ context.Context, request *agentv1.BeginRequest) (*agent
 	if err := t.acceptSetup(request.GetNetworkSetup()); err != nil {
 		return nil, err
 	}
-	response := &agentv1.BeginResponse{}
+	response := &agentv1.BeginResponse{TakesSharedMemory: true}
 	for _, address := range pod.Addrs {
 		response.Addresses = append(response.Addresses, address.String())
 	}

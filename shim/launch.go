@@ -9,6 +9,7 @@ import (
 	"google.golang.org/protobuf/types/known/emptypb"
 
 	"drover.dev/drover/checkpoint/criu"
+	"drover.dev/drover/checkpoint/shared"
 	shimv1 "drover.dev/drover/proto/shim/v1"
 )
 
@@ -32,6 +33,12 @@ func (p *pod) launch(id string, stdio []byte) (err error) {
 		return err
 	}
 	c, _ := p.container(id)
+	options, withdraw, err := shared.OfferSegments(string(p.stagedDir(c)))
+	if err != nil {
+		return fmt.Errorf("container %s: %w", c.name, err)
+	}
+	defer withdraw()
+	parked.launchOptions = options
 	if parked.launch, err = criu.LaunchRestore(p.restorable, c.bundle, p.stagedDir(c), stdio, p.starter(id, parked)); err != nil {
 		return fmt.Errorf("container %s: %w", c.name, err)
 	}

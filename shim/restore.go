@@ -84,11 +84,18 @@ func (p *pod) restore(id string, options []string) error {
 		return err
 	}
 	start := p.starter(id, parked)
-	if parked.launch != nil {
-		if len(options) > 0 {
-			return fmt.Errorf("container %s began to share a Unix socket or a memfd with another just before the pause", c.name)
+	switch {
+	case parked.launch == nil:
+		offered, withdraw, err := shared.OfferSegments(string(p.stagedDir(c)))
+		if err != nil {
+			return fmt.Errorf("container %s: %w", c.name, err)
 		}
-		start = parked.launch.Finish
+		defer withdraw()
+		options = append(offered, options...)
+	case len(options) > 0:
+		return fmt.Errorf("container %s began to share a Unix socket or a memfd with another just before the pause", c.name)
+	default:
+		start, options = parked.launch.Finish, parked.launchOptions
 	}
 	restored, err := criu.Restore(p.restorable, c.bundle, p.stagedDir(c), start, func(err error) {
 		p.noteLoss(fmt.Errorf("container %s was killed, because its memory could not be loaded: %w", c.name, err))

@@ -30,8 +30,9 @@ type standIn struct {
 	succeeds bool
 	// over is closed when it has exited, or a real process has taken its place.
 	over chan struct{}
-	// launch is nil unless its restore was started early. The pod's starting guards it.
-	launch *criu.Launch
+	// launch is nil unless its restore was started early, with launchOptions. The pod's starting guards both.
+	launch        *criu.Launch
+	launchOptions []string
 
 	mu         sync.Mutex
 	status     task.Status

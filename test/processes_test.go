@@ -164,3 +164,22 @@ func TestSharedMemoryDoesNotGrow(t *testing.T) {
 		assert.Less(t, used, before+4<<10)
 	})
 }
+
+func TestSharedMemoryIsCopiedBeforeThePause(t *testing.T) {
+	t.Parallel()
+	s := newSpace(t)
+	pod := s.residentPod("segment", "segment")
+	// A second copy of its 256 MiB would not fit.
+	limitMemory(&pod.Spec.Containers[0], "400Mi")
+	pod = s.start(pod)
+	instances := s.residents(pod)
+
+	for _, node := range []string{node2.Name, node3.Name} {
+		var m *migration
+		m, pod = s.succeeded(s.begin(live(pod, node)), v1alpha1.StrategyLive)
+		s.checkResidents(pod, instances)
+		t.Logf("frozen for %d ms, in which %d KiB were sent: %v", m.Status.FrozenMilliseconds, m.Status.Source.FrozenSentBytes>>10, m.Status.Source.Pause.Steps)
+		assert.EqualValues(t, 1, m.Status.Attempt, s.events(m))
+		assert.Less(t, m.Status.Source.FrozenSentBytes, int64(16<<20))
+	}
+}

@@ -36,6 +36,8 @@ type abridgement struct {
 	maps string
 	// ends holds the real end of each abridged mapping, by its start.
 	ends map[uint64]uint64
+	// hidden holds the mappings of omitted segments, which CRIU does not see at all.
+	hidden []listing
 	// foreseen means that it was made while the process ran.
 	foreseen bool
 }

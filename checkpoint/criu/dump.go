@@ -6,8 +6,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"os/exec"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -17,6 +19,7 @@ import (
 
 	"drover.dev/drover/checkpoint/bundle"
 	"drover.dev/drover/checkpoint/criu/image"
+	"drover.dev/drover/checkpoint/segments"
 )
 
 const (
@@ -53,6 +56,7 @@ type Dump struct {
 	view      view
 	gate      gate
 	abridged  []*abridgement
+	omission  omission
 	foresight foresight
 	// confirming checks the foresight.
 	confirming errgroup.Group
@@ -142,20 +146,33 @@ func (d *Dump) GiveUpWith(ctx context.Context) {
 // Foresee does the slow part of Abridge while the processes still run.
 func (d *Dump) Foresee(pids map[int]int) { d.foresight = foresee(pids) }
 
+// Omit makes Abridge leave out the segments, given with their sizes, of which CRIU needs to see no mapping.
+func (d *Dump) Omit(sizes map[segments.ID]int64) { d.omission = maps.Clone(sizes) }
+
+// Omitted returns those that Abridge has left out.
+func (d *Dump) Omitted() []segments.ID { return slices.Collect(maps.Keys(d.omission)) }
+
 // Abridge spares CRIU the walk over the memory of the frozen processes, which are given by their inner pids.
 func (d *Dump) Abridge(pids map[int]int) error {
+	var all []*abridgement
 	for innerPid, pid := range pids {
 		a, err := d.foresight.abridge(pid, innerPid)
 		if err != nil {
 			return err
-		} else if len(a.ends) == 0 {
+		}
+		d.omission.narrow(a)
+		all = append(all, a)
+	}
+	for _, a := range all {
+		var shown string
+		if shown, a.hidden = d.omission.split(a.smaps); len(a.ends)+len(a.hidden) == 0 {
 			continue
 		}
-		file := d.dir.file(fmt.Sprint("smaps-", innerPid))
-		if err := os.WriteFile(file, []byte(a.smaps), 0o600); err != nil {
+		file := d.dir.file(fmt.Sprint("smaps-", a.innerPid))
+		if err := os.WriteFile(file, []byte(shown), 0o600); err != nil {
 			return err
 		}
-		if err := d.view.cover(fmt.Sprintf("/proc/%d/smaps", pid), file); err != nil {
+		if err := d.view.cover(fmt.Sprintf("/proc/%d/smaps", a.pid), file); err != nil {
 			return err
 		}
 		d.abridged = append(d.abridged, a)
@@ -169,6 +186,9 @@ func (d *Dump) completeImages() error {
 			return err
 		}
 		d.confirming.Go(a.confirm)
+	}
+	if err := d.omission.complete(image.Dir(d.dir.Images()), d.abridged); err != nil {
+		return err
 	}
 	if d.inPodNetwork {
 		return markNetworkExternal(image.Dir(d.dir.Images()))

@@ -20,7 +20,7 @@ func foresee(pids map[int]int) foresight {
 	f := foresight{}
 	for innerPid, pid := range pids {
 		proc, _ := procfs.NewProc(pid)
-		if status, _ := proc.NewStatus(); status.RssAnon < smallestForeseen {
+		if status, _ := proc.NewStatus(); status.RssAnon+status.RssShmem < smallestForeseen {
 			continue
 		}
 		if a, err := abridgeProcess(pid, innerPid); err == nil {

@@ -14,6 +14,8 @@ import (
 
 // Bits of a mapping's status.
 const (
+	MappingRegular          = 1 << 0
+	MappingSharedFile       = 1 << 7
 	MappingSharedAnonymous  = 1 << 8
 	MappingPrivateAnonymous = 1 << 9
 	MappingSysV             = 1 << 10

@@ -16,6 +16,9 @@ import (
 // Header is the two magic numbers with which an image begins.
 type Header [2]uint32
 
+// MemfdHeader begins the image of memfd inodes.
+var MemfdHeader = Header{0x54564319, 0x48453499}
+
 // Message is a pointer to the generated type T.
 type Message[T any] interface {
 	*T

@@ -250,9 +250,11 @@ func (x *BeginRequest) GetNetworkSetup() []byte {
 type BeginResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The replacement's addresses.
-	Addresses     []string `protobuf:"bytes,1,rep,name=addresses,proto3" json:"addresses,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Addresses []string `protobuf:"bytes,1,rep,name=addresses,proto3" json:"addresses,omitempty"`
+	// The target takes the files part "shared memory of CONTAINER".
+	TakesSharedMemory bool `protobuf:"varint,2,opt,name=takes_shared_memory,json=takesSharedMemory,proto3" json:"takes_shared_memory,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
 }
 
 func (x *BeginResponse) Reset() {
@@ -290,6 +292,13 @@ func (x *BeginResponse) GetAddresses() []string {
 		return x.Addresses
 	}
 	return nil
+}
+
+func (x *BeginResponse) GetTakesSharedMemory() bool {
+	if x != nil {
+		return x.TakesSharedMemory
+	}
+	return false
 }
 
 // Part names a part of a pod's state.
@@ -1128,9 +1137,10 @@ const file_proto_agent_v1_agent_proto_rawDesc = "" +
 	"\fBeginRequest\x122\n" +
 	"\aattempt\x18\x01 \x01(\v2\x18.drover.agent.v1.AttemptR\aattempt\x12'\n" +
 	"\x0fbound_addresses\x18\x02 \x03(\tR\x0eboundAddresses\x12#\n" +
-	"\rnetwork_setup\x18\x03 \x01(\fR\fnetworkSetup\"-\n" +
+	"\rnetwork_setup\x18\x03 \x01(\fR\fnetworkSetup\"]\n" +
 	"\rBeginResponse\x12\x1c\n" +
-	"\taddresses\x18\x01 \x03(\tR\taddresses\"\x9a\x01\n" +
+	"\taddresses\x18\x01 \x03(\tR\taddresses\x12.\n" +
+	"\x13takes_shared_memory\x18\x02 \x01(\bR\x11takesSharedMemory\"\x9a\x01\n" +
 	"\x04Part\x12.\n" +
 	"\x04kind\x18\x01 \x01(\x0e2\x1a.drover.agent.v1.Part.KindR\x04kind\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\"N\n" +

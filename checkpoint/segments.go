@@ -1,0 +1,45 @@
+package checkpoint
+
+import (
+	"context"
+	"io"
+
+	"drover.dev/drover/checkpoint/segments"
+)
+
+// segmentsPart names a container's shared memory.
+func segmentsPart(container string) Part { return Part{PartFiles, "shared memory of " + container} }
+
+// IncludeSharedMemory makes the capture pre-copy what it can of that, which a Staging of an earlier release
+// would refuse. Call it before the first pass.
+func (c *Capture) IncludeSharedMemory() {
+	for _, cc := range c.containers {
+		if own, ok := cc.(*criuCapture); ok {
+			own.segments = segments.NewSender()
+		}
+	}
+}
+
+// surveySegments returns the sizes of the segments that the next pass sends.
+func (c *criuCapture) surveySegments() (map[segments.ID]int64, error) {
+	var processes segments.Processes
+	for _, container := range c.pod.Containers {
+		pids, err := container.Pids()
+		if err != nil {
+			return nil, err
+		}
+		if container == c.container {
+			processes.Own = pids
+		} else {
+			processes.Others = append(processes.Others, pids...)
+		}
+	}
+	return c.segments.Survey(processes)
+}
+
+func (c *criuCapture) sendSegments(ctx context.Context, sink Sink, pass func(context.Context, io.Writer) error) error {
+	if !c.segments.Used() {
+		return nil
+	}
+	return sink(ctx, segmentsPart(c.container.Name), func(w io.Writer) error { return pass(ctx, w) })
+}

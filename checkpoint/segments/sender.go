@@ -1,0 +1,233 @@
+package segments
+
+import (
+	"cmp"
+	"context"
+	"encoding/binary"
+	"errors"
+	"io"
+	"maps"
+	"math/rand/v2"
+	"os"
+	"runtime"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/zeebo/xxh3"
+	"golang.org/x/sync/errgroup"
+	"golang.org/x/sys/unix"
+)
+
+// maxReaders is about as many as the memory bus can feed.
+const maxReaders = 8
+
+// Sender sends one container's segments. Its hashes cost 0.4% of their size. After an error it is of
+// no further use.
+type Sender struct {
+	segments map[ID]*segment
+	// taken also has those that were given up, which are never taken again.
+	taken map[ID]bool
+	// closed means that no segment is taken any more.
+	closed bool
+	// seed keeps a program from choosing pages whose hashes collide.
+	seed     uint64
+	zeroHash xxh3.Uint128
+}
+
+type segment struct {
+	id   ID
+	name string
+	file *os.File
+	size int64
+	// blocks describes what the other side has, by offset. All else is zeros there.
+	blocks map[int64]*block
+}
+
+type block [pagesPerBlock]xxh3.Uint128
+
+// NewSender returns a Sender that has sent nothing. Close it.
+func NewSender() *Sender {
+	s := &Sender{segments: map[ID]*segment{}, taken: map[ID]bool{}, seed: rand.Uint64()}
+	s.zeroHash = xxh3.Hash128Seed(make([]byte, pageSize), s.seed)
+	return s
+}
+
+// Survey decides which segments the next pass sends, and returns their sizes.
+func (s *Sender) Survey(processes Processes) (sizes map[ID]int64, err error) {
+	if s.closed && len(s.segments) == 0 {
+		return nil, nil
+	}
+	all, err := processes.find()
+	if err != nil {
+		return nil, err
+	}
+	s.keepIf(func(seg *segment) bool { _, ok := all[seg.id]; return ok && !seg.resized() })
+	for id, f := range all {
+		if s.closed || s.taken[id] || len(s.segments) == maxSegments {
+			continue
+		}
+		if file, size := f.open(id); file != nil {
+			s.segments[id], s.taken[id] = &segment{id, f.name, file, size, map[int64]*block{}}, true
+		}
+	}
+	sizes = map[ID]int64{}
+	for id, seg := range s.segments {
+		sizes[id] = seg.size
+	}
+	return sizes, nil
+}
+
+// TakeNoMore leaves each segment that appears from now on to CRIU.
+func (s *Sender) TakeNoMore() { s.closed = true }
+
+// Keep leaves all other segments to CRIU.
+func (s *Sender) Keep(ids []ID) {
+	s.keepIf(func(seg *segment) bool { return slices.Contains(ids, seg.id) })
+}
+
+func (s *Sender) keepIf(keep func(*segment) bool) {
+	for id, seg := range s.segments {
+		if !keep(seg) {
+			_ = seg.file.Close()
+			delete(s.segments, id)
+		}
+	}
+}
+
+// Used reports whether there is, or was, anything to send.
+func (s *Sender) Used() bool { return len(s.taken) > 0 }
+
+// Resident is about the bytes that the latest pass has compared.
+func (s *Sender) Resident() (bytes int64) {
+	for _, seg := range s.segments {
+		bytes += int64(len(seg.blocks)) * blockSize
+	}
+	return bytes
+}
+
+// Close lets go of the segments.
+func (s *Sender) Close() { s.Keep(nil) }
+
+// Precopy sends what changed since the last pass. It takes one core.
+func (s *Sender) Precopy(ctx context.Context, w io.Writer) error { return s.pass(ctx, w, 1) }
+
+// Final is like Precopy, on all cores. Call it only after CRIU has dumped the processes, which can
+// make a frozen thread finish a system call.
+func (s *Sender) Final(ctx context.Context, w io.Writer) error {
+	return s.pass(ctx, w, min(runtime.GOMAXPROCS(0), maxReaders))
+}
+
+func (s *Sender) pass(ctx context.Context, w io.Writer, readers int) error {
+	out := &frameWriter{w: w}
+	for _, seg := range s.segments {
+		if err := s.sendSegment(ctx, out, seg, readers); err != nil {
+			return err
+		}
+	}
+	return out.write(frame{Kind: frameEnd}, nil)
+}
+
+func (s *Sender) sendSegment(ctx context.Context, out *frameWriter, seg *segment, readers int) error {
+	if err := out.write(frame{Kind: frameSegment, Segment: seg.id, Offset: seg.size, Length: uint32(len(seg.name))}, []byte(seg.name)); err != nil {
+		return err
+	}
+	if err := s.addBlocks(seg); err != nil {
+		return err
+	}
+	offsets := slices.Sorted(maps.Keys(seg.blocks))
+	var next atomic.Int64
+	group, ctx := errgroup.WithContext(ctx)
+	for range readers {
+		group.Go(func() error {
+			buffer := make([]byte, blockSize)
+			for i := next.Add(1); i <= int64(len(offsets)); i = next.Add(1) {
+				if err := cmp.Or(context.Cause(ctx), s.sendBlock(out, seg, offsets[i-1], buffer)); err != nil {
+					return err
+				}
+			}
+			return nil
+		})
+	}
+	return group.Wait()
+}
+
+func (seg *segment) resized() bool {
+	size, err := seg.file.Seek(0, io.SeekEnd)
+	return err != nil || size != seg.size
+}
+
+// addBlocks adds those that have begun to hold data.
+func (s *Sender) addBlocks(seg *segment) error {
+	for offset := int64(0); offset < seg.size; offset += blockSize {
+		if seg.blocks[offset] != nil {
+			continue
+		}
+		data, err := seg.file.Seek(offset, unix.SEEK_DATA)
+		if errors.Is(err, unix.ENXIO) || data >= seg.size {
+			break
+		} else if err != nil {
+			return err
+		}
+		if offset = data - data%blockSize; seg.blocks[offset] == nil {
+			seg.blocks[offset] = (*block)(slices.Repeat([]xxh3.Uint128{s.zeroHash}, pagesPerBlock))
+		}
+	}
+	return nil
+}
+
+// sendBlock sends each run of changed pages. What lies past the segment's end counts as zeros.
+func (s *Sender) sendBlock(out *frameWriter, seg *segment, offset int64, buffer []byte) error {
+	n, err := seg.file.ReadAt(buffer[:min(blockSize, seg.size-offset)], offset)
+	if err != nil && !errors.Is(err, io.EOF) {
+		return err
+	}
+	clear(buffer[n:])
+	const unchanged frameKind = 0
+	var kinds [pagesPerBlock]frameKind
+	b := seg.blocks[offset]
+	for page := range int64(pagesPerBlock) {
+		hash := xxh3.Hash128Seed(buffer[page*pageSize:(page+1)*pageSize], s.seed)
+		switch hash {
+		case b[page]:
+		case s.zeroHash:
+			kinds[page] = frameHole
+		default:
+			kinds[page] = framePages
+		}
+		b[page] = hash
+	}
+	for first, end := int64(0), int64(0); first < pagesPerBlock; first = end {
+		for end < pagesPerBlock && kinds[end] == kinds[first] {
+			end++
+		}
+		run := frame{Kind: kinds[first], Segment: seg.id, Offset: offset + first*pageSize, Length: uint32((end - first) * pageSize)}
+		var data []byte
+		if run.Kind == unchanged {
+			continue
+		} else if run.Kind == framePages {
+			data = buffer[first*pageSize : end*pageSize]
+		}
+		if err := out.write(run, data); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// frameWriter is safe for concurrent use.
+type frameWriter struct {
+	mu sync.Mutex
+	w  io.Writer
+}
+
+func (f *frameWriter) write(header frame, data []byte) error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	header.Version = formatVersion
+	if err := binary.Write(f.w, binary.LittleEndian, header); err != nil {
+		return err
+	}
+	_, err := f.w.Write(data)
+	return err
+}
