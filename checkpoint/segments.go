@@ -34,7 +34,7 @@ func (c *criuCapture) surveySegments() (map[segments.ID]int64, error) {
 			processes.Others = append(processes.Others, pids...)
 		}
 	}
-	return c.segments.Survey(processes)
+	return c.segments.Survey(processes), nil
 }
 
 func (c *criuCapture) sendSegments(ctx context.Context, sink Sink, pass func(context.Context, io.Writer) error) error {

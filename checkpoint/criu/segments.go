@@ -35,16 +35,19 @@ type listing struct {
 	start, end, offset uint64
 	permissions        string
 	flags              []string
-	// segment is 0 for a file with a name.
+	// segment is 0 for a mapping of anything else.
 	segment segments.ID
 }
 
 func listings(smaps string) (all []listing) {
 	for lines := range slices.Chunk(slices.Collect(strings.Lines(smaps)), 2) {
 		l := listing{text: strings.Join(lines, ""), flags: strings.Fields(lines[len(lines)-1])}
-		if fields := strings.Fields(lines[0]); len(fields) > 5 && (fields[5] == "/dev/zero" || strings.HasPrefix(fields[5], "/memfd:")) {
-			var device string
-			_, _ = fmt.Sscanf(lines[0], "%x-%x %s %x %s %d", &l.start, &l.end, &l.permissions, &l.offset, &device, &l.segment)
+		if heading := strings.TrimSuffix(lines[0], "\n"); strings.HasSuffix(heading, " (deleted)") {
+			var major, minor uint32
+			var inode uint64
+			_, _ = fmt.Sscanf(heading, "%x-%x %s %x %x:%x %d", &l.start, &l.end, &l.permissions, &l.offset, &major, &minor, &inode)
+			_, path, _ := strings.Cut(heading, "/")
+			l.segment = segments.IDOf("/"+path, unix.Mkdev(major, minor), inode)
 		}
 		all = append(all, l)
 	}

@@ -16,8 +16,8 @@ type Processes struct{ Own, Others []int }
 // found is a segment, with the link in /proc that leads to it.
 type found struct{ name, link string }
 
-// device holds all shared memory but that of huge pages.
-var device = sync.OnceValues(func() (uint64, error) {
+// Device returns the device that holds all shared memory but that of huge pages.
+var Device = sync.OnceValues(func() (uint64, error) {
 	fd, err := unix.MemfdCreate("", unix.MFD_CLOEXEC)
 	if err != nil {
 		return 0, err
@@ -27,6 +27,15 @@ var device = sync.OnceValues(func() (uint64, error) {
 	err = unix.Fstat(fd, &stat)
 	return stat.Dev, err
 })
+
+// IDOf returns the segment that /proc describes so, or 0 for anything else. System V numbers its inodes itself.
+func IDOf(path string, device, inode uint64) ID {
+	shmem, err := Device()
+	if _, isSegment := nameOf(path); !isSegment || err != nil || device != shmem {
+		return 0
+	}
+	return ID(inode)
+}
 
 // nameOf returns the name for the memfd that will replace what /proc calls path.
 func nameOf(path string) (name string, isSegment bool) {
@@ -38,23 +47,19 @@ func nameOf(path string) (name string, isSegment bool) {
 
 // find returns the segments that the container has mapped shared, and the pod in no other way.
 // A process that ends meanwhile has none.
-func (p Processes) find() (map[ID]found, error) {
-	shmem, err := device()
-	if err != nil {
-		return nil, err
-	}
+func (p Processes) find() map[ID]found {
 	all, barred := map[ID]found{}, map[ID]bool{}
-	eachMapping(p.Own, shmem, func(pid int, m *procfs.ProcMap) {
-		if name, isSegment := nameOf(m.Pathname); isSegment && m.Perms.Shared {
-			all[ID(m.Inode)] = found{name, fmt.Sprintf("/proc/%d/map_files/%x-%x", pid, m.StartAddr, m.EndAddr)}
-		} else {
-			barred[ID(m.Inode)] = true
+	eachMapping(p.Own, func(id ID, pid int, m *procfs.ProcMap) {
+		name, _ := nameOf(m.Pathname)
+		all[id] = found{name, fmt.Sprintf("/proc/%d/map_files/%x-%x", pid, m.StartAddr, m.EndAddr)}
+		if !m.Perms.Shared {
+			barred[id] = true
 		}
 	})
 	if len(all) == 0 {
-		return all, nil
+		return nil
 	}
-	eachMapping(p.Others, shmem, func(_ int, m *procfs.ProcMap) { barred[ID(m.Inode)] = true })
+	eachMapping(p.Others, func(id ID, _ int, _ *procfs.ProcMap) { barred[id] = true })
 	for _, pids := range [][]int{p.Own, p.Others} {
 		for _, pid := range pids {
 			barOpen(pid, barred)
@@ -63,16 +68,16 @@ func (p Processes) find() (map[ID]found, error) {
 	for id := range barred {
 		delete(all, id)
 	}
-	return all, nil
+	return all
 }
 
-func eachMapping(pids []int, device uint64, visit func(pid int, m *procfs.ProcMap)) {
+func eachMapping(pids []int, visit func(id ID, pid int, m *procfs.ProcMap)) {
 	for _, pid := range pids {
 		proc, _ := procfs.NewProc(pid)
 		mappings, _ := proc.ProcMaps()
 		for _, m := range mappings {
-			if m.Dev == device {
-				visit(pid, m)
+			if id := IDOf(m.Pathname, m.Dev, m.Inode); id != 0 {
+				visit(id, pid, m)
 			}
 		}
 	}
@@ -86,7 +91,7 @@ func barOpen(pid int, barred map[ID]bool) {
 		path, _ := os.Readlink(dir + entry.Name())
 		var stat unix.Stat_t
 		if _, isSegment := nameOf(path); isSegment && unix.Stat(dir+entry.Name(), &stat) == nil {
-			barred[ID(stat.Ino)] = true
+			barred[IDOf(path, stat.Dev, stat.Ino)] = true
 		}
 	}
 }
@@ -99,7 +104,7 @@ func (f found) open(id ID) (file *os.File, size int64) {
 	}
 	defer func() { _ = unix.Close(pinned) }()
 	var stat unix.Stat_t
-	if shmem, _ := device(); unix.Fstat(pinned, &stat) != nil || stat.Dev != shmem || ID(stat.Ino) != id ||
+	if shmem, _ := Device(); unix.Fstat(pinned, &stat) != nil || stat.Dev != shmem || ID(stat.Ino) != id ||
 		stat.Size < smallest || stat.Size%pageSize != 0 {
 		return nil, 0
 	}

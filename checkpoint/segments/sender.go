@@ -54,14 +54,11 @@ func NewSender() *Sender {
 }
 
 // Survey decides which segments the next pass sends, and returns their sizes.
-func (s *Sender) Survey(processes Processes) (sizes map[ID]int64, err error) {
+func (s *Sender) Survey(processes Processes) map[ID]int64 {
 	if s.closed && len(s.segments) == 0 {
-		return nil, nil
+		return nil
 	}
-	all, err := processes.find()
-	if err != nil {
-		return nil, err
-	}
+	all := processes.find()
 	s.keepIf(func(seg *segment) bool { _, ok := all[seg.id]; return ok && !seg.resized() })
 	for id, f := range all {
 		if s.closed || s.taken[id] || len(s.segments) == maxSegments {
@@ -71,11 +68,11 @@ func (s *Sender) Survey(processes Processes) (sizes map[ID]int64, err error) {
 			s.segments[id], s.taken[id] = &segment{id, f.name, file, size, map[int64]*block{}}, true
 		}
 	}
-	sizes = map[ID]int64{}
+	sizes := map[ID]int64{}
 	for id, seg := range s.segments {
 		sizes[id] = seg.size
 	}
-	return sizes, nil
+	return sizes
 }
 
 // TakeNoMore leaves each segment that appears from now on to CRIU.
