@@ -45,7 +45,7 @@ func (s *source) copy(ctx context.Context, m *v1alpha1.PodMigration, object *cor
 	if err != nil {
 		return err
 	}
-	capture := checkpoint.NewCapture(s.capturingEngine(m.Spec), pod, trees, s.stagingDir(s.record.Attempt), s.sink())
+	capture := checkpoint.NewCapture(s.capturingEngine(m.Spec, object), pod, trees, s.stagingDir(s.record.Attempt), s.sink())
 	defer capture.Close()
 
 	if err = s.precopy(ctx, m, capture, object); err == nil {

@@ -6,6 +6,8 @@ import (
 	"runtime"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/checkpoint"
 	"drover.dev/drover/checkpoint/memory"
@@ -45,11 +47,12 @@ func (a *agent) proven() selftest.Result {
 }
 
 // capturingEngine is the attempt's engine, set up for its pre-copy.
-func (s *source) capturingEngine(spec v1alpha1.PodMigrationSpec) checkpoint.Engine {
+func (s *source) capturingEngine(spec v1alpha1.PodMigrationSpec, pod *corev1.Pod) checkpoint.Engine {
 	if s.record.Engine != v1alpha1.EngineCRIU {
 		return s.engine(s.record.Engine)
 	}
-	return checkpoint.CRIUEngine{Memory: memory.Options{Tracking: s.proven().Tracking, Verify: spec.VerifyMemory}}
+	verify := spec.VerifyMemory || pod.Annotations[v1alpha1.AnnotationVerifyMemory] == "true"
+	return checkpoint.CRIUEngine{Memory: memory.Options{Tracking: s.proven().Tracking, Verify: verify}}
 }
 
 func (s *source) newPacer(ctx context.Context, spec v1alpha1.PodMigrationSpec, capture *checkpoint.Capture) *pacer {

@@ -43,7 +43,13 @@ func subjectPod(name string, args ...string) *corev1.Pod {
 func templateOf(pod *corev1.Pod) corev1.PodTemplateSpec {
 	template := corev1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: pod.Labels, Annotations: pod.Annotations}, Spec: pod.Spec}
 	template.Spec.NodeName = ""
+	verifyMemory(&template.ObjectMeta)
 	return template
+}
+
+// verifyMemory also covers the moves that a test does not make itself.
+func verifyMemory(pod *metav1.ObjectMeta) {
+	metav1.SetMetaDataAnnotation(pod, v1alpha1.AnnotationVerifyMemory, "true")
 }
 
 func deploymentOf(pod *corev1.Pod, replicas int32) *appsv1.Deployment {

@@ -108,6 +108,9 @@ func expect(holds bool, format string, args ...any) error {
 func (s *space) create(object client.Object) {
 	s.Helper()
 	object.SetNamespace(s.namespace)
+	if pod, isPod := object.(*corev1.Pod); isPod {
+		verifyMemory(&pod.ObjectMeta)
+	}
 	require.NoError(s, api.Create(s.Context(), object))
 }
 

@@ -29,6 +29,9 @@ const (
 	// they keep it from moving live: mptcp, io_uring and pkeys.
 	AnnotationEnable = "drover.dev/enable"
 
+	// AnnotationVerifyMemory, if "true" on a pod, gives each of its moves spec.verifyMemory.
+	AnnotationVerifyMemory = "drover.dev/verify-memory"
+
 	// EnvPredecessor holds the old pod's IP in the replacement of a pod that
 	// takes part in a handoff.
 	EnvPredecessor = "DROVER_PREDECESSOR"

@@ -27,13 +27,16 @@ type start struct {
 type starts struct{ drover, runc []start }
 
 func measureStarts(ctx context.Context, lab *cluster.Lab, runs int) (measured starts, err error) {
-	for range runs {
+	// The first start on each runtime is not counted: it reads the shim from disk.
+	for run := range runs + 1 {
 		ours, ourErr := measureStart(ctx, lab, new("drover"))
 		theirs, theirErr := measureStart(ctx, lab, nil)
 		if err := errors.Join(ourErr, theirErr); err != nil {
 			return measured, fmt.Errorf("start a pod: %w", err)
 		}
-		measured.drover, measured.runc = append(measured.drover, ours), append(measured.runc, theirs)
+		if run > 0 {
+			measured.drover, measured.runc = append(measured.drover, ours), append(measured.runc, theirs)
+		}
 	}
 	return measured, nil
 }
