@@ -29,7 +29,7 @@ const (
 	// they keep it from moving live: mptcp, io_uring and pkeys.
 	AnnotationEnable = "drover.dev/enable"
 
-	// AnnotationVerifyMemory, if "true" on a pod, gives each of its moves spec.verifyMemory.
+	// AnnotationVerifyMemory gives each move of a pod spec.verifyMemory, if it is "true".
 	AnnotationVerifyMemory = "drover.dev/verify-memory"
 
 	// EnvPredecessor holds the old pod's IP in the replacement of a pod that
