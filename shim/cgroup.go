@@ -3,6 +3,7 @@ package shim
 import (
 	"context"
 	"errors"
+	"sync"
 
 	"github.com/containerd/cgroups/v3/cgroup1"
 	"github.com/containerd/cgroups/v3/cgroup2"
@@ -11,6 +12,7 @@ import (
 	"github.com/containerd/containerd/v2/pkg/oom"
 	oomv1 "github.com/containerd/containerd/v2/pkg/oom/v1"
 	oomv2 "github.com/containerd/containerd/v2/pkg/oom/v2"
+	"github.com/containerd/log"
 	"github.com/containerd/typeurl/v2"
 	"google.golang.org/protobuf/proto"
 
@@ -21,27 +23,38 @@ import (
 // cgroupMonitor supplies the statistics and OOM events of a restored container,
 // whose cgroup the stock service never loads.
 type cgroupMonitor struct {
+	// load takes milliseconds, so it waits until the pause is over. It sets read.
+	load  func() error
 	read  func() (proto.Message, error)
 	close context.CancelFunc
 }
 
-func monitorCgroup(ctx context.Context, publisher events.Publisher, b bundle.Bundle) (*cgroupMonitor, error) {
-	pid, err := b.Pid()
-	if err != nil {
-		return nil, err
-	}
+func newCgroupMonitor(ctx context.Context, publisher events.Publisher, b bundle.Bundle) *cgroupMonitor {
 	load := loadLegacy
 	if freezer.Unified() {
 		load = loadUnified
 	}
 	monitor := &cgroupMonitor{}
-	watcher, err := load(monitor, publisher, b.ID(), pid)
-	if err != nil {
-		return nil, err
-	}
 	ctx, monitor.close = context.WithCancel(ctx)
-	go watcher.Run(ctx)
-	return monitor, nil
+	monitor.load = sync.OnceValue(func() error {
+		pid, err := b.Pid()
+		if err != nil {
+			return err
+		}
+		watcher, err := load(monitor, publisher, b.ID(), pid)
+		if err == nil {
+			go watcher.Run(ctx)
+		}
+		return err
+	})
+	return monitor
+}
+
+// watch begins to publish OOM events.
+func (m *cgroupMonitor) watch() {
+	if err := m.load(); err != nil {
+		log.L.WithError(err).Warn("load the cgroup of a restored container")
+	}
 }
 
 func loadLegacy(monitor *cgroupMonitor, publisher events.Publisher, id string, pid int) (oom.Watcher, error) {
@@ -78,6 +91,9 @@ func loadUnified(monitor *cgroupMonitor, publisher events.Publisher, id string, 
 }
 
 func (m *cgroupMonitor) stats() (*taskapi.StatsResponse, error) {
+	if err := m.load(); err != nil {
+		return nil, err
+	}
 	metrics, err := m.read()
 	if err != nil {
 		return nil, err

@@ -83,35 +83,33 @@ func (p *pod) restore(id string, options []string) error {
 	if err != nil {
 		return err
 	}
-	start := p.starter(id, parked)
-	switch {
-	case parked.launch == nil:
-		offered, withdraw, err := shared.OfferSegments(string(p.stagedDir(c)))
-		if err != nil {
-			return fmt.Errorf("container %s: %w", c.name, err)
-		}
-		defer withdraw()
-		options = append(offered, options...)
-	case len(options) > 0:
-		return fmt.Errorf("container %s began to share a Unix socket or a memfd with another just before the pause", c.name)
-	default:
-		start, options = parked.launch.Finish, parked.launchOptions
-	}
-	restored, err := criu.Restore(p.restorable, c.bundle, p.stagedDir(c), start, func(err error) {
-		p.noteLoss(fmt.Errorf("container %s was killed, because its memory could not be loaded: %w", c.name, err))
-	}, options...)
+	restored, err := p.restoreParked(c, parked, p.starter(id, parked), options)
 	if err != nil {
 		return fmt.Errorf("container %s: %w", c.name, err)
 	}
-	cgroup, err := monitorCgroup(p.lifetime, p.publisher, c.bundle)
-	if err != nil {
-		return errors.Join(fmt.Errorf("container %s: %w", c.name, err), restored.Discard())
-	}
-	c.restored = &restoredContainer{restored, cgroup}
+	c.restored = &restoredContainer{restored, newCgroupMonitor(p.lifetime, p.publisher, c.bundle)}
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.containers[id] = c
 	return nil
+}
+
+func (p *pod) restoreParked(c container, parked *standIn, start func() error, options []string) (*criu.Restored, error) {
+	onKill := func(err error) {
+		p.noteLoss(fmt.Errorf("container %s was killed, because its memory could not be loaded: %w", c.name, err))
+	}
+	if parked.launch != nil {
+		if len(options) > 0 {
+			return nil, errors.New("it began to share a Unix socket or a memfd with another just before the pause")
+		}
+		return parked.launch.Restore(p.restorable, onKill, parked.launchOptions...)
+	}
+	offered, withdraw, err := shared.OfferSegments(string(p.stagedDir(c)))
+	if err != nil {
+		return nil, err
+	}
+	defer withdraw()
+	return criu.Restore(p.restorable, c.bundle, p.stagedDir(c), start, onKill, append(offered, options...)...)
 }
 
 // Resume implements shimv1.PodService.
@@ -127,6 +125,11 @@ func (p *pod) Resume(context.Context, *emptypb.Empty) (*emptypb.Empty, error) {
 	p.mu.Lock()
 	p.mode = modeOrdinary
 	standIns := maps.Clone(p.standIns)
+	for _, c := range p.containers {
+		if c.restored != nil {
+			go c.restored.cgroup.watch()
+		}
+	}
 	p.mu.Unlock()
 	// A container that was killed and restarted since its restore is parked again.
 	for id, s := range standIns {

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"drover.dev/drover/checkpoint/bundle"
+	"drover.dev/drover/checkpoint/criu/image"
 )
 
 // stdioFile is where runc notes which pipes were a container's standard streams.
@@ -23,27 +24,29 @@ func (d Dir) stdio() string { return filepath.Join(d.Images(), stdioFile) }
 // Launch is a restore that was started before its images exist. runc has made the mount points and
 // the cgroup, and CRIU waits at a gate. It can inherit no further descriptor.
 type Launch struct {
-	bundle bundle.Bundle
-	gate   gate
+	setup *restoreSetup
+	gate  gate
 	// ended is closed when runc has ended, with err.
 	ended chan struct{}
 	err   error
 }
 
 // LaunchRestore calls run, which is as for Restore, and returns once CRIU waits. stdio is what the
-// dump's Dir.Stdio returns. Give the result's Finish to Restore, or Abandon it.
+// dump's Dir.Stdio returns. Abandon the result in the end.
 func LaunchRestore(ctx context.Context, b bundle.Bundle, dir Dir, stdio []byte, run func() error) (*Launch, error) {
-	spec, err := b.Spec()
-	if err != nil {
-		return nil, err
-	}
+	image.Warm()
 	// Both names are free again for the real files, once runc and CRIU have opened these.
 	defer func() { _, _ = os.Remove(dir.stdio()), os.Remove(b.File(configFile)) }()
 	if err := os.WriteFile(dir.stdio(), stdio, 0o600); err != nil {
 		return nil, err
 	}
-	l := &Launch{bundle: b, ended: make(chan struct{})}
+	setup, err := prepareRestore(b, dir)
+	if err != nil {
+		return nil, err
+	}
+	l := &Launch{setup: setup, ended: make(chan struct{})}
 	if l.gate, err = newNamedGate(b.File(configFile)); err != nil {
+		setup.standby.Close()
 		return nil, err
 	}
 	go func() {
@@ -53,12 +56,12 @@ func LaunchRestore(ctx context.Context, b bundle.Bundle, dir Dir, stdio []byte, 
 	for !l.gate.reached() {
 		select {
 		case <-l.ended:
-			l.gate.abandon()
+			l.Abandon()
 			return nil, cmp.Or(l.err, errors.New("runc restore ended without images"))
 		case <-ctx.Done():
 			// Without its images CRIU can restore nothing, whether it finds the gate or not.
 			_ = os.Remove(b.File(configFile))
-			interrupt(spec)
+			interrupt(setup.spec)
 			l.Abandon()
 			return nil, context.Cause(ctx)
 		default:
@@ -68,9 +71,14 @@ func LaunchRestore(ctx context.Context, b bundle.Bundle, dir Dir, stdio []byte, 
 	return l, nil
 }
 
-// Finish lets CRIU go on with the options that Restore has set, and waits for runc.
-func (l *Launch) Finish() error {
-	options, err := os.ReadFile(l.bundle.File(configFile))
+// Restore does the rest of what the function Restore does.
+func (l *Launch) Restore(ctx context.Context, onKill func(error), extra ...string) (*Restored, error) {
+	return l.setup.restore(ctx, l.finish, onKill, extra)
+}
+
+// finish lets CRIU go on with the options that have been set, and waits for runc.
+func (l *Launch) finish() error {
+	options, err := os.ReadFile(l.setup.bundle.File(configFile))
 	if err == nil {
 		err = l.gate.open(options)
 	}
@@ -82,4 +90,5 @@ func (l *Launch) Finish() error {
 func (l *Launch) Abandon() {
 	l.gate.abandon()
 	<-l.ended
+	l.setup.standby.Close()
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"slices"
 	"strings"
 	"sync"
 	"syscall"
@@ -44,15 +45,26 @@ type Restored struct {
 // onKill is told why. Ending ctx interrupts the restore. extra holds further
 // CRIU options.
 func Restore(ctx context.Context, b bundle.Bundle, dir Dir, run func() error, onKill func(error), extra ...string) (*Restored, error) {
-	defer hastenBreakpoints()()
-	if own, err := freezer.Of(os.Getpid()); err == nil {
-		defer hastenCgroupMoves(ctx, string(own))()
-	}
-	spec, err := b.Spec()
+	s, err := prepareRestore(b, dir)
 	if err != nil {
 		return nil, err
 	}
-	if err := sleepers.Mend(dir.Images()); err != nil {
+	defer s.standby.Close()
+	return s.restore(ctx, run, onKill, extra)
+}
+
+// restoreSetup is what a restore needs besides its images.
+type restoreSetup struct {
+	bundle  bundle.Bundle
+	dir     Dir
+	spec    *specs.Spec
+	options []string
+	standby *lazy.Standby
+}
+
+func prepareRestore(b bundle.Bundle, dir Dir) (*restoreSetup, error) {
+	spec, err := b.Spec()
+	if err != nil {
 		return nil, err
 	}
 	options, err := cgroupViews(spec)
@@ -64,7 +76,20 @@ func Restore(ctx context.Context, b bundle.Bundle, dir Dir, run func() error, on
 		return nil, err
 	}
 	// A kubelet that mounts a claim for a pod with an fsGroup gives that group all its files.
-	options = append(append(options, extra...), "action-script "+quote(hold), "skip-file-rwx-check")
+	options = append(options, "action-script "+quote(hold), "skip-file-rwx-check")
+	standby, err := lazy.Prepare(string(freezer.At(cgroupPath(spec.Linux.CgroupsPath))))
+	return &restoreSetup{b, dir, spec, options, standby}, err
+}
+
+func (s *restoreSetup) restore(ctx context.Context, run func() error, onKill func(error), extra []string) (*Restored, error) {
+	defer hastenBreakpoints()()
+	if own, err := freezer.Of(os.Getpid()); err == nil {
+		defer hastenCgroupMoves(ctx, string(own))()
+	}
+	b, dir, spec, options := s.bundle, s.dir, s.spec, slices.Concat(s.options, extra)
+	if err := sleepers.Mend(dir.Images()); err != nil {
+		return nil, err
+	}
 	if err := errors.Join(prepareTerminals(image.Dir(dir.Images())), prepareTimers(image.Dir(dir.Images()))); err != nil {
 		return nil, err
 	}
@@ -74,8 +99,7 @@ func Restore(ctx context.Context, b bundle.Bundle, dir Dir, run func() error, on
 		if sharing, err = cow.Prepare(image.Dir(dir.Images()), staged); err != nil {
 			return nil, errors.Join(fmt.Errorf("prepare shared pages: %w", err), staged.Pages.Close())
 		}
-		cgroup := freezer.At(cgroupPath(spec.Linux.CgroupsPath))
-		if r.pager, err = lazy.ListenFor(string(cgroup), string(dir), staged, func(err error) { r.fail(err); onKill(err) }); err != nil {
+		if r.pager, err = s.standby.Listen(string(dir), staged, func(err error) { r.fail(err); onKill(err) }); err != nil {
 			return nil, errors.Join(err, staged.Pages.Close())
 		}
 		options = append(options, "lazy-pages")

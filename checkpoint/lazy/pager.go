@@ -64,15 +64,43 @@ func Listen(dir string, image *memory.Image, onFail func(error)) (*Pager, error)
 // If this process dies before the container has all its memory, so does the
 // container, without having read a page that is missing.
 func ListenFor(cgroup, dir string, image *memory.Image, onFail func(error)) (*Pager, error) {
-	deadman, err := startDeadman(cgroup)
+	standby, err := Prepare(cgroup)
 	if err != nil {
 		return nil, err
+	}
+	defer standby.Close()
+	return standby.Listen(dir, image, onFail)
+}
+
+// Standby is the part of ListenFor that needs no image: it has started a process.
+type Standby struct{ deadman atomic.Pointer[deadman] }
+
+// Prepare takes the cgroup of ListenFor. Close the result.
+func Prepare(cgroup string) (*Standby, error) {
+	deadman, err := startDeadman(cgroup)
+	s := &Standby{}
+	s.deadman.Store(deadman)
+	return s, err
+}
+
+// Listen does the rest of ListenFor, once.
+func (s *Standby) Listen(dir string, image *memory.Image, onFail func(error)) (*Pager, error) {
+	deadman := s.deadman.Swap(nil)
+	if deadman == nil {
+		return nil, errors.New("the pager's standby was used or closed")
 	}
 	p, err := listen(dir, image, deadman, onFail)
 	if err != nil {
 		deadman.dismiss()
 	}
 	return p, err
+}
+
+// Close ends the process, unless a Pager has it.
+func (s *Standby) Close() {
+	if deadman := s.deadman.Swap(nil); deadman != nil {
+		deadman.dismiss()
+	}
 }
 
 func listen(dir string, image *memory.Image, deadman *deadman, onFail func(error)) (*Pager, error) {
