@@ -6,6 +6,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"runtime/debug"
 	"slices"
 
 	eventsapi "github.com/containerd/containerd/api/events"
@@ -112,6 +113,10 @@ func (t *tasks) Start(ctx context.Context, r *taskapi.StartRequest) (*taskapi.St
 	defer p.starting.RUnlock()
 	if c, ok := p.container(r.ID); ok && (p.currentMode().migrating() || r.ExecID == "" && p.fences.IsSet(c.podUID)) {
 		return nil, errMigrating()
+	}
+	if r.ExecID == "" {
+		// Editing the spec has left garbage, which the stock shim returns only twice a minute.
+		defer func() { go debug.FreeOSMemory() }()
 	}
 	return p.stock.Start(ctx, r)
 }
