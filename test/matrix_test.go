@@ -84,6 +84,8 @@ func (f fault) run(t *testing.T, points []point) {
 		})
 	}
 	checkOutOfTheWay(t, node1, node2)
+	// A node that was called unready during a long outage stays so for up to a minute after it.
+	require.NoError(t, lab.Kubectl(t.Context(), "wait", "--for=condition=Ready", "node", "--all", "--timeout="+patience.String()).Run())
 }
 
 // sitOut lets the migrations run into the outage, and requires that no program has
