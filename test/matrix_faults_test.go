@@ -51,7 +51,7 @@ func TestTheFaultMatrix(t *testing.T) {
 			usually: moves, except: map[point]ends{atFinishing: {lost}},
 		},
 		"delete-migration": {
-			blow: func(c *cell) { require.NoError(c, api.Delete(c.Context(), c.m)) }, usually: ends{v1alpha1.ReasonCancelled},
+			blow: func(c *cell) { require.NoError(c, api.Delete(c.Context(), c.m)); c.awaitNotice() }, usually: ends{v1alpha1.ReasonCancelled},
 			except: map[point]ends{
 				atRestore: {v1alpha1.ReasonCancelled, success}, atBothHeld: {v1alpha1.ReasonCancelled, success},
 				atCommitted: {v1alpha1.ReasonCancelled, success}, atFinishing: moves,
@@ -77,6 +77,13 @@ func TestTheFaultMatrix(t *testing.T) {
 				f.run(t, f.points)
 			}
 		})
+	}
+}
+
+// awaitNotice keeps a dump held until the attempt is being undone. The rest of a pause can outrun the news.
+func (c *cell) awaitNotice() {
+	if c.at == atDump {
+		c.await("being undone", func(m *migration) bool { return m.Status.Phase == v1alpha1.PhaseUndoing })
 	}
 }
 
