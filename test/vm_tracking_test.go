@@ -1,0 +1,39 @@
+//go:build vm
+
+package test
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"drover.dev/drover/checkpoint/memory"
+	"drover.dev/drover/hack/lab/cluster"
+)
+
+// A host's kernel may lack one of the ways to find written pages. Debian's has them all.
+func TestVMEveryTrackingKeepsItsContract(t *testing.T) {
+	requireVMs(t)
+	path := filepath.Join(t.TempDir(), "suite")
+	build := exec.CommandContext(t.Context(), "go", "test", "-c", "-o", path, "../checkpoint/memory")
+	build.Env = append(os.Environ(), "CGO_ENABLED=0")
+	_, err := cluster.Output(build)
+	require.NoError(t, err)
+	suite, err := os.Open(path)
+	require.NoError(t, err)
+	defer suite.Close()
+
+	run := node3.Command(t.Context(), "sh", "-ec", `dir=$(mktemp -d -p /var/tmp); trap 'rm -r "$dir"' EXIT
+		cat >"$dir/suite"; chmod +x "$dir/suite"; TMPDIR=$dir "$dir/suite" -test.v -test.run '^Test' 2>&1`)
+	run.Stdin = suite
+	said, err := cluster.Output(run)
+	require.NoError(t, err, said)
+	assert.NotContains(t, said, "--- SKIP")
+	for _, way := range []memory.Tracking{memory.Userfaultfd, memory.SoftDirty, memory.Hashing} {
+		assert.Contains(t, said, "--- PASS: TestEveryTrackingNoticesEveryChange/"+string(way))
+	}
+}
