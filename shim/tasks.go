@@ -49,12 +49,12 @@ func (t *tasks) Create(ctx context.Context, r *taskapi.CreateTaskRequest) (*task
 		return nil, err
 	}
 	var park *shimv1.Park
-	if id := spec.Annotations[annotationSandboxID]; !isSandbox && id != "" {
-		if err := b.CopyShimPath(b.Sibling(id)); err != nil {
-			return nil, err
-		}
-	}
 	if !isSandbox {
+		if id := spec.Annotations[annotationSandboxID]; id != "" {
+			if err := b.CopyShimPath(b.Sibling(id)); err != nil {
+				return nil, err
+			}
+		}
 		if err := criu.Adopt(b); err != nil {
 			return nil, err
 		}

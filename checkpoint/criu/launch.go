@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"os"
-	"path/filepath"
 
 	"golang.org/x/sys/unix"
 
@@ -13,13 +12,10 @@ import (
 	"drover.dev/drover/checkpoint/criu/image"
 )
 
-// stdioFile is where runc notes which pipes were a container's standard streams.
-const stdioFile = "descriptors.json"
-
 // Stdio returns runc's note of the container's standard streams. It exists once the dump is prepared.
 func (d Dir) Stdio() ([]byte, error) { return os.ReadFile(d.stdio()) }
 
-func (d Dir) stdio() string { return filepath.Join(d.Images(), stdioFile) }
+func (d Dir) stdio() string { return image.Dir(d.Images()).Stdio() }
 
 // Launch is a restore that was started before its images exist. runc has made the mount points and
 // the cgroup, and CRIU waits at a gate. It can inherit no further descriptor.

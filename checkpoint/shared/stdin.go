@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 	"slices"
 
 	"github.com/checkpoint-restore/go-criu/v7/crit/images/fdinfo"
@@ -18,7 +17,7 @@ import (
 // refillStdin writes what was unread on a container's standard input. That pipe is
 // shared with the shim, so CRIU dumps its content but takes the new one as it is.
 func refillStdin(c Container, restored restoredContainers) error {
-	text, err := os.ReadFile(filepath.Join(string(c.Images), "descriptors.json"))
+	text, err := os.ReadFile(c.Images.Stdio())
 	var streams [3]string
 	if err := errors.Join(err, json.Unmarshal(text, &streams)); err != nil {
 		return err

@@ -30,6 +30,9 @@ func (d Dir) File(format string, args ...any) string {
 	return filepath.Join(string(d), fmt.Sprintf(format, args...)+".img")
 }
 
+// Stdio returns the path at which runc notes which pipes were the container's standard streams.
+func (d Dir) Stdio() string { return filepath.Join(string(d), "descriptors.json") }
+
 // Find returns the paths of the images that match a pattern, such as "mm-*".
 func (d Dir) Find(pattern string) []string {
 	names, _ := fs.Glob(os.DirFS(string(d)), pattern+".img") // Only a bad pattern is an error.
