@@ -91,6 +91,7 @@ func (s *source) finish(ctx context.Context) {
 		s.report.FrozenMilliseconds = max(s.record.ResumedAt.Sub(s.record.FrozenAt).Round(time.Millisecond).Milliseconds(), 1)
 		s.noteCommit()
 		log.FromContext(ctx).Info("The pod has moved", "frozenMilliseconds", s.report.FrozenMilliseconds, "sentBytes", s.report.SentBytes)
+		yieldToResumedPod(ctx)
 		cluster.Publish(ctx, s.attempt, s.report)
 	default:
 		s.noteEndedContainer()

@@ -204,7 +204,12 @@ func (t *target) finish(ctx context.Context) {
 	}
 
 	var publishing sync.WaitGroup
-	publishing.Go(func() { cluster.Publish(ctx, t.attempt, report) })
+	publishing.Go(func() {
+		if record.Target == commit.TargetResumed {
+			yieldToResumedPod(ctx)
+		}
+		cluster.Publish(ctx, t.attempt, report)
+	})
 	err := retry.Forever(ctx, "clean up", func() error { return t.cleanUp(ctx, &record) })
 	if publishing.Wait(); err == nil {
 		report.Problem, report.CleanedUp, report.LoadMilliseconds = record.Problem, true, t.loadTime.Milliseconds()
