@@ -115,6 +115,9 @@ func TestMemoryIsRightWhateverTheProcessDoesMeanwhile(t *testing.T) {
 		t.Run("", func(t *testing.T) {
 			random := rand.New(rand.NewPCG(seed, 0))
 			r := restore(t, random)
+			if seed%2 == 0 {
+				evict(t, r.image.Pages)
+			}
 			loadAt := random.IntN(12)
 			for step := range 12 {
 				if step == loadAt {
@@ -149,6 +152,27 @@ func TestMemoryIsRightWhateverTheProcessDoesMeanwhile(t *testing.T) {
 			assert.Empty(t, r.failures)
 		})
 	}
+}
+
+func evict(t *testing.T, file *os.File) {
+	require.NoError(t, file.Sync())
+	require.NoError(t, unix.Fadvise(int(file.Fd()), 0, 0, unix.FADV_DONTNEED))
+}
+
+func TestLoadingDoesNotWaitForTheDisk(t *testing.T) {
+	r := restore(t, rand.New(rand.NewPCG(3, 0)))
+	slowDisk := make(chan struct{})
+	staged := prefetcher{pages: r.image.Pages, fetched: slowDisk}
+	e, got := memory.Extent{Offset: 20 * pageSize, Length: 4 * pageSize}, make([]byte, 4*pageSize)
+	ok, err := staged.tryRead(got, e)
+	require.NoError(t, err)
+	require.False(t, ok)
+
+	close(slowDisk)
+	ok, err = staged.tryRead(got, e)
+	require.NoError(t, err)
+	require.True(t, ok)
+	assert.True(t, bytes.Equal(r.want[e.Offset:][:e.Length], got))
 }
 
 func TestBothSidesOfAForkGetTheirMemory(t *testing.T) {

@@ -37,6 +37,7 @@ type space struct {
 	busy   []memory.Extent
 	faults []uint64
 	buffer []byte
+	staged prefetcher
 }
 
 // fill returns when the process lacks nothing, or has exited.
@@ -46,7 +47,7 @@ func (s *space) fill() error {
 		return err
 	}
 	defer func() { _ = unix.Munmap(buffer) }()
-	s.buffer = buffer
+	s.buffer, s.staged.pages = buffer, s.pager.image.Pages
 
 	for {
 		if err := s.readMessages(); err != nil {
@@ -64,7 +65,7 @@ func (s *space) fill() error {
 		case len(s.lacking) == 0:
 			return nil
 		default:
-			err = s.place(s.nextToLoad())
+			err = s.load(s.nextToLoad())
 		}
 		if errors.Is(err, errChanging) {
 			err = s.poll(1)
@@ -114,6 +115,9 @@ func (s *space) readMessages() error {
 // serve lets the thread that faulted at address go on.
 func (s *space) serve(address uint64) error {
 	if e, ok := s.lacking.from(address, faultPages*pageSize); ok {
+		if err := readStaged(s.pager.image.Pages, s.buffer[:e.Length], e); err != nil {
+			return err
+		}
 		return s.place(e)
 	}
 	switch errno := s.uffd.zero(address); errno {
@@ -127,12 +131,19 @@ func (s *space) serve(address uint64) error {
 	}
 }
 
-// place settles at least the first page of e, unless it returns an error.
+// load places e, which no thread waits for. It keeps no fault waiting for the disk.
+func (s *space) load(e memory.Extent) error {
+	if ok, err := s.staged.tryRead(s.buffer[:e.Length], e); err != nil {
+		return err
+	} else if !ok {
+		return s.poll(1)
+	}
+	return s.place(e)
+}
+
+// place settles at least the first page of e, which is in the buffer, unless it returns an error.
 func (s *space) place(e memory.Extent) error {
 	pages := s.buffer[:e.Length]
-	if _, err := s.pager.image.Pages.ReadAt(pages, int64(e.Offset)); err != nil {
-		return fmt.Errorf("read staged memory: %w", err)
-	}
 	placed, errno := s.uffd.copy(e.Address, pages)
 	// ENOENT: the range spans two mappings, or lies in one that CRIU restored
 	// whole, or an mremap began a moment ago. In that last case the next try says
