@@ -114,15 +114,17 @@ func runPauses(ctx context.Context, lab *cluster.Lab, o options) error {
 	if err := o.installImage(ctx, lab); err != nil {
 		return err
 	}
-	measured, err := measureAll(ctx, lab, o)
-	if err != nil {
-		return err
-	}
+	// Starts come first, since the disk stays busy for a while after a large move.
 	var started starts
 	if o.hasVariants() {
+		var err error
 		if started, err = measureStarts(ctx, lab, o.runs); err != nil {
 			return err
 		}
+	}
+	measured, err := measureAll(ctx, lab, o)
+	if err != nil {
+		return err
 	}
 	if o.document != "" {
 		if err := os.WriteFile(filepath.Join(filepath.Dir(o.document), plotFile), []byte(plot(measured)), 0o644); err != nil {
