@@ -14,8 +14,9 @@ import (
 // and so gains nothing from the kernel's readahead.
 const prefetchBytes = 2 << 20
 
-// prefetcher reads staged memory without ever waiting for the disk, which may be busy for seconds.
-// One goroutine uses it.
+// prefetcher leaves the wait for the disk, which may be busy for seconds, to another goroutine.
+// Its one user still waits on a file system without RWF_NOWAIT, and for the read that follows a
+// fetch if the fetch did not cover it.
 type prefetcher struct {
 	pages *os.File
 	// fetched is closed when the read from the disk has ended. It is nil if none was begun.

@@ -131,7 +131,7 @@ func (s *space) serve(address uint64) error {
 	}
 }
 
-// load places e, which no thread waits for. It keeps no fault waiting for the disk.
+// load places e, which no thread waits for. It returns to the faults while e is being fetched.
 func (s *space) load(e memory.Extent) error {
 	if ok, err := s.staged.tryRead(s.buffer[:e.Length], e); err != nil {
 		return err
