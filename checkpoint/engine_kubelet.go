@@ -147,7 +147,7 @@ func (k *kubeletCapture) Dump(ctx context.Context) error {
 }
 
 func (k *kubeletCapture) Deliver(ctx context.Context, sink Sink) error {
-	return sink(ctx, Part{PartImages, k.container.Name}, func(w io.Writer) error { return sendArchivedImages(w, k.archive) })
+	return sink(ctx, Part{PartImages, k.container.Name}, func(w io.Writer) error { return sendArchivedImages(w, k.archive, k.dir) })
 }
 
 func (*kubeletCapture) Settle() error { return nil }

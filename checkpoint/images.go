@@ -31,10 +31,13 @@ func sendImages(w io.Writer, dir criu.Dir) error {
 	return out.Close()
 }
 
-// sendArchivedImages takes the images from an archive of the kubelet's. Its
-// spec and its copy of the root are never used.
-func sendArchivedImages(w io.Writer, archive io.Reader) error {
+// sendArchivedImages takes CRIU's images from an archive of the kubelet's, and Drover's own from dir.
+// The archive's spec and its copy of the root are never used.
+func sendArchivedImages(w io.Writer, archive io.Reader, dir criu.Dir) error {
 	in, out := tar.NewReader(archive), tar.NewWriter(w)
+	if err := out.AddFS(os.DirFS(dir.Images())); err != nil {
+		return err
+	}
 	for {
 		header, err := in.Next()
 		if errors.Is(err, io.EOF) {

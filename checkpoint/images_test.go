@@ -35,18 +35,21 @@ func stage(t *testing.T) (*Staging, criu.Dir) {
 
 func TestOnlyTheImagesOfAKubeletArchiveAreStaged(t *testing.T) {
 	var stream bytes.Buffer
+	own := criu.Dir(t.TempDir())
+	require.NoError(t, own.Create())
+	require.NoError(t, os.WriteFile(own.Images()+"/notes", nil, 0o600))
 	require.NoError(t, sendArchivedImages(&stream, archive(t,
 		tar.Header{Name: "spec.dump", Size: 1},
 		tar.Header{Name: "checkpoint/", Typeflag: tar.TypeDir},
 		tar.Header{Name: "checkpoint/link", Typeflag: tar.TypeSymlink, Linkname: "/etc"},
 		tar.Header{Name: "checkpoint/core-1.img", Size: 3, Mode: 0o4777},
-	)))
+	), own))
 	staging, dir := stage(t)
 	require.NoError(t, staging.Receive(t.Context(), Part{PartImages, "main"}, &stream))
 
 	staged, err := filepath.Glob(dir.Images() + "/*")
 	require.NoError(t, err)
-	require.Equal(t, []string{dir.Images() + "/core-1.img"}, staged)
+	require.Equal(t, []string{dir.Images() + "/core-1.img", dir.Images() + "/notes"}, staged)
 	info, err := os.Stat(staged[0])
 	require.NoError(t, err)
 	assert.EqualValues(t, 0o600, info.Mode())

@@ -10,6 +10,7 @@ import (
 	"maps"
 	"strings"
 
+	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/checkpoint/bundle"
 	"drover.dev/drover/checkpoint/files"
 	"drover.dev/drover/checkpoint/freezer"
@@ -23,6 +24,8 @@ type Pod struct {
 	Containers []Container
 	// EmptyDirs holds the folder of each emptyDir volume, by volume name.
 	EmptyDirs map[string]string
+	// Allowed is what the owner accepts. Only an inspection and a capture read it.
+	Allowed v1alpha1.Allowances
 }
 
 // Container is one container of a Pod.

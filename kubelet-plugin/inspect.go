@@ -131,6 +131,12 @@ func checkContainers(object *corev1.Pod, pod journal.Pod) error {
 	return nil
 }
 
+func sourcePod(object *corev1.Pod, pod journal.Pod) checkpoint.Pod {
+	source := pod.Checkpoint()
+	source.Allowed = v1alpha1.AllowancesOf(object.Annotations)
+	return source
+}
+
 // inspectRunning looks at what can change from one moment to the next.
 func inspectRunning(ctx context.Context, object *corev1.Pod, pod journal.Pod) (findings preflight.Findings, err error) {
 	patience := execPatience
@@ -144,7 +150,7 @@ func inspectRunning(ctx context.Context, object *corev1.Pod, pod journal.Pod) (f
 	// If patience runs out, the findings name what has not passed.
 	_ = wait.PollUntilContextTimeout(ctx, execPollInterval, patience, true, func(context.Context) (bool, error) {
 		findings = preflight.Findings{}
-		err = findings.InspectProcesses(pod.Checkpoint())
+		err = findings.InspectProcesses(sourcePod(object, pod))
 		return !findings.MayPass, nil
 	})
 	if err != nil {

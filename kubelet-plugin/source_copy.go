@@ -40,7 +40,7 @@ func (s *source) copy(ctx context.Context, m *v1alpha1.PodMigration, object *cor
 	ctx, cancel := s.untilObjection(ctx, m)
 	defer cancel(nil)
 
-	pod := s.record.Pod.Checkpoint()
+	pod := sourcePod(object, s.record.Pod)
 	trees, err := pod.Trees()
 	if err != nil {
 		return err

@@ -46,8 +46,7 @@ const (
 	// start its containers. They cannot restart without it.
 	AnnotationStart = "drover.dev/start"
 
-	// AnnotationAllow lists, with commas, what a pod accepts in order to be moved:
-	// AllowUnknownOwner and AllowHostPort.
+	// AnnotationAllow lists, with commas, what a pod accepts in order to be moved; see Allowance.
 	AnnotationAllow = "drover.dev/allow"
 
 	// LabelOnEviction says what an eviction does to a pod; see EvictionPolicy.
@@ -74,12 +73,6 @@ const (
 
 	// ReadinessGate keeps a replacement out of its Services until it has taken over.
 	ReadinessGate = "drover.dev/migrated"
-)
-
-// The words of AnnotationAllow.
-const (
-	AllowUnknownOwner = "unknown-owner"
-	AllowHostPort     = "host-port"
 )
 
 // Fields by which PodMigrations can be listed and watched.

@@ -4,7 +4,7 @@ import "cmp"
 
 const (
 	// ProtocolVersion is raised by each change to what a source sends that an older target cannot follow.
-	ProtocolVersion = 2
+	ProtocolVersion = 3
 	// OldestProtocolVersion is raised when a target stops serving older sources.
 	OldestProtocolVersion = 1
 )

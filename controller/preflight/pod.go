@@ -5,7 +5,6 @@ package preflight
 import (
 	"slices"
 	"strings"
-	"unicode"
 
 	appsv1 "k8s.io/api/apps/v1"
 	batchv1 "k8s.io/api/batch/v1"
@@ -50,11 +49,6 @@ func OfItsNode(pod *corev1.Pod) bool {
 	return kind == kindDaemonSet || metav1.HasAnnotation(pod.ObjectMeta, corev1.MirrorPodAnnotationKey)
 }
 
-// allowances returns the words of the pod's AnnotationAllow.
-func allowances(pod *corev1.Pod) []string {
-	return strings.FieldsFunc(strings.ToLower(pod.Annotations[v1alpha1.AnnotationAllow]), func(r rune) bool { return r == ',' || unicode.IsSpace(r) })
-}
-
 type problems []v1alpha1.Problem
 
 func (p *problems) addf(reason v1alpha1.Reason, format string, args ...any) {
@@ -72,7 +66,7 @@ func Movable(pod *corev1.Pod) []v1alpha1.Problem {
 		found.addf(v1alpha1.ReasonDaemonSetPod, "Pod %s belongs to DaemonSet %s", pod.Name, owner.Name)
 	case kind == kindMigration:
 		found.addf(v1alpha1.ReasonAlreadyMigrating, "Pod %s is part of PodMigration %s", pod.Name, owner.Name)
-	case kind == kindNode, Unknown(kind) && !slices.Contains(allowances(pod), v1alpha1.AllowUnknownOwner):
+	case kind == kindNode, Unknown(kind) && !v1alpha1.AllowancesOf(pod.Annotations).Has(v1alpha1.AllowUnknownOwner):
 		found.addf(v1alpha1.ReasonUnsupportedOwner, "Pod %s belongs to %s %s", pod.Name, kind, owner.Name)
 	}
 	if state := notRunning(pod); state != "" {
@@ -83,10 +77,8 @@ func Movable(pod *corev1.Pod) []v1alpha1.Problem {
 			found.addf(v1alpha1.ReasonInvalidAnnotation, "The annotation %s is malformed: %v", v1alpha1.AnnotationHandoff, err)
 		}
 	}
-	for _, word := range allowances(pod) {
-		if word != v1alpha1.AllowUnknownOwner && word != v1alpha1.AllowHostPort {
-			found.addf(v1alpha1.ReasonInvalidAnnotation, "The annotation %s has %q, which is neither %s nor %s", v1alpha1.AnnotationAllow, word, v1alpha1.AllowUnknownOwner, v1alpha1.AllowHostPort)
-		}
+	if err := v1alpha1.AllowancesOf(pod.Annotations).Validate(); err != nil {
+		found.addf(v1alpha1.ReasonInvalidAnnotation, "The annotation %s is malformed: %v", v1alpha1.AnnotationAllow, err)
 	}
 	if _, err := features.Absent(pod.Annotations); err != nil {
 		found.addf(v1alpha1.ReasonInvalidAnnotation, "The annotation %s is malformed: %v", v1alpha1.AnnotationEnable, err)
@@ -138,7 +130,7 @@ func Live(pod *corev1.Pod) []v1alpha1.Problem {
 		}
 	}
 	for _, container := range replica.LongRunning(spec) {
-		found = append(found, liveContainer(&container, slices.Contains(allowances(pod), v1alpha1.AllowHostPort))...)
+		found = append(found, liveContainer(&container, v1alpha1.AllowancesOf(pod.Annotations).Has(v1alpha1.AllowHostPort))...)
 	}
 	for _, status := range pod.Status.EphemeralContainerStatuses {
 		if status.State.Terminated == nil {
