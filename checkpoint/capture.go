@@ -143,7 +143,10 @@ func (c *Capture) withFiles(ctx context.Context, final bool, do func(context.Con
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return c.each(func(cc ContainerCapture) error { return do(ctx, cc) }) })
 	group.Go(func() error { return c.openFiles.send(ctx, c.sink) })
-	options := files.PassOptions{Final: final, MappedAt: time.Now()}
+	options := files.PassOptions{Final: final, MappedAt: files.Now()}
+	if !final {
+		options.Writing = files.DirectWrites(c.pids())
+	}
 	options.Mapped = c.sharedMappings()
 	for name, sender := range c.trees {
 		group.Go(func() error {

@@ -16,6 +16,7 @@ func (c *Capture) IncludeSharedMemory() {
 	for _, cc := range c.containers {
 		if own, ok := cc.(*criuCapture); ok {
 			own.segments = segments.NewSender()
+			own.segments.Verify = own.memory.Verifies()
 		}
 	}
 }

@@ -5,8 +5,9 @@ import (
 	"runtime"
 	"sync"
 
-	"github.com/zeebo/xxh3"
 	"golang.org/x/sync/errgroup"
+
+	"drover.dev/drover/checkpoint/fingerprint"
 )
 
 const (
@@ -22,7 +23,7 @@ var blockBuffers = sync.Pool{New: func() any { return new([blockSize]byte) }}
 //
 // A file that was written to has to be read whole. The kernel keeps no record of
 // where: a page's dirty bit goes with the next writeback, which anyone can cause.
-func (h handle) findUnchanged(ctx context.Context, blocks []block) ([]bool, error) {
+func (h handle) findUnchanged(ctx context.Context, key fingerprint.Key, blocks []block) ([]bool, error) {
 	workers := min(len(blocks)/minBlocksPerWorker, runtime.GOMAXPROCS(0), maxCompareWorkers)
 	if workers < 2 {
 		return nil, nil
@@ -42,7 +43,7 @@ func (h handle) findUnchanged(ctx context.Context, blocks []block) ([]bool, erro
 				if err := h.readPadded(data, blocks[i].offset); err != nil {
 					return err
 				}
-				unchanged[i] = xxh3.Hash128(data) == blocks[i].hash
+				unchanged[i] = key.Of(data) == blocks[i].hash
 			}
 			return ctx.Err()
 		})

@@ -5,15 +5,16 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/zeebo/xxh3"
 	"golang.org/x/sys/unix"
+
+	"drover.dev/drover/checkpoint/fingerprint"
 )
 
 // block is a run of data that the target has. It lies within one extent and
 // one multiple of blockSize; what no block covers is a hole.
 type block struct {
 	offset, end int64
-	hash        xxh3.Uint128
+	hash        fingerprint.Sum
 }
 
 // clip returns what is left of blocks in a file cut to size. A block that was
@@ -30,7 +31,7 @@ func clip(blocks []block, size int64) []block {
 func (e *edit) sendContent(ctx context.Context, file handle) error {
 	size, olds := e.inode.size, e.inode.blocks
 	blocks := make([]block, 0, len(olds))
-	unchanged, err := file.findUnchanged(ctx, olds)
+	unchanged, err := file.findUnchanged(ctx, e.key, olds)
 	if err != nil {
 		return err
 	}
@@ -62,7 +63,7 @@ func (e *edit) sendContent(ctx context.Context, file handle) error {
 				b = olds[0]
 			} else if err := file.readPadded(data, offset); err != nil {
 				return err
-			} else if b.hash = xxh3.Hash128(data); len(olds) == 0 || olds[0] != b {
+			} else if b.hash = e.key.Of(data); len(olds) == 0 || olds[0] != b {
 				e.begin().putData(offset, data)
 			}
 			blocks = append(blocks, b)

@@ -3,6 +3,8 @@ package files
 import (
 	"context"
 	"time"
+
+	"drover.dev/drover/checkpoint/fingerprint"
 )
 
 // pass turns the difference between two paired snapshots into records.
@@ -17,6 +19,8 @@ type pass struct {
 	compareAll bool
 	began      time.Time
 	mapped     map[FileID]bool
+	writing    []FileID
+	key        fingerprint.Key
 
 	entries int
 	slots   int

@@ -169,7 +169,7 @@ func migrate(t *testing.T, p *program, from Tree, to string) {
 func settle(t testing.TB) {
 	now := time.Now()
 	changed := status{ctime: timestamp{now.Unix(), int64(now.Nanosecond()) | 1}}
-	require.Eventually(t, func() bool { return changed.settledBefore(time.Now()) }, time.Minute, time.Millisecond)
+	require.Eventually(t, func() bool { return changed.settledBefore(Now()) }, time.Minute, time.Millisecond)
 }
 
 func forEachSeed(t *testing.T, name string, test func(t *testing.T, seed uint64)) {

@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"drover.dev/drover/checkpoint/fingerprint"
 )
 
 // FileID is a file's st_dev and st_ino. For a mapped file take them from
@@ -25,7 +27,9 @@ type PassOptions struct {
 	// can change while their times do not. Give it for every pass, not only the
 	// final one. Files outside the tree are ignored.
 	Mapped []FileID
-	// MappedAt is when the caller began to collect Mapped. Zero means just now.
+	// Writing is what DirectWrites found. The final pass needs none.
+	Writing []FileID
+	// MappedAt is what Now returned before the caller began to collect Mapped and Writing. Zero means just now.
 	MappedAt time.Time
 	// Unlinked lists the files of this tree that are open under a name that is gone.
 	Unlinked []Unlinked
@@ -42,6 +46,7 @@ type Stats struct {
 // open between passes. It is not safe for concurrent use.
 type Sender struct {
 	tree   Tree
+	key    fingerprint.Key
 	sent   *snapshot
 	passes int
 	broken error
@@ -51,7 +56,7 @@ type Sender struct {
 
 // NewSender returns a Sender whose first pass carries the whole of t.
 func NewSender(t Tree) *Sender {
-	return &Sender{tree: t, out: newEncoder(), buf: make([]byte, blockSize)}
+	return &Sender{tree: t, key: fingerprint.NewKey(), out: newEncoder(), buf: make([]byte, blockSize)}
 }
 
 // Send writes to w what changed since the last pass. It returns an
@@ -61,9 +66,12 @@ func (s *Sender) Send(ctx context.Context, w io.Writer, opts PassOptions) (Stats
 	if s.broken != nil {
 		return Stats{}, fmt.Errorf("an earlier pass failed: %w", s.broken)
 	}
-	p := &pass{out: s.out, buf: s.buf, final: opts.Final, began: opts.MappedAt, mapped: make(map[FileID]bool, len(opts.Mapped))}
+	p := &pass{
+		out: s.out, buf: s.buf, key: s.key, final: opts.Final,
+		began: opts.MappedAt, mapped: make(map[FileID]bool, len(opts.Mapped)), writing: opts.Writing,
+	}
 	if p.began.IsZero() {
-		p.began = time.Now()
+		p.began = Now()
 	}
 	for _, id := range opts.Mapped {
 		p.mapped[id] = true

@@ -10,7 +10,6 @@ import (
 	"runtime"
 	"strings"
 	"testing"
-	"time"
 	"unsafe"
 
 	"github.com/stretchr/testify/require"
@@ -123,7 +122,7 @@ func TestRecentTimesAreNotTrusted(t *testing.T) {
 	from := t.TempDir()
 	write(t, from+"/db", noise(1, blockSize))
 	m := newMove(t, Tree{Root: from}, t.TempDir())
-	listed := time.Now()
+	listed := Now()
 	data, _ := mapShared(t, from+"/db")
 	data[0]++
 	settle(t)

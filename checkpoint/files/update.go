@@ -10,9 +10,17 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// settledBefore reports whether a change at or after t must alter the ctime.
+// Now reads the clock that file times come from. It lags the fine one by a tick, and by any time for which
+// the processor that keeps it was stalled.
+func Now() time.Time {
+	var now unix.Timespec
+	_ = unix.ClockGettime(unix.CLOCK_REALTIME_COARSE, &now) // If that fails, no file is settled.
+	return time.Unix(now.Unix())
+}
+
+// settledBefore reports whether a change made after Now returned t must alter the ctime.
 func (s *status) settledBefore(t time.Time) bool {
-	granularity := 20 * time.Millisecond // two ticks of the slowest kernel clock
+	granularity := 10 * time.Millisecond // the largest step, short of seconds, in which a file system keeps times
 	if s.ctime.Nsec == 0 {
 		granularity += time.Second // the file system may keep whole seconds
 	}
@@ -58,6 +66,7 @@ func (p *pass) update(ctx context.Context, at place, n *inode) error {
 	if err := errors.Join(ctx.Err(), p.out.err); err != nil {
 		return err
 	}
+	n.settled = n.settled && !slices.Contains(p.writing, n.id)
 
 	e := edit{pass: p, path: at.path(), inode: n, selected: isNew && !n.isDir() && !n.fromImage}
 	if n.hasOwnContent() && n.size != old.size {

@@ -29,6 +29,9 @@ const (
 	framePages frameKind = iota + 1
 	frameIndex
 	frameEnd
+	// frameProof may follow the index. After it come only a frameDigest for each block that a process has, and the end.
+	frameProof
+	frameDigest
 )
 
 // frameHeader precedes Length bytes. It is encoded little-endian.

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"math/bits"
 
-	"github.com/zeebo/xxh3"
 	"golang.org/x/sync/errgroup"
 )
 
@@ -107,9 +106,7 @@ func (s *pass) plan(p *process, found residency) job {
 	if b.seenIn == s.passes-1 {
 		next.clean = b.watched & found.unwritten
 	}
-	if next.wanted = resident &^ next.clean; s.final && s.verify {
-		next.wanted = resident
-	}
+	next.wanted = resident &^ next.clean
 	b.seenIn, b.watched, b.offered, b.twins = s.passes, 0, 0, nil
 	if found.other != 0 {
 		next.earlier = s.seen[found.address]
@@ -128,11 +125,7 @@ func (s *pass) sendBlock(p *process, j job, buffer []byte) error {
 	} else if err != nil {
 		return err
 	}
-	changed, err := s.compare(j, buffer)
-	if err != nil {
-		return err
-	}
-	for first, count := range changed.runs {
+	for first, count := range s.compare(j, buffer).runs {
 		if err := s.out.write(framePages, j.block.offset+first*pageSize, buffer[first*pageSize:(first+count)*pageSize]); err != nil {
 			return err
 		}
@@ -141,7 +134,7 @@ func (s *pass) sendBlock(p *process, j job, buffer []byte) error {
 }
 
 // compare records the resident pages in the block, and returns those to send.
-func (s *pass) compare(j job, buffer []byte) (changed pageSet, err error) {
+func (s *pass) compare(j job, buffer []byte) (changed pageSet) {
 	b, wasLive := j.block, j.block.live
 	b.live, b.watched = 0, j.found.watched
 	for page := range uint64(pagesPerBlock) {
@@ -154,10 +147,7 @@ func (s *pass) compare(j job, buffer []byte) (changed pageSet, err error) {
 			hash = b.hashes[page]
 		}
 		if j.wanted&bit != 0 {
-			expected := hash
-			if hash = xxh3.Hash128Seed(buffer[page*pageSize:(page+1)*pageSize], s.seed); j.clean&bit != 0 && hash != expected {
-				return 0, fmt.Errorf("the page at %#x has changed, and %s tracking did not notice", j.found.address+page*pageSize, s.trackers.way)
-			}
+			hash = s.key.Of(buffer[page*pageSize : (page+1)*pageSize])
 		}
 		if hash == s.zeroHash {
 			continue
@@ -175,5 +165,5 @@ func (s *pass) compare(j job, buffer []byte) (changed pageSet, err error) {
 	if b.sent |= changed; changed != 0 {
 		b.changedIn = s.passes
 	}
-	return changed, nil
+	return changed
 }

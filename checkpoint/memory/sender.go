@@ -5,14 +5,13 @@ import (
 	"encoding/binary"
 	"io"
 	"maps"
-	"math/rand/v2"
 	"runtime"
 	"slices"
 	"sync"
 
-	"github.com/zeebo/xxh3"
 	"google.golang.org/protobuf/proto"
 
+	"drover.dev/drover/checkpoint/fingerprint"
 	memoryv1 "drover.dev/drover/proto/memory/v1"
 )
 
@@ -23,7 +22,7 @@ var blockSize = pagesPerBlock * pageSize
 
 func blockOf(address uint64) uint64 { return address &^ (blockSize - 1) }
 
-type pageHash = xxh3.Uint128
+type pageHash = fingerprint.Sum
 
 type block struct {
 	offset uint64
@@ -45,7 +44,7 @@ type block struct {
 // Options say how a Sender finds what has changed. The zero value hashes.
 type Options struct {
 	Tracking Tracking
-	// Verify makes the final pass read the pages that the kernel calls unwritten too, and fail if one has changed.
+	// Verify makes the final pass read all pages once more, and has the other side compare its copy with them by SHA-256.
 	Verify bool
 }
 
@@ -63,9 +62,8 @@ type Sender struct {
 	// hash describes the page file, not the process, a reused pid does no harm.
 	spaces   map[int32]map[uint64]*block
 	fileSize uint64
-	// seed keeps a program from choosing pages whose hashes collide.
-	seed     uint64
-	zeroHash xxh3.Uint128
+	key      fingerprint.Key
+	zeroHash pageHash
 
 	trackers trackers
 	verify   bool
@@ -89,18 +87,21 @@ func NewSender() *Sender { return NewSenderWith(Options{}) }
 // NewSenderWith returns a Sender that has sent nothing. Close it.
 func NewSenderWith(options Options) *Sender {
 	s := &Sender{
-		spaces: map[int32]map[uint64]*block{}, seed: rand.Uint64(), entries: make([]byte, 64<<10), verify: options.Verify,
+		spaces: map[int32]map[uint64]*block{}, key: fingerprint.NewKey(), entries: make([]byte, 64<<10), verify: options.Verify,
 		trackers: trackers{way: options.Tracking, attached: map[identity]tracker{}, attaches: map[identity]int{}},
 	}
 	for range min(runtime.GOMAXPROCS(0), maxReaders) {
 		s.buffers = append(s.buffers, make([]byte, blockSize))
 	}
-	s.zeroHash = xxh3.Hash128Seed(s.buffers[0][:pageSize], s.seed)
+	s.zeroHash = s.key.Of(zeroPage)
 	return s
 }
 
 // Close ends the tracking, which takes the kernel some milliseconds for each GiB.
 func (s *Sender) Close() { s.trackers.close() }
+
+// Verifies is Options.Verify.
+func (s *Sender) Verifies() bool { return s.verify }
 
 // Tally describes the latest pass.
 func (s *Sender) Tally() Tally { return s.tally }
@@ -128,6 +129,9 @@ func (s *Sender) Final(ctx context.Context, w io.Writer, pids []int) error {
 	}
 	if err := s.sendIndex(out, innerPids); err != nil {
 		return err
+	}
+	if s.verify {
+		return s.sendProof(ctx, out, pids)
 	}
 	return out.write(frameEnd, 0, nil)
 }

@@ -35,6 +35,8 @@ func Receive(r io.Reader, dir string) (err error) {
 		switch length := uint64(header.Length); {
 		case header.Kind == frameEnd:
 			return nil
+		case header.Kind == frameProof:
+			return checkProof(r, dir)
 		case header.Kind == framePages && length <= blockSize && header.Offset <= math.MaxInt64-length:
 			if _, err := io.ReadFull(r, buffer[:length]); err != nil {
 				return fmt.Errorf("read pages: %w", err)

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"math/rand/v2"
 	"os"
+	"path/filepath"
 	"slices"
 	"testing"
 
@@ -37,6 +38,10 @@ func (c *copier) tryPass(final bool) error {
 		return err
 	}
 	require.NoError(c.t, c.sendIndex(out, []int32{p.innerPid}))
+	if final {
+		require.NoError(c.t, out.write(frameProof, 0, nil))
+		require.NoError(c.t, c.sendDigests(c.t.Context(), out, p))
+	}
 	require.NoError(c.t, out.write(frameEnd, 0, nil))
 	return Receive(&stream, c.dir)
 }
@@ -148,7 +153,7 @@ func (g gullible) survey(p *process, entries []byte, final bool) ([]residency, e
 }
 
 func TestVerifyingCatchesATrackerThatMissesAWrite(t *testing.T) {
-	c := newCopier(t, Options{Verify: true})
+	c := newCopier(t, Options{})
 	p, err := openProcess(c.pid)
 	require.NoError(t, err)
 	p.close()
@@ -156,5 +161,24 @@ func TestVerifyingCatchesATrackerThatMissesAWrite(t *testing.T) {
 	c.pass(false)
 	c.pass(true)
 	c.do("poke", 0, 0, pageSize)
-	assert.ErrorContains(t, c.tryPass(true), fmt.Sprintf("the page at %#x has changed", fieldStart))
+	assert.ErrorContains(t, c.tryPass(true), fmt.Sprintf("differs from it between %#x", fieldStart))
+}
+
+func TestVerifyingCatchesACopyThatFingerprintsCallRight(t *testing.T) {
+	c := newCopier(t, Options{})
+	c.pass(true)
+	pages, err := os.OpenFile(filepath.Join(c.dir, pagesFile), os.O_WRONLY, 0)
+	require.NoError(t, err)
+	defer func() { _ = pages.Close() }()
+	_, err = pages.WriteAt([]byte("damage"), int64(2*blockSize))
+	require.NoError(t, err)
+	assert.ErrorContains(t, c.tryPass(true), fmt.Sprintf("differs from it between %#x", fieldStart+2*blockSize))
+}
+
+func TestVerifyingCatchesPagesThatTheProcessDoesNotHave(t *testing.T) {
+	c := newCopier(t, Options{})
+	c.pass(true)
+	var stream bytes.Buffer
+	require.NoError(t, (&frameWriter{w: &stream}).write(frameEnd, 0, nil))
+	assert.ErrorContains(t, checkProof(&stream, c.dir), "of which the process has 0")
 }

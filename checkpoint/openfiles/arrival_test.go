@@ -24,6 +24,7 @@ import (
 const (
 	sourceFolder = "..2026_01_01_00_00_00.111"
 	targetFolder = "..2026_02_02_00_00_00.222"
+	configMap    = "pods/uid/volumes/kubernetes.io~configmap/config"
 )
 
 // replacement is a parked container with a ConfigMap at /config and a shared volume at /shared.
@@ -39,18 +40,18 @@ func newReplacement(t *testing.T, open ...string) *replacement {
 	r.dir = criu.Dir(r.path("staging"))
 	b := bundle.Bundle(r.path("bundle"))
 	spec, err := json.Marshal(specs.Spec{Mounts: []specs.Mount{
-		{Destination: "/config", Type: "bind", Source: r.path("config")},
+		{Destination: "/config", Type: "bind", Source: r.path(configMap)},
 		{Destination: "/shared", Type: "bind", Source: r.path("shared")},
 	}})
 	require.NoError(t, err)
 	for name, content := range map[string]string{
 		"bundle/config.json": string(spec), "bundle/rootfs/file": "", "shared/log": "grown", "outside/private": "the node's",
-		"config/" + targetFolder + "/same": "same", "config/" + targetFolder + "/token": "new",
+		configMap + "/" + targetFolder + "/same": "same", configMap + "/" + targetFolder + "/token": "new",
 	} {
 		require.NoError(t, os.MkdirAll(filepath.Dir(r.path(name)), 0o755))
 		require.NoError(t, os.WriteFile(r.path(name), []byte(content), 0o644))
 	}
-	require.NoError(t, os.Symlink(targetFolder, r.path("config/..data")))
+	require.NoError(t, os.Symlink(targetFolder, r.path(configMap+"/..data")))
 	require.NoError(t, r.dir.Create())
 	var entries []*fdinfo.FileEntry
 	for i, name := range open {
@@ -81,7 +82,7 @@ func (r *replacement) list(dir string) []string {
 func TestImagesArePointedAtTheTargetsFiles(t *testing.T) {
 	same, token := "/config/"+sourceFolder+"/same", "/config/"+sourceFolder+"/token"
 	r := newReplacement(t, same, token, "/shared/log", "/file")
-	before := r.list("config")
+	before := r.list(configMap)
 	require.NoError(t, r.receive(notes{Version: notesVersion, Binds: []string{"/config"}, Provided: []provided{
 		{Path: same, Content: []byte("same")},
 		{Path: token, Content: []byte("old"), Mode: 0o640, UID: os.Getuid(), GID: os.Getgid()},
@@ -92,14 +93,14 @@ func TestImagesArePointedAtTheTargetsFiles(t *testing.T) {
 	_, entries, err := image.Read[fdinfo.FileEntry](r.dir.Images() + "/files.img")
 	require.NoError(t, err)
 	assert.Equal(t, "/config/"+targetFolder+"/same", entries[0].GetReg().GetName())
-	standIn, err := os.ReadFile(r.path(entries[1].GetReg().GetName()))
+	standIn, err := os.ReadFile(r.path(filepath.Dir(configMap) + entries[1].GetReg().GetName()))
 	require.NoError(t, err)
 	assert.Equal(t, "old", string(standIn))
 	assert.Nil(t, entries[2].GetReg().Size, "another pod may have written to a shared file")
 	assert.NotNil(t, entries[3].GetReg().Size, "a copied file is still checked")
 
 	require.NoError(t, r.Finish(t.Context()))
-	assert.Equal(t, before, r.list("config"))
+	assert.Equal(t, before, r.list(configMap))
 }
 
 func TestNotesThatDoNotFitAreRefused(t *testing.T) {

@@ -2,6 +2,7 @@ package openfiles
 
 import (
 	"cmp"
+	"encoding/json"
 	"os"
 	"path"
 	"path/filepath"
@@ -39,6 +40,8 @@ const (
 const dataLink = "..data"
 
 var (
+	kubeletVolume        = regexp.MustCompile(`/pods/[^/]+/volumes/kubernetes\.io~(configmap|secret|downward-api|projected)/[^/]+$`)
+	csiVolume            = regexp.MustCompile(`/pods/[^/]+/volumes/kubernetes\.io~csi/[^/]+/mount$`)
 	subPathSource        = regexp.MustCompile(`^(.*/pods/[^/]+)/volume-subpaths/([^/]+)/[^/]+/\d+$`)
 	terminationLogSource = regexp.MustCompile(`/pods/[^/]+/containers/[^/]+/[^/]+$`)
 	sandboxSource        = regexp.MustCompile(`/pods/[^/]+/` + hostsFile + `$|/sandboxes/[^/]+/(hostname|resolv\.conf)$`)
@@ -95,7 +98,7 @@ func classify(point, source string, trees map[string]files.Tree) mount {
 			return m
 		}
 	}
-	if _, err := os.Readlink(filepath.Join(volume, dataLink)); err == nil {
+	if _, err := os.Readlink(filepath.Join(volume, dataLink)); err == nil && isWrittenByNode(volume) {
 		m.origin = fromVolume
 	} else if terminationLogSource.MatchString(source) {
 		m.origin = fromTerminationLog
@@ -103,6 +106,19 @@ func classify(point, source string, trees map[string]files.Tree) mount {
 		m.origin = fromSandbox
 	}
 	return m
+}
+
+// isWrittenByNode reports whether the kubelet or an inline CSI driver fills a volume for this pod alone. Its content
+// cannot tell: a claim may hold a copy of a ConfigMap, links and all.
+func isWrittenByNode(volume string) bool {
+	if !csiVolume.MatchString(volume) {
+		return kubeletVolume.MatchString(volume)
+	}
+	var notes struct {
+		Mode string `json:"volumeLifecycleMode"`
+	}
+	data, err := os.ReadFile(filepath.Join(filepath.Dir(volume), "vol_data.json"))
+	return err == nil && json.Unmarshal(data, &notes) == nil && notes.Mode == "Ephemeral"
 }
 
 // findVolume returns the folder of a pod's volume, whatever its plugin.

@@ -46,6 +46,8 @@ const (
 	frameHole
 	// frameEnd ends a pass, and with it each segment that the pass did not name.
 	frameEnd
+	// frameDigest is followed by what digestOf must make of the segment by now.
+	frameDigest
 )
 
 // frame is encoded little-endian.

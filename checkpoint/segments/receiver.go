@@ -60,6 +60,8 @@ func (r *Receiver) Receive(in io.Reader) error {
 			}
 		case f.Kind == frameHole && inBounds:
 			err = unix.Fallocate(int(seg.file.Fd()), unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, f.Offset, length)
+		case f.Kind == frameDigest && named[f.Segment]:
+			err = seg.checkDigest(in)
 		default:
 			err = fmt.Errorf("a frame of kind %d, with %d bytes at %d, is unknown or out of bounds", f.Kind, f.Length, f.Offset)
 		}

@@ -196,3 +196,22 @@ func FuzzReceive(f *testing.F) {
 		assert.LessOrEqual(t, len(receiver.segments), maxSegments)
 	})
 }
+
+func TestVerifyingCatchesACopyThatFingerprintsCallRight(t *testing.T) {
+	l := newLink(t)
+	l.sender.Verify = true
+	memory := mapAnonymous(t, 2*smallest)
+	memory[0], memory[smallest+1] = 1, 2
+	require.Len(t, l.sender.Survey(self), 1)
+	l.pass()
+	memory[0] = 0
+	l.pass()
+
+	require.NoError(t, Open(l.dir, func(_ string, fd int) error {
+		_, err := unix.Pwrite(fd, []byte{3}, smallest/2)
+		return err
+	}))
+	var stream bytes.Buffer
+	require.NoError(t, l.sender.Final(t.Context(), &stream))
+	assert.ErrorContains(t, l.receiver.Receive(&stream), "the copy differs")
+}

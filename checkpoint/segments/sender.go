@@ -7,16 +7,16 @@ import (
 	"errors"
 	"io"
 	"maps"
-	"math/rand/v2"
 	"os"
 	"runtime"
 	"slices"
 	"sync"
 	"sync/atomic"
 
-	"github.com/zeebo/xxh3"
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
+
+	"drover.dev/drover/checkpoint/fingerprint"
 )
 
 // maxReaders is about as many as the memory bus can feed.
@@ -25,14 +25,16 @@ const maxReaders = 8
 // Sender sends one container's segments. Its hashes cost 0.4% of their size. After an error it is of
 // no further use.
 type Sender struct {
+	// Verify has the other side compare its copy by SHA-256, in the final pass.
+	Verify bool
+
 	segments map[ID]*segment
 	// taken also has those that were given up, which are never taken again.
 	taken map[ID]bool
 	// closed means that no segment is taken any more.
-	closed bool
-	// seed keeps a program from choosing pages whose hashes collide.
-	seed     uint64
-	zeroHash xxh3.Uint128
+	closed   bool
+	key      fingerprint.Key
+	zeroHash fingerprint.Sum
 }
 
 type segment struct {
@@ -44,12 +46,12 @@ type segment struct {
 	blocks map[int64]*block
 }
 
-type block [pagesPerBlock]xxh3.Uint128
+type block [pagesPerBlock]fingerprint.Sum
 
 // NewSender returns a Sender that has sent nothing. Close it.
 func NewSender() *Sender {
-	s := &Sender{segments: map[ID]*segment{}, taken: map[ID]bool{}, seed: rand.Uint64()}
-	s.zeroHash = xxh3.Hash128Seed(make([]byte, pageSize), s.seed)
+	s := &Sender{segments: map[ID]*segment{}, taken: map[ID]bool{}, key: fingerprint.NewKey()}
+	s.zeroHash = s.key.Of(make([]byte, pageSize))
 	return s
 }
 
@@ -107,18 +109,22 @@ func (s *Sender) Resident() (bytes int64) {
 func (s *Sender) Close() { s.Keep(nil) }
 
 // Precopy sends what changed since the last pass. It takes one core.
-func (s *Sender) Precopy(ctx context.Context, w io.Writer) error { return s.pass(ctx, w, 1) }
+func (s *Sender) Precopy(ctx context.Context, w io.Writer) error { return s.pass(ctx, w, 1, false) }
 
 // Final is like Precopy, on all cores. Call it only after CRIU has dumped the processes, which can
 // make a frozen thread finish a system call.
 func (s *Sender) Final(ctx context.Context, w io.Writer) error {
-	return s.pass(ctx, w, min(runtime.GOMAXPROCS(0), maxReaders))
+	return s.pass(ctx, w, min(runtime.GOMAXPROCS(0), maxReaders), s.Verify)
 }
 
-func (s *Sender) pass(ctx context.Context, w io.Writer, readers int) error {
+func (s *Sender) pass(ctx context.Context, w io.Writer, readers int, verify bool) error {
 	out := &frameWriter{w: w}
 	for _, seg := range s.segments {
-		if err := s.sendSegment(ctx, out, seg, readers); err != nil {
+		err := s.sendSegment(ctx, out, seg, readers)
+		if err == nil && verify {
+			err = seg.sendDigest(out)
+		}
+		if err != nil {
 			return err
 		}
 	}
@@ -167,7 +173,7 @@ func (s *Sender) addBlocks(seg *segment) error {
 			return err
 		}
 		if offset = data - data%blockSize; seg.blocks[offset] == nil {
-			seg.blocks[offset] = (*block)(slices.Repeat([]xxh3.Uint128{s.zeroHash}, pagesPerBlock))
+			seg.blocks[offset] = (*block)(slices.Repeat([]fingerprint.Sum{s.zeroHash}, pagesPerBlock))
 		}
 	}
 	return nil
@@ -184,7 +190,7 @@ func (s *Sender) sendBlock(out *frameWriter, seg *segment, offset int64, buffer 
 	var kinds [pagesPerBlock]frameKind
 	b := seg.blocks[offset]
 	for page := range int64(pagesPerBlock) {
-		hash := xxh3.Hash128Seed(buffer[page*pageSize:(page+1)*pageSize], s.seed)
+		hash := s.key.Of(buffer[page*pageSize : (page+1)*pageSize])
 		switch hash {
 		case b[page]:
 		case s.zeroHash:
