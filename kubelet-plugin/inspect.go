@@ -37,6 +37,7 @@ func (a *agent) preflight(ctx context.Context, m *v1alpha1.PodMigration) v1alpha
 	report := v1alpha1.SourceReport{Attempt: m.Status.Attempt, State: v1alpha1.SourceChecked}
 	findings, err := a.inspectSource(ctx, m, &report)
 	report.Problems, report.MemoryBytes, report.FileBytes = findings.Problems, findings.MemoryBytes, findings.FileBytes
+	report.Reliances = findings.Reliances
 	if err != nil {
 		report.Problems = []v1alpha1.Problem{*v1alpha1.ProblemOf(err, v1alpha1.ReasonNodeError)}
 	}
@@ -51,9 +52,12 @@ func (a *agent) inspectSource(ctx context.Context, m *v1alpha1.PodMigration, rep
 	if err != nil {
 		return preflight.Findings{}, err
 	}
-	report.Engine, report.Images = engine, map[string]string{}
-	for _, c := range pod.Containers {
-		report.Images[c.Name] = c.ImageID
+	report.Engine = engine
+	if report.Images, err = a.runtime.Images(ctx, object, pod); err != nil {
+		return preflight.Findings{}, err
+	}
+	if report.SELinuxLabels, err = hasSELinuxLabels(pod); err != nil {
+		return preflight.Findings{}, err
 	}
 	findings, err := inspectRunning(ctx, object, pod)
 	if err != nil {
@@ -127,6 +131,26 @@ func checkContainers(object *corev1.Pod, pod journal.Pod) error {
 	}
 	if len(others) > 0 {
 		return v1alpha1.Problemf(v1alpha1.ReasonExecSessionOpen, "container %s is running beside the pod's own", others[0].Name)
+	}
+	return nil
+}
+
+func hasSELinuxLabels(pod journal.Pod) (bool, error) {
+	spec, err := pod.Containers[0].Bundle.Spec()
+	return err == nil && spec.Process.SelinuxLabel != "", err
+}
+
+// checkReliances judges the target by what the pod has come to rely on since the controller did.
+func (a *agent) checkReliances(ctx context.Context, target string, reliances []v1alpha1.Reliance) error {
+	if len(reliances) == 0 {
+		return nil
+	}
+	var published v1alpha1.MigrationNode
+	if err := a.cluster.Client.Get(ctx, client.ObjectKey{Name: target}, &published); err != nil {
+		return err
+	}
+	if unmet := published.Status.UnmetReliances(reliances); len(unmet) > 0 {
+		return v1alpha1.Problemf(v1alpha1.ReasonIncompatibleNode, "node %s %s", target, strings.Join(unmet, ", and "))
 	}
 	return nil
 }

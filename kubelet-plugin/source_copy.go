@@ -120,7 +120,7 @@ func (s *source) precopy(ctx context.Context, m *v1alpha1.PodMigration, capture 
 	if err := pacer.converge(ctx); err != nil {
 		return err
 	}
-	if err := errors.Join(s.flushVolumes(ctx), s.hold(ctx, object)); err != nil {
+	if err := errors.Join(s.flushVolumes(ctx), s.hold(ctx, object, m.Status.TargetNode)); err != nil {
 		return err
 	}
 	if err := capture.Prepare(ctx); err != nil {
@@ -195,7 +195,7 @@ func parseAddresses(texts []string) ([]netip.Addr, error) {
 
 // hold shields the pod from its kubelet, and looks at it once more: it has run on
 // since preflight.
-func (s *source) hold(ctx context.Context, object *corev1.Pod) error {
+func (s *source) hold(ctx context.Context, object *corev1.Pod, target string) error {
 	pod := s.record.Pod
 	if s.record.Engine == v1alpha1.EngineCRIU {
 		if err := fence.Node.Set(string(pod.UID)); err != nil {
@@ -214,6 +214,9 @@ func (s *source) hold(ctx context.Context, object *corev1.Pod) error {
 	}
 	if len(findings.Problems) > 0 {
 		return &findings.Problems[0]
+	}
+	if err := s.checkReliances(ctx, target, findings.Reliances); err != nil {
+		return err
 	}
 	if _, err := s.introduce(ctx); err != nil {
 		return err

@@ -3,6 +3,7 @@ package agent
 import (
 	"context"
 	"errors"
+	"maps"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -31,6 +32,9 @@ func (t *target) awaitSource(ctx context.Context, m *v1alpha1.PodMigration) erro
 	if err := t.park(ctx, m, m.Status.CurrentSource().Images); err != nil {
 		return err
 	}
+	if err := t.checkLabels(m.Status.CurrentSource()); err != nil {
+		return err
+	}
 	if err := t.reserveSpace(ctx, m.Status.CurrentSource()); err != nil {
 		return err
 	}
@@ -50,7 +54,7 @@ func (t *target) reportParked(ctx context.Context) {
 }
 
 // park returns nil once the kubelet has nothing more to do for the replacement.
-// images holds the image ID that each container must have.
+// images holds the image ID that each container and image volume must have.
 func (t *target) park(ctx context.Context, m *v1alpha1.PodMigration, images map[string]string) error {
 	select {
 	case <-t.asked:
@@ -72,13 +76,26 @@ func (t *target) park(ctx context.Context, m *v1alpha1.PodMigration, images map[
 	if err := checkContainers(object, pod); err != nil {
 		return v1alpha1.Problemf(v1alpha1.ReasonReplacementLost, "in the replacement, %s", v1alpha1.ProblemOf(err, "").Message)
 	}
-	for _, c := range pod.Containers {
-		if want := images[c.Name]; c.ImageID != want {
+	own, err := t.runtime.Images(ctx, object, pod)
+	if err != nil {
+		return err
+	}
+	for _, name := range slices.Sorted(maps.Keys(images)) {
+		if images[name] != own[name] {
 			return v1alpha1.Problemf(v1alpha1.ReasonImageMismatch, "container %s has image %s on %s, and %s on %s",
-				c.Name, want, m.Status.SourceNode, c.ImageID, m.Status.TargetNode)
+				name, images[name], m.Status.SourceNode, own[name], m.Status.TargetNode)
 		}
 	}
 	return t.expectConnections(m)
+}
+
+// checkLabels keeps a pod from running with labels that this node's runtime did not give it.
+func (t *target) checkLabels(source v1alpha1.SourceReport) error {
+	labelled, err := hasSELinuxLabels(t.snapshot().Pod)
+	if err == nil && source.SELinuxLabels && !labelled {
+		return v1alpha1.Problemf(v1alpha1.ReasonIncompatibleNode, "the pod has SELinux labels, and containerd on %s gives none (enable_selinux)", t.config.NodeName)
+	}
+	return err
 }
 
 // update changes the record durably, unless the attempt has been decided.

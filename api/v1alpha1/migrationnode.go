@@ -6,11 +6,25 @@ import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 // with a real dump and restore. Otherwise its message says what failed.
 const ConditionReady = "Ready"
 
-// Feature is something that only some releases of the agent can do.
+// Feature is something that only some nodes, or some releases of the agent, can do.
 type Feature string
 
-// FeatureSequential is storing a checkpoint, and restoring a stored one.
-const FeatureSequential Feature = "Sequential"
+const (
+	// FeatureSequential is storing a checkpoint, and restoring a stored one.
+	FeatureSequential Feature = "Sequential"
+	// FeatureFacade is keeping what the kernel tells a moved pod, such as the inode numbers of its open files.
+	FeatureFacade Feature = "Facade"
+)
+
+// SecurityModule is what labels a node's processes.
+type SecurityModule string
+
+// The security modules that CRIU tells apart.
+const (
+	SecurityModuleNone     SecurityModule = "None"
+	SecurityModuleAppArmor SecurityModule = "AppArmor"
+	SecurityModuleSELinux  SecurityModule = "SELinux"
+)
 
 // MigrationNode is what a node's agent publishes about it. It has the node's
 // name, and only that node may write it.
@@ -58,7 +72,7 @@ type MigrationNodeStatus struct {
 	// Protocol says which agents this one can take pods from.
 	// +optional
 	Protocol Protocol `json:"protocol,omitzero"`
-	// Features names what the agent can do that the first release's could not.
+	// Features names what this node can do, and not every node can.
 	// +listType=atomic
 	// +optional
 	Features []Feature `json:"features,omitempty"`
@@ -83,6 +97,15 @@ type MigrationNodeStatus struct {
 	// +listType=atomic
 	// +optional
 	CPUFeatures []string `json:"cpuFeatures,omitempty"`
+	// XSaveBytes is the size of the area in which an amd64 CPU saves its registers.
+	// +optional
+	XSaveBytes int32 `json:"xsaveBytes,omitempty"`
+	// SVEVectorBytes is the length of the SVE registers that a program gets on arm64.
+	// +optional
+	SVEVectorBytes int32 `json:"sveVectorBytes,omitempty"`
+	// SecurityModule is SELinux, AppArmor or None.
+	// +optional
+	SecurityModule SecurityModule `json:"securityModule,omitempty"`
 
 	// FreeDiskBytes is the room for staged state. It is republished when it has
 	// changed by a tenth, and checked again before any state is sent.

@@ -9,7 +9,7 @@ func Reasons() []ReasonInfo {
 		{ReasonStaticPod, RecourseNone, "The pod comes from a manifest on its node.", "Move the manifest to the other node instead."},
 		{ReasonDaemonSetPod, RecourseNone, "The pod belongs to a DaemonSet, which ties it to its node.", "Leave it; the DaemonSet runs its own pod on each node."},
 		{ReasonUnsupportedOwner, RecourseNone, "Drover does not know how the pod's controller would take a replacement.", "Evict the pod, or add unknown-owner to its annotation drover.dev/allow."},
-		{ReasonUnsupportedVolume, RecourseNone, "A volume is local to the node, or would arrive empty.", "Keep the data in an emptyDir, or in a claim that other nodes can attach."},
+		{ReasonUnsupportedVolume, RecourseNone, "A volume is local to the node, would arrive empty, or is of an unknown kind.", "Keep the data in an emptyDir, or in a claim that other nodes can attach."},
 		{ReasonTargetNotFound, RecourseNone, "No node has the target's name.", "Check the name with kubectl get nodes."},
 		{ReasonTargetIsSource, RecourseNone, "The pod already runs on the target.", "Name another node, or none."},
 		{ReasonTargetUnschedulable, RecourseNone, "The target is cordoned, not ready, or about to be drained.", "Uncordon it, or name another node."},
@@ -33,7 +33,7 @@ func Reasons() []ReasonInfo {
 		{ReasonStepDownFailed, RecourseNone, "The pod leads its group, and it did not step down or no other member took the role.", "Look at the events of the LeaderGroup; the pod goes on leading."},
 
 		{ReasonNodeNotCapable, RecourseHandoff, "The source or the target has no agent, or failed its self-test.", "Install Drover there, or see kubectl get migrationnodes -o wide."},
-		{ReasonIncompatibleNode, RecourseHandoff, "The target differs in architecture, CPU features, kernel, CRIU or cgroup version, or its agent is too old.", "Choose a node like the one where the pod started."},
+		{ReasonIncompatibleNode, RecourseHandoff, "The target differs in architecture, CPU, kernel, security module, CRIU or cgroup version, or lacks a feature that the pod relies on.", "Choose a node like the one where the pod started."},
 		{ReasonInsufficientSpace, RecourseHandoff, "The target lacks the disk, memory or staging budget to receive the pod.", "Free some, raise its --staging-limit, or choose another node."},
 		{ReasonPauseTooLong, RecourseHandoff, "The pause would be longer than spec.maxPause, so the pod was not frozen.", "Raise spec.maxPause, or set spec.allowSlowdown if the pod writes too fast."},
 		{ReasonAdmissionChangedPod, RecourseHandoff, "Admission would give the replacement other containers or volumes.", "Recreate the pod under the present admission rules, or exempt it from them."},

@@ -40,7 +40,16 @@ type SourceReport struct {
 	Problems []Problem `json:"problems,omitempty"`
 	// +optional
 	Engine Engine `json:"engine,omitempty"`
-	// Images holds the image ID of each running container, by container name.
+	// Reliances are the features that the target must have, each with what needs it.
+	// +kubebuilder:validation:MaxItems=16
+	// +listType=atomic
+	// +optional
+	Reliances []Reliance `json:"reliances,omitempty"`
+	// SELinuxLabels means that the runtime has given the pod labels, as it must for the replacement.
+	// +optional
+	SELinuxLabels bool `json:"seLinuxLabels,omitempty"`
+	// Images holds the image ID of each running container, by container name, and
+	// of each image volume, by "CONTAINER at MOUNTPATH".
 	// +optional
 	Images map[string]string `json:"images,omitempty"`
 	// MemoryBytes is the memory that preflight found to move.

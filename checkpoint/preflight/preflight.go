@@ -23,6 +23,7 @@ const maxProblems = 16
 // Findings is the result of an inspection.
 type Findings struct {
 	Problems    []v1alpha1.Problem
+	Reliances   []v1alpha1.Reliance
 	MemoryBytes int64
 	FileBytes   int64
 	// MayPass is set if a problem is one that healthy programs have for a moment.
@@ -34,6 +35,15 @@ func (f *Findings) Add(reason v1alpha1.Reason, format string, args ...any) {
 	problem := *v1alpha1.Problemf(reason, format, args...)
 	if len(f.Problems) < maxProblems && !slices.Contains(f.Problems, problem) {
 		f.Problems = append(f.Problems, problem)
+	}
+}
+
+// Rely records that the pod can move only to a node with the feature. The message names the process and the
+// object. The first one for each feature is kept.
+func (f *Findings) Rely(feature v1alpha1.Feature, format string, args ...any) {
+	if !slices.ContainsFunc(f.Reliances, func(r v1alpha1.Reliance) bool { return r.Feature == feature }) {
+		message := v1alpha1.Problemf(v1alpha1.ReasonIncompatibleNode, format, args...).Message
+		f.Reliances = append(f.Reliances, v1alpha1.Reliance{Feature: feature, Message: message})
 	}
 }
 

@@ -104,6 +104,8 @@ type Needs struct {
 	Origin replica.Origin
 	// MemoryBytes and FileBytes are zero until the source agent has measured them.
 	MemoryBytes, FileBytes int64
+	// Reliances are likewise empty until it has looked.
+	Reliances []v1alpha1.Reliance
 	// Sequential asks for an agent that can store a checkpoint.
 	Sequential bool
 }
@@ -115,7 +117,7 @@ func (c Cluster) Needs(pod *corev1.Pod, measured v1alpha1.SourceReport) (Needs, 
 	}
 	source := c.Agents[pod.Spec.NodeName]
 	origin, problem := replica.OriginOf(pod, source)
-	return Needs{Source: source, Origin: origin, MemoryBytes: measured.MemoryBytes, FileBytes: measured.FileBytes}, problem
+	return Needs{Source: source, Origin: origin, MemoryBytes: measured.MemoryBytes, FileBytes: measured.FileBytes, Reliances: measured.Reliances}, problem
 }
 
 // Compatible returns why the named node does not meet the needs.
@@ -171,7 +173,17 @@ func (n Needs) differences(name string, target *v1alpha1.MigrationNodeStatus) (f
 	if missing := n.Origin.MissingFeatures(target.CPUFeatures); len(missing) > 0 {
 		addf("lacks the CPU features %s of %s, where the pod started", strings.Join(missing, " "), n.Origin.Node)
 	}
-	return found
+	if n.Origin.OutgrownBy(target.XSaveBytes) {
+		addf("saves its registers in %d bytes, for which a program from %s has kept %d", target.XSaveBytes, n.Origin.Node, n.Origin.XSaveBytes)
+	}
+	if known := n.Origin.SVEVectorBytes; known != 0 && target.SVEVectorBytes != 0 && target.SVEVectorBytes != known {
+		addf("has SVE vectors of %d bytes, not the %d of %s, where the pod started", target.SVEVectorBytes, known, n.Origin.Node)
+	}
+	// CRIU cannot drop a label, and leaves a process that had none with its own.
+	if source.SecurityModule != "" && target.SecurityModule != "" && target.SecurityModule != source.SecurityModule {
+		addf("has the security module %s, not %s", target.SecurityModule, source.SecurityModule)
+	}
+	return append(found, target.UnmetReliances(n.Reliances)...)
 }
 
 // older counts a version that cannot be read as older than any other.

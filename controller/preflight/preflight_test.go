@@ -75,17 +75,20 @@ func TestCompatible(t *testing.T) {
 	node := func() *v1alpha1.MigrationNode {
 		return &v1alpha1.MigrationNode{Status: status{
 			Architecture: "amd64", PageSize: 4096, CgroupVersion: 2, KernelVersion: "7.1.0", CRIUVersion: "4.3.0",
-			CPUFeatures: []string{"avx", "avx512f"}, FreeDiskBytes: 30, FreeMemoryBytes: 20,
+			CPUFeatures: []string{"avx", "avx512f", "xsave"}, FreeDiskBytes: 30, FreeMemoryBytes: 20,
+			XSaveBytes: 832, SVEVectorBytes: 32, SecurityModule: v1alpha1.SecurityModuleNone, Features: []v1alpha1.Feature{v1alpha1.FeatureFacade},
 			Conditions: []metav1.Condition{{Type: v1alpha1.ConditionReady, Status: metav1.ConditionTrue}},
 		}}
 	}
-	needs := Needs{Source: node(), MemoryBytes: 20, FileBytes: 10, Origin: replica.Origin{KernelVersion: "6.12.9+deb13-amd64", CRIUVersion: "4.2.1", CPUFeatures: "avx"}}
+	needs := Needs{Source: node(), MemoryBytes: 20, FileBytes: 10, Origin: replica.Origin{KernelVersion: "6.12.9+deb13-amd64", CRIUVersion: "4.2.1", CPUFeatures: "avx xsave"}}
+	needs.Origin.XSaveBytes, needs.Origin.SVEVectorBytes = 832, 32
+	needs.Reliances = []v1alpha1.Reliance{{Feature: v1alpha1.FeatureFacade}}
 	for name, test := range map[string]struct {
 		change func(*status)
 		want   v1alpha1.Reason
 	}{
 		"back to the origin": {func(s *status) {
-			s.KernelVersion, s.CRIUVersion, s.CPUFeatures = "6.12.1-gke", "4.2.1", []string{"avx"}
+			s.KernelVersion, s.CRIUVersion, s.CPUFeatures = "6.12.1-gke", "4.2.1", []string{"avx", "xsave"}
 		}, ""},
 		"self-test":    {func(s *status) { s.Conditions[0].Status = metav1.ConditionFalse }, v1alpha1.ReasonNodeNotCapable},
 		"architecture": {func(s *status) { s.Architecture = "arm64" }, v1alpha1.ReasonIncompatibleNode},
@@ -94,6 +97,10 @@ func TestCompatible(t *testing.T) {
 		"kernel":       {func(s *status) { s.KernelVersion = "6.8.99" }, v1alpha1.ReasonIncompatibleNode},
 		"CRIU":         {func(s *status) { s.CRIUVersion = "4.2.0" }, v1alpha1.ReasonIncompatibleNode},
 		"CPU":          {func(s *status) { s.CPUFeatures = []string{"avx2"} }, v1alpha1.ReasonIncompatibleNode},
+		"XSAVE":        {func(s *status) { s.XSaveBytes++ }, v1alpha1.ReasonIncompatibleNode},
+		"SVE":          {func(s *status) { s.SVEVectorBytes = 16 }, v1alpha1.ReasonIncompatibleNode},
+		"labels":       {func(s *status) { s.SecurityModule = v1alpha1.SecurityModuleSELinux }, v1alpha1.ReasonIncompatibleNode},
+		"reliance":     {func(s *status) { s.Features = nil }, v1alpha1.ReasonIncompatibleNode},
 		"disk":         {func(s *status) { s.FreeDiskBytes-- }, v1alpha1.ReasonInsufficientSpace},
 		"memory":       {func(s *status) { s.FreeMemoryBytes-- }, v1alpha1.ReasonInsufficientSpace},
 	} {
@@ -104,5 +111,47 @@ func TestCompatible(t *testing.T) {
 			got = problem.Reason
 		}
 		require.Equal(t, test.want, got, name)
+	}
+}
+
+func TestANodeThatLacksWhatThePodReliesOnIsAvoided(t *testing.T) {
+	cluster := Cluster{Nodes: map[string]*corev1.Node{}, Agents: map[string]*v1alpha1.MigrationNode{}}
+	for name, features := range map[string][]v1alpha1.Feature{"source": nil, "plain": nil, "able": {v1alpha1.FeatureFacade}} {
+		cluster.Nodes[name] = &corev1.Node{}
+		cluster.Agents[name] = &v1alpha1.MigrationNode{ObjectMeta: metav1.ObjectMeta{Name: name}, Status: v1alpha1.MigrationNodeStatus{
+			Features: features, Conditions: []metav1.Condition{{Type: v1alpha1.ConditionReady, Status: metav1.ConditionTrue}},
+		}}
+	}
+	needs, problem := cluster.Needs(&corev1.Pod{Spec: corev1.PodSpec{NodeName: "source"}},
+		v1alpha1.SourceReport{Reliances: []v1alpha1.Reliance{{Feature: v1alpha1.FeatureFacade, Message: "sqlite3 holds /db"}}})
+	require.Nil(t, problem)
+	require.Equal(t, Census{Fit: []string{"able"}, Unfit: []string{"plain"}, Problems: []v1alpha1.Problem{
+		{Reason: v1alpha1.ReasonIncompatibleNode, Message: "Node plain lacks the feature Facade: sqlite3 holds /db"},
+	}}, cluster.Census(needs))
+}
+
+func TestOnlyKnownVolumesThatLoseNothingPass(t *testing.T) {
+	type source = corev1.VolumeSource
+	for name, test := range map[string]struct {
+		source                 source
+		mountedReadOnly        bool
+		passes, mayBeHandedOff bool
+	}{
+		"emptyDir":              {source{EmptyDir: &corev1.EmptyDirVolumeSource{}}, false, true, true},
+		"image":                 {source{Image: &corev1.ImageVolumeSource{}}, false, true, true},
+		"NFS":                   {source{NFS: &corev1.NFSVolumeSource{}}, false, true, true},
+		"read-only CSI":         {source{CSI: &corev1.CSIVolumeSource{ReadOnly: new(true)}}, false, true, true},
+		"CSI mounted read-only": {source{CSI: &corev1.CSIVolumeSource{}}, true, true, true},
+		"writable CSI":          {source{CSI: &corev1.CSIVolumeSource{}}, false, false, true},
+		"repository":            {source{GitRepo: &corev1.GitRepoVolumeSource{}}, false, false, true},
+		"another disk":          {source{ScaleIO: &corev1.ScaleIOVolumeSource{}}, false, false, false},
+		"a kind of the future":  {source{}, false, false, false},
+	} {
+		pod := &corev1.Pod{Spec: corev1.PodSpec{
+			Volumes:        []corev1.Volume{{Name: "v", VolumeSource: test.source}},
+			InitContainers: []corev1.Container{{VolumeMounts: []corev1.VolumeMount{{Name: "v", ReadOnly: test.mountedReadOnly}}}},
+		}}
+		require.Equal(t, test.passes, Volumes(pod, nil, v1alpha1.StrategyAuto) == nil, name)
+		require.Equal(t, test.mayBeHandedOff, Volumes(pod, nil, v1alpha1.StrategyHandoff) == nil, name)
 	}
 }

@@ -4,8 +4,10 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
 
 	"drover.dev/drover/api/v1alpha1"
+	"drover.dev/drover/controller/replica"
 )
 
 // Volumes returns what the pod's volumes rule out. bound holds the
@@ -17,6 +19,10 @@ func Volumes(pod *corev1.Pod, bound map[string]*corev1.PersistentVolume, asked v
 		switch {
 		case volume.Ephemeral != nil && asked != v1alpha1.StrategyHandoff:
 			found.addf(v1alpha1.ReasonUnsupportedVolume, "Ephemeral volume %s would arrive empty, which only strategy Handoff accepts", volume.Name)
+		case volume.CSI != nil && isWritable(pod, &volume) && asked != v1alpha1.StrategyHandoff:
+			found.addf(v1alpha1.ReasonUnsupportedVolume, "Inline CSI volume %s is writable and could arrive empty, which only strategy Handoff accepts", volume.Name)
+		case volume.GitRepo != nil && asked != v1alpha1.StrategyHandoff:
+			found.addf(v1alpha1.ReasonUnsupportedVolume, "Volume %s would be a new clone of its repository, which only strategy Handoff accepts", volume.Name)
 		case isInlineDisk(&volume.VolumeSource):
 			found.addf(v1alpha1.ReasonUnsupportedVolume, "Volume %s is a disk that no claim manages", volume.Name)
 		case volume.PersistentVolumeClaim != nil:
@@ -33,6 +39,8 @@ func Volumes(pod *corev1.Pod, bound map[string]*corev1.PersistentVolume, asked v
 			default:
 				found.addf(v1alpha1.ReasonSingleNodeVolume, "Claim %s is ReadWriteOnce", claim)
 			}
+		case !isKnown(&volume.VolumeSource):
+			found.addf(v1alpha1.ReasonUnsupportedVolume, "Volume %s is of a kind that Drover does not know", volume.Name)
 		}
 	}
 	return found
@@ -56,4 +64,25 @@ func isInlineDisk(source *corev1.VolumeSource) bool {
 	return source.ISCSI != nil || source.FC != nil || source.RBD != nil || source.FlexVolume != nil ||
 		source.AWSElasticBlockStore != nil || source.GCEPersistentDisk != nil || source.AzureDisk != nil ||
 		source.Cinder != nil || source.VsphereVolume != nil || source.PortworxVolume != nil
+}
+
+// isKnown reports the kinds that are carried, made anew for each pod, shared by nodes or judged by name.
+func isKnown(source *corev1.VolumeSource) bool {
+	return source.EmptyDir != nil ||
+		source.ConfigMap != nil || source.Secret != nil || source.DownwardAPI != nil || source.Projected != nil || source.Image != nil ||
+		source.NFS != nil || source.CephFS != nil || source.Glusterfs != nil || source.AzureFile != nil ||
+		source.HostPath != nil || source.Ephemeral != nil || source.CSI != nil || source.GitRepo != nil
+}
+
+// isWritable reports whether any container can have written to an inline CSI volume.
+func isWritable(pod *corev1.Pod, volume *corev1.Volume) bool {
+	if ptr.Deref(volume.CSI.ReadOnly, false) {
+		return false
+	}
+	for container := range replica.Containers(&pod.Spec) {
+		if slices.ContainsFunc(container.VolumeMounts, func(m corev1.VolumeMount) bool { return m.Name == volume.Name && !m.ReadOnly }) {
+			return true
+		}
+	}
+	return false
 }

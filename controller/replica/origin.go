@@ -1,6 +1,7 @@
 package replica
 
 import (
+	"cmp"
 	"encoding/json"
 	"slices"
 	"strings"
@@ -19,7 +20,9 @@ type Origin struct {
 	KernelVersion string `json:"kernel"`
 	CRIUVersion   string `json:"criu"`
 	// CPUFeatures are separated by spaces.
-	CPUFeatures string `json:"cpu"`
+	CPUFeatures    string `json:"cpu"`
+	XSaveBytes     int32  `json:"xsave,omitempty"`
+	SVEVectorBytes int32  `json:"sve,omitempty"`
 }
 
 type originRecord struct {
@@ -32,10 +35,12 @@ type originRecord struct {
 // OriginOf returns the origin of a pod that now runs on the given node.
 func OriginOf(pod *corev1.Pod, current *v1alpha1.MigrationNode) (Origin, *v1alpha1.Problem) {
 	here := Origin{
-		Node:          current.Name,
-		KernelVersion: current.Status.KernelVersion,
-		CRIUVersion:   current.Status.CRIUVersion,
-		CPUFeatures:   strings.Join(current.Status.CPUFeatures, " "),
+		Node:           current.Name,
+		KernelVersion:  current.Status.KernelVersion,
+		CRIUVersion:    current.Status.CRIUVersion,
+		CPUFeatures:    strings.Join(current.Status.CPUFeatures, " "),
+		XSaveBytes:     current.Status.XSaveBytes,
+		SVEVectorBytes: current.Status.SVEVectorBytes,
 	}
 	text, moved := pod.Annotations[v1alpha1.AnnotationOrigin]
 	// A container that restarted started here, and this node has all that the origin had.
@@ -50,7 +55,22 @@ func OriginOf(pod *corev1.Pod, current *v1alpha1.MigrationNode) (Origin, *v1alph
 	if record.Pod != pod.Name {
 		return here, nil
 	}
+	// Where the origin's are not recorded, the program is known to run with this node's.
+	record.XSaveBytes = cmp.Or(record.XSaveBytes, here.XSaveBytes)
+	if record.has("sve") {
+		record.SVEVectorBytes = cmp.Or(record.SVEVectorBytes, here.SVEVectorBytes)
+	}
 	return record.Origin, nil
+}
+
+// OutgrownBy reports whether a program would overrun its stack on a CPU with an XSAVE area of that size. The dynamic
+// linker measures the area once. With XSAVEC it saves only the registers that are in use, which are the origin's.
+func (o Origin) OutgrownBy(xsaveBytes int32) bool {
+	return o.XSaveBytes != 0 && xsaveBytes > o.XSaveBytes && o.has("xsave") && !o.has("xsavec")
+}
+
+func (o Origin) has(feature string) bool {
+	return slices.Contains(strings.Fields(o.CPUFeatures), feature)
 }
 
 // MissingFeatures returns the origin's CPU features that are not among those given.

@@ -139,3 +139,20 @@ func TestAdmission(t *testing.T) {
 	require.Equal(t, v1alpha1.ReasonReplacementRejected, Rejection(apierrors.NewForbidden(pods, "p", errors.New("violates PodSecurity"))).Reason)
 	require.Nil(t, Rejection(apierrors.NewInternalError(errors.New("failed calling webhook"))))
 }
+
+func TestAnOriginWithoutRegisterSizesTakesThoseOfThePresentNode(t *testing.T) {
+	here := &v1alpha1.MigrationNode{Status: v1alpha1.MigrationNodeStatus{XSaveBytes: 832, SVEVectorBytes: 32}}
+	originWith := func(fields string) Origin {
+		origin, problem := OriginOf(&corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: "app", Annotations: map[string]string{
+			v1alpha1.AnnotationOrigin: `{"version":1,"pod":"app","node":"node1","kernel":"6.1","criu":"4.2.0",` + fields + `}`,
+		}}}, here)
+		require.Nil(t, problem)
+		return origin
+	}
+	require.True(t, originWith(`"cpu":"xsave"`).OutgrownBy(2696))
+	require.False(t, originWith(`"cpu":"xsave"`).OutgrownBy(832))
+	require.True(t, originWith(`"cpu":"xsave","xsave":576`).OutgrownBy(832))
+	require.False(t, originWith(`"cpu":"xsave xsavec"`).OutgrownBy(2696))
+	require.EqualValues(t, 32, originWith(`"cpu":"asimd sve"`).SVEVectorBytes)
+	require.Zero(t, originWith(`"cpu":"asimd"`).SVEVectorBytes)
+}

@@ -6,6 +6,7 @@ import (
 	"regexp"
 	"runtime"
 	"slices"
+	"strings"
 
 	gocriu "github.com/checkpoint-restore/go-criu/v7"
 	"github.com/prometheus/procfs"
@@ -39,6 +40,8 @@ func Describe(status *v1alpha1.MigrationNodeStatus) error {
 	if freezer.Unified() {
 		status.CgroupVersion = 2
 	}
+	status.SecurityModule = securityModule()
+	describeRegisters(status)
 
 	proc, err := procfs.NewDefaultFS()
 	if err != nil {
@@ -61,6 +64,18 @@ func Describe(status *v1alpha1.MigrationNodeStatus) error {
 		return fmt.Errorf("CRIU %s is too old; install 4.2 or newer", status.CRIUVersion)
 	}
 	return nil
+}
+
+// securityModule looks where CRIU does.
+func securityModule() v1alpha1.SecurityModule {
+	if _, err := os.Stat("/sys/kernel/security/apparmor"); err == nil {
+		return v1alpha1.SecurityModuleAppArmor
+	}
+	// Without a policy the label is one word.
+	if label, _ := os.ReadFile("/proc/self/attr/current"); strings.Count(string(label), ":") >= 3 {
+		return v1alpha1.SecurityModuleSELinux
+	}
+	return v1alpha1.SecurityModuleNone
 }
 
 // Room is what a node has free, in bytes.

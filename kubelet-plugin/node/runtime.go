@@ -35,6 +35,7 @@ const outlastRestarts = `{"methodConfig": [{"name": [{}], "waitForReady": true, 
 // Runtime finds pods in containerd.
 type Runtime struct {
 	cri         cri.RuntimeServiceClient
+	images      cri.ImageServiceClient
 	bundles     string
 	kubeletRoot string
 }
@@ -47,7 +48,7 @@ func NewRuntime(socket, stateDir, kubeletRoot string) (*Runtime, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Runtime{cri.NewRuntimeServiceClient(conn), filepath.Join(stateDir, "io.containerd.runtime.v2.task", "k8s.io"), kubeletRoot}, nil
+	return &Runtime{cri.NewRuntimeServiceClient(conn), cri.NewImageServiceClient(conn), filepath.Join(stateDir, "io.containerd.runtime.v2.task", "k8s.io"), kubeletRoot}, nil
 }
 
 // SandboxID returns the ID of a pod's running sandbox.

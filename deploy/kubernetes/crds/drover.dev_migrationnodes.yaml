@@ -147,11 +147,11 @@ spec:
                 description: CRIUVersion is MAJOR.MINOR.PATCH.
                 type: string
               features:
-                description: Features names what the agent can do that the first release's
-                  could not.
+                description: Features names what this node can do, and not every node
+                  can.
                 items:
-                  description: Feature is something that only some releases of the
-                    agent can do.
+                  description: Feature is something that only some nodes, or some
+                    releases of the agent, can do.
                   type: string
                 type: array
                 x-kubernetes-list-type: atomic
@@ -223,10 +223,23 @@ spec:
                   other.
                 format: byte
                 type: string
+              securityModule:
+                description: SecurityModule is SELinux, AppArmor or None.
+                type: string
+              sveVectorBytes:
+                description: SVEVectorBytes is the length of the SVE registers that
+                  a program gets on arm64.
+                format: int32
+                type: integer
               tracking:
                 description: Tracking is the best way to find written pages that passed
                   the self-test.
                 type: string
+              xsaveBytes:
+                description: XSaveBytes is the size of the area in which an amd64
+                  CPU saves its registers.
+                format: int32
+                type: integer
             required:
             - address
             - publicKey

@@ -628,8 +628,9 @@ spec:
                   images:
                     additionalProperties:
                       type: string
-                    description: Images holds the image ID of each running container,
-                      by container name.
+                    description: |-
+                      Images holds the image ID of each running container, by container name, and
+                      of each image volume, by "CONTAINER at MOUNTPATH".
                     type: object
                   memoryBytes:
                     description: MemoryBytes is the memory that preflight found to
@@ -703,6 +704,27 @@ spec:
                     maxItems: 16
                     type: array
                     x-kubernetes-list-type: atomic
+                  reliances:
+                    description: Reliances are the features that the target must have,
+                      each with what needs it.
+                    items:
+                      description: Reliance is something in a pod that stays right
+                        only on a node with a certain feature.
+                      properties:
+                        feature:
+                          description: Feature is something that only some nodes,
+                            or some releases of the agent, can do.
+                          type: string
+                        message:
+                          description: Message names the process and the object.
+                          type: string
+                      required:
+                      - feature
+                      - message
+                      type: object
+                    maxItems: 16
+                    type: array
+                    x-kubernetes-list-type: atomic
                   resumptions:
                     description: |-
                       Resumptions counts the streams and calls that were taken up again, within
@@ -713,6 +735,10 @@ spec:
                     description: Rounds counts the finished pre-copy rounds.
                     format: int32
                     type: integer
+                  seLinuxLabels:
+                    description: SELinuxLabels means that the runtime has given the
+                      pod labels, as it must for the replacement.
+                    type: boolean
                   sentBytes:
                     description: SentBytes is what has been sent so far.
                     format: int64
