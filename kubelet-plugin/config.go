@@ -1,5 +1,7 @@
 package agent
 
+import "drover.dev/drover/checkpoint/memory"
+
 // Config holds an agent's settings.
 type Config struct {
 	NodeName   string
@@ -19,6 +21,9 @@ type Config struct {
 	ContainerdSocket string
 	ContainerdState  string
 	KubeletRoot      string
+
+	// Tracking, if set, is the only way to find written pages that the self-test tries.
+	Tracking memory.Tracking
 
 	Limits Limits
 }

@@ -35,7 +35,11 @@ type pacer struct {
 func (a *agent) selfTest(ctx context.Context) (selftest.Result, error) {
 	a.proving.Lock()
 	defer a.proving.Unlock()
-	return selftest.Prove(ctx, filepath.Join(a.config.StagingDir, "self-test"))
+	ways := memory.Trackings()
+	if a.config.Tracking != "" {
+		ways = []memory.Tracking{a.config.Tracking}
+	}
+	return selftest.Prove(ctx, filepath.Join(a.config.StagingDir, "self-test"), ways)
 }
 
 // proven returns what the self-test found. Until it has passed, that is hashing and no known pause.

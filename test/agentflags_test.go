@@ -30,6 +30,10 @@ func withAgentFlags(t *testing.T, node *cluster.Machine, flags ...string) {
 	usual, err := node.Services.Status(cluster.Agent)
 	require.NoError(t, err)
 	changed := usual.Spec
+	if len(changed.Command) == 0 {
+		// A virtual machine's is in the package's unit.
+		changed.Command = []string{"/opt/drover/bin/drover-agent"}
+	}
 	changed.Command = slices.Concat(changed.Command, flags)
 	t.Cleanup(func() { run(usual.Spec) })
 	run(changed)

@@ -29,13 +29,13 @@ type Result struct {
 // Run uses dir, and removes it. The running program must be linked statically,
 // and must run Subject when given SubjectCommand.
 func Run(ctx context.Context, dir string) error {
-	_, err := Prove(ctx, dir)
+	_, err := Prove(ctx, dir, memory.Trackings())
 	return err
 }
 
-// Prove is like Run, and tries each way of tracking that the kernel offers until one works.
-func Prove(ctx context.Context, dir string) (result Result, err error) {
-	for _, result.Tracking = range memory.Trackings() {
+// Prove is like Run, and tries each of some ways of tracking until one works.
+func Prove(ctx context.Context, dir string, ways []memory.Tracking) (result Result, err error) {
+	for _, result.Tracking = range ways {
 		if err = move(ctx, dir, &result); err == nil {
 			break
 		}

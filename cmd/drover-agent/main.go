@@ -60,6 +60,7 @@ func newCommand() *cobra.Command {
 	flags.StringVar(&config.ContainerdState, "containerd-state", "/run/containerd", "containerd's state folder")
 	flags.StringVar(&config.KubeletRoot, "kubelet-root", "/var/lib/kubelet", "the kubelet's --root-dir")
 	flags.StringVar(&config.runcDir, "runc-dir", "", "the folder that has runc, if that is not on the PATH")
+	flags.Var((*trackingFlag)(&config.Tracking), "tracking", "how to find written pages, if not in the best way that works: Userfaultfd, SoftDirty or Hashing")
 	addLimitFlags(command, &config.Limits)
 
 	command.CompletionOptions.DisableDefaultCmd = true
