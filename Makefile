@@ -50,8 +50,8 @@ verify: lint
 test-unit: host-packages
 	go test $$(go list ./... | grep -vx drover.dev/drover/test)
 
-# What the lab needs to build its nodes, and the network tests to build theirs. The lab fetches the rest itself.
-HOST_PACKAGES := mmdebstrap debian-archive-keyring gpg e2fsprogs iproute2 nftables iptables
+# What the lab needs to build its nodes, the network tests to build theirs, and test/churn. The lab fetches the rest itself.
+HOST_PACKAGES := mmdebstrap debian-archive-keyring gpg e2fsprogs iproute2 nftables iptables gcc libc6-dev
 
 host-packages:
 	@test "$$(id -u)" = 0 || { echo 'The lab needs root.' >&2; exit 1; }
@@ -81,7 +81,7 @@ test-faults: host-packages build
 # $(call tests-tagged,TAG) is a pattern for the end-to-end tests that need the build tag.
 tests-tagged = ^($(shell grep -lx '//go:build $(1)' test/*_test.go | xargs sed -n 's/^func \(Test[A-Za-z0-9]*\).*/\1/p' | paste -sd'|'))$$
 
-# Fifteen programs from Debian, each moved twice under load. Rewrites their table in docs/compatibility.md.
+# Programs from Debian, each moved twice under load. Rewrites their table in docs/compatibility.md.
 test-programs: host-packages build
 	$(call in-lab,go test -count=1 -v -parallel=2 -timeout=45m -tags programs ./test -run '^TestPrograms')
 

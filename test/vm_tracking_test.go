@@ -37,3 +37,8 @@ func TestVMEveryTrackingKeepsItsContract(t *testing.T) {
 		assert.Contains(t, said, "--- PASS: TestEveryTrackingNoticesEveryChange/"+string(way))
 	}
 }
+
+func TestVMChurnWithSoftDirty(t *testing.T) {
+	requireVMs(t)
+	churnWithTracking(t, memory.SoftDirty)
+}

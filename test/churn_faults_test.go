@@ -1,0 +1,19 @@
+//go:build faults
+
+package test
+
+import (
+	"flag"
+	"testing"
+
+	"drover.dev/drover/checkpoint/memory"
+)
+
+var (
+	churnMoves = flag.Int("churn-moves", 200, "how many moves TestChurnOverManyMoves makes in all")
+	churnPods  = flag.Int("churn-pods", 4, "how many pods share them; -parallel limits how many run at once")
+)
+
+func TestChurnOverManyMoves(t *testing.T) { churnRoundTheNodes(t, *churnPods, *churnMoves) }
+
+func TestChurnWithHashing(t *testing.T) { churnWithTracking(t, memory.Hashing) }
