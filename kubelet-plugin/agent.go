@@ -230,9 +230,15 @@ func (a *agent) stagingDir(attempt journal.Attempt) string {
 
 // peer reads what another node's agent has published.
 func (a *agent) peer(ctx context.Context, name string) (transfer.Peer, error) {
-	var published v1alpha1.MigrationNode
-	if err := a.cluster.Client.Get(ctx, client.ObjectKey{Name: name}, &published); err != nil {
-		return transfer.Peer{}, err
-	}
-	return transfer.Peer{Address: published.Status.Address, Key: published.Status.PublicKey}, nil
+	published, err := a.publishedNode(ctx, name)
+	return peerOf(published), err
+}
+
+func (a *agent) publishedNode(ctx context.Context, name string) (*v1alpha1.MigrationNode, error) {
+	published := &v1alpha1.MigrationNode{}
+	return published, a.cluster.Client.Get(ctx, client.ObjectKey{Name: name}, published)
+}
+
+func peerOf(published *v1alpha1.MigrationNode) transfer.Peer {
+	return transfer.Peer{Address: published.Status.Address, Key: published.Status.PublicKey}
 }

@@ -140,21 +140,6 @@ func hasSELinuxLabels(pod journal.Pod) (bool, error) {
 	return err == nil && spec.Process.SelinuxLabel != "", err
 }
 
-// checkReliances judges the target by what the pod has come to rely on since the controller did.
-func (a *agent) checkReliances(ctx context.Context, target string, reliances []v1alpha1.Reliance) error {
-	if len(reliances) == 0 {
-		return nil
-	}
-	var published v1alpha1.MigrationNode
-	if err := a.cluster.Client.Get(ctx, client.ObjectKey{Name: target}, &published); err != nil {
-		return err
-	}
-	if unmet := published.Status.UnmetReliances(reliances); len(unmet) > 0 {
-		return v1alpha1.Problemf(v1alpha1.ReasonIncompatibleNode, "node %s %s", target, strings.Join(unmet, ", and "))
-	}
-	return nil
-}
-
 func sourcePod(object *corev1.Pod, pod journal.Pod) checkpoint.Pod {
 	source := pod.Checkpoint()
 	source.Allowed = v1alpha1.AllowancesOf(object.Annotations)

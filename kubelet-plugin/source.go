@@ -37,6 +37,8 @@ type source struct {
 	record  journal.Record
 	report  v1alpha1.SourceReport
 	client  *transfer.Client
+	// target is as it was when the attempt began. It is nil after a restart.
+	target *v1alpha1.MigrationNode
 	// rounds is also read by the goroutine that shows progress.
 	rounds atomic.Int32
 	// lock and departure are nil before they are needed, and after a restart.
@@ -118,9 +120,10 @@ func (s *source) begin(ctx context.Context, m *v1alpha1.PodMigration) (*corev1.P
 		}
 	}
 	s.record = journal.Record{Attempt: keyOf(s.attempt), Migration: m.Name, Pod: pod, Engine: engine, Source: commit.SourceCopying}
-	if s.record.Peer, err = s.peer(ctx, m.Status.TargetNode); err != nil {
+	if s.target, err = s.publishedNode(ctx, m.Status.TargetNode); err != nil {
 		return nil, err
 	}
+	s.record.Peer = peerOf(s.target)
 	if err := s.dial(); err != nil {
 		return nil, err
 	}

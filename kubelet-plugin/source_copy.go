@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net/netip"
@@ -13,6 +14,7 @@ import (
 
 	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/checkpoint"
+	"drover.dev/drover/checkpoint/preflight"
 	"drover.dev/drover/kubelet-plugin/cluster"
 	"drover.dev/drover/kubelet-plugin/orders"
 	"drover.dev/drover/network"
@@ -49,7 +51,7 @@ func (s *source) copy(ctx context.Context, m *v1alpha1.PodMigration, object *cor
 	defer capture.Close()
 
 	if err = s.precopy(ctx, m, capture, object); err == nil {
-		err = s.pause(ctx, capture)
+		err = s.pause(ctx, capture, pod)
 	}
 	if err != nil {
 		if s.containerEnded() {
@@ -120,7 +122,7 @@ func (s *source) precopy(ctx context.Context, m *v1alpha1.PodMigration, capture 
 	if err := pacer.converge(ctx); err != nil {
 		return err
 	}
-	if err := errors.Join(s.flushVolumes(ctx), s.hold(ctx, object, m.Status.TargetNode)); err != nil {
+	if err := errors.Join(s.flushVolumes(ctx), s.hold(ctx, object)); err != nil {
 		return err
 	}
 	if err := capture.Prepare(ctx); err != nil {
@@ -195,7 +197,7 @@ func parseAddresses(texts []string) ([]netip.Addr, error) {
 
 // hold shields the pod from its kubelet, and looks at it once more: it has run on
 // since preflight.
-func (s *source) hold(ctx context.Context, object *corev1.Pod, target string) error {
+func (s *source) hold(ctx context.Context, object *corev1.Pod) error {
 	pod := s.record.Pod
 	if s.record.Engine == v1alpha1.EngineCRIU {
 		if err := fence.Node.Set(string(pod.UID)); err != nil {
@@ -212,10 +214,7 @@ func (s *source) hold(ctx context.Context, object *corev1.Pod, target string) er
 	if err != nil {
 		return err
 	}
-	if len(findings.Problems) > 0 {
-		return &findings.Problems[0]
-	}
-	if err := s.checkReliances(ctx, target, findings.Reliances); err != nil {
+	if err := objectionTo(findings, s.target); err != nil {
 		return err
 	}
 	if _, err := s.introduce(ctx); err != nil {
@@ -243,13 +242,25 @@ func (s *source) restore(ctx context.Context) error {
 }
 
 // pause is the part of the move in which the program runs nowhere, but for the commit.
-func (s *source) pause(ctx context.Context, capture *checkpoint.Capture) error {
+func (s *source) pause(ctx context.Context, capture *checkpoint.Capture, pod checkpoint.Pod) error {
 	s.record.FrozenAt = time.Now()
 	s.client.BeginPause()
 	defer func(before int64) { s.report.FrozenSentBytes = s.client.SentBytes() - before }(s.client.SentBytes())
 	// CRIU works on after its images are complete, so this outlasts the step.
 	dumping, cancel := context.WithTimeout(ctx, s.criuAllowance())
 	defer cancel()
+	frozen := &recheck{pod: pod, target: s.target}
+	defer func() { _ = frozen.await(ctx) }()
+	dump := func(context.Context) error {
+		err := preflight.CheckVectors(pod)
+		if err == nil {
+			err = capture.Dump(dumping)
+		}
+		if err == nil {
+			frozen.begin()
+		}
+		return err
+	}
 	var timings []any
 	for _, step := range []struct {
 		name    string
@@ -259,13 +270,13 @@ func (s *source) pause(ctx context.Context, capture *checkpoint.Capture) error {
 		// A program that still ran would see the lock refuse its datagrams.
 		{"freeze", v1alpha1.ReasonDumpFailed, capture.Freeze},
 		{"lock", v1alpha1.ReasonNodeError, s.engageLock},
-		{"dump", v1alpha1.ReasonDumpFailed, func(context.Context) error { return capture.Dump(dumping) }},
+		{"dump", v1alpha1.ReasonDumpFailed, dump},
 		{"deliver", v1alpha1.ReasonTransferFailed, capture.Deliver},
 		{"connections", v1alpha1.ReasonNodeError, s.awaitConnections},
 		{"volumes", v1alpha1.ReasonNodeError, s.flushVolumes},
 		{"store", v1alpha1.ReasonTransferFailed, s.store},
 		{"restore", v1alpha1.ReasonRestoreFailed, s.restore},
-		{"settle", v1alpha1.ReasonDumpFailed, func(context.Context) error { return capture.Settle() }},
+		{"settle", v1alpha1.ReasonDumpFailed, func(ctx context.Context) error { return cmp.Or(capture.Settle(), frozen.await(ctx)) }},
 	} {
 		began := time.Now()
 		if err := step.run(ctx); err != nil {

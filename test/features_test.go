@@ -60,7 +60,18 @@ func TestTheAnnotationTurnsEachFeatureBackOn(t *testing.T) {
 	features := map[string]struct {
 		pod    string
 		reason v1alpha1.Reason
-	}{"mptcp": {"mptcp", v1alpha1.ReasonUnsupportedSocket}, "io_uring": {"uring", v1alpha1.ReasonUnsupportedFile}, "pkeys": {"pkeys", v1alpha1.ReasonUnsupportedProcess}}
+	}{
+		"mptcp":            {"mptcp", v1alpha1.ReasonUnsupportedSocket},
+		"io_uring":         {"uring", v1alpha1.ReasonUnsupportedFile},
+		"pkeys":            {"pkeys", v1alpha1.ReasonUnsupportedProcess},
+		"aio":              {"aio", v1alpha1.ReasonUnsupportedFile},
+		"amx":              {"amx", v1alpha1.ReasonUnsupportedProcess},
+		"landlock":         {"landlock", v1alpha1.ReasonUnsupportedProcess},
+		"keyrings":         {"keyrings", v1alpha1.ReasonUnsupportedProcess},
+		"syscall_dispatch": {"dispatch", v1alpha1.ReasonUnsupportedProcess},
+		"mdwe":             {"mdwe", v1alpha1.ReasonUnsupportedProcess},
+		"mseal":            {"mseal", v1alpha1.ReasonUnsupportedFile},
+	}
 	for feature, c := range features {
 		s.create(podWith(c.pod, feature))
 	}

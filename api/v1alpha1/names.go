@@ -26,7 +26,7 @@ const (
 	AnnotationHandoff = "drover.dev/handoff"
 
 	// AnnotationEnable lists, with commas, kernel features that a pod wants although
-	// they keep it from moving live: mptcp, io_uring and pkeys.
+	// they keep it from moving live, such as mptcp and io_uring.
 	AnnotationEnable = "drover.dev/enable"
 
 	// AnnotationVerifyMemory gives each move of a pod spec.verifyMemory, if it is "true".

@@ -20,6 +20,7 @@ import (
 	"drover.dev/drover/checkpoint/bundle"
 	"drover.dev/drover/checkpoint/criu/image"
 	"drover.dev/drover/checkpoint/segments"
+	"drover.dev/drover/checkpoint/vmflags"
 )
 
 const (
@@ -159,6 +160,9 @@ func (d *Dump) Abridge(pids map[int]int) error {
 		a, err := d.foresight.abridge(pid, innerPid)
 		if err != nil {
 			return err
+		}
+		if fault := vmflags.Uncarried(a.smaps); fault != "" {
+			return fmt.Errorf("process %d has %s", innerPid, fault)
 		}
 		d.omission.narrow(a)
 		all = append(all, a)

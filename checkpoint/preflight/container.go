@@ -2,6 +2,7 @@ package preflight
 
 import (
 	"github.com/moby/sys/mountinfo"
+	"github.com/opencontainers/runtime-spec/specs-go"
 
 	"drover.dev/drover/checkpoint"
 )
@@ -9,9 +10,11 @@ import (
 // container gathers what is judged across a container's processes.
 type container struct {
 	*commons
-	name    string
-	initPid int
-	mounts  []*mountinfo.Info
+	name, id   string
+	spec       *specs.Spec
+	initPid    int
+	namespaces []ownNamespace
+	mounts     []*mountinfo.Info
 	// processes are those inspected so far, by pid.
 	processes map[int]process
 	// pipes holds the inodes of those that are open for reading.
@@ -20,16 +23,26 @@ type container struct {
 	terminalAliases []process
 }
 
+// openContainer also returns the container's processes.
+func (f *commons) openContainer(of checkpoint.Container) (c *container, pids []int, err error) {
+	c = &container{commons: f, name: of.Name, id: of.Bundle.ID(), processes: map[int]process{}, pipes: map[uint64]bool{}}
+	if c.initPid, err = of.Bundle.Pid(); err != nil {
+		return nil, nil, err
+	}
+	if c.spec, err = of.Bundle.Spec(); err != nil {
+		return nil, nil, err
+	}
+	if pids, err = of.Pids(); err != nil {
+		return nil, nil, err
+	}
+	return c, pids, c.readNamespaces()
+}
+
 func (f *commons) inspectContainer(of checkpoint.Container) error {
-	initPid, err := of.Bundle.Pid()
+	c, pids, err := f.openContainer(of)
 	if err != nil {
 		return err
 	}
-	pids, err := of.Pids()
-	if err != nil {
-		return err
-	}
-	c := &container{commons: f, name: of.Name, initPid: initPid, processes: map[int]process{}, pipes: map[uint64]bool{}}
 	if err := c.readMounts(); err != nil {
 		return err
 	}
@@ -39,13 +52,9 @@ func (f *commons) inspectContainer(of checkpoint.Container) error {
 		}
 	}
 	c.inspectSessions()
-	spec, err := of.Bundle.Spec()
-	if err != nil {
-		return err
-	}
-	c.inspectFeatures(spec, pids)
-	c.inspectLimit(spec)
-	c.inspectTerminal(spec)
-	c.inspectMounts(spec)
+	c.inspectFeatures()
+	c.inspectLimit(c.spec)
+	c.inspectTerminal(c.spec)
+	c.inspectMounts(c.spec)
 	return nil
 }

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/moby/sys/mountinfo"
+	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 
 	"drover.dev/drover/api/v1alpha1"
@@ -19,7 +20,7 @@ var (
 	// sillyName is what NFS calls a file that was removed while it was open.
 	sillyName = regexp.MustCompile(`/\.nfs[0-9a-f]{24}$`)
 	// kernelFile matches the files that the kernel makes for memory, which are on no mount.
-	kernelFile = regexp.MustCompile(`^/(memfd:|dev/zero |anon_hugepage |SYSV|\[aio\])`)
+	kernelFile = regexp.MustCompile(`^/(memfd:|dev/zero |anon_hugepage |SYSV)`)
 )
 
 // movableKernelObjects are the anonymous inodes that CRIU restores.
@@ -45,11 +46,15 @@ func (c *container) inspectDescriptor(p process, fd string) error {
 		return err
 	}
 	switch {
-	case strings.HasPrefix(name, "socket:"):
-		return c.inspectSocket(p, link)
+	case strings.HasPrefix(name, "socket:"), strings.HasPrefix(name, "pipe:"), strings.HasPrefix(name, "pidfd:"):
+		return nil // These are holdings.
+	case slices.ContainsFunc(c.namespaces, func(own ownNamespace) bool { return own.id == name }):
+		return nil
+	case !strings.HasPrefix(name, "/") && !strings.HasPrefix(name, "anon_inode:"):
+		c.Add(v1alpha1.ReasonUnsupportedFile, "%s holds %s, which is no file and none of its own namespaces", p.title, name)
+		return nil
 	case strings.HasPrefix(name, "/"):
 		info, _ := os.ReadFile(p.path("fdinfo/%s", fd)) // It may have been closed.
-		c.lockables.noteDescriptor(info)
 		if writeLease.Match(info) {
 			c.Add(v1alpha1.ReasonUnsupportedFile, "%s holds a write lease on %q, which copying it would break", p.title, name)
 		}
@@ -74,8 +79,15 @@ func (c *container) inspectMappings(p process) error {
 	if err != nil {
 		return err
 	}
+	if len(maps) > 0 && maps[len(maps)-1].EndAddr <= 1<<32 && slices.ContainsFunc(maps, func(m *procfs.ProcMap) bool { return m.Pathname == "[stack]" }) {
+		c.Add(v1alpha1.ReasonUnsupportedProcess, "%s is a 32-bit program", p.title)
+	}
 	for _, m := range maps {
-		if m.Inode == 0 || strings.HasPrefix(m.Pathname, "/SYSV") || strings.HasPrefix(m.Pathname, "/[aio]") {
+		if strings.HasPrefix(m.Pathname, "/[aio]") {
+			c.Add(v1alpha1.ReasonUnsupportedFile, "%s uses Linux AIO (%s)", p.title, features.AIO.Hint())
+			continue
+		}
+		if m.Inode == 0 || strings.HasPrefix(m.Pathname, "/SYSV") {
 			continue
 		}
 		// Shared anonymous memory has no limit on size.
@@ -112,6 +124,8 @@ func (c *container) inspectLink(p process, link string) error {
 	switch {
 	case kind == unix.S_IFBLK, kind == unix.S_IFCHR && !movableDevice(unix.Mkdev(stat.Rdev_major, stat.Rdev_minor)):
 		c.Add(v1alpha1.ReasonDevice, "%s uses the device %q", p.title, name)
+	case kind == unix.S_IFSOCK && strings.HasPrefix(name, "/"):
+		c.addPassing(v1alpha1.ReasonUnsupportedFile, "%s holds the socket's file %q with O_PATH", p.title, name)
 	case sillyName.MatchString(name):
 		c.Add(v1alpha1.ReasonUnsupportedFile, "%s holds %q, a removed file that NFS drops with the old pod", p.title, name)
 	case !mounted && (kind == unix.S_IFREG || kind == unix.S_IFDIR) && strings.HasPrefix(name, "/") && !kernelFile.MatchString(name):

@@ -4,10 +4,10 @@ import (
 	"fmt"
 	"os"
 	"regexp"
-
-	"github.com/opencontainers/runtime-spec/specs-go"
+	"strings"
 
 	"drover.dev/drover/api/v1alpha1"
+	"drover.dev/drover/checkpoint/vmflags"
 	"drover.dev/drover/shim/features"
 )
 
@@ -16,19 +16,72 @@ var (
 	kernelTLS     = regexp.MustCompile(`TlsCurr\w+\s+[1-9]`)
 )
 
-// inspectFeatures finds what CRIU would drop without a word.
-func (c *container) inspectFeatures(spec *specs.Spec, pids []int) {
+// inspectFeatures finds what CRIU would drop without a word, and no single process shows.
+func (c *container) inspectFeatures() {
 	// Without the kernel's TLS module there is no such file.
 	if counters, _ := os.ReadFile(fmt.Sprintf("/proc/%d/net/tls_stat", c.initPid)); kernelTLS.Match(counters) {
 		c.Add(v1alpha1.ReasonUnsupportedSocket, "the pod has a connection that the kernel encrypts (kTLS)")
 	}
-	// Reading smaps walks all of a process's memory, so it is spared where there can be no key.
-	if features.ProtectionKeys.RefusedBy(spec) {
-		return
+	if c.spec.Linux.Seccomp != nil && c.spec.Linux.Seccomp.ListenerPath != "" {
+		c.Add(v1alpha1.ReasonUnsupportedProcess, "the seccomp profile of container %s has the listener %s", c.name, c.spec.Linux.Seccomp.ListenerPath)
 	}
-	for _, pid := range pids {
-		if mappings, _ := os.ReadFile(fmt.Sprintf("/proc/%d/smaps", pid)); protectionKey.Match(mappings) {
-			c.Add(v1alpha1.ReasonUnsupportedProcess, "container %s uses memory protection keys (%s)", c.name, features.ProtectionKeys.Hint())
+	if c.mayUse(features.Keyrings) && c.hasSessionKeys() {
+		c.Add(v1alpha1.ReasonUnsupportedProcess, "container %s has keys in its session keyring (%s)", c.name, features.Keyrings.Hint())
+	}
+	for _, feature := range features.Invisible() {
+		if feature.IsEnabledBy(c.spec.Annotations) {
+			c.Add(v1alpha1.ReasonUnsupportedProcess, "container %s may use %s, which not every node can see (%s)", c.name, feature, feature.Hint())
 		}
 	}
+}
+
+// mayUse does not go by the profile of a container that was moved here. Its processes have kept the filter
+// that they started with, perhaps on the stock runtime.
+func (c *container) mayUse(feature features.Feature) bool {
+	_, moved := c.spec.Annotations[v1alpha1.AnnotationOrigin]
+	return moved || !feature.IsWithheldBy(c.spec)
+}
+
+// hasSessionKeys looks at the keyring that runc has named after the container.
+func (c *container) hasSessionKeys() bool {
+	all, _ := os.ReadFile("/proc/keys") // Not every kernel has keys.
+	_, rest, found := strings.Cut(string(all), " _ses."+c.id+": ")
+	return found && !strings.HasPrefix(rest, "empty")
+}
+
+// inspectMappingFlags walks all of a process's memory, at some 20 ms for each GiB.
+func (c *container) inspectMappingFlags(p process) error {
+	// Drover's own dump has judged the flags that it read.
+	if c.frozen && !c.stock && features.ProtectionKeys.IsWithheldBy(c.spec) {
+		return nil
+	}
+	smaps, err := os.ReadFile(p.path("smaps"))
+	if err != nil {
+		return err
+	}
+	if c.mayUse(features.ProtectionKeys) && protectionKey.Match(smaps) {
+		c.Add(v1alpha1.ReasonUnsupportedProcess, "%s uses memory protection keys (%s)", p.title, features.ProtectionKeys.Hint())
+	}
+	if fault := vmflags.Uncarried(string(smaps)); fault != "" {
+		c.Add(v1alpha1.ReasonUnsupportedFile, "%s has %s", p.title, fault)
+	}
+	return nil
+}
+
+// inspectLabel finds a process that has left its container's SELinux domain, which is the only one that a restore gives.
+func (c *container) inspectLabel(p process) error {
+	if c.spec.Process.SelinuxLabel == "" {
+		return nil
+	}
+	text, err := os.ReadFile(p.path("attr/current"))
+	if label := strings.TrimRight(string(text), "\x00\n"); err == nil && domainOf(label) != domainOf(c.spec.Process.SelinuxLabel) {
+		c.Add(v1alpha1.ReasonUnsupportedProcess, "%s has the SELinux label %s, not its container's", p.title, label)
+	}
+	return err
+}
+
+// domainOf leaves out the level, which the kernel may spell in another way.
+func domainOf(label string) string {
+	parts := strings.SplitN(label, ":", 4)
+	return strings.Join(parts[:min(3, len(parts))], ":")
 }

@@ -1,6 +1,8 @@
 package preflight
 
 import (
+	"errors"
+	"fmt"
 	"os"
 	"strconv"
 	"strings"
@@ -8,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"drover.dev/drover/api/v1alpha1"
+	"drover.dev/drover/checkpoint"
 	"drover.dev/drover/checkpoint/unixdiag"
 )
 
@@ -23,6 +26,10 @@ type commons struct {
 	*Findings
 	// stock is set for a pod that the Kubelet engine captures.
 	stock bool
+	// frozen is set for the inspection inside the pause.
+	frozen bool
+	// sockets holds the inodes of those that have been judged.
+	sockets map[uint64]bool
 	// holders has a process for each object that a restore makes anew.
 	holders map[object]process
 	// unixSockets holds where each Unix socket is open, by inode.
@@ -30,6 +37,15 @@ type commons struct {
 	// earlier are the Unix sockets from before any descriptor was looked at.
 	earlier   unixdiag.Sockets
 	lockables lockables
+}
+
+func newCommons(f *Findings, pod checkpoint.Pod) (*commons, error) {
+	shim, err := pod.Sandbox.Shim()
+	return &commons{
+		Findings: f, stock: shim == stockShim,
+		sockets: map[uint64]bool{}, holders: map[object]process{}, unixSockets: map[uint32]descriptor{},
+		lockables: lockables{mapped: map[string]string{}, shown: map[string]bool{}},
+	}, err
 }
 
 // object is a kernel object that no path leads to.
@@ -56,20 +72,27 @@ func (d descriptor) flags() int {
 	return int(flags)
 }
 
-// query asks a copy of the descriptor. It returns 0 for one that is closed meanwhile.
-func (d descriptor) query(ask func(fd int) (int, error)) int {
+// borrow calls use with a copy of the descriptor, unless that is closed meanwhile.
+func (d descriptor) borrow(use func(fd int) error) error {
 	process, err := unix.PidfdOpen(d.PID, 0)
 	if err != nil {
-		return 0
+		return err
 	}
 	defer func() { _ = unix.Close(process) }()
 	number, _ := strconv.Atoi(d.fd)
 	own, err := unix.PidfdGetfd(process, number, 0)
-	if err != nil {
-		return 0
+	if errors.Is(err, unix.EBADF) {
+		return nil
+	} else if err != nil {
+		return err
 	}
 	defer func() { _ = unix.Close(own) }()
-	answer, _ := ask(own)
+	return use(own)
+}
+
+// query asks a copy of the descriptor. It returns 0 for one that is closed meanwhile.
+func (d descriptor) query(ask func(fd int) (int, error)) (answer int) {
+	_ = d.borrow(func(fd int) (err error) { answer, err = ask(fd); return err })
 	return answer
 }
 
@@ -80,7 +103,9 @@ func (c *container) inspectHoldings(p process) error {
 		return err
 	}
 	for _, entry := range entries {
-		c.inspectHolding(descriptor{p, entry.Name()})
+		if err := c.inspectHolding(descriptor{p, entry.Name()}); err != nil && !vanished(err) {
+			return err
+		}
 	}
 	if len(c.pipes) > maxPipes {
 		c.Add(v1alpha1.ReasonUnsupportedFile, "container %s reads more than %d pipes", c.name, maxPipes)
@@ -101,13 +126,17 @@ func (c *container) inspectHoldings(p process) error {
 }
 
 // inspectHolding passes over a descriptor that is closed meanwhile.
-func (c *container) inspectHolding(d descriptor) {
+func (c *container) inspectHolding(d descriptor) error {
 	link := d.path("fd/%s", d.fd)
 	var stat unix.Stat_t
 	var system unix.Statfs_t
 	name, err := os.Readlink(link)
 	if err != nil || unix.Stat(link, &stat) != nil || unix.Statfs(link, &system) != nil {
-		return
+		return nil //nolint:nilerr // It is closed.
+	}
+	if strings.HasPrefix(name, "/") {
+		info, _ := os.ReadFile(d.path("fdinfo/%s", d.fd))
+		c.lockables.noteDescriptor(info)
 	}
 	switch kind := stat.Mode & unix.S_IFMT; {
 	case system.Type == mqueueMagic && kind == unix.S_IFREG:
@@ -123,18 +152,31 @@ func (c *container) inspectHolding(d descriptor) {
 		}
 	case kind == unix.S_IFDIR && d.isNotified():
 		c.Add(v1alpha1.ReasonUnsupportedFile, "%s watches %q with F_NOTIFY", d.title, name)
-	case kind == unix.S_IFSOCK:
+	case system.Type == unix.SOCKFS_MAGIC && kind == unix.S_IFSOCK:
 		c.claim(d.process, object{"socket", stat.Dev, stat.Ino})
+		return c.inspectSocket(d, stat.Ino)
 	case name == "anon_inode:[eventfd]":
 		if id, err := strconv.ParseUint(d.info("eventfd-id"), 10, 64); err == nil {
 			c.claim(d.process, object{"eventfd", 0, id})
 		}
-	case strings.Contains(name, "pidfd") && !strings.HasPrefix(name, "/") && d.flags()&unix.O_EXCL != 0:
-		c.Add(v1alpha1.ReasonUnsupportedFile, "%s has a pidfd of a single thread", d.title)
+	case strings.Contains(name, "pidfd") && !strings.HasPrefix(name, "/"):
+		c.inspectPidfd(d)
 	case kind == unix.S_IFCHR && stat.Rdev == unix.Mkdev(5, 0):
 		c.terminalAliases = append(c.terminalAliases, d.process)
 	case strings.HasPrefix(name, "/memfd:"):
 		c.inspectMemfd(d.process, link)
+	}
+	return nil
+}
+
+func (c *container) inspectPidfd(d descriptor) {
+	if d.flags()&unix.O_EXCL != 0 {
+		c.Add(v1alpha1.ReasonUnsupportedFile, "%s has a pidfd of a single thread", d.title)
+	}
+	// One that has ended has no such link.
+	theirs, err := os.Readlink(fmt.Sprintf("/proc/%s/ns/pid", d.info("Pid")))
+	if own, _ := os.Readlink(d.path("ns/pid")); err == nil && own != "" && own != theirs {
+		c.Add(v1alpha1.ReasonUnsupportedFile, "%s has a pidfd of a process outside its container", d.title)
 	}
 }
 

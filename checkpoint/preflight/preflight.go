@@ -1,5 +1,5 @@
 // Package preflight looks at a running pod for whatever would make a live move
-// fail, without touching it.
+// fail or change it. What it does not know to be carried, it refuses.
 package preflight
 
 import (
@@ -59,12 +59,10 @@ func (f *Findings) Has(reason v1alpha1.Reason) bool {
 
 // InspectProcesses looks at what the pod's processes hold at this moment.
 func (f *Findings) InspectProcesses(pod checkpoint.Pod) error {
-	shim, err := pod.Sandbox.Shim()
+	common, err := newCommons(f, pod)
 	if err != nil {
 		return err
 	}
-	common := &commons{Findings: f, stock: shim == stockShim, holders: map[object]process{}, unixSockets: map[uint32]descriptor{}}
-	common.lockables = lockables{mapped: map[string]string{}, shown: map[string]bool{}}
 	// A container that has ended is reported below.
 	if common.earlier, err = pod.UnixSockets(); err != nil && !vanished(err) {
 		return err

@@ -21,9 +21,32 @@ const (
 	IOUring Feature = "io_uring"
 	// ProtectionKeys are used by V8, if the CPU has them. CRIU restores a process without its keys.
 	ProtectionKeys Feature = "pkeys"
+	// AIO is Linux's own, which MariaDB and nginx use. CRIU loses the requests in flight.
+	AIO Feature = "aio"
+	// AMX is asked for by numerical libraries. CRIU restores a process without the permission.
+	AMX Feature = "amx"
+	// Landlock is a sandbox that a process enters by itself. CRIU restores it outside.
+	Landlock Feature = "landlock"
+	// Keyrings hold keys in the kernel, where CRIU leaves them. The default seccomp profiles forbid them too.
+	Keyrings Feature = "keyrings"
+	// SyscallDispatch lets an emulator catch its own system calls, and would catch CRIU's.
+	SyscallDispatch Feature = "syscall_dispatch"
+	// MDWE makes a process refuse itself new executable memory. CRIU restores it without that.
+	MDWE Feature = "mdwe"
+	// Sealing makes a mapping unchangeable, and CRIU restores it unsealed.
+	Sealing Feature = "mseal"
 )
 
-var all = []Feature{MPTCP, IOUring, ProtectionKeys}
+var all = []Feature{MPTCP, IOUring, ProtectionKeys, AIO, AMX, Landlock, Keyrings, SyscallDispatch, MDWE, Sealing}
+
+// Invisible returns the features of which not every node can see whether a process uses them.
+func Invisible() []Feature { return []Feature{Landlock, Keyrings, SyscallDispatch, MDWE} }
+
+// IsEnabledBy reports whether a pod's annotations ask for the feature.
+func (f Feature) IsEnabledBy(annotations map[string]string) bool {
+	absent, err := Absent(annotations)
+	return err == nil && !slices.Contains(absent, f)
+}
 
 // Absent returns the features that a pod with these annotations does not get.
 func Absent(annotations map[string]string) ([]Feature, error) {

@@ -3,11 +3,13 @@ package features
 import (
 	"encoding/json"
 	"os"
+	"strings"
 	"testing"
 
 	"github.com/opencontainers/runtime-spec/specs-go"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
 
 	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/checkpoint/bundle"
@@ -15,14 +17,14 @@ import (
 
 func TestTheAnnotationNamesWhatIsTurnedOn(t *testing.T) {
 	require.Equal(t, v1alpha1.AnnotationEnable, Annotation)
-	for list, want := range map[string][]Feature{"": all, "mptcp": {IOUring, ProtectionKeys}, " pkeys, io_uring,pkeys": {MPTCP}} {
+	for list, want := range map[string][]Feature{"": all, "mptcp": all[1:], " pkeys, io_uring,pkeys,mptcp": all[3:]} {
 		absent, err := Absent(map[string]string{Annotation: list})
 		require.NoError(t, err)
 		assert.Equal(t, want, absent, list)
 	}
 	for _, list := range []string{"true", "mptcp,", "mptcp io_uring"} {
 		_, err := Absent(map[string]string{Annotation: list})
-		assert.ErrorContains(t, err, `is not one of ["mptcp" "io_uring" "pkeys"]`, list)
+		assert.ErrorContains(t, err, `is not one of ["mptcp" "io_uring" "pkeys" "aio"`, list)
 	}
 }
 
@@ -54,15 +56,53 @@ func TestAProfileOnlyGetsStricter(t *testing.T) {
 		"forbidden by name":    {specs.ActAllow, rules{rule(specs.ActKill, call)}, rules{rule(specs.ActKill, call)}},
 		"forbidden by default": {specs.ActErrno, rules{rule(specs.ActAllow, "read")}, rules{rule(specs.ActAllow, "read")}},
 	} {
-		got := withhold(t, "pkeys", specs.Linux{Seccomp: &specs.LinuxSeccomp{DefaultAction: c.otherwise, Syscalls: c.given}}, false)
+		got := withhold(t, allBut(IOUring), specs.Linux{Seccomp: &specs.LinuxSeccomp{DefaultAction: c.otherwise, Syscalls: c.given}}, false)
 		assert.Equal(t, &specs.LinuxSeccomp{DefaultAction: c.otherwise, Syscalls: c.want}, got.Seccomp, name)
 	}
-	assert.Equal(t, rules{refused}, withhold(t, "pkeys", specs.Linux{}, false).Seccomp.Syscalls)
+	assert.Equal(t, rules{refused}, withhold(t, allBut(IOUring), specs.Linux{}, false).Seccomp.Syscalls)
 }
 
 func TestWhatNeedsNothingIsLeftAlone(t *testing.T) {
-	assert.Nil(t, withhold(t, "io_uring,pkeys", specs.Linux{}, false).Seccomp)
+	assert.Nil(t, withhold(t, allBut(MPTCP), specs.Linux{}, false).Seccomp)
 	privileged := specs.Linux{Resources: &specs.LinuxResources{Devices: []specs.LinuxDeviceCgroup{{Allow: true, Access: "rwm"}}}}
 	assert.Nil(t, withhold(t, "", privileged, false).Seccomp)
 	assert.Empty(t, withhold(t, "", specs.Linux{}, true).Sysctl, "the node's own network")
+}
+
+func allBut(absent Feature) string {
+	var names []string
+	for _, feature := range all {
+		if feature != absent {
+			names = append(names, string(feature))
+		}
+	}
+	return strings.Join(names, ",")
+}
+
+func TestACallKeepsItsOtherUses(t *testing.T) {
+	const call = "arch_prctl"
+	when := func(op specs.LinuxSeccompOperator) []specs.LinuxSeccompArg {
+		return []specs.LinuxSeccompArg{{Value: requestStatePermission, Op: op}}
+	}
+	given := specs.Linux{Seccomp: &specs.LinuxSeccomp{DefaultAction: specs.ActKill, Syscalls: []specs.LinuxSyscall{{Names: []string{"read", call}, Action: specs.ActAllow}}}}
+	assert.False(t, AMX.IsWithheldBy(&specs.Spec{Linux: &given}))
+	assert.True(t, AIO.IsWithheldBy(&specs.Spec{Linux: &given}))
+
+	got := withhold(t, allBut(AMX), given, false)
+	assert.Equal(t, []specs.LinuxSyscall{
+		{Names: []string{call}, Action: specs.ActAllow, Args: when(specs.OpLessThan)},
+		{Names: []string{call}, Action: specs.ActAllow, Args: when(specs.OpGreaterThan)},
+		{Names: []string{"read"}, Action: specs.ActAllow},
+		{Names: []string{call}, Action: specs.ActErrno, ErrnoRet: new(uint(95)), Args: when(specs.OpEqualTo)},
+	}, got.Seccomp.Syscalls)
+	assert.True(t, AMX.IsWithheldBy(&specs.Spec{Linux: got}))
+}
+
+func TestTwoUsesOfOneCallAreWithheld(t *testing.T) {
+	given := specs.Linux{Seccomp: &specs.LinuxSeccomp{DefaultAction: specs.ActKill, Syscalls: []specs.LinuxSyscall{{Names: []string{"prctl"}, Action: specs.ActAllow}}}}
+	got := withhold(t, "", given, false).Seccomp
+	for request := range uint64(100) {
+		withheld := request == unix.PR_SET_MDWE || request == unix.PR_SET_SYSCALL_USER_DISPATCH
+		assert.Equal(t, !withheld, refusal{call: "prctl", request: &request}.passes(got), request)
+	}
 }

@@ -17,11 +17,22 @@ import (
 type refusal struct {
 	call  string
 	errno unix.Errno
+	// request is the first argument, if the call has other uses too.
+	request *uint64
 }
 
-var refusals = map[Feature]refusal{
-	IOUring:        {"io_uring_setup", unix.ENOSYS},
-	ProtectionKeys: {"pkey_alloc", unix.ENOSPC},
+const requestStatePermission = 0x1023 // ARCH_REQ_XCOMP_PERM
+
+var refusals = map[Feature][]refusal{
+	IOUring:         {{"io_uring_setup", unix.ENOSYS, nil}},
+	ProtectionKeys:  {{"pkey_alloc", unix.ENOSPC, nil}},
+	AIO:             {{"io_setup", unix.ENOSYS, nil}},
+	AMX:             {{"arch_prctl", unix.EOPNOTSUPP, new(uint64(requestStatePermission))}},
+	Landlock:        {{"landlock_create_ruleset", unix.ENOSYS, nil}},
+	Keyrings:        {{"add_key", unix.ENOSYS, nil}, {"request_key", unix.ENOSYS, nil}, {"keyctl", unix.ENOSYS, nil}},
+	SyscallDispatch: {{"prctl", unix.EINVAL, new(uint64(unix.PR_SET_SYSCALL_USER_DISPATCH))}},
+	MDWE:            {{"prctl", unix.EINVAL, new(uint64(unix.PR_SET_MDWE))}},
+	Sealing:         {{"mseal", unix.ENOSYS, nil}},
 }
 
 // secondaryABIs must be in a filter, which kills a program of any ABI that it does not know.
@@ -54,7 +65,7 @@ func Withhold(b bundle.Bundle, spec *specs.Spec, isSandbox bool) error {
 	}
 	profile := spec.Linux.Seccomp
 	for _, feature := range absent {
-		if r, ok := refusals[feature]; ok {
+		for _, r := range refusals[feature] {
 			profile = r.addTo(profile)
 		}
 	}
@@ -64,11 +75,10 @@ func Withhold(b bundle.Bundle, spec *specs.Spec, isSandbox bool) error {
 	return b.SetSeccomp(profile)
 }
 
-// RefusedBy reports whether a container's seccomp profile has the rule that Withhold adds for the feature.
-func (f Feature) RefusedBy(spec *specs.Spec) bool {
-	return spec.Linux.Seccomp != nil && slices.ContainsFunc(spec.Linux.Seccomp.Syscalls, func(rule specs.LinuxSyscall) bool {
-		return rule.Action == specs.ActErrno && len(rule.Args) == 0 && slices.Contains(rule.Names, refusals[f].call)
-	})
+// IsWithheldBy reports whether a container's seccomp profile lets none of the feature's calls through.
+func (f Feature) IsWithheldBy(spec *specs.Spec) bool {
+	profile := spec.Linux.Seccomp
+	return profile != nil && len(refusals[f]) > 0 && !slices.ContainsFunc(refusals[f], func(r refusal) bool { return r.passes(profile) })
 }
 
 func hasOwnNetwork(spec *specs.Spec) bool {
@@ -87,25 +97,94 @@ func (r refusal) addTo(profile *specs.LinuxSeccomp) *specs.LinuxSeccomp {
 	if profile == nil {
 		profile = &specs.LinuxSeccomp{DefaultAction: specs.ActAllow, Architectures: secondaryABIs[runtime.GOARCH]}
 	}
-	passes := permits(profile.DefaultAction)
+	if !r.passes(profile) {
+		return profile
+	}
 	var rules []specs.LinuxSyscall
 	for _, rule := range profile.Syscalls {
-		if slices.Contains(rule.Names, r.call) {
-			if !permits(rule.Action) && len(rule.Args) == 0 {
+		if r.mayMatch(rule) && permits(rule.Action) {
+			others, ok := r.otherUses(rule)
+			if !ok {
 				return profile
-			} else if permits(rule.Action) {
-				passes = true
-				rule.Names = slices.DeleteFunc(slices.Clone(rule.Names), func(name string) bool { return name == r.call })
 			}
+			rules = append(rules, others...)
+			rule.Names = slices.DeleteFunc(slices.Clone(rule.Names), func(name string) bool { return name == r.call })
 		}
 		if len(rule.Names) > 0 {
 			rules = append(rules, rule)
 		}
 	}
-	if passes {
-		profile.Syscalls = append(rules, specs.LinuxSyscall{Names: []string{r.call}, Action: specs.ActErrno, ErrnoRet: new(uint(r.errno))})
-	}
+	profile.Syscalls = append(rules, specs.LinuxSyscall{Names: []string{r.call}, Action: specs.ActErrno, ErrnoRet: new(uint(r.errno)), Args: r.condition()})
 	return profile
+}
+
+// otherUses returns rules for all else that a permitting rule lets the call do, if there can be such rules. libseccomp
+// lets a rule without conditions override those with one, and takes only one condition for an argument.
+func (r refusal) otherUses(rule specs.LinuxSyscall) (others []specs.LinuxSyscall, ok bool) {
+	const mostSingleValues = 64
+	if r.request == nil {
+		return nil, true
+	}
+	permit := func(operator specs.LinuxSeccompOperator, value uint64) {
+		other := rule
+		other.Names, other.Args = []string{r.call}, []specs.LinuxSeccompArg{{Value: value, Op: operator}}
+		others = append(others, other)
+	}
+	if len(rule.Args) == 0 {
+		permit(specs.OpLessThan, *r.request)
+		permit(specs.OpGreaterThan, *r.request)
+		return others, true
+	}
+	bound := rule.Args[0]
+	low, high := min(bound.Value, *r.request), max(bound.Value, *r.request)
+	switch {
+	case len(rule.Args) > 1 || bound.Index != 0 || high-low > mostSingleValues:
+		return nil, false
+	case bound.Op == specs.OpEqualTo:
+		return nil, true
+	case bound.Op != specs.OpLessThan && bound.Op != specs.OpGreaterThan:
+		return nil, false
+	}
+	permit(bound.Op, *r.request)
+	for value := low + 1; value < high; value++ {
+		permit(specs.OpEqualTo, value)
+	}
+	return others, true
+}
+
+func (r refusal) condition() []specs.LinuxSeccompArg {
+	if r.request == nil {
+		return nil
+	}
+	return []specs.LinuxSeccompArg{{Value: *r.request, Op: specs.OpEqualTo}}
+}
+
+// passes reports whether the profile may let the call through.
+func (r refusal) passes(profile *specs.LinuxSeccomp) bool {
+	passes := permits(profile.DefaultAction)
+	for _, rule := range profile.Syscalls {
+		switch {
+		case !r.mayMatch(rule):
+		case permits(rule.Action):
+			passes = true
+		case len(rule.Args) == 0 || slices.Equal(rule.Args, r.condition()):
+			return false
+		}
+	}
+	return passes
+}
+
+func (r refusal) mayMatch(rule specs.LinuxSyscall) bool {
+	return slices.Contains(rule.Names, r.call) && !slices.ContainsFunc(rule.Args, func(arg specs.LinuxSeccompArg) bool {
+		if r.request == nil || arg.Index != 0 {
+			return false
+		}
+		holds, known := map[specs.LinuxSeccompOperator]bool{
+			specs.OpEqualTo: *r.request == arg.Value, specs.OpNotEqual: *r.request != arg.Value,
+			specs.OpLessThan: *r.request < arg.Value, specs.OpGreaterThan: *r.request > arg.Value,
+		}[arg.Op]
+		return known && !holds
+	})
 }
 
 func permits(action specs.LinuxSeccompAction) bool {

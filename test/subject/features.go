@@ -3,6 +3,7 @@ package main
 import (
 	"errors"
 	"os"
+	"runtime"
 	"strings"
 	"unsafe"
 
@@ -22,6 +23,32 @@ func useFeatures() string {
 	if key, _, errno := unix.Syscall(unix.SYS_PKEY_ALLOC, 0, 0, 0); errno == 0 {
 		must(protectWith(key))
 		used = append(used, "pkeys")
+	}
+	var aioContext uint64
+	if _, _, errno := unix.Syscall(unix.SYS_IO_SETUP, 1, uintptr(unsafe.Pointer(&aioContext)), 0); errno == 0 {
+		used = append(used, "aio")
+	}
+	const archPrctl, requestPermission, tileData = 158, 0x1023, 18
+	if runtime.GOARCH == "amd64" {
+		if _, _, errno := unix.Syscall(archPrctl, requestPermission, tileData, 0); errno == 0 {
+			used = append(used, "amx")
+		}
+	}
+	// For these four it is enough that they answer.
+	if _, _, errno := unix.Syscall(unix.SYS_LANDLOCK_CREATE_RULESET, 0, 0, unix.LANDLOCK_CREATE_RULESET_VERSION); errno == 0 {
+		used = append(used, "landlock")
+	}
+	if _, err := unix.KeyctlGetKeyringID(unix.KEY_SPEC_SESSION_KEYRING, false); err == nil {
+		used = append(used, "keyrings")
+	}
+	if unix.Prctl(unix.PR_SET_SYSCALL_USER_DISPATCH, unix.PR_SYS_DISPATCH_OFF, 0, 0, 0) == nil {
+		used = append(used, "syscall_dispatch")
+	}
+	if unix.Prctl(unix.PR_SET_MDWE, 0, 0, 0, 0) == nil {
+		used = append(used, "mdwe")
+	}
+	if page, err := unix.Mmap(-1, 0, os.Getpagesize(), unix.PROT_READ, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS); err == nil && unix.Mseal(page, 0) == nil {
+		used = append(used, "mseal")
 	}
 	return strings.Join(used, ",")
 }
