@@ -77,6 +77,7 @@ func prepareRestore(b bundle.Bundle, dir Dir) (*restoreSetup, error) {
 	}
 	// A kubelet that mounts a claim for a pod with an fsGroup gives that group all its files.
 	options = append(options, "action-script "+quote(hold), "skip-file-rwx-check")
+	options = append(options, labelOptions(spec)...)
 	standby, err := lazy.Prepare(string(freezer.At(cgroupPath(spec.Linux.CgroupsPath))))
 	return &restoreSetup{b, dir, spec, options, standby}, err
 }
@@ -87,6 +88,9 @@ func (s *restoreSetup) restore(ctx context.Context, run func() error, onKill fun
 		defer hastenCgroupMoves(ctx, string(own))()
 	}
 	b, dir, spec, options := s.bundle, s.dir, s.spec, slices.Concat(s.options, extra)
+	if err := relabelSockets(image.Dir(dir.Images()), spec); err != nil {
+		return nil, err
+	}
 	if err := sleepers.Mend(dir.Images()); err != nil {
 		return nil, err
 	}
