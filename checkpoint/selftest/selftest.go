@@ -11,12 +11,18 @@ import (
 	"path/filepath"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"drover.dev/drover/checkpoint"
 	"drover.dev/drover/checkpoint/criu"
 	"drover.dev/drover/checkpoint/memory"
 )
 
-const timeout = time.Minute
+const (
+	timeout = time.Minute
+	// The oldest kernel that passes; see sequences.
+	lowestMajor, lowestMinor = 5, 13
+)
 
 // Result is what a node has shown.
 type Result struct {
@@ -40,7 +46,19 @@ func Prove(ctx context.Context, dir string, ways []memory.Tracking) (result Resu
 			break
 		}
 	}
+	if err != nil && kernelIsOld() {
+		err = fmt.Errorf("Drover needs Linux %d.%d or newer: %w", lowestMajor, lowestMinor, err) //nolint:staticcheck // It is a name.
+	}
 	return result, err
+}
+
+// kernelIsOld only explains a failure. A vendor's kernel may have more than its number says.
+func kernelIsOld() bool {
+	var system unix.Utsname
+	var major, minor int
+	_ = unix.Uname(&system)
+	_, err := fmt.Sscanf(unix.ByteSliceToString(system.Release[:]), "%d.%d", &major, &minor)
+	return err == nil && (major < lowestMajor || major == lowestMajor && minor < lowestMinor)
 }
 
 func move(ctx context.Context, dir string, result *Result) (err error) {

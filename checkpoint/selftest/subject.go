@@ -17,7 +17,7 @@ const SubjectCommand = "self-test-subject"
 const changeLine = "change"
 
 // Subject is the program that the self-test moves. It has threads, a listening
-// socket and random memory, whose checksum it writes for each line that it reads.
+// socket, restartable sequences and random memory, whose checksum it writes for each line that it reads.
 func Subject(in io.Reader, out io.Writer) error {
 	var config net.ListenConfig
 	config.SetMultipathTCP(false)
@@ -27,11 +27,19 @@ func Subject(in io.Reader, out io.Writer) error {
 	}
 	defer func() { _ = listener.Close() }()
 
+	registration, err := registerSequences()
+	if err != nil {
+		return err
+	}
+
 	state := make([]byte, 4<<20)
 	for i := range state {
 		state[i] = byte(rand.Uint32())
 	}
 	for lines := bufio.NewScanner(in); lines.Scan(); {
+		if err := registration.check(); err != nil {
+			return err
+		}
 		if lines.Text() == changeLine {
 			state[len(state)/2]++
 		}
