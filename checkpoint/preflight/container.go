@@ -1,10 +1,13 @@
 package preflight
 
 import (
+	"errors"
+
 	"github.com/moby/sys/mountinfo"
 	"github.com/opencontainers/runtime-spec/specs-go"
 
 	"drover.dev/drover/checkpoint"
+	"drover.dev/drover/shim/features"
 )
 
 // container gathers what is judged across a container's processes.
@@ -15,6 +18,8 @@ type container struct {
 	initPid    int
 	namespaces []ownNamespace
 	mounts     []*mountinfo.Info
+	// hidden has the threads of the whole node that use a feature which /proc does not show.
+	hidden map[features.Feature][]int
 	// processes are those inspected so far, by pid.
 	processes map[int]process
 	// pipes holds the inodes of those that are open for reading.
@@ -35,7 +40,7 @@ func (f *commons) openContainer(of checkpoint.Container) (c *container, pids []i
 	if pids, err = of.Pids(); err != nil {
 		return nil, nil, err
 	}
-	return c, pids, c.readNamespaces()
+	return c, pids, errors.Join(c.readNamespaces(), c.findHiddenFeatures())
 }
 
 func (f *commons) inspectContainer(of checkpoint.Container) error {

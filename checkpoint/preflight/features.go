@@ -1,12 +1,15 @@
 package preflight
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"regexp"
+	"slices"
 	"strings"
 
 	"drover.dev/drover/api/v1alpha1"
+	"drover.dev/drover/checkpoint/hidden"
 	"drover.dev/drover/checkpoint/vmflags"
 	"drover.dev/drover/shim/features"
 )
@@ -31,6 +34,27 @@ func (c *container) inspectFeatures() {
 	for _, feature := range features.Invisible() {
 		if feature.IsEnabledBy(c.spec.Annotations) {
 			c.Add(v1alpha1.ReasonUnsupportedProcess, "container %s may use %s, which not every node can see (%s)", c.name, feature, feature.Hint())
+		}
+	}
+}
+
+// findHiddenFeatures prepares inspectHiddenFeatures. A node that cannot see them lets the pod pass.
+func (c *container) findHiddenFeatures() error {
+	if !slices.ContainsFunc(features.Invisible(), c.mayUse) {
+		return nil
+	}
+	users, err := c.hiddenUsers()
+	if errors.Is(err, hidden.ErrUnseen) {
+		return nil
+	}
+	c.hidden = users
+	return err
+}
+
+func (c *container) inspectHiddenFeatures(t thread) {
+	for _, feature := range features.Invisible() {
+		if slices.Contains(c.hidden[feature], t.tid) {
+			c.Add(v1alpha1.ReasonUnsupportedProcess, "%s uses %s (%s)", t.title, feature, feature.Hint())
 		}
 	}
 }

@@ -6,12 +6,15 @@ import (
 	"os"
 	"strconv"
 	"strings"
+	"sync"
 
 	"golang.org/x/sys/unix"
 
 	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/checkpoint"
+	"drover.dev/drover/checkpoint/hidden"
 	"drover.dev/drover/checkpoint/unixdiag"
+	"drover.dev/drover/shim/features"
 )
 
 const (
@@ -37,12 +40,14 @@ type commons struct {
 	// earlier are the Unix sockets from before any descriptor was looked at.
 	earlier   unixdiag.Sockets
 	lockables lockables
+	// hiddenUsers asks the kernel once, and only if a container may use such a feature.
+	hiddenUsers func() (map[features.Feature][]int, error)
 }
 
 func newCommons(f *Findings, pod checkpoint.Pod) (*commons, error) {
 	shim, err := pod.Sandbox.Shim()
 	return &commons{
-		Findings: f, stock: shim == stockShim,
+		Findings: f, stock: shim == stockShim, hiddenUsers: sync.OnceValues(hidden.Users),
 		sockets: map[uint64]bool{}, holders: map[object]process{}, unixSockets: map[uint32]descriptor{},
 		lockables: lockables{mapped: map[string]string{}, shown: map[string]bool{}},
 	}, err

@@ -82,6 +82,7 @@ func (c *container) inspectThread(t thread) error {
 		c.Add(v1alpha1.ReasonUnsupportedProcess, "%s is being traced", t.title)
 	}
 	c.inspectCPUModes(t)
+	c.inspectHiddenFeatures(t)
 	if err := c.inspectScheduling(t); err != nil {
 		return err
 	}

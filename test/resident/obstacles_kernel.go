@@ -39,8 +39,19 @@ func init() {
 		"shared-folder": func() { cloneIdle(unix.CLONE_FS | uintptr(unix.SIGCHLD)) },
 		"exit-signal":   func() { cloneIdle(uintptr(unix.SIGUSR1)) },
 		"key":           func() { get(unix.AddKey("user", "secret", []byte("x"), unix.KEY_SPEC_SESSION_KEYRING)) },
-		"32-bit":        startIdle32,
-		"old-packets":   func() { get(unix.Socket(unix.AF_PACKET, unix.SOCK_PACKET, 0)) },
+		"landlock": onSpareThread(func() {
+			rules := unix.LandlockRulesetAttr{Access_fs: unix.LANDLOCK_ACCESS_FS_MAKE_BLOCK}
+			must(unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0))
+			set, _, _ := unix.Syscall(unix.SYS_LANDLOCK_CREATE_RULESET, uintptr(unsafe.Pointer(&rules)), unsafe.Sizeof(rules.Access_fs), 0)
+			call(unix.SYS_LANDLOCK_RESTRICT_SELF, set, 0)
+			must(unix.Close(int(set)))
+		}),
+		"mdwe": func() { must(unix.Prctl(unix.PR_SET_MDWE, unix.PR_MDWE_REFUSE_EXEC_GAIN, 0, 0, 0)) },
+		"corked": func() {
+			must(unix.SetsockoptInt(get(unix.Socket(unix.AF_INET, unix.SOCK_DGRAM, 0)), unix.IPPROTO_UDP, unix.UDP_CORK, 1))
+		},
+		"32-bit":      startIdle32,
+		"old-packets": func() { get(unix.Socket(unix.AF_PACKET, unix.SOCK_PACKET, 0)) },
 		"socket-file": func() {
 			serve(unix.SOCK_STREAM, "/shared/socket")
 			get(unix.Open("/shared/socket", unix.O_PATH, 0))
