@@ -41,10 +41,14 @@ type program struct {
 	// keepRoot is a script that makes a server stay root that would not, or empty if there is no way to.
 	// It comes before serve, which may use a $user that it sets.
 	keepRoot string
+	// adjust, if set, gives the server's pod a volume or a limit.
+	adjust func(*corev1.Pod)
 
 	// The client runs these in one bash, with the Service's address in $SERVER: prepare, then round after
 	// round with $rounds counting the finished ones, then verify. Any command that fails is a failure.
 	prepare, round, verify string
+	// visit runs beside the server before the first move, and after each.
+	visit string
 	// inspect runs beside the server at the end, with $rounds.
 	inspect string
 }
@@ -98,7 +102,7 @@ func (s *space) loadDebian(name string, paths []string, source string, nodes ...
 }
 
 func (p program) label() string {
-	return strings.ToLower(strings.NewReplacer(".", "", " ", "-").Replace(p.name))
+	return strings.ToLower(strings.NewReplacer(".", "", ",", "", " ", "-").Replace(p.name))
 }
 
 // serverPod sets nothing for Drover's sake but the runtime class.
@@ -108,6 +112,9 @@ func (s *space) serverPod(p program) *corev1.Pod {
 	server.Image = s.loadDebian(p.label(), p.files, p.source, node1, node2)
 	server.Env = []corev1.EnvVar{{Name: "IP", ValueFrom: &corev1.EnvVarSource{FieldRef: &corev1.ObjectFieldSelector{FieldPath: "status.podIP"}}}}
 	escapeDollars(server)
+	if p.adjust != nil {
+		p.adjust(pod)
+	}
 	s.Cleanup(func() {
 		if s.Failed() {
 			output, _ := lab.Kubectl(context.Background(), "-n", s.namespace, "logs", "--tail=30", "--prefix", "-l", "app").CombinedOutput()
@@ -154,8 +161,15 @@ func (s *space) moveUnderLoad(p program) {
 	lasting := slices.DeleteFunc(s.identity(server), func(line string) bool { return !slices.Contains(idle, line) })
 	require.Greater(s, len(lasting), 1)
 
+	visit := func() {
+		if p.visit != "" {
+			s.shell(server, "main", "set -x; "+p.visit)
+		}
+	}
+	visit()
 	for _, to := range []*cluster.Machine{node2, node1} {
 		server = w.moveWhole(server, to)
+		visit()
 		// The round that is under way may have begun before the move.
 		s.awaitRounds(client, s.rounds(client)+2)
 	}

@@ -2,6 +2,8 @@
 
 package test
 
+import corev1 "k8s.io/api/core/v1"
+
 var redisProgram = program{
 	name: "Redis", debianPackage: "redis-server", load: "`redis-benchmark`", checked: "Every `INCR` counted once; a 4 MB value; run ID",
 	files: append(inBin("redis-server"), "var/lib/redis"), tools: inBin("redis-cli", "redis-benchmark"), port: 6379,
@@ -10,6 +12,32 @@ var redisProgram = program{
 		head -c 3000000 /dev/urandom | base64 -w0 >blob; cli -x set blob <blob; run=$(cli info server | grep run_id)`,
 	round:  `redis-benchmark -h $SERVER -c 8 -n 4000 -q incr hits >out 2>&1`,
 	verify: `same "$(cli get hits)" $((rounds * 4000)); echo >>blob; cli get blob | cmp - blob; same "$(cli info server | grep run_id)" "$run"`,
+}
+
+// The first save begins as the pod resumes, with its memory still loading. From then on one follows another, so the second move finds a child at work.
+var savingRedisProgram = program{
+	name: "Redis, saving", debianPackage: "redis-server", load: "`BGSAVE` right after one move and throughout the next; 256 MiB of data under a limit of 384",
+	checked: "No save is killed or fails; the data; `redis-check-rdb`",
+	files:   append(inBin("redis-server", "redis-check-rdb", "bash"), "var/lib/redis"), source: "save.bash", tools: inBin("redis-cli"), port: 6379,
+	adjust: func(pod *corev1.Pod) { limitMemory(&pod.Spec.Containers[0], "384Mi") },
+	serve:  `cd /var/lib/redis; bash /save.bash & exec redis-server --protected-mode no >/tmp/log`,
+	prepare: `cli() { redis-cli -e -h $SERVER "$@"; }
+		each() { for from in $(seq 0 4096 61440); do same "$(cli eval "for i = $from, $from + 4095 do
+			local value = string.rep(redis.sha1hex(i), 100); $1 end return 'ok'" 0)" ok; done; }
+		each "redis.call('set', i, value)"`,
+	round:  `same "$(cli incr hits)" $((rounds + 1)); sleep 0.2`,
+	verify: `each "if redis.call('get', i) ~= value then return i end"; until cli info persistence | grep -E '^rdb_saves:([2-9]|[0-9]{2})' >out; do sleep 0.2; done`,
+	inspect: `if grep -E 'terminated by signal|saving error' /tmp/log; then false; fi; [ $(grep -c resumed /tmp/resumes) -ge 2 ]
+		redis-check-rdb /var/lib/redis/dump.rdb | grep '65537 keys read'`,
+}
+
+var valkeyProgram = program{
+	name: "Valkey", debianPackage: "valkey-server", load: "`valkey-benchmark`", checked: "Every `INCR` counted once; a client stays blocked in `BLPOP`",
+	files: append(inBin("valkey-server"), "var/lib/valkey"), tools: inBin("valkey-cli", "valkey-benchmark"), port: 6379,
+	serve:   `cd /var/lib/valkey; exec valkey-server --bind $IP --protected-mode no`,
+	prepare: `cli() { valkey-cli -e -h $SERVER "$@"; }; cli blpop late 0 >popped & blocked=$!`,
+	round:   `valkey-benchmark -h $SERVER -c 8 -n 4000 -q incr hits >out 2>&1`,
+	verify:  `same "$(cli get hits)" $((rounds * 4000)); cli rpush late 4711 >out; wait $blocked; same "$(tail -n 1 popped)" 4711`,
 }
 
 var memcachedProgram = program{
@@ -52,8 +80,7 @@ var sqliteProgram = program{
 	checked: "The lock is held; rollback to a savepoint; commit; `integrity_check`",
 	files:   inBin("sqlite3", "nc", "mkfifo"), port: 5000,
 	serve: `cd /tmp; mkfifo in out; nc -lk 5000 <out >in & exec sqlite3 -bail db >out <in`,
-	prepare: `exec 3<>/dev/tcp/$SERVER/5000; ask() { echo "$1" >&3; read -r answer <&3; same "$answer" "$2"; }
-		rows() { echo "insert into t(b) select randomblob(1000) from generate_series(1, $1);"; }
+	prepare: prepareDialogue + `rows() { echo "insert into t(b) select randomblob(1000) from generate_series(1, $1);"; }
 		ask "create table t(n integer primary key, b); begin; $(rows 5000) select count(*) from t;" 5000
 		echo 'select hex(sha3_query("select * from t where n <= 5000"));' >sum; sed -i "s/\"/'/g" sum; cat sum >&3; read -r sum <&3
 		ask "savepoint early; update t set b = randomblob(1000) where n % 2; select changes();" 2500`,
@@ -61,6 +88,19 @@ var sqliteProgram = program{
 	verify: `ask ".system sqlite3 db 'select count(*) from t' 2>&1 | grep -o 'database is locked'" "database is locked"
 		ask "rollback to early; commit; pragma integrity_check;" ok; ask "$(cat sum)" "$sum"`,
 	inspect: `[ $(sqlite3 /tmp/db 'select count(*) from t') = 5000 ]`,
+}
+
+var sqliteJournalsProgram = program{
+	name: "SQLite, every journal mode", debianPackage: "sqlite3",
+	load:    "Many transactions, on the root and in an emptyDir, over connections from before and after the move",
+	checked: "Every commit once; writers exclude each other, also after a connection closes; `integrity_check`",
+	files:   append(python(), "usr/bin/sqlite3"), source: "journals.py", port: 5000,
+	adjust: func(pod *corev1.Pod) {
+		mount(pod, "data", corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}})
+	},
+	serve:   `exec python3 /journals.py /tmp /data`,
+	prepare: prepareDialogue, round: `ask commit $((rounds * 4 + 4)); sleep 0.1`, verify: `ask check ok`,
+	inspect: `set -- /tmp/*.db /data/*.db; [ $# = 12 ]; for db; do [ $(sqlite3 $db 'select count(*) from t') = $((rounds * 4)) ]; done`,
 }
 
 var postgresProgram = program{

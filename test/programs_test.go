@@ -15,7 +15,12 @@ import (
 )
 
 var (
-	stayingRoot  = []program{redisProgram, etcdProgram, prometheusProgram, jvmProgram, nodeProgram, gunicornProgram, sqliteProgram}
+	stayingRoot = []program{
+		redisProgram, savingRedisProgram, valkeyProgram, etcdProgram, prometheusProgram, sqliteProgram, sqliteJournalsProgram,
+		jvmProgram, jcmdProgram, nodeProgram, gunicornProgram, pumaProgram, phpProgram, erlangProgram, caddyProgram, lighttpdProgram,
+		natsProgram, beanstalkdProgram, rsyncProgram, jupyterProgram, supervisorProgram, psutilProgram, tmuxProgram,
+		sshProgram, opensslProgram, gitProgram, xzProgram,
+	}
 	droppingRoot = []program{memcachedProgram, nginxProgram, haproxyProgram, mosquittoProgram, postgresProgram, mariadbProgram, rabbitmqProgram}
 )
 

@@ -12,8 +12,10 @@ func ProgramsRoot(ctx context.Context) (string, error) {
 	return debian(ctx, "programs-root", keyring, []string{
 		"--variant=essential",
 		"--include=redis-server,redis-tools,memcached,libmemcached-tools,nginx,haproxy,apache2-utils,curl,netcat-openbsd," +
-			"etcd-server,etcd-client,prometheus,promtool,mosquitto,mosquitto-clients,default-jre-headless,nodejs," +
-			"gunicorn,sqlite3,postgresql,mariadb-server,rabbitmq-server,amqp-tools",
+			"etcd-server,etcd-client,prometheus,promtool,mosquitto,mosquitto-clients,default-jdk-headless,nodejs," +
+			"gunicorn,sqlite3,postgresql,mariadb-server,rabbitmq-server,amqp-tools," +
+			"python3-ipykernel,python3-jupyter-client,python3-psutil,supervisor,caddy,nats-server,lighttpd,tmux,puma," +
+			"valkey-server,rsync,beanstalkd,openssh-server,php-cli,git,xz-utils,openssl,erlang-base",
 		"--dpkgopt=force-unsafe-io",
 		"--dpkgopt=path-exclude=/usr/share/doc/*",
 		"--dpkgopt=path-exclude=/usr/share/locale/*",
