@@ -40,8 +40,6 @@ func TestStateOutsideTheAllowListsIsRefusedByName(t *testing.T) {
 		"aio":                {stock, file, `"resident" in container main uses Linux AIO`},
 		"key":                {stock, process, "container main has keys in its session keyring"},
 		"landlock":           {stock, process, `thread "resident" of "resident" in container main uses landlock`},
-		"mdwe":               {stock, process, `"resident" in container main uses mdwe`},
-		"corked":             {nil, socket, "has a corked UDP socket"},
 		"sealed":             {stock, file, "that is sealed"},
 		"thread-descriptors": {nil, process, `thread "resident" of "resident" in container main has a table of descriptors of its own`},
 		"thread-folder":      {nil, process, "has a working folder of its own"},

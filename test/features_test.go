@@ -69,7 +69,6 @@ func TestTheAnnotationTurnsEachFeatureBackOn(t *testing.T) {
 		"landlock":         {"landlock", v1alpha1.ReasonUnsupportedProcess},
 		"keyrings":         {"keyrings", v1alpha1.ReasonUnsupportedProcess},
 		"syscall_dispatch": {"dispatch", v1alpha1.ReasonUnsupportedProcess},
-		"mdwe":             {"mdwe", v1alpha1.ReasonUnsupportedProcess},
 		"mseal":            {"mseal", v1alpha1.ReasonUnsupportedFile},
 	}
 	for feature, c := range features {

@@ -38,22 +38,14 @@ func Users() (map[features.Feature][]int, error) {
 
 // newFinders leaves out the features that this kernel lacks.
 func newFinders() (map[features.Feature]*finder, error) {
-	const hasMDWE = 1 << 28 // MMF_HAS_MDWE
 	kernel, err := readLayout()
 	if err != nil {
 		return nil, err
 	}
-	marks := map[features.Feature]mark{}
-	if _, err := unix.PrctlRetInt(unix.PR_GET_MDWE, 0, 0, 0, 0); err == nil {
-		marks[features.MDWE] = mark{[]int32{kernel.offset("task_struct", "mm"), kernel.offset("mm_struct", "flags")}, hasMDWE}
-	}
+	all := map[features.Feature]*finder{}
 	if bit, known := kernel.constant("syscall_work_bit", "SYSCALL_WORK_BIT_SYSCALL_USER_DISPATCH"); known {
 		work := kernel.offset("task_struct", "thread_info") + kernel.offset("thread_info", "syscall_work")
-		marks[features.SyscallDispatch] = mark{[]int32{work}, 1 << bit}
-	}
-	all := map[features.Feature]*finder{}
-	for feature, m := range marks {
-		if all[feature], err = newFinder(kernel, m); err != nil {
+		if all[features.SyscallDispatch], err = newFinder(kernel, mark{[]int32{work}, 1 << bit}); err != nil {
 			return nil, err
 		}
 	}

@@ -35,13 +35,8 @@ func TestAThreadIsFoundOnceItUsesAFeature(t *testing.T) {
 			const everyAddress = 1 << 62 // No call from these is caught.
 			return unix.Prctl(unix.PR_SET_SYSCALL_USER_DISPATCH, unix.PR_SYS_DISPATCH_ON, 0, everyAddress, 0)
 		}},
-		// This one lasts, and is for the whole process.
-		{features.MDWE, func() error { return unix.Prctl(unix.PR_SET_MDWE, unix.PR_MDWE_REFUSE_EXEC_GAIN, 0, 0, 0) }},
 	} {
 		t.Run(string(c.feature), func(t *testing.T) {
-			if mode, _ := unix.PrctlRetInt(unix.PR_GET_MDWE, 0, 0, 0, 0); mode > 0 {
-				t.Skip("NOT TESTED: it has run in this process before")
-			}
 			assert.Empty(t, usedBy(t, os.Getpid()))
 			tid, release, err := onSpareThread(c.use)
 			if err != nil {

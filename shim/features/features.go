@@ -31,16 +31,14 @@ const (
 	Keyrings Feature = "keyrings"
 	// SyscallDispatch lets an emulator catch its own system calls, and would catch CRIU's.
 	SyscallDispatch Feature = "syscall_dispatch"
-	// MDWE makes a process refuse itself new executable memory. CRIU restores it without that.
-	MDWE Feature = "mdwe"
 	// Sealing makes a mapping unchangeable, and CRIU restores it unsealed.
 	Sealing Feature = "mseal"
 )
 
-var all = []Feature{MPTCP, IOUring, ProtectionKeys, AIO, AMX, Landlock, Keyrings, SyscallDispatch, MDWE, Sealing}
+var all = []Feature{MPTCP, IOUring, ProtectionKeys, AIO, AMX, Landlock, Keyrings, SyscallDispatch, Sealing}
 
 // Invisible returns the features of which not every node can see whether a process uses them.
-func Invisible() []Feature { return []Feature{Landlock, Keyrings, SyscallDispatch, MDWE} }
+func Invisible() []Feature { return []Feature{Landlock, Keyrings, SyscallDispatch} }
 
 // IsEnabledBy reports whether a pod's annotations ask for the feature.
 func (f Feature) IsEnabledBy(annotations map[string]string) bool {

@@ -9,7 +9,6 @@ import (
 	"github.com/opencontainers/runtime-spec/specs-go"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	"golang.org/x/sys/unix"
 
 	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/checkpoint/bundle"
@@ -90,19 +89,9 @@ func TestACallKeepsItsOtherUses(t *testing.T) {
 
 	got := withhold(t, allBut(AMX), given, false)
 	assert.Equal(t, []specs.LinuxSyscall{
-		{Names: []string{call}, Action: specs.ActAllow, Args: when(specs.OpLessThan)},
-		{Names: []string{call}, Action: specs.ActAllow, Args: when(specs.OpGreaterThan)},
+		{Names: []string{call}, Action: specs.ActAllow, Args: when(specs.OpNotEqual)},
 		{Names: []string{"read"}, Action: specs.ActAllow},
 		{Names: []string{call}, Action: specs.ActErrno, ErrnoRet: new(uint(95)), Args: when(specs.OpEqualTo)},
 	}, got.Seccomp.Syscalls)
 	assert.True(t, AMX.IsWithheldBy(&specs.Spec{Linux: got}))
-}
-
-func TestTwoUsesOfOneCallAreWithheld(t *testing.T) {
-	given := specs.Linux{Seccomp: &specs.LinuxSeccomp{DefaultAction: specs.ActKill, Syscalls: []specs.LinuxSyscall{{Names: []string{"prctl"}, Action: specs.ActAllow}}}}
-	got := withhold(t, "", given, false).Seccomp
-	for request := range uint64(100) {
-		withheld := request == unix.PR_SET_MDWE || request == unix.PR_SET_SYSCALL_USER_DISPATCH
-		assert.Equal(t, !withheld, refusal{call: "prctl", request: &request}.passes(got), request)
-	}
 }

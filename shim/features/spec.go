@@ -31,7 +31,6 @@ var refusals = map[Feature][]refusal{
 	Landlock:        {{"landlock_create_ruleset", unix.ENOSYS, nil}},
 	Keyrings:        {{"add_key", unix.ENOSYS, nil}, {"request_key", unix.ENOSYS, nil}, {"keyctl", unix.ENOSYS, nil}},
 	SyscallDispatch: {{"prctl", unix.EINVAL, new(uint64(unix.PR_SET_SYSCALL_USER_DISPATCH))}},
-	MDWE:            {{"prctl", unix.EINVAL, new(uint64(unix.PR_SET_MDWE))}},
 	Sealing:         {{"mseal", unix.ENOSYS, nil}},
 }
 
@@ -103,60 +102,30 @@ func (r refusal) addTo(profile *specs.LinuxSeccomp) *specs.LinuxSeccomp {
 	var rules []specs.LinuxSyscall
 	for _, rule := range profile.Syscalls {
 		if r.mayMatch(rule) && permits(rule.Action) {
-			others, ok := r.otherUses(rule)
-			if !ok {
-				return profile
+			// libseccomp lets a rule without conditions override those with one, so it gets the opposite condition.
+			if r.request != nil {
+				if len(rule.Args) > 0 {
+					return profile // It takes only one condition for an argument.
+				}
+				others := rule
+				others.Names, others.Args = []string{r.call}, r.condition(specs.OpNotEqual)
+				rules = append(rules, others)
 			}
-			rules = append(rules, others...)
 			rule.Names = slices.DeleteFunc(slices.Clone(rule.Names), func(name string) bool { return name == r.call })
 		}
 		if len(rule.Names) > 0 {
 			rules = append(rules, rule)
 		}
 	}
-	profile.Syscalls = append(rules, specs.LinuxSyscall{Names: []string{r.call}, Action: specs.ActErrno, ErrnoRet: new(uint(r.errno)), Args: r.condition()})
+	profile.Syscalls = append(rules, specs.LinuxSyscall{Names: []string{r.call}, Action: specs.ActErrno, ErrnoRet: new(uint(r.errno)), Args: r.condition(specs.OpEqualTo)})
 	return profile
 }
 
-// otherUses returns rules for all else that a permitting rule lets the call do, if there can be such rules. libseccomp
-// lets a rule without conditions override those with one, and takes only one condition for an argument.
-func (r refusal) otherUses(rule specs.LinuxSyscall) (others []specs.LinuxSyscall, ok bool) {
-	const mostSingleValues = 64
-	if r.request == nil {
-		return nil, true
-	}
-	permit := func(operator specs.LinuxSeccompOperator, value uint64) {
-		other := rule
-		other.Names, other.Args = []string{r.call}, []specs.LinuxSeccompArg{{Value: value, Op: operator}}
-		others = append(others, other)
-	}
-	if len(rule.Args) == 0 {
-		permit(specs.OpLessThan, *r.request)
-		permit(specs.OpGreaterThan, *r.request)
-		return others, true
-	}
-	bound := rule.Args[0]
-	low, high := min(bound.Value, *r.request), max(bound.Value, *r.request)
-	switch {
-	case len(rule.Args) > 1 || bound.Index != 0 || high-low > mostSingleValues:
-		return nil, false
-	case bound.Op == specs.OpEqualTo:
-		return nil, true
-	case bound.Op != specs.OpLessThan && bound.Op != specs.OpGreaterThan:
-		return nil, false
-	}
-	permit(bound.Op, *r.request)
-	for value := low + 1; value < high; value++ {
-		permit(specs.OpEqualTo, value)
-	}
-	return others, true
-}
-
-func (r refusal) condition() []specs.LinuxSeccompArg {
+func (r refusal) condition(operator specs.LinuxSeccompOperator) []specs.LinuxSeccompArg {
 	if r.request == nil {
 		return nil
 	}
-	return []specs.LinuxSeccompArg{{Value: *r.request, Op: specs.OpEqualTo}}
+	return []specs.LinuxSeccompArg{{Value: *r.request, Op: operator}}
 }
 
 // passes reports whether the profile may let the call through.
@@ -167,7 +136,7 @@ func (r refusal) passes(profile *specs.LinuxSeccomp) bool {
 		case !r.mayMatch(rule):
 		case permits(rule.Action):
 			passes = true
-		case len(rule.Args) == 0 || slices.Equal(rule.Args, r.condition()):
+		case len(rule.Args) == 0 || slices.Equal(rule.Args, r.condition(specs.OpEqualTo)):
 			return false
 		}
 	}
@@ -176,14 +145,7 @@ func (r refusal) passes(profile *specs.LinuxSeccomp) bool {
 
 func (r refusal) mayMatch(rule specs.LinuxSyscall) bool {
 	return slices.Contains(rule.Names, r.call) && !slices.ContainsFunc(rule.Args, func(arg specs.LinuxSeccompArg) bool {
-		if r.request == nil || arg.Index != 0 {
-			return false
-		}
-		holds, known := map[specs.LinuxSeccompOperator]bool{
-			specs.OpEqualTo: *r.request == arg.Value, specs.OpNotEqual: *r.request != arg.Value,
-			specs.OpLessThan: *r.request < arg.Value, specs.OpGreaterThan: *r.request > arg.Value,
-		}[arg.Op]
-		return known && !holds
+		return r.request != nil && arg.Index == 0 && (arg.Op == specs.OpEqualTo && arg.Value != *r.request || arg.Op == specs.OpNotEqual && arg.Value == *r.request)
 	})
 }
 

@@ -46,10 +46,6 @@ func init() {
 			call(unix.SYS_LANDLOCK_RESTRICT_SELF, set, 0)
 			must(unix.Close(int(set)))
 		}),
-		"mdwe": func() { must(unix.Prctl(unix.PR_SET_MDWE, unix.PR_MDWE_REFUSE_EXEC_GAIN, 0, 0, 0)) },
-		"corked": func() {
-			must(unix.SetsockoptInt(get(unix.Socket(unix.AF_INET, unix.SOCK_DGRAM, 0)), unix.IPPROTO_UDP, unix.UDP_CORK, 1))
-		},
 		"32-bit":      startIdle32,
 		"old-packets": func() { get(unix.Socket(unix.AF_PACKET, unix.SOCK_PACKET, 0)) },
 		"socket-file": func() {

@@ -34,7 +34,7 @@ func useFeatures() string {
 			used = append(used, "amx")
 		}
 	}
-	// For these four it is enough that they answer.
+	// For these three it is enough that they answer.
 	if _, _, errno := unix.Syscall(unix.SYS_LANDLOCK_CREATE_RULESET, 0, 0, unix.LANDLOCK_CREATE_RULESET_VERSION); errno == 0 {
 		used = append(used, "landlock")
 	}
@@ -43,9 +43,6 @@ func useFeatures() string {
 	}
 	if unix.Prctl(unix.PR_SET_SYSCALL_USER_DISPATCH, unix.PR_SYS_DISPATCH_OFF, 0, 0, 0) == nil {
 		used = append(used, "syscall_dispatch")
-	}
-	if unix.Prctl(unix.PR_SET_MDWE, 0, 0, 0, 0) == nil {
-		used = append(used, "mdwe")
 	}
 	if page, err := unix.Mmap(-1, 0, os.Getpagesize(), unix.PROT_READ, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS); err == nil && unix.Mseal(page, 0) == nil {
 		used = append(used, "mseal")
