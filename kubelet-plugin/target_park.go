@@ -7,9 +7,11 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/cpuset"
 
 	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/checkpoint"
+	"drover.dev/drover/controller/replica"
 	"drover.dev/drover/kubelet-plugin/cluster"
 	"drover.dev/drover/kubelet-plugin/journal"
 	"drover.dev/drover/kubelet-plugin/node"
@@ -86,7 +88,36 @@ func (t *target) park(ctx context.Context, m *v1alpha1.PodMigration, images map[
 				name, images[name], m.Status.SourceNode, own[name], m.Status.TargetNode)
 		}
 	}
+	if err := checkCPUs(object, pod); err != nil {
+		return err
+	}
 	return t.expectConnections(m)
+}
+
+// checkCPUs finds a container to which the kubelet has given only CPUs that no affinity can make fit.
+func checkCPUs(replacement *corev1.Pod, pod journal.Pod) error {
+	origin, problem := replica.OriginOf(replacement, &v1alpha1.MigrationNode{})
+	if problem != nil {
+		return problem
+	}
+	for _, c := range pod.Containers {
+		spec, err := c.Bundle.Spec()
+		if err != nil {
+			return err
+		}
+		if spec.Linux.Resources == nil || spec.Linux.Resources.CPU == nil {
+			continue
+		}
+		given, err := cpuset.Parse(spec.Linux.Resources.CPU.Cpus)
+		if err != nil {
+			return err
+		}
+		if !origin.KnowsAnyOf(given) {
+			return v1alpha1.Problemf(v1alpha1.ReasonIncompatibleNode, "container %s is given the CPUs %s on %s, and its programs know only the %d of %s",
+				c.Name, given, replacement.Spec.NodeName, origin.PossibleCPUs, origin.Node)
+		}
+	}
+	return nil
 }
 
 // checkLabels keeps a pod from running with labels that this node's runtime did not give it.

@@ -113,6 +113,7 @@ func TestALargerXSaveAreaIsNoTargetForAProgramWithoutXSAVEC(t *testing.T) {
 
 	moved := s.move(startedWith("without", "sse2"), node2.Name)
 	assert.Contains(t, moved.Annotations[v1alpha1.AnnotationOrigin], fmt.Sprintf(`"xsave":%d`, target.XSaveBytes-64))
+	assert.Regexp(t, `"cpus":[1-9]`, moved.Annotations[v1alpha1.AnnotationOrigin])
 }
 
 const (

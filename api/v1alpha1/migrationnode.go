@@ -97,6 +97,9 @@ type MigrationNodeStatus struct {
 	// +listType=atomic
 	// +optional
 	CPUFeatures []string `json:"cpuFeatures,omitempty"`
+	// PossibleCPUs is above the number of any CPU that the node can have.
+	// +optional
+	PossibleCPUs int32 `json:"possibleCPUs,omitempty"`
 	// XSaveBytes is the size of the area in which an amd64 CPU saves its registers.
 	// +optional
 	XSaveBytes int32 `json:"xsaveBytes,omitempty"`

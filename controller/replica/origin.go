@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/cpuset"
 
 	"drover.dev/drover/api/v1alpha1"
 )
@@ -21,6 +22,7 @@ type Origin struct {
 	CRIUVersion   string `json:"criu"`
 	// CPUFeatures are separated by spaces.
 	CPUFeatures    string `json:"cpu"`
+	PossibleCPUs   int32  `json:"cpus,omitempty"`
 	XSaveBytes     int32  `json:"xsave,omitempty"`
 	SVEVectorBytes int32  `json:"sve,omitempty"`
 }
@@ -39,6 +41,7 @@ func OriginOf(pod *corev1.Pod, current *v1alpha1.MigrationNode) (Origin, *v1alph
 		KernelVersion:  current.Status.KernelVersion,
 		CRIUVersion:    current.Status.CRIUVersion,
 		CPUFeatures:    strings.Join(current.Status.CPUFeatures, " "),
+		PossibleCPUs:   current.Status.PossibleCPUs,
 		XSaveBytes:     current.Status.XSaveBytes,
 		SVEVectorBytes: current.Status.SVEVectorBytes,
 	}
@@ -56,6 +59,7 @@ func OriginOf(pod *corev1.Pod, current *v1alpha1.MigrationNode) (Origin, *v1alph
 		return here, nil
 	}
 	// Where the origin's are not recorded, the program is known to run with this node's.
+	record.PossibleCPUs = cmp.Or(record.PossibleCPUs, here.PossibleCPUs)
 	record.XSaveBytes = cmp.Or(record.XSaveBytes, here.XSaveBytes)
 	if record.has("sve") {
 		record.SVEVectorBytes = cmp.Or(record.SVEVectorBytes, here.SVEVectorBytes)
@@ -67,6 +71,12 @@ func OriginOf(pod *corev1.Pod, current *v1alpha1.MigrationNode) (Origin, *v1alph
 // linker measures the area once. With XSAVEC it saves only the registers that are in use, which are the origin's.
 func (o Origin) OutgrownBy(xsaveBytes int32) bool {
 	return o.XSaveBytes != 0 && xsaveBytes > o.XSaveBytes && o.has("xsave") && !o.has("xsavec")
+}
+
+// KnowsAnyOf reports whether a program can run on one of the CPUs, of which none means all. It has sized its
+// per-CPU tables for the origin.
+func (o Origin) KnowsAnyOf(cpus cpuset.CPUSet) bool {
+	return o.PossibleCPUs == 0 || cpus.IsEmpty() || cpus.List()[0] < int(o.PossibleCPUs)
 }
 
 func (o Origin) has(feature string) bool {

@@ -12,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/utils/cpuset"
 
 	"drover.dev/drover/api/v1alpha1"
 )
@@ -155,4 +156,16 @@ func TestAnOriginWithoutRegisterSizesTakesThoseOfThePresentNode(t *testing.T) {
 	require.False(t, originWith(`"cpu":"xsave xsavec"`).OutgrownBy(2696))
 	require.EqualValues(t, 32, originWith(`"cpu":"asimd sve"`).SVEVectorBytes)
 	require.Zero(t, originWith(`"cpu":"asimd"`).SVEVectorBytes)
+}
+
+func TestAProgramKnowsOnlyTheCPUsOfItsOrigin(t *testing.T) {
+	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: "app", Annotations: map[string]string{}}}
+	for _, possible := range []int32{8, 64} {
+		origin, problem := OriginOf(pod, &v1alpha1.MigrationNode{Status: v1alpha1.MigrationNodeStatus{PossibleCPUs: possible}})
+		require.Nil(t, problem)
+		require.True(t, origin.KnowsAnyOf(cpuset.New()))
+		require.True(t, origin.KnowsAnyOf(cpuset.New(7, 40)))
+		require.False(t, origin.KnowsAnyOf(cpuset.New(8, 40)), "on a node of %d", possible)
+		origin.record(pod)
+	}
 }

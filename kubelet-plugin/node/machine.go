@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	gocriu "github.com/checkpoint-restore/go-criu/v7"
+	"github.com/cilium/ebpf"
 	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 
@@ -42,6 +43,11 @@ func Describe(status *v1alpha1.MigrationNodeStatus) error {
 	}
 	status.SecurityModule = securityModule()
 	describeRegisters(status)
+	possible, err := ebpf.PossibleCPU()
+	if err != nil {
+		return fmt.Errorf("count the CPUs: %w", err)
+	}
+	status.PossibleCPUs = int32(possible)
 
 	proc, err := procfs.NewDefaultFS()
 	if err != nil {

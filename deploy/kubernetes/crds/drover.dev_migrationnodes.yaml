@@ -201,6 +201,11 @@ spec:
               pageSize:
                 format: int32
                 type: integer
+              possibleCPUs:
+                description: PossibleCPUs is above the number of any CPU that the
+                  node can have.
+                format: int32
+                type: integer
               protocol:
                 description: Protocol says which agents this one can take pods from.
                 properties:
