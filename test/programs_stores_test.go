@@ -54,9 +54,9 @@ var etcdProgram = program{
 	name: "etcd", debianPackage: "etcd-server", load: "`etcdctl put` and `watch`", checked: "The watch saw every write once, in order; the key's version",
 	files: append(inBin("etcd"), "var/lib/etcd"), tools: inBin("etcdctl"), port: 2379,
 	serve: `cd /var/lib/etcd; exec etcd --listen-client-urls http://$IP:2379 --advertise-client-urls http://$IP:2379`,
-	prepare: `export ETCDCTL_ENDPOINTS=$SERVER:2379 ETCDCTL_COMMAND_TIMEOUT=60s ETCDCTL_DIAL_TIMEOUT=60s
+	prepare: `export ETCDCTL_ENDPOINTS=$SERVER:2379 ETCDCTL_DIAL_TIMEOUT=60s
 		etcdctl watch --rev=1 key >seen 2>&1 &`,
-	round: `for i in 1 2 3 4 5; do etcdctl put key $((rounds * 5 + i)) >out 2>&1; done`,
+	round: `for i in 1 2 3 4 5; do etcdctl --command-timeout=60s put key $((rounds * 5 + i)) >out 2>&1; done`,
 	verify: `until grep -qx $((rounds * 5)) seen; do sleep 0.1; done; grep -vxE 'PUT|key' seen | cmp - <(seq $((rounds * 5)))
 		same "$(etcdctl get key -w fields | grep Version)" "\"Version\" : $((rounds * 5))"`,
 }
