@@ -24,8 +24,8 @@ type Sharing struct {
 	pages     *os.File
 }
 
-// Prepare moves the shared pages from staged, which the pager serves, into the
-// images. It returns nil if there are none.
+// Prepare copies the shared pages from staged into the images, so that the pager
+// need not serve them. It returns nil if there are none.
 func Prepare(dir image.Dir, staged *memory.Image) (*Sharing, error) {
 	if !anyShared(staged.Processes) {
 		return nil, nil
@@ -57,7 +57,6 @@ func Prepare(dir image.Dir, staged *memory.Image) (*Sharing, error) {
 		if err := p.write(dir); err != nil {
 			return nil, err
 		}
-		_, staged.Processes[p.pid] = extents(staged.Processes[p.pid]).split(p.early)
 	}
 	s := &Sharing{processes, staged.Pages}
 	return s, s.writeParentImages(image.Dir(filepath.Join(string(dir), "parent")))

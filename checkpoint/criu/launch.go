@@ -42,7 +42,7 @@ func LaunchRestore(ctx context.Context, b bundle.Bundle, dir Dir, stdio []byte, 
 	}
 	l := &Launch{setup: setup, ended: make(chan struct{})}
 	if l.gate, err = newNamedGate(b.File(configFile)); err != nil {
-		setup.standby.Close()
+		setup.close()
 		return nil, err
 	}
 	go func() {
@@ -86,5 +86,5 @@ func (l *Launch) finish() error {
 func (l *Launch) Abandon() {
 	l.gate.abandon()
 	<-l.ended
-	l.setup.standby.Close()
+	l.setup.close()
 }

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -49,7 +50,7 @@ func Restore(ctx context.Context, b bundle.Bundle, dir Dir, run func() error, on
 	if err != nil {
 		return nil, err
 	}
-	defer s.standby.Close()
+	defer s.close()
 	return s.restore(ctx, run, onKill, extra)
 }
 
@@ -59,7 +60,14 @@ type restoreSetup struct {
 	dir     Dir
 	spec    *specs.Spec
 	options []string
-	standby *lazy.Standby
+	// pager is nil once a restore has taken it.
+	pager atomic.Pointer[lazy.Pager]
+}
+
+func (s *restoreSetup) close() {
+	if unused := s.pager.Swap(nil); unused != nil {
+		unused.Close()
+	}
 }
 
 func prepareRestore(b bundle.Bundle, dir Dir) (*restoreSetup, error) {
@@ -78,8 +86,10 @@ func prepareRestore(b bundle.Bundle, dir Dir) (*restoreSetup, error) {
 	// A kubelet that mounts a claim for a pod with an fsGroup gives that group all its files.
 	options = append(options, "action-script "+quote(hold), "skip-file-rwx-check")
 	options = append(options, labelOptions(spec)...)
-	standby, err := lazy.Prepare(string(freezer.At(cgroupPath(spec.Linux.CgroupsPath))))
-	return &restoreSetup{b, dir, spec, options, standby}, err
+	pager, err := lazy.Start(cgroupPath(spec.Linux.CgroupsPath))
+	s := &restoreSetup{bundle: b, dir: dir, spec: spec, options: options}
+	s.pager.Store(pager)
+	return s, err
 }
 
 func (s *restoreSetup) restore(ctx context.Context, run func() error, onKill func(error), extra []string) (*Restored, error) {
@@ -100,11 +110,15 @@ func (s *restoreSetup) restore(ctx context.Context, run func() error, onKill fun
 	r := &Restored{}
 	var sharing *cow.Sharing
 	if staged, err := memory.Open(string(dir)); err == nil {
+		defer func() { _ = staged.Pages.Close() }()
 		if sharing, err = cow.Prepare(image.Dir(dir.Images()), staged); err != nil {
-			return nil, errors.Join(fmt.Errorf("prepare shared pages: %w", err), staged.Pages.Close())
+			return nil, fmt.Errorf("prepare shared pages: %w", err)
 		}
-		if r.pager, err = s.standby.Listen(string(dir), staged, func(err error) { r.fail(err); onKill(err) }); err != nil {
-			return nil, errors.Join(err, staged.Pages.Close())
+		if r.pager = s.pager.Swap(nil); r.pager == nil {
+			return nil, errors.New("the restore was abandoned")
+		}
+		if err := r.pager.Listen(string(dir), func(err error) { r.fail(err); onKill(err) }); err != nil {
+			return nil, errors.Join(err, r.Discard())
 		}
 		options = append(options, "lazy-pages")
 	} else if !errors.Is(err, fs.ErrNotExist) {
@@ -124,6 +138,11 @@ func (s *restoreSetup) restore(ctx context.Context, run func() error, onKill fun
 	}
 	if sharing != nil {
 		if err := sharing.Settle(r.cgroup); err != nil {
+			return nil, errors.Join(err, r.Discard())
+		}
+	}
+	if r.pager != nil {
+		if err := r.pager.Settle(); err != nil {
 			return nil, errors.Join(err, r.Discard())
 		}
 	}

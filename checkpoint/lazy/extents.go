@@ -44,14 +44,27 @@ func (x *extents) cut(start, end uint64) []memory.Extent {
 	return removed
 }
 
-// move follows an mremap.
-func (x *extents) move(from, to, length uint64) {
-	moved := x.cut(from, from+length)
-	for i := range moved {
-		moved[i].Address += to - from
+// overlaps reports whether any address of the range is in x.
+func (x extents) overlaps(r memory.Extent) bool {
+	i := x.firstAfter(r.Address)
+	return i < len(x) && x[i].Address < r.End()
+}
+
+// split divides x into what lies in the ranges, which are in rising order, and the rest.
+func (x extents) split(ranges extents) (inside, outside extents) {
+	for _, e := range x {
+		at := e.Address
+		for i := ranges.firstAfter(at); i < len(ranges) && ranges[i].Address < e.End(); i++ {
+			if at < ranges[i].Address {
+				outside = append(outside, clip(e, at, ranges[i].Address))
+			}
+			inside, at = append(inside, clip(e, ranges[i].Address, ranges[i].End())), ranges[i].End()
+		}
+		if at < e.End() {
+			outside = append(outside, clip(e, at, e.End()))
+		}
 	}
-	x.cut(to, to+length)
-	*x = slices.Insert(*x, x.firstAfter(to), moved...)
+	return inside, outside
 }
 
 func clip(e memory.Extent, start, end uint64) memory.Extent {

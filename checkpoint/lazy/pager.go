@@ -1,6 +1,10 @@
 // Package lazy gives restored processes their memory from a local page file: at
 // once where they touch it, and the rest in the background. It stands in for
 // `criu lazy-pages`, whose images would have to be rewritten inside the pause.
+//
+// The work is done by a child process, the loader. When the last descriptor of a
+// userfaultfd closes, missing pages read as zeros. So the Pager and its loader both
+// hold each one, and whichever outlives the other kills the container.
 package lazy
 
 import (
@@ -10,12 +14,11 @@ import (
 	"io"
 	"net"
 	"os"
+	"os/exec"
 	"sync"
 	"sync/atomic"
 
 	"golang.org/x/sys/unix"
-
-	"drover.dev/drover/checkpoint/memory"
 )
 
 // What CRIU's restore speaks: on this socket in its work folder it sends each
@@ -25,141 +28,150 @@ const (
 	restoreFinished = 0x52535446
 )
 
-type phase int32
-
-const (
-	// phaseServing answers faults only: CRIU may not have registered all memory
-	// yet, and the pause needs the CPU.
-	phaseServing phase = iota
-	phaseLoading
-	phaseClosed
-)
-
-// Pager serves one container.
+// Pager serves one container. Its methods are called in the order in which they stand, and Close at any time.
 type Pager struct {
-	image    *memory.Image
-	listener *net.UnixListener
-	onFail   func(error)
-	// deadman is nil unless the container's cgroup is known.
-	deadman *deadman
+	loader *exec.Cmd
+	link   link
 
-	phase atomic.Int32
-	// phaseChanged is an eventfd that is readable once phaseServing is over.
-	phaseChanged int
-	// mu keeps phaseChanged open while it is signalled.
-	mu      sync.Mutex
-	workers sync.WaitGroup
-	done    chan struct{}
+	listener *net.UnixListener
+	// accepted is closed when CRIU has handed over all that it will.
+	accepted chan struct{}
+	settled  chan struct{}
+	done     chan struct{}
+	closed   atomic.Bool
+
+	mu sync.Mutex
+	// held has the userfaultfd of each process that still lacks memory.
+	held    map[int32]userfaultfd
+	failure error
 }
 
-// Listen waits for a restore whose work folder is dir, and takes over image.
+// Start starts the loader of a container, whose cgroup has that path in each hierarchy. It needs no images yet.
+func Start(cgroupPath string) (*Pager, error) {
+	ours, theirs, err := newLink()
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = theirs.Close() }()
+	loader := &exec.Cmd{Path: "/proc/self/exe", Args: []string{loaderName, cgroupPath}, Stdin: theirs, SysProcAttr: &unix.SysProcAttr{Setsid: true}}
+	if err := loader.Start(); err != nil {
+		return nil, errors.Join(fmt.Errorf("start the loader of memory: %w", err), ours.Close())
+	}
+	return &Pager{
+		loader: loader, link: ours, held: map[int32]userfaultfd{},
+		accepted: make(chan struct{}), settled: make(chan struct{}), done: make(chan struct{}),
+	}, nil
+}
+
+// Listen waits for a restore whose work folder is dir, which has the staged memory and CRIU's final images.
 //
 // If a page cannot be placed, onFail must kill the container before it returns:
 // after that, what is still missing reads as zeros.
-func Listen(dir string, image *memory.Image, onFail func(error)) (*Pager, error) {
-	return listen(dir, image, nil, onFail)
-}
-
-// ListenFor is like Listen for the container in a cgroup, which is given as a folder.
-// If this process dies before the container has all its memory, so does the
-// container, without having read a page that is missing.
-func ListenFor(cgroup, dir string, image *memory.Image, onFail func(error)) (*Pager, error) {
-	standby, err := Prepare(cgroup)
-	if err != nil {
-		return nil, err
-	}
-	defer standby.Close()
-	return standby.Listen(dir, image, onFail)
-}
-
-// Standby is the part of ListenFor that needs no image: it has started a process.
-type Standby struct{ deadman atomic.Pointer[deadman] }
-
-// Prepare takes the cgroup of ListenFor. Close the result.
-func Prepare(cgroup string) (*Standby, error) {
-	deadman, err := startDeadman(cgroup)
-	s := &Standby{}
-	s.deadman.Store(deadman)
-	return s, err
-}
-
-// Listen does the rest of ListenFor, once.
-func (s *Standby) Listen(dir string, image *memory.Image, onFail func(error)) (*Pager, error) {
-	deadman := s.deadman.Swap(nil)
-	if deadman == nil {
-		return nil, errors.New("the pager's standby was used or closed")
-	}
-	p, err := listen(dir, image, deadman, onFail)
-	if err != nil {
-		deadman.dismiss()
-	}
-	return p, err
-}
-
-// Close ends the process, unless a Pager has it.
-func (s *Standby) Close() {
-	if deadman := s.deadman.Swap(nil); deadman != nil {
-		deadman.dismiss()
-	}
-}
-
-func listen(dir string, image *memory.Image, deadman *deadman, onFail func(error)) (*Pager, error) {
+func (p *Pager) Listen(dir string, onFail func(error)) error {
 	// The folder's own path may be too long for a socket address.
 	folder, err := os.Open(dir)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	defer func() { _ = folder.Close() }()
-	listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: fmt.Sprintf("/proc/self/fd/%d/%s", folder.Fd(), socketName)})
-	if err != nil {
-		return nil, err
+	if err := p.link.send(note{kind: noteOpen, text: dir}); err != nil {
+		return fmt.Errorf("reach the loader of memory: %w", err)
 	}
-	listener.SetUnlinkOnClose(false)
-	p := &Pager{image: image, listener: listener, onFail: onFail, deadman: deadman, done: make(chan struct{})}
-	if p.phaseChanged, err = unix.Eventfd(0, unix.EFD_CLOEXEC); err != nil {
-		return nil, errors.Join(err, listener.Close())
+	if p.listener, err = net.ListenUnix("unix", &net.UnixAddr{Name: fmt.Sprintf("/proc/self/fd/%d/%s", folder.Fd(), socketName)}); err != nil {
+		return err
 	}
-	p.workers.Go(func() {
-		if err := p.accept(); err != nil && p.currentPhase() != phaseClosed {
-			p.onFail(fmt.Errorf("talk to CRIU: %w", err))
+	p.listener.SetUnlinkOnClose(false)
+	go func() {
+		defer close(p.accepted)
+		if err := p.accept(); err != nil {
+			p.fail(fmt.Errorf("talk to CRIU: %w", err))
 		}
-	})
-	return p, nil
+	}()
+	go func() {
+		defer close(p.done)
+		if err := p.follow(); err != nil && !p.closed.Load() {
+			onFail(p.fail(err))
+		}
+		p.release()
+	}()
+	return nil
 }
 
-// Load begins to place all remaining memory. Call it after the restore.
-func (p *Pager) Load() { p.enter(phaseLoading) }
+// Settle returns once every page of the restored, frozen container is accounted for.
+func (p *Pager) Settle() error {
+	<-p.accepted
+	_ = p.link.send(note{kind: noteSettle}) // If the loader has ended, follow says why.
+	select {
+	case <-p.settled:
+		return nil
+	case <-p.done:
+		return p.fail(errors.New("the pager was closed"))
+	}
+}
+
+// Load begins to place all remaining memory.
+func (p *Pager) Load() { _ = p.link.send(note{kind: noteLoad}) }
+
+// Done is closed when a pager that listens has finished and released everything.
+func (p *Pager) Done() <-chan struct{} { return p.done }
 
 // Close stops serving. Kill the container first, unless it is loaded.
 func (p *Pager) Close() {
-	p.enter(phaseClosed)
-	_ = p.listener.Close()
-	<-p.done
+	if repeated := p.closed.Swap(true); p.listener != nil {
+		_ = p.loader.Process.Kill()
+		<-p.done
+	} else if !repeated {
+		p.release()
+	}
 }
 
-// Done is closed when the pager has finished and released everything.
-func (p *Pager) Done() <-chan struct{} { return p.done }
-
-func (p *Pager) currentPhase() phase { return phase(p.phase.Load()) }
-
-func (p *Pager) enter(next phase) {
+// fail ends the loader, and returns the first cause.
+func (p *Pager) fail(cause error) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	previous := p.currentPhase()
-	p.phase.Store(int32(max(previous, next)))
-	if previous != phaseServing {
-		return
+	if p.failure == nil {
+		p.failure = cause
+		_ = p.loader.Process.Kill()
 	}
-	_, _ = unix.Write(p.phaseChanged, binary.NativeEndian.AppendUint64(nil, 1))
-	go func() {
-		p.workers.Wait()
-		if p.deadman != nil {
-			p.deadman.dismiss()
+	return p.failure
+}
+
+// follow returns nil when the loader has placed everything.
+func (p *Pager) follow() error {
+	for {
+		n, err := p.link.receive()
+		if err != nil {
+			return fmt.Errorf("the loader of memory has ended: %w", err)
 		}
-		_ = unix.Close(p.phaseChanged)
-		_ = p.image.Pages.Close()
-		close(p.done)
-	}()
+		switch n.kind {
+		case noteSettled:
+			close(p.settled)
+		case noteFilled:
+			p.mu.Lock()
+			p.held[n.pid].close()
+			delete(p.held, n.pid)
+			p.mu.Unlock()
+		case noteFinished:
+			return nil
+		default:
+			return errors.New(n.text)
+		}
+	}
+}
+
+func (p *Pager) release() {
+	_ = p.loader.Process.Kill()
+	_ = p.loader.Wait() // A shim reaps its children itself, so this may find none.
+	_ = p.link.Close()
+	if p.listener != nil {
+		_ = p.listener.Close()
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, uffd := range p.held {
+		uffd.close()
+	}
+	p.held = nil
 }
 
 func (p *Pager) accept() error {
@@ -179,49 +191,23 @@ func (p *Pager) accept() error {
 		if pid < 0 {
 			continue // A zombie.
 		}
-		uffd, err := receiveDescriptor(conn)
+		_, uffd, err := receiveWithDescriptor(conn, make([]byte, 1))
 		if err != nil {
 			return err
+		} else if uffd == nil {
+			return errors.New("a pid came without its userfaultfd")
 		}
-		lacking, ok := p.image.Processes[pid]
-		if !ok {
-			_ = unix.Close(uffd)
-			return fmt.Errorf("no memory was staged for process %d", pid)
-		}
-		p.adopt(userfaultfd(uffd), lacking, p.image.Busy[pid])
+		p.adopt(pid, *uffd)
 	}
 }
 
-func (p *Pager) adopt(uffd userfaultfd, lacking extents, busy []memory.Extent) {
-	release := func() {}
-	if p.deadman != nil {
-		// A container that is well is not killed for want of this protection.
-		if kept, err := p.deadman.keep(uffd); err == nil {
-			release = kept
-		}
+func (p *Pager) adopt(pid int32, uffd userfaultfd) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.held == nil {
+		uffd.close() // Settle will fail, so the process never runs.
+		return
 	}
-	p.workers.Go(func() {
-		defer release()
-		if err := (&space{pager: p, uffd: uffd, lacking: lacking, busy: busy}).fill(); err != nil {
-			p.onFail(err)
-		}
-		_ = unix.Close(int(uffd))
-	})
-}
-
-func receiveDescriptor(conn *net.UnixConn) (int, error) {
-	control := make([]byte, unix.CmsgSpace(4))
-	_, n, _, _, err := conn.ReadMsgUnix(make([]byte, 1), control)
-	if err != nil {
-		return 0, err
-	}
-	messages, err := unix.ParseSocketControlMessage(control[:n])
-	if err != nil || len(messages) != 1 {
-		return 0, errors.Join(errors.New("a pid came without its userfaultfd"), err)
-	}
-	fds, err := unix.ParseUnixRights(&messages[0])
-	if err != nil {
-		return 0, err
-	}
-	return fds[0], nil
+	p.held[pid] = uffd
+	_ = p.link.send(note{kind: noteAdopt, pid: pid, uffd: &uffd})
 }

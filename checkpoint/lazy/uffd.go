@@ -1,6 +1,7 @@
 package lazy
 
 import (
+	"sync"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -53,6 +54,25 @@ func (u userfaultfd) copy(address uint64, pages []byte) (uint64, unix.Errno) {
 	errno := u.ioctl(ioctlCopy, unsafe.Pointer(&arg))
 	return uint64(max(arg.done, 0)), errno
 }
+
+// unreadable is the address of a page that cannot be read.
+var unreadable = sync.OnceValue(func() uint64 {
+	page, _ := unix.MmapPtr(-1, 0, nil, uintptr(pageSize), unix.PROT_NONE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
+	return uint64(uintptr(page))
+})
+
+// probe asks for a copy that cannot succeed. It returns EAGAIN while a change of the mappings has
+// begun whose event is unread, or whose thread has not woken since; ESRCH if the address space is
+// gone; ENOENT if the page is in no registered mapping; and otherwise EFAULT or EEXIST.
+func (u userfaultfd) probe(address uint64) unix.Errno {
+	arg := [5]uint64{address, unreadable(), pageSize}
+	return u.ioctl(ioctlCopy, unsafe.Pointer(&arg))
+}
+
+// anyAddress is one that every process may map.
+const anyAddress = 1 << 30
+
+func (u userfaultfd) close() { _ = unix.Close(int(u)) }
 
 func (u userfaultfd) zero(address uint64) unix.Errno {
 	arg := [4]uint64{address, pageSize}

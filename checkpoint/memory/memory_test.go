@@ -54,7 +54,7 @@ func (a *arena) pass(final bool) int {
 	require.NoError(a.t, a.newPass(out, final).sendProcess(a.t.Context(), p))
 	sent := stream.Len()
 	if final {
-		require.NoError(a.t, a.sendIndex(out, []int32{p.innerPid}))
+		require.NoError(a.t, a.sendIndex(out, []*process{{innerPid: p.innerPid}}))
 	}
 	require.NoError(a.t, out.write(frameEnd, 0, nil))
 	require.NoError(a.t, Receive(&stream, a.dir))

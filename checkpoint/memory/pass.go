@@ -25,9 +25,9 @@ func (s *Sender) newPass(out *frameWriter, final bool) *pass {
 
 func (s *pass) tolerates(err error) bool { return err != nil && !s.final && vanished(err) }
 
-// run returns the inner pids of the processes that it has read.
-func (s *pass) run(ctx context.Context, pids []int) ([]int32, error) {
-	var innerPids []int32
+// run returns the processes that it has read, closed.
+func (s *pass) run(ctx context.Context, pids []int) ([]*process, error) {
+	var read []*process
 	for _, pid := range pids {
 		p, err := openProcess(pid)
 		if s.tolerates(err) {
@@ -39,9 +39,9 @@ func (s *pass) run(ctx context.Context, pids []int) ([]int32, error) {
 		if p.close(); err != nil {
 			return nil, fmt.Errorf("copy the memory of process %d: %w", pid, err)
 		}
-		innerPids = append(innerPids, p.innerPid)
+		read = append(read, p)
 	}
-	return innerPids, nil
+	return read, nil
 }
 
 // job is a block to bring up to date.

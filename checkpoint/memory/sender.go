@@ -123,11 +123,11 @@ func (s *Sender) Precopy(ctx context.Context, w io.Writer, pids []int) error {
 // when CRIU stops it.
 func (s *Sender) Final(ctx context.Context, w io.Writer, pids []int) error {
 	out := &frameWriter{w: w}
-	innerPids, err := s.newPass(out, true).run(ctx, pids)
+	processes, err := s.newPass(out, true).run(ctx, pids)
 	if err != nil {
 		return err
 	}
-	if err := s.sendIndex(out, innerPids); err != nil {
+	if err := s.sendIndex(out, processes); err != nil {
 		return err
 	}
 	if s.verify {
@@ -151,11 +151,14 @@ func (s *Sender) block(pid int32, address uint64) *block {
 	return b
 }
 
-func (s *Sender) sendIndex(out *frameWriter, innerPids []int32) error {
+func (s *Sender) sendIndex(out *frameWriter, processes []*process) error {
 	index := &memoryv1.Index{Version: formatVersion, PageSize: uint32(pageSize)}
-	for _, pid := range innerPids {
-		space := s.spaces[pid]
-		list := &memoryv1.Process{Pid: pid}
+	for _, p := range processes {
+		space := s.spaces[p.innerPid]
+		list := &memoryv1.Process{Pid: p.innerPid}
+		for _, r := range p.regions {
+			list.SearchedBounds = append(list.SearchedBounds, r.start, r.end)
+		}
 		for _, base := range slices.Sorted(maps.Keys(space)) {
 			b := space[base]
 			if b.seenIn != s.passes {

@@ -8,6 +8,7 @@ import (
 	"math"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"google.golang.org/protobuf/proto"
 
@@ -73,6 +74,8 @@ type Image struct {
 	Processes map[int32][]Extent
 	// Busy holds the addresses that each process wrote last, as a hint. Their offsets mean nothing.
 	Busy map[int32][]Extent
+	// Searched holds the mappings that the source looked through, if it said so. Their offsets mean nothing.
+	Searched map[int32][]Extent
 }
 
 // Open reads and checks the memory in dir. The error is fs.ErrNotExist if no
@@ -94,10 +97,16 @@ func Open(dir string) (*Image, error) {
 	if err != nil {
 		return nil, err
 	}
-	image := &Image{Processes: map[int32][]Extent{}, Busy: map[int32][]Extent{}}
+	image := &Image{Processes: map[int32][]Extent{}, Busy: map[int32][]Extent{}, Searched: map[int32][]Extent{}}
 	for _, p := range index.GetProcesses() {
 		if image.Processes[p.GetPid()], err = extentsOf(p, uint64(info.Size())); err != nil {
 			return nil, fmt.Errorf("memory index of process %d: %w", p.GetPid(), err)
+		}
+		if !slices.IsSorted(p.SearchedBounds) || len(p.SearchedBounds)%2 != 0 {
+			return nil, fmt.Errorf("memory index of process %d: its mappings are out of order", p.GetPid())
+		}
+		for bounds := range slices.Chunk(p.SearchedBounds, 2) {
+			image.Searched[p.GetPid()] = append(image.Searched[p.GetPid()], Extent{Address: bounds[0], Length: bounds[1] - bounds[0]})
 		}
 		for i := range min(len(p.BusyAddresses), len(p.BusyLengths)) {
 			if e := (Extent{Address: p.BusyAddresses[i], Length: p.BusyLengths[i]}); (e.Address|e.Length)%pageSize == 0 && e.Address < e.End() {

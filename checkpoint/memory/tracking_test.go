@@ -37,7 +37,7 @@ func (c *copier) tryPass(final bool) error {
 	if err := c.newPass(out, final).sendProcess(c.t.Context(), p); err != nil {
 		return err
 	}
-	require.NoError(c.t, c.sendIndex(out, []int32{p.innerPid}))
+	require.NoError(c.t, c.sendIndex(out, []*process{{innerPid: p.innerPid}}))
 	if final {
 		require.NoError(c.t, out.write(frameProof, 0, nil))
 		require.NoError(c.t, c.sendDigests(c.t.Context(), out, p))

@@ -98,8 +98,11 @@ type Process struct {
 	// The ranges that were written last. They are a hint of what to load first.
 	BusyAddresses []uint64 `protobuf:"varint,5,rep,packed,name=busy_addresses,json=busyAddresses,proto3" json:"busy_addresses,omitempty"`
 	BusyLengths   []uint64 `protobuf:"varint,6,rep,packed,name=busy_lengths,json=busyLengths,proto3" json:"busy_lengths,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	// The start and the end of each mapping that the source looked through, in rising order.
+	// Only there does a page that is not listed mean zeros. If there is none, that is not known.
+	SearchedBounds []uint64 `protobuf:"varint,7,rep,packed,name=searched_bounds,json=searchedBounds,proto3" json:"searched_bounds,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Process) Reset() {
@@ -174,6 +177,13 @@ func (x *Process) GetBusyLengths() []uint64 {
 	return nil
 }
 
+func (x *Process) GetSearchedBounds() []uint64 {
+	if x != nil {
+		return x.SearchedBounds
+	}
+	return nil
+}
+
 var File_proto_memory_v1_memory_proto protoreflect.FileDescriptor
 
 const file_proto_memory_v1_memory_proto_rawDesc = "" +
@@ -182,14 +192,15 @@ const file_proto_memory_v1_memory_proto_rawDesc = "" +
 	"\x05Index\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\rR\aversion\x12\x1b\n" +
 	"\tpage_size\x18\x02 \x01(\rR\bpageSize\x127\n" +
-	"\tprocesses\x18\x03 \x03(\v2\x19.drover.memory.v1.ProcessR\tprocesses\"\xb7\x01\n" +
+	"\tprocesses\x18\x03 \x03(\v2\x19.drover.memory.v1.ProcessR\tprocesses\"\xe0\x01\n" +
 	"\aProcess\x12\x10\n" +
 	"\x03pid\x18\x01 \x01(\x05R\x03pid\x12\x1c\n" +
 	"\taddresses\x18\x02 \x03(\x04R\taddresses\x12\x18\n" +
 	"\alengths\x18\x03 \x03(\x04R\alengths\x12\x18\n" +
 	"\aoffsets\x18\x04 \x03(\x04R\aoffsets\x12%\n" +
 	"\x0ebusy_addresses\x18\x05 \x03(\x04R\rbusyAddresses\x12!\n" +
-	"\fbusy_lengths\x18\x06 \x03(\x04R\vbusyLengthsB,Z*drover.dev/drover/proto/memory/v1;memoryv1b\x06proto3"
+	"\fbusy_lengths\x18\x06 \x03(\x04R\vbusyLengths\x12'\n" +
+	"\x0fsearched_bounds\x18\a \x03(\x04R\x0esearchedBoundsB,Z*drover.dev/drover/proto/memory/v1;memoryv1b\x06proto3"
 
 var (
 	file_proto_memory_v1_memory_proto_rawDescOnce sync.Once

@@ -2,15 +2,11 @@ package lazy
 
 import (
 	"bytes"
-	"encoding/binary"
-	"io"
+	"errors"
 	"math/rand/v2"
-	"net"
 	"os"
 	"path/filepath"
-	"runtime"
-	"runtime/debug"
-	"syscall"
+	"sync"
 	"testing"
 	"unsafe"
 
@@ -21,21 +17,28 @@ import (
 	"drover.dev/drover/checkpoint/memory"
 )
 
-// restored plays a restored process with a mapping of the test's own, through a
-// real userfaultfd that it hands over as CRIU does.
+// restored plays a restored process with a mapping of the test's own, through a real userfaultfd.
 type restored struct {
-	t        *testing.T
-	pager    *Pager
-	image    *memory.Image
-	start    uint64
-	want     []byte
-	failures chan error
+	t       *testing.T
+	pages   *os.File
+	loading *signal
+	// filled has the outcome.
+	filled chan error
+	start  uint64
+	want   []byte
+	// held plays ptrace: no call begins while it is locked.
+	held sync.Mutex
 }
+
+func (r *restored) Hold() error    { r.held.Lock(); return nil }
+func (r *restored) Release() error { r.held.Unlock(); return nil }
+func (*restored) FailForks() error { return errors.New("a test does not fork") }
+func (*restored) ResumeForks()     {}
 
 const testPages = 256
 
 func restore(t *testing.T, random *rand.Rand) *restored {
-	r := &restored{t: t, want: make([]byte, testPages*pageSize), failures: make(chan error, 1)}
+	r := &restored{t: t, want: make([]byte, testPages*pageSize), filled: make(chan error, 1)}
 	start, _, errno := unix.Syscall6(unix.SYS_MMAP, 0, uintptr(len(r.want)), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS, ^uintptr(0), 0)
 	require.Zero(t, errno)
 	r.start = uint64(start)
@@ -50,22 +53,28 @@ func restore(t *testing.T, random *rand.Rand) *restored {
 	}
 	dir := t.TempDir()
 	require.NoError(t, os.WriteFile(filepath.Join(dir, "pages"), r.want, 0o600))
-	pages, err := os.Open(filepath.Join(dir, "pages"))
+	var err error
+	r.pages, err = os.Open(filepath.Join(dir, "pages"))
 	require.NoError(t, err)
-	r.image = &memory.Image{Pages: pages, Processes: map[int32][]memory.Extent{1: extents}}
+	r.loading, err = newSignal()
+	require.NoError(t, err)
+	t.Cleanup(func() { _, _ = r.pages.Close(), unix.Close(r.loading.fd) })
 
-	// CRIU restores a stack's top page, and all of a locked mapping, by itself.
-	r.fill(100, 1)
-	r.fill(200, 10)
-	r.pager, err = Listen(dir, r.image, func(err error) { r.failures <- err })
+	// CRIU has left something else in this page.
+	r.transfer(unix.ProcessVMWritev, bytes.Repeat([]byte{1}, int(pageSize)), extents[len(extents)-1].Offset/pageSize)
+	s, err := newSpace(r.register(), r.pages, debt{lacking: extents}, r.loading)
 	require.NoError(t, err)
-	t.Cleanup(r.pager.Close)
-	r.handOver(filepath.Join(dir, socketName), [][2]uint64{{0, 200}, {210, testPages - 210}})
+	require.NoError(t, s.settle(os.Getpid(), r))
+	go func() {
+		defer s.close()
+		r.filled <- s.fill()
+	}()
 	return r
 }
 
 func (r *restored) call(number uintptr, args ...uint64) {
 	args = append(args, 0, 0, 0, 0)
+	_, _ = r.Hold(), r.Release()
 	_, _, errno := unix.Syscall6(number, uintptr(args[0]), uintptr(args[1]), uintptr(args[2]), uintptr(args[3]), uintptr(args[4]), 0)
 	require.Zero(r.t, errno)
 }
@@ -78,36 +87,22 @@ func (r *restored) transfer(how func(int, []unix.Iovec, []unix.RemoteIovec, uint
 	require.Equal(r.t, len(data), n)
 }
 
-func (r *restored) fill(page, count uint64) {
-	r.transfer(unix.ProcessVMWritev, r.want[page*pageSize:][:count*pageSize], page)
-}
-
 func (r *restored) requireRight(page, count uint64) {
 	got := make([]byte, count*pageSize)
 	r.transfer(unix.ProcessVMReadv, got, page)
 	require.True(r.t, bytes.Equal(r.want[page*pageSize:][:len(got)], got), "pages %d+%d", page, count)
 }
 
-func (r *restored) handOver(socket string, runs [][2]uint64) {
+func (r *restored) register() userfaultfd {
 	const (
 		ioctlAPI, ioctlRegister = 0xc018aa3f, 0xc020aa00
 		allEvents               = 1<<1 | 1<<2 | 1<<3 | 1<<6
 	)
 	fd, _, errno := unix.Syscall(unix.SYS_USERFAULTFD, unix.O_CLOEXEC|unix.O_NONBLOCK, 0, 0)
 	require.Zero(r.t, errno, "the test needs root")
-	defer func() { _ = unix.Close(int(fd)) }()
 	require.Zero(r.t, userfaultfd(fd).ioctl(ioctlAPI, unsafe.Pointer(&[3]uint64{0xaa, allEvents})))
-	for _, run := range runs {
-		require.Zero(r.t, userfaultfd(fd).ioctl(ioctlRegister, unsafe.Pointer(&[4]uint64{r.start + run[0]*pageSize, run[1] * pageSize, 1})))
-	}
-
-	conn, err := net.DialUnix("unix", nil, &net.UnixAddr{Name: socket})
-	require.NoError(r.t, err)
-	defer func() { _ = conn.Close() }()
-	require.NoError(r.t, binary.Write(conn, binary.NativeEndian, []int32{-5, 1}))
-	_, _, err = conn.WriteMsgUnix([]byte{0}, unix.UnixRights(int(fd)), nil)
-	require.NoError(r.t, err)
-	require.NoError(r.t, binary.Write(conn, binary.NativeEndian, int32(restoreFinished)))
+	require.Zero(r.t, userfaultfd(fd).ioctl(ioctlRegister, unsafe.Pointer(&[4]uint64{r.start, testPages * pageSize, 1})))
+	return userfaultfd(fd)
 }
 
 func TestMemoryIsRightWhateverTheProcessDoesMeanwhile(t *testing.T) {
@@ -116,12 +111,12 @@ func TestMemoryIsRightWhateverTheProcessDoesMeanwhile(t *testing.T) {
 			random := rand.New(rand.NewPCG(seed, 0))
 			r := restore(t, random)
 			if seed%2 == 0 {
-				evict(t, r.image.Pages)
+				evict(t, r.pages)
 			}
 			loadAt := random.IntN(12)
 			for step := range 12 {
 				if step == loadAt {
-					r.pager.Load()
+					r.loading.raise()
 				}
 				// Both runs lie in the first mapping, in different halves.
 				page, other, count := random.Uint64N(80), 100+random.Uint64N(80), 1+random.Uint64N(20)
@@ -147,9 +142,8 @@ func TestMemoryIsRightWhateverTheProcessDoesMeanwhile(t *testing.T) {
 					clear(run)
 				}
 			}
-			<-r.pager.Done()
+			require.NoError(t, <-r.filled)
 			r.requireRight(0, testPages)
-			assert.Empty(t, r.failures)
 		})
 	}
 }
@@ -162,7 +156,7 @@ func evict(t *testing.T, file *os.File) {
 func TestLoadingDoesNotWaitForTheDisk(t *testing.T) {
 	r := restore(t, rand.New(rand.NewPCG(3, 0)))
 	slowDisk := make(chan struct{})
-	staged := prefetcher{pages: r.image.Pages, fetched: slowDisk}
+	staged := prefetcher{pages: r.pages, fetched: slowDisk}
 	e, got := memory.Extent{Offset: 20 * pageSize, Length: 4 * pageSize}, make([]byte, 4*pageSize)
 	ok, err := staged.tryRead(got, e)
 	require.NoError(t, err)
@@ -173,60 +167,32 @@ func TestLoadingDoesNotWaitForTheDisk(t *testing.T) {
 	require.NoError(t, err)
 	require.True(t, ok)
 	assert.True(t, bytes.Equal(r.want[e.Offset:][:e.Length], got))
-}
-
-func TestBothSidesOfAForkGetTheirMemory(t *testing.T) {
-	// The raw fork below blocks a thread that the runtime believes to be running.
-	defer debug.SetGCPercent(debug.SetGCPercent(-1))
-	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(4))
-	r := restore(t, rand.New(rand.NewPCG(1, 0)))
-	r.requireRight(30, 3)
-	from, to, err := os.Pipe()
-	require.NoError(t, err)
-	defer func() { _ = from.Close() }()
-
-	child := forkAndWrite(to.Fd(), uintptr(r.start), uintptr(len(r.want)))
-	require.NoError(t, to.Close())
-	atFork := bytes.Clone(r.want)
-	r.call(unix.SYS_MADVISE, r.start+150*pageSize, 40*pageSize, unix.MADV_DONTNEED)
-	clear(r.want[150*pageSize:][:40*pageSize])
-
-	childSaw, err := io.ReadAll(from)
-	require.NoError(t, err)
-	_, err = unix.Wait4(child, nil, 0, nil)
-	require.NoError(t, err)
-	assert.True(t, bytes.Equal(atFork, childSaw))
-	r.pager.Load()
-	<-r.pager.Done()
-	r.requireRight(0, testPages)
-}
-
-// forkAndWrite forks a child that writes its memory to fd. The child has no Go
-// runtime, so it may make nothing but raw calls.
-//
-//go:nosplit
-//go:norace
-func forkAndWrite(fd, address, length uintptr) int {
-	pid, _, _ := syscall.RawSyscall6(syscall.SYS_CLONE, uintptr(syscall.SIGCHLD), 0, 0, 0, 0, 0)
-	if pid == 0 {
-		_, _, _ = syscall.RawSyscall(syscall.SYS_WRITE, fd, address, length)
-		_, _, _ = syscall.RawSyscall(syscall.SYS_EXIT_GROUP, 0, 0, 0)
-	}
-	return int(pid)
+	r.loading.raise()
+	require.NoError(t, <-r.filled)
 }
 
 func TestAPageThatCannotBeReadIsReported(t *testing.T) {
 	r := restore(t, rand.New(rand.NewPCG(2, 0)))
-	require.NoError(t, os.Truncate(r.image.Pages.Name(), 0))
-	r.pager.Load()
-	assert.ErrorContains(t, <-r.failures, "read staged memory")
+	require.NoError(t, os.Truncate(r.pages.Name(), 0))
+	r.loading.raise()
+	assert.ErrorContains(t, <-r.filled, "read staged memory")
+}
+
+func TestAPageWithoutAPlaceIsAnErrorAndNotZeros(t *testing.T) {
+	r := restore(t, rand.New(rand.NewPCG(4, 0)))
+	r.loading.raise()
+	require.NoError(t, <-r.filled)
+	s, err := newSpace(r.register(), r.pages, debt{lacking: extents{addresses(r.start-pageSize, r.start)}}, r.loading)
+	require.NoError(t, err)
+	defer s.close()
+	assert.ErrorContains(t, s.fill(), "has no place")
 }
 
 func TestBusyMemoryIsLoadedFirst(t *testing.T) {
 	at := func(first, count uint64) memory.Extent {
 		return memory.Extent{Address: first * pageSize, Length: count * pageSize, Offset: first * pageSize}
 	}
-	s := &space{lacking: extents{at(10, 20), at(40, 10)}, busy: []memory.Extent{at(0, 5), at(25, 20)}}
+	s := &space{debt: debt{lacking: extents{at(10, 20), at(40, 10)}, busy: []memory.Extent{at(0, 5), at(25, 20)}}}
 	var order []memory.Extent
 	for len(s.lacking) > 0 {
 		next := s.nextToLoad()
