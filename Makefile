@@ -16,7 +16,7 @@ dist: host-packages build
 	for arch in $(ARCHITECTURES); do GOARCH=$$arch go build -ldflags '$(LDFLAGS)' -o bin/$$arch/ ./cmd/... || exit; done
 	bin/dist -registry '$(REGISTRY)' $(ARCHITECTURES)
 
-include hack/tools.mk
+include hack/tools.mk hack/bpf.mk
 
 # $(call protoc,PLUGIN,FOLDER) runs protoc-gen-PLUGIN on the .proto files below FOLDER.
 protoc = $(BUF) generate --path $(2) --template \

@@ -14,6 +14,7 @@ import (
 
 	"drover.dev/drover/checkpoint/criu"
 	"drover.dev/drover/checkpoint/criu/image"
+	"drover.dev/drover/checkpoint/facade"
 	"drover.dev/drover/checkpoint/files"
 	"drover.dev/drover/checkpoint/shared"
 	"drover.dev/drover/checkpoint/sleepers"
@@ -92,6 +93,9 @@ func (c *Capture) Freeze(ctx context.Context) error {
 			err = container.finishVforks(ctx)
 		}
 		if err == nil {
+			err = facade.AwaitServed(ctx, c.pod.Sandbox)
+		}
+		if err == nil {
 			err = container.restop()
 		}
 	}
@@ -103,7 +107,7 @@ func (c *Capture) Dump(ctx context.Context) error {
 	if err := c.openFiles.prime(); err != nil {
 		return err
 	}
-	if err := c.each(func(cc ContainerCapture) error { return cc.Dump(ctx) }); err != nil {
+	if err := c.pod.noteFacades(c.dir, func() error { return c.each(func(cc ContainerCapture) error { return cc.Dump(ctx) }) }); err != nil {
 		return err
 	}
 	return shared.DropCopies(c.dumps)

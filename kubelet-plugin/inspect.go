@@ -165,6 +165,11 @@ func inspectRunning(ctx context.Context, object *corev1.Pod, pod journal.Pod) (f
 	if err != nil {
 		return findings, err
 	}
+	if reliance, err := sourcePod(object, pod).FacadeReliance(); err != nil {
+		return findings, err
+	} else if reliance != "" {
+		findings.Rely(v1alpha1.FeatureFacade, "%s", reliance)
+	}
 	setup, err := unportableNetwork(object, pod)
 	if len(setup) > 0 {
 		findings.Add(v1alpha1.ReasonOwnNetworkSetup, "the pod has %s", strings.Join(setup, "; "))

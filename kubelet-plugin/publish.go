@@ -12,6 +12,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"drover.dev/drover/api/v1alpha1"
+	"drover.dev/drover/checkpoint/facade"
 	"drover.dev/drover/checkpoint/selftest"
 	"drover.dev/drover/internal/version"
 	"drover.dev/drover/kubelet-plugin/node"
@@ -26,6 +27,11 @@ const publishInterval = 30 * time.Second
 func (a *agent) publish(ctx context.Context) error {
 	facts := v1alpha1.MigrationNodeStatus{PublicKey: a.identity.Public, AgentVersion: version.Version, Limits: a.config.Limits.MigrationLimits}
 	facts.Features = []v1alpha1.Feature{v1alpha1.FeatureSequential}
+	if err := facade.Check(); err != nil {
+		log.FromContext(ctx).Error(err, "This node cannot keep inode numbers and start times; pods that rely on them will not move here")
+	} else {
+		facts.Features = append(facts.Features, v1alpha1.FeatureFacade)
+	}
 	facts.Protocol = v1alpha1.OwnProtocol()
 	var ready metav1.Condition
 	for due, tick := true, time.Tick(publishInterval); ; {

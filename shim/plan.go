@@ -9,6 +9,8 @@ import (
 
 	"github.com/containerd/ttrpc"
 
+	"drover.dev/drover/checkpoint/bundle"
+	"drover.dev/drover/checkpoint/facade"
 	shimv1 "drover.dev/drover/proto/shim/v1"
 )
 
@@ -26,7 +28,7 @@ const agentRetryInterval = 250 * time.Millisecond
 
 // decide settles, before the first container is created, whether the pod parks.
 // It returns the plan if the pod is parked now.
-func (p *pod) decide(ctx context.Context, annotations map[string]string) (*shimv1.Park, error) {
+func (p *pod) decide(ctx context.Context, b bundle.Bundle, annotations map[string]string) (*shimv1.Park, error) {
 	var park *shimv1.Park
 	if migration, ok := annotations[shimv1.AnnotationAwaitRestore]; ok && p.currentMode() == modeUndecided {
 		plan, err := p.askAgent(ctx, &shimv1.PlanRequest{
@@ -49,6 +51,7 @@ func (p *pod) decide(ctx context.Context, annotations map[string]string) (*shimv
 		p.mode = modeOrdinary
 		if park != nil {
 			p.mode, p.park, p.commands = modeParked, park, park.GetCommands()
+			p.facade = facade.Prepare(b.Sibling(annotations[annotationSandboxID]))
 		}
 	}
 	if p.mode == modeParked {

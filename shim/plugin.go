@@ -47,7 +47,9 @@ func initPlugin(ic *plugin.InitContext) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	return newPod(ic.Context, stock, publisher.(shim.Publisher), fence.Node, askAgent), nil
+	p := newPod(ic.Context, stock, publisher.(shim.Publisher), fence.Node, askAgent)
+	stop.(shutdown.Service).RegisterCallback(p.lowerFacade)
+	return p, nil
 }
 
 // RegisterTTRPC serves containerd and the agent on the shim's one socket.

@@ -12,6 +12,7 @@ import (
 
 	"drover.dev/drover/checkpoint/bundle"
 	"drover.dev/drover/checkpoint/criu"
+	"drover.dev/drover/checkpoint/facade"
 	shimv1 "drover.dev/drover/proto/shim/v1"
 	"drover.dev/drover/shim/fence"
 )
@@ -68,10 +69,12 @@ type pod struct {
 	// exclusively by each step that the agent asks for. It comes before mu.
 	starting sync.RWMutex
 
-	mu         sync.Mutex
-	mode       mode
-	park       *shimv1.Park
-	commands   []*shimv1.Command
+	mu       sync.Mutex
+	mode     mode
+	park     *shimv1.Park
+	commands []*shimv1.Command
+	// facade is nil unless the pod has been parked.
+	facade     *facade.Facade
 	containers map[string]container
 	standIns   map[processID]*standIn
 	// lost is why a container of a resumed pod did not get to run on.
@@ -135,6 +138,15 @@ func (p *pod) Release(context.Context, *emptypb.Empty) (*emptypb.Empty, error) {
 		p.mode = modeOrdinary
 	}
 	return &emptypb.Empty{}, nil
+}
+
+func (p *pod) lowerFacade(context.Context) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.facade != nil {
+		p.facade.Close()
+	}
+	return nil
 }
 
 func errMigrating() error {

@@ -17,6 +17,7 @@ import (
 
 	"drover.dev/drover/checkpoint/criu"
 	"drover.dev/drover/checkpoint/criu/image"
+	"drover.dev/drover/checkpoint/facade"
 	"drover.dev/drover/checkpoint/shared"
 	shimv1 "drover.dev/drover/proto/shim/v1"
 )
@@ -31,6 +32,7 @@ func (p *pod) Restore(_ context.Context, r *shimv1.RestoreRequest) (*emptypb.Emp
 		return nil, err
 	}
 	var dumps []shared.Container
+	var containers []facade.Container
 	ids := map[shared.Container]string{}
 	for _, id := range r.GetContainerIds() {
 		if _, err := p.parked(id); err != nil {
@@ -39,8 +41,11 @@ func (p *pod) Restore(_ context.Context, r *shimv1.RestoreRequest) (*emptypb.Emp
 		c, _ := p.container(id)
 		dump := shared.Container{Bundle: c.bundle, Images: image.Dir(p.stagedDir(c).Images())}
 		dumps, ids[dump] = append(dumps, dump), id
+		containers = append(containers, facade.Container{Bundle: dump.Bundle, Images: dump.Images})
 	}
-	return &emptypb.Empty{}, shared.Restore(dumps, func(dump shared.Container, options []string) error { return p.restore(ids[dump], options) })
+	return &emptypb.Empty{}, p.facade.Around(containers, func() error {
+		return shared.Restore(dumps, func(dump shared.Container, options []string) error { return p.restore(ids[dump], options) })
+	})
 }
 
 func (p *pod) stagedDir(c container) criu.Dir {

@@ -58,7 +58,7 @@ func (t *tasks) Create(ctx context.Context, r *taskapi.CreateTaskRequest) (*task
 		if err := criu.Adopt(b); err != nil {
 			return nil, err
 		}
-		if park, err = p.decide(ctx, spec.Annotations); err != nil {
+		if park, err = p.decide(ctx, b, spec.Annotations); err != nil {
 			return nil, err
 		}
 	}
@@ -213,6 +213,7 @@ func (t *tasks) Delete(ctx context.Context, r *taskapi.DeleteRequest) (*taskapi.
 	if r.ExecID == "" {
 		if restored := p.containers[r.ID].restored; restored != nil {
 			restored.Close()
+			p.facade.Forget(p.containers[r.ID].bundle)
 			restored.cgroup.close()
 			if p.mode == modeParked {
 				p.lost = errKilledBeforeResume

@@ -14,6 +14,7 @@ import (
 	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/checkpoint"
 	"drover.dev/drover/checkpoint/criu"
+	"drover.dev/drover/checkpoint/facade"
 	"drover.dev/drover/internal/layout"
 	"drover.dev/drover/internal/nodesetup/containerdconf"
 	"drover.dev/drover/kubelet-plugin/health"
@@ -128,7 +129,7 @@ func (n Node) removeFiles(ctx context.Context, containerd facts) error {
 
 	// The state and staging folders are the operator's choice, and may hold other things.
 	own := []string{
-		filepath.Dir(health.File), criu.Yard, string(fence.Node), "/var/log/" + layout.CRIULogs,
+		filepath.Dir(health.File), criu.Yard, string(fence.Node), facade.MeetingPlace, "/var/log/" + layout.CRIULogs,
 		filepath.Join(n.Agent.StateDir, "journal.db"), filepath.Join(n.Agent.StateDir, "key.pem"), filepath.Join(n.Agent.StateDir, "agent.lock"),
 	}
 	if firstExisting(filepath.Join(layout.Root, layout.Packaged)) == "" {

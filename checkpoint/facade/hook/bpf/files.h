@@ -1,0 +1,86 @@
+// Device and inode numbers, and the entries of a folder that was being listed.
+#pragma once
+
+#include "memory.h"
+
+#define MINOR_BITS 20
+#define MINOR_MASK ((1 << MINOR_BITS) - 1)
+
+struct identity { __u64 device, inode; };
+
+// shown reports whether it has changed the identity, whose device is numbered as inside the kernel.
+static __always_inline int shown(void *table, struct identity *id)
+{
+	struct value *device = find(table, DEVICE, id->device, 0, 0);
+	if (device)
+		id->device = device->word[0];
+	struct value *file = find(table, INODE, id->device, id->inode, 0);
+	if (file)
+		*id = (struct identity){file->word[0], file->word[1]};
+	return device != NULL || file != NULL;
+}
+
+static __always_inline void after_stat(struct call *call, __u64 stat)
+{
+	__u64 device = get(stat, 8);
+	struct identity id = {(device & 0xfff00) << 12 | (device & 0xff) | (device >> 12 & 0xfff00), get(stat + 8, 8)};
+	if (device == UNREADABLE || id.inode == UNREADABLE || !shown(call->table, &id))
+		return;
+	__u64 minor = id.device & MINOR_MASK;
+	put(stat, (minor & 0xff) | id.device >> MINOR_BITS << 8 | (minor & ~0xff) << 12, 8);
+	put(stat + 8, id.inode, 8);
+}
+
+static __always_inline void after_statx(struct call *call, __u64 statx)
+{
+	const __u64 inode_at = statx + 32, device_at = statx + 136;
+	__u64 device = get(device_at, 8);
+	struct identity id = {(device & 0xfff) << MINOR_BITS | device >> 32, get(inode_at, 8)};
+	if (device == UNREADABLE || id.inode == UNREADABLE || !shown(call->table, &id))
+		return;
+	put(device_at, id.device >> MINOR_BITS | (id.device & MINOR_MASK) << 32, 8);
+	put(inode_at, id.inode, 8);
+}
+
+// struct linux_dirent64.
+enum { LENGTH_AT = 16, NAME_AT = 19 };
+
+struct walk { __u64 pod, at, end, device; };
+
+TURN(next_entry, struct walk *w)
+{
+	void *table = bpf_map_lookup_elem(&tables, &w->pod);
+	if (!table || w->at >= w->end)
+		return STOP;
+	__u64 length = get(w->at + LENGTH_AT, 2), inode = get(w->at, 8);
+	struct identity id = {w->device, inode};
+	if (length <= NAME_AT || length == UNREADABLE || (shown(table, &id) && id.inode != inode && !put(w->at, id.inode, 8)))
+		return STOP;
+	w->at += length;
+	return GO_ON;
+}
+
+// The clerk takes a batch that is to be filtered, and what is left of any other.
+static __always_inline void after_getdents(struct call *call)
+{
+	struct file *file = file_of(call->argument[0]);
+	struct walk w = {own_pod(), call->argument[1], call->argument[1] + call->result, BPF_CORE_READ(file, f_inode, i_sb, s_dev)};
+	__u64 folder = BPF_CORE_READ(file, f_inode, i_ino);
+	__u32 tag = signal_of(file);
+	if (!tag || !find(call->table, LISTING, tag, folder, 0)) {
+		tag = 0;
+		REPEAT(next_entry, &w);
+	}
+	struct request *request = own_request();
+	if (request && w.at < w.end)
+		request->batch = (struct batch){w.at, w.end, folder, w.device, tag, call->argument[0]};
+}
+
+// A listing that is begun again is an ordinary one.
+static __always_inline void after_rewind(struct call *call)
+{
+	struct file *file = file_of(call->argument[0]);
+	struct key listing = {LISTING, signal_of(file), BPF_CORE_READ(file, f_inode, i_ino)};
+	if (listing.scope)
+		bpf_map_delete_elem(call->table, &listing);
+}

@@ -1,0 +1,122 @@
+package facade
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"drover.dev/drover/checkpoint/facade/hook"
+)
+
+// A position in a folder means something only to the file system that gave it: ext4's is a hash with a
+// seed of its own, and tmpfs's a serial number. So the source notes which names are still to come.
+
+// openFolder is a description on the source.
+type openFolder struct {
+	pid, innerPid, fd int
+	inode             uint64
+}
+
+func (s *Survey) noteFolder(p process, fd int, name string) error {
+	f, err := hook.BorrowFolder(p.PID, fd)
+	if errors.Is(err, unix.EBADF) {
+		return nil // It has been closed.
+	} else if err != nil {
+		return err
+	}
+	defer f.Close()
+	// Both fail for O_PATH.
+	position, _ := f.Position()
+	known, _ := f.Listing()
+	if position <= 0 && !s.table.Filters(known) || slices.ContainsFunc(s.folders, func(other openFolder) bool {
+		const compareFiles = 0 // KCMP_FILE
+		if other.inode != known.Folder {
+			return false
+		}
+		order, _, errno := unix.Syscall6(unix.SYS_KCMP, uintptr(p.PID), uintptr(other.pid), compareFiles, uintptr(fd), uintptr(other.fd), 0)
+		return errno == 0 && order == 0
+	}) {
+		return nil
+	}
+	s.folders = append(s.folders, openFolder{p.PID, p.innerPid, fd, known.Folder})
+	s.need(p, NeedFileIdentity, fmt.Sprintf("is listing %q", name))
+	return nil
+}
+
+func (o openFolder) remaining(table hook.Table) (names []hook.Name, err error) {
+	f, err := hook.BorrowFolder(o.pid, o.fd)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	var system unix.Statfs_t
+	position, err := f.Position()
+	known, unknown := f.Listing()
+	if err := errors.Join(err, unknown, unix.Fstatfs(int(f), &system)); err != nil {
+		return nil, err
+	}
+	// An overlay keeps a list for each description, which only that one can read.
+	reader := f
+	if system.Type == unix.OVERLAYFS_SUPER_MAGIC {
+		defer func() { err = errors.Join(err, f.SeekTo(position)) }()
+	} else {
+		fd, err := unix.Open(fmt.Sprint("/proc/self/fd/", f), unix.O_RDONLY|unix.O_DIRECTORY|unix.O_NOATIME|unix.O_CLOEXEC, 0)
+		if err != nil {
+			return nil, err
+		}
+		reader = hook.Folder(fd)
+		defer reader.Close()
+	}
+	entries, err := reader.Entries(position)
+	filtered := table.Filters(known)
+	for _, e := range entries {
+		if !filtered || table.Yields(known, e.Name) {
+			names = append(names, e.Name)
+		}
+	}
+	return names, err
+}
+
+// listings gathers the restored ones of a pod.
+type listings struct {
+	// tags counts the filters by the inode number of their folder.
+	tags map[uint64]uint32
+}
+
+// resume puts a restored description before the first entry that it has yet to yield, and filters what follows if it must.
+func (all *listings) resume(l listing, pid int, table *hook.Entries) error {
+	f, err := hook.BorrowFolder(pid, l.Fd)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	entries, err := f.Entries(0)
+	if err != nil {
+		return err
+	}
+	remaining := map[hook.Name]bool{}
+	for _, name := range l.Remaining {
+		remaining[name] = true
+	}
+	first := slices.IndexFunc(entries, func(e hook.Entry) bool { return remaining[e.Name] })
+	var own hook.Listing
+	if first >= 0 {
+		if err := f.SeekTo(entries[first].Position); err != nil {
+			return err
+		}
+		if slices.ContainsFunc(entries[first:], func(e hook.Entry) bool { return !remaining[e.Name] }) {
+			if own, err = f.Listing(); err != nil {
+				return err
+			}
+			all.tags[own.Folder]++
+			if own.Tag = all.tags[own.Folder]; own.Tag > hook.MaxTag {
+				return fmt.Errorf("one folder is being listed over %d times at once", hook.MaxTag)
+			}
+			table.Filter(own, l.Remaining)
+		}
+	}
+	_, err = unix.FcntlInt(uintptr(f), unix.F_SETSIG, int(own.Tag))
+	return err
+}

@@ -1,0 +1,74 @@
+package checkpoint
+
+import (
+	"fmt"
+
+	"golang.org/x/sync/errgroup"
+
+	"drover.dev/drover/api/v1alpha1"
+	"drover.dev/drover/checkpoint/criu/image"
+	"drover.dev/drover/checkpoint/facade"
+)
+
+// facadeWaivers has the word by which an owner does without each need, in the order in which they are reported.
+var facadeWaivers = []struct {
+	need facade.Need
+	word v1alpha1.Allowance
+}{{facade.NeedFileIdentity, v1alpha1.AllowFileIdentity}, {facade.NeedStartTime, v1alpha1.AllowStartTime}}
+
+// FacadeReliance says what would go wrong on a target without the facade, and is not allowed to. It is empty if nothing would.
+func (p Pod) FacadeReliance() (string, error) {
+	for _, c := range p.Containers {
+		survey, err := p.survey(c)
+		if ended(err) {
+			continue
+		} else if err != nil {
+			return "", err
+		}
+		survey.Close()
+		if reliance := p.reliance(c, survey); reliance != "" {
+			return reliance, nil
+		}
+	}
+	return "", nil
+}
+
+func (p Pod) survey(c Container) (*facade.Survey, error) {
+	pids, err := c.Pids()
+	if err != nil {
+		return nil, err
+	}
+	return facade.Take(p.Sandbox, pids)
+}
+
+func (p Pod) reliance(c Container, survey *facade.Survey) string {
+	for _, waiver := range facadeWaivers {
+		if evidence := survey.Evidence(waiver.need); evidence != "" && !p.Allowed.Has(waiver.word) {
+			return fmt.Sprintf("in container %s, %s (%s)", c.Name, evidence, waiver.word.Hint())
+		}
+	}
+	return ""
+}
+
+// noteFacades surveys the frozen pod beside its dump, and adds the notes to each container's images below dir.
+func (p Pod) noteFacades(dir string, dump func() error) error {
+	surveys := make([]*facade.Survey, len(p.Containers))
+	var group errgroup.Group
+	group.Go(dump)
+	for i, c := range p.Containers {
+		group.Go(func() (err error) { surveys[i], err = p.survey(c); return err })
+	}
+	err := group.Wait()
+	for i, c := range p.Containers {
+		if surveys[i] == nil {
+			continue
+		}
+		if err == nil {
+			if err = surveys[i].Write(image.Dir(containerDir(dir, c.Name).Images()), p.reliance(c, surveys[i])); err != nil {
+				err = fmt.Errorf("container %s: %w", c.Name, err)
+			}
+		}
+		surveys[i].Close()
+	}
+	return err
+}
