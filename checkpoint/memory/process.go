@@ -56,19 +56,14 @@ func openProcess(pid int) (*process, error) {
 	if err != nil {
 		return nil, err
 	}
-	maps, err := proc.ProcMaps()
+	regions, err := regionsOf(pid)
 	if err != nil {
 		return nil, err
 	}
 	if len(status.NSpids) == 0 {
 		return nil, fmt.Errorf("process %d has no NSpid: %w", pid, unix.ESRCH)
 	}
-	p := &process{identity: identity{pid, stat.Starttime}, anonymous: status.RssAnon, innerPid: int32(status.NSpids[len(status.NSpids)-1])}
-	for _, m := range maps {
-		if privateAnonymous(m) {
-			p.regions = append(p.regions, region{start: uint64(m.StartAddr), end: uint64(m.EndAddr), readable: m.Perms.Read})
-		}
-	}
+	p := &process{identity: identity{pid, stat.Starttime}, anonymous: status.RssAnon, regions: regions, innerPid: int32(status.NSpids[len(status.NSpids)-1])}
 	if p.pagemap, err = os.Open(fmt.Sprintf("/proc/%d/pagemap", pid)); err != nil {
 		return nil, err
 	}
@@ -76,6 +71,20 @@ func openProcess(pid int) (*process, error) {
 		return nil, errors.Join(err, p.pagemap.Close())
 	}
 	return p, nil
+}
+
+func regionsOf(pid int) (regions []region, err error) {
+	proc, err := procfs.NewProc(pid)
+	if err != nil {
+		return nil, err
+	}
+	maps, err := proc.ProcMaps()
+	for _, m := range maps {
+		if privateAnonymous(m) {
+			regions = append(regions, region{start: uint64(m.StartAddr), end: uint64(m.EndAddr), readable: m.Perms.Read})
+		}
+	}
+	return regions, err
 }
 
 func (p *process) close() {

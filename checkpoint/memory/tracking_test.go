@@ -3,6 +3,7 @@ package memory
 import (
 	"bytes"
 	"fmt"
+	"io"
 	"maps"
 	"math/rand/v2"
 	"os"
@@ -127,6 +128,24 @@ func TestOnlyWrittenPagesAreReadAgain(t *testing.T) {
 		}
 		c.requireSame()
 		assert.Equal(t, [][]Extent{{{Address: fieldStart + 3*blockSize, Length: blockSize}}}, slices.Collect(maps.Values(c.image().Busy)))
+	})
+}
+
+// mremap refuses a range of several mappings.
+func TestTrackingDoesNotDivideAMappingThatHasJustGrown(t *testing.T) {
+	forEachTracking(t, func(t *testing.T, way Tracking) {
+		c, field := newCopier(t, Options{Tracking: way}), region{start: fieldStart, end: fieldStart + fieldBytes, readable: true}
+		p, err := openProcess(c.pid)
+		require.NoError(t, err)
+		defer p.close()
+		require.Contains(t, p.regions, field)
+		p.regions = []region{{start: field.start, end: field.end - pageSize, readable: true}}
+		require.NoError(t, c.newPass(&frameWriter{w: io.Discard}, false).sendProcess(t.Context(), p))
+
+		regions, err := regionsOf(c.pid)
+		require.NoError(t, err)
+		assert.Contains(t, regions, field)
+		assert.Equal(t, way == Userfaultfd, p.isRegistered(field.end-pageSize))
 	})
 }
 

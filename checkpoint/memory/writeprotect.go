@@ -73,13 +73,18 @@ func (w writeProtection) handshake() error { return w.ioctl(ioctlAPI, uffdAPI, f
 func (w writeProtection) close() { _ = unix.Close(w.fd) }
 
 func (w writeProtection) survey(p *process, entries []byte, final bool) ([]residency, error) {
+	var unregistered uint64
 	for i := range p.regions {
 		r := &p.regions[i]
 		// A mapping that is new, or that mremap has moved, is not registered. Before Linux 6.13 the
 		// pages of a moved one still look protected.
-		if r.followed = p.isRegistered(r.start); !r.followed && !final && r.readable {
-			_ = w.ioctl(ioctlRegister, r.start, r.end-r.start, registerModeWP) // If it fails, so does protecting.
+		if r.followed = p.isRegistered(r.start); !r.followed && r.readable {
+			unregistered += r.end - r.start
 		}
+	}
+	if !final && unregistered >= smallestTracked {
+		// If it fails, so does protecting.
+		_ = tracee.Halt(p.pid, func(tracee.Halted) error { return w.register(p) })
 	}
 	var all []residency
 	err := p.scan(entries, func(found residency) {
@@ -93,6 +98,26 @@ func (w writeProtection) survey(p *process, entries []byte, final bool) ([]resid
 		all = append(all, found)
 	})
 	return all, err
+}
+
+// register takes the mappings of a halted process that lie where it had no followed region. It reads their bounds
+// anew, since registering a part of one would divide it, and the program could then no longer mremap it.
+func (w writeProtection) register(p *process) error {
+	now, err := regionsOf(p.pid)
+	earlier := p.regions
+	for _, r := range now {
+		for len(earlier) > 0 && earlier[0].end <= r.start {
+			earlier = earlier[1:]
+		}
+		followed := false
+		for i := 0; i < len(earlier) && earlier[i].start < r.end; i++ {
+			followed = followed || earlier[i].followed
+		}
+		if r.readable && !followed {
+			_ = w.ioctl(ioctlRegister, r.start, r.end-r.start, registerModeWP) // Not every kind of mapping can be.
+		}
+	}
+	return err
 }
 
 // ioctl suits the requests whose argument is three numbers, and at most one more as a result.
