@@ -117,8 +117,10 @@ func (s *space) serverPod(p program) *corev1.Pod {
 	}
 	s.Cleanup(func() {
 		if s.Failed() {
-			output, _ := lab.Kubectl(context.Background(), "-n", s.namespace, "logs", "--tail=30", "--prefix", "-l", "app").CombinedOutput()
-			s.Logf("%s", output)
+			for _, previous := range []string{"--previous=false", "--previous=true"} {
+				output, _ := lab.Kubectl(context.Background(), "-n", s.namespace, "logs", "--tail=30", "--prefix", "--ignore-errors", previous, "-l", "app").CombinedOutput()
+				s.Logf("%s", output)
+			}
 		}
 	})
 	return pod
