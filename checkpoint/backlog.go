@@ -9,14 +9,15 @@ import (
 	"slices"
 	"time"
 
-	"drover.dev/drover/checkpoint/sleepers"
 	"drover.dev/drover/checkpoint/unixdiag"
 )
 
 const (
 	// BacklogPatience is how long a server is given to accept its waiting clients.
 	BacklogPatience = time.Second
-	backlogTurn     = time.Millisecond
+	// A container that must run on is thawed for ever longer turns. A short wait starts again with each, and
+	// would never end in turns that are shorter.
+	firstTurn, longestTurn = time.Millisecond, 64 * time.Millisecond
 )
 
 // UnixSockets lists the Unix sockets of a running pod.
@@ -43,7 +44,7 @@ func (c *Capture) clearBacklogs(ctx context.Context) error {
 			return errors.New("a Unix socket's listener does not accept its waiting clients")
 		}
 		for _, container := range c.pod.Containers {
-			if _, err := container.runIf(ctx, func(pid int) bool { return holdsSocket(pid, listeners) }); err != nil {
+			if _, err := c.runIf(ctx, container, func(pid int) bool { return holdsSocket(pid, listeners) }); err != nil {
 				return fmt.Errorf("container %s: %w", container.Name, err)
 			}
 		}
@@ -51,8 +52,8 @@ func (c *Capture) clearBacklogs(ctx context.Context) error {
 }
 
 // runIf thaws a frozen container for a moment, if one of its processes meets the condition.
-func (c Container) runIf(ctx context.Context, condition func(pid int) bool) (ran bool, err error) {
-	cgroup, err := c.Cgroup()
+func (c *Capture) runIf(ctx context.Context, container Container, condition func(pid int) bool) (ran bool, err error) {
+	cgroup, err := container.Cgroup()
 	if err != nil {
 		return false, err
 	}
@@ -63,8 +64,9 @@ func (c Container) runIf(ctx context.Context, condition func(pid int) bool) (ran
 	if err := cgroup.Thaw(); err != nil {
 		return false, err
 	}
-	time.Sleep(backlogTurn)
-	return true, sleepers.Freeze(sleepers.Find(pids), func() error { return cgroup.Freeze(ctx) })
+	c.turn = min(max(2*c.turn, firstTurn), longestTurn)
+	time.Sleep(c.turn)
+	return true, c.halt(ctx, []Container{container}, func() error { return cgroup.Freeze(ctx) })
 }
 
 func holdsSocket(pid int, inodes []uint32) bool {

@@ -12,9 +12,9 @@ import (
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 
+	"drover.dev/drover/checkpoint/carry"
 	"drover.dev/drover/checkpoint/criu"
 	"drover.dev/drover/checkpoint/criu/image"
-	"drover.dev/drover/checkpoint/facade"
 	"drover.dev/drover/checkpoint/files"
 	"drover.dev/drover/checkpoint/shared"
 	"drover.dev/drover/checkpoint/sleepers"
@@ -32,16 +32,21 @@ type Capture struct {
 	containers map[string]ContainerCapture
 	trees      map[string]*files.Sender
 	openFiles  *OpenFiles
-	sleepers   []sleepers.Thread
+	carried    map[string]*carry.Source
+	sleepers   sleepers.Sleepers
 	dumps      []shared.Container
 	// listens is whether the pod has a Unix listener.
 	listens bool
+	// turn is how long runIf last let a container run.
+	turn time.Duration
 }
 
 // NewCapture begins a capture, with dir as its work folder.
 func NewCapture(engine Engine, pod Pod, trees Trees, dir string, sink Sink) *Capture {
 	c := &Capture{pod: pod, dir: dir, sink: sink, containers: map[string]ContainerCapture{}, trees: map[string]*files.Sender{}}
+	c.carried, c.sleepers = map[string]*carry.Source{}, sleepers.Find(nil)
 	for _, container := range pod.Containers {
+		c.carried[container.Name] = carry.NewSource(containerDir(dir, container.Name))
 		c.containers[container.Name] = engine.Open(pod, container, containerDir(dir, container.Name))
 		c.dumps = append(c.dumps, shared.Container{Bundle: container.Bundle, Images: image.Dir(containerDir(dir, container.Name).Images())})
 	}
@@ -72,6 +77,7 @@ func (c *Capture) Prepare(ctx context.Context) error {
 		return err
 	}
 	c.listens = sockets.AnyListens()
+	c.foreseeCarried()
 	return c.each(func(cc ContainerCapture) error { return cc.Prepare(ctx) })
 }
 
@@ -82,7 +88,7 @@ func (c *Capture) Freeze(ctx context.Context) error {
 	if err := liftSlowdown(c.pod, c.dir); err != nil {
 		return err
 	}
-	err := sleepers.Freeze(c.sleepers, func() error {
+	err := c.halt(ctx, c.pod.Containers, func() error {
 		return c.each(func(cc ContainerCapture) error { return cc.Freeze(ctx) })
 	})
 	if err == nil && c.listens {
@@ -90,13 +96,7 @@ func (c *Capture) Freeze(ctx context.Context) error {
 	}
 	for _, container := range c.pod.Containers {
 		if err == nil {
-			err = container.finishVforks(ctx)
-		}
-		if err == nil {
-			err = facade.AwaitServed(ctx, c.pod.Sandbox)
-		}
-		if err == nil {
-			err = container.restop()
+			err = c.finishVforks(ctx, container)
 		}
 	}
 	return err
@@ -104,13 +104,15 @@ func (c *Capture) Freeze(ctx context.Context) error {
 
 // Dump dumps the frozen pod.
 func (c *Capture) Dump(ctx context.Context) error {
-	if err := c.openFiles.prime(); err != nil {
+	var priming errgroup.Group
+	priming.Go(c.openFiles.prime)
+	if err := errors.Join(c.beginCarrying(), priming.Wait()); err != nil {
 		return err
 	}
 	if err := c.pod.noteFacades(c.dir, func() error { return c.each(func(cc ContainerCapture) error { return cc.Dump(ctx) }) }); err != nil {
 		return err
 	}
-	return shared.DropCopies(c.dumps)
+	return errors.Join(c.finishCarrying(), shared.DropCopies(c.dumps))
 }
 
 // Deliver returns once the whole pod is on the other side. The last copy of the
@@ -124,7 +126,8 @@ func (c *Capture) Settle() error { return c.each(ContainerCapture.Settle) }
 
 // Close waits for what is still at work. The pod stays as it is; see Thaw.
 func (c *Capture) Close() {
-	for _, cc := range c.containers {
+	for name, cc := range c.containers {
+		c.carried[name].Close()
 		cc.Close()
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"drover.dev/drover/api/v1alpha1"
+	"drover.dev/drover/checkpoint/carry"
 	"drover.dev/drover/checkpoint/criu"
 	"drover.dev/drover/checkpoint/freezer"
 	"drover.dev/drover/checkpoint/memory"
@@ -33,7 +34,7 @@ func (e CRIUEngine) Open(pod Pod, c Container, dir criu.Dir) ContainerCapture {
 }
 
 // Thaw implements Engine.
-func (CRIUEngine) Thaw(_ context.Context, _ Pod, c Container, dir criu.Dir) error {
+func (CRIUEngine) Thaw(ctx context.Context, _ Pod, c Container, dir criu.Dir) error {
 	if err := criu.AwaitDump(dir); err != nil {
 		return err
 	}
@@ -43,7 +44,7 @@ func (CRIUEngine) Thaw(_ context.Context, _ Pod, c Container, dir criu.Dir) erro
 	} else if err != nil {
 		return err
 	}
-	return cgroup.Thaw()
+	return errors.Join(carry.Undo(ctx, cgroup, dir), cgroup.Thaw())
 }
 
 // ended reports whether err comes from looking at a container that is no more.

@@ -16,6 +16,7 @@ import (
 	"github.com/containerd/containerd/v2/pkg/namespaces"
 
 	"drover.dev/drover/api/v1alpha1"
+	"drover.dev/drover/checkpoint/carry"
 	"drover.dev/drover/checkpoint/criu"
 )
 
@@ -59,12 +60,14 @@ func (e KubeletEngine) Open(pod Pod, c Container, dir criu.Dir) ContainerCapture
 
 // Thaw implements Engine.
 func (e KubeletEngine) Thaw(ctx context.Context, pod Pod, c Container, dir criu.Dir) error {
-	if _, err := c.Cgroup(); !ended(err) {
+	if cgroup, err := c.Cgroup(); !ended(err) {
 		// The shim takes this call only after a checkpoint that it has begun.
 		err := withTask(ctx, c, func(ctx context.Context, tasks taskapi.TTRPCTaskService) error {
 			state, err := tasks.State(ctx, &taskapi.StateRequest{ID: c.Bundle.ID()})
 			if err == nil && state.Status == task.Status_PAUSED {
+				undone := carry.Undo(ctx, cgroup, dir)
 				_, err = tasks.Resume(ctx, &taskapi.ResumeRequest{ID: c.Bundle.ID()})
+				err = errors.Join(undone, err)
 			}
 			return err
 		})

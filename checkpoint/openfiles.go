@@ -105,7 +105,7 @@ func (s *Staging) WithOpenFiles(ctx context.Context, restore func() error) error
 	if err := s.arrival.Arrange(); err != nil {
 		return err
 	}
-	if err := restore(); err != nil {
+	if err := s.withCarried(ctx, restore); err != nil {
 		return err
 	}
 	return s.arrival.Finish(ctx)

@@ -9,6 +9,7 @@ import (
 
 	"drover.dev/drover/checkpoint/bundle"
 	"drover.dev/drover/checkpoint/charge"
+	"drover.dev/drover/checkpoint/criu"
 	"drover.dev/drover/checkpoint/files"
 	"drover.dev/drover/checkpoint/memory"
 	"drover.dev/drover/checkpoint/openfiles"
@@ -23,6 +24,8 @@ type Staging struct {
 	segments  []*segments.Receiver
 	account   *charge.Account
 	arrival   *openfiles.Arrival
+	// folders holds each container's.
+	folders map[Container]criu.Dir
 }
 
 type stagedPart struct {
@@ -32,10 +35,11 @@ type stagedPart struct {
 
 // NewStaging accepts the parts that the given containers and trees have, and no others.
 func NewStaging(containers []Container, trees Trees, dir string) (*Staging, error) {
-	s := &Staging{parts: map[Part]*stagedPart{}}
+	s := &Staging{parts: map[Part]*stagedPart{}, folders: map[Container]criu.Dir{}}
 	s.expectOpenFiles(containers, trees, dir)
 	for _, c := range containers {
 		own := containerDir(dir, c.Name)
+		s.folders[c] = own
 		if err := own.Create(); err != nil {
 			return nil, err
 		}

@@ -21,9 +21,9 @@ func InParentsMemory(stat procfs.ProcStat) bool {
 
 // finishVforks lets a frozen container run until no process of it waits for such a child.
 // CRIU would wait ten seconds for the parent to stop, and then give up.
-func (c Container) finishVforks(ctx context.Context) error {
+func (c *Capture) finishVforks(ctx context.Context, container Container) error {
 	for deadline := time.Now().Add(vforkPatience); time.Now().Before(deadline); {
-		ran, err := c.runIf(ctx, func(pid int) bool {
+		ran, err := c.runIf(ctx, container, func(pid int) bool {
 			proc, _ := procfs.NewProc(pid)
 			stat, err := proc.Stat()
 			return err == nil && InParentsMemory(stat)

@@ -46,7 +46,7 @@ func attachWriteProtection(pid int) (writeProtection, error) {
 	}
 	defer func() { _ = unix.Close(pidfd) }()
 	err = tracee.Halt(pid, func(process tracee.Halted) error {
-		return process.Borrow(func(call tracee.Call) error {
+		return process.Borrow(pid, func(call tracee.Call) error {
 			theirs, err := call(unix.SYS_USERFAULTFD, uffdFlags)
 			if err != nil {
 				return err

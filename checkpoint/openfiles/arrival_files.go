@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"path"
+	"slices"
 
 	"golang.org/x/sys/unix"
 
@@ -71,7 +72,7 @@ func (c *arriving) placeNameless() error {
 		var place string
 		var err error
 		if n.IsDir {
-			place, err = c.standInFolder(n.Was, &c.names)
+			place, err = c.nameRemovedFolder(n.Was)
 		} else {
 			place, err = c.nameUnlinked(n)
 		}
@@ -80,6 +81,33 @@ func (c *arriving) placeNameless() error {
 		}
 		c.external[n.key()], c.places[n.ID] = place, place
 	}
+	return nil
+}
+
+// nameRemovedFolder makes a folder under the name that it once had, which /proc will show again, or else a stand-in.
+func (c *arriving) nameRemovedFolder(was string) (string, error) {
+	if c.makeFolder(was) == nil {
+		return was, nil
+	}
+	return c.standInFolder(was, &c.names)
+}
+
+// makeFolder also makes the parents that are missing, and fails if the name is taken.
+func (c *arriving) makeFolder(inside string) error {
+	s, err := c.inTree(inside)
+	if err != nil {
+		return err
+	}
+	if _, err := s.root.Lstat(s.parent().name); errors.Is(err, fs.ErrNotExist) && inside != path.Dir(inside) {
+		if err := c.makeFolder(path.Dir(inside)); err != nil {
+			return err
+		}
+	}
+	c.keepTime(s.parent())
+	if err := s.root.Mkdir(s.name, 0o755); err != nil {
+		return err
+	}
+	c.names = slices.Insert(c.names, 0, s) // It is removed before its parent.
 	return nil
 }
 

@@ -81,7 +81,7 @@ func (c *arriving) rewriteFile(file *regfile.RegFileEntry, isGhost bool) (placed
 		place = name
 	case isGhost && file.GetMode()&unix.S_IFMT == unix.S_IFDIR:
 		// CRIU would take a folder that has the name now, and then remove it.
-		place, err = c.standInFolder(name, &c.names)
+		place, err = c.nameRemovedFolder(name)
 	case isGhost:
 		c.keepTimeOf(path.Dir(name))
 		c.keepTimeOf(m.point)

@@ -51,7 +51,7 @@ func permittedState(pid int) (uint64, error) {
 	defer func() { _ = memory.Close() }()
 	var answer [8]byte
 	err = tracee.Halt(pid, func(h tracee.Halted) error {
-		return h.Borrow(func(call tracee.Call) error {
+		return h.Borrow(pid, func(call tracee.Call) error {
 			const size = uint64(len(answer))
 			scratch, err := call(unix.SYS_MMAP, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS, ^uint64(0), 0)
 			if err != nil {

@@ -4,6 +4,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"time"
 
 	core "github.com/checkpoint-restore/go-criu/v7/crit/images/criu-core"
 	"golang.org/x/sys/unix"
@@ -11,7 +12,7 @@ import (
 	"drover.dev/drover/checkpoint/criu/image"
 )
 
-// Mend does for the threads in a dump what Freeze does, and so for those that fell asleep after Find.
+// Mend marks the threads of a dump that were not marked before it, if their timeouts need no shortening.
 func Mend(images string) error {
 	const syscallSize = 2
 	names, err := fs.Glob(os.DirFS(images), "core-*.img")
@@ -23,9 +24,9 @@ func Mend(images string) error {
 		}
 		for _, thread := range threads {
 			r := thread.GetThreadInfo().GetGpregs()
-			call := unix.PtraceRegs{Orig_rax: r.GetOrigAx(), Rdi: r.GetDi(), Rsi: r.GetSi(), Rdx: r.GetDx(), R10: r.GetR10()}
+			c := call{number: r.GetOrigAx(), args: [6]uint64{r.GetDi(), r.GetSi(), r.GetDx(), r.GetR10()}}
 			// Where a signal's handler caused the EINTR, the kernel has forgotten the call.
-			if int64(r.GetAx()) != -int64(unix.EINTR) || r.GetMode().String() != "NATIVE" || !repeatable(&call) {
+			if int64(r.GetAx()) != -int64(unix.EINTR) || r.GetMode().String() != "NATIVE" || !c.isRepeatable() {
 				continue
 			}
 			r.Ax, r.Ip = new(r.GetOrigAx()), new(r.GetIp()-syscallSize)
@@ -35,4 +36,10 @@ func Mend(images string) error {
 		}
 	}
 	return err
+}
+
+func (c call) isRepeatable() bool {
+	limit, known := c.limit()
+	short := limit.unit == milliseconds && time.Duration(int32(c.args[limit.argument]))*time.Millisecond <= longestRepeat
+	return known && (limit.unit == untimed || short || limit.isCountdown(c))
 }

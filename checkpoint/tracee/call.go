@@ -19,14 +19,18 @@ type Call func(number uint64, args ...uint64) (uint64, error)
 // Borrow lets use make calls in a process, and then puts its state back. It must
 // be called from the function that WithStopped runs.
 func Borrow(pid int, use func(Call) error) error {
-	instruction, err := findSystemCall(pid)
+	var saved unix.PtraceRegs
+	if err := unix.PtraceGetRegs(pid, &saved); err != nil {
+		return err
+	}
+	instruction, err := findSystemCall(pid, saved.PC())
 	if err != nil {
 		return err
 	}
-	var saved unix.PtraceRegs
+	leaveSequence(pid, &saved)
 	var blocked uint64
 	all := ^uint64(0)
-	if err := errors.Join(unix.PtraceGetRegs(pid, &saved), signalMask(unix.PTRACE_GETSIGMASK, pid, &blocked), signalMask(unix.PTRACE_SETSIGMASK, pid, &all)); err != nil {
+	if err := errors.Join(signalMask(unix.PTRACE_GETSIGMASK, pid, &blocked), signalMask(unix.PTRACE_SETSIGMASK, pid, &all)); err != nil {
 		return err
 	}
 	stopped := false
@@ -75,8 +79,22 @@ func signalMask(request, tid int, mask *uint64) error {
 	return nil
 }
 
-// findSystemCall returns the address of a system call instruction in the vDSO.
-func findSystemCall(pid int) (uint64, error) {
+func isSystemCall(tid int, address uint64) bool {
+	code := make([]byte, len(systemCall))
+	_, err := unix.PtracePeekData(tid, uintptr(address), code)
+	return err == nil && string(code) == systemCall
+}
+
+// ErrNot64Bit is the error of borrowing a 32-bit program.
+var ErrNot64Bit = errors.New("it is no 64-bit program")
+
+// findSystemCall returns the address of a system call instruction: the one at which the thread stands, or one in the vDSO.
+func findSystemCall(pid int, at uint64) (uint64, error) {
+	for _, near := range []uint64{at - uint64(len(systemCall)), at} {
+		if isSystemCall(pid, near) {
+			return near, nil
+		}
+	}
 	proc, err := procfs.NewProc(pid)
 	if err != nil {
 		return 0, err
@@ -96,7 +114,7 @@ func findSystemCall(pid int) (uint64, error) {
 		return 0, err
 	}
 	if elf.Class(code[elf.EI_CLASS]) != elf.ELFCLASS64 {
-		return 0, fmt.Errorf("process %d is no 64-bit program", pid)
+		return 0, fmt.Errorf("process %d: %w", pid, ErrNot64Bit)
 	}
 	for at := 0; at < len(code); at += instructionAlignment {
 		if bytes.HasPrefix(code[at:], []byte(systemCall)) {

@@ -13,3 +13,6 @@ func setCall(regs *unix.PtraceRegs, instruction, number uint64, args [6]uint64) 
 }
 
 func resultOf(regs *unix.PtraceRegs) uint64 { return regs.Rax }
+
+// keepsRegisters reports whether a system call would leave the thread's registers as they are.
+func keepsRegisters(int) bool { return true }

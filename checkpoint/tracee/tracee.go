@@ -6,9 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"runtime"
-	"strconv"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -19,13 +17,29 @@ import (
 const (
 	stopPatience = 10 * time.Second
 	pollInterval = 20 * time.Microsecond
+	// eagerness is how long a wait spins. Most stops take less than the shortest sleep.
+	eagerness = 30 * time.Microsecond
 )
 
 // WithStopped calls use while every thread of a frozen cgroup is held by ptrace
 // instead. If it fails, or this process dies, the container is killed: so it is
 // for a restored copy that has not been committed to.
 func WithStopped(ctx context.Context, cgroup freezer.Cgroup, use func() error) error {
-	return onOwnThread(func() error { return trace(ctx, cgroup, use) })
+	return HoldCopy(ctx, cgroup, func(Halted) error { return use() })
+}
+
+// HoldCopy is WithStopped for a use that borrows particular threads.
+func HoldCopy(ctx context.Context, cgroup freezer.Cgroup, use func(Halted) error) error {
+	return onOwnThread(func() error { return newHalted(unix.PTRACE_O_EXITKILL).hold(ctx, cgroup, use) })
+}
+
+// HoldOriginal is HoldCopy for a container that must survive. It is frozen again also if use fails.
+func HoldOriginal(ctx context.Context, cgroup freezer.Cgroup, use func(Halted) error) error {
+	var failure error
+	err := onOwnThread(func() error {
+		return newHalted(0).hold(ctx, cgroup, func(h Halted) error { failure = use(h); return nil })
+	})
+	return errors.Join(failure, err)
 }
 
 // onOwnThread calls do on a thread that then ends. A tracer is a thread, and its end lets go of all that it holds.
@@ -43,56 +57,41 @@ func onOwnThread(do func() error) error {
 	return <-done
 }
 
-func trace(ctx context.Context, cgroup freezer.Cgroup, use func() error) error {
-	threads, err := listThreads(cgroup)
+// hold leaves the threads to the end of the tracing thread if it fails.
+func (h Halted) hold(ctx context.Context, cgroup freezer.Cgroup, use func(Halted) error) error {
+	pids, err := cgroup.Pids()
 	if err != nil {
 		return err
 	}
-	for _, tid := range threads {
-		if err := errors.Join(ptrace(unix.PTRACE_SEIZE, tid, 0, unix.PTRACE_O_EXITKILL|unix.PTRACE_O_TRACESYSGOOD), unix.PtraceInterrupt(tid)); err != nil {
-			return fmt.Errorf("stop thread %d: %w", tid, err)
+	seized := map[int][]int{}
+	for _, pid := range pids {
+		if seized[pid], err = threadsOf(pid); err != nil {
+			return err
+		}
+		for _, tid := range seized[pid] {
+			if err := h.seize(tid); err != nil {
+				return err
+			}
 		}
 	}
 	if err := cgroup.Thaw(); err != nil {
 		return err
 	}
-	for _, tid := range threads {
-		if _, err := awaitStop(tid); err != nil {
-			return err
+	deadline := time.Now().Add(stopPatience)
+	for pid, threads := range seized {
+		for _, tid := range threads {
+			err = errors.Join(err, h.collect(pid, tid, deadline))
 		}
 	}
-	if err := use(); err != nil {
+	if err == nil {
+		err = use(h)
+	}
+	if err := errors.Join(err, cgroup.Freeze(ctx)); err != nil {
 		return err
 	}
-	if err := cgroup.Freeze(ctx); err != nil {
-		return err
-	}
-	for _, tid := range threads {
-		if err := unix.PtraceDetach(tid); err != nil {
-			return fmt.Errorf("let go of thread %d: %w", tid, err)
-		}
-	}
+	h.release()
 	// On cgroup v1 a thread wakes for a moment, in the kernel, to be frozen again.
 	return cgroup.Freeze(ctx)
-}
-
-func listThreads(cgroup freezer.Cgroup) ([]int, error) {
-	pids, err := cgroup.Pids()
-	if err != nil {
-		return nil, err
-	}
-	var threads []int
-	for _, pid := range pids {
-		entries, err := os.ReadDir(fmt.Sprintf("/proc/%d/task", pid))
-		if err != nil {
-			return nil, err
-		}
-		for _, entry := range entries {
-			tid, _ := strconv.Atoi(entry.Name())
-			threads = append(threads, tid)
-		}
-	}
-	return threads, nil
 }
 
 func ptrace(request, tid int, address, data uintptr) error {
@@ -102,7 +101,10 @@ func ptrace(request, tid int, address, data uintptr) error {
 	return nil
 }
 
-var errEnded = errors.New("it has ended")
+var (
+	errEnded = errors.New("it has ended")
+	errLate  = errors.New("it did not stop in time")
+)
 
 func awaitStop(tid int) (unix.WaitStatus, error) {
 	return awaitStopUntil(tid, time.Now().Add(stopPatience))
@@ -111,7 +113,7 @@ func awaitStop(tid int) (unix.WaitStatus, error) {
 // awaitStopUntil polls, because a leader that is killed is not reported until its other
 // threads have been reaped.
 func awaitStopUntil(tid int, deadline time.Time) (status unix.WaitStatus, err error) {
-	for {
+	for eager := time.Now().Add(eagerness); ; {
 		if stopped, err := unix.Wait4(tid, &status, unix.WALL|unix.WNOHANG, nil); err != nil {
 			return status, err
 		} else if stopped == tid && status.Stopped() {
@@ -119,7 +121,9 @@ func awaitStopUntil(tid int, deadline time.Time) (status unix.WaitStatus, err er
 		} else if stopped == tid {
 			return status, fmt.Errorf("thread %d: %w", tid, errEnded)
 		} else if time.Now().After(deadline) {
-			return status, fmt.Errorf("thread %d did not stop in time", tid)
+			return status, fmt.Errorf("thread %d: %w", tid, errLate)
+		} else if time.Now().Before(eager) {
+			continue
 		}
 		_ = unix.Nanosleep(new(unix.NsecToTimespec(pollInterval.Nanoseconds())), nil)
 	}

@@ -16,7 +16,8 @@ const pollInterval = 100 * time.Microsecond
 
 // thread is one that is traced, and has been asked to stop.
 type thread struct {
-	pid int
+	pid     int
+	sleeper sleepers.Sleeper
 	// wanted is whether a hold is under way that includes it.
 	wanted bool
 	// stop is nil until it has stopped.
@@ -37,12 +38,13 @@ type sleepingCall struct {
 type tracer struct {
 	work    chan func()
 	threads map[int]*thread
+	asleep  sleepers.Sleepers
 	// putOff holds the processes whose threads stay stopped after a failed fork.
 	putOff map[int]bool
 }
 
 func startTracer() *tracer {
-	t := &tracer{work: make(chan func()), threads: map[int]*thread{}, putOff: map[int]bool{}}
+	t := &tracer{work: make(chan func()), threads: map[int]*thread{}, putOff: map[int]bool{}, asleep: sleepers.Find(nil)}
 	go func() {
 		runtime.LockOSThread()
 		for {
@@ -72,8 +74,8 @@ func (t *tracer) seize(pid int, tids []int) (found bool) {
 	t.do(func() {
 		for _, tid := range tids {
 			if t.threads[tid] == nil && unix.PtraceSeize(tid) == nil {
+				t.threads[tid], found = &thread{pid: pid, sleeper: t.asleep.Approach(tid)}, true
 				_ = unix.PtraceInterrupt(tid)
-				t.threads[tid], found = &thread{pid: pid}, true
 			}
 			if known := t.threads[tid]; known != nil {
 				known.wanted = true
@@ -150,12 +152,12 @@ func (t *tracer) attend() {
 			delete(t.threads, tid)
 			continue
 		} else if own == nil {
-			own = &thread{} // It has called exec, and got its leader's ID.
+			own = &thread{sleeper: t.asleep.Approach(tid)} // It has called exec, and got its leader's ID.
 			t.threads[tid] = own
 		}
 		own.stop = &status
 		if own.forking = own.mayFail && restartFailedClone(tid, own.call); !own.forking {
-			sleepers.Mark(sleepers.Thread(tid))
+			own.sleeper.Mark()
 		}
 	}
 	for tid, own := range t.threads {

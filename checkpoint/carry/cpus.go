@@ -1,0 +1,114 @@
+package carry
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+	"k8s.io/utils/cpuset"
+)
+
+// cpus is what a machine offers a container.
+type cpus struct {
+	// Limit is above the number of any CPU of the machine. Programs size their per-CPU tables by it.
+	Limit int
+	// Allowed are the container's, in rising order.
+	Allowed []int
+}
+
+func cpusOf(pid int) (cpus, error) {
+	possible, err := readCPUList("/sys/devices/system/cpu/possible")
+	if err != nil {
+		return cpus{}, err
+	}
+	var candidates []string
+	if text, err := os.ReadFile(fmt.Sprintf("/proc/%d/cpuset", pid)); err == nil {
+		cgroup := strings.TrimSpace(string(text))
+		candidates = []string{filepath.Join("/sys/fs/cgroup", cgroup, "cpuset.cpus.effective"), filepath.Join("/sys/fs/cgroup/cpuset", cgroup, "cpuset.effective_cpus")}
+	}
+	var allowed []int
+	for _, file := range append(candidates, "/sys/devices/system/cpu/online") {
+		if allowed, err = readCPUList(file); err == nil {
+			break
+		}
+	}
+	return cpus{slices.Max(possible) + 1, allowed}, err
+}
+
+func readCPUList(file string) ([]int, error) {
+	text, err := os.ReadFile(file)
+	if err != nil {
+		return nil, err
+	}
+	set, err := cpuset.Parse(strings.TrimSpace(string(text)))
+	if err == nil && set.IsEmpty() {
+		err = fmt.Errorf("%s lists no CPU", file)
+	}
+	return set.List(), err
+}
+
+// pinning returns the CPUs of a thread that may not use all.
+func (c cpus) pinning(tid int) ([]int, error) {
+	var mask unix.CPUSet
+	if err := unix.SchedGetaffinity(tid, &mask); err != nil {
+		return nil, fmt.Errorf("read the CPU affinity: %w", err)
+	}
+	own := slices.DeleteFunc(slices.Clone(c.Allowed), func(cpu int) bool { return !mask.IsSet(cpu) })
+	if len(own) == len(c.Allowed) {
+		return nil, nil
+	}
+	return own, nil
+}
+
+// usableOn returns the CPUs of another machine whose numbers a program from this one is ready for.
+func (c cpus) usableOn(other cpus) ([]int, error) {
+	usable := slices.DeleteFunc(slices.Clone(other.Allowed), func(cpu int) bool { return cpu >= c.Limit })
+	if len(usable) == 0 {
+		return nil, fmt.Errorf("the container is given the CPUs %s, and its programs know only of the first %d", cpuset.New(other.Allowed...), c.Limit)
+	}
+	return usable, nil
+}
+
+// fit keeps a thread's CPUs if the container still has all its own. Otherwise the container's first CPU
+// becomes the first usable one, and so on, so that threads stay apart for as long as there are enough.
+func (c cpus) fit(pinned, usable []int) []int {
+	if cpuset.New(c.Allowed...).IsSubsetOf(cpuset.New(usable...)) {
+		return pinned
+	}
+	var fitted []int
+	for _, cpu := range pinned {
+		rank, _ := slices.BinarySearch(c.Allowed, cpu)
+		fitted = append(fitted, usable[rank%len(usable)])
+	}
+	return cpuset.New(fitted...).List()
+}
+
+func setAffinity(tid int, to []int) error {
+	var mask unix.CPUSet
+	for _, cpu := range to {
+		mask.Set(cpu)
+	}
+	if err := unix.SchedSetaffinity(tid, &mask); err != nil {
+		return fmt.Errorf("set the CPU affinity: %w", err)
+	}
+	return nil
+}
+
+// confine sets the affinity of every thread.
+func (c container) confine(to []int) error {
+	for _, pid := range c {
+		tids, err := numbersIn("/proc/%d/task", pid)
+		if err != nil {
+			return err
+		}
+		for _, tid := range tids {
+			if err := setAffinity(tid, to); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}

@@ -1,0 +1,280 @@
+package carry
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"os"
+	"path"
+	"strings"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"drover.dev/drover/checkpoint/namespace"
+)
+
+// datagramQueue says who sent what is unread on a Unix datagram socket. CRIU queues it all from one socket.
+type datagramQueue struct {
+	At        descriptor
+	Datagrams []datagram
+}
+
+type datagram struct {
+	Sender address
+	// Empty datagrams are missing from CRIU's images.
+	Empty bool
+}
+
+// address is the bytes of a sun_path, which x/sys/unix would cut short or alter.
+type address string
+
+func (a address) isPath() bool { return a != "" && a[0] != 0 }
+
+func (a address) path() string { return strings.TrimRight(string(a), "\x00") }
+
+const familySize = 2
+
+func (a address) raw() []byte {
+	return append(binary.NativeEndian.AppendUint16(nil, unix.AF_UNIX), a...)
+}
+
+// rawAddress is room for the kernel to write an address to.
+type rawAddress [unix.SizeofSockaddrAny]byte
+
+func (r *rawAddress) cut(size uint32) address {
+	return address(r[familySize:min(max(int(size), familySize), len(r))])
+}
+
+func addressOf(fd int) (address, error) {
+	var raw rawAddress
+	size := uint32(len(raw))
+	if _, _, errno := unix.Syscall(unix.SYS_GETSOCKNAME, uintptr(fd), uintptr(unsafe.Pointer(&raw)), uintptr(unsafe.Pointer(&size))); errno != 0 {
+		return "", errno
+	}
+	return raw.cut(size), nil
+}
+
+func (a address) bind(fd int) error {
+	raw := a.raw()
+	if _, _, errno := unix.Syscall(unix.SYS_BIND, uintptr(fd), uintptr(unsafe.Pointer(&raw[0])), uintptr(len(raw))); errno != 0 {
+		return errno
+	}
+	return nil
+}
+
+func (a address) send(fd int, m message) error {
+	raw, data := a.raw(), unix.Iovec{Base: unsafe.SliceData(m.data), Len: uint64(len(m.data))}
+	header := unix.Msghdr{Name: &raw[0], Namelen: uint32(len(raw)), Iov: &data, Iovlen: 1}
+	if len(m.rights) > 0 {
+		control := unix.UnixRights(m.rights...)
+		header.Control, header.Controllen = &control[0], uint64(len(control))
+	}
+	if _, _, errno := unix.Syscall(unix.SYS_SENDMSG, uintptr(fd), uintptr(unsafe.Pointer(&header)), unix.MSG_DONTWAIT); errno != 0 {
+		return errno
+	}
+	return nil
+}
+
+// readQueue returns nothing for a socket that has one possible sender.
+func readQueue(fd int) (queue []datagram, err error) {
+	style, err := unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_TYPE)
+	if err != nil || style != unix.SOCK_DGRAM || readiness(fd)&unix.POLLIN == 0 {
+		return nil, err
+	}
+	own, err := addressOf(fd)
+	if _, unconnected := unix.Getpeername(fd); own == "" || unconnected == nil {
+		return nil, err
+	}
+	offset, err := unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_PEEK_OFF)
+	if err := errors.Join(err, unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_PEEK_OFF, 0)); err != nil {
+		return nil, err
+	}
+	defer func() { err = errors.Join(err, unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_PEEK_OFF, offset)) }()
+	buffer := make([]byte, 64<<10)
+	// A socket that is shut down gives empty datagrams without end.
+	for continued := false; !isShutDown(fd); {
+		var sender rawAddress
+		size := uint32(len(sender))
+		left, _, errno := unix.Syscall6(unix.SYS_RECVFROM, uintptr(fd), uintptr(unsafe.Pointer(&buffer[0])), uintptr(len(buffer)),
+			unix.MSG_PEEK|unix.MSG_DONTWAIT|unix.MSG_TRUNC, uintptr(unsafe.Pointer(&sender)), uintptr(unsafe.Pointer(&size)))
+		if errno == unix.EAGAIN {
+			break
+		} else if errno != 0 {
+			return nil, errno
+		}
+		if !continued {
+			queue = append(queue, datagram{sender.cut(size), left == 0})
+		}
+		continued = int(left) > len(buffer)
+	}
+	return queue, nil
+}
+
+func isShutDown(fd int) bool {
+	poll := []unix.PollFd{{Fd: int32(fd), Events: unix.POLLRDHUP}}
+	_, _ = unix.Poll(poll, 0)
+	return poll[0].Revents&unix.POLLRDHUP != 0
+}
+
+// requeue takes each datagram out of its socket, and has a socket of the right name send it again.
+func (c container) requeue(queues []datagramQueue) error {
+	if len(queues) == 0 {
+		return nil
+	}
+	return c.inNamespace("net", func() error {
+		for _, q := range queues {
+			if err := c.borrow(q.At, func(fd int) error { return resend(fd, q.Datagrams) }); err != nil {
+				return fmt.Errorf("queue unread datagrams: %w", err)
+			}
+		}
+		return nil
+	})
+}
+
+type message struct {
+	data   []byte
+	rights []int
+}
+
+func resend(fd int, datagrams []datagram) (err error) {
+	messages := make([]message, len(datagrams))
+	defer func() {
+		for _, m := range messages {
+			for _, right := range m.rights {
+				closeFd(right)
+			}
+		}
+	}()
+	for i, d := range datagrams {
+		if !d.Empty {
+			if messages[i], err = receive(fd); err != nil {
+				return err
+			}
+		}
+	}
+	to, err := addressOf(fd)
+	if err != nil {
+		return err
+	}
+	if to.isPath() {
+		file, err := unix.IoctlRetInt(fd, openSocketFile)
+		if err != nil {
+			return err
+		}
+		defer closeFd(file)
+		to = address(linkOf(file))
+	}
+	for i, d := range datagrams {
+		if err := withSender(d.Sender, func(sender int) error { return to.send(sender, messages[i]) }); err != nil {
+			return fmt.Errorf("as %q: %w", d.Sender, err)
+		}
+	}
+	return nil
+}
+
+func receive(fd int) (m message, err error) {
+	const mostRights = 253
+	size, err := unreadBytes(fd)
+	if err != nil {
+		return m, err
+	}
+	m.data = make([]byte, size)
+	control := make([]byte, unix.CmsgSpace(4*mostRights))
+	_, used, _, _, err := unix.Recvmsg(fd, m.data, control, unix.MSG_DONTWAIT|unix.MSG_CMSG_CLOEXEC)
+	if err != nil {
+		return m, err
+	}
+	parts, err := unix.ParseSocketControlMessage(control[:used])
+	for _, part := range parts {
+		rights, _ := unix.ParseUnixRights(&part) // The part is of another kind.
+		m.rights = append(m.rights, rights...)
+	}
+	return m, err
+}
+
+// withSender calls use with a socket that has the name.
+func withSender(name address, use func(fd int) error) error {
+	const unlimited = 1 << 29
+	fd, err := unix.Socket(unix.AF_UNIX, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	defer closeFd(fd)
+	if name.isPath() {
+		err = bindElsewhere(fd, name)
+	} else if name != "" {
+		err = name.bind(fd)
+	}
+	if errors.Is(err, unix.EADDRINUSE) {
+		return withOwner(name, use)
+	} else if err := errors.Join(err, unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_SNDBUFFORCE, unlimited)); err != nil {
+		return err
+	}
+	return use(fd)
+}
+
+// bindElsewhere gives a socket a name without touching the pod's files, from a thread whose root is an empty tmpfs.
+func bindElsewhere(fd int, name address) error {
+	return namespace.Do("/proc/thread-self/ns/net", func() error {
+		system, err := unix.Fsopen("tmpfs", unix.FSOPEN_CLOEXEC)
+		if err != nil {
+			return err
+		}
+		defer closeFd(system)
+		if err := unix.FsconfigCreate(system); err != nil {
+			return err
+		}
+		root, err := unix.Fsmount(system, unix.FSMOUNT_CLOEXEC, 0)
+		if err != nil {
+			return err
+		}
+		defer closeFd(root)
+		for _, step := range []func() error{
+			func() error { return unix.Unshare(unix.CLONE_FS) },
+			func() error { return unix.Fchdir(root) },
+			func() error { return unix.Chroot(".") },
+			func() error { folder, _ := path.Split("./" + name.path()); return os.MkdirAll(folder, 0o700) },
+		} {
+			if err := step(); err != nil {
+				return err
+			}
+		}
+		return name.bind(fd)
+	})
+}
+
+// withOwner calls use with the datagram socket that has an abstract name in this thread's network namespace.
+// It may be in any container of the pod.
+func withOwner(name address, use func(fd int) error) error {
+	own, err := os.Readlink("/proc/thread-self/ns/net")
+	if err != nil {
+		return err
+	}
+	pids, err := numbersIn("/proc")
+	for _, pid := range pids {
+		if theirs, _ := os.Readlink(fmt.Sprintf("/proc/%d/ns/net", pid)); theirs != own || pid == os.Getpid() {
+			continue
+		}
+		c := container{1: pid}
+		held, err := c.holdings()
+		if err != nil {
+			return err
+		}
+		for _, d := range held.unixSockets {
+			found := false
+			err := c.borrow(d, func(fd int) error {
+				style, _ := unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_TYPE)
+				if theirs, err := addressOf(fd); theirs != name || style != unix.SOCK_DGRAM {
+					return err
+				}
+				found = true
+				return use(fd)
+			})
+			if found || err != nil {
+				return err
+			}
+		}
+	}
+	return errors.Join(err, unix.EADDRINUSE)
+}

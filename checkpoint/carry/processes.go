@@ -1,0 +1,175 @@
+package carry
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"drover.dev/drover/checkpoint/tracee"
+)
+
+// processState is what a process has set for all its threads.
+type processState struct {
+	Pid int
+	// DenyWriteExecute holds the flags of PR_SET_MDWE.
+	DenyWriteExecute uint64
+	// LockFuture holds those of mlockall that apply to new mappings.
+	LockFuture uint64
+	// LockedOnFault are mappings that CRIU takes for plainly locked.
+	LockedOnFault []extent
+	Policies      []mappingPolicy
+	Adjustments   []adjustment
+}
+
+type extent struct{ Start, End uint64 }
+
+func (p processState) isNoteworthy() bool {
+	return p.DenyWriteExecute|p.LockFuture != 0 || len(p.LockedOnFault)+len(p.Policies)+len(p.Adjustments) > 0
+}
+
+// smallestForeseen is the resident size from which smaps and numa_maps, at some 20 ms for each GiB, are slow to read.
+const smallestForeseen = 16 << 20
+
+// foresight holds what large processes had before the pause, by their pids on the node.
+type foresight map[int]foreseen
+
+type foreseen struct {
+	// plainlyLocked is how much was locked, if nothing was locked on fault.
+	plainlyLocked uint64
+	noPolicies    bool
+}
+
+func foresee(pids []int) foresight {
+	f := foresight{}
+	for _, pid := range pids {
+		status, err := statusOf(pid)
+		if err != nil || status.VmRSS < smallestForeseen {
+			continue
+		}
+		policies, err := mappingPolicies(pid)
+		seen := foreseen{noPolicies: err == nil && len(policies) == 0}
+		if status.VmLck > 0 {
+			if extents, err := lockedOnFault(pid); err == nil && len(extents) == 0 {
+				seen.plainlyLocked = status.VmLck
+			}
+		}
+		f[pid] = seen
+	}
+	return f
+}
+
+func askProcess(halted tracee.Halted, pid int, seen foreseen, semaphores []semaphore) (p processState, err error) {
+	status, err := statusOf(pid)
+	if err != nil {
+		return p, err
+	}
+	p.Pid = innerID(status)
+	if !seen.noPolicies {
+		if p.Policies, err = mappingPolicies(pid); err != nil {
+			return p, err
+		}
+	}
+	if status.VmLck != 0 && status.VmLck != seen.plainlyLocked {
+		if p.LockedOnFault, err = lockedOnFault(pid); err != nil {
+			return p, err
+		}
+	}
+	if len(semaphores) > 0 && lacksUndoList(pid) {
+		semaphores = nil
+	}
+	err = halted.Borrow(pid, visit(pid, func(g *guest) (err error) {
+		// A kernel that does not know the request has no such mode.
+		if p.DenyWriteExecute, err = g.call(unix.SYS_PRCTL, unix.PR_GET_MDWE); err != nil && !errors.Is(err, unix.EINVAL) {
+			return err
+		}
+		if status.VmLck != 0 {
+			if p.LockFuture, err = g.futureLocking(); err != nil {
+				return err
+			}
+		}
+		p.Adjustments, err = g.adjustments(semaphores)
+		return err
+	}))
+	return p, err
+}
+
+func lockedOnFault(pid int) (extents []extent, err error) {
+	smaps, err := os.ReadFile(fmt.Sprintf("/proc/%d/smaps", pid))
+	var heading string
+	for line := range strings.Lines(string(smaps)) {
+		if first := line[0]; first < 'A' || first > 'Z' {
+			heading = line
+		} else if strings.HasPrefix(line, "VmFlags:") && strings.Contains(line, " lf ") {
+			var e extent
+			if _, err := fmt.Sscanf(heading, "%x-%x", &e.Start, &e.End); err != nil {
+				return nil, err
+			}
+			extents = append(extents, e)
+		}
+	}
+	return extents, err
+}
+
+// futureLocking sees what becomes of a new mapping.
+func (g *guest) futureLocking() (flags uint64, err error) {
+	if err := g.mapPage(); errors.Is(err, unix.EAGAIN) {
+		return unix.MCL_FUTURE, nil // It would pass the limit on locked memory.
+	} else if err != nil {
+		return 0, err
+	}
+	if _, err := g.call(unix.SYS_MADVISE, g.page, pageSize, unix.MADV_DONTNEED); !errors.Is(err, unix.EINVAL) {
+		return 0, err
+	}
+	pagemap, err := os.Open(fmt.Sprintf("/proc/%d/pagemap", g.pid))
+	if err != nil {
+		return 0, err
+	}
+	defer func() { _ = pagemap.Close() }()
+	var entry [8]byte
+	_, err = pagemap.ReadAt(entry[:], int64(g.page/pageSize)*int64(len(entry)))
+	if present := binary.NativeEndian.Uint64(entry[:])>>63 != 0; present {
+		return unix.MCL_FUTURE, err
+	}
+	return unix.MCL_FUTURE | unix.MCL_ONFAULT, err
+}
+
+func (c container) setProcesses(halted tracee.Halted, states []processState) error {
+	for _, p := range states {
+		if err := c.inside(halted, p.Pid, p.set); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (p processState) set(g *guest) error {
+	const lockOnFault = 1 // MLOCK_ONFAULT
+	if err := g.adjust(p.Adjustments); err != nil {
+		return fmt.Errorf("set what its end undoes on semaphores: %w", err)
+	}
+	for _, m := range p.Policies {
+		if err := m.set(g); err != nil {
+			return fmt.Errorf("set the memory policy of the mapping at %#x: %w", m.Extent.Start, err)
+		}
+	}
+	for _, e := range p.LockedOnFault {
+		if _, err := g.call(unix.SYS_MLOCK2, e.Start, e.End-e.Start, lockOnFault); err != nil {
+			return fmt.Errorf("lock the mapping at %#x on fault: %w", e.Start, err)
+		}
+	}
+	if p.LockFuture != 0 {
+		if _, err := g.call(unix.SYS_MLOCKALL, p.LockFuture); err != nil {
+			return fmt.Errorf("lock its future mappings: %w", err)
+		}
+	}
+	if p.DenyWriteExecute != 0 {
+		if _, err := g.call(unix.SYS_PRCTL, unix.PR_SET_MDWE, p.DenyWriteExecute); err != nil {
+			return fmt.Errorf("deny it writable code (PR_SET_MDWE): %w", err)
+		}
+	}
+	return nil
+}

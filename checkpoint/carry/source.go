@@ -1,0 +1,146 @@
+package carry
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+
+	"golang.org/x/sync/errgroup"
+	"golang.org/x/sys/unix"
+
+	"drover.dev/drover/checkpoint/criu"
+	"drover.dev/drover/checkpoint/criu/image"
+	"drover.dev/drover/checkpoint/freezer"
+	"drover.dev/drover/checkpoint/tracee"
+)
+
+// Source reads one container. Its methods are called in this order, and Close also after an error.
+type Source struct {
+	dir       criu.Dir
+	foresight foresight
+	// asked holds the processes that Question has reached, by their pids on the node.
+	asked map[int]bool
+	notes notes
+	// taken is what the original has lost for the dump's sake.
+	taken notes
+	// reading is what goes on beside the dump.
+	reading errgroup.Group
+}
+
+// NewSource takes the work folder of the container's dump.
+func NewSource(dir criu.Dir) *Source { return &Source{dir: dir} }
+
+// Foresee does, while the processes still run, what takes longer the more memory they have.
+func (s *Source) Foresee(pids []int) { s.foresight = foresee(pids) }
+
+// Question asks the halted processes what no file shows. Call it again if they have run since.
+func (s *Source) Question(halted tracee.Halted, pids []int) error {
+	s.notes.Processes, s.notes.Stops, s.asked = nil, nil, map[int]bool{}
+	if len(pids) == 0 {
+		return nil
+	}
+	semaphores, err := listSemaphores(pids[0])
+	if err != nil && !vanished(err) {
+		return err
+	}
+	for _, pid := range pids {
+		if !halted.Has(pid) {
+			continue // It is ending, or waits in vfork and will be halted again.
+		}
+		s.asked[pid] = true
+		if err := s.question(halted, pid, semaphores); err != nil && !vanished(err) {
+			return fmt.Errorf("ask %s for its state: %w", title(pid), err)
+		}
+	}
+	return nil
+}
+
+func (s *Source) question(halted tracee.Halted, pid int, semaphores []semaphore) error {
+	state, err := askProcess(halted, pid, s.foresight[pid], semaphores)
+	if err != nil {
+		return err
+	}
+	if state.isNoteworthy() {
+		s.notes.Processes = append(s.notes.Processes, state)
+	}
+	// It may have been continued since it was halted.
+	if halted.IsStopped(pid) && !isPending(pid, unix.SIGCONT) {
+		stopped, err := readStop(halted, pid)
+		s.notes.Stops = append(s.notes.Stops, stopped)
+		return err
+	}
+	return nil
+}
+
+// Begin readies the frozen container for its dump, and starts to read what the dump does not disturb.
+func (s *Source) Begin(cgroup freezer.Cgroup) error {
+	c, err := containerOf(cgroup)
+	if err != nil {
+		return err
+	}
+	for _, pid := range c {
+		if !s.asked[pid] {
+			return fmt.Errorf("%s did not stop before the freeze", title(pid))
+		}
+	}
+	held, err := c.holdings()
+	if err != nil {
+		return err
+	}
+	s.notes.ProcFiles = held.procFiles
+	for _, step := range []func(container, *holdings) error{s.readOtherSockets, s.readPipes, s.takeCorks, s.takeTerminals, s.takeStops} {
+		if err := step(c, held); err != nil {
+			return err
+		}
+	}
+	s.reading.Go(func() error {
+		connections, err := c.readSockets(held.tcp)
+		s.notes.Sockets = append(s.notes.Sockets, connections...)
+		return err
+	})
+	s.reading.Go(func() (err error) {
+		s.notes.LastPid, err = c.lastPid()
+		return err
+	})
+	s.reading.Go(func() error { return s.readThreads(c) })
+	return nil
+}
+
+// Finish adds the notes to the images of the dump.
+func (s *Source) Finish() error {
+	if err := s.reading.Wait(); err != nil {
+		return err
+	}
+	return s.notes.write(notesFile(image.Dir(s.dir.Images())))
+}
+
+// Close waits for what is still being read.
+func (s *Source) Close() { _ = s.reading.Wait() }
+
+// takenFile is not inside the folder, whose time tells the Kubelet engine when the dump began.
+func takenFile(dir criu.Dir) string { return string(dir) + ".taken" }
+
+// recordTaken lets Undo work in another process.
+func (s *Source) recordTaken() error { return s.taken.write(takenFile(s.dir)) }
+
+// Undo gives a frozen container back what a Source with that folder took, at most once. No dump may be running.
+func Undo(ctx context.Context, cgroup freezer.Cgroup, dir criu.Dir) error {
+	taken, err := readNotes(takenFile(dir))
+	if taken == nil && err == nil {
+		return nil
+	}
+	if err := errors.Join(err, os.Remove(takenFile(dir))); err != nil {
+		return err
+	}
+	c, err := containerOf(cgroup)
+	if err != nil {
+		return err
+	}
+	err = errors.Join(c.setSockets(taken.Sockets), c.refillTerminals(taken.Terminals))
+	if len(taken.Stops) == 0 {
+		return err
+	}
+	return errors.Join(err, c.loosenStops(taken.Stops),
+		tracee.HoldOriginal(ctx, cgroup, func(halted tracee.Halted) error { return c.setStops(halted, taken.Stops) }))
+}

@@ -1,0 +1,135 @@
+package carry
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"strconv"
+	"strings"
+
+	"github.com/prometheus/procfs"
+	"golang.org/x/sys/unix"
+
+	"drover.dev/drover/checkpoint/tracee"
+)
+
+// stop is a process that a signal has stopped, and what its parent knows of that.
+type stop struct {
+	// Parent is 0 for the container's first process.
+	Pid, Parent int
+	Signal      unix.Signal
+	// Waitable means that the parent has yet to wait for the stop, and Announced that it has a SIGCHLD pending.
+	Waitable, Announced bool
+}
+
+func readStop(halted tracee.Halted, pid int) (s stop, err error) {
+	status, err := statusOf(pid)
+	if err != nil {
+		return s, err
+	}
+	s.Pid, s.Signal = innerID(status), halted.StopSignal(pid)
+	parent := parentOf(pid)
+	if !halted.Has(parent) {
+		return s, nil
+	}
+	if status, err = statusOf(parent); err != nil {
+		return s, err
+	}
+	s.Parent, s.Announced = innerID(status), isPending(parent, unix.SIGCHLD)
+	err = halted.Borrow(parent, visit(parent, func(g *guest) error {
+		var signal int32 // The first field of a siginfo_t.
+		info, err := g.put(signal)
+		if err == nil {
+			_, err = g.call(unix.SYS_WAITID, unix.P_PID, uint64(s.Pid), info, unix.WSTOPPED|unix.WNOHANG|unix.WNOWAIT|unix.WALL, 0)
+		}
+		if err == nil {
+			err = g.fetch(&signal)
+		}
+		s.Waitable = signal != 0
+		return err
+	}))
+	return s, err
+}
+
+func parentOf(pid int) int {
+	proc, _ := procfs.NewProc(pid)
+	stat, _ := proc.Stat()
+	return stat.PPID
+}
+
+func isPending(pid int, signal unix.Signal) bool {
+	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
+	_, rest, _ := strings.Cut(string(status), "\nShdPnd:\t")
+	digits, _, _ := strings.Cut(rest, "\n")
+	pending, _ := strconv.ParseUint(digits, 16, 64)
+	return pending&(1<<(signal-1)) != 0
+}
+
+func (s *Source) takeStops(c container, _ *holdings) error {
+	if len(s.notes.Stops) == 0 {
+		return nil
+	}
+	s.taken.Stops = s.notes.Stops
+	if err := s.recordTaken(); err != nil {
+		return err
+	}
+	return c.loosenStops(s.notes.Stops)
+}
+
+// loosenStops turns each stopped process of a frozen container into one that is about to stop, which CRIU
+// dumps as stopped. It runs no instruction in between, also if it is thawed. CRIU refuses a process that
+// SIGTTIN or SIGTTOU has stopped, and on cgroup v1 a tracer would wait forever for one that any signal has.
+func (c container) loosenStops(stops []stop) error {
+	for _, s := range stops {
+		pid, err := c.pid(s.Pid)
+		if err == nil {
+			err = errors.Join(unix.Kill(pid, unix.SIGCONT), unix.Kill(pid, unix.SIGSTOP))
+		}
+		if err != nil {
+			return fmt.Errorf("stop process %d anew: %w", s.Pid, err)
+		}
+	}
+	return nil
+}
+
+// setStops stops each process by its own signal, and then keeps from the parents what they knew already.
+func (c container) setStops(halted tracee.Halted, stops []stop) error {
+	for _, s := range stops {
+		pid, err := c.pid(s.Pid)
+		if err == nil {
+			err = halted.Stop(pid, s.Signal)
+		}
+		if err != nil {
+			return fmt.Errorf("stop process %d anew: %w", s.Pid, err)
+		}
+	}
+	for _, s := range stops {
+		if s.Parent == 0 {
+			continue
+		}
+		if err := c.inside(halted, s.Parent, s.forget); err != nil {
+			return fmt.Errorf("take the news of a stop from its parent: %w", err)
+		}
+	}
+	return nil
+}
+
+func (s stop) forget(parent *guest) error {
+	if !s.Waitable {
+		if _, err := parent.call(unix.SYS_WAITID, unix.P_PID, uint64(s.Pid), 0, unix.WSTOPPED|unix.WNOHANG|unix.WALL, 0); err != nil {
+			return err
+		}
+	}
+	if s.Announced {
+		return nil
+	}
+	const setSize = 8
+	set, err := parent.put([3]uint64{1 << (unix.SIGCHLD - 1)}) // A timeout of zero follows it.
+	if err != nil {
+		return err
+	}
+	if _, err := parent.call(unix.SYS_RT_SIGTIMEDWAIT, set, 0, set+setSize, setSize); !errors.Is(err, unix.EAGAIN) {
+		return err
+	}
+	return nil
+}

@@ -1,0 +1,153 @@
+package carry
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// threadState has a zero for whatever is as usual.
+type threadState struct {
+	Pid, Tid int
+	// Affinity is set if the thread may not run on all of its container's CPUs.
+	Affinity   []int
+	IOPriority uintptr
+	Policy     policy
+	// Files holds values by their names in the thread's folder of /proc.
+	Files map[string]string
+}
+
+// threadSettings are the files of /proc that CRIU does not restore, with their usual values.
+var threadSettings = map[string]struct {
+	usual string
+	// prefix makes the kernel read a value as it shows it.
+	prefix    string
+	ofProcess bool
+}{
+	"timerslack_ns":   {usual: "50000"},
+	"coredump_filter": {usual: "00000033", prefix: "0x", ofProcess: true},
+}
+
+const (
+	ioPriorityOfThread   = 1 // IOPRIO_WHO_PROCESS
+	ioPriorityClassShift = 13
+)
+
+func (s *Source) readThreads(c container) (err error) {
+	if s.notes.CPUs, err = cpusOf(c[1]); err != nil {
+		return err
+	}
+	for _, inner := range c.innerPids() {
+		tids, err := numbersIn("/proc/%d/task", c[inner])
+		if err != nil {
+			return err
+		}
+		for _, tid := range tids {
+			t, err := readThread(c[inner], tid, s.notes.CPUs)
+			if err != nil {
+				return fmt.Errorf("a thread of %s: %w", title(c[inner]), err)
+			}
+			if t.Tid != 0 {
+				t.Pid = inner
+				s.notes.Threads = append(s.notes.Threads, t)
+			}
+		}
+	}
+	return nil
+}
+
+// readThread leaves Tid zero if all is as usual.
+func readThread(pid, tid int, machine cpus) (t threadState, err error) {
+	if t.Affinity, err = machine.pinning(tid); err != nil {
+		return t, err
+	}
+	if t.Policy, err = threadPolicy(tid); err != nil {
+		return t, err
+	}
+	priority, _, errno := unix.Syscall(unix.SYS_IOPRIO_GET, ioPriorityOfThread, uintptr(tid), 0)
+	if errno == 0 && priority>>ioPriorityClassShift != 0 {
+		t.IOPriority = priority
+	}
+	t.Files = map[string]string{}
+	for name, setting := range threadSettings {
+		if setting.ofProcess && tid != pid {
+			continue
+		}
+		text, err := os.ReadFile(fmt.Sprintf("/proc/%d/%s", tid, name))
+		if err != nil && !vanished(err) { // A kernel may lack the file.
+			return t, err
+		}
+		if value := strings.TrimSpace(string(text)); value != "" && value != setting.usual {
+			t.Files[name] = value
+		}
+	}
+	if len(t.Affinity)+len(t.Files) == 0 && t.IOPriority == 0 && !t.hasPolicy() {
+		return t, nil
+	}
+	status, err := statusOf(tid)
+	if err == nil {
+		t.Tid = innerID(status)
+	}
+	return t, err
+}
+
+func (c container) setThreads(origin cpus, threads []threadState) error {
+	here, err := cpusOf(c[1])
+	if err != nil {
+		return err
+	}
+	usable, err := origin.usableOn(here)
+	if err != nil {
+		return err
+	}
+	if len(usable) < len(here.Allowed) {
+		if err := c.confine(usable); err != nil {
+			return err
+		}
+	}
+	return c.eachThread(threads, func(tid int, t threadState) (err error) {
+		if len(t.Affinity) > 0 {
+			err = setAffinity(tid, origin.fit(t.Affinity, usable))
+		}
+		if t.IOPriority != 0 {
+			if _, _, errno := unix.Syscall(unix.SYS_IOPRIO_SET, ioPriorityOfThread, uintptr(tid), t.IOPriority); errno != 0 {
+				err = errors.Join(err, fmt.Errorf("set the I/O priority: %w", errno))
+			}
+		}
+		for name, setting := range threadSettings {
+			if value, noted := t.Files[name]; noted {
+				err = errors.Join(err, os.WriteFile(fmt.Sprintf("/proc/%d/%s", tid, name), []byte(setting.prefix+value), 0))
+			}
+		}
+		return err
+	})
+}
+
+// eachThread gives do the ID that each thread has on the node.
+func (c container) eachThread(threads []threadState, do func(tid int, t threadState) error) error {
+	onNode := map[int]int{}
+	for _, t := range threads {
+		pid, err := c.pid(t.Pid)
+		if err != nil {
+			return err
+		}
+		if onNode[t.Pid] = pid; onNode[t.Tid] == 0 {
+			tids, _ := numbersIn("/proc/%d/task", pid)
+			for _, tid := range tids {
+				if status, err := statusOf(tid); err == nil {
+					onNode[innerID(status)] = tid
+				}
+			}
+		}
+		if err = unix.ESRCH; onNode[t.Tid] != 0 {
+			err = do(onNode[t.Tid], t)
+		}
+		if err != nil {
+			return fmt.Errorf("thread %d of %s: %w", t.Tid, title(pid), err)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,155 @@
+// Package sleepers lets a thread that a move has interrupted go on waiting.
+//
+// A stop by ptrace or the freezer ends epoll_wait, sigtimedwait, semop and calls on a socket with a
+// timeout with EINTR. CRIU does the same to nanosleep, poll and futex, in the restored process and in the
+// dumped one. Each of these is instead marked to be made again, for the time that it had left.
+package sleepers
+
+import (
+	"fmt"
+	"os"
+	"strconv"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	// negligible is a timeout so short that it simply starts again.
+	negligible = 20 * time.Millisecond
+	// longestRepeat bounds a timeout that starts again because it cannot be shortened. For a longer one that
+	// would be worse than EINTR, after which an event loop looks at its timers.
+	longestRepeat = 5 * time.Second
+)
+
+// Sleepers knows since when threads have been waiting. It is not safe for concurrent use.
+type Sleepers struct {
+	// naps holds waits by the thread's ID on the node.
+	naps   map[int]*nap
+	clocks schedulerClocks
+}
+
+// nap is one wait.
+type nap struct {
+	// number is that of the call, also if the kernel has since replaced it by restart_syscall.
+	number uint64
+	// record stays the same for as long as the wait lasts. It is zero for a wait without a timeout to shorten.
+	record record
+	// since is no earlier than the wait's start, and zero if the kernel does not tell.
+	since time.Time
+}
+
+// Find looks at running processes, so that little is left to do when they are stopped.
+func Find(pids []int) Sleepers {
+	s := Sleepers{map[int]*nap{}, schedulerClocks{}}
+	for _, pid := range pids {
+		threads, _ := os.ReadDir(fmt.Sprintf("/proc/%d/task", pid))
+		for _, thread := range threads {
+			tid, _ := strconv.Atoi(thread.Name())
+			s.naps[tid] = s.napOf(tid)
+		}
+	}
+	return s
+}
+
+// napOf returns nil for a thread that is in no call that a stop would end.
+func (s Sleepers) napOf(tid int) *nap {
+	if known := s.naps[tid]; known != nil && known.record != (record{}) && known.record == recordOf(tid) {
+		return known
+	}
+	c, waits := currentCall(tid)
+	if waits && c.number == unix.SYS_RESTART_SYSCALL {
+		c.number = restartedCall(tid, c)
+	}
+	limit, known := c.limit()
+	if !waits || !known {
+		return nil
+	}
+	n := &nap{number: c.number}
+	if limit.read(tid, c) > negligible {
+		n.record = recordOf(tid)
+		n.since = s.clocks.timeOf(tid, n.record.lastRan)
+	}
+	return n
+}
+
+// lasted reports whether it was the stop that ended the wait. The thread may also have woken just before, and
+// begun another wait, which must not be shortened.
+func (n *nap) lasted(tid int) bool {
+	return n.since.IsZero() || recordOf(tid).sleeps <= n.record.sleeps+1
+}
+
+// restartedCall tells which call restart_syscall goes on with, as after a SIGCONT.
+func restartedCall(tid int, c call) uint64 {
+	where, _ := os.ReadFile(fmt.Sprintf("/proc/%d/wchan", tid))
+	switch name := string(where); {
+	case strings.Contains(name, "futex"):
+		return unix.SYS_FUTEX
+	case strings.Contains(name, "poll"):
+		return sysPoll
+	case !strings.Contains(name, "nanosleep"):
+		return c.number
+	case c.args[0] <= unix.CLOCK_TAI:
+		return unix.SYS_CLOCK_NANOSLEEP
+	}
+	return unix.SYS_NANOSLEEP
+}
+
+// Sleeper is a thread that is about to be stopped.
+type Sleeper struct {
+	tid int
+	nap *nap
+	// entered is its call, on machines where a stop hides that.
+	entered call
+}
+
+// Approach must directly precede the stop of any thread, found or not.
+func (s Sleepers) Approach(tid int) Sleeper {
+	sleeper := Sleeper{tid: tid, nap: s.napOf(tid)}
+	if stopHidesCall {
+		sleeper.entered, _ = currentCall(tid)
+	}
+	return sleeper
+}
+
+// Mark makes the thread, which the caller has stopped with ptrace, go on with a call that the stop has ended.
+// Where the kernel allows, the handler of a signal still ends it.
+func (s Sleeper) Mark() {
+	var regs unix.PtraceRegs
+	if unix.PtraceGetRegs(s.tid, &regs) != nil {
+		return
+	}
+	c, interrupted := interruptedCall(&regs, s.entered)
+	if c.number == unix.SYS_RESTART_SYSCALL && s.nap != nil {
+		c.number = s.nap.number
+	}
+	if limit, known := c.limit(); interrupted && known && s.shorten(&c, limit) {
+		repeat(&regs, c)
+		_ = unix.PtraceSetRegs(s.tid, &regs) // It has been killed.
+	}
+}
+
+// shorten takes the time that has passed off the call's timeout, and reports whether it should be made again.
+func (s Sleeper) shorten(c *call, l limit) bool {
+	whole := l.read(s.tid, *c)
+	if whole <= negligible || l.isCountdown(*c) {
+		return true
+	}
+	if l.hasRemainder(*c) && isSpare(s.tid, *c, l.argument) {
+		c.args[l.argument] = c.args[l.argument+1]
+		return true
+	}
+	if s.nap == nil || !s.nap.lasted(s.tid) {
+		return true // The wait has only just begun.
+	}
+	if !s.nap.since.IsZero() && isSpare(s.tid, *c, l.argument) {
+		// The scheduler's clock may run faster than the one that is set by NTP, and no wait may end early.
+		const tolerance = 1000
+		passed := time.Since(s.nap.since)
+		if l.write(s.tid, c, max(whole-passed+passed/tolerance, time.Millisecond)) {
+			return true
+		}
+	}
+	return whole <= longestRepeat
+}

@@ -1,0 +1,275 @@
+package main
+
+import (
+	"fmt"
+	"math"
+	"os"
+	"os/exec"
+	"os/signal"
+	"regexp"
+	"runtime"
+	"strings"
+	"sync/atomic"
+	"syscall"
+	"time"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// These are passed to call as numbers, so they must not be on a stack.
+var (
+	firstNode  = uint64(1)
+	oneHour    = unix.Timespec{Sec: 3600}
+	noSignals  uint64
+	neverWoken uint32
+	oneEvent   unix.EpollEvent
+	undone     [2]struct {
+		number       uint16
+		change, flag int16
+	}
+)
+
+// unchanged returns the check that something reads as it does now.
+func unchanged(what string, read func() string) func() {
+	before := read()
+	return func() { equal(what, read(), before) }
+}
+
+// threadSettings has threads that are pinned to the first and the last CPU, each with further settings of its own.
+func threadSettings() func() {
+	const bind, interleave, staticNodes, idleClass = 2, 3, 1 << 15, 3 << 13
+	var allowed unix.CPUSet
+	must(unix.SchedGetaffinity(0, &allowed))
+	var cpus []int
+	for cpu := range 1024 {
+		if allowed.IsSet(cpu) {
+			cpus = append(cpus, cpu)
+		}
+	}
+	_, noNUMA := os.Stat("/proc/self/numa_maps")
+	describe := func() string {
+		policies, _ := os.ReadFile("/proc/thread-self/numa_maps")
+		return fmt.Sprint(status(unix.Gettid(), "Cpus_allowed_list"), get(unix.PrctlRetInt(unix.PR_GET_TIMERSLACK, 0, 0, 0, 0)),
+			call(unix.SYS_IOPRIO_GET, 1, 0), strings.Fields(string(policies) + " . .")[1])
+	}
+	must(os.WriteFile("/proc/self/coredump_filter", []byte("0x17"), 0))
+	checks := []func(){unchanged("the core dump filter", func() string { return string(get(os.ReadFile("/proc/self/coredump_filter"))) })}
+	for i, cpu := range []int{cpus[0], cpus[len(cpus)-1], -1} {
+		var check func()
+		there := onThread(func() {
+			if cpu >= 0 {
+				var one unix.CPUSet
+				one.Set(cpu)
+				must(unix.SchedSetaffinity(0, &one))
+				must(unix.Prctl(unix.PR_SET_TIMERSLACK, uintptr(1000+i), 0, 0, 0))
+				call(unix.SYS_IOPRIO_SET, 1, 0, []uintptr{idleClass, 2<<13 | 6}[i])
+			}
+			if cpu >= 0 && noNUMA == nil {
+				call(unix.SYS_SET_MEMPOLICY, []uintptr{bind, interleave | staticNodes}[i], uintptr(unsafe.Pointer(&firstNode)), 64)
+			}
+			check = unchanged("a thread's CPUs, timer slack, I/O priority and memory policy", describe)
+		})
+		checks = append(checks, func() { there(check) })
+	}
+	if noNUMA == nil {
+		bound := uintptr(unsafe.Pointer(&mapWords(1, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE)[0]))
+		call(unix.SYS_MBIND, bound, 1<<20, bind, uintptr(unsafe.Pointer(&firstNode)), 64)
+		checks = append(checks, func() {
+			policies := string(get(os.ReadFile("/proc/self/numa_maps")))
+			equal("that a mapping is bound to a node", strings.Contains(policies, fmt.Sprintf("\n%x bind:0", bound)), true)
+		})
+	}
+	return all(checks...)
+}
+
+// pidCounter requires each child to have a higher pid than the one before, which has ended.
+func pidCounter() func() {
+	spawn := func() int {
+		child := exec.Command("true")
+		must(child.Run())
+		return child.Process.Pid
+	}
+	for range 40 {
+		spawn()
+	}
+	last := spawn()
+	return func() {
+		next := spawn()
+		equal(fmt.Sprintf("that pid %d is above %d", next, last), next > last, true)
+		last = next
+	}
+}
+
+// lockedMemory has a mapping that is locked on fault, and has all new ones locked so.
+func lockedMemory() func() {
+	flagsOf := func(mapping []byte) string {
+		heading := regexp.MustCompile(fmt.Sprintf(`(?s)\n%x-.*?VmFlags:(.*?)\n`, unsafe.Pointer(&mapping[0])))
+		return strings.Join(regexp.MustCompile(` l[of]`).FindAllString(string(heading.FindSubmatch(get(os.ReadFile("/proc/self/smaps")))[1]), -1), "")
+	}
+	fresh := func() []byte {
+		return get(unix.Mmap(-1, 0, 32<<10, unix.PROT_READ|unix.PROT_WRITE|unix.PROT_EXEC, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS))
+	}
+	onFault := fresh()
+	call(unix.SYS_MLOCK2, uintptr(unsafe.Pointer(&onFault[0])), uintptr(len(onFault)), 1)
+	onFault[0] = 7
+	must(unix.Mlockall(unix.MCL_FUTURE | unix.MCL_ONFAULT))
+	return func() {
+		equal("the flags of a mapping that is locked on fault", flagsOf(onFault), " lo lf")
+		equal("its first byte", onFault[0], 7)
+		shared := get(unix.Mmap(-1, 0, 4096, unix.PROT_READ, unix.MAP_SHARED|unix.MAP_ANONYMOUS))
+		equal("the flags of a new mapping", flagsOf(shared), " lo lf")
+		must(unix.Munmap(shared))
+	}
+}
+
+// writableCode has denied itself that.
+func writableCode() func() {
+	if unix.Prctl(unix.PR_SET_MDWE, unix.PR_MDWE_REFUSE_EXEC_GAIN, 0, 0, 0) == unix.EINVAL {
+		return func() {} // The kernel is older.
+	}
+	return func() {
+		_, err := unix.Mmap(-1, 0, 1, unix.PROT_WRITE|unix.PROT_EXEC, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
+		equal[error]("the error of mapping writable code", err, unix.EACCES)
+	}
+}
+
+// stops has a child that SIGTSTP has stopped and that was not waited for, and one stopped by SIGTTIN that was.
+func stops() func() {
+	start := func(by unix.Signal) int {
+		child := exec.Command("sleep", "9999")
+		child.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+		must(child.Start())
+		must(child.Process.Signal(by))
+		await("a stop", func() bool { return status(child.Process.Pid, "State")[0] == 'T' })
+		return child.Process.Pid
+	}
+	report := func(pid, options int) unix.Signal {
+		var info unix.Siginfo
+		must(unix.Waitid(unix.P_PID, pid, &info, unix.WSTOPPED|unix.WNOHANG|options, nil))
+		return unix.Signal((*[7]int32)(unsafe.Pointer(&info))[6]) // si_status
+	}
+	news := make(chan os.Signal, 8)
+	signal.Notify(news, unix.SIGCHLD)
+	unseen := start(unix.SIGTSTP)
+	<-news
+	seen := start(unix.SIGTTIN)
+	<-news
+	equal("the first report", report(seen, 0), unix.SIGTTIN)
+	return func() {
+		await("both to be stopped", func() bool { return status(unseen, "State")[:1]+status(seen, "State")[:1] == "TT" })
+		equal("the stop that was not waited for", report(unseen, unix.WNOWAIT), unix.SIGTSTP)
+		equal("the stop that was", report(seen, 0), 0)
+		equal("the number of further SIGCHLDs", len(news), 0)
+	}
+}
+
+// semaphoreUndo has a child that has taken from one semaphore and given to another, until it ends.
+func semaphoreUndo() func() {
+	const getValue, setValue, undo = 12, 16, 0x1000
+	set := call(unix.SYS_SEMGET, unix.IPC_PRIVATE, 100, 0o600)
+	call(unix.SYS_SEMCTL, set, 3, setValue, 5)
+	undone[0].number, undone[0].change, undone[0].flag = 3, -2, undo
+	undone[1].number, undone[1].change, undone[1].flag = 77, 300, undo
+	values := func() [2]uintptr {
+		return [2]uintptr{call(unix.SYS_SEMCTL, set, 3, getValue), call(unix.SYS_SEMCTL, set, 77, getValue)}
+	}
+	var holder int
+	hold := func() {
+		holder = forkHolder(set)
+		await("the semaphores to be held", func() bool { return values() == [2]uintptr{3, 300} })
+	}
+	hold()
+	return func() {
+		equal("the values", values(), [2]uintptr{3, 300})
+		must(unix.Kill(holder, unix.SIGKILL))
+		get(unix.Wait4(holder, nil, 0, nil))
+		equal("the values after their holder's end", values(), [2]uintptr{5, 0})
+		hold()
+	}
+}
+
+//go:nosplit
+func forkHolder(set uintptr) int {
+	pid := fork()
+	if pid == 0 {
+		raw(unix.SYS_SEMOP, set, uintptr(unsafe.Pointer(&undone)), uintptr(len(undone)))
+	}
+	for pid == 0 {
+		raw(unix.SYS_PPOLL, 0, 0, 0)
+	}
+	return pid
+}
+
+// sleepers has threads that wait for an hour or for ever, in each kind of call that a stop ends. None may
+// return, and after a move each timeout must be what was left of it.
+func sleepers() func() {
+	const hour, noTimeout = time.Hour, -1
+	set, hourAt := uintptr(get(unix.EpollCreate1(unix.EPOLL_CLOEXEC))), uintptr(unsafe.Pointer(&oneHour))
+	pair := get(unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0))
+	must(unix.SetsockoptTimeval(pair[0], unix.SOL_SOCKET, unix.SO_RCVTIMEO, &unix.Timeval{Sec: 3600}))
+	type wait struct {
+		number  uintptr
+		args    [6]uintptr
+		timeout int
+	}
+	event := uintptr(unsafe.Pointer(&oneEvent))
+	waits := map[string]wait{
+		"epoll_pwait":  {unix.SYS_EPOLL_PWAIT, [6]uintptr{set, event, 1, uintptr(hour.Milliseconds())}, 3},
+		"sigtimedwait": {unix.SYS_RT_SIGTIMEDWAIT, [6]uintptr{uintptr(unsafe.Pointer(&noSignals)), 0, 0, 8}, noTimeout},
+		"read":         {unix.SYS_READ, [6]uintptr{uintptr(pair[0]), event, 1}, noTimeout},
+	}
+	if runtime.GOARCH == "amd64" {
+		waits["epoll_pwait2"] = wait{unix.SYS_EPOLL_PWAIT2, [6]uintptr{set, event, 1, hourAt}, 3}
+		waits["nanosleep"] = wait{unix.SYS_NANOSLEEP, [6]uintptr{hourAt}, 0}
+		waits["futex"] = wait{unix.SYS_FUTEX, [6]uintptr{uintptr(unsafe.Pointer(&neverWoken)), 0, 0, hourAt}, 3}
+	}
+	var returned atomic.Value
+	tids, before := map[string]int{}, time.Now()
+	for name, w := range waits {
+		started := make(chan int)
+		go func() {
+			runtime.LockOSThread()
+			must(unix.PthreadSigmask(unix.SIG_BLOCK, &unix.Sigset_t{Val: [16]uint64{math.MaxUint64}}, nil))
+			started <- unix.Gettid()
+			_, _, errno := unix.Syscall6(w.number, w.args[0], w.args[1], w.args[2], w.args[3], w.args[4], w.args[5])
+			returned.Store(fmt.Sprint(name, ": ", errno))
+		}()
+		tids[name] = <-started
+	}
+	timeout := func(name string) time.Duration {
+		var args [7]uint64
+		await(name, func() bool {
+			equal("the call that has returned", returned.Load(), nil)
+			text, _ := os.ReadFile(fmt.Sprintf("/proc/%d/syscall", tids[name]))
+			_, err := fmt.Sscan(string(text), &args[6], &args[0], &args[1], &args[2], &args[3])
+			return err == nil && uintptr(args[6]) == waits[name].number
+		})
+		switch at := waits[name].timeout; {
+		case at == noTimeout:
+			return 0
+		case name == "epoll_pwait":
+			return time.Duration(args[at]) * time.Millisecond
+		default:
+			var spec unix.Timespec
+			get(unix.ProcessVMReadv(os.Getpid(), []unix.Iovec{{Base: (*byte)(unsafe.Pointer(&spec)), Len: 16}}, []unix.RemoteIovec{{Base: uintptr(args[at]), Len: 16}}, 0))
+			return time.Duration(spec.Nano())
+		}
+	}
+	for name := range waits {
+		timeout(name)
+	}
+	clockOffsets := func() string { text, _ := os.ReadFile("/proc/self/timens_offsets"); return string(text) }
+	after, checked, offsets := time.Now(), time.Now(), clockOffsets()
+	return func() {
+		moved := clockOffsets() != offsets
+		for name, w := range waits {
+			left := timeout(name)
+			if w.timeout != noTimeout && (left < hour-time.Since(before) || moved && left > hour-checked.Sub(after)) {
+				panic(fmt.Sprintf("%s waits for %s more, after %s of an hour", name, left, time.Since(before)))
+			}
+		}
+		equal("the program's own timeout", oneHour.Sec, 3600)
+		checked, offsets = time.Now(), clockOffsets()
+	}
+}
