@@ -34,6 +34,7 @@ func TestFilesThatCannotMoveAreRefusedByName(t *testing.T) {
 	filers[1].sh("mkdir /hooked /lazy; for d in /hooked /lazy /dev/shm; do mount -t tmpfs hook $d; done")
 	filers[1].do("open", "/lazy/file", "rw")
 	filers[1].sh("umount -l /lazy")
+	f.events()
 	s.assertRefusals(pod, v1alpha1.ReasonUnsupportedFile,
 		`holds a write lease on "/disk/leased"`, `watches "/ram/removed", which has been removed`, `the symbolic link "/symlink"`, "IN_ONESHOT",
 		`mounts "file" of emptyDir disk at /file`, "a mount at /hooked", "a mount at /dev/shm", `"/file", which is on no mount`)

@@ -169,6 +169,9 @@ func TestWatchesMove(t *testing.T) {
 	}
 
 	f.sh("touch /disk/unread")
+	m := s.failed(s.begin(live(pod, node1.Name)), v1alpha1.ReasonUnsupportedFile)
+	assert.Contains(t, m.Status.Message, "has unread inotify events")
+	s.kubectl("annotate", "pod", pod.Name, v1alpha1.AnnotationAllow+"="+string(v1alpha1.AllowLostEvents))
 	pod = s.move(pod, node1.Name)
 	assert.Equal(t, []string{"overflow"}, f.events(), "a watcher is told that it has lost events")
 }

@@ -14,13 +14,15 @@ type Allowance string
 const (
 	AllowUnknownOwner Allowance = "unknown-owner"
 	AllowHostPort     Allowance = "host-port"
+	// AllowLostEvents accepts IN_Q_OVERFLOW in place of inotify events that a program has left unread.
+	AllowLostEvents Allowance = "lost-events"
 	// AllowFileIdentity accepts new device and inode numbers for open files, on a target that cannot keep them.
 	AllowFileIdentity Allowance = "file-identity"
 	// AllowStartTime accepts new start times for processes, on a target that cannot keep them.
 	AllowStartTime Allowance = "start-time"
 )
 
-var knownAllowances = Allowances{AllowUnknownOwner, AllowHostPort, AllowFileIdentity, AllowStartTime}
+var knownAllowances = Allowances{AllowUnknownOwner, AllowHostPort, AllowLostEvents, AllowFileIdentity, AllowStartTime}
 
 // Hint tells a refused pod's owner how to accept the difference.
 func (a Allowance) Hint() string {

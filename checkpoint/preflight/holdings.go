@@ -28,7 +28,8 @@ const (
 type commons struct {
 	*Findings
 	// stock is set for a pod that the Kubelet engine captures.
-	stock bool
+	stock   bool
+	allowed v1alpha1.Allowances
 	// frozen is set for the inspection inside the pause.
 	frozen bool
 	// sockets holds the inodes of those that have been judged.
@@ -47,7 +48,7 @@ type commons struct {
 func newCommons(f *Findings, pod checkpoint.Pod) (*commons, error) {
 	shim, err := pod.Sandbox.Shim()
 	return &commons{
-		Findings: f, stock: shim == stockShim, hiddenUsers: sync.OnceValues(hidden.Users),
+		Findings: f, stock: shim == stockShim, allowed: pod.Allowed, hiddenUsers: sync.OnceValues(hidden.Users),
 		sockets: map[uint64]bool{}, holders: map[object]process{}, unixSockets: map[uint32]descriptor{},
 		lockables: lockables{mapped: map[string]string{}, shown: map[string]bool{}},
 	}, err
@@ -164,6 +165,8 @@ func (c *container) inspectHolding(d descriptor) error {
 		if id, err := strconv.ParseUint(d.info("eventfd-id"), 10, 64); err == nil {
 			c.claim(d.process, object{"eventfd", 0, id})
 		}
+	case name == "anon_inode:inotify":
+		c.inspectInotify(d)
 	case strings.Contains(name, "pidfd") && !strings.HasPrefix(name, "/"):
 		c.inspectPidfd(d)
 	case kind == unix.S_IFCHR && stat.Rdev == unix.Mkdev(5, 0):
@@ -172,6 +175,21 @@ func (c *container) inspectHolding(d descriptor) error {
 		c.inspectMemfd(d.process, link)
 	}
 	return nil
+}
+
+// inspectInotify finds a program that leaves events unread, which nobody but the kernel can queue again. One that
+// keeps up has a few at most when it is frozen, and is told of their loss as inotify always tells it.
+func (c *container) inspectInotify(d descriptor) {
+	if c.frozen || c.allowed.Has(v1alpha1.AllowLostEvents) {
+		return
+	}
+	unread := d.query(func(fd int) (int, error) {
+		bytes, err := unix.IoctlGetUint32(fd, unix.TIOCINQ)
+		return int(bytes), err
+	})
+	if unread > 0 {
+		c.addPassing(v1alpha1.ReasonUnsupportedFile, "%s has unread inotify events (%s)", d.title, v1alpha1.AllowLostEvents.Hint())
+	}
 }
 
 func (c *container) inspectPidfd(d descriptor) {
