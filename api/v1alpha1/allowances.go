@@ -20,9 +20,13 @@ const (
 	AllowFileIdentity Allowance = "file-identity"
 	// AllowStartTime accepts new start times for processes, on a target that cannot keep them.
 	AllowStartTime Allowance = "start-time"
+	// AllowPeerCredentials accepts that SO_PEERCRED shows root for the Unix connections that are open at the move.
+	AllowPeerCredentials Allowance = "peer-credentials"
+	// AllowIPCCreator accepts root as the creator of System V objects that their creator has given away.
+	AllowIPCCreator Allowance = "ipc-creator"
 )
 
-var knownAllowances = Allowances{AllowUnknownOwner, AllowHostPort, AllowLostEvents, AllowFileIdentity, AllowStartTime}
+var knownAllowances = Allowances{AllowUnknownOwner, AllowHostPort, AllowLostEvents, AllowFileIdentity, AllowStartTime, AllowPeerCredentials, AllowIPCCreator}
 
 // Hint tells a refused pod's owner how to accept the difference.
 func (a Allowance) Hint() string {

@@ -57,6 +57,7 @@ func (f *commons) inspectContainer(of checkpoint.Container) error {
 		}
 	}
 	c.inspectSessions()
+	c.inspectUndumpable(of)
 	c.inspectFeatures()
 	c.inspectLimit(c.spec)
 	c.inspectTerminal(c.spec)

@@ -74,7 +74,7 @@ func (f *Findings) InspectProcesses(pod checkpoint.Pod) error {
 			return fmt.Errorf("inspect container %s: %w", c.Name, err)
 		}
 	}
-	if err := errors.Join(common.inspectUnixSockets(pod), common.inspectMappedLocks(), f.inspectIPC(pod)); err != nil && !vanished(err) {
+	if err := errors.Join(common.inspectUnixSockets(pod), common.inspectMappedLocks(), f.inspectIPC(pod), common.inspectCreators(pod), common.inspectSignatures(pod)); err != nil && !vanished(err) {
 		return err
 	}
 	return f.inspectOpenFiles(pod)

@@ -1,0 +1,123 @@
+package preflight
+
+import (
+	"os"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"unsafe"
+
+	"github.com/moby/sys/mountinfo"
+	"golang.org/x/sys/unix"
+
+	"drover.dev/drover/api/v1alpha1"
+	"drover.dev/drover/checkpoint"
+	"drover.dev/drover/checkpoint/carry"
+)
+
+var (
+	threadTimer  = regexp.MustCompile(`\nnotify: \w+/tid\.(\d+)`)
+	epollTarget  = regexp.MustCompile(`\ntfd: +(\d+)`)
+	brokenLease  = regexp.MustCompile(`\nlock:.* LEASE +BREAKING`)
+	threadFolder = regexp.MustCompile(`^/proc/\d+/task/\d+`)
+)
+
+// inspectUndumpable finds what a dump or a restore is known to fail on.
+func (c *container) inspectUndumpable(of checkpoint.Container) {
+	for _, p := range c.processes {
+		c.inspectTraps(p)
+		c.inspectTimers(p)
+		if folder, _ := os.Readlink(p.path("cwd")); threadFolder.MatchString(folder) {
+			c.addPassing(v1alpha1.ReasonUnsupportedFile, "%s works in %q, a thread's folder", p.title, folder)
+		}
+		entries, _ := os.ReadDir(p.path("fd"))
+		for _, entry := range entries {
+			d := descriptor{p, entry.Name()}
+			if name, _ := os.Readlink(p.path("fd/%s", d.fd)); name == "anon_inode:[eventpoll]" {
+				c.inspectEpoll(d, entries)
+			} else if strings.HasPrefix(name, "/dev/") {
+				c.inspectNodeDevice(d, name)
+			} else if strings.HasPrefix(name, "/") {
+				c.inspectLease(d, name)
+			}
+		}
+	}
+	cgroup, err := of.Cgroup()
+	if err != nil {
+		return
+	}
+	for _, obstacle := range carry.Obstacles(cgroup) {
+		reason := v1alpha1.ReasonTerminal
+		if obstacle.OfSocket {
+			reason = v1alpha1.ReasonUnsupportedSocket
+		}
+		if p, known := c.processes[obstacle.Pid]; known {
+			c.addPassing(reason, "%s %s", p.title, obstacle.Text)
+		}
+	}
+}
+
+// inspectTraps finds the signal that CRIU needs for itself.
+func (c *container) inspectTraps(p process) {
+	threads, _ := os.ReadDir(p.path("task"))
+	for _, t := range threads {
+		text, _ := os.ReadFile(p.path("task/%s/status", t.Name()))
+		for _, set := range []string{"SigPnd", "ShdPnd"} {
+			if pending, _ := strconv.ParseUint(status(text).field(set), 16, 64); pending&(1<<(unix.SIGTRAP-1)) != 0 {
+				c.addPassing(v1alpha1.ReasonUnsupportedProcess, "%s has a pending SIGTRAP", p.title)
+			}
+		}
+	}
+}
+
+func (c *container) inspectTimers(p process) {
+	timers, _ := os.ReadFile(p.path("timers"))
+	for _, timer := range threadTimer.FindAllSubmatch(timers, -1) {
+		if _, err := os.Stat(p.path("task/%s", timer[1])); vanished(err) && !isEnding(p.PID) {
+			c.addPassing(v1alpha1.ReasonUnsupportedProcess, "%s has a POSIX timer for a thread that has ended", p.title)
+		}
+	}
+}
+
+// inspectEpoll finds a watched file that the set's first holder has closed, and another process keeps open.
+// CRIU looks for it in that holder alone.
+func (c *container) inspectEpoll(d descriptor, all []os.DirEntry) {
+	const sameFile, sameAsTarget = 0, 7 // KCMP_FILE, KCMP_EPOLL_TFD
+	set, _ := strconv.Atoi(d.fd)
+	if order, _, errno := unix.Syscall6(unix.SYS_KCMP, uintptr(d.PID), uintptr(d.stat.PPID), sameFile, uintptr(set), uintptr(set), 0); order == 0 && errno == 0 {
+		return
+	}
+	info, _ := os.ReadFile(d.path("fdinfo/%s", d.fd))
+	earlier := map[int]uint32{}
+	for _, target := range epollTarget.FindAllSubmatch(info, -1) {
+		added, _ := strconv.Atoi(string(target[1]))
+		slot := [3]uint32{uint32(set), uint32(added), earlier[added]} // struct kcmp_epoll_slot
+		earlier[added]++
+		// A file that is no longer watched is no obstacle either.
+		settles := func(fd int) bool {
+			order, _, errno := unix.Syscall6(unix.SYS_KCMP, uintptr(d.PID), uintptr(d.PID), sameAsTarget, uintptr(fd), uintptr(unsafe.Pointer(&slot)), 0)
+			return errno == 0 && order == 0 || errno != 0 && errno != unix.EBADF
+		}
+		if !settles(added) && !slices.ContainsFunc(all, func(e os.DirEntry) bool { fd, _ := strconv.Atoi(e.Name()); return settles(fd) }) && !settles(added) {
+			c.addPassing(v1alpha1.ReasonUnsupportedFile, "%s has closed descriptor %d, which its epoll set still watches for another process", d.title, added)
+			return
+		}
+	}
+}
+
+// inspectNodeDevice finds what a job that an exec has left behind inherits: a device that the runtime opened on the node.
+func (c *container) inspectNodeDevice(d descriptor, name string) {
+	var stat unix.Statx_t
+	if unix.Statx(unix.AT_FDCWD, d.path("fd/%s", d.fd), 0, unix.STATX_TYPE|unix.STATX_MNT_ID, &stat) == nil && stat.Mode&unix.S_IFMT == unix.S_IFCHR &&
+		!slices.ContainsFunc(c.mounts, func(m *mountinfo.Info) bool { return uint64(m.ID) == stat.Mnt_id }) {
+		c.Add(v1alpha1.ReasonUnsupportedFile, "%s holds the node's own %q as descriptor %s, as a job does that an exec has left behind", d.title, name, d.fd)
+	}
+}
+
+// inspectLease finds one whose holder has been told to give it up. A restore would tell it again.
+func (c *container) inspectLease(d descriptor, name string) {
+	if info, _ := os.ReadFile(d.path("fdinfo/%s", d.fd)); brokenLease.Match(info) {
+		c.addPassing(v1alpha1.ReasonUnsupportedFile, "%s has a lease on %q that is being broken", d.title, name)
+	}
+}
