@@ -3,10 +3,12 @@ package hook
 import (
 	"math/rand/v2"
 	"runtime"
+	"slices"
 	"sync"
 	"time"
 	"unsafe"
 
+	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 )
 
@@ -14,13 +16,12 @@ const maxEdits = 24
 
 // request is what the program could not write itself; bpf/clerk.h says how the caller is kept waiting.
 type request struct {
-	// thread is its ID on the node. process only tells the threads of one from those of another.
-	thread, process int32
+	// thread is its ID on the node.
+	thread int32
 	// stopping is set in the second request of a thread that has been given a SIGSTOP.
-	stopping  uint32
-	editCount uint32
-	batch     batch
-	edits     [maxEdits]edit
+	stopping, editCount, _ uint32
+	batch                  batch
+	edits                  [maxEdits]edit
 }
 
 // edit with a length of 0 asks only for its page.
@@ -40,8 +41,9 @@ type clerk struct {
 	threads sync.WaitGroup
 
 	// turn guards the rest.
-	turn     sync.Mutex
-	stopping []*request
+	turn sync.Mutex
+	// stopping holds, by thread, since when its process has been stopping.
+	stopping map[int]time.Time
 }
 
 func startClerk(requests *ring, table Table) (*clerk, error) {
@@ -57,8 +59,8 @@ func startClerk(requests *ring, table Table) (*clerk, error) {
 	}
 	rand.Shuffle(len(cpus), func(i, j int) { cpus[i], cpus[j] = cpus[j], cpus[i] })
 	cpus = cpus[:min(2, len(cpus))]
-	c := &clerk{ring: requests, table: table, cpus: [2]int{cpus[0], cpus[len(cpus)-1]}}
-	err := c.announce(false)
+	c := &clerk{ring: requests, table: table, cpus: [2]int{cpus[0], cpus[len(cpus)-1]}, stopping: map[int]time.Time{}}
+	err := c.announce()
 	if err == nil {
 		c.quit, err = unix.Eventfd(0, unix.EFD_CLOEXEC)
 	}
@@ -77,13 +79,9 @@ func (c *clerk) stop() {
 	_ = unix.Close(c.quit)
 }
 
-// announce tells the program where the threads run, and whether a SIGCONT is on its way.
-func (c *clerk) announce(continuing bool) error {
-	state := value{uint64(c.cpus[0]), uint64(c.cpus[1])}
-	if continuing {
-		state[2] = 1
-	}
-	return c.table.entries.Put(&key{Kind: kindClerk}, &state)
+// announce tells the program where the threads run, and the agent how many processes are to be continued.
+func (c *clerk) announce() error {
+	return c.table.entries.Put(&key{Kind: kindClerk}, &value{uint64(c.cpus[0]), uint64(c.cpus[1]), uint64(len(c.stopping))})
 }
 
 // priorities are tried in order, since a cgroup may have no share of real time.
@@ -102,60 +100,54 @@ func (c *clerk) work(cpu int) {
 			break
 		}
 	}
-	for events := []unix.PollFd{{Fd: int32(c.ring.FD()), Events: unix.POLLIN}, {Fd: int32(c.quit), Events: unix.POLLIN}}; events[1].Revents == 0; {
-		_, _ = unix.Poll(events, -1)
-		c.takeTurn()
+	events := []unix.PollFd{{Fd: int32(c.ring.FD()), Events: unix.POLLIN}, {Fd: int32(c.quit), Events: unix.POLLIN}}
+	for timeout := -1; events[1].Revents == 0; {
+		_, _ = unix.Poll(events, timeout)
+		c.turn.Lock()
 		c.serve()
+		if timeout = -1; len(c.stopping) > 0 {
+			c.continueStopped()
+			timeout = 1
+		}
 		c.turn.Unlock()
 	}
 }
 
-// takeTurn keeps the CPU for a while, since a caller that has made way would act on its SIGSTOP.
-func (c *clerk) takeTurn() {
-	for began := time.Now(); !c.turn.TryLock(); {
-		if time.Since(began) > 200*time.Microsecond {
-			c.turn.Lock()
-			return
-		}
-	}
-}
-
 func (c *clerk) serve() {
-	position := c.ring.served().Load()
-	for first := true; first || len(c.stopping) > 0; first = false {
-		for r, next := range c.ring.from(position) {
-			if position = next; r.stopping != 0 {
-				c.stopping = append(c.stopping, r)
-			} else {
-				r.apply(c.table)
-			}
+	for r, next := range c.ring.from(c.ring.served().Load()) {
+		if r.stopping != 0 {
+			c.stopping[int(r.thread)] = time.Now()
+			_ = c.announce() // Replacing an entry cannot fail.
+		} else {
+			r.apply(c.table)
 		}
-		c.continueServed(position)
+		c.ring.served().Store(next)
 	}
-	c.ring.served().Store(position)
 }
 
-// continueServed continues the stopping processes that have asked for nothing since the position.
-func (c *clerk) continueServed(position uint64) {
-	if len(c.stopping) == 0 {
-		return
-	}
-	// Replacing an entry cannot fail.
-	_ = c.announce(true)
-	defer func() { _ = c.announce(false) }()
-	waiting := c.stopping[:0]
-	for _, stopping := range c.stopping {
-		asksAgain := false
-		for r := range c.ring.from(position) {
-			asksAgain = asksAgain || r.process == stopping.process
+// stopPatience is how long a thread that sleeps in the kernel, or is frozen, keeps its process from being continued.
+const stopPatience = time.Second
+
+// continueStopped waits for the whole process, since a SIGCONT would also release a thread that has yet to be served.
+func (c *clerk) continueStopped() {
+	for thread, since := range c.stopping {
+		threads, _ := procfs.AllThreads(thread)
+		if slices.ContainsFunc(threads, func(other procfs.Proc) bool {
+			stat, _ := other.Stat()
+			return stat.State == "R" || (stat.State == "S" || stat.State == "D") && time.Since(since) < stopPatience
+		}) {
+			continue
 		}
-		if asksAgain {
-			waiting = append(waiting, stopping)
-		} else {
-			_ = unix.Kill(int(stopping.thread), unix.SIGCONT) // It may have been killed.
+		c.serve()
+		if len(threads) > 0 {
+			_ = unix.Kill(thread, unix.SIGCONT) // It may have been killed.
+		}
+		delete(c.stopping, thread)
+		for _, other := range threads {
+			delete(c.stopping, other.PID)
 		}
 	}
-	c.stopping = waiting
+	_ = c.announce()
 }
 
 // apply fails silently, when the thread has ended or its memory is gone.

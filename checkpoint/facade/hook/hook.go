@@ -72,21 +72,33 @@ func Join(dir string) (*Hook, error) {
 }
 
 // Load attaches a copy of the program that no other process finds. The error says why this node cannot.
-func Load() (*Hook, error) {
-	if h, err := load(true); err == nil {
-		return h, nil
+func Load() (h *Hook, err error) {
+	for _, m := range allMeans {
+		if h, err = load(m); err == nil {
+			break
+		}
 	}
-	return load(false) // The kernel may be locked down.
+	return h, err
 }
 
-func load(mayWrite bool) (*Hook, error) {
+// means are what a kernel lets the program do; see bpf/memory.h and bpf/clerk.h.
+type means struct{ write, yield bool }
+
+// allMeans has the best first. The kernel refuses those that it lacks.
+var allMeans = []means{{true, true}, {false, true}, {true, false}, {false, false}}
+
+func load(m means) (*Hook, error) {
 	spec, err := ebpf.LoadCollectionSpecFromReader(bytes.NewReader(object))
 	if err != nil {
 		return nil, err
 	}
 	space, err := SpaceOf(os.Getpid())
-	if err := errors.Join(err, spec.Variables["node_space"].Set(space), spec.Variables["numbers"].Set(callNumbers), spec.Variables["may_write"].Set(mayWrite)); err != nil {
+	if err := errors.Join(err, spec.Variables["node_space"].Set(space), spec.Variables["numbers"].Set(callNumbers),
+		spec.Variables["may_write"].Set(m.write), spec.Variables["may_yield"].Set(m.yield)); err != nil {
 		return nil, err
+	}
+	if m.yield {
+		spec.Programs["drover_facade"].Flags |= unix.BPF_F_SLEEPABLE
 	}
 	var loaded struct {
 		Program *ebpf.Program `ebpf:"drover_facade"`

@@ -37,15 +37,33 @@ func TestTheObjectIsOfTheseSources(t *testing.T) {
 
 const folderVariable = "HOOK_TEST_FOLDER"
 
-// inPod runs the test again in namespaces of its own, whose table fill has made. It returns the folder that both share, and whether this is that run.
-func inPod(t *testing.T, fill func(folder string, pid int, e *Entries)) (string, bool) {
+// inPod runs the test again in namespaces of its own, whose table fill has made, once for each of the kernel's means.
+// It returns the folder that both share, and whether this is that run.
+func inPod(t *testing.T, fill func(folder string, pid int, e *Entries)) (folder string, inside bool) {
 	if folder := os.Getenv(folderVariable); folder != "" {
 		_, _ = os.Stdin.Read(make([]byte, 1))
 		return folder, true
 	}
-	folder := t.TempDir()
+	parent := t
+	for _, m := range allMeans {
+		t.Run(fmt.Sprintf("%+v", m), func(t *testing.T) {
+			h, err := load(m)
+			if err != nil && m != (means{}) {
+				t.Skip("this kernel lacks the means: ", err)
+			}
+			require.NoError(t, err)
+			defer h.Close()
+			folder = parent.TempDir()
+			runGuest(t, h, folder, fill)
+		})
+	}
+	return folder, false
+}
+
+func runGuest(t *testing.T, h *Hook, folder string, fill func(folder string, pid int, e *Entries)) {
+	test, _, _ := strings.Cut(t.Name(), "/")
 	var output bytes.Buffer
-	guest := exec.Command(os.Args[0], "-test.run=^"+t.Name()+"$")
+	guest := exec.Command(os.Args[0], "-test.run=^"+test+"$")
 	guest.Env, guest.Stdout, guest.Stderr = append(os.Environ(), folderVariable+"="+folder), &output, &output
 	guest.SysProcAttr = &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWNET | unix.CLONE_NEWPID}
 	begin, err := guest.StdinPipe()
@@ -55,9 +73,6 @@ func inPod(t *testing.T, fill func(folder string, pid int, e *Entries)) (string,
 
 	var network Network
 	require.NoError(t, namespace.Do(fmt.Sprintf("/proc/%d/ns/net", guest.Process.Pid), func() (err error) { network, err = OwnNetwork(); return err }))
-	h, err := Load()
-	require.NoError(t, err)
-	defer h.Close()
 	pod, err := h.Serve(network)
 	require.NoError(t, err)
 	defer pod.Close()
@@ -68,7 +83,6 @@ func inPod(t *testing.T, fill func(folder string, pid int, e *Entries)) (string,
 
 	require.NoError(t, begin.Close())
 	require.NoError(t, guest.Wait(), "%s", &output)
-	return folder, false
 }
 
 var disguise = Identity{DeviceOf(unix.Mkdev(259, 70000)), 1 << 40}
@@ -237,7 +251,7 @@ func TestThreadsThatAllAskAtOnceAreShownTheIdentity(t *testing.T) {
 	for range 4 {
 		threads.Go(func() error {
 			var stat unix.Stat_t
-			for range 5000 {
+			for range 1000 {
 				if err := unix.Stat(folder+"/file", &stat); err != nil || (Identity{DeviceOf(stat.Dev), stat.Ino}) != disguise {
 					return fmt.Errorf("%+v, %w", stat, err)
 				}

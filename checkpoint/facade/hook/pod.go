@@ -132,7 +132,13 @@ func (a Address) AwaitServed(ctx context.Context) error {
 		return err
 	}
 	defer requests.close()
-	for !requests.empty() && ctx.Err() == nil {
+	table, err := a.OpenTable()
+	if err != nil {
+		return err
+	}
+	defer table.Close()
+	stopping := func() bool { clerk, _ := table.find(key{Kind: kindClerk}); return clerk[2] != 0 }
+	for (!requests.empty() || stopping()) && ctx.Err() == nil {
 		time.Sleep(100 * time.Microsecond)
 	}
 	return ctx.Err()

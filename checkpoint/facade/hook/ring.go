@@ -12,7 +12,7 @@ import (
 )
 
 // ringBytes is as in the program.
-const ringBytes = 1 << 17
+const ringBytes = 1 << 20
 
 // ring holds a pod's requests. The program takes the consumer's position to mean that a request has been
 // served, whereas package ringbuf advances it on reading.

@@ -79,5 +79,7 @@ int drover_facade(__u64 *context)
 		after_stat(&call, call.argument[1]);
 	else if (call.argument[2] == 0) // SEEK_SET
 		after_rewind(&call);
-	return hand_in();
+	if (hand_in() && !wait_later())
+		wait_or_stop();
+	return 0;
 }

@@ -32,6 +32,8 @@ struct fdtable { unsigned int max_fds; struct file **fd; };
 struct files_struct { struct fdtable *fdt; };
 typedef struct { unsigned long sig[1]; } sigset_t;
 struct sigpending { sigset_t signal; };
+struct mm_struct { unsigned long start_stack; };
+struct callback_head { struct callback_head *next; };
 struct task_struct {
 	struct thread_info thread_info;
 	struct task_struct *group_leader;
@@ -41,9 +43,13 @@ struct task_struct {
 	struct nsproxy *nsproxy;
 	struct files_struct *files;
 	struct sigpending pending;
+	struct mm_struct *mm;
+	struct callback_head *task_works;
 };
 
 #pragma clang attribute pop
+
+struct bpf_map { int id; };
 
 #define OFFSET_OF(type, field) __builtin_preserve_field_info(((struct type *)0)->field, BPF_FIELD_BYTE_OFFSET)
 

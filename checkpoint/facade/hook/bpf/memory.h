@@ -40,6 +40,7 @@ __noinline __u64 get(__u64 address, __u32 length)
 		return value;
 	put(address, 0, 0);
 	put(address + length - 1, 0, 0);
-	hand_in();
+	if (hand_in())
+		wait_or_stop();
 	return bpf_probe_read_user(&value, up_to_8(length), (void *)address) ? UNREADABLE : value;
 }
