@@ -27,12 +27,14 @@ var object []byte
 type Hook struct {
 	link                  link.Link
 	tables, rings, owners *ebpf.Map
+	// slots is only held: the kernel schedules no task work from a map that no process has open.
+	slots *ebpf.Map
 }
 
 // whereabouts are the kernel's IDs of a Hook's parts.
 type whereabouts struct {
-	Link                  link.ID
-	Tables, Rings, Owners ebpf.MapID
+	Link                         link.ID
+	Tables, Rings, Owners, Slots ebpf.MapID
 }
 
 // Join finds the program by a note in dir, which must not outlast a reboot, or else loads it.
@@ -105,12 +107,13 @@ func load(m means) (*Hook, error) {
 		Tables  *ebpf.Map     `ebpf:"tables"`
 		Rings   *ebpf.Map     `ebpf:"rings"`
 		Owners  *ebpf.Map     `ebpf:"owners"`
+		Slots   *ebpf.Map     `ebpf:"slots"`
 	}
 	if err := spec.LoadAndAssign(&loaded, nil); err != nil {
 		return nil, fmt.Errorf("load an eBPF program: %w", err)
 	}
 	defer func() { _ = loaded.Program.Close() }()
-	h := &Hook{tables: loaded.Tables, rings: loaded.Rings, owners: loaded.Owners}
+	h := &Hook{tables: loaded.Tables, rings: loaded.Rings, owners: loaded.Owners, slots: loaded.Slots}
 	if h.link, err = link.AttachTracing(link.TracingOptions{Program: loaded.Program}); err != nil {
 		h.Close()
 		return nil, fmt.Errorf("attach an eBPF program to system calls: %w", err)
@@ -123,11 +126,12 @@ func (h *Hook) whereabouts() (at whereabouts, err error) {
 	if err != nil {
 		return at, err
 	}
-	var errs [3]error
+	var errs [4]error
 	at.Link = info.ID
 	at.Tables, errs[0] = idOf(h.tables)
 	at.Rings, errs[1] = idOf(h.rings)
 	at.Owners, errs[2] = idOf(h.owners)
+	at.Slots, errs[3] = idOf(h.slots)
 	return at, errors.Join(errs[:]...)
 }
 
@@ -142,11 +146,12 @@ func idOf(m *ebpf.Map) (ebpf.MapID, error) {
 
 func (at whereabouts) open() (*Hook, error) {
 	h := &Hook{}
-	var errs [4]error
+	var errs [5]error
 	h.link, errs[0] = link.NewFromID(at.Link)
 	h.tables, errs[1] = ebpf.NewMapFromID(at.Tables)
 	h.rings, errs[2] = ebpf.NewMapFromID(at.Rings)
 	h.owners, errs[3] = ebpf.NewMapFromID(at.Owners)
+	h.slots, errs[4] = ebpf.NewMapFromID(at.Slots)
 	if err := errors.Join(errs[:]...); err != nil {
 		h.Close()
 		return nil, err
@@ -178,5 +183,5 @@ func (h *Hook) Close() {
 	if h.link != nil {
 		_ = h.link.Close()
 	}
-	_, _, _ = h.tables.Close(), h.rings.Close(), h.owners.Close()
+	_, _, _, _ = h.tables.Close(), h.rings.Close(), h.owners.Close(), h.slots.Close()
 }

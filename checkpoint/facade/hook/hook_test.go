@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"os/signal"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -35,7 +36,7 @@ func TestTheObjectIsOfTheseSources(t *testing.T) {
 	require.True(t, bytes.Contains(object, fmt.Appendf(nil, "%x", sum.Sum(nil))), "run `make generate-bpf`")
 }
 
-const folderVariable = "HOOK_TEST_FOLDER"
+const folderVariable, meansVariable = "HOOK_TEST_FOLDER", "HOOK_TEST_MEANS"
 
 // inPod runs the test again in namespaces of its own, whose table fill has made, once for each of the kernel's means.
 // It returns the folder that both share, and whether this is that run.
@@ -61,10 +62,10 @@ func inPod(t *testing.T, fill func(folder string, pid int, e *Entries)) (folder 
 }
 
 func runGuest(t *testing.T, h *Hook, folder string, fill func(folder string, pid int, e *Entries)) {
-	test, _, _ := strings.Cut(t.Name(), "/")
+	test, means, _ := strings.Cut(t.Name(), "/")
 	var output bytes.Buffer
 	guest := exec.Command(os.Args[0], "-test.run=^"+test+"$")
-	guest.Env, guest.Stdout, guest.Stderr = append(os.Environ(), folderVariable+"="+folder), &output, &output
+	guest.Env, guest.Stdout, guest.Stderr = append(os.Environ(), folderVariable+"="+folder, meansVariable+"="+means), &output, &output
 	guest.SysProcAttr = &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWNET | unix.CLONE_NEWPID}
 	begin, err := guest.StdinPipe()
 	require.NoError(t, err)
@@ -247,6 +248,8 @@ func TestThreadsThatAllAskAtOnceAreShownTheIdentity(t *testing.T) {
 	if !inside {
 		return
 	}
+	continued := make(chan os.Signal, 1)
+	signal.Notify(continued, unix.SIGCONT)
 	var threads errgroup.Group
 	for range 4 {
 		threads.Go(func() error {
@@ -260,4 +263,7 @@ func TestThreadsThatAllAskAtOnceAreShownTheIdentity(t *testing.T) {
 		})
 	}
 	require.NoError(t, threads.Wait())
+	if strings.Contains(os.Getenv(meansVariable), "yield:true") {
+		require.Empty(t, continued, "the process was stopped")
+	}
 }
