@@ -82,6 +82,7 @@ func TestWhatARestoreWouldFailOnOrChangeIsRefusedFirst(t *testing.T) {
 		"broken-lease":  {file, `has a lease on "/shared/leased" that is being broken`},
 		"signed":        {socket, "on port 1179 signs its segments (TCP_MD5SIG)"},
 		"user-client":   {socket, `on "@server" from user 1000, whom SO_PEERCRED would show as root (to move it nonetheless, add peer-credentials`},
+		"user-pair":     {socket, "has a socket pair from user 1000"},
 		"given-away":    {v1alpha1.ReasonSysVIPC, "was made by user 1000 for user 0"},
 		"left-job":      {file, `"sleep" in container main holds the node's own "/dev/null" as descriptor 0`},
 	}

@@ -1,6 +1,7 @@
 package preflight
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -41,17 +42,38 @@ func (c *commons) inspectCreators(pod checkpoint.Pod) error {
 	})
 }
 
-// inspectPeer finds a connection that a listener has accepted from a client other than root.
+// inspectPeer finds a connection that a listener has accepted from a client other than root, and a pair of sockets
+// that such a user has made for another.
 func (c *commons) inspectPeer(d descriptor) {
 	_ = d.borrow(func(fd int) error { // It may have been closed.
 		own, ownErr := unix.Getsockname(fd)
-		_, peerErr := unix.Getpeername(fd)
-		client, err := unix.GetsockoptUcred(fd, unix.SOL_SOCKET, unix.SO_PEERCRED)
-		// x/sys/unix shows no name as "@" or as "", and the kernel shows no credentials as -1.
-		if name, is := own.(*unix.SockaddrUnix); is && ownErr == nil && peerErr == nil && err == nil && len(name.Name) > 1 && client.Uid != 0 && client.Uid != ^uint32(0) {
-			c.addPassing(v1alpha1.ReasonUnsupportedSocket, "%s has a connection on %q from user %d, whom SO_PEERCRED would show as root (%s)",
-				d.title, name.Name, client.Uid, v1alpha1.AllowPeerCredentials.Hint())
+		other, peerErr := unix.Getpeername(fd)
+		peer, err := unix.GetsockoptUcred(fd, unix.SOL_SOCKET, unix.SO_PEERCRED)
+		// The kernel shows no credentials as -1.
+		if err := errors.Join(ownErr, peerErr, err); err != nil || peer.Uid == 0 || peer.Uid == ^uint32(0) {
+			return err
+		}
+		hint := v1alpha1.AllowPeerCredentials.Hint()
+		if name := unixName(own); name != "" {
+			c.addPassing(v1alpha1.ReasonUnsupportedSocket, "%s has a connection on %q from user %d, whom SO_PEERCRED would show as root (%s)", d.title, name, peer.Uid, hint)
+		} else if unixName(other) == "" && !d.isUser(peer.Uid) {
+			c.addPassing(v1alpha1.ReasonUnsupportedSocket, "%s has a socket pair from user %d, whom SO_PEERCRED would show as root (%s)", d.title, peer.Uid, hint)
 		}
 		return nil
 	})
+}
+
+// unixName returns "" for a socket without a name, which x/sys/unix may show as "@".
+func unixName(address unix.Sockaddr) string {
+	if named, is := address.(*unix.SockaddrUnix); is && named.Name != "@" {
+		return named.Name
+	}
+	return ""
+}
+
+// isUser reports whether the process acts as that user, or has ended.
+func (p process) isUser(uid uint32) bool {
+	const effective = 1
+	status, err := p.NewStatus()
+	return err != nil || status.UIDs[effective] == uint64(uid)
 }

@@ -56,6 +56,7 @@ func init() {
 			asUser(func() { dial(unix.SOCK_STREAM, "@server") })
 			accept(listener)
 		},
+		"user-pair": func() { asUser(func() { get(unix.Socketpair(unix.AF_UNIX, unix.SOCK_DGRAM, 0)) }) },
 		"given-away": func() {
 			asUser(func() {
 				id := get(unix.SysvShmGet(unix.IPC_PRIVATE, 1, unix.IPC_CREAT|0o600))
