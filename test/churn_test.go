@@ -24,6 +24,11 @@ const churnImage = "lab.local/churn:1"
 
 var churnSeed = flag.Int("seed", 1, "the seed of the first pod that runs test/churn; further pods count up from it")
 
+func TestChurnIsRightAfterEachMove(t *testing.T) {
+	t.Parallel()
+	churnRoundTheNodes(t, 2, 6)
+}
+
 // The damage is what a faulty move might do. It is done from the node, to a pod that stays where it is.
 func TestChurnNoticesDamage(t *testing.T) {
 	t.Parallel()
