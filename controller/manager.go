@@ -123,7 +123,7 @@ func setUp(ctx context.Context, mgr manager.Manager, options Options) error {
 		builder.ControllerManagedBy(mgr).For(&v1alpha1.PodMigration{}).WatchesRawSource(watches).
 			WithOptions(prompt()).Complete(migrations),
 		builder.ControllerManagedBy(mgr).For(&v1alpha1.NodeDrain{}).
-			WithOptions(prompt()).Complete(&drain.Reconciler{API: live, Cache: mgr.GetCache(), Events: migrations.events}),
+			WithOptions(prompt()).Complete(&drain.Reconciler{API: live, Cache: mgr.GetCache(), Events: migrations.events, Stall: options.Evictions.Stall}),
 		builder.ControllerManagedBy(mgr).Named("drainednode").For(&corev1.Node{}).Complete(reconcile.AsReconciler(mgr.GetClient(), drain.NodeTidier{API: live})),
 		(&leadership.Reconciler{API: live, Cluster: migrations.cluster, Events: migrations.events}).Register(mgr, prompt()),
 		serveWebhooks(mgr, migrations, options),
@@ -149,7 +149,7 @@ func slimNode(object any) (any, error) {
 	if node, ok := object.(*corev1.Node); ok {
 		node.ManagedFields = nil
 		maps.DeleteFunc(node.Annotations, func(key, _ string) bool { return key != v1alpha1.AnnotationCordoned })
-		node.Status = corev1.NodeStatus{Conditions: node.Status.Conditions}
+		node.Status = corev1.NodeStatus{Conditions: node.Status.Conditions, Allocatable: node.Status.Allocatable}
 	}
 	return object, nil
 }

@@ -76,7 +76,7 @@ func (r *reconciler) observe(ctx context.Context, migration *v1alpha1.PodMigrati
 		}
 		if placing := status.Phase == v1alpha1.PhaseScheduling || status.Phase == v1alpha1.PhaseHandingOff; err == nil && placing && status.TargetNode == "" && world.Source != nil {
 			if world.Survey.Volumes, err = r.volumes(ctx, source); err == nil {
-				err = r.place(ctx, &world)
+				_, err = r.place(ctx, &world)
 			}
 		}
 		return world, err
@@ -90,7 +90,8 @@ func (r *reconciler) observe(ctx context.Context, migration *v1alpha1.PodMigrati
 	if world.Survey, err = r.survey(ctx, migration, source); err != nil {
 		return world, err
 	}
-	return world, r.place(ctx, &world)
+	_, err = r.place(ctx, &world)
+	return world, err
 }
 
 func (r *reconciler) budgets(ctx context.Context, pod *corev1.Pod) ([]policyv1.PodDisruptionBudget, error) {
@@ -99,17 +100,17 @@ func (r *reconciler) budgets(ctx context.Context, pod *corev1.Pod) ([]policyv1.P
 	return preflight.BudgetsOf(pod, all.Items), err
 }
 
-// place sets world.Placement, once world.Survey has the volumes.
-func (r *reconciler) place(ctx context.Context, world *plan.World) error {
+// place sets world.Placement, once world.Survey has the volumes. It returns the neighbours that matter to that.
+func (r *reconciler) place(ctx context.Context, world *plan.World) ([]corev1.Pod, error) {
 	var neighbours corev1.PodList
 	if preflight.NeedsNeighbours(world.Source) {
 		if err := r.api.List(ctx, &neighbours, client.InNamespace(world.Source.Namespace)); err != nil {
-			return err
+			return nil, err
 		}
 	}
 	others := slices.DeleteFunc(neighbours.Items, func(pod corev1.Pod) bool { return replica.MadeFor(&pod, world.Migration) })
 	world.Placement = world.Cluster.Place(world.Source, world.Migration.Spec.TargetNode, world.Survey.Volumes, others)
-	return nil
+	return others, nil
 }
 
 func (r *reconciler) cluster(ctx context.Context) (preflight.Cluster, error) {

@@ -99,7 +99,7 @@ func restoreDeletionCost(pod *corev1.Pod, ledger *v1alpha1.Ledger) {
 }
 
 // discardRunningSpare deletes the newest pod that the owner has made since the
-// given time to stand in for the keeper, if it runs. The owner makes a pending one instead.
+// given time, if it runs and the owner has no room for the keeper beside it. The owner makes a pending one instead.
 func (r *reconciler) discardRunningSpare(ctx context.Context, ledger *v1alpha1.Ledger, keeper *corev1.Pod, since metav1.Time) error {
 	owner, kind := preflight.Controller(ledger.Owners)
 	if kind.Empty() {
@@ -111,11 +111,15 @@ func (r *reconciler) discardRunningSpare(ctx context.Context, ledger *v1alpha1.L
 	}
 	since = since.Rfc3339Copy()
 	var spare *corev1.Pod
+	var siblings int32
 	for i := range pods.Items {
 		pod := &pods.Items[i]
 		sibling, _ := preflight.Controller(pod.OwnerReferences)
-		if sibling.UID != owner.UID || pod.UID == keeper.UID || pod.DeletionTimestamp != nil ||
-			pod.CreationTimestamp.Before(&since) || replica.IsReplacement(pod) ||
+		if sibling.UID != owner.UID || pod.UID == keeper.UID || pod.DeletionTimestamp != nil || preflight.Finished(pod) {
+			continue
+		}
+		siblings++
+		if pod.CreationTimestamp.Before(&since) || replica.IsReplacement(pod) ||
 			pod.Annotations[batchv1.JobCompletionIndexAnnotation] != keeper.Annotations[batchv1.JobCompletionIndexAnnotation] {
 			continue
 		}
@@ -125,6 +129,12 @@ func (r *reconciler) discardRunningSpare(ctx context.Context, ledger *v1alpha1.L
 	}
 	if spare == nil || spare.Status.Phase != corev1.PodRunning {
 		return nil
+	}
+	// An index is one pod's alone.
+	if !metav1.HasAnnotation(keeper.ObjectMeta, batchv1.JobCompletionIndexAnnotation) {
+		if wanted, known, err := r.replicas(ctx, keeper.Namespace, ledger.Owners); !known || siblings < wanted {
+			return err
+		}
 	}
 	return r.discard(ctx, spare)
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+	appsv1 "k8s.io/api/apps/v1"
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	networkingv1 "k8s.io/api/networking/v1"
@@ -45,7 +46,10 @@ func TestSwapOwnersSurvivesACrashBetweenItsWrites(t *testing.T) {
 			replacement := replica.Live(migration, source, replica.Origin{}, nil)
 
 			crash := errors.New("crash")
-			api := fake.NewClientBuilder().WithObjects(source, replacement, ownedPod("sibling", time.Minute)).WithInterceptorFuncs(interceptor.Funcs{
+			owner := metav1.ObjectMeta{Namespace: "ns", Name: "owner"}
+			set := &appsv1.ReplicaSet{ObjectMeta: owner, Spec: appsv1.ReplicaSetSpec{Replicas: new(int32(3))}}
+			job := &batchv1.Job{ObjectMeta: owner, Spec: batchv1.JobSpec{Parallelism: new(int32(3))}}
+			api := fake.NewClientBuilder().WithObjects(set, job, source, replacement, ownedPod("sibling", time.Minute)).WithInterceptorFuncs(interceptor.Funcs{
 				Patch: func(ctx context.Context, api client.WithWatch, pod client.Object, patch client.Patch, options ...client.PatchOption) error {
 					if crash != nil && pod.GetName() == replacement.Name {
 						return crash
@@ -66,7 +70,11 @@ func TestSwapOwnersSurvivesACrashBetweenItsWrites(t *testing.T) {
 			require.Equal(t, []metav1.OwnerReference{replica.Owner(migration)}, read("old").OwnerReferences)
 			require.Empty(t, read("old").Finalizers)
 
-			require.NoError(t, api.Create(ctx, ownedPod("spare", 0)))
+			require.NoError(t, api.Create(ctx, ownedPod("scaled-up", -time.Second)))
+			require.ErrorIs(t, swap(), crash)
+			require.NotNil(t, read("scaled-up"))
+
+			require.NoError(t, api.Create(ctx, ownedPod("spare", -2*time.Second)))
 			crash = nil
 			require.NoError(t, swap())
 			require.Nil(t, read("spare"))

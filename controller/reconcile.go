@@ -85,10 +85,12 @@ func (r *reconciler) advance(ctx context.Context, request reconcile.Request, mig
 	if migration.Status.SourcePodUID != "" && !migration.Spec.DryRun {
 		r.watch(request, migration.Spec.PodName, migration.Status.TargetPod, migration.Status.Ledger.Sequence.PreviousPod)
 	}
-	if migration.Status.Phase == v1alpha1.PhasePending {
+	if migration.Status.Phase == v1alpha1.PhasePending || plan.Forecasts(migration) {
 		pod := migration.Namespace + "/" + migration.Spec.PodName
 		if migration.Spec.AfterDeletion {
 			pod = migration.Namespace // Two deleted pods must not find the same successor.
+		} else if drain := metav1.GetControllerOfNoCopy(migration); drain != nil && migration.Spec.DryRun {
+			pod = string(drain.UID) // Nor two pods of a drain the same room.
 		}
 		r.podLocks.LockKey(pod)
 		defer r.podLocks.UnlockKey(pod) //nolint:errcheck // A hashed mutex returns no error.
@@ -104,6 +106,9 @@ func (r *reconciler) advance(ctx context.Context, request reconcile.Request, mig
 // step takes one decision, and those that follow from the answer to its action.
 func (r *reconciler) step(ctx context.Context, migration *v1alpha1.PodMigration) error {
 	world, err := r.observe(ctx, migration)
+	if err == nil && world.Source != nil && plan.Forecasts(migration) {
+		err = r.findRoom(ctx, &world)
+	}
 	if err != nil {
 		return err
 	}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"sync"
+	"time"
 
 	"k8s.io/apimachinery/pkg/fields"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -29,19 +30,22 @@ var unfinished = client.MatchingFieldsSelector{Selector: fields.AndSelectors(
 // takeTurn sets world.Wait. The caller calls stored once it has stored its decision.
 // The cache can only make a migration wait: a turn is confirmed by the API server.
 func (r *reconciler) takeTurn(ctx context.Context, world *plan.World) (stored func(), err error) {
-	if !queue.AtGate(world.Migration) {
+	migration, beginning := world.Migration, queue.Beginning(world.Migration)
+	if !queue.AtGate(migration) && migration.Status.Ledger.QueuedSince == nil {
 		return func() {}, nil
 	}
-	limits := queue.Limits{Cluster: r.turns.clusterLimit, Nodes: world.Cluster.Agents}
-	migration, beginning := world.Migration, queue.Beginning(world.Migration)
+	q := queue.Queue{Now: world.Now, Cluster: world.Cluster, ClusterLimit: r.turns.clusterLimit}
 	wait := func(all []v1alpha1.PodMigration) *v1alpha1.Problem {
-		return cmp.Or(queue.BudgetWait(migration, all, world.Budgets), queue.Wait(migration, all, limits))
+		q.All = all
+		return cmp.Or(q.BudgetWait(migration, world.Budgets), q.DrainWait(migration), q.Wait(migration))
 	}
 	var cached, current v1alpha1.PodMigrationList
 	if err := r.cache.List(ctx, &cached, client.UnsafeDisableDeepCopy); err != nil {
 		return nil, err
 	}
-	if world.Wait = wait(cached.Items); world.Wait != nil {
+	world.Wait = wait(cached.Items)
+	world.StallsAt = q.StallsAt(migration, time.Duration(migration.Spec.TimeoutSeconds)*time.Second)
+	if world.Wait != nil || !queue.AtGate(migration) {
 		return func() {}, nil
 	}
 	r.turns.passing.Lock()

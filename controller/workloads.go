@@ -10,6 +10,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -32,6 +33,29 @@ func (r *reconciler) recreates(ctx context.Context, pod *corev1.Pod) (bool, erro
 	}
 	deployment, err := get[appsv1.Deployment](ctx, r.api, pod.Namespace, owner.Name)
 	return deployment != nil && deployment.Spec.Strategy.Type == appsv1.RecreateDeploymentStrategyType, err
+}
+
+// replicas returns how many pods their controller wants running, if it is one that Drover can ask.
+func (r *reconciler) replicas(ctx context.Context, namespace string, owners []metav1.OwnerReference) (wanted int32, known bool, err error) {
+	switch owner, kind := preflight.Controller(owners); kind {
+	case preflight.KindReplicaSet:
+		set, err := get[appsv1.ReplicaSet](ctx, r.api, namespace, owner.Name)
+		if set == nil {
+			return 0, false, err
+		}
+		return ptr.Deref(set.Spec.Replicas, 1), true, nil
+	case preflight.KindJob:
+		job, err := get[batchv1.Job](ctx, r.api, namespace, owner.Name)
+		if job == nil {
+			return 0, false, err
+		}
+		wanted = ptr.Deref(job.Spec.Parallelism, 1)
+		if completions := job.Spec.Completions; completions != nil {
+			wanted = min(wanted, *completions-job.Status.Succeeded)
+		}
+		return wanted, true, nil
+	}
+	return 0, false, nil
 }
 
 // rollout describes the revision that the pod's StatefulSet would recreate it with, if that is another.

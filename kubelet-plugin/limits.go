@@ -15,8 +15,6 @@ import (
 type Limits struct {
 	// MigrationLimits are published, for the controller to queue by.
 	v1alpha1.MigrationLimits
-	// Bandwidth is what the node sends in pre-copy, in bytes a second.
-	Bandwidth int64
 }
 
 // allowances are the limits that the agent enforces itself, over all its attempts.

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
@@ -71,19 +72,29 @@ func (s *source) untilObjection(ctx context.Context, m *v1alpha1.PodMigration) (
 	stop := context.AfterFunc(s.stopping, func() { cancel(s.restarted()) })
 	go func() {
 		defer stop()
-		watch := ctx
-		if m.Status.Deadline != nil {
-			var release context.CancelFunc
-			watch, release = context.WithDeadline(ctx, m.Status.Deadline.Time)
-			defer release()
+		for deadline := m.Status.Deadline; ; {
+			problem := s.awaitObjection(ctx, deadline)
+			// That of an evacuation is put off while it makes progress.
+			if latest := s.attempt.Latest(); problem == nil && ctx.Err() == nil && latest != nil && deadline.Before(latest.Status.Deadline) {
+				deadline = latest.Status.Deadline
+				continue
+			}
+			cancel(cmp.Or(problem, v1alpha1.Problemf(v1alpha1.ReasonDeadlineExceeded, "the pod was still being copied")))
+			return
 		}
-		var problem *v1alpha1.Problem
-		if s.cluster.Await(watch, func() bool { problem = s.objection(); return problem != nil }) != nil {
-			problem = v1alpha1.Problemf(v1alpha1.ReasonDeadlineExceeded, "the pod was still being copied")
-		}
-		cancel(problem)
 	}()
 	return ctx, cancel
+}
+
+// awaitObjection returns nil at the deadline, if there is one.
+func (s *source) awaitObjection(ctx context.Context, deadline *metav1.Time) (problem *v1alpha1.Problem) {
+	if deadline != nil {
+		var release context.CancelFunc
+		ctx, release = context.WithDeadline(ctx, deadline.Time)
+		defer release()
+	}
+	_ = s.cluster.Await(ctx, func() bool { problem = s.objection(); return problem != nil })
+	return problem
 }
 
 func (s *source) objection() *v1alpha1.Problem {

@@ -155,8 +155,7 @@ func TestWhatAnEvictionDoes(t *testing.T) {
 		pod.Labels[v1alpha1.LabelOnEviction] = policy
 		return pod
 	}
-	pinned := func(pod *corev1.Pod) *corev1.Pod {
-		pod.Spec.NodeSelector = map[string]string{corev1.LabelHostname: node1.Name}
+	hurried := func(pod *corev1.Pod) *corev1.Pod {
 		pod.Annotations = map[string]string{v1alpha1.AnnotationEvictionTimeout: " 3 "}
 		return pod
 	}
@@ -184,7 +183,7 @@ func TestWhatAnEvictionDoes(t *testing.T) {
 		})
 	})
 	run("goes ahead under the budget once the move has taken too long", func(s *space) {
-		s.create(deploymentOf(pinned(subjectPod("web")), 1))
+		s.create(deploymentOf(hurried(pinned(subjectPod("web"))), 1))
 		pod := s.podOf("web")
 		s.budget("web", 0, 1)
 		eventually(s.T, func() error {

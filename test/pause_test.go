@@ -171,7 +171,7 @@ func TestAutoHandsOffOnceLiveAttemptsAreSpent(t *testing.T) {
 	pod := s.start(subjectPod("spent"))
 	before := s.state(pod)
 
-	m, replacement := s.succeeded(s.begin(spec{PodName: pod.Name, TargetNode: node2.Name}), v1alpha1.StrategyHandoff)
+	m, replacement := s.succeeded(s.begin(spec{PodName: pod.Name, TargetNode: node2.Name, AllowRestart: true}), v1alpha1.StrategyHandoff)
 
 	assert.Equal(t, v1alpha1.ReasonRestoreFailed, m.Status.Reason)
 	assert.EqualValues(t, 4, m.Status.Attempt)

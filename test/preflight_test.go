@@ -40,7 +40,8 @@ func (s *space) check(args ...string) map[string]cli.Forecast {
 func TestAPodThatCannotBeDumpedIsRefusedOrHandedOffAsPredicted(t *testing.T) {
 	t.Parallel()
 	s := newSpace(t)
-	pod := s.start(subjectPod("undumpable", "--hold=userfaultfd"))
+	s.create(deploymentOf(preferring(node1, undumpable("undumpable")), 1))
+	pod := s.podOf("undumpable")
 	before := s.state(pod)
 	const reason = v1alpha1.ReasonUnsupportedFile
 

@@ -161,9 +161,9 @@ func TestTransferQueuesInOrderAcrossAControllerRestart(t *testing.T) {
 	first, firstPod := startWitnessed(t, 8)
 	second, secondPod := startWitnessed(t, 8)
 	third, thirdPod := startWitnessed(t, 8)
-	// It holds its place for as long as its target cannot park it.
-	startTarget := stop(t, node2, cluster.Agent)
-	firstMove := first.awaitPhase(first.begin(live(firstPod, node2.Name)), v1alpha1.PhaseParking)
+	restore := stallAt(t, node2, afterRestore)
+	firstMove := first.begin(live(firstPod, node2.Name))
+	restore.awaitReached()
 
 	hurried := live(secondPod, node3.Name)
 	hurried.TimeoutSeconds = 15
@@ -187,7 +187,7 @@ func TestTransferQueuesInOrderAcrossAControllerRestart(t *testing.T) {
 	require.Len(t, second.pods(), 1)
 	assert.Equal(t, secondPod.ResourceVersion, second.pods()[0].ResourceVersion, "a queued pod is untouched")
 
-	startTarget()
+	restore.lift()
 	var copied metav1.MicroTime
 	for i, w := range []*witness{first, second, third} {
 		m := w.movedAtOnce([]*migration{firstMove, secondMove, thirdMove}[i])

@@ -48,6 +48,23 @@ type Ledger struct {
 	// QueuedSince is set while the migration waits for its turn.
 	// +optional
 	QueuedSince *metav1.MicroTime `json:"queuedSince,omitempty"`
+	// ProgressAt is when the wait for a turn ended, or the copy was seen to have reached SentBytes.
+	// +optional
+	ProgressAt *metav1.MicroTime `json:"progressAt,omitempty"`
+	// +optional
+	SentBytes int64 `json:"sentBytes,omitempty"`
+	// Unplaced means that the scheduler has found no node for the replacement.
+	// +optional
+	Unplaced bool `json:"unplaced,omitempty"`
+	// Priority is the old pod's.
+	// +optional
+	Priority int32 `json:"priority,omitempty"`
+	// Room is the node that a dry run has found for the pod.
+	// +optional
+	Room string `json:"room,omitempty"`
+	// RestartWithheld means that the migration failed where a handoff would have been tried, had it been allowed.
+	// +optional
+	RestartWithheld bool `json:"restartWithheld,omitempty"`
 	// +optional
 	Step Step `json:"step,omitempty"`
 	// +optional

@@ -8,6 +8,9 @@ type MigrationLimits struct {
 	// Incoming is how many pods may move to the node at once.
 	// +optional
 	Incoming int32 `json:"incoming,omitempty"`
+	// Bandwidth is what the node sends in pre-copy, in bytes a second.
+	// +optional
+	Bandwidth int64 `json:"bandwidth,omitempty"`
 	// StagingBytes is the space that the arriving pods may take together.
 	// +optional
 	StagingBytes int64 `json:"stagingBytes,omitempty"`

@@ -55,6 +55,16 @@ const (
 	// AnnotationEvictionTimeout is how long an eviction waits for the pod's move, such as "5m".
 	AnnotationEvictionTimeout = "drover.dev/eviction-timeout"
 
+	// AnnotationEvictedUID marks a PodMigration that an eviction waits for, and AnnotationEvictionDue says until when.
+	AnnotationEvictedUID  = "drover.dev/evicted-uid"
+	AnnotationEvictionDue = "drover.dev/eviction-due"
+
+	// AnnotationLimitedBy names the setting from which an evacuation has its time.
+	AnnotationLimitedBy = "drover.dev/limited-by"
+
+	// AnnotationDrainConcurrency is on the PodMigrations of a NodeDrain that leaves their order to the queue.
+	AnnotationDrainConcurrency = "drover.dev/drain-concurrency"
+
 	// AnnotationKeepName lets an eviction or a drain give a bare pod a new name, if it is "false".
 	AnnotationKeepName = "drover.dev/keep-name"
 

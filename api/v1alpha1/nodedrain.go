@@ -66,8 +66,9 @@ type NodeDrainSpec struct {
 	Concurrency int32 `json:"concurrency,omitempty"`
 
 	// Fallback is for pods that cannot move live: Handoff (and evict if that fails
-	// too), Evict, or None, which leaves them running.
-	// +kubebuilder:default=Handoff
+	// too), Evict, or None, which leaves them running. Auto is Handoff, but leaves a bare
+	// pod or a Job's pod that has no handoff hook, unless force is set or the deadline nears.
+	// +kubebuilder:default=Auto
 	// +optional
 	Fallback Fallback `json:"fallback,omitempty"`
 
@@ -114,11 +115,12 @@ type NodeDrainSpec struct {
 }
 
 // Fallback is what a drain does with a pod that cannot move live.
-// +kubebuilder:validation:Enum=Handoff;Evict;None
+// +kubebuilder:validation:Enum=Auto;Handoff;Evict;None
 type Fallback string
 
 // The fallbacks.
 const (
+	FallbackAuto    Fallback = "Auto"
 	FallbackHandoff Fallback = "Handoff"
 	FallbackEvict   Fallback = "Evict"
 	FallbackNone    Fallback = "None"
@@ -198,6 +200,9 @@ type DrainedPod struct {
 	Reason Reason `json:"reason,omitempty"`
 	// +optional
 	Message string `json:"message,omitempty"`
+	// OnEviction is set in a dry run: the outcome that kubectl drain would have.
+	// +optional
+	OnEviction Outcome `json:"onEviction,omitempty"`
 	// Migration is the pod's latest PodMigration.
 	// +optional
 	Migration string `json:"migration,omitempty"`

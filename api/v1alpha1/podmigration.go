@@ -61,10 +61,20 @@ type PodMigrationSpec struct {
 	// +optional
 	TargetNode string `json:"targetNode,omitempty"`
 
-	// Strategy is Auto (live, else handoff), Live (live or fail) or Handoff.
+	// Strategy is Auto (live, else a handoff if the pod is safe to restart), Live (live or fail) or Handoff.
 	// +kubebuilder:default=Auto
 	// +optional
 	Strategy Strategy `json:"strategy,omitempty"`
+
+	// AllowRestart lets Auto hand off a bare pod or a Job's pod that has no handoff
+	// hook, which loses its memory and files. An eviction sets it.
+	// +optional
+	AllowRestart bool `json:"allowRestart,omitempty"`
+
+	// Evacuate says that the pod has to leave its node, as for an eviction or a drain. The
+	// migration goes before others, and timeoutSeconds counts from its last progress.
+	// +optional
+	Evacuate bool `json:"evacuate,omitempty"`
 
 	// Connections is Keep (carry every connection that can be, and reset the
 	// others) or Reset. It applies to a live move.
@@ -223,6 +233,11 @@ type PodMigrationStatus struct {
 	// +listType=atomic
 	// +optional
 	Problems []Problem `json:"problems,omitempty"`
+
+	// OnEviction is set by a dry run that names no target: what kubectl drain would do to
+	// the pod. It is Moved, HandedOff, Evicted, Lost, Blocked or Skipped, as in a NodeDrain.
+	// +optional
+	OnEviction Outcome `json:"onEviction,omitempty"`
 
 	// SourceNode is where the pod ran.
 	// +optional

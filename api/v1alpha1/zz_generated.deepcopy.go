@@ -205,6 +205,10 @@ func (in *Ledger) DeepCopyInto(out *Ledger) {
 		in, out := &in.QueuedSince, &out.QueuedSince
 		*out = (*in).DeepCopy()
 	}
+	if in.ProgressAt != nil {
+		in, out := &in.ProgressAt, &out.ProgressAt
+		*out = (*in).DeepCopy()
+	}
 	if in.Cause != nil {
 		in, out := &in.Cause, &out.Cause
 		*out = new(Problem)

@@ -16,6 +16,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager/signals"
 
 	"drover.dev/drover/controller"
+	"drover.dev/drover/controller/eviction"
 	"drover.dev/drover/internal/settings"
 	"drover.dev/drover/internal/version"
 )
@@ -31,7 +32,10 @@ func main() {
 	flag.Var((*settings.Count)(&options.MovesPerMinute), "moves-per-minute", "how many moves may begin in the cluster in a minute, or 0 for any number")
 	flag.Var((*settings.Count)(&options.NodeMovesPerMinute), "node-moves-per-minute", "how many moves may begin on one node in a minute, or 0 for any number")
 	flag.IntVar(&options.WebhookPort, "webhook-port", 9443, "port of the admission webhooks, or 0 for none")
-	flag.DurationVar(&options.Evictions.Timeout, "eviction-timeout", 90*time.Second, "how long an eviction waits for the pod's move, with its time in the queue")
+	flag.DurationVar(&options.Evictions.Stall, "eviction-stall", 2*time.Minute, "how long an eviction or a drain waits for a move that makes no progress")
+	flag.DurationVar(&options.Evictions.Timeout, "eviction-timeout", 0, "how long an eviction waits for any move, with its time in the queue, or 0 for as long as that makes progress")
+	options.Evictions.Restarters = eviction.DefaultRestarters()
+	flag.Var(&options.Evictions.Restarters, "restart-requesters", "users, with commas and * for any text, whose evictions go ahead because they mean a restart or a resize")
 	flag.DurationVar(&options.Evictions.CoolDown, "cool-down", time.Minute, "how long a pod stays where it has moved before an eviction moves it again")
 	flag.Parse()
 
@@ -49,8 +53,8 @@ func run(options controller.Options) error {
 	if flag.NArg() > 0 {
 		return fmt.Errorf("unexpected argument %q", flag.Arg(0))
 	}
-	if options.Evictions.Timeout < time.Second || options.Evictions.CoolDown < 0 {
-		return errors.New("--eviction-timeout must be at least 1s, and --cool-down not negative")
+	if e := options.Evictions; e.Stall < time.Second || e.Timeout != 0 && e.Timeout < time.Second || e.CoolDown < 0 {
+		return errors.New("--eviction-stall must be at least 1s, --eviction-timeout that or 0, and --cool-down not negative")
 	}
 	cluster, err := config.GetConfig()
 	if err != nil {

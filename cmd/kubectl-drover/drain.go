@@ -28,7 +28,7 @@ func drainCommand(kube *genericclioptions.ConfigFlags) *cobra.Command {
 	}
 	flags, spec := command.Flags(), &request.Spec
 	flags.Int32Var(&spec.Concurrency, "concurrency", 4, "how many pods move at once")
-	flags.StringVar(&request.Fallback, "fallback", "Handoff", "for pods that cannot move live: Handoff (else evict), Evict or None")
+	flags.StringVar(&request.Fallback, "fallback", "Auto", "for pods that cannot move live: Auto (Handoff, but bare pods and those of Jobs stay), Handoff (else evict), Evict or None")
 	flags.BoolVar(&spec.Force, "force", false, "evict even a pod that no controller will recreate")
 	flags.StringVar(&request.Start, "start", "", "when to begin: a time in RFC 3339, or a duration from now")
 	flags.DurationVar(&request.Window, "window", 0, "how long after the start a move or an eviction may still begin")

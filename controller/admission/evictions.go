@@ -4,8 +4,8 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"maps"
 	"net/http"
+	"strings"
 	"time"
 
 	admissionv1 "k8s.io/api/admission/v1"
@@ -50,6 +50,9 @@ func (e *Evictions) Handle(ctx context.Context, request webhook.Request) webhook
 	status := &metav1.Status{Code: http.StatusTooManyRequests, Reason: metav1.StatusReasonTooManyRequests, Message: verdict.Message}
 	switch verdict.Answer {
 	case eviction.Proceed:
+		if verdict.Message != "" {
+			return webhook.Allowed("").WithWarnings(strings.Join(strings.Fields(verdict.Message), " "))
+		}
 		return webhook.Allowed("")
 	case eviction.Gone:
 		status.Code, status.Reason = http.StatusNotFound, metav1.StatusReasonNotFound
@@ -74,14 +77,16 @@ func (e *Evictions) judge(ctx context.Context, request webhook.Request) (evictio
 		return eviction.Verdict{}, nil // The API server refuses it.
 	}
 
+	c.Requester = request.UserInfo.Username
 	verdict := eviction.Judge(c)
 	if verdict.Create != nil {
 		err = client.IgnoreAlreadyExists(e.API.Create(ctx, verdict.Create))
 	}
 	if m := verdict.Annotate; m != nil {
 		annotated := m.DeepCopy()
-		annotated.Annotations = maps.Clone(verdict.Annotations)
-		maps.Insert(annotated.Annotations, maps.All(m.Annotations))
+		for key, value := range verdict.Annotations {
+			metav1.SetMetaDataAnnotation(&annotated.ObjectMeta, key, value)
+		}
 		err = client.IgnoreNotFound(e.API.Patch(ctx, annotated, client.MergeFrom(m)))
 	}
 	return verdict, err
@@ -96,15 +101,16 @@ func (e *Evictions) observe(ctx context.Context, namespace, name string) (c evic
 	} else if !apierrors.IsNotFound(err) {
 		return c, err
 	}
-	var named, unfinished v1alpha1.PodMigrationList
+	var named, unfinished, all v1alpha1.PodMigrationList
 	var drains v1alpha1.NodeDrainList
-	c.Cluster, err = e.Cluster(ctx)
+	c.Queue.Cluster, err = e.Cluster(ctx)
 	err = errors.Join(err,
 		e.API.List(ctx, &unfinished, client.InNamespace(namespace), client.HasLabels{v1alpha1.LabelUnfinished}),
 		e.API.List(ctx, &named, client.InNamespace(namespace), client.MatchingFields{v1alpha1.FieldPodName: name}),
+		e.Cache.List(ctx, &all, client.UnsafeDisableDeepCopy),
 		e.Cache.List(ctx, &drains, client.UnsafeDisableDeepCopy))
-	c.Migrations = append(named.Items, unfinished.Items...)
-	if node := c.Cluster.Nodes[pod.Spec.NodeName]; node != nil {
+	c.Migrations, c.Queue.All, c.Queue.Now = append(named.Items, unfinished.Items...), all.Items, c.Now
+	if node := c.Queue.Cluster.Nodes[pod.Spec.NodeName]; node != nil {
 		c.NodeEnd = eviction.NodeEnd(node, drains.Items, c.Now)
 	}
 	return c, err

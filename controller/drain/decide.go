@@ -31,6 +31,8 @@ func Imminent(drain *v1alpha1.NodeDrain, now time.Time) bool {
 type World struct {
 	Now   time.Time
 	Drain *v1alpha1.NodeDrain
+	// Stall is how long a move without a deadline may make no progress.
+	Stall time.Duration
 	// Node is nil if there is none.
 	Node *corev1.Node
 	// Pods are the node's.

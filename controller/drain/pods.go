@@ -19,6 +19,8 @@ import (
 const (
 	// retryDelay is the wait before a pod that may not be evicted is tried again.
 	retryDelay = 30 * time.Second
+	// restartLead is how long before its cutoff such a pod is handed off, for want of a live move.
+	restartLead = 2 * time.Minute
 	// stopMargin is what the kubelet needs to remove a pod whose grace period is over.
 	stopMargin = 3 * time.Second
 	// maxMessage keeps the status of a full node within what the API server stores.
@@ -59,8 +61,7 @@ func (d *decider) follow() {
 		case !m.Status.Phase.Final():
 			set(e, v1alpha1.OutcomeMoving, m.Status.Reason, m.Status.Message)
 			e.TargetNode = m.Status.TargetNode
-			// An old pod can take hours to end.
-			if !m.Status.Retiring() {
+			if m.TakesDrainPlace() {
 				d.moving++
 			}
 		default:
@@ -73,7 +74,7 @@ func (d *decider) follow() {
 func (d *decider) record(e *entry, status *v1alpha1.PodMigrationStatus) {
 	replaced := status.Phase == v1alpha1.PhaseSucceeded || status.Ledger.Sequence.Tries > 0 && status.TargetPodUID != ""
 	outcome := v1alpha1.OutcomeWaiting
-	e.TargetNode = ""
+	e.TargetNode, e.OnEviction = "", status.OnEviction
 	switch {
 	case !replaced:
 	case status.TargetNode == d.spec.NodeName:
@@ -96,6 +97,9 @@ func (d *decider) advance(e *entry) {
 	}
 	if pod != nil && preflight.OfItsNode(pod) {
 		set(e, v1alpha1.OutcomeSkipped, "", "It belongs to its node.")
+		if d.spec.DryRun {
+			e.OnEviction = e.Outcome
+		}
 		return
 	}
 	migration := d.migrationOf(e)
@@ -117,7 +121,7 @@ func (d *decider) advance(e *entry) {
 		d.move(e, pod)
 	case d.windowClosed():
 	case d.shouldMove(e, pod, migration):
-		if d.active++; d.moving < d.spec.Concurrency {
+		if d.active++; d.moving < d.spec.Concurrency || d.leavesOrderToQueue() {
 			d.moving++
 			e.Tries++
 			d.move(e, pod)
@@ -125,6 +129,17 @@ func (d *decider) advance(e *entry) {
 	default:
 		d.evict(e, pod)
 	}
+}
+
+// leavesOrderToQueue is for a deadline. What fits in it is known only when every pod has been measured.
+func (d *decider) leavesOrderToQueue() bool {
+	return d.spec.Deadline != nil && !d.spec.DryRun && d.spec.WindowSeconds == 0
+}
+
+// mayRestart reports whether even a pod that nothing suggests to be safe to restart may be.
+func (d *decider) mayRestart(pod *corev1.Pod) bool {
+	nears := d.spec.Deadline != nil && (d.spec.DryRun || d.cutoff(pod).Sub(d.Now) <= restartLead)
+	return d.spec.Fallback != v1alpha1.FallbackAuto || d.spec.Force || nears
 }
 
 // cutoff is zero without a deadline.
@@ -153,6 +168,8 @@ func (d *decider) shouldMove(e *entry, pod *corev1.Pod, last *v1alpha1.PodMigrat
 		return false
 	case last.Status.Reason == v1alpha1.ReasonDisruptionBudget || last.Status.Reason == v1alpha1.ReasonAlreadyMigrating:
 		return true
+	case last.Status.Ledger.RestartWithheld && last.Spec.Strategy == v1alpha1.StrategyAuto && d.mayRestart(pod):
+		return true
 	}
 	return d.spec.Deadline != nil && d.keeps(pod) != "" && d.Now.Sub(last.Status.CompletionTime.Time) >= retryDelay
 }
@@ -167,20 +184,15 @@ func (d *decider) move(e *entry, pod *corev1.Pod) {
 		}}},
 		Spec: eviction.Spec(pod),
 	}
-	if m.Spec.Strategy == v1alpha1.StrategyAuto && d.spec.Fallback != v1alpha1.FallbackHandoff {
+	if m.Spec.Strategy == v1alpha1.StrategyAuto && (d.spec.Fallback == v1alpha1.FallbackEvict || d.spec.Fallback == v1alpha1.FallbackNone) {
 		m.Spec.Strategy = v1alpha1.StrategyLive
 	}
-	if m.Spec.DryRun = d.spec.DryRun; d.spec.DryRun {
-		m.Spec.TimeoutSeconds = 30
-	}
-	if cutoff := d.cutoff(pod); !cutoff.IsZero() {
-		eviction.Allow(&m.Spec, d.Now, cutoff)
+	m.Spec.AllowRestart, m.Spec.DryRun = d.mayRestart(pod) && m.Spec.Strategy == v1alpha1.StrategyAuto, d.spec.DryRun
+	eviction.Limit(m, d.Now, eviction.Deadline{At: d.cutoff(pod), Setting: eviction.DrainSetting(d.Drain.Name)}, d.Stall)
+	if d.leavesOrderToQueue() {
+		m.Annotations[v1alpha1.AnnotationDrainConcurrency] = fmt.Sprint(d.spec.Concurrency)
 	}
 	d.Moves = append(d.Moves, m)
-}
-
-func finished(pod *corev1.Pod) bool {
-	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
 }
 
 // neverEvicted says why not even a deadline has the pod evicted, if that is so.
@@ -201,13 +213,20 @@ func (d *decider) keeps(pod *corev1.Pod) string {
 		return why
 	}
 	forced := d.spec.Force || d.outOfTime(pod) || d.spec.DryRun && d.spec.Deadline != nil
-	if eviction.Bare(pod) && !finished(pod) && !forced {
+	switch why := preflight.Irreplaceable(pod); {
+	case preflight.Finished(pod) || forced:
+	case why != "" && pod.Status.Phase == corev1.PodRunning && d.spec.Fallback == v1alpha1.FallbackAuto && v1alpha1.EvictionPolicyOf(pod) != v1alpha1.OnEvictionEvict:
+		return "It " + why + ", so only spec.fallback: Handoff or spec.force has it restarted."
+	case preflight.Bare(pod):
 		return "No controller would recreate it, so only spec.force has it evicted."
 	}
 	return ""
 }
 
 func (d *decider) evict(e *entry, pod *corev1.Pod) {
+	if d.spec.DryRun && e.Tries == 0 {
+		e.OnEviction = preflight.EvictedOutcome(pod)
+	}
 	if why := d.keeps(pod); why != "" {
 		if !strings.HasPrefix(e.Message, why) {
 			set(e, v1alpha1.OutcomeBlocked, e.Reason, strings.TrimSpace(why+" "+e.Message))
@@ -219,7 +238,7 @@ func (d *decider) evict(e *entry, pod *corev1.Pod) {
 		e.Outcome = v1alpha1.OutcomeBlocked
 		return
 	case d.spec.DryRun:
-		e.Outcome = evictedOutcome(pod)
+		e.Outcome = preflight.EvictedOutcome(pod)
 		return
 	case e.Tries == 0 && d.outOfTime(pod):
 		set(e, e.Outcome, v1alpha1.ReasonDeadlineExceeded, "No time was left to move it.")
@@ -234,20 +253,13 @@ func (d *decider) evict(e *entry, pod *corev1.Pod) {
 	d.Evictions = append(d.Evictions, request)
 }
 
-func evictedOutcome(pod *corev1.Pod) v1alpha1.Outcome {
-	if eviction.Bare(pod) && !finished(pod) {
-		return v1alpha1.OutcomeLost
-	}
-	return v1alpha1.OutcomeEvicted
-}
-
 // Evicted enters the API server's answer to an eviction.
 func (d *Decision) Evicted(pod *corev1.Pod, err error) {
 	const refused = "Its eviction was refused: "
 	e := &d.Status.Pods[slices.IndexFunc(d.Status.Pods, func(e entry) bool { return e.UID == pod.UID })]
 	switch {
 	case err == nil:
-		if e.Outcome = evictedOutcome(pod); strings.HasPrefix(e.Message, refused) {
+		if e.Outcome = preflight.EvictedOutcome(pod); strings.HasPrefix(e.Message, refused) {
 			e.Message = ""
 		}
 	case apierrors.IsNotFound(err) || apierrors.IsConflict(err):

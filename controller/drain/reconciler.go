@@ -35,6 +35,8 @@ type Reconciler struct {
 	API    client.Client
 	Cache  client.Reader
 	Events events.EventRecorder
+	// Stall is as in World.
+	Stall time.Duration
 }
 
 // Reconcile implements reconcile.Reconciler.
@@ -98,7 +100,7 @@ func (r *Reconciler) observe(ctx context.Context, drain *v1alpha1.NodeDrain, nod
 	var pods corev1.PodList
 	var migrations v1alpha1.PodMigrationList
 	err := errors.Join(r.API.List(ctx, &pods, client.MatchingFields{"spec.nodeName": drain.Spec.NodeName}), r.Cache.List(ctx, &migrations, client.UnsafeDisableDeepCopy))
-	world := World{Now: time.Now(), Drain: drain, Node: node, Pods: pods.Items, Migrations: migrations.Items}
+	world := World{Now: time.Now(), Drain: drain, Stall: r.Stall, Node: node, Pods: pods.Items, Migrations: migrations.Items}
 	if err == nil && node != nil && Decide(world).Status.Remaining == 0 {
 		world.Attached, err = strayVolumes(ctx, r.API, node, pods.Items)
 	}

@@ -11,17 +11,12 @@ import (
 
 	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/controller/preflight"
+	"drover.dev/drover/controller/queue"
 	"drover.dev/drover/controller/replica"
 )
 
-// What a PodMigration keeps of the eviction that waits for it.
-const (
-	// annotationDue is when that eviction stops waiting.
-	annotationDue = "drover.dev/eviction-due"
-	annotationUID = "drover.dev/evicted-uid"
-	// annotationAnswered means that an evicter has been told that the pod is gone.
-	annotationAnswered = "drover.dev/eviction-answered"
-)
+// annotationAnswered on a PodMigration means that an evicter has been told that the pod is gone.
+const annotationAnswered = "drover.dev/eviction-answered"
 
 const (
 	// settleTime is how long past its deadline a move is given to end.
@@ -35,9 +30,13 @@ const (
 
 // Settings are the controller's.
 type Settings struct {
-	// Timeout is how long an eviction waits for a move, unless the pod says.
-	Timeout  time.Duration
-	CoolDown time.Duration
+	// Stall is how long an eviction waits for a move that makes no progress.
+	Stall time.Duration
+	// Timeout is how long it waits for any move, unless it is 0 or the pod says.
+	Timeout time.Duration
+	// Restarters evict a pod in order to have it made anew.
+	Restarters Requesters
+	CoolDown   time.Duration
 }
 
 // Case is an eviction that is no dry run.
@@ -45,13 +44,15 @@ type Case struct {
 	Settings
 	Now             time.Time
 	Namespace, Name string
+	Requester       string
 	// Pod is nil if none has the name.
 	Pod *corev1.Pod
 	// Migrations holds the namespace's unfinished ones, and all that name the pod.
 	Migrations []v1alpha1.PodMigration
-	Cluster    preflight.Cluster
+	// Queue has the cluster, and all its migrations as they were a moment ago.
+	Queue queue.Queue
 	// NodeEnd is as the function of that name returns it.
-	NodeEnd time.Time
+	NodeEnd Deadline
 }
 
 // Answer is what the evicter is told.
@@ -68,7 +69,8 @@ const (
 
 // Verdict is an Answer, and what must be written before it is given.
 type Verdict struct {
-	Answer  Answer
+	Answer Answer
+	// Message is a warning if the answer is Proceed.
 	Message string
 	// Create is a migration to create. Annotate is one to give the annotations.
 	Create, Annotate *v1alpha1.PodMigration
@@ -93,7 +95,13 @@ func Judge(c Case) Verdict {
 	if policy == "" || policy == v1alpha1.OnEvictionEvict || pod.Status.Phase != corev1.PodRunning || preflight.OfItsNode(pod) {
 		return Verdict{}
 	}
-	return c.beginMove(last)
+	switch {
+	case !c.Restarters.Has(c.Requester):
+		return c.beginMove(last)
+	case c.blocks():
+		return Verdict{Answer: Retry, Message: "the pod asks to block its eviction, and a move would not restart it"}
+	}
+	return Verdict{}
 }
 
 func (c Case) moves(m v1alpha1.PodMigration) bool {
@@ -111,46 +119,74 @@ func (c Case) blocks() bool {
 	return c.Pod != nil && v1alpha1.EvictionPolicyOf(c.Pod) == v1alpha1.OnEvictionBlock
 }
 
-// deadline returns when a move must have committed, and a warning if the pod's own setting is malformed.
-func (c Case) deadline() (deadline time.Time, warning string) {
-	timeout := c.Timeout
-	if c.Pod == nil {
-		return c.Now.Add(timeout), ""
+// timeout returns when the pod's or the controller's time for a first eviction ends, and a warning if the pod's is malformed.
+func (c Case) timeout() (deadline Deadline, warning string) {
+	if c.Timeout > 0 {
+		deadline = Deadline{c.Now.Add(c.Timeout), "the controller's --eviction-timeout"}
 	}
-	if text, set := c.Pod.Annotations[v1alpha1.AnnotationEvictionTimeout]; set {
-		if own, err := v1alpha1.ParseDuration(text, time.Second, maxTimeout); err == nil {
-			timeout = own
-		} else {
-			warning = fmt.Sprintf(" The annotation %s is ignored: %v.", v1alpha1.AnnotationEvictionTimeout, err)
-		}
+	if c.Pod == nil || !metav1.HasAnnotation(c.Pod.ObjectMeta, v1alpha1.AnnotationEvictionTimeout) {
+		return deadline, ""
 	}
-	if deadline = c.Now.Add(timeout); !c.NodeEnd.IsZero() && Cutoff(c.Pod, c.Now, c.NodeEnd).Before(deadline) {
-		deadline = Cutoff(c.Pod, c.Now, c.NodeEnd)
+	own, err := v1alpha1.ParseDuration(c.Pod.Annotations[v1alpha1.AnnotationEvictionTimeout], time.Second, maxTimeout)
+	if err != nil {
+		return deadline, fmt.Sprintf(" The annotation %s is ignored: %v.", v1alpha1.AnnotationEvictionTimeout, err)
 	}
-	return deadline, warning
+	return Deadline{c.Now.Add(own), "the pod's annotation " + v1alpha1.AnnotationEvictionTimeout}, ""
 }
 
-func (c Case) annotations() map[string]string {
-	deadline, _ := c.deadline()
-	annotations := map[string]string{annotationDue: deadline.Add(settleTime).UTC().Format(time.RFC3339)}
+// notice returns when a move must have committed, for the pod to end before its node.
+func (c Case) notice() Deadline {
+	if c.Pod == nil || c.NodeEnd.At.IsZero() {
+		return Deadline{}
+	}
+	return Deadline{Cutoff(c.Pod, c.Now, c.NodeEnd.At), c.NodeEnd.Setting}
+}
+
+// annotations note on a migration that this eviction waits for it.
+func (c Case) annotations(deadline Deadline) map[string]string {
+	annotations := map[string]string{v1alpha1.AnnotationEvictedUID: ""}
 	if c.Pod != nil {
-		annotations[annotationUID] = string(c.Pod.UID)
+		annotations[v1alpha1.AnnotationEvictedUID] = string(c.Pod.UID)
+	}
+	if !deadline.At.IsZero() {
+		annotations[v1alpha1.AnnotationEvictionDue], annotations[v1alpha1.AnnotationLimitedBy] = deadline.At.UTC().Format(time.RFC3339), deadline.Setting
 	}
 	return annotations
 }
 
 func (c Case) awaitMove(m *v1alpha1.PodMigration) Verdict {
 	verdict := Verdict{Answer: Retry, Message: fmt.Sprintf("Drover is moving the pod (PodMigration %s is %s)", m.Name, cmp.Or(m.Status.Phase, v1alpha1.PhasePending))}
-	switch due, err := time.Parse(time.RFC3339, m.Annotations[annotationDue]); {
-	case err != nil:
-		verdict.Annotate, verdict.Annotations = m, c.annotations()
-	case c.Now.Before(due):
+	due, notice := m.Due(), c.notice()
+	evicted, awaited := m.Annotations[v1alpha1.AnnotationEvictedUID]
+	switch why := c.outwaited(m); {
+	case !awaited:
+		timeout, _ := c.timeout()
+		verdict.Annotate, verdict.Annotations = m, c.annotations(timeout.orEarlier(notice))
+	case !notice.At.IsZero() && (due.IsZero() || c.NodeEnd.At.Before(due)):
+		verdict.Annotate, verdict.Annotations = m, c.annotations(notice)
+		verdict.Annotations[v1alpha1.AnnotationEvictedUID] = evicted
+	case why == "":
 	case c.arrived(m):
 		return gone(m)
 	case !c.blocks():
-		return Verdict{}
+		return Verdict{Message: fmt.Sprintf("The pod is evicted without its state: PodMigration %s %s", m.Name, why)}
 	}
 	return verdict
+}
+
+// outwaited says why an eviction waits for the migration no longer, or is empty.
+func (c Case) outwaited(m *v1alpha1.PodMigration) string {
+	now := c.Now.Add(-settleTime)
+	if due := m.Due(); !due.IsZero() {
+		if now.Before(due) {
+			return ""
+		}
+		return fmt.Sprintf("did not end by %s (%s)", due.UTC().Format(time.RFC3339), cmp.Or(m.Annotations[v1alpha1.AnnotationLimitedBy], "spec.deadline"))
+	}
+	if now.Before(c.Queue.StallsAt(m, c.Stall)) || now.Before(m.CreationTimestamp.Add(c.Stall)) {
+		return ""
+	}
+	return fmt.Sprintf("has made no progress for %s (%s)", c.Stall, stallSetting)
 }
 
 // arrived reports whether the pod is the one that m made elsewhere under the evicted one's name.
@@ -171,8 +207,8 @@ func gone(m *v1alpha1.PodMigration) Verdict {
 func (c Case) lastMove() (last *v1alpha1.PodMigration) {
 	for i := range c.Migrations {
 		m := &c.Migrations[i]
-		ofPod := m.Annotations[annotationUID] == string(c.Pod.UID) || m.Status.TargetPodUID == c.Pod.UID
-		if ofPod && m.Spec.PodName == c.Name && m.Status.CompletionTime != nil && metav1.HasAnnotation(m.ObjectMeta, annotationDue) &&
+		ofPod := m.Annotations[v1alpha1.AnnotationEvictedUID] == string(c.Pod.UID) || m.Status.TargetPodUID == c.Pod.UID
+		if ofPod && m.Spec.PodName == c.Name && m.Status.CompletionTime != nil && metav1.HasAnnotation(m.ObjectMeta, v1alpha1.AnnotationEvictedUID) &&
 			(last == nil || !m.Status.CompletionTime.Before(last.Status.CompletionTime) && !m.CreationTimestamp.Before(&last.CreationTimestamp)) {
 			last = m
 		}
@@ -185,15 +221,18 @@ func (c Case) afterMove(m *v1alpha1.PodMigration) (verdict Verdict, settled bool
 	switch {
 	case c.arrived(m):
 		// kubectl drain retries by name. Several may drain one node, and all mean the pod that has left it.
-		retry := !metav1.HasAnnotation(m.ObjectMeta, annotationAnswered) || c.Cluster.Leaving(m.Status.SourceNode) != ""
-		return gone(m), retry && age < retryWindow && c.Cluster.Leaving(c.Pod.Spec.NodeName) == ""
+		retry := !metav1.HasAnnotation(m.ObjectMeta, annotationAnswered) || c.Queue.Cluster.Leaving(m.Status.SourceNode) != ""
+		return gone(m), retry && age < retryWindow && c.Queue.Cluster.Leaving(c.Pod.Spec.NodeName) == ""
 	case m.Status.Reason == v1alpha1.ReasonDisruptionBudget:
 		// The budget refuses an eviction too. When it allows one, the pod is to move rather than die.
+		return Verdict{}, false
+	case !m.Spec.Evacuate || !m.Spec.AllowRestart:
+		// Somebody else's move has failed, perhaps for the target or the strategy that they chose.
 		return Verdict{}, false
 	case c.blocks():
 		return Verdict{Answer: Retry, Message: fmt.Sprintf("the pod asks to block its eviction, and PodMigration %s failed: %s", m.Name, m.Status.Message)}, age < blockedRetry
 	}
-	return Verdict{}, age < failureMemory
+	return Verdict{Message: fmt.Sprintf("The pod is evicted without its state, as PodMigration %s failed: %s", m.Name, m.Status.Message)}, age < failureMemory
 }
 
 func (c Case) beginMove(last *v1alpha1.PodMigration) Verdict {
@@ -201,12 +240,13 @@ func (c Case) beginMove(last *v1alpha1.PodMigration) Verdict {
 	if last != nil {
 		identity += string(last.UID)
 	}
+	timeout, warning := c.timeout()
+	deadline := timeout.orEarlier(c.notice())
 	m := &v1alpha1.PodMigration{
-		ObjectMeta: metav1.ObjectMeta{Namespace: c.Namespace, Name: v1alpha1.MigrationName("evict", c.Name, identity), Annotations: c.annotations()},
+		ObjectMeta: metav1.ObjectMeta{Namespace: c.Namespace, Name: v1alpha1.MigrationName("evict", c.Name, identity), Annotations: c.annotations(deadline)},
 		Spec:       Spec(c.Pod),
 	}
-	deadline, warning := c.deadline()
-	Allow(&m.Spec, c.Now, deadline)
-	m.Spec.CoolDownSeconds = int32(c.CoolDown.Seconds())
+	Limit(m, c.Now, deadline, c.Stall)
+	m.Spec.AllowRestart, m.Spec.CoolDownSeconds = true, int32(c.CoolDown.Seconds())
 	return Verdict{Answer: Retry, Message: fmt.Sprintf("Drover is moving the pod (PodMigration %s).%s", m.Name, warning), Create: m}
 }

@@ -12,22 +12,24 @@ import (
 
 	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/controller/preflight"
+	"drover.dev/drover/controller/queue"
 )
 
 // evicted returns a case whose first eviction has begun a move.
 func evicted(t *testing.T) (*Case, *v1alpha1.PodMigration) {
 	c := &Case{
-		Settings: Settings{Timeout: 90 * time.Second}, Now: time.Unix(1e9, 0), Name: "db",
+		Settings: Settings{Stall: 90 * time.Second, Restarters: DefaultRestarters()}, Now: time.Unix(1e9, 0), Name: "db",
 		Pod: &corev1.Pod{
 			ObjectMeta: metav1.ObjectMeta{Name: "db", UID: "old", Labels: map[string]string{}, Annotations: map[string]string{}},
 			Spec:       corev1.PodSpec{NodeName: "a", RuntimeClassName: new(v1alpha1.RuntimeClass), TerminationGracePeriodSeconds: new(int64(30))},
 			Status:     corev1.PodStatus{Phase: corev1.PodRunning},
 		},
-		Cluster: preflight.Cluster{Nodes: map[string]*corev1.Node{"a": {}, "b": {}}},
+		Queue: queue.Queue{Cluster: preflight.Cluster{Nodes: map[string]*corev1.Node{"a": {}, "b": {}}}},
 	}
 	require.Equal(t, Retry, c.ask())
 	m := &c.Migrations[0]
 	m.UID, m.Status = "move", v1alpha1.PodMigrationStatus{Phase: v1alpha1.PhaseCopying, SourceNode: "a", SourcePodUID: "old"}
+	m.Status.Ledger.Since = metav1.NewMicroTime(c.Now)
 	return c, m
 }
 
@@ -50,11 +52,14 @@ func (c *Case) end(m *v1alpha1.PodMigration, phase v1alpha1.Phase, reason v1alph
 }
 
 func TestAMoveThatHangsDoesNotHangTheEviction(t *testing.T) {
-	c, _ := evicted(t)
-	c.Now = c.Now.Add(c.Timeout)
+	c, m := evicted(t)
+	c.Now = c.Now.Add(time.Hour)
+	m.Status.Ledger.ProgressAt = new(metav1.NewMicroTime(c.Now))
+	c.Now = c.Now.Add(c.Stall)
 	assert.Equal(t, Retry, c.ask())
 	c.Now = c.Now.Add(settleTime)
 	assert.Equal(t, Proceed, c.ask())
+	assert.Contains(t, Judge(*c).Message, "--eviction-stall")
 	c.Pod.Labels[v1alpha1.LabelOnEviction] = "block"
 	assert.Equal(t, Retry, c.ask())
 	assert.Len(t, c.Migrations, 1)
@@ -62,7 +67,7 @@ func TestAMoveThatHangsDoesNotHangTheEviction(t *testing.T) {
 
 func TestEveryDrainerOfANodeIsToldThatThePodHasLeftIt(t *testing.T) {
 	c, m := evicted(t)
-	c.Cluster.Nodes["a"].Spec.Unschedulable = true
+	c.Queue.Cluster.Nodes["a"].Spec.Unschedulable = true
 	pod := c.Pod
 	c.Pod, m.Status.Sequential = nil, true
 	assert.Equal(t, Retry, c.ask(), "between the two pods")
@@ -70,7 +75,7 @@ func TestEveryDrainerOfANodeIsToldThatThePodHasLeftIt(t *testing.T) {
 	c.end(m, v1alpha1.PhaseSucceeded, "")
 	assert.Equal(t, []Answer{Gone, Gone}, []Answer{c.ask(), c.ask()})
 
-	c.Cluster.Nodes["b"].Spec.Unschedulable = true
+	c.Queue.Cluster.Nodes["b"].Spec.Unschedulable = true
 	assert.Equal(t, Retry, c.ask(), "its new node is drained too")
 	assert.Len(t, c.Migrations, 2)
 }
@@ -94,11 +99,45 @@ func TestTheTimeAllowedFitsTheNodesNotice(t *testing.T) {
 		c, _ := evicted(t)
 		c.Migrations, c.Pod.Annotations[v1alpha1.AnnotationEvictionTimeout] = nil, own
 		c.NodeEnd = NodeEnd(&corev1.Node{Spec: corev1.NodeSpec{Taints: []corev1.Taint{{Key: taint}}}}, drains, c.Now)
-		return Judge(*c).Create.Spec.Deadline.Sub(c.Now)
+		if deadline := Judge(*c).Create.Spec.Deadline; deadline != nil {
+			return deadline.Sub(c.Now)
+		}
+		return 0
 	}
 	assert.Equal(t, 10*time.Minute, allowed("", "10m"))
-	assert.Equal(t, 90*time.Second, allowed("", "soon"))
+	assert.Zero(t, allowed("", "soon"))
 	assert.Equal(t, 85*time.Second, allowed("aws-node-termination-handler/spot-itn", "10m"))
 	assert.Equal(t, 15*time.Second, allowed("cloud.google.com/impending-node-termination", "10m"))
 	assert.Equal(t, 265*time.Second, allowed("", "10m", v1alpha1.NodeDrain{Spec: v1alpha1.NodeDrainSpec{Deadline: new(metav1.Unix(1e9+300, 0))}}))
+}
+
+func TestANoticeThatComesDuringTheMoveEndsTheWait(t *testing.T) {
+	c, m := evicted(t)
+	c.NodeEnd = Deadline{c.Now.Add(time.Minute), "the notice"}
+	assert.Equal(t, Retry, c.ask())
+	c.Now = c.Now.Add(30*time.Second + settleTime)
+	m.Status.Ledger.ProgressAt = new(metav1.NewMicroTime(c.Now))
+	assert.Equal(t, Proceed, c.ask())
+	assert.Contains(t, Judge(*c).Message, "the notice")
+}
+
+func TestAnEvictionMakesItsOwnMoveAfterAnothersHasFailed(t *testing.T) {
+	c, m := evicted(t)
+	m.Spec = v1alpha1.PodMigrationSpec{PodName: c.Name, TargetNode: "full"}
+	c.end(m, v1alpha1.PhaseFailed, v1alpha1.ReasonTargetFull)
+	assert.Equal(t, Retry, c.ask())
+	assert.Len(t, c.Migrations, 2)
+}
+
+func TestWhoeverEvictsForARestartGetsOne(t *testing.T) {
+	for user, answer := range map[string]Answer{
+		"system:serviceaccount:kube-system:vpa-updater":          Proceed,
+		"system:serviceaccount:argo:release-argo-rollouts":       Proceed,
+		"system:serviceaccount:kube-system:cluster-autoscaler":   Retry,
+		"system:serviceaccount:argo-rollouts:some-other-account": Retry,
+	} {
+		c, _ := evicted(t)
+		c.Migrations, c.Requester = nil, user
+		assert.Equal(t, answer, c.ask(), user)
+	}
 }

@@ -7,6 +7,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"drover.dev/drover/api/v1alpha1"
+	"drover.dev/drover/controller/preflight"
 )
 
 // maxProblems bounds status.problems.
@@ -23,7 +24,7 @@ func (d *decider) start() {
 }
 
 func (d *decider) setDeadline() {
-	d.allowUntil(d.Now.Add(time.Duration(d.Migration.Spec.TimeoutSeconds) * time.Second))
+	d.allowUntil(d.Now.Add(d.timeout()))
 }
 
 func (d *decider) allowUntil(deadline time.Time) {
@@ -116,7 +117,15 @@ func (d *decider) conclude(problems ...v1alpha1.Problem) {
 	case recourse == v1alpha1.RecourseRetry && d.ledger.Faults+1 < maxAttempts && !d.late():
 		d.ledger.Faults++
 		d.nextAttempt()
-	case d.live() && d.Migration.Spec.Strategy != v1alpha1.StrategyLive:
+	case d.live() && d.Migration.Spec.Strategy == v1alpha1.StrategyLive:
+		d.ledger.RestartWithheld = true
+		d.fail(problems...)
+	case d.live() && !d.Migration.Spec.AllowRestart && d.Source != nil && preflight.Irreplaceable(d.Source) != "":
+		d.ledger.RestartWithheld = true
+		d.fail(problems...)
+		d.status.Message += " The pod " + preflight.Irreplaceable(d.Source) + ", so it is left running. To restart it on another node " +
+			"without its memory and files, ask for strategy: Handoff (--strategy Handoff)."
+	case d.live():
 		d.status.Strategy, d.ledger.Faults = v1alpha1.StrategyHandoff, 0
 		d.setProblems(problems)
 		d.setDeadline()
@@ -165,6 +174,9 @@ func (d *decider) succeed() {
 
 func (d *decider) end(phase v1alpha1.Phase) {
 	d.enter(phase)
+	if d.Migration.Spec.DryRun {
+		d.status.OnEviction = d.foreseeEviction()
+	}
 	d.status.Reservation = nil
 	d.status.CompletionTime = new(metav1.NewTime(d.Now))
 }

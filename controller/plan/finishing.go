@@ -198,7 +198,7 @@ func (d *decider) starting() {
 	case pod != nil && (d.serves(pod) || pod.Status.Phase == corev1.PodSucceeded):
 	case problem != nil:
 		d.ledger.Cause = v1alpha1.Problemf(problem.Reason, "The old pod has stopped. %s", problem.Message)
-	case d.waited(time.Duration(d.Migration.Spec.TimeoutSeconds) * time.Second):
+	case d.waited(d.timeout()):
 		d.ledger.Cause = v1alpha1.Problemf(v1alpha1.ReasonReplacementNotReady, "The old pod has stopped. The replacement %s is kept, but was not ready within %d seconds%s",
 			pod.Name, d.Migration.Spec.TimeoutSeconds, holdup(pod))
 	default:

@@ -30,7 +30,7 @@ func (d *decider) handingOff() {
 	if d.status.TargetNode == "" && d.misplaced() {
 		return
 	}
-	d.status.TargetNode = d.Replacement.Spec.NodeName
+	d.status.TargetNode, d.ledger.Unplaced = d.Replacement.Spec.NodeName, false
 	d.noteSource()
 
 	switch {

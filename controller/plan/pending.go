@@ -8,6 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 
 	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/controller/preflight"
@@ -207,6 +208,7 @@ func Rejected(world World, problem *v1alpha1.Problem) Decision {
 
 func (d *decider) beginAttempt() {
 	d.status.SourceNode, d.status.SourcePodUID = d.Source.Spec.NodeName, d.Source.UID
+	d.ledger.Priority = ptr.Deref(d.Source.Spec.Priority, 0)
 	switch {
 	case d.live():
 		d.ledger.Restarts = replica.Restarts(d.Source)
@@ -218,14 +220,5 @@ func (d *decider) beginAttempt() {
 	default:
 		d.enter(v1alpha1.PhaseQueued)
 		d.sayf("Asking for its turn.")
-	}
-}
-
-// forecast ends a dry run that has passed preflight.
-func (d *decider) forecast() {
-	if exhausted := d.disruption(); exhausted != nil {
-		d.fail(*exhausted)
-	} else {
-		d.succeed()
 	}
 }

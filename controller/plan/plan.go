@@ -34,6 +34,10 @@ type World struct {
 	Survey Survey
 	// Wait is what keeps the migration at a gate of the queue, if anything does.
 	Wait *v1alpha1.Problem
+	// StallsAt is when that wait counts as stalled, by the progress of those that it is for.
+	StallsAt time.Time
+	// Room is needed where Forecasts says so.
+	Room preflight.Room
 	// Budgets are the PodDisruptionBudgets that select the old pod.
 	Budgets    []policyv1.PodDisruptionBudget
 	Leadership Leadership
@@ -109,6 +113,7 @@ const (
 // Decide returns the next move. A migration that is not a dry run must have its finalizer.
 func Decide(world World) Decision {
 	d := newDecider(world)
+	d.noteProgress()
 	switch d.status.Phase {
 	case "":
 		d.start()
@@ -166,13 +171,14 @@ func newDecider(world World) *decider {
 }
 
 func (d *decider) decision() Decision {
+	d.followProgress()
 	return Decision{Status: *d.status, Action: d.action, Pod: d.pod}
 }
 
 func (d *decider) live() bool { return d.status.Strategy == v1alpha1.StrategyLive }
 
 func (d *decider) enter(phase v1alpha1.Phase) {
-	d.status.Phase = phase
+	d.status.Phase, d.ledger.Unplaced = phase, false
 	d.step("")
 }
 
@@ -183,24 +189,6 @@ func (d *decider) step(step v1alpha1.Step) {
 // waited reports whether the phase, or its step, has lasted so long.
 func (d *decider) waited(duration time.Duration) bool {
 	return !d.Now.Before(d.ledger.Since.Add(duration))
-}
-
-func (d *decider) late() bool {
-	return d.overdue() || d.ledger.QueuedSince == nil && !d.Now.Before(d.status.Deadline.Time)
-}
-
-// overdue reports whether spec.deadline has passed.
-func (d *decider) overdue() bool {
-	deadline := d.Migration.Spec.Deadline
-	return deadline != nil && !d.Now.Before(deadline.Time)
-}
-
-// allowance names the time that has run out.
-func (d *decider) allowance() string {
-	if d.overdue() {
-		return "the time until " + d.Migration.Spec.Deadline.UTC().Format(time.RFC3339)
-	}
-	return fmt.Sprintf("the %d seconds allowed", d.Migration.Spec.TimeoutSeconds)
 }
 
 // sayf sets the message. After a fallback, that begins with why the move is not live.

@@ -74,6 +74,7 @@ func (d *decider) replacementProblem() *v1alpha1.Problem {
 // awaitNode waits for the scheduler. Only with no target named is a full cluster worth waiting out.
 func (d *decider) awaitNode() {
 	refusal := unschedulable(d.Replacement)
+	d.ledger.Unplaced = refusal != nil
 	switch target := d.Migration.Spec.TargetNode; {
 	case refusal == nil || d.Migration.DeletionTimestamp != nil:
 		d.await("the scheduler to place the replacement " + d.status.TargetPod)

@@ -110,6 +110,7 @@ func (d *decider) awaitsSpace() bool {
 // leaveQueue gives back the time that was spent waiting, if any was.
 func (d *decider) leaveQueue() {
 	if since := d.ledger.QueuedSince; since != nil {
+		d.ledger.ProgressAt = new(metav1.NewMicroTime(d.Now))
 		d.allowUntil(d.status.Deadline.Add(d.Now.Sub(since.Time)))
 	} else if d.status.Phase != v1alpha1.PhaseQueued {
 		return

@@ -29,9 +29,10 @@ type Placement struct {
 	Crowded string
 }
 
-// NeedsNeighbours reports whether Place needs the other pods of the namespace.
+// NeedsNeighbours reports whether Place and FindRoom need the other pods of the namespace.
 func NeedsNeighbours(pod *corev1.Pod) bool {
-	return len(pod.Spec.TopologySpreadConstraints) > 0 || len(selfRepelling(pod)) > 0
+	attracting, repelling := requiredPodTerms(pod)
+	return len(pod.Spec.TopologySpreadConstraints)+len(attracting)+len(repelling) > 0
 }
 
 // Place judges the nodes for a pod that leaves its own. target may be empty. bound is as for Volumes.
@@ -71,7 +72,7 @@ type placer struct {
 // staying leaves out the pod, the replacement that is made for it, and pods that end.
 func staying(pod *corev1.Pod, neighbours []corev1.Pod) []corev1.Pod {
 	return slices.DeleteFunc(slices.Clone(neighbours), func(other corev1.Pod) bool {
-		return other.UID == pod.UID || other.DeletionTimestamp != nil || other.Status.Phase == corev1.PodSucceeded || other.Status.Phase == corev1.PodFailed
+		return other.UID == pod.UID || other.DeletionTimestamp != nil || Finished(&other)
 	})
 }
 
@@ -142,10 +143,8 @@ func (p placer) spreadViolations() map[string]*v1alpha1.Problem {
 
 // selfRepelling returns the pod's required anti-affinity terms that match a copy of it.
 func selfRepelling(pod *corev1.Pod) []corev1.PodAffinityTerm {
-	if pod.Spec.Affinity == nil || pod.Spec.Affinity.PodAntiAffinity == nil {
-		return nil
-	}
-	return slices.DeleteFunc(slices.Clone(pod.Spec.Affinity.PodAntiAffinity.RequiredDuringSchedulingIgnoredDuringExecution), func(term corev1.PodAffinityTerm) bool {
+	_, repelling := requiredPodTerms(pod)
+	return slices.DeleteFunc(slices.Clone(repelling), func(term corev1.PodAffinityTerm) bool {
 		return !selects(term.LabelSelector, pod)
 	})
 }

@@ -10,17 +10,12 @@ import (
 
 // BudgetWait returns which of the pod's budgets has as many pods moving as it allows, or
 // nil. One that allows no disruption still lets one move at a time: a live move is none.
-func BudgetWait(m *migration, all []migration, budgets []policyv1.PodDisruptionBudget) *v1alpha1.Problem {
+func (q Queue) BudgetWait(m *migration, budgets []policyv1.PodDisruptionBudget) *v1alpha1.Problem {
 	if !Beginning(m) {
 		return nil
 	}
 	for _, budget := range budgets {
-		var moving int32
-		for i := range all {
-			if other := &all[i]; other.UID != m.UID && other.Namespace == m.Namespace && occupies(other, budget.Name) {
-				moving++
-			}
-		}
+		moving := int32(len(q.others(m, func(other *migration) bool { return other.Namespace == m.Namespace && occupies(other, budget.Name) })))
 		if allowed := max(budget.Status.DisruptionsAllowed, 1); moving >= allowed {
 			return v1alpha1.Problemf(v1alpha1.ReasonBudgetBusy, "PodDisruptionBudget %s lets %d move at a time", budget.Name, allowed)
 		}

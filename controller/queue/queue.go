@@ -1,48 +1,59 @@
-// Package queue decides whose turn it is among live migrations. It keeps nothing:
+// Package queue decides whose turn it is among migrations. It keeps nothing:
 // who holds a place and who waits for one follows from their statuses.
 //
-// A migration passes two gates. Before its replacement is created it needs a place
-// in the cluster, on its source, and on its target if it names one. Before it
-// copies it needs one on the target, which the scheduler may have chosen meanwhile.
+// A live move needs a place in the cluster, on its source and on its target, and holds them only while
+// it can copy. So it passes two gates: one before its replacement is created, and one before it copies.
 package queue
 
 import (
 	"cmp"
-	"math"
 	"slices"
+	"time"
 
 	"drover.dev/drover/api/v1alpha1"
+	"drover.dev/drover/controller/preflight"
 )
 
-// Limits are the cluster's, and by name those of its nodes. Zero means no limit.
-type Limits struct {
-	Cluster int32
-	Nodes   map[string]*v1alpha1.MigrationNode
+const (
+	// approachTime is how long a place is kept for a replacement to be scheduled, and again to be parked.
+	approachTime = 15 * time.Second
+	// idleTime is how long a copy keeps its place without progress.
+	idleTime = time.Minute
+	// measuringTime is how long a pod under a deadline waits for the sizes of the others.
+	measuringTime = 5 * time.Second
+)
+
+type migration = v1alpha1.PodMigration
+
+// Queue is the migrations of a cluster at one time.
+type Queue struct {
+	Now     time.Time
+	Cluster preflight.Cluster
+	// ClusterLimit is 0 for none.
+	ClusterLimit int32
+	// All may hold an older version of the migration that is asked about.
+	All []migration
 }
 
-func (l Limits) of(node string) v1alpha1.MigrationLimits {
-	if published := l.Nodes[node]; published != nil {
+func (q Queue) limits(node string) v1alpha1.MigrationLimits {
+	if published := q.Cluster.Agents[node]; published != nil {
 		return published.Status.Limits
 	}
 	return v1alpha1.MigrationLimits{}
 }
 
-type migration = v1alpha1.PodMigration
+// others returns those but m that match.
+func (q Queue) others(m *migration, match func(*migration) bool) (found []*migration) {
+	for i := range q.All {
+		if other := &q.All[i]; other.UID != m.UID && match(other) {
+			found = append(found, other)
+		}
+	}
+	return found
+}
 
 // AtGate reports whether the migration's next step needs its turn.
 func AtGate(m *migration) bool { return Beginning(m) || readyToCopy(m) }
-
-// readyToSchedule leaves out handoffs, which copy nothing.
-func readyToSchedule(m *migration) bool {
-	return Beginning(m) && m.Status.Strategy != v1alpha1.StrategyHandoff
-}
-
-// heldBack reports whether the migration waits for something other than a place, and so keeps none.
-func heldBack(m *migration) bool {
-	return slices.Contains([]v1alpha1.Reason{
-		v1alpha1.ReasonBudgetBusy, v1alpha1.ReasonDisruptionBudget, v1alpha1.ReasonCoolingDown, v1alpha1.ReasonFollowersFirst, v1alpha1.ReasonSteppingDown,
-	}, m.Status.Reason)
-}
 
 // Beginning reports whether the migration is at the first gate.
 func Beginning(m *migration) bool {
@@ -50,65 +61,97 @@ func Beginning(m *migration) bool {
 		m.Status.Phase == v1alpha1.PhasePreflight && m.Status.CurrentSource().State == v1alpha1.SourceChecked)
 }
 
+// readyToSchedule leaves out handoffs, which copy nothing.
+func readyToSchedule(m *migration) bool {
+	return Beginning(m) && m.Status.Strategy != v1alpha1.StrategyHandoff
+}
+
 func readyToCopy(m *migration) bool {
 	return m.Status.Phase == v1alpha1.PhaseParking && m.Status.CurrentTarget().State == v1alpha1.TargetParked
 }
 
-// underWay leaves out Undoing and Finishing, which copy nothing and can wait long for a lost node.
-func underWay(m *migration) bool {
-	return m.Status.Phase == v1alpha1.PhaseScheduling || m.Status.Phase == v1alpha1.PhaseParking || copying(m)
+// heldBack reports whether the migration waits for something other than a place, and so keeps none.
+func heldBack(m *migration) bool {
+	return m.DeletionTimestamp != nil || slices.Contains([]v1alpha1.Reason{
+		v1alpha1.ReasonBudgetBusy, v1alpha1.ReasonDisruptionBudget, v1alpha1.ReasonCoolingDown, v1alpha1.ReasonFollowersFirst, v1alpha1.ReasonSteppingDown,
+	}, m.Status.Reason)
 }
 
-func copying(m *migration) bool { return m.Status.Phase == v1alpha1.PhaseCopying }
+// approaching reports whether the migration is between the gates, and likely to reach the second soon.
+func (q Queue) approaching(m *migration) bool {
+	status := &m.Status
+	between := status.Phase == v1alpha1.PhaseScheduling && !status.Ledger.Unplaced || status.Phase == v1alpha1.PhaseParking && status.CurrentTarget().State == ""
+	return between && q.Now.Sub(status.Ledger.Since.Time) < approachTime
+}
+
+func (q Queue) copying(m *migration) bool {
+	return m.Status.Phase == v1alpha1.PhaseCopying && q.Now.Before(m.Status.StallsAt(idleTime))
+}
 
 func target(m *migration) string { return cmp.Or(m.Status.TargetNode, m.Spec.TargetNode) }
 
-// Wait returns what m has to wait for, or nil. all may hold an older version of m.
-// Nil holds only if all is current, and until another migration passes a gate.
-func Wait(m *migration, all []migration, limits Limits) *v1alpha1.Problem {
-	if !readyToSchedule(m) && !readyToCopy(m) {
+// Wait returns what m has to wait for, or nil. Nil holds only if All is current, and until another migration passes a gate.
+func (q Queue) Wait(m *migration) *v1alpha1.Problem {
+	first, urgency := readyToSchedule(m), q.class(m)
+	if !first && !readyToCopy(m) {
 		return nil
 	}
-	holds, waits := underWay, readyToSchedule
-	if readyToCopy(m) {
-		// It has its other places, and its target's agent has reserved its space.
-		holds, waits = copying, readyToCopy
-		limits = Limits{Nodes: map[string]*v1alpha1.MigrationNode{
-			target(m): {Status: v1alpha1.MigrationNodeStatus{Limits: v1alpha1.MigrationLimits{Incoming: limits.of(target(m)).Incoming}}},
-		}}
+	if first && urgency <= classOverflows && len(q.others(m, func(other *migration) bool { return q.beingMeasured(other, m.Status.SourceNode) })) > 0 {
+		return v1alpha1.Problemf(v1alpha1.ReasonSourceBusy, "Other pods of node %s are being measured, so that what fits in the deadline moves first", m.Status.SourceNode)
 	}
-	taken := places{limits: limits, outgoing: map[string]int32{}, incoming: map[string]int32{}, staged: map[string]int64{}}
-	var ahead []*migration
-	for i := range all {
-		switch other := &all[i]; {
-		case other.UID == m.UID:
-		case holds(other):
-			taken.claimNodes(other)
-			taken.cluster++
-		case waits(other) && !heldBack(other) && other.DeletionTimestamp == nil && order(other, m) < 0:
-			ahead = append(ahead, other)
-		}
+	holding := q.others(m, func(other *migration) bool {
+		return q.copying(other) || first && (q.approaching(other) || readyToCopy(other)) && q.class(other) <= urgency
+	})
+	waiting := append(q.others(m, func(other *migration) bool {
+		return !heldBack(other) && (first && readyToSchedule(other) || !first && readyToCopy(other))
+	}), m)
+	q.inTurn(waiting, holding)
+
+	// At the second gate the target's agent has reserved the space.
+	taken := newPlaces(q, first)
+	for _, other := range holding {
+		taken.claim(other, true)
 	}
 	// One that waits keeps its turn on its nodes, so none starves. It keeps none
 	// in the cluster while a node holds it up, so one drain does not stop all others.
-	slices.SortFunc(ahead, order)
-	for _, other := range ahead {
-		if taken.nodeBusy(other) == nil {
-			taken.cluster++
+	for _, other := range waiting[:slices.Index(waiting, m)] {
+		if taken.overShare(other) == nil {
+			taken.claim(other, taken.nodeBusy(other) == nil)
 		}
-		taken.claimNodes(other)
 	}
-	return cmp.Or(taken.nodeBusy(m), taken.clusterBusy())
+	return cmp.Or(taken.nodeBusy(m), taken.clusterBusy(), taken.overShare(m))
 }
 
-// order is by creation. The API server keeps whole seconds of that, so within one it is by who waited first.
-func order(a, b *migration) int {
-	return cmp.Or(a.CreationTimestamp.Compare(b.CreationTimestamp.Time), cmp.Compare(queuedSince(a), queuedSince(b)), cmp.Compare(a.UID, b.UID))
+func (q Queue) beingMeasured(m *migration, node string) bool {
+	return m.Status.Phase == v1alpha1.PhasePreflight && !m.Spec.DryRun && m.Status.SourceNode == node && m.Status.CurrentSource().State == "" &&
+		!m.Due().IsZero() && q.Now.Sub(m.Status.StartTime.Time) < measuringTime
 }
 
-func queuedSince(m *migration) int64 {
-	if since := m.Status.Ledger.QueuedSince; since != nil {
-		return since.UnixMicro()
+// StallsAt is like the status's, but a migration that waits for others is as alive as the liveliest of them.
+func (q Queue) StallsAt(m *migration, usual time.Duration) time.Time {
+	latest := m.Status.StallsAt(usual)
+	if m.Status.Ledger.QueuedSince == nil {
+		return latest
+	} else if m.Status.Reason == v1alpha1.ReasonCoolingDown {
+		return latest.Add(time.Duration(m.Spec.CoolDownSeconds) * time.Second)
 	}
-	return math.MaxInt64
+	for _, other := range q.others(m, func(other *migration) bool { return other.Status.TargetPod != "" && holdsUp(other, m) }) {
+		if at := other.Status.StallsAt(usual); at.After(latest) {
+			latest = at
+		}
+	}
+	return latest
+}
+
+// holdsUp reports whether other has, or has had, a part in what m waits for.
+func holdsUp(other, m *migration) bool {
+	switch m.Status.Reason {
+	case v1alpha1.ReasonSourceBusy, v1alpha1.ReasonFollowersFirst, v1alpha1.ReasonTargetBusy:
+		// Those that keep their turn on its source may wait for its target, and the other way round.
+		return other.Status.SourceNode == m.Status.SourceNode || m.Status.Reason == v1alpha1.ReasonTargetBusy && target(other) == target(m) ||
+			other.Status.Phase == v1alpha1.PhaseCopying
+	case v1alpha1.ReasonBudgetBusy:
+		return other.Namespace == m.Namespace && len(other.Status.Ledger.Budgets) > 0
+	}
+	return true
 }

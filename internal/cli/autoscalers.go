@@ -12,7 +12,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"drover.dev/drover/controller/eviction"
 	"drover.dev/drover/controller/preflight"
 )
 
@@ -72,7 +71,7 @@ func obstacles(pod *corev1.Pod, node *corev1.Node, budgets []policyv1.PodDisrupt
 	case "false":
 		addf(remove, "cluster-autoscaler leaves a pod that has %s=false", safeToEvict)
 	}
-	if eviction.Bare(pod) {
+	if preflight.Bare(pod) {
 		addf(annotate, "cluster-autoscaler leaves a pod that has no controller")
 	}
 	if pod.Namespace == metav1.NamespaceSystem && len(budgets) == 0 {

@@ -75,7 +75,7 @@ func TestCheckPrintsEveryProblemAndItsFix(t *testing.T) {
 	require.Empty(t, migrations(t, api))
 	var out strings.Builder
 	require.NoError(t, report.WriteText(&out))
-	require.Regexp(t, `ns +redis +- +Handoff +- +HostPort\n`, out.String())
+	require.Regexp(t, `ns +redis +- +Handoff +- +HostPort +-\n`, out.String())
 	require.Contains(t, out.String(), "Terminal: A tty\n    Fix: Remove tty: true")
 }
 

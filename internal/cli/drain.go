@@ -36,14 +36,14 @@ type DrainRequest struct {
 func (r DrainRequest) spec(now time.Time) (spec v1alpha1.NodeDrainSpec, err error) {
 	spec = r.Spec
 	spec.NodeName, spec.WindowSeconds = strings.TrimPrefix(spec.NodeName, "node/"), int32(r.Window.Seconds())
-	for _, fallback := range []v1alpha1.Fallback{v1alpha1.FallbackHandoff, v1alpha1.FallbackEvict, v1alpha1.FallbackNone} {
+	for _, fallback := range []v1alpha1.Fallback{v1alpha1.FallbackAuto, v1alpha1.FallbackHandoff, v1alpha1.FallbackEvict, v1alpha1.FallbackNone} {
 		if strings.EqualFold(r.Fallback, string(fallback)) {
 			spec.Fallback = fallback
 		}
 	}
 	switch {
 	case spec.Fallback == "":
-		return spec, fmt.Errorf("--fallback must be Handoff, Evict or None, not %q", r.Fallback)
+		return spec, fmt.Errorf("--fallback must be Auto, Handoff, Evict or None, not %q", r.Fallback)
 	case spec.Concurrency < 1:
 		return spec, fmt.Errorf("--concurrency must be at least 1, not %d", spec.Concurrency)
 	case r.Window != 0 && r.Window < time.Second:
@@ -142,7 +142,7 @@ func (t *DrainTable) show(status *v1alpha1.NodeDrainStatus, dryRun bool) {
 		fmt.Fprintf(&text, "\x1b[%dA\x1b[J", t.drawn)
 	}
 	t.drawn = 0
-	switch lines := tableOf(status); {
+	switch lines := tableOf(status, dryRun); {
 	case status.Phase.Final():
 		text.WriteString(strings.Join(lines, "\n") + "\n")
 		for _, pod := range status.Pods {
@@ -187,16 +187,24 @@ func (t *DrainTable) writeChanges(text *strings.Builder, status *v1alpha1.NodeDr
 	}
 }
 
-func tableOf(status *v1alpha1.NodeDrainStatus) []string {
+func tableOf(status *v1alpha1.NodeDrainStatus, dryRun bool) []string {
 	var text strings.Builder
 	table := tabwriter.NewWriter(&text, 0, 0, 3, ' ', 0)
-	_, _ = fmt.Fprintln(table, "NAMESPACE\tPOD\tOUTCOME\tNODE\tPAUSE\tREASON")
+	header := "NAMESPACE\tPOD\tOUTCOME\tNODE\tPAUSE\tREASON"
+	if dryRun {
+		header += "\tKUBECTL DRAIN"
+	}
+	_, _ = fmt.Fprintln(table, header)
 	for _, pod := range status.Pods {
+		last := string(cmp.Or(pod.Reason, "-"))
+		if dryRun {
+			last += "\t" + string(cmp.Or(pod.OnEviction, "-"))
+		}
 		pause := "-"
 		if pod.FrozenMilliseconds > 0 {
 			pause = fmt.Sprint(pod.FrozenMilliseconds, " ms")
 		}
-		_, _ = fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%s\n", pod.Namespace, pod.Name, pod.Outcome, cmp.Or(pod.TargetNode, "-"), pause, cmp.Or(pod.Reason, "-"))
+		_, _ = fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%s\n", pod.Namespace, pod.Name, pod.Outcome, cmp.Or(pod.TargetNode, "-"), pause, last)
 	}
 	_ = table.Flush() // A strings.Builder takes everything.
 	return strings.Split(printable(text.String()+status.Message), "\n")

@@ -26,7 +26,15 @@ func Migrate(ctx context.Context, api client.WithWatch, namespace, pod string, r
 	}
 	progress.line("podmigration.drover.dev/" + migration.Name + " created")
 
-	status, err := follow(ctx, api, migration, progress.show)
+	warned := false
+	status, err := follow(ctx, api, migration, func(status *v1alpha1.PodMigrationStatus) {
+		if !warned && status.Strategy == v1alpha1.StrategyHandoff && status.Phase != v1alpha1.PhaseFailed {
+			warned = true
+			progress.settle()
+			progress.line(fmt.Sprintf("%s will be handed off (%s): its memory and files will not be kept", spec.PodName, whyHandedOff(status)))
+		}
+		progress.show(status)
+	})
 	progress.settle()
 	switch {
 	case errors.Is(err, errNoController):
@@ -41,12 +49,16 @@ func Migrate(ctx context.Context, api client.WithWatch, namespace, pod string, r
 	case status.Strategy == v1alpha1.StrategyLive:
 		progress.line(fmt.Sprintf("%s moved live to pod %s on %s, paused for %d ms", spec.PodName, status.TargetPod, status.TargetNode, status.FrozenMilliseconds))
 	default:
-		why := "as asked"
-		if status.Reason != "" {
-			why = "not live: " + string(status.Reason)
-		}
 		progress.line(printable(status.Message))
-		progress.line(fmt.Sprintf("%s was handed off to pod %s on %s, which started afresh (%s)", spec.PodName, status.TargetPod, status.TargetNode, why))
+		progress.line(fmt.Sprintf("%s was handed off to pod %s on %s, which started afresh (%s); its memory and files were not kept",
+			spec.PodName, status.TargetPod, status.TargetNode, whyHandedOff(status)))
 	}
 	return nil
+}
+
+func whyHandedOff(status *v1alpha1.PodMigrationStatus) string {
+	if len(status.Problems) == 0 {
+		return "as asked"
+	}
+	return "not live: " + string(status.Problems[0].Reason)
 }

@@ -43,6 +43,8 @@ type Forecast struct {
 	Connections *v1alpha1.ConnectionReport `json:"connections,omitempty"`
 	// Sequential means that the pod would be deleted before its replacement is created.
 	Sequential bool `json:"sequential,omitempty"`
+	// OnEviction is what kubectl drain would do to the pod. It is left out if a target or a handoff was asked for.
+	OnEviction v1alpha1.Outcome `json:"onEviction,omitempty"`
 	// Autoscalers lists what keeps those from evicting the pod.
 	Autoscalers []Obstacle `json:"autoscalers,omitempty"`
 }
@@ -55,7 +57,7 @@ type Finding struct {
 
 func (f *Forecast) fill(status *v1alpha1.PodMigrationStatus) {
 	f.Outcome, f.Engine, f.Reason, f.Message = Outcome(status.Strategy), status.Engine, status.Reason, status.Message
-	f.Connections, f.Sequential = status.Connections, status.Sequential
+	f.Connections, f.Sequential, f.OnEviction = status.Connections, status.Sequential, status.OnEviction
 	if status.Phase == v1alpha1.PhaseFailed {
 		f.Outcome = OutcomeFail
 	}
@@ -85,10 +87,13 @@ func (r *Report) WriteJSON(out io.Writer) error {
 // or not keep all its connections for good.
 func (r *Report) WriteText(out io.Writer) error {
 	var rows, notes strings.Builder
-	rows.WriteString("NAMESPACE\tPOD\tNODE\tOUTCOME\tENGINE\tREASON\n")
+	rows.WriteString("NAMESPACE\tPOD\tNODE\tOUTCOME\tENGINE\tREASON\tKUBECTL DRAIN\n")
 	for _, forecast := range r.Pods {
-		fmt.Fprintf(&rows, "%s\t%s\t%s\t%s\t%s\t%s\n", forecast.Namespace, forecast.Pod, cmp.Or(forecast.Node, "-"),
-			forecast.Outcome, cmp.Or(forecast.Engine, "-"), cmp.Or(forecast.Reason, "-"))
+		fmt.Fprintf(&rows, "%s\t%s\t%s\t%s\t%s\t%s\t%s\n", forecast.Namespace, forecast.Pod, cmp.Or(forecast.Node, "-"),
+			forecast.Outcome, cmp.Or(forecast.Engine, "-"), cmp.Or(forecast.Reason, "-"), cmp.Or(forecast.OnEviction, "-"))
+		if warning := evictionWarning(forecast.OnEviction); forecast.Outcome == OutcomeLive && warning != "" {
+			fmt.Fprintf(&notes, "\n%s/%s: %s\n", forecast.Namespace, forecast.Pod, warning)
+		}
 		if forecast.Outcome == OutcomeLive {
 			if forecast.Sequential {
 				fmt.Fprintf(&notes, "\n%s/%s: %s\n", forecast.Namespace, forecast.Pod, forecast.Message)
@@ -121,8 +126,18 @@ func (r *Report) WriteText(out io.Writer) error {
 	return err
 }
 
+// evictionWarning is for a pod that could move live.
+func evictionWarning(outcome v1alpha1.Outcome) string {
+	if outcome != v1alpha1.OutcomeEvicted && outcome != v1alpha1.OutcomeLost && outcome != v1alpha1.OutcomeHandedOff {
+		return ""
+	}
+	return "kubectl drain would end it without its memory and files. To have it moved instead, label it " + v1alpha1.LabelOnEviction + "=migrate."
+}
+
 func (f *Forecast) summary() string {
 	switch {
+	case f.Outcome == OutcomeFail && len(f.Problems) > 0 && strings.HasPrefix(f.Message, f.Problems[0].Explain()+" The pod "):
+		return "A migration would fail." + strings.TrimPrefix(f.Message, f.Problems[0].Explain())
 	case f.Outcome == OutcomeFail:
 		return "A migration would fail, and leave the pod as it is."
 	case len(f.Problems) > 0:

@@ -48,7 +48,7 @@ func (w *world) createCluster() {
 	w.createOldPod()
 	w.storeMigration(&v1alpha1.PodMigration{
 		ObjectMeta: metav1.ObjectMeta{Name: "move", UID: migrationUID},
-		Spec:       v1alpha1.PodMigrationSpec{PodName: w.old().name, Strategy: w.strategy, TargetNode: w.targetNode, TimeoutSeconds: timeoutSeconds},
+		Spec:       v1alpha1.PodMigrationSpec{PodName: w.old().name, Strategy: w.strategy, TargetNode: w.targetNode, TimeoutSeconds: timeoutSeconds, AllowRestart: true},
 	})
 	w.daemon("Kubernetes", w.controlPlaneChores)
 }

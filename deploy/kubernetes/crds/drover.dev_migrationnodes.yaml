@@ -174,6 +174,11 @@ spec:
                 description: Limits are the agent's settings. Migrations past them
                   wait for their turn.
                 properties:
+                  bandwidth:
+                    description: Bandwidth is what the node sends in pre-copy, in
+                      bytes a second.
+                    format: int64
+                    type: integer
                   incoming:
                     description: Incoming is how many pods may move to the node at
                       once.

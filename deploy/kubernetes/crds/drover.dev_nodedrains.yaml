@@ -82,11 +82,13 @@ spec:
                   that each pod would have now.
                 type: boolean
               fallback:
-                default: Handoff
+                default: Auto
                 description: |-
                   Fallback is for pods that cannot move live: Handoff (and evict if that fails
-                  too), Evict, or None, which leaves them running.
+                  too), Evict, or None, which leaves them running. Auto is Handoff, but leaves a bare
+                  pod or a Job's pod that has no handoff hook, unless force is set or the deadline nears.
                 enum:
+                - Auto
                 - Handoff
                 - Evict
                 - None
@@ -207,6 +209,10 @@ spec:
                     name:
                       type: string
                     namespace:
+                      type: string
+                    onEviction:
+                      description: 'OnEviction is set in a dry run: the outcome that
+                        kubectl drain would have.'
                       type: string
                     outcome:
                       description: Outcome is what has become of a pod in a drain.

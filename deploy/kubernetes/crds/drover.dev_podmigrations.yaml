@@ -84,6 +84,11 @@ spec:
                   AfterDeletion is for a pod that is being deleted. Its handoff hook is called
                   with the successor that its own controller creates, and no pod is changed.
                 type: boolean
+              allowRestart:
+                description: |-
+                  AllowRestart lets Auto hand off a bare pod or a Job's pod that has no handoff
+                  hook, which loses its memory and files. An eviction sets it.
+                type: boolean
               allowSlowdown:
                 description: |-
                   AllowSlowdown lets Drover lower the CPU limit of a pod that writes too
@@ -115,6 +120,11 @@ spec:
                 description: |-
                   DryRun stops after preflight. The status then says what would be done,
                   and no pod is touched or created.
+                type: boolean
+              evacuate:
+                description: |-
+                  Evacuate says that the pod has to leave its node, as for an eviction or a drain. The
+                  migration goes before others, and timeoutSeconds counts from its last progress.
                 type: boolean
               keepName:
                 description: |-
@@ -151,8 +161,8 @@ spec:
                 type: boolean
               strategy:
                 default: Auto
-                description: Strategy is Auto (live, else handoff), Live (live or
-                  fail) or Handoff.
+                description: Strategy is Auto (live, else a handoff if the pod is
+                  safe to restart), Live (live or fail) or Handoff.
                 enum:
                 - Auto
                 - Live
@@ -398,16 +408,36 @@ spec:
                       when it was parked.
                     format: int32
                     type: integer
+                  priority:
+                    description: Priority is the old pod's.
+                    format: int32
+                    type: integer
+                  progressAt:
+                    description: ProgressAt is when the wait for a turn ended, or
+                      the copy was seen to have reached SentBytes.
+                    format: date-time
+                    type: string
                   queuedSince:
                     description: QueuedSince is set while the migration waits for
                       its turn.
                     format: date-time
                     type: string
+                  restartWithheld:
+                    description: RestartWithheld means that the migration failed where
+                      a handoff would have been tried, had it been allowed.
+                    type: boolean
                   restarts:
                     description: |-
                       Restarts is the restart count of the pod whose memory matters: the old pod
                       in a live move, and the replacement once a handoff hook is called.
                     format: int32
+                    type: integer
+                  room:
+                    description: Room is the node that a dry run has found for the
+                      pod.
+                    type: string
+                  sentBytes:
+                    format: int64
                     type: integer
                   sequence:
                     description: Sequence is the record of a sequential move.
@@ -476,9 +506,18 @@ spec:
                     description: UndoneFrom is the phase that the attempt had reached
                       when it was given up.
                     type: string
+                  unplaced:
+                    description: Unplaced means that the scheduler has found no node
+                      for the replacement.
+                    type: boolean
                 type: object
               message:
                 description: Message gives the cause, and what to do about it.
+                type: string
+              onEviction:
+                description: |-
+                  OnEviction is set by a dry run that names no target: what kubectl drain would do to
+                  the pod. It is Moved, HandedOff, Evicted, Lost, Blocked or Skipped, as in a NodeDrain.
                 type: string
               phase:
                 description: |-

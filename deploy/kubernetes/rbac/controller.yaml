@@ -56,6 +56,10 @@ rules:
   - apiGroups: [apps]
     resources: [replicasets, deployments, statefulsets]
     verbs: [get]
+  # To tell a spare pod from one that a scale-up has made.
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [get]
   # To keep a pod's spec between its deletion and its replacement.
   - apiGroups: [apps]
     resources: [controllerrevisions]

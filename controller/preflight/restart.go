@@ -1,0 +1,37 @@
+package preflight
+
+import (
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"drover.dev/drover/api/v1alpha1"
+)
+
+// Bare reports whether no controller would recreate the pod.
+func Bare(pod *corev1.Pod) bool { return metav1.GetControllerOfNoCopy(pod) == nil }
+
+// Finished reports whether all of the pod's containers have ended for good.
+func Finished(pod *corev1.Pod) bool {
+	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
+}
+
+// Irreplaceable says why nothing suggests that the pod may be restarted, or is empty. The pods of other
+// controllers are restarted by each rollout, and one with a handoff hook passes its state on itself.
+func Irreplaceable(pod *corev1.Pod) string {
+	switch _, owner := Controller(pod.OwnerReferences); {
+	case metav1.HasAnnotation(pod.ObjectMeta, v1alpha1.AnnotationHandoff):
+	case owner.Empty():
+		return "has no controller"
+	case owner == KindJob:
+		return "belongs to a Job"
+	}
+	return ""
+}
+
+// EvictedOutcome is what an eviction that goes ahead comes to.
+func EvictedOutcome(pod *corev1.Pod) v1alpha1.Outcome {
+	if Bare(pod) && !Finished(pod) {
+		return v1alpha1.OutcomeLost
+	}
+	return v1alpha1.OutcomeEvicted
+}

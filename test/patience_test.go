@@ -1,0 +1,149 @@
+package test
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"drover.dev/drover/api/v1alpha1"
+	"drover.dev/drover/hack/lab/cluster"
+	"drover.dev/drover/test/subject/report"
+)
+
+// pinned makes a pod fit no other node than its own.
+func pinned(pod *corev1.Pod) *corev1.Pod {
+	pod.Spec.NodeSelector = map[string]string{corev1.LabelHostname: node1.Name}
+	return pod
+}
+
+func (s *space) migrationOf(pod *corev1.Pod) (m *migration) {
+	s.Helper()
+	eventually(s.T, func() error {
+		all := s.migrations()
+		i := slices.IndexFunc(all, func(m migration) bool { return m.Spec.PodName == pod.Name })
+		if i >= 0 {
+			m = &all[i]
+		}
+		return expect(i >= 0, "pod %s has no migration", pod.Name)
+	})
+	return m
+}
+
+func TestAnEvictionWaitsForProgressAndNotForAStall(t *testing.T) {
+	long(t)
+	const stall = 10 * time.Second
+	withControllerFlag(t, fmt.Sprint("--eviction-stall=", stall))
+	withAgentFlags(t, node1, "--bandwidth=1Mi", "--max-outgoing=1")
+	s := newSpace(t)
+	before := map[string]report.State{}
+	for _, app := range []string{"first", "second"} {
+		s.create(deploymentOf(preferring(node1, subjectPod(app, "--memory=16")), 1))
+		before[app] = s.state(s.podOf(app))
+	}
+	s.create(deploymentOf(pinned(subjectPod("nowhere")), 1))
+	nowhere := s.podOf("nowhere")
+
+	output := s.stockDrain(node1, "--pod-selector=app in (first,second,nowhere)")
+
+	for app, state := range before {
+		s.requireSame(addressOf(s.podOf(app), subjectPort), state)
+	}
+	assert.True(t, slices.ContainsFunc(s.migrations(), func(m migration) bool {
+		return m.Status.Phase == v1alpha1.PhaseSucceeded && m.Status.CompletionTime.Sub(m.CreationTimestamp.Time) > 3*stall
+	}), "one has waited in the queue, and then copied, each for longer than a stall")
+	assert.Contains(t, s.failed(s.migrationOf(nowhere), v1alpha1.ReasonTargetFull).Status.Message, "--eviction-stall")
+	assert.Regexp(t, "evicted without its state.*--eviction-stall", output)
+}
+
+func TestUnderADeadlineWhatFitsMovesFirst(t *testing.T) {
+	long(t)
+	withAgentFlags(t, node1, "--bandwidth=2Mi", "--max-outgoing=1")
+	s := newDrainSpace(t)
+	pods := map[string]*corev1.Pod{}
+	for app, memory := range map[string]string{"a-large": "--memory=256", "b-small": "--memory=1"} {
+		pod := preferring(node1, subjectPod(app, memory))
+		pod.Labels["drained"], pod.Spec.TerminationGracePeriodSeconds = "true", new(int64(1))
+		s.create(deploymentOf(pod, 1))
+		pods[app] = s.podOf(app)
+		s.state(pods[app])
+	}
+
+	drain := s.awaitDrain(s.beginDrain(v1alpha1.NodeDrainSpec{
+		Concurrency: 1, Deadline: new(metav1.NewTime(time.Now().Add(45 * time.Second))),
+		PodSelector: &metav1.LabelSelector{MatchLabels: map[string]string{"drained": "true"}},
+	}), "")
+
+	assert.Equal(t, map[string]v1alpha1.Outcome{pods["a-large"].Name: "Evicted", pods["b-small"].Name: "Moved"}, s.outcomes(drain))
+	assert.Contains(t, s.migrationOf(pods["a-large"]).Status.Message, "spec.deadline of NodeDrain "+drain.Name)
+}
+
+func TestPodsThatFitNowhereHoldUpNoEviction(t *testing.T) {
+	long(t)
+	for _, name := range []string{"one", "two"} {
+		stuck := newSpace(t)
+		m := stuck.begin(live(stuck.start(pinned(subjectPod(name))), ""))
+		await(stuck, m, "unplaced", func(m *migration) bool { return m.Status.Ledger.Unplaced })
+	}
+	s := newSpace(t)
+	s.create(deploymentOf(preferring(node1, subjectPod("web")), 1))
+	pod := s.podOf("web")
+	before := s.state(pod)
+
+	assert.True(t, apierrors.IsNotFound(s.keepEvicting(pod.Name)))
+
+	s.requireSame(addressOf(s.podOf("web"), subjectPort), before)
+}
+
+func TestANamespaceLeavesAPlaceAndAnEvictionGoesFirst(t *testing.T) {
+	long(t)
+	withAgentFlags(t, node1, "--max-outgoing=2")
+	greedy, other, late, evicted := newSpace(t), newSpace(t), newSpace(t), newSpace(t)
+	first, second := greedy.start(subjectPod("first")), greedy.start(subjectPod("second"))
+	modest, asked, leaving := other.start(subjectPod("modest")), late.start(subjectPod("asked")), evicted.start(subjectPod("leaving"))
+	onNode2, onNode3 := stallAt(t, node2, afterRestore), stallAt(t, node3, afterRestore)
+
+	greedy.begin(live(first, node2.Name))
+	onNode2.awaitReached()
+	waiting := greedy.awaitQueued(greedy.begin(live(second, node3.Name)), v1alpha1.PhaseQueued, v1alpha1.ReasonSourceBusy)
+	assert.Contains(t, waiting.Status.Message, "kept for other namespaces")
+	other.begin(live(modest, node3.Name))
+	onNode3.awaitReached()
+	askedMove := late.awaitQueued(late.begin(live(asked, node3.Name)), v1alpha1.PhaseQueued, v1alpha1.ReasonSourceBusy)
+	require.True(t, apierrors.IsTooManyRequests(evicted.evict(leaving.Name)))
+	eviction := evicted.awaitQueued(evicted.migrationOf(leaving), v1alpha1.PhaseQueued, v1alpha1.ReasonSourceBusy)
+
+	onNode3.lift()
+	await(evicted, eviction, "under way", func(m *migration) bool { return m.Status.TargetPod != "" })
+	onNode2.lift()
+	evicted.awaitPhase(eviction, v1alpha1.PhaseSucceeded)
+	late.awaitPhase(askedMove, v1alpha1.PhaseSucceeded)
+	greedy.awaitPhase(waiting, v1alpha1.PhaseSucceeded)
+	assert.True(t, evicted.announced(eviction, v1alpha1.PhaseScheduling).Time.Before(late.announced(askedMove, v1alpha1.PhaseScheduling).Time))
+}
+
+func TestAnEvictionThatMeansARestartGoesAhead(t *testing.T) {
+	t.Parallel()
+	s := newSpace(t)
+	pod := s.start(subjectPod("resized"))
+	s.kubectl("create", "role", "evicter", "--verb=create", "--resource=pods/eviction")
+	s.kubectl("create", "rolebinding", "evicter", "--role=evicter", "--serviceaccount="+s.namespace+":vpa-updater")
+	evict := func() error {
+		command := lab.Kubectl(t.Context(), "--as=system:serviceaccount:"+s.namespace+":vpa-updater", "create", "-f", "-",
+			"--raw", "/api/v1/namespaces/"+s.namespace+"/pods/"+pod.Name+"/eviction")
+		command.Stdin = strings.NewReader(`{"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": "resized"}}`)
+		_, err := cluster.Output(command)
+		return err
+	}
+
+	eventually(t, evict)
+
+	assert.Empty(t, s.migrations())
+}
