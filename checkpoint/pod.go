@@ -14,6 +14,7 @@ import (
 	"drover.dev/drover/checkpoint/bundle"
 	"drover.dev/drover/checkpoint/files"
 	"drover.dev/drover/checkpoint/freezer"
+	"drover.dev/drover/checkpoint/visitors"
 )
 
 // Pod is a pod as its node runs it.
@@ -43,13 +44,30 @@ func (c Container) Cgroup() (freezer.Cgroup, error) {
 	return freezer.OfContainer(pid, c.Bundle.ID())
 }
 
-// Pids lists the processes of a running container.
+// Pids lists the processes of a running container, but for those of execs.
 func (c Container) Pids() ([]int, error) {
-	cgroup, err := c.Cgroup()
+	own, _, err := c.processes()
+	return own, err
+}
+
+// Sessions lists the execs that run in a container.
+func (c Container) Sessions() ([]visitors.Session, error) {
+	_, sessions, err := c.processes()
+	return sessions, err
+}
+
+func (c Container) processes() (own []int, sessions []visitors.Session, err error) {
+	first, err := c.Bundle.Pid()
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	return cgroup.Pids()
+	cgroup, err := freezer.OfContainer(first, c.Bundle.ID())
+	if err != nil {
+		return nil, nil, err
+	}
+	pids, err := cgroup.Pids()
+	own, sessions = visitors.Split(pids, first)
+	return own, sessions, err
 }
 
 // PartKind is a kind of state.

@@ -15,6 +15,7 @@ import (
 	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/checkpoint"
 	"drover.dev/drover/checkpoint/preflight"
+	"drover.dev/drover/controller/replica"
 	"drover.dev/drover/kubelet-plugin/journal"
 	"drover.dev/drover/kubelet-plugin/node"
 )
@@ -97,8 +98,9 @@ func (a *agent) findSource(ctx context.Context, m *v1alpha1.PodMigration) (*core
 	} else if err != nil {
 		return nil, pod, "", err
 	}
-	if err := checkContainers(object, pod); err != nil {
-		return nil, pod, "", err
+	pod.Containers = slices.DeleteFunc(pod.Containers, func(c journal.Container) bool { return isEphemeral(object, c) })
+	if missing := firstMissing(replica.Running(object), pod); missing != "" {
+		return nil, pod, "", containerEnd(object, missing, pod, v1alpha1.Problemf(v1alpha1.ReasonPodNotRunning, "container %s is not running", missing))
 	}
 	if pod.NetNS == "" {
 		return nil, pod, "", v1alpha1.Problemf(v1alpha1.ReasonHostNamespace, "the pod is on its node's network")
@@ -119,20 +121,25 @@ func (a *agent) findSource(ctx context.Context, m *v1alpha1.PodMigration) (*core
 	return object, pod, engine, err
 }
 
-// checkContainers requires that exactly the containers that move are running.
-func checkContainers(object *corev1.Pod, pod journal.Pod) error {
-	others := slices.Clone(pod.Containers)
-	for _, wanted := range lastingContainers(object) {
-		i := slices.IndexFunc(others, func(c journal.Container) bool { return c.Name == wanted.Name })
-		if i < 0 {
-			return v1alpha1.Problemf(v1alpha1.ReasonPodNotRunning, "container %s is not running", wanted.Name)
+// firstMissing names a wanted container that the pod does not run, if there is one.
+func firstMissing(wanted []corev1.Container, pod journal.Pod) string {
+	for _, container := range wanted {
+		if !slices.ContainsFunc(pod.Containers, func(c journal.Container) bool { return c.Name == container.Name }) {
+			return container.Name
 		}
-		others = slices.Delete(others, i, i+1)
 	}
-	if len(others) > 0 {
-		return v1alpha1.Problemf(v1alpha1.ReasonExecSessionOpen, "container %s is running beside the pod's own", others[0].Name)
+	return ""
+}
+
+// containerEnd returns otherwise, unless the named container may have done its work and the rest can move without it.
+func containerEnd(object *corev1.Pod, name string, pod journal.Pod, otherwise *v1alpha1.Problem) *v1alpha1.Problem {
+	goesOn := slices.ContainsFunc(object.Spec.Containers, func(c corev1.Container) bool {
+		return c.Name != name && firstMissing([]corev1.Container{c}, pod) == ""
+	})
+	if goesOn && replica.MayFinish(object, name) {
+		return v1alpha1.Problemf(v1alpha1.ReasonContainerFinished, "container %s has finished", name)
 	}
-	return nil
+	return otherwise
 }
 
 func hasSELinuxLabels(pod journal.Pod) (bool, error) {
@@ -148,16 +155,8 @@ func sourcePod(object *corev1.Pod, pod journal.Pod) checkpoint.Pod {
 
 // inspectRunning looks at what can change from one moment to the next.
 func inspectRunning(ctx context.Context, object *corev1.Pod, pod journal.Pod) (findings preflight.Findings, err error) {
-	patience := execPatience
-	for _, c := range lastingContainers(object) {
-		for _, probe := range []*corev1.Probe{c.ReadinessProbe, c.LivenessProbe} {
-			if probe != nil && probe.Exec != nil {
-				patience = max(patience, execPatience+time.Duration(probe.TimeoutSeconds)*time.Second)
-			}
-		}
-	}
 	// If patience runs out, the findings name what has not passed.
-	_ = wait.PollUntilContextTimeout(ctx, execPollInterval, patience, true, func(context.Context) (bool, error) {
+	_ = wait.PollUntilContextTimeout(ctx, execPollInterval, passingTime(object), true, func(context.Context) (bool, error) {
 		findings = preflight.Findings{}
 		err = findings.InspectProcesses(sourcePod(object, pod))
 		return !findings.MayPass, nil

@@ -12,6 +12,7 @@ import (
 
 	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/checkpoint"
+	"drover.dev/drover/controller/replica"
 	"drover.dev/drover/kubelet-plugin/cluster"
 	"drover.dev/drover/kubelet-plugin/commit"
 	"drover.dev/drover/kubelet-plugin/connections"
@@ -113,6 +114,11 @@ func (s *source) begin(ctx context.Context, m *v1alpha1.PodMigration) (*corev1.P
 	object, pod, engine, err := s.findSource(ctx, m)
 	if err != nil {
 		return nil, err
+	}
+	for name := range replica.Finished(object) {
+		if _, ran := s.report.Images[name]; ran {
+			return nil, v1alpha1.Problemf(v1alpha1.ReasonContainerFinished, "container %s has finished", name)
+		}
 	}
 	for _, c := range pod.Containers {
 		if s.report.Images[c.Name] != c.ImageID {

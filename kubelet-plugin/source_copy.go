@@ -55,8 +55,12 @@ func (s *source) copy(ctx context.Context, m *v1alpha1.PodMigration, object *cor
 		err = s.pause(ctx, capture, pod)
 	}
 	if err != nil {
-		if s.containerEnded() {
-			err = v1alpha1.Problemf(v1alpha1.ReasonPodStopped, "a container ended during the move: %v", err)
+		if name := s.endedContainer(); name != "" {
+			stopped := v1alpha1.Problemf(v1alpha1.ReasonPodStopped, "a container ended during the move: %v", err)
+			// Inside the pause it cannot have ended by itself.
+			if err = stopped; s.record.FrozenAt.IsZero() {
+				err = containerEnd(object, name, s.record.Pod, stopped)
+			}
 		}
 		// An objection comes first, since it is what made the step fail.
 		cancel(err)
@@ -106,13 +110,13 @@ func (s *source) objection() *v1alpha1.Problem {
 	return orders.SourceObjection(m, s.attempt.Number, pod)
 }
 
-func (s *source) containerEnded() bool {
+func (s *source) endedContainer() string {
 	for _, c := range s.record.Pod.Checkpoint().Containers {
 		if _, err := c.Cgroup(); err != nil {
-			return true
+			return c.Name
 		}
 	}
-	return false
+	return ""
 }
 
 // precopy does all that can be done while the pod runs.
@@ -222,6 +226,13 @@ func (s *source) hold(ctx context.Context, object *corev1.Pod) error {
 		return err
 	}
 	findings, err := inspectRunning(ctx, object, pod)
+	// Sessions are ended only for a pod that can move. What they leave behind is inspected too.
+	if err == nil && objectionTo(findings, s.target) == nil {
+		latest := cmp.Or(s.cluster.Pod(pod.Namespace, pod.Name, pod.UID), object)
+		if s.report.EndedSessions, err = endSessions(ctx, s.runtime, latest); err == nil && s.report.EndedSessions > 0 {
+			findings, err = inspectRunning(ctx, object, pod)
+		}
+	}
 	if err != nil {
 		return err
 	}

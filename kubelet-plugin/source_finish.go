@@ -112,7 +112,7 @@ func (s *source) finish(ctx context.Context) {
 // left to thaw, as after a reboot. A retry would move a program that started afresh.
 func (s *source) noteEndedContainer() {
 	cause := s.record.Problem
-	if !s.record.CleanedUp && cause.Reason != v1alpha1.ReasonPodStopped && cause.Reason != v1alpha1.ReasonTargetLost && s.containerEnded() {
+	if !s.record.CleanedUp && cause.Reason != v1alpha1.ReasonPodStopped && cause.Reason != v1alpha1.ReasonTargetLost && cause.Reason != v1alpha1.ReasonContainerFinished && s.endedContainer() != "" {
 		s.record.Problem = v1alpha1.Problemf(v1alpha1.ReasonPodStopped, "a container ended during the move, which was given up: %v", cause)
 	}
 }

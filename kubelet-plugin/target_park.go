@@ -75,8 +75,8 @@ func (t *target) park(ctx context.Context, m *v1alpha1.PodMigration, images map[
 	if err != nil {
 		return err
 	}
-	if err := checkContainers(object, pod); err != nil {
-		return v1alpha1.Problemf(v1alpha1.ReasonReplacementLost, "in the replacement, %s", v1alpha1.ProblemOf(err, "").Message)
+	if missing := firstMissing(replica.Awaited(object), pod); missing != "" {
+		return v1alpha1.Problemf(v1alpha1.ReasonReplacementLost, "in the replacement, container %s is not running", missing)
 	}
 	own, err := t.runtime.Images(ctx, object, pod)
 	if err != nil {
@@ -174,8 +174,11 @@ func (t *target) find(ctx context.Context, condition func(*corev1.Pod) bool) (ob
 
 func allRunning(pod *corev1.Pod) bool {
 	statuses := slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses)
+	finished := replica.FinishedBefore(pod)
 	return !slices.ContainsFunc(lastingContainers(pod), func(c corev1.Container) bool {
-		return !slices.ContainsFunc(statuses, func(s corev1.ContainerStatus) bool { return s.Name == c.Name && s.State.Running != nil })
+		return !slices.ContainsFunc(statuses, func(s corev1.ContainerStatus) bool {
+			return s.Name == c.Name && (finished.Has(c.Name) && s.State.Terminated != nil || !finished.Has(c.Name) && s.State.Running != nil)
+		})
 	})
 }
 

@@ -138,7 +138,7 @@ func (p *pod) Resume(context.Context, *emptypb.Empty) (*emptypb.Empty, error) {
 	p.mu.Unlock()
 	// A container that was killed and restarted since its restore is parked again.
 	for id, s := range standIns {
-		if !s.succeeds && p.exit(p.lifetime, id, s, 128+uint32(unix.SIGKILL)) {
+		if !s.finished && p.exit(p.lifetime, id, s, 128+uint32(unix.SIGKILL)) {
 			p.noteLoss(errKilledBeforeResume)
 		}
 	}

@@ -26,8 +26,9 @@ const outputTimeout = 2 * time.Second
 // parked container, a finished init container, or an answered probe.
 type standIn struct {
 	stdin, stdout, stderr string
-	// succeeds makes it exit 0 as soon as it is started.
-	succeeds bool
+	// finished makes it exit with finalStatus as soon as it is started.
+	finished    bool
+	finalStatus uint32
 	// over is closed when it has exited, or a real process has taken its place.
 	over chan struct{}
 	// launch is nil unless its restore was started early, with launchOptions. The pod's starting guards both.
@@ -40,8 +41,8 @@ type standIn struct {
 	exitedAt   *timestamppb.Timestamp
 }
 
-func newStandIn(stdin, stdout, stderr string, succeeds bool) *standIn {
-	return &standIn{stdin: stdin, stdout: stdout, stderr: stderr, succeeds: succeeds, over: make(chan struct{}), status: task.Status_CREATED}
+func newStandIn(stdin, stdout, stderr string, finished bool) *standIn {
+	return &standIn{stdin: stdin, stdout: stdout, stderr: stderr, finished: finished, over: make(chan struct{}), status: task.Status_CREATED}
 }
 
 func (s *standIn) start() {

@@ -25,6 +25,7 @@ import (
 	"drover.dev/drover/checkpoint/freezer"
 	shimv1 "drover.dev/drover/proto/shim/v1"
 	"drover.dev/drover/shim/features"
+	"drover.dev/drover/shim/finished"
 )
 
 // tasks is the task service that containerd sees.
@@ -78,7 +79,9 @@ func (t *tasks) Create(ctx context.Context, r *taskapi.CreateTaskRequest) (*task
 	defer p.mu.Unlock()
 	p.containers[r.ID] = c
 	if park != nil {
-		p.standIns[processID{container: r.ID}] = newStandIn(r.Stdin, r.Stdout, r.Stderr, slices.Contains(park.GetFinishedContainers(), c.name))
+		ended := finished.Parse(spec.Annotations[finished.Annotation])
+		s := newStandIn(r.Stdin, r.Stdout, r.Stderr, ended.Has(c.name) || slices.Contains(park.GetFinishedContainers(), c.name))
+		s.finalStatus, p.standIns[processID{container: r.ID}] = uint32(ended[c.name]), s
 	}
 	return response, nil
 }
@@ -104,8 +107,8 @@ func (t *tasks) Exec(ctx context.Context, r *taskapi.ExecProcessRequest) (*empty
 func (t *tasks) Start(ctx context.Context, r *taskapi.StartRequest) (*taskapi.StartResponse, error) {
 	p := t.pod
 	if s := p.standIn(r.ID, r.ExecID); s != nil {
-		if s.start(); s.succeeds {
-			p.exit(ctx, processID{r.ID, r.ExecID}, s, 0)
+		if s.start(); s.finished {
+			p.exit(ctx, processID{r.ID, r.ExecID}, s, s.finalStatus)
 		}
 		return &taskapi.StartResponse{}, nil
 	}

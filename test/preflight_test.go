@@ -87,7 +87,7 @@ func TestCheckNamesEachObstacle(t *testing.T) {
 		"sysv":     {holding("sysv"), ""},
 		"rule":     {withInit("ip rule add fwmark 7 table 7"), ""},
 		"address":  {withInit("ip address add 10.79.200.1/32 dev lo"), v1alpha1.ReasonOwnNetworkSetup},
-		"exec":     {func(*corev1.Pod) {}, v1alpha1.ReasonExecSessionOpen},
+		"exec":     {func(*corev1.Pod) {}, ""},
 		"terminal": {func(pod *corev1.Pod) { pod.Spec.Containers[0].TTY = true }, ""},
 		"pids":     {func(pod *corev1.Pod) { pod.Spec.ShareProcessNamespace = new(true) }, v1alpha1.ReasonUnsupportedNamespace},
 		"unix": {func(pod *corev1.Pod) {
@@ -126,7 +126,7 @@ func TestCheckNamesEachObstacle(t *testing.T) {
 	for _, selection := range [][]string{{"--node", node1.Name}, {"-A"}} {
 		forecasts := s.check(selection...)
 		for name, c := range cases {
-			outcome := cli.OutcomeHandoff
+			outcome := cli.OutcomeFail // They are bare.
 			if c.reason == "" {
 				outcome = cli.OutcomeLive
 			}

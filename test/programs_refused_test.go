@@ -74,7 +74,7 @@ func TestProgramsThatCannotMoveAreToldWhy(t *testing.T) {
 
 	forecasts := s.check("--node", node3.Name)
 	for name, c := range cases {
-		assert.Equal(t, cli.OutcomeHandoff, forecasts[name].Outcome, name)
+		assert.Equal(t, cli.OutcomeFail, forecasts[name].Outcome, name)
 		assert.Equal(t, c.reason, forecasts[name].Reason, name)
 		assert.Contains(t, forecasts[name].Message, c.message, name)
 	}

@@ -39,6 +39,9 @@ const (
 	// AnnotationOrigin describes the node where a moved pod's processes started.
 	AnnotationOrigin = "drover.dev/origin"
 
+	// AnnotationFinished gives a replacement the exit codes of the containers that had finished, as a JSON object.
+	AnnotationFinished = "drover.dev/finished-containers"
+
 	// AnnotationKeptHostname marks a pod whose spec.hostname was set by a live move.
 	AnnotationKeptHostname = "drover.dev/kept-hostname"
 

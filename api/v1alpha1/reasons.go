@@ -85,7 +85,6 @@ const (
 	ReasonHostPath             Reason = "HostPath"
 	ReasonDevice               Reason = "Device"
 	ReasonTerminal             Reason = "Terminal"
-	ReasonExecSessionOpen      Reason = "ExecSessionOpen"
 	ReasonUnsupportedFile      Reason = "UnsupportedFile"
 	ReasonUnsupportedSocket    Reason = "UnsupportedSocket"
 	ReasonUnsupportedProcess   Reason = "UnsupportedProcess"
@@ -98,12 +97,13 @@ const (
 
 // Faults that may pass. The attempt is undone and tried again.
 const (
-	ReasonDumpFailed      Reason = "DumpFailed"
-	ReasonRestoreFailed   Reason = "RestoreFailed"
-	ReasonTransferFailed  Reason = "TransferFailed"
-	ReasonReplacementLost Reason = "ReplacementLost"
-	ReasonAgentRestarted  Reason = "AgentRestarted"
-	ReasonNodeError       Reason = "NodeError"
+	ReasonDumpFailed        Reason = "DumpFailed"
+	ReasonRestoreFailed     Reason = "RestoreFailed"
+	ReasonTransferFailed    Reason = "TransferFailed"
+	ReasonReplacementLost   Reason = "ReplacementLost"
+	ReasonContainerFinished Reason = "ContainerFinished"
+	ReasonAgentRestarted    Reason = "AgentRestarted"
+	ReasonNodeError         Reason = "NodeError"
 )
 
 // Reasons why a move waits for its turn.

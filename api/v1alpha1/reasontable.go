@@ -4,7 +4,7 @@ package v1alpha1
 func Reasons() []ReasonInfo {
 	return []ReasonInfo{
 		{ReasonPodNotFound, RecourseNone, "No pod has that name in the namespace.", "Check the name and the namespace."},
-		{ReasonPodNotRunning, RecourseNone, "The pod is pending, finished or terminating, or one of its containers has not started.", "Wait until all its containers have started, then try again."},
+		{ReasonPodNotRunning, RecourseNone, "The pod has no node, is finished or terminating, or one of its containers did not start in time.", "Wait until all its containers have started, then try again."},
 		{ReasonAlreadyMigrating, RecourseNone, "Another PodMigration is moving the pod.", "Wait for that one to end, or delete it."},
 		{ReasonStaticPod, RecourseNone, "The pod comes from a manifest on its node.", "Move the manifest to the other node instead."},
 		{ReasonDaemonSetPod, RecourseNone, "The pod belongs to a DaemonSet, which ties it to its node.", "Leave it; the DaemonSet runs its own pod on each node."},
@@ -46,7 +46,6 @@ func Reasons() []ReasonInfo {
 		{ReasonHostPath, RecourseHandoff, "The pod mounts a path of its node.", "Use an emptyDir or a ReadWriteMany volume instead."},
 		{ReasonDevice, RecourseHandoff, "The pod is privileged, or uses a device whose state cannot be captured.", "Run it without the device."},
 		{ReasonTerminal, RecourseHandoff, "A container's first process has closed its terminal, or given it to another session.", "Remove tty: true, or start the program directly."},
-		{ReasonExecSessionOpen, RecourseHandoff, "A kubectl exec or an ephemeral container is running in the pod.", "End it, then try again."},
 		{ReasonUnsupportedFile, RecourseHandoff, "A process holds a file or mapping that cannot be captured.", "Configure the program not to use it, or remove it from the annotation drover.dev/enable."},
 		{ReasonUnsupportedSocket, RecourseHandoff, "A process holds a socket that cannot be captured.", "Configure the program not to use it, or remove it from the annotation drover.dev/enable."},
 		{ReasonUnsupportedProcess, RecourseHandoff, "A process is traced or in another state that CRIU cannot dump, or runs as a user that it cannot dump on this node.", "End that state, or give the node's agent CAP_SYS_RESOURCE."},
@@ -60,6 +59,7 @@ func Reasons() []ReasonInfo {
 		{ReasonRestoreFailed, RecourseRetry, "CRIU could not restore the pod on the target.", "See CRIU's error lines in this message."},
 		{ReasonTransferFailed, RecourseRetry, "The pod's state did not reach the target.", "Check the link between the two agents, and the target's disk."},
 		{ReasonReplacementLost, RecourseRetry, "The replacement was deleted, or died, before it took over.", "Find out what removed it, then try again."},
+		{ReasonContainerFinished, RecourseRetry, "A container finished during the attempt, while others run on.", "Try again."},
 		{ReasonAgentRestarted, RecourseRetry, "An agent restarted before the commit.", "Try again."},
 		{ReasonNodeError, RecourseRetry, "A step failed on one of the nodes.", "See drover-agent's log on that node."},
 

@@ -64,6 +64,9 @@ type SourceReport struct {
 	// FrozenSentBytes is the part of SentBytes that was sent inside the pause.
 	// +optional
 	FrozenSentBytes int64 `json:"frozenSentBytes,omitempty"`
+	// EndedSessions counts the execs and ephemeral containers that were ended for the move.
+	// +optional
+	EndedSessions int32 `json:"endedSessions,omitempty"`
 	// Rounds counts the finished pre-copy rounds.
 	// +optional
 	Rounds int32 `json:"rounds,omitempty"`

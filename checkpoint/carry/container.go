@@ -15,6 +15,7 @@ import (
 
 	"drover.dev/drover/checkpoint/freezer"
 	"drover.dev/drover/checkpoint/namespace"
+	"drover.dev/drover/checkpoint/visitors"
 )
 
 // container holds the node's pids of a container's processes, by those inside it.
@@ -25,6 +26,8 @@ func containerOf(cgroup freezer.Cgroup) (container, error) {
 	if err == nil && pids[1] == 0 {
 		err = fmt.Errorf("the container's first process has ended: %w", unix.ESRCH)
 	}
+	own, _ := visitors.Split(slices.Sorted(maps.Values(pids)), pids[1])
+	maps.DeleteFunc(pids, func(_, pid int) bool { _, isOwn := slices.BinarySearch(own, pid); return !isOwn })
 	return pids, err
 }
 

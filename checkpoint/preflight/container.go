@@ -52,7 +52,7 @@ func (f *commons) inspectContainer(of checkpoint.Container) error {
 		return err
 	}
 	for _, pid := range pids {
-		if err := c.inspectProcess(pid, pids); err != nil && !vanished(err) {
+		if err := c.inspectProcess(pid); err != nil && !vanished(err) {
 			return err
 		}
 	}

@@ -3,7 +3,6 @@ package preflight
 import (
 	"fmt"
 	"os"
-	"slices"
 
 	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
@@ -39,14 +38,10 @@ func (c *container) openProcess(pid int) (p process, status procfs.ProcStatus, e
 	return process{proc, fmt.Sprintf("%q in container %s", stat.Comm, c.name), c.name, stat, int64(status.RssAnon + status.VmSwap)}, status, err
 }
 
-func (c *container) inspectProcess(pid int, all []int) error {
+func (c *container) inspectProcess(pid int) error {
 	p, status, err := c.openProcess(pid)
 	if err != nil {
 		return err
-	}
-	if pid != c.initPid && !slices.Contains(all, p.stat.PPID) {
-		c.addPassing(v1alpha1.ReasonExecSessionOpen, "%s was started from outside it", p.title)
-		return nil
 	}
 	c.MemoryBytes += int64(status.RssAnon + status.RssShmem + status.VmSwap)
 	c.processes[pid] = p

@@ -35,7 +35,9 @@ func (d *decider) endedSinceResume() bool {
 		return false
 	}
 	return replica.Restarts(pod) > d.ledger.ParkedRestarts || slices.ContainsFunc(pod.Status.ContainerStatuses, func(status corev1.ContainerStatus) bool {
-		if end := status.State.Terminated; end != nil {
+		if end := status.State.Terminated; end != nil && replica.FinishedBefore(pod).Has(status.Name) {
+			return false
+		} else if end != nil {
 			return end.ExitCode != 0 || pod.Spec.RestartPolicy == corev1.RestartPolicyAlways
 		}
 		return status.State.Waiting != nil && status.LastTerminationState.Terminated != nil

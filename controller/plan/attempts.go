@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"fmt"
 	"slices"
 	"time"
 
@@ -168,6 +169,9 @@ func (d *decider) succeed() {
 			d.status.Message += " As " + d.ledger.Sequence.Why + ", its pause includes the old pod's end and the new one's set-up."
 		}
 		d.reportConnections()
+		if report := d.status.Source; report != nil && report.EndedSessions > 0 {
+			d.status.Message += fmt.Sprintf(" Execs and ephemeral containers that were ended: %d.", report.EndedSessions)
+		}
 	}
 	d.end(v1alpha1.PhaseSucceeded)
 }

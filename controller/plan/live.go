@@ -36,6 +36,9 @@ func (d *decider) preflight() {
 		return
 	}
 
+	if d.containerFinished() {
+		return
+	}
 	if _, owner := preflight.Controller(d.Source.OwnerReferences); owner == preflight.KindJob && report.Engine == v1alpha1.EngineKubelet && !d.status.Sequential {
 		d.giveUp(v1alpha1.Problemf(v1alpha1.ReasonNeedsDroverRuntime,
 			"A pod on the stock runtime is deleted before the commit, which its Job would count as a failure"))
@@ -58,8 +61,19 @@ func (d *decider) preflight() {
 	d.sayf("Creating the replacement %s.", d.status.TargetPod)
 }
 
+// containerFinished gives up, and returns true, if a container has finished since the source's agent saw it run.
+func (d *decider) containerFinished() bool {
+	for name := range replica.Finished(d.Source) {
+		if _, ran := d.status.CurrentSource().Images[name]; ran {
+			d.giveUp(v1alpha1.Problemf(v1alpha1.ReasonContainerFinished, "Container %s has finished", name))
+			return true
+		}
+	}
+	return false
+}
+
 func (d *decider) scheduling() {
-	if d.sourceStopped() || d.sourceRestarted() || d.agentGaveUp() || !d.replacementStands() {
+	if d.sourceStopped() || d.sourceRestarted() || d.containerFinished() || d.agentGaveUp() || !d.replacementStands() {
 		return
 	}
 	needs, problem := d.needs()
@@ -114,7 +128,7 @@ func (d *decider) parked() string {
 }
 
 func (d *decider) parking() {
-	if d.sourceStopped() || d.sourceRestarted() || !d.replacementStands() || d.agentGaveUp() {
+	if d.sourceStopped() || d.sourceRestarted() || d.containerFinished() || !d.replacementStands() || d.agentGaveUp() {
 		return
 	}
 	if d.cancelledOrLate(d.parked()+holdup(d.Replacement)) || d.targetLeaves() {

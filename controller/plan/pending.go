@@ -23,7 +23,7 @@ const retryDelay = 2 * time.Second
 
 // pending makes the controller's own checks, and proposes a replacement if they pass.
 func (d *decider) pending() {
-	if d.cancelledOrLate("the controller's checks") {
+	if d.awaitsStart() || d.cancelledOrLate("the controller's checks") {
 		return
 	}
 	if d.Source == nil && d.status.SourcePodUID == "" {
@@ -54,6 +54,20 @@ func (d *decider) pending() {
 		return
 	}
 	d.buildReplacement(Propose)
+}
+
+// awaitsStart reports whether the first attempt waits for the pod's containers, or has failed for them.
+func (d *decider) awaitsStart() bool {
+	if d.Source == nil || d.status.SourcePodUID != "" || d.Migration.Spec.DryRun || d.Migration.DeletionTimestamp != nil || d.Survey.Rival != "" {
+		return false
+	}
+	state := preflight.Starting(d.Source)
+	if state != "" && d.late() {
+		d.fail(*v1alpha1.Problemf(v1alpha1.ReasonPodNotRunning, "After %s, pod %s %s", d.allowance(), d.Source.Name, state))
+	} else if state != "" {
+		d.sayf("Waiting for pod %s, which %s.", d.Source.Name, state)
+	}
+	return state != ""
 }
 
 // objections lists what rules out the attempt's strategy, short of asking an agent.

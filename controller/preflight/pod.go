@@ -86,6 +86,14 @@ func Movable(pod *corev1.Pod) []v1alpha1.Problem {
 	return found
 }
 
+// Starting says what a pod that is on a node, and will run there, waits for. Otherwise it is empty.
+func Starting(pod *corev1.Pod) string {
+	if pod.Spec.NodeName == "" || pod.DeletionTimestamp != nil || Finished(pod) || OfItsNode(pod) {
+		return ""
+	}
+	return notRunning(pod)
+}
+
 func notRunning(pod *corev1.Pod) string {
 	if pod.DeletionTimestamp != nil {
 		return "is terminating"
@@ -94,11 +102,11 @@ func notRunning(pod *corev1.Pod) string {
 		return "is " + string(pod.Status.Phase)
 	}
 	statuses := replica.Statuses(pod)
-	for _, container := range replica.LongRunning(&pod.Spec) {
+	for _, container := range replica.Running(pod) {
 		if !slices.ContainsFunc(statuses, func(status corev1.ContainerStatus) bool {
 			return status.Name == container.Name && status.State.Running != nil && (status.Started == nil || *status.Started)
 		}) {
-			return "has a container, " + container.Name + ", that has not started or has ended"
+			return "has a container, " + container.Name + ", that has not started"
 		}
 	}
 	return ""
@@ -129,13 +137,8 @@ func Live(pod *corev1.Pod) []v1alpha1.Problem {
 			found.addf(v1alpha1.ReasonHostPath, "Volume %s is the node's %s", volume.Name, volume.HostPath.Path)
 		}
 	}
-	for _, container := range replica.LongRunning(spec) {
+	for _, container := range replica.Running(pod) {
 		found = append(found, liveContainer(&container, v1alpha1.AllowancesOf(pod.Annotations).Has(v1alpha1.AllowHostPort))...)
-	}
-	for _, status := range pod.Status.EphemeralContainerStatuses {
-		if status.State.Terminated == nil {
-			found.addf(v1alpha1.ReasonExecSessionOpen, "Ephemeral container %s has not ended", status.Name)
-		}
 	}
 	if hostname := replica.Hostname(pod); strings.Contains(hostname, ".") {
 		found.addf(v1alpha1.ReasonUnsupportedHostname, "The host name %s cannot be given to another pod", hostname)

@@ -36,7 +36,7 @@ func TestLiveNamesEveryProblem(t *testing.T) {
 	}
 	require.Equal(t, []v1alpha1.Reason{
 		v1alpha1.ReasonHostNamespace, v1alpha1.ReasonUnsupportedNamespace, v1alpha1.ReasonHostPath, v1alpha1.ReasonDevice, v1alpha1.ReasonHostPort,
-		v1alpha1.ReasonDevice, v1alpha1.ReasonExecSessionOpen, v1alpha1.ReasonUnsupportedHostname,
+		v1alpha1.ReasonDevice, v1alpha1.ReasonUnsupportedHostname,
 	}, reasons(Live(pod)))
 }
 

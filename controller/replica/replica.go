@@ -26,6 +26,7 @@ var suffixEncoding = base32.NewEncoding("0123456789abcdefghjkmnpqrstvwxyz")
 // perPodAnnotations describe one pod, and would be false of its copy.
 var perPodAnnotations = []string{
 	v1alpha1.AnnotationAwaitRestore,
+	v1alpha1.AnnotationFinished,
 	v1alpha1.AnnotationOrigin,
 	v1alpha1.AnnotationKeptHostname,
 	v1alpha1.AnnotationStart,
@@ -87,6 +88,9 @@ func Live(migration *v1alpha1.PodMigration, source *corev1.Pod, origin Origin, a
 	pod.Spec.RuntimeClassName = new(v1alpha1.RuntimeClass)
 	addGate(pod)
 	metav1.SetMetaDataAnnotation(&pod.ObjectMeta, v1alpha1.AnnotationAwaitRestore, migration.Name)
+	if ended := Finished(source); len(ended) > 0 {
+		pod.Annotations[v1alpha1.AnnotationFinished] = ended.String()
+	}
 	if hasHold(&source.Spec) {
 		// The processes have the hold's mount, so they can be restored only where it is.
 		addHold(&pod.Spec)

@@ -65,6 +65,7 @@ func FromTemplate(template *corev1.Pod, source, node string) *corev1.Pod {
 	switch node {
 	case "":
 		delete(pod.Annotations, v1alpha1.AnnotationAwaitRestore)
+		delete(pod.Annotations, v1alpha1.AnnotationFinished)
 		delete(pod.Annotations, v1alpha1.AnnotationOrigin)
 		removeGate(&pod.Spec)
 	case source:

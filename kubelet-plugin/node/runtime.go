@@ -101,6 +101,12 @@ func (r *Runtime) Find(ctx context.Context, of *corev1.Pod) (journal.Pod, error)
 	return pod, nil
 }
 
+// Stop gives a container a second to end.
+func (r *Runtime) Stop(ctx context.Context, container bundle.Bundle) error {
+	_, err := r.cri.StopContainer(ctx, &cri.StopContainerRequest{ContainerId: container.ID(), Timeout: 1})
+	return err
+}
+
 func (r *Runtime) bundle(id string) bundle.Bundle { return bundle.Bundle(filepath.Join(r.bundles, id)) }
 
 // network returns nothing for a pod on the node's network.

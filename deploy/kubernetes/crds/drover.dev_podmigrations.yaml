@@ -648,6 +648,11 @@ spec:
                     - kept
                     - reset
                     type: object
+                  endedSessions:
+                    description: EndedSessions counts the execs and ephemeral containers
+                      that were ended for the move.
+                    format: int32
+                    type: integer
                   engine:
                     description: Engine is a way to capture a pod's processes.
                     type: string
