@@ -167,7 +167,9 @@ func (r *request) apply(table Table) {
 	if count > 0 {
 		_, _ = unix.ProcessVMWritev(int(r.thread), from[:count], to[:count], 0)
 	}
-	if r.batch.end != 0 {
+	if r.batch.end != 0 && r.batch.isText != 0 {
+		r.renameLocks(table)
+	} else if r.batch.end != 0 {
 		r.relist(table)
 	}
 }

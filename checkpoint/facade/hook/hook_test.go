@@ -125,6 +125,27 @@ func TestEveryCallShowsTheSameIdentity(t *testing.T) {
 	require.Contains(t, string(buffer[:n]), "\x00\x00\x00\x00\x00\x01\x00\x00")
 }
 
+func TestALockIsListedUnderItsFilesIdentity(t *testing.T) {
+	shown := Identity{DeviceOf(unix.Mkdev(0, 0x95)), 12}
+	folder, inside := inPod(t, func(folder string, _ int, e *Entries) {
+		var stat unix.Stat_t
+		require.NoError(t, os.WriteFile(folder+"/file", nil, 0o600))
+		require.NoError(t, unix.Stat(folder+"/file", &stat))
+		e.ShowFile(Identity{DeviceOf(stat.Dev), stat.Ino}, shown)
+	})
+	if !inside {
+		return
+	}
+	file, err := os.Open(folder + "/file")
+	require.NoError(t, err)
+	require.NoError(t, unix.Flock(int(file.Fd()), unix.LOCK_SH))
+	for _, path := range []string{"/proc/locks", fmt.Sprint("/proc/self/fdinfo/", file.Fd())} {
+		text, err := os.ReadFile(path)
+		require.NoError(t, err)
+		require.Regexp(t, `FLOCK +ADVISORY +READ \d+ 00:95:12 +0 EOF\n`, string(text), path)
+	}
+}
+
 // A fork write-protects the page to which the kernel has just written the result.
 func TestAnIdentityIsShownWhileAnotherThreadForks(t *testing.T) {
 	folder, inside := inPod(t, disguiseFile(t))

@@ -13,7 +13,9 @@ type batch struct {
 	folder  uint64
 	device  Device
 	tag     uint32
-	fd, _   int32
+	fd      int32
+	// isText is set if it is instead a part of a file in /proc that lists locks.
+	isText uint32
 }
 
 // longestRecord is what a record's length can say.

@@ -38,9 +38,10 @@ type value [4]uint64
 // Device is numbered as inside the kernel.
 type Device uint32
 
+const minorBits = 20
+
 // DeviceOf takes an st_dev.
 func DeviceOf(number uint64) Device {
-	const minorBits = 20
 	return Device(unix.Major(number)<<minorBits | unix.Minor(number))
 }
 

@@ -18,7 +18,7 @@
 
 // Package hook has the same layouts, and says what they mean.
 struct edit { __u64 address, value, length; };
-struct batch { __u64 at, end, folder; __u32 device, tag, fd, unused; };
+struct batch { __u64 at, end, folder; __u32 device, tag, fd, is_text; };
 struct request {
 	__u32 thread, stopping, edit_count, unused;
 	struct batch batch;

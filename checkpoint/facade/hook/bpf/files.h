@@ -84,3 +84,12 @@ static __always_inline void after_rewind(struct call *call)
 	if (listing.scope)
 		bpf_map_delete_elem(call->table, &listing);
 }
+
+// The clerk takes the texts that name locked files by device and inode.
+static __always_inline void after_read_of_locks(struct call *call)
+{
+	struct file *file = file_of(call->argument[0]);
+	struct request *request = own_request();
+	if (request && (name_in_proc(file, 0) == NAMED("locks") || name_in_proc(file, 1) == NAMED("fdinfo")))
+		request->batch = (struct batch){call->argument[1], call->argument[1] + call->result, .is_text = 1};
+}

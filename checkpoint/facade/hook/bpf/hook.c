@@ -16,8 +16,8 @@ const volatile struct {
 	__s32 stat, lstat, fstat, fstatat, statx, getdents64, lseek, read, pread64, clock_gettime, getrusage, times;
 } numbers;
 
-// SHORTEST_STAT is less than any line of /proc/PID/stat has up to its start time.
-enum { SHORTEST_STAT = 40, LONGEST_STAT = 1024 };
+// SHORTEST_STAT is less than any line of /proc/PID/stat has up to its start time. /proc gives a page at most.
+enum { SHORTEST_STAT = 40, LONGEST_TEXT = 4096 };
 
 static __always_inline int is_amd64(void)
 {
@@ -27,7 +27,7 @@ static __always_inline int is_amd64(void)
 static __always_inline int concerns(int number, long result)
 {
 	if (number == numbers.read || number == numbers.pread64)
-		return result > SHORTEST_STAT && result < LONGEST_STAT;
+		return result > SHORTEST_STAT && result <= LONGEST_TEXT;
 	if (result != 0)
 		return result > 0 && (number == numbers.getdents64 || number == numbers.times);
 	return number == numbers.stat || number == numbers.lstat || number == numbers.fstat || number == numbers.fstatat || number == numbers.statx ||
@@ -61,9 +61,10 @@ int drover_facade(__u64 *context)
 	if (!call.table || !read_arguments(&call, registers) || inner_id_of(bpf_get_current_task_btf()).space == node_space)
 		return 0;
 
-	if (number == numbers.read || number == numbers.pread64)
+	if (number == numbers.read || number == numbers.pread64) {
 		after_read(&call, number == numbers.pread64);
-	else if (number == numbers.fstatat)
+		after_read_of_locks(&call);
+	} else if (number == numbers.fstatat)
 		after_stat(&call, call.argument[2]);
 	else if (number == numbers.statx)
 		after_statx(&call, call.argument[4]);

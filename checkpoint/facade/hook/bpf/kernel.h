@@ -23,7 +23,7 @@ struct super_block { __u32 s_dev; unsigned long s_magic; };
 struct inode { unsigned long i_ino; struct super_block *i_sb; };
 struct proc_inode { struct pid *pid; struct inode vfs_inode; };
 struct qstr { const unsigned char *name; };
-struct dentry { struct qstr d_name; };
+struct dentry { struct qstr d_name; struct dentry *d_parent; };
 struct path { struct dentry *dentry; };
 struct fown_struct { int signum; };
 struct file { struct path f_path; struct inode *f_inode; long long f_pos; struct fown_struct *f_owner; };
@@ -77,6 +77,22 @@ static __always_inline struct file *file_of(__u32 fd)
 		bpf_probe_read_kernel(&file, sizeof file, BPF_CORE_READ(table, fd) + fd);
 	return file;
 }
+
+// name_in_proc returns the first 7 bytes of the name of a file in /proc, or of its folder. For any other file it is 0.
+static __always_inline __u64 name_in_proc(struct file *file, int of_folder)
+{
+	const unsigned long proc_super_magic = 0x9fa0;
+	if (BPF_CORE_READ(file, f_inode, i_sb, s_magic) != proc_super_magic)
+		return 0;
+	struct dentry *entry = BPF_CORE_READ(file, f_path.dentry);
+	if (of_folder)
+		entry = BPF_CORE_READ(entry, d_parent);
+	__u64 name = 0;
+	bpf_probe_read_kernel_str(&name, sizeof name, BPF_CORE_READ(entry, d_name.name));
+	return name;
+}
+
+#define NAMED(text) (*(const __u64 *)(const char[8]){text})
 
 // signal_of returns what F_SETSIG has set.
 static __always_inline __u32 signal_of(struct file *file)

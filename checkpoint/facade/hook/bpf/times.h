@@ -5,7 +5,6 @@
 
 #define SECOND 1000000000ULL
 #define TICK 10000000ULL
-#define PROC_SUPER_MAGIC 0x9fa0
 
 // The words of a SPACE, and of a THREAD or PROCESS.
 enum { RESTORED_AT, BOOT_OFFSET };
@@ -113,15 +112,13 @@ TURN(write_start_time, struct line *l)
 // task_behind returns the task of which a file is the stat, or NULL.
 static __always_inline struct task_struct *task_behind(struct file *file)
 {
-	struct inode *inode = BPF_CORE_READ(file, f_inode);
-	__u64 name = 0;
-	if (BPF_CORE_READ(inode, i_sb, s_magic) != PROC_SUPER_MAGIC)
+	if (name_in_proc(file, 0) != NAMED("stat"))
 		return NULL;
-	bpf_probe_read_kernel_str(&name, sizeof name, BPF_CORE_READ(file, f_path.dentry, d_name.name));
+	struct inode *inode = BPF_CORE_READ(file, f_inode);
 	struct proc_inode *whole = (void *)inode - OFFSET_OF(proc_inode, vfs_inode);
 	struct pid *pid = BPF_CORE_READ(whole, pid);
 	void *link = BPF_CORE_READ(pid, tasks[0].first);
-	return name == ('s' | 't' << 8 | 'a' << 16 | 't' << 24) && link ? link - OFFSET_OF(task_struct, pid_links) : NULL;
+	return link ? link - OFFSET_OF(task_struct, pid_links) : NULL;
 }
 
 // A task that began after the restore is shown the sum of two whole numbers of ticks, where the kernel
