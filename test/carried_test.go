@@ -76,6 +76,7 @@ func TestWhatARestoreWouldFailOnOrChangeIsRefusedFirst(t *testing.T) {
 	}{
 		"ended-timer":   {process, `"resident" in container main has a POSIX timer for a thread that has ended`},
 		"trap":          {process, "has a pending SIGTRAP"},
+		"continued":     {process, "has a pending SIGCONT"},
 		"forked-epoll":  {file, "which its epoll set still watches for another process"},
 		"half-datagram": {socket, "has a corked UDP socket with a datagram that is not complete"},
 		"taken-name":    {socket, `"/shared/second", which cannot be bound to its first name "/shared/first" again`},

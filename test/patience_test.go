@@ -87,6 +87,7 @@ func TestUnderADeadlineWhatFitsMovesFirst(t *testing.T) {
 
 func TestPodsThatFitNowhereHoldUpNoEviction(t *testing.T) {
 	long(t)
+	withAgentFlags(t, node1, "--max-outgoing=2")
 	for _, name := range []string{"one", "two"} {
 		stuck := newSpace(t)
 		m := stuck.begin(live(stuck.start(pinned(subjectPod(name))), ""))

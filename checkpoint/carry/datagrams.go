@@ -76,16 +76,25 @@ func (a address) send(fd int, m message) error {
 	return nil
 }
 
-// readQueue returns nothing for a socket that has one possible sender.
-func readQueue(fd int) (queue []datagram, err error) {
+// readQueue returns nothing for a socket that has one possible sender. It peeks at that one's datagrams too:
+// CRIU takes an empty one for the queue's end, unless it has been peeked at before.
+func readQueue(fd int) ([]datagram, error) {
 	style, err := unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_TYPE)
-	if err != nil || style != unix.SOCK_DGRAM || readiness(fd)&unix.POLLIN == 0 {
+	if err != nil || style == unix.SOCK_STREAM || readiness(fd)&unix.POLLIN == 0 {
 		return nil, err
 	}
-	own, err := addressOf(fd)
+	if listens, err := unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_ACCEPTCONN); listens != 0 || err != nil {
+		return nil, err
+	}
+	queue, err := peekQueue(fd)
+	own, nameErr := addressOf(fd)
 	if _, unconnected := unix.Getpeername(fd); own == "" || unconnected == nil {
-		return nil, err
+		queue = nil
 	}
+	return queue, errors.Join(err, nameErr)
+}
+
+func peekQueue(fd int) (queue []datagram, err error) {
 	offset, err := unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_PEEK_OFF)
 	if err := errors.Join(err, unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_PEEK_OFF, 0)); err != nil {
 		return nil, err

@@ -58,14 +58,17 @@ func (c *container) inspectUndumpable(of checkpoint.Container) {
 	}
 }
 
-// inspectTraps finds the signal that CRIU needs for itself.
+// inspectTraps finds the signal that CRIU needs for itself, and one that traps the process which a restore traces first.
 func (c *container) inspectTraps(p process) {
 	threads, _ := os.ReadDir(p.path("task"))
 	for _, t := range threads {
 		text, _ := os.ReadFile(p.path("task/%s/status", t.Name()))
 		for _, set := range []string{"SigPnd", "ShdPnd"} {
-			if pending, _ := strconv.ParseUint(status(text).field(set), 16, 64); pending&(1<<(unix.SIGTRAP-1)) != 0 {
-				c.addPassing(v1alpha1.ReasonUnsupportedProcess, "%s has a pending SIGTRAP", p.title)
+			pending, _ := strconv.ParseUint(status(text).field(set), 16, 64)
+			for _, signal := range []unix.Signal{unix.SIGTRAP, unix.SIGCONT} {
+				if pending&(1<<(signal-1)) != 0 && (signal == unix.SIGTRAP || p.PID == c.initPid) {
+					c.addPassing(v1alpha1.ReasonUnsupportedProcess, "%s has a pending %s", p.title, unix.SignalName(signal))
+				}
 			}
 		}
 	}

@@ -29,12 +29,8 @@ func init() {
 			forkIdle()
 			must(unix.Close(watched))
 		},
-		"trap": func() {
-			onThread(func() {
-				must(unix.PthreadSigmask(unix.SIG_BLOCK, &unix.Sigset_t{Val: [16]uint64{1 << (unix.SIGTRAP - 1)}}, nil))
-				must(unix.Tgkill(os.Getpid(), unix.Gettid(), unix.SIGTRAP))
-			})
-		},
+		"trap":      func() { leavePending(unix.SIGTRAP) },
+		"continued": func() { leavePending(unix.SIGCONT) },
 		"half-datagram": func() {
 			fd := inet(unix.AF_INET, unix.SOCK_DGRAM)
 			must(unix.SetsockoptInt(fd, unix.SOL_UDP, unix.UDP_CORK, 1))
@@ -68,6 +64,13 @@ func init() {
 			must(os.Rename("/shared/first", "/shared/second"))
 			must(os.WriteFile("/shared/first", nil, 0o600))
 		},
+	})
+}
+
+func leavePending(signal unix.Signal) {
+	onThread(func() {
+		must(unix.PthreadSigmask(unix.SIG_BLOCK, &unix.Sigset_t{Val: [16]uint64{1 << (signal - 1)}}, nil))
+		must(unix.Tgkill(os.Getpid(), unix.Gettid(), signal))
 	})
 }
 
