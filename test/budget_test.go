@@ -57,7 +57,7 @@ func TestAPodThatWritesTooFastIsSlowedOnlyIfAllowed(t *testing.T) {
 	before := s.state(pod)
 	id := strings.TrimPrefix(pod.Status.ContainerStatuses[0].ContainerID, "containerd://")
 	limit := func() string {
-		return on(t, node1, `find /sys/fs/cgroup/ -path "*$1*" \( -name cpu.max -o -name cpu.cfs_quota_us \) -exec cat {} + 2>/dev/null; true`, id)
+		return on(t, node1, `find /sys/fs/cgroup/ -path "*$1*" \( -name cpu.max -o -name cpu.cfs_quota_us \) -exec cat {} + 2>/dev/null || :`, id)
 	}
 	own := limit()
 	require.NotEmpty(t, own)

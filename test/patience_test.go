@@ -12,6 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/hack/lab/cluster"
@@ -35,6 +36,23 @@ func (s *space) migrationOf(pod *corev1.Pod) (m *migration) {
 		return expect(i >= 0, "pod %s has no migration", pod.Name)
 	})
 	return m
+}
+
+func (s *space) awaitQueued(m *migration, phase v1alpha1.Phase, reason v1alpha1.Reason) *migration {
+	s.Helper()
+	m = await(s, m, "waiting", func(m *migration) bool { return m.Status.Reason != "" || m.Status.Phase.Final() })
+	require.Equal(s, reason, m.Status.Reason, m.Status.Message)
+	require.Equal(s, phase, m.Status.Phase)
+	return m
+}
+
+// announced returns when the migration entered a phase.
+func (s *space) announced(m *migration, phase v1alpha1.Phase) metav1.MicroTime {
+	s.Helper()
+	var events corev1.EventList
+	require.NoError(s, api.List(s.Context(), &events, client.InNamespace(s.namespace), client.MatchingFields{"involvedObject.uid": string(m.UID), "reason": string(phase)}))
+	require.Len(s, events.Items, 1)
+	return events.Items[0].EventTime
 }
 
 func TestAnEvictionWaitsForProgressAndNotForAStall(t *testing.T) {

@@ -148,14 +148,6 @@ func TestTransferKeepsToTheBandwidthOfItsNode(t *testing.T) {
 	second.movedAtOnce(secondMove)
 }
 
-func (s *space) awaitQueued(m *migration, phase v1alpha1.Phase, reason v1alpha1.Reason) *migration {
-	s.Helper()
-	m = await(s, m, "waiting", func(m *migration) bool { return m.Status.Reason != "" || m.Status.Phase.Final() })
-	require.Equal(s, reason, m.Status.Reason, m.Status.Message)
-	require.Equal(s, phase, m.Status.Phase)
-	return m
-}
-
 func TestTransferQueuesInOrderAcrossAControllerRestart(t *testing.T) {
 	withAgentFlags(t, node1, "--max-outgoing=1")
 	first, firstPod := startWitnessed(t, 8)
@@ -196,15 +188,6 @@ func TestTransferQueuesInOrderAcrossAControllerRestart(t *testing.T) {
 	}
 	following.Wait()
 	assert.Regexp(t, `Queued +Waiting for its turn \(SourceBusy\).* 2 ahead`, progress)
-}
-
-// announced returns when the migration entered a phase.
-func (s *space) announced(m *migration, phase v1alpha1.Phase) metav1.MicroTime {
-	s.Helper()
-	var events corev1.EventList
-	require.NoError(s, api.List(s.Context(), &events, client.InNamespace(s.namespace), client.MatchingFields{"involvedObject.uid": string(m.UID), "reason": string(phase)}))
-	require.Len(s, events.Items, 1)
-	return events.Items[0].EventTime
 }
 
 func TestTransferWaitsForABusyTargetThatTheSchedulerChose(t *testing.T) {

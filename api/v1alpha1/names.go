@@ -58,8 +58,10 @@ const (
 	// AnnotationEvictionTimeout is how long an eviction waits for the pod's move, such as "5m".
 	AnnotationEvictionTimeout = "drover.dev/eviction-timeout"
 
-	// AnnotationEvictedUID marks a PodMigration that an eviction waits for, and AnnotationEvictionDue says until when.
-	AnnotationEvictedUID  = "drover.dev/evicted-uid"
+	// AnnotationEvictedUID marks a PodMigration that an eviction waits for.
+	AnnotationEvictedUID = "drover.dev/evicted-uid"
+
+	// AnnotationEvictionDue says until when, if there is a deadline.
 	AnnotationEvictionDue = "drover.dev/eviction-due"
 
 	// AnnotationLimitedBy names the setting from which an evacuation has its time.

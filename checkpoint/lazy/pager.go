@@ -84,7 +84,7 @@ func (p *Pager) Listen(dir string, onFail func(error)) error {
 	go func() {
 		defer close(p.accepted)
 		if err := p.accept(); err != nil {
-			p.fail(fmt.Errorf("talk to CRIU: %w", err))
+			_ = p.fail(fmt.Errorf("talk to CRIU: %w", err)) // Settle returns it.
 		}
 	}()
 	go func() {
