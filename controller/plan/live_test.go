@@ -32,7 +32,7 @@ func TestLiveMove(t *testing.T) {
 func TestRefusalsTouchNothing(t *testing.T) {
 	for reason, arrange := range map[v1alpha1.Reason]func(*scenario){
 		v1alpha1.ReasonPodNotFound:       func(s *scenario) { s.Source = nil },
-		v1alpha1.ReasonPodNotRunning:     func(s *scenario) { s.Source.Status.ContainerStatuses[0].Started = new(false) },
+		v1alpha1.ReasonPodNotRunning:     func(s *scenario) { s.Source.Status.Phase = corev1.PodSucceeded },
 		v1alpha1.ReasonAlreadyMigrating:  func(s *scenario) { s.Survey.Rival = "other" },
 		v1alpha1.ReasonStaticPod:         func(s *scenario) { s.own("v1", "Node"); s.Source.Annotations[corev1.MirrorPodAnnotationKey] = "" },
 		v1alpha1.ReasonDaemonSetPod:      func(s *scenario) { s.own("apps/v1", "DaemonSet"); s.Source.Spec.HostPID = true },

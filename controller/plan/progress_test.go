@@ -47,3 +47,11 @@ func TestAutoRestartsOnlyWhatIsSafeTo(t *testing.T) {
 		})
 	}
 }
+
+func TestAContainerThatStartsIsWaitedForUntilTheDeadline(t *testing.T) {
+	s := newScenario(t, v1alpha1.StrategyAuto)
+	s.Source.Status.ContainerStatuses[0].Started = new(false)
+	s.expect(v1alpha1.PhasePending)
+	s.pass(10 * time.Minute)
+	s.expectFailure(v1alpha1.ReasonPodNotRunning)
+}
