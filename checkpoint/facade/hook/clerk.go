@@ -47,20 +47,14 @@ type clerk struct {
 }
 
 func startClerk(requests *ring, table Table) (*clerk, error) {
-	var allowed unix.CPUSet
-	if err := unix.SchedGetaffinity(0, &allowed); err != nil {
+	cpus, err := allowedCPUs()
+	if err != nil {
 		return nil, err
-	}
-	var cpus []int
-	for cpu := 0; len(cpus) < allowed.Count(); cpu++ {
-		if allowed.IsSet(cpu) {
-			cpus = append(cpus, cpu)
-		}
 	}
 	rand.Shuffle(len(cpus), func(i, j int) { cpus[i], cpus[j] = cpus[j], cpus[i] })
 	cpus = cpus[:min(2, len(cpus))]
 	c := &clerk{ring: requests, table: table, cpus: [2]int{cpus[0], cpus[len(cpus)-1]}, stopping: map[int]time.Time{}}
-	err := c.announce()
+	err = c.announce()
 	if err == nil {
 		c.quit, err = unix.Eventfd(0, unix.EFD_CLOEXEC)
 	}
@@ -84,22 +78,10 @@ func (c *clerk) announce() error {
 	return c.table.entries.Put(&key{Kind: kindClerk}, &value{uint64(c.cpus[0]), uint64(c.cpus[1]), uint64(len(c.stopping))})
 }
 
-// priorities are tried in order, since a cgroup may have no share of real time.
-var priorities = []unix.SchedAttr{
-	{Flags: unix.SCHED_FLAG_RESET_ON_FORK, Policy: unix.SCHED_FIFO, Priority: 1},
-	{Flags: unix.SCHED_FLAG_RESET_ON_FORK, Nice: -20, Runtime: uint64(100 * time.Microsecond)},
-}
-
 func (c *clerk) work(cpu int) {
 	runtime.LockOSThread() // The thread ends with this.
-	var own unix.CPUSet
-	own.Set(cpu)
-	_ = unix.SchedSetaffinity(0, &own) // The CPU may have been taken from the shim, and callers then wait longer.
-	for _, priority := range priorities {
-		if unix.SchedSetAttr(0, &priority, 0) == nil {
-			break
-		}
-	}
+	pin(cpu)
+	hasten()
 	events := []unix.PollFd{{Fd: int32(c.ring.FD()), Events: unix.POLLIN}, {Fd: int32(c.quit), Events: unix.POLLIN}}
 	for timeout := -1; events[1].Revents == 0; {
 		_, _ = unix.Poll(events, timeout)

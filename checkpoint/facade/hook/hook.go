@@ -76,7 +76,7 @@ func Join(dir string) (*Hook, error) {
 // Load attaches a copy of the program that no other process finds. The error says why this node cannot.
 func Load() (h *Hook, err error) {
 	for _, m := range allMeans {
-		if h, err = load(m); err == nil {
+		if h, err = load(m); err == nil || errors.Is(err, errPreempted) {
 			break
 		}
 	}
@@ -117,6 +117,13 @@ func load(m means) (*Hook, error) {
 	if h.link, err = link.AttachTracing(link.TracingOptions{Program: loaded.Program}); err != nil {
 		h.Close()
 		return nil, fmt.Errorf("attach an eBPF program to system calls: %w", err)
+	}
+	// Only a kernel whose tracepoints may sleep lets them be preempted.
+	if m.yield {
+		if err := checkPreemption(loaded.Program); err != nil {
+			h.Close()
+			return nil, err
+		}
 	}
 	return h, nil
 }
