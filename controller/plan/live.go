@@ -232,7 +232,12 @@ func (d *decider) agentGaveUp() bool {
 
 func (d *decider) agentProblems() (problems []v1alpha1.Problem) {
 	if source := d.status.CurrentSource(); source.State == v1alpha1.SourceUndone || source.State == v1alpha1.SourceRefused {
-		problems = append(problems, sourceProblems(source)[0])
+		problem := sourceProblems(source)[0]
+		// The agent keeps the deadline too, but does not know where that came from.
+		if problem.Reason == v1alpha1.ReasonDeadlineExceeded {
+			problem.Message = "The pod was still being copied after " + d.allowance()
+		}
+		problems = append(problems, problem)
 	}
 	if target := d.status.CurrentTarget(); target.State == v1alpha1.TargetAborted {
 		problem := target.Problem
