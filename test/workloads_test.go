@@ -223,7 +223,7 @@ func TestABudgetOfZeroAllowsOnlyLiveMovesOneAtATime(t *testing.T) {
 	budgets, migrations := record[*policyv1.PodDisruptionBudget](s, &policyv1.PodDisruptionBudgetList{}), record[*migration](s, &v1alpha1.PodMigrationList{})
 
 	for _, how := range []spec{{Strategy: v1alpha1.StrategyHandoff}, {KeepName: true}} {
-		how.PodName, how.TimeoutSeconds = pods[0].Name, 3
+		how.PodName, how.TimeoutSeconds = pods[0].Name, 10 // Preflight must fit in that.
 		s.requireRefused(&pods[0], how, v1alpha1.ReasonDisruptionBudget)
 	}
 	first, second := s.begin(live(&pods[0], "")), s.begin(live(&pods[1], ""))

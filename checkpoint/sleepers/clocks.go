@@ -39,9 +39,6 @@ type schedulerClocks map[int]epoch
 
 type epoch struct{ at, measured time.Time }
 
-// epochLife is short, since the time that a CPU has skipped after the measurement would end a wait early.
-const epochLife = 20 * time.Millisecond
-
 // timeOf converts a thread's lastRan. It returns zero if it cannot.
 func (s schedulerClocks) timeOf(tid int, ran time.Duration) time.Time {
 	proc, _ := procfs.NewProc(tid)
@@ -50,8 +47,8 @@ func (s schedulerClocks) timeOf(tid int, ran time.Duration) time.Time {
 		return time.Time{}
 	}
 	cpu := int(stat.Processor)
-	// What was skipped before the thread last ran is all that counts.
-	if e := s[cpu]; e.measured.IsZero() || !e.at.IsZero() && e.at.Add(ran).Sub(e.measured) > epochLife {
+	// What the CPU has skipped between the measurement and the thread's last run would end its wait early.
+	if e := s[cpu]; e.measured.IsZero() || !e.at.IsZero() && e.at.Add(ran).After(e.measured) {
 		s[cpu] = epoch{epochOf(cpu), time.Now()}
 	}
 	if s[cpu].at.IsZero() {

@@ -77,7 +77,7 @@ func (s Session) EndAt(ctx context.Context, age time.Duration) (signalled bool, 
 		}
 	}
 	signal := func(signal unix.Signal) {
-		for _, process := range slices.Backward(left) {
+		for _, process := range left { // A shell comes first, or it would go on to its next command.
 			_ = unix.PidfdSendSignal(int(process.Fd), signal, nil, 0) // It may have ended.
 		}
 	}
