@@ -5,6 +5,7 @@ package test
 import (
 	"flag"
 	"testing"
+	"time"
 
 	"drover.dev/drover/checkpoint/memory"
 )
@@ -14,6 +15,12 @@ var (
 	churnPods  = flag.Int("churn-pods", 4, "how many pods share them; -parallel limits how many run at once")
 )
 
-func TestChurnOverManyMoves(t *testing.T) { churnRoundTheNodes(t, *churnPods, *churnMoves) }
+func TestChurnOverManyMoves(t *testing.T) {
+	// Looking more often would take the API server a fifth of the machine.
+	usual := pollInterval
+	pollInterval = 500 * time.Millisecond
+	t.Cleanup(func() { pollInterval = usual })
+	churnRoundTheNodes(t, *churnPods, *churnMoves)
+}
 
 func TestChurnWithHashing(t *testing.T) { churnWithTracking(t, memory.Hashing) }

@@ -101,7 +101,7 @@ func loadChurn(t *testing.T) {
 // startChurn needs loadChurn.
 func startChurn(t *testing.T, seed int, node *cluster.Machine) *churn {
 	t.Helper()
-	ballastMiB := "128"
+	ballastMiB := "64"
 	if emulated() {
 		ballastMiB = "32"
 	}

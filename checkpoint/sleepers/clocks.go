@@ -19,10 +19,16 @@ type record struct {
 	sleeps  uint64
 }
 
-func recordOf(tid int) record { return readRecord(fmt.Sprintf("/proc/%d/sched", tid)) }
+func recordPath(tid int) string { return fmt.Sprintf("/proc/%d/sched", tid) }
 
-func readRecord(path string) (r record) {
+func recordOf(tid int) record { return readRecord(recordPath(tid)) }
+
+func readRecord(path string) record {
 	text, _ := os.ReadFile(path)
+	return parseRecord(text)
+}
+
+func parseRecord(text []byte) (r record) {
 	field := func(name string) string {
 		_, rest, _ := strings.Cut(string(text), "\n"+name)
 		_, rest, _ = strings.Cut(rest, ":")

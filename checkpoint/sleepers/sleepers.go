@@ -7,6 +7,7 @@ package sleepers
 
 import (
 	"fmt"
+	"io"
 	"os"
 	"strconv"
 	"strings"
@@ -74,12 +75,6 @@ func (s Sleepers) napOf(tid int) *nap {
 	return n
 }
 
-// lasted reports whether it was the stop that ended the wait. The thread may also have woken just before, and
-// begun another wait, which must not be shortened.
-func (n *nap) lasted(tid int) bool {
-	return n.since.IsZero() || recordOf(tid).sleeps <= n.record.sleeps+1
-}
-
 // restartedCall tells which call restart_syscall goes on with, as after a SIGCONT.
 func restartedCall(tid int, c call) uint64 {
 	where, _ := os.ReadFile(fmt.Sprintf("/proc/%d/wchan", tid))
@@ -102,11 +97,26 @@ type Sleeper struct {
 	nap *nap
 	// entered is its call, on machines where a stop hides that.
 	entered call
+	// schedule is its open record, if there is a timeout to shorten. Mark may be called where no file can be opened.
+	schedule *os.File
+}
+
+// lasted reports whether it was the stop that ended the wait. The thread may also have woken just before, and
+// begun another wait, which must not be shortened.
+func (s Sleeper) lasted() bool {
+	if s.nap.since.IsZero() {
+		return true
+	}
+	text, _ := io.ReadAll(s.schedule)
+	return parseRecord(text).sleeps == s.nap.record.sleeps+1
 }
 
 // Approach must directly precede the stop of any thread, found or not.
 func (s Sleepers) Approach(tid int) Sleeper {
 	sleeper := Sleeper{tid: tid, nap: s.napOf(tid)}
+	if sleeper.nap != nil && !sleeper.nap.since.IsZero() {
+		sleeper.schedule, _ = os.Open(recordPath(tid)) // Without it the timeout starts again.
+	}
 	if stopHidesCall {
 		sleeper.entered, _ = currentCall(tid)
 	}
@@ -116,6 +126,7 @@ func (s Sleepers) Approach(tid int) Sleeper {
 // Mark makes the thread, which the caller has stopped with ptrace, go on with a call that the stop has ended.
 // Where the kernel allows, the handler of a signal still ends it.
 func (s Sleeper) Mark() {
+	defer func() { _ = s.schedule.Close() }()
 	var regs unix.PtraceRegs
 	if unix.PtraceGetRegs(s.tid, &regs) != nil {
 		return
@@ -140,7 +151,7 @@ func (s Sleeper) shorten(c *call, l limit) bool {
 		c.args[l.argument] = c.args[l.argument+1]
 		return true
 	}
-	if s.nap == nil || !s.nap.lasted(s.tid) {
+	if s.nap == nil || !s.lasted() {
 		return true // The wait has only just begun.
 	}
 	if !s.nap.since.IsZero() && isSpare(s.tid, *c, l.argument) {
