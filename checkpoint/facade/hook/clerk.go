@@ -2,7 +2,6 @@ package hook
 
 import (
 	"math/rand/v2"
-	"runtime"
 	"slices"
 	"sync"
 	"time"
@@ -62,7 +61,7 @@ func startClerk(requests *ring, table Table) (*clerk, error) {
 		return nil, err
 	}
 	for _, cpu := range cpus {
-		c.threads.Go(func() { c.work(cpu) })
+		goPinned(&c.threads, cpu, c.work)
 	}
 	return c, nil
 }
@@ -78,9 +77,7 @@ func (c *clerk) announce() error {
 	return c.table.entries.Put(&key{Kind: kindClerk}, &value{uint64(c.cpus[0]), uint64(c.cpus[1]), uint64(len(c.stopping))})
 }
 
-func (c *clerk) work(cpu int) {
-	runtime.LockOSThread() // The thread ends with this.
-	pin(cpu)
+func (c *clerk) work() {
 	hasten()
 	events := []unix.PollFd{{Fd: int32(c.ring.FD()), Events: unix.POLLIN}, {Fd: int32(c.quit), Events: unix.POLLIN}}
 	for timeout := -1; events[1].Revents == 0; {

@@ -2,7 +2,6 @@ package hook
 
 import (
 	"errors"
-	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -24,17 +23,13 @@ func checkPreemption(program *ebpf.Program) error {
 	}
 	var done atomic.Bool
 	var threads sync.WaitGroup
-	threads.Go(func() {
-		runtime.LockOSThread() // The thread ends with this.
-		pin(cpus[0])
+	goPinned(&threads, cpus[0], func() {
 		for !done.Load() {
 			_ = unix.Getrusage(unix.RUSAGE_THREAD, new(unix.Rusage))
 		}
 	})
-	threads.Go(func() {
+	goPinned(&threads, cpus[0], func() {
 		defer done.Store(true)
-		runtime.LockOSThread()
-		pin(cpus[0])
 		hasten()
 		for range interruptions {
 			_ = unix.Nanosleep(new(unix.NsecToTimespec(int64(interval))), nil)
