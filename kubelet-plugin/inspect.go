@@ -153,14 +153,28 @@ func sourcePod(object *corev1.Pod, pod journal.Pod) checkpoint.Pod {
 	return source
 }
 
+// inspectPatiently looks again while a problem may pass. On a busy node one look can take all the patience, so
+// a problem stands only if several looks in a row have found it, or others have kept coming for much longer.
+func inspectPatiently(ctx context.Context, pod checkpoint.Pod, patience time.Duration) (findings preflight.Findings, err error) {
+	const leastLooks, longerBy = 3, 5
+	began, streaks := time.Now(), map[v1alpha1.Problem]int{}
+	_ = wait.PollUntilContextTimeout(ctx, execPollInterval, longerBy*patience, true, func(context.Context) (bool, error) {
+		findings = preflight.Findings{}
+		err = findings.InspectProcesses(pod)
+		earlier, lasts := streaks, false
+		streaks = map[v1alpha1.Problem]int{}
+		for _, problem := range findings.Problems {
+			streaks[problem] = earlier[problem] + 1
+			lasts = lasts || streaks[problem] >= leastLooks
+		}
+		return !findings.MayPass || lasts && time.Since(began) >= patience, nil
+	})
+	return findings, err
+}
+
 // inspectRunning looks at what can change from one moment to the next.
 func inspectRunning(ctx context.Context, object *corev1.Pod, pod journal.Pod) (findings preflight.Findings, err error) {
-	// If patience runs out, the findings name what has not passed.
-	_ = wait.PollUntilContextTimeout(ctx, execPollInterval, passingTime(object), true, func(context.Context) (bool, error) {
-		findings = preflight.Findings{}
-		err = findings.InspectProcesses(sourcePod(object, pod))
-		return !findings.MayPass, nil
-	})
+	findings, err = inspectPatiently(ctx, sourcePod(object, pod), passingTime(object))
 	if err != nil {
 		return findings, err
 	}

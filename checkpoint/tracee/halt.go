@@ -30,11 +30,19 @@ type Halted struct {
 	stops map[int]unix.WaitStatus
 	// threads holds those of stops, by process.
 	threads map[int][]int
+	// late holds the threads that have been asked to stop, and had not in time.
+	late    map[int]request
 	options int
 }
 
+// request is a thread that has been asked to stop.
+type request struct {
+	pid, tid int
+	sleeper  sleepers.Sleeper
+}
+
 func newHalted(options int) Halted {
-	return Halted{stops: map[int]unix.WaitStatus{}, threads: map[int][]int{}, options: options | unix.PTRACE_O_TRACESYSGOOD}
+	return Halted{stops: map[int]unix.WaitStatus{}, threads: map[int][]int{}, late: map[int]request{}, options: options | unix.PTRACE_O_TRACESYSGOOD}
 }
 
 // Halt calls use while no thread of a running process runs. The process runs on afterwards, whatever
@@ -43,6 +51,7 @@ func Halt(pid int, use func(Halted) error) error {
 	asleep := sleepers.Find([]int{pid})
 	return onOwnThread(func() error {
 		h := newHalted(0)
+		defer h.releaseLate()
 		defer h.release()
 		if err := h.stopAll(func() []int { return []int{pid} }, asleep, haltPatience); err != nil {
 			return err
@@ -64,10 +73,6 @@ func HaltAll(list func() []int, asleep sleepers.Sleepers, use func(Halted) error
 
 // stopAll looks again until it finds no new thread.
 func (h Halted) stopAll(list func() []int, asleep sleepers.Sleepers, patience time.Duration) (err error) {
-	type request struct {
-		pid, tid int
-		sleeper  sleepers.Sleeper
-	}
 	seen, deadline := map[int]bool{}, time.Now().Add(patience)
 	for {
 		var asked []request
@@ -91,7 +96,7 @@ func (h Halted) stopAll(list func() []int, asleep sleepers.Sleepers, patience ti
 			if failure := h.collect(r.pid, r.tid, deadline); failure == nil && !h.IsStopped(r.tid) {
 				r.sleeper.Mark()
 			} else if failure != nil && !errors.Is(failure, errEnded) {
-				err = failure
+				err, h.late[r.tid] = failure, r
 			}
 		}
 		if len(asked) == 0 || time.Now().After(deadline) && err != nil {
@@ -154,6 +159,20 @@ func waitsForChild(tid int) bool {
 // release leaves a thread that never stopped to the end of the tracing thread.
 func (h Halted) release() {
 	for tid := range h.stops {
+		_ = unix.PtraceDetach(tid)
+	}
+}
+
+// releaseLate waits for the threads that had no CPU in time. The request has ended their waits all the same.
+func (h Halted) releaseLate() {
+	deadline := time.Now().Add(pausePatience)
+	for tid, r := range h.late {
+		if h.collect(r.pid, tid, deadline) != nil {
+			continue
+		}
+		if !h.IsStopped(tid) {
+			r.sleeper.Mark()
+		}
 		_ = unix.PtraceDetach(tid)
 	}
 }
