@@ -54,6 +54,9 @@ struct {
 	__type(value, __u8);
 } turns SEC(".maps");
 
+// opaque_zero starts a loop's counters. The verifier would follow one that it knows through every value.
+volatile __u32 opaque_zero;
+
 enum { GO_ON, STOP };
 
 #define TURN(name, state) static long name(void *map, __u32 *turn, void *unused, state)

@@ -89,7 +89,7 @@ TURN(find_start_time, struct line *l)
 		return STOP;
 	char c = get(l->at, 1);
 	if (c == ')')
-		l->spaces = 0;
+		l->spaces = opaque_zero;
 	else if (c == ' ' && ++l->spaces == SPACES_BEFORE_START)
 		l->field = l->at;
 	else if (l->spaces > SPACES_BEFORE_START)
@@ -102,8 +102,8 @@ TURN(find_start_time, struct line *l)
 TURN(write_start_time, struct line *l)
 {
 	char c = '0' + l->ticks % 10;
-	if (*turn && !l->ticks && !l->spaces++)
-		c = ' ';
+	if (*turn && !l->ticks && !l->spaces)
+		l->spaces = c = ' ';
 	put(--l->at, c, 1);
 	l->ticks /= 10;
 	return l->at > l->field ? GO_ON : STOP;
@@ -132,11 +132,11 @@ static __always_inline void after_read(struct call *call, int has_offset)
 	struct value *past = past_of(call->table, THREAD, task), *space = find(call->table, SPACE, inner_id_of(task).space, 0, 0);
 	if (!space)
 		return;
-	struct line l = {call->argument[1], call->argument[1] + call->result};
+	struct line l = {call->argument[1], call->argument[1] + call->result, opaque_zero, .spaces = opaque_zero};
 	l.ticks = past ? past->word[STARTED] : BPF_CORE_READ(task, start_boottime) / TICK + space->word[BOOT_OFFSET];
 	REPEAT(find_start_time, &l);
 	if (l.spaces <= SPACES_BEFORE_START)
 		return;
-	l.spaces = 0;
+	l.spaces = opaque_zero;
 	REPEAT(write_start_time, &l);
 }
