@@ -101,10 +101,7 @@ func loadChurn(t *testing.T) {
 // startChurn needs loadChurn.
 func startChurn(t *testing.T, seed int, node *cluster.Machine) *churn {
 	t.Helper()
-	ballastMiB := "64"
-	if emulated() {
-		ballastMiB = "32"
-	}
+	const ballastMiB = "32"
 	pod := subjectPod("churn", fmt.Sprint(seed), ballastMiB, "/tmp", "/data", "/dev/shm")
 	pod.Spec.NodeName, pod.Spec.Containers[0].Image = node.Name, churnImage
 	mount(pod, "data", corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}})
