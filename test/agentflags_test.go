@@ -6,6 +6,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -37,4 +38,23 @@ func withAgentFlags(t *testing.T, node *cluster.Machine, flags ...string) {
 	changed.Command = slices.Concat(changed.Command, flags)
 	t.Cleanup(func() { run(usual.Spec) })
 	run(changed)
+}
+
+// withPlacesForAll lets a test hold many moves at once.
+func withPlacesForAll(t *testing.T) {
+	t.Helper()
+	for _, node := range lab.Nodes {
+		withAgentFlags(t, node, "--max-outgoing=16", "--max-incoming=16")
+	}
+}
+
+func TestTheLabRunsOnDefaultSettings(t *testing.T) {
+	for _, node := range lab.Nodes {
+		service, err := node.Services.Status(cluster.Agent)
+		require.NoError(t, err)
+		assert.LessOrEqual(t, len(service.Spec.Command), 1, "%s runs %q", node.Name, service.Spec.Command)
+		assert.Empty(t, on(t, node, `grep -shv '^#' /etc/default/drover-agent /etc/drover/agent.yaml || :`), node.Name)
+	}
+	controller := controllerPods(t)[0].Spec.Containers[0]
+	assert.Empty(t, slices.Concat(controller.Command[1:], controller.Args))
 }

@@ -155,10 +155,6 @@ func TestWhatAnEvictionDoes(t *testing.T) {
 		pod.Labels[v1alpha1.LabelOnEviction] = policy
 		return pod
 	}
-	hurried := func(pod *corev1.Pod) *corev1.Pod {
-		pod.Annotations = map[string]string{v1alpha1.AnnotationEvictionTimeout: " 3 "}
-		return pod
-	}
 
 	run("nothing to a pod that has not opted in, or has opted out", func(s *space) {
 		for _, pod := range []*corev1.Pod{stock(subjectPod("stock")), labelled(subjectPod("out"), "evict")} {
@@ -182,20 +178,6 @@ func TestWhatAnEvictionDoes(t *testing.T) {
 			return expect(slices.ContainsFunc(s.migrations(), func(m migration) bool { return m.Status.Reason == v1alpha1.ReasonCoolingDown }), "none cools down")
 		})
 	})
-	run("goes ahead under the budget once the move has taken too long", func(s *space) {
-		s.create(deploymentOf(hurried(pinned(subjectPod("web"))), 1))
-		pod := s.podOf("web")
-		s.budget("web", 0, 1)
-		eventually(s.T, func() error {
-			err := s.evict(pod.Name)
-			require.True(s, apierrors.IsTooManyRequests(err), err)
-			return expect(strings.Contains(err.Error(), "disruption budget"), "%v", err)
-		})
-		s.kubectl("delete", "pdb", "web")
-		require.NoError(s, s.keepEvicting(pod.Name))
-		require.Len(s, s.migrations(), 1)
-		s.failed(&s.migrations()[0], v1alpha1.ReasonTargetFull)
-	})
 	run("never passes a pod that blocks", func(s *space) {
 		pod := s.start(labelled(undumpable("blocker"), "Block"))
 		before := s.state(pod)
@@ -206,6 +188,26 @@ func TestWhatAnEvictionDoes(t *testing.T) {
 		})
 		s.requireRunsOn(pod, before)
 	})
+}
+
+// It is not parallel, since the move would spend its time in the queue.
+func TestAnEvictionGoesAheadUnderTheBudgetOnceTheMoveHasTakenTooLong(t *testing.T) {
+	long(t)
+	s := newSpace(t)
+	template := pinned(subjectPod("web"))
+	template.Annotations = map[string]string{v1alpha1.AnnotationEvictionTimeout: " 3 "}
+	s.create(deploymentOf(template, 1))
+	pod := s.podOf("web")
+	s.budget("web", 0, 1)
+	eventually(t, func() error {
+		err := s.evict(pod.Name)
+		require.True(t, apierrors.IsTooManyRequests(err), err)
+		return expect(strings.Contains(err.Error(), "disruption budget"), "%v", err)
+	})
+	s.kubectl("delete", "pdb", "web")
+	require.NoError(t, s.keepEvicting(pod.Name))
+	require.Len(t, s.migrations(), 1)
+	s.failed(&s.migrations()[0], v1alpha1.ReasonTargetFull)
 }
 
 func TestCheckNamesWhatStopsAnAutoscaler(t *testing.T) {

@@ -68,6 +68,7 @@ func TestTheFaultMatrix(t *testing.T) {
 			},
 		},
 	}
+	withPlacesForAll(t)
 	allowHolds(t)
 	for _, name := range slices.Sorted(maps.Keys(faults)) {
 		t.Run(name, func(t *testing.T) {

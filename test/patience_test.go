@@ -105,7 +105,6 @@ func TestUnderADeadlineWhatFitsMovesFirst(t *testing.T) {
 
 func TestPodsThatFitNowhereHoldUpNoEviction(t *testing.T) {
 	long(t)
-	withAgentFlags(t, node1, "--max-outgoing=2")
 	for _, name := range []string{"one", "two"} {
 		stuck := newSpace(t)
 		m := stuck.begin(live(stuck.start(pinned(subjectPod(name))), ""))
@@ -123,7 +122,6 @@ func TestPodsThatFitNowhereHoldUpNoEviction(t *testing.T) {
 
 func TestANamespaceLeavesAPlaceAndAnEvictionGoesFirst(t *testing.T) {
 	long(t)
-	withAgentFlags(t, node1, "--max-outgoing=2")
 	greedy, other, late, evicted := newSpace(t), newSpace(t), newSpace(t), newSpace(t)
 	first, second := greedy.start(subjectPod("first")), greedy.start(subjectPod("second"))
 	modest, asked, leaving := other.start(subjectPod("modest")), late.start(subjectPod("asked")), evicted.start(subjectPod("leaving"))
