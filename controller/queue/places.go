@@ -20,6 +20,14 @@ func sourcePool(m *migration) pool {
 
 func targetPool(m *migration) pool { return pool{busy: v1alpha1.ReasonTargetBusy, node: target(m)} }
 
+// nodePools leaves out a target that is not known yet.
+func nodePools(m *migration) []pool {
+	if target(m) == "" {
+		return []pool{sourcePool(m)}
+	}
+	return []pool{sourcePool(m), targetPool(m)}
+}
+
 var clusterPool = pool{busy: v1alpha1.ReasonClusterBusy}
 
 func (p pool) of(m *migration) pool {

@@ -135,7 +135,8 @@ func (q Queue) StallsAt(m *migration, usual time.Duration) time.Time {
 	} else if m.Status.Reason == v1alpha1.ReasonCoolingDown {
 		return latest.Add(time.Duration(m.Spec.CoolDownSeconds) * time.Second)
 	}
-	for _, other := range q.others(m, func(other *migration) bool { return other.Status.TargetPod != "" && holdsUp(other, m) }) {
+	holdsUp := q.holdingUp(m)
+	for _, other := range q.others(m, func(other *migration) bool { return other.Status.TargetPod != "" && holdsUp(other) }) {
 		if at := other.Status.StallsAt(usual); at.After(latest) {
 			latest = at
 		}
@@ -143,15 +144,43 @@ func (q Queue) StallsAt(m *migration, usual time.Duration) time.Time {
 	return latest
 }
 
-// holdsUp reports whether other has, or has had, a part in what m waits for.
-func holdsUp(other, m *migration) bool {
+// holdingUp returns a test of whether another migration has, or has had, a part in what m waits for.
+func (q Queue) holdingUp(m *migration) func(*migration) bool {
 	switch m.Status.Reason {
 	case v1alpha1.ReasonSourceBusy, v1alpha1.ReasonFollowersFirst, v1alpha1.ReasonTargetBusy:
-		// Those that keep their turn on its source may wait for its target, and the other way round.
-		return other.Status.SourceNode == m.Status.SourceNode || m.Status.Reason == v1alpha1.ReasonTargetBusy && target(other) == target(m) ||
-			other.Status.Phase == v1alpha1.PhaseCopying
+		awaited := q.awaitedPools(m)
+		return func(other *migration) bool {
+			return awaited[sourcePool(other)] || awaited[targetPool(other)] || awaited[clusterPool]
+		}
 	case v1alpha1.ReasonBudgetBusy:
-		return other.Namespace == m.Namespace && len(other.Status.Ledger.Budgets) > 0
+		return func(other *migration) bool {
+			return other.Namespace == m.Namespace && len(other.Status.Ledger.Budgets) > 0
+		}
 	}
-	return true
+	return func(*migration) bool { return true }
+}
+
+// awaitedPools returns those of m's nodes, and those that others wait for while they keep their turn in one of these.
+func (q Queue) awaitedPools(m *migration) map[pool]bool {
+	leadsTo := map[pool][]pool{}
+	for _, other := range q.others(m, func(other *migration) bool { return other.Status.Ledger.QueuedSince != nil && !heldBack(other) }) {
+		next := clusterPool
+		switch other.Status.Reason {
+		case v1alpha1.ReasonSourceBusy:
+			next = sourcePool(other)
+		case v1alpha1.ReasonTargetBusy:
+			next = targetPool(other)
+		}
+		for _, kept := range nodePools(other) {
+			leadsTo[kept] = append(leadsTo[kept], next)
+		}
+	}
+	awaited := map[pool]bool{}
+	for open := nodePools(m); len(open) > 0; open = open[1:] {
+		if !awaited[open[0]] {
+			awaited[open[0]] = true
+			open = append(open, leadsTo[open[0]]...)
+		}
+	}
+	return awaited
 }

@@ -195,3 +195,23 @@ func TestAWaitLastsWhileThoseAheadMakeProgress(t *testing.T) {
 	c.All[0].Status.Ledger.ProgressAt = new(metav1.NewMicroTime(c.Now.Add(time.Hour)))
 	assert.Equal(t, c.Now.Add(time.Hour+time.Minute), c.StallsAt(m, time.Minute))
 }
+
+func TestOnlyACopyThatAWaitDependsOnIsItsProgress(t *testing.T) {
+	c := newCluster(0, v1alpha1.MigrationLimits{})
+	wait := func(m *migration, reason v1alpha1.Reason) {
+		m.Status.Reason, m.Status.Ledger.QueuedSince = reason, new(metav1.NewMicroTime(c.Now))
+	}
+	wait(c.add("a", ""), sourceBusy)
+	elsewhere := &c.add("c", "b").Status
+	elsewhere.Phase, elsewhere.TargetPod, elsewhere.Ledger.ProgressAt = v1alpha1.PhaseCopying, "far", new(metav1.NewMicroTime(c.Now.Add(time.Hour)))
+	assert.Equal(t, c.Now.Add(time.Minute), c.StallsAt(&c.All[0], time.Minute))
+
+	// This one keeps its turn on a.
+	ahead := c.add("a", "d")
+	wait(ahead, v1alpha1.ReasonTargetBusy)
+	assert.Equal(t, c.Now.Add(time.Minute), c.StallsAt(&c.All[0], time.Minute))
+	ahead.Spec.TargetNode = "b"
+	assert.Equal(t, c.Now.Add(time.Hour+time.Minute), c.StallsAt(&c.All[0], time.Minute))
+	ahead.Spec.TargetNode, ahead.Status.Reason = "d", v1alpha1.ReasonClusterBusy
+	assert.Equal(t, c.Now.Add(time.Hour+time.Minute), c.StallsAt(&c.All[0], time.Minute))
+}
