@@ -6,6 +6,7 @@ import (
 	"net"
 	"net/netip"
 	"os"
+	"os/exec"
 	"strings"
 	"syscall"
 	"testing"
@@ -303,12 +304,49 @@ func TestPathIsTestedFromALockedPod(t *testing.T) {
 		require.NoError(t, prepare(t, pod).Engage())
 		next := Tuple{TCP, netip.AddrPortFrom(pod.Addrs[i], 80), netip.AddrPortFrom(peer.Addrs[i], 4000)}
 		for _, want := range []bool{true, false} {
-			require.NoError(t, AdmitPathTest(next))
+			require.NoError(t, AdmitPathTest(Route{Flow{Admitted: true}, next}))
 			open, err := TestPath(pod, next)
 			require.NoError(t, err)
 			require.Equal(t, want, open)
 			runIn(t, peer, `nft 'table inet strict { chain in { type filter hook input priority 0; ct state new tcp flags != syn drop; }; }'`)
 			next.Dst = netip.AddrPortFrom(peer.Addrs[i], 4001)
+		}
+	})
+}
+
+func TestNoConnectionOpensThroughAPathTest(t *testing.T) {
+	eachFamily(t, func(t *testing.T, i int) {
+		pod, peer := newPod(t, bridgeCNI), newPod(t, routedCNI)
+		own, far := netip.AddrPortFrom(pod.Addrs[i], pathTestPort), netip.AddrPortFrom(peer.Addrs[i], 4000)
+		route := Route{Next: Tuple{UDP, netip.AddrPortFrom(pod.Addrs[i], 80), far}}
+		connect := func(from, to Pod, local, remote netip.AddrPort) error {
+			listener := open(t, to, func() (net.Listener, error) { return net.Listen("tcp", remote.String()) })
+			defer func() { _ = listener.Close() }()
+			return from.enter(func() error {
+				conn, err := (&net.Dialer{LocalAddr: net.TCPAddrFromAddrPort(local), Timeout: 200 * time.Millisecond}).Dial("tcp", remote.String())
+				if err == nil {
+					_ = conn.Close()
+				}
+				return err
+			})
+		}
+		passes := func() bool {
+			require.NoError(t, AdmitPathTest(route))
+			open, err := TestPath(pod, route.Next)
+			require.NoError(t, err)
+			return open
+		}
+		policy := func(command string) { require.NoError(t, exec.Command("nft", command).Run()) }
+		policy(`table inet guarded { chain guard { type filter hook forward priority -1; ct state established,related accept; tcp dport { 1023, 4000 } drop; }; }`)
+		defer policy("delete table inet guarded")
+
+		require.False(t, passes(), "policy has not admitted the flow")
+		route.Admitted = true
+		for _, arm := range []func(){func() { require.NoError(t, AdmitPathTest(route)) }, func() { require.True(t, passes()) }} {
+			arm()
+			require.ErrorContains(t, connect(pod, peer, own, far), "timeout")
+			arm()
+			require.ErrorContains(t, connect(peer, pod, far, own), "timeout")
 		}
 	})
 }

@@ -35,6 +35,9 @@ type entry struct {
 	original, reply Tuple
 	status, mark    uint32
 	timeout         time.Duration
+	// ended makes it that of a TCP connection which is over. Stray segments still match it. A SYN
+	// from either side removes it, and is then judged as any new connection is.
+	ended bool
 }
 
 // joining returns an entry for a flow in full swing. Its first tuple is that of the side that opened it.
@@ -89,15 +92,22 @@ func encodeTimeout(timeout time.Duration) []byte {
 	return attribute(nl.CTA_TIMEOUT, big32(uint32(timeout.Seconds())))
 }
 
-// midStream is the state of a connection whose handshake conntrack has not seen. With the largest
-// window scale it still follows the sequence numbers, by which it judges a reset.
-var midStream = func() []byte {
-	const flags, scale = 0x01 | 0x02 | 0x08, 14 // IP_CT_TCP_FLAG_WINDOW_SCALE, _SACK_PERM and _BE_LIBERAL
+// The states of connections whose handshake conntrack has not seen.
+var (
+	midStream   = encodeTCPState(nl.TCP_CONNTRACK_ESTABLISHED, 0)
+	afterTheEnd = encodeTCPState(nl.TCP_CONNTRACK_TIME_WAIT, 0x04) // IP_CT_TCP_FLAG_CLOSE_INIT
+)
+
+// encodeTCPState gives the largest window scale, with which conntrack still follows the sequence
+// numbers, by which it judges a reset.
+func encodeTCPState(state, flags byte) []byte {
+	const scale = 14
+	flags |= 0x01 | 0x02 | 0x08 // IP_CT_TCP_FLAG_WINDOW_SCALE, _SACK_PERM and _BE_LIBERAL
 	return nested(nl.CTA_PROTOINFO, nested(nl.CTA_PROTOINFO_TCP,
-		attribute(nl.CTA_PROTOINFO_TCP_STATE, []byte{nl.TCP_CONNTRACK_ESTABLISHED}),
+		attribute(nl.CTA_PROTOINFO_TCP_STATE, []byte{state}),
 		attribute(nl.CTA_PROTOINFO_TCP_WSCALE_ORIGINAL, []byte{scale}), attribute(nl.CTA_PROTOINFO_TCP_WSCALE_REPLY, []byte{scale}),
 		attribute(nl.CTA_PROTOINFO_TCP_FLAGS_ORIGINAL, []byte{flags, flags}), attribute(nl.CTA_PROTOINFO_TCP_FLAGS_REPLY, []byte{flags, flags})))
-}()
+}
 
 func (e entry) create() request {
 	attributes := [][]byte{
@@ -107,7 +117,9 @@ func (e entry) create() request {
 	if e.reply != e.original.Reverse() {
 		attributes = append(attributes, encodeNAT(ctaNATDestination, e.reply.Src), encodeNAT(ctaNATSource, e.reply.Dst))
 	}
-	if e.original.Protocol == TCP {
+	if e.ended {
+		attributes = append(attributes, afterTheEnd)
+	} else if e.original.Protocol == TCP {
 		attributes = append(attributes, midStream)
 	}
 	return ctRequest(ctNew, unix.NLM_F_CREATE|unix.NLM_F_EXCL, e.original, attributes...)
@@ -134,7 +146,7 @@ func decodeEntry(message []byte) *entry {
 		}
 		return 0
 	}
-	return &entry{tuple(nl.CTA_TUPLE_ORIG), tuple(nl.CTA_TUPLE_REPLY), number(nl.CTA_STATUS), number(nl.CTA_MARK), time.Duration(number(nl.CTA_TIMEOUT)) * time.Second}
+	return &entry{tuple(nl.CTA_TUPLE_ORIG), tuple(nl.CTA_TUPLE_REPLY), number(nl.CTA_STATUS), number(nl.CTA_MARK), time.Duration(number(nl.CTA_TIMEOUT)) * time.Second, false}
 }
 
 // get returns for each tuple the entry that has it, in either direction, or nil.

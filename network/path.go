@@ -31,16 +31,25 @@ func pathTest(next Tuple) Tuple {
 	return Tuple{TCP, netip.AddrPortFrom(next.Src.Addr(), pathTestPort), next.Dst}
 }
 
-// AdmitPathTest is Admit for the test of the path that next takes. Both nodes must call it before TestPath.
-func AdmitPathTest(next Tuple) error {
+// passingTest returns the entry that lets a test's segments pass. Policy has admitted another tuple, and
+// perhaps another protocol or direction, so no connection can be opened through this one.
+func passingTest(t Tuple) entry {
+	e := joining(t, t.Reverse(), pathTestWindow)
+	e.status, e.ended = e.status|statusFixedTimeout, true
+	return e
+}
+
+// AdmitPathTest is Admit for the test of a route's path. Both nodes must call it before TestPath.
+func AdmitPathTest(r Route) error {
+	if !r.Admitted {
+		return nil
+	}
 	node, err := openStack()
 	if err != nil {
 		return err
 	}
 	defer node.close()
-	e := joining(pathTest(next), pathTest(next).Reverse(), pathTestWindow)
-	e.status |= statusFixedTimeout
-	return node.put([]entry{e})
+	return node.put([]entry{passingTest(pathTest(r.Next))})
 }
 
 // TestPath reports whether a flow that is sent as next would get through, although no device on
@@ -56,7 +65,7 @@ func TestPath(pod Pod, next Tuple) (bool, error) {
 		}
 		defer inside.close()
 		// To the pod's own rules the test is an established flow, which they neither redirect nor drop.
-		if err = inside.put([]entry{joining(t, t.Reverse(), pathTestWindow)}); err == nil {
+		if err = inside.put([]entry{passingTest(t)}); err == nil {
 			s, err = listenRawTCP(t.Src.Addr())
 		}
 		return err

@@ -225,7 +225,7 @@ func TestRedirectedConnectionsSurviveMoves(t *testing.T) {
 				replacement := newPod(t, bridgeCNI)
 				m := pause(t, pod, replacement, peer)
 				carrySetup(t, new(Installer), pod, replacement)
-				require.NoError(t, AdmitPathTest(m.routes[0].Next))
+				require.NoError(t, AdmitPathTest(m.routes[0]))
 				passes, err := TestPath(replacement, m.routes[0].Next)
 				require.NoError(t, err)
 				require.True(t, passes)

@@ -56,7 +56,7 @@ func (e *ends) admit(caller ed25519.PublicKey, request *connectionsv1.AdmitReque
 	if !g.offered(caller, routes[0]) {
 		return nil, errDenied
 	}
-	return &connectionsv1.AdmitResponse{}, network.AdmitPathTest(routes[0].Next)
+	return &connectionsv1.AdmitResponse{}, network.AdmitPathTest(routes[0])
 }
 
 // offered reports whether Locate gave the caller this route.

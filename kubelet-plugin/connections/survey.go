@@ -160,7 +160,7 @@ func (s *surveyor) locate(ctx context.Context, l *link, group []*finding) error 
 			f.drop(v1alpha1.ResetPeerNotFound)
 		case !s.plausible(f):
 			return errMalformed
-		default:
+		case f.Admitted: // Any other meets policy anew, and has no path to lose.
 			if open, err := s.pathIsOpen(ctx, l, f, path{f.Next.Dst.Addr().Is6(), end.GetInPod()}); err != nil {
 				return err
 			} else if !open {
@@ -184,7 +184,7 @@ func (s *surveyor) pathIsOpen(ctx context.Context, l *link, f *finding, p path) 
 	if _, err := l.Admit(ctx, &connectionsv1.AdmitRequest{Attempt: s.attempt.encode(), Flow: encodeFinding(f)}); err != nil {
 		return false, err
 	}
-	if err := network.AdmitPathTest(f.Next); err != nil {
+	if err := network.AdmitPathTest(f.Route); err != nil {
 		return false, err
 	}
 	open, err := network.TestPath(s.from, f.Next)
