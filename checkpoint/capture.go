@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 
+	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/checkpoint/carry"
 	"drover.dev/drover/checkpoint/criu"
 	"drover.dev/drover/checkpoint/criu/image"
@@ -150,7 +151,7 @@ func (c *Capture) withFiles(ctx context.Context, final bool, do func(context.Con
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return c.each(func(cc ContainerCapture) error { return do(ctx, cc) }) })
 	group.Go(func() error { return c.openFiles.send(ctx, c.sink) })
-	options := files.PassOptions{Final: final, MappedAt: files.Now()}
+	options := files.PassOptions{Final: final, MappedAt: files.Now(), Tally: &files.Tally{}}
 	if !final {
 		options.Writing = files.DirectWrites(c.pids())
 	}
@@ -161,7 +162,9 @@ func (c *Capture) withFiles(ctx context.Context, final bool, do func(context.Con
 				_, err := sender.Send(ctx, w, c.openFiles.passOptions(name, options))
 				return err
 			})
-			if err != nil {
+			if errors.Is(err, files.ErrTooManyNames) {
+				return v1alpha1.Problemf(v1alpha1.ReasonTooLarge, "%v", files.ErrTooManyNames)
+			} else if err != nil {
 				return fmt.Errorf("%s: %w", name, err)
 			}
 			return nil

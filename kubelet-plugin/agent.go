@@ -143,7 +143,7 @@ func newAgent(config Config) (*agent, error) {
 	if a.responder, err = network.NewResponder(a.kubelet.Pid); err != nil {
 		return nil, fmt.Errorf("start the probe responder: %w", err)
 	}
-	a.allowances = newAllowances(config)
+	a.allowances = newAllowances(config, node.NewGauge(a.kubelet, a.runtime, config.StagingDir))
 	a.keeper = connections.NewKeeper(config.NodeName, a.cluster.Client, a.identity, a.responder, a.runtime.PodNetworks())
 	return a, nil
 }

@@ -14,8 +14,11 @@ import (
 
 	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/checkpoint"
+	"drover.dev/drover/checkpoint/files"
 	"drover.dev/drover/checkpoint/preflight"
 	"drover.dev/drover/controller/replica"
+	"drover.dev/drover/kubelet-plugin/cluster"
+	"drover.dev/drover/kubelet-plugin/inspections"
 	"drover.dev/drover/kubelet-plugin/journal"
 	"drover.dev/drover/kubelet-plugin/node"
 )
@@ -34,9 +37,26 @@ var engineOfShim = map[string]v1alpha1.Engine{
 }
 
 // preflight inspects a migration's pod, and changes nothing.
-func (a *agent) preflight(ctx context.Context, m *v1alpha1.PodMigration) v1alpha1.SourceReport {
-	report := v1alpha1.SourceReport{Attempt: m.Status.Attempt, State: v1alpha1.SourceChecked}
-	findings, err := a.inspectSource(ctx, m, &report)
+func (a *agent) preflight(ctx context.Context, attempt cluster.Attempt, m *v1alpha1.PodMigration) v1alpha1.SourceReport {
+	wanted, cancel := context.WithCancel(ctx)
+	defer cancel()
+	go func() {
+		attempt.Await(wanted, func(*v1alpha1.PodMigration) bool { return false })
+		cancel()
+	}()
+	report := v1alpha1.SourceReport{Attempt: attempt.Number, State: v1alpha1.SourceChecked}
+	var findings preflight.Findings
+	var names files.Tally
+	err := a.inspections.Run(wanted, inspections.Job{
+		DryRun: m.Spec.DryRun, Progress: names.Names,
+		Inspect: func() (err error) {
+			findings, err = a.inspectSource(wanted, m, &report, &names)
+			return err
+		},
+		Beat: func(count int32, queued bool) {
+			_ = cluster.PublishOnce(ctx, attempt, v1alpha1.SourceReport{Attempt: attempt.Number, Beats: count, Queued: queued})
+		},
+	})
 	report.Problems, report.MemoryBytes, report.FileBytes = findings.Problems, findings.MemoryBytes, findings.FileBytes
 	report.Reliances = findings.Reliances
 	if err != nil {
@@ -48,7 +68,7 @@ func (a *agent) preflight(ctx context.Context, m *v1alpha1.PodMigration) v1alpha
 	return report
 }
 
-func (a *agent) inspectSource(ctx context.Context, m *v1alpha1.PodMigration, report *v1alpha1.SourceReport) (preflight.Findings, error) {
+func (a *agent) inspectSource(ctx context.Context, m *v1alpha1.PodMigration, report *v1alpha1.SourceReport, names *files.Tally) (preflight.Findings, error) {
 	object, pod, engine, err := a.findSource(ctx, m)
 	if err != nil {
 		return preflight.Findings{}, err
@@ -61,7 +81,7 @@ func (a *agent) inspectSource(ctx context.Context, m *v1alpha1.PodMigration, rep
 		return preflight.Findings{}, err
 	}
 	findings, err := inspectRunning(ctx, object, pod)
-	if err != nil {
+	if err != nil || findings.Has(v1alpha1.ReasonTooLarge) {
 		return findings, err
 	}
 	if engine == v1alpha1.EngineKubelet {
@@ -73,12 +93,19 @@ func (a *agent) inspectSource(ctx context.Context, m *v1alpha1.PodMigration, rep
 			findings.Add(v1alpha1.ReasonNeedsDroverRuntime, "%s on the node lacks: %s", runcCRIUConfig, strings.Join(missing, ", "))
 		}
 	}
+	if engine == v1alpha1.EngineKubelet && !v1alpha1.AllowancesOf(object.Annotations).Has(v1alpha1.AllowOtherRuntime) {
+		if own, err := a.runtime.OwnSetup(ctx, pod.Sandbox); err != nil {
+			return findings, err
+		} else if own != "" {
+			findings.Add(v1alpha1.ReasonUnsupportedRuntime, "%s, and a moved pod runs on Drover's runtime, which has not (%s)", own, v1alpha1.AllowOtherRuntime.Hint())
+		}
+	}
 	if m.Spec.DryRun {
 		if report.Connections, err = a.keeper.Predict(ctx, connectionsKey(m), pod.Network(), m.Spec.Connections); err != nil {
 			return findings, err
 		}
 	}
-	return findings, findings.InspectFiles(ctx, pod.Checkpoint())
+	return findings, findings.InspectFiles(ctx, pod.Checkpoint(), names)
 }
 
 // findSource finds a migration's pod, with all its containers running, and the
@@ -175,7 +202,7 @@ func inspectPatiently(ctx context.Context, pod checkpoint.Pod, patience time.Dur
 // inspectRunning looks at what can change from one moment to the next.
 func inspectRunning(ctx context.Context, object *corev1.Pod, pod journal.Pod) (findings preflight.Findings, err error) {
 	findings, err = inspectPatiently(ctx, sourcePod(object, pod), passingTime(object))
-	if err != nil {
+	if err != nil || findings.Has(v1alpha1.ReasonTooLarge) {
 		return findings, err
 	}
 	if reliance, err := sourcePod(object, pod).FacadeReliance(); err != nil {

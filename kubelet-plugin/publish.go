@@ -86,7 +86,8 @@ func (a *agent) publishOnce(ctx context.Context, facts v1alpha1.MigrationNodeSta
 			return err
 		}
 	}
-	room, err := node.FreeRoom(a.config.StagingDir)
+	a.refreshGauge(ctx)
+	disk, memory, err := a.space.Room()
 	if err != nil {
 		return err
 	}
@@ -97,8 +98,8 @@ func (a *agent) publishOnce(ctx context.Context, facts v1alpha1.MigrationNodeSta
 	_, err = controllerutil.CreateOrUpdate(ctx, a.cluster.Client, published, func() error {
 		published.OwnerReferences = []metav1.OwnerReference{{APIVersion: corev1.SchemeGroupVersion.String(), Kind: "Node", Name: own.Name, UID: own.UID}}
 		facts.Address = netip.AddrPortFrom(address, a.config.Port).String()
-		facts.FreeDiskBytes = unlessClose(published.Status.FreeDiskBytes, room.Disk)
-		facts.FreeMemoryBytes = unlessClose(published.Status.FreeMemoryBytes, room.Memory)
+		facts.FreeDiskBytes = unlessClose(published.Status.FreeDiskBytes, disk)
+		facts.FreeMemoryBytes = unlessClose(published.Status.FreeMemoryBytes, memory)
 		facts.Conditions = published.Status.Conditions
 		meta.SetStatusCondition(&facts.Conditions, ready)
 		published.Status = facts

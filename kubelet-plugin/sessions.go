@@ -7,7 +7,10 @@ import (
 
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"sigs.k8s.io/controller-runtime/pkg/log"
 
+	"drover.dev/drover/checkpoint"
 	"drover.dev/drover/checkpoint/visitors"
 	"drover.dev/drover/kubelet-plugin/journal"
 	"drover.dev/drover/kubelet-plugin/node"
@@ -57,4 +60,40 @@ func endSessions(ctx context.Context, runtime *node.Runtime, object *corev1.Pod)
 	}
 	err = group.Wait()
 	return ended + int32(len(slices.DeleteFunc(outlasted, func(was bool) bool { return !was }))), err
+}
+
+// attachEndTime is how long containerd is given to close a container's attaches after its end.
+const attachEndTime = 500 * time.Millisecond
+
+// noteStreams comes before the pause, once the pod's execs have ended.
+func (s *source) noteStreams(ctx context.Context) {
+	var err error
+	if s.streams, err = s.runtime.Streams(ctx, s.record.Pod.Containers[0].Bundle); err != nil {
+		log.FromContext(ctx).Error(err, "The pod's attaches will not be counted")
+	}
+}
+
+// killCountingAttaches ends the frozen copy. Nothing tells which container an attach is of, so the pod's are
+// the node's streams that were open before the pause, and end with its containers.
+func (s *source) killCountingAttaches(ctx context.Context) error {
+	pod, before := s.record.Pod, s.streams.StillOpen()
+	if err := checkpoint.Kill(pod.Checkpoint()); err != nil || before.Len() == 0 {
+		return err
+	}
+	s.streams = node.Streams{}
+	_ = wait.PollUntilContextTimeout(ctx, execPollInterval, execPatience, true, func(context.Context) (bool, error) {
+		return !slices.ContainsFunc(pod.Checkpoint().Containers, func(c checkpoint.Container) bool { _, err := c.Cgroup(); return err == nil }), nil
+	})
+	after := before
+	_ = wait.PollUntilContextTimeout(ctx, execPollInterval, attachEndTime, false, func(context.Context) (bool, error) {
+		after = after.StillOpen()
+		return after.Len() == 0, nil
+	})
+	if ended := before.Len() - after.Len(); ended > 0 {
+		s.report.EndedSessions += int32(ended)
+		if err := s.attempt.AmendEndedSessions(ctx, s.report.EndedSessions); err != nil {
+			log.FromContext(ctx).Error(err, "Failed to report the attaches that were ended")
+		}
+	}
+	return nil
 }

@@ -17,6 +17,7 @@ import (
 	"drover.dev/drover/kubelet-plugin/commit"
 	"drover.dev/drover/kubelet-plugin/connections"
 	"drover.dev/drover/kubelet-plugin/journal"
+	"drover.dev/drover/kubelet-plugin/node"
 	"drover.dev/drover/kubelet-plugin/orders"
 	"drover.dev/drover/kubelet-plugin/retry"
 	"drover.dev/drover/network"
@@ -46,6 +47,8 @@ type source struct {
 	lock      *network.Lock
 	departure *connections.Departure
 	setup     sentSetup
+	// streams are the node's from before the pause.
+	streams node.Streams
 	// spool is the node's own copy of the checkpoint in a sequential move, until a restart.
 	spool *checkpoint.Spool
 	// offeredAt is when the controller was first offered that checkpoint.
@@ -64,7 +67,7 @@ func (a *agent) serveSource(ctx context.Context, attempt cluster.Attempt) {
 	}
 	s := &source{agent: a, attempt: attempt, report: m.Status.CurrentSource()}
 	if s.report.State == "" {
-		if s.report = a.preflight(ctx, m); s.report.State == v1alpha1.SourceRefused {
+		if s.report = a.preflight(ctx, attempt, m); s.report.State == v1alpha1.SourceRefused {
 			s.decline(ctx)
 			return
 		}

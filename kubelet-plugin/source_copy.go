@@ -43,6 +43,12 @@ func (s *source) copy(ctx context.Context, m *v1alpha1.PodMigration, object *cor
 	ctx, cancel := s.untilObjection(ctx, m)
 	defer cancel(nil)
 
+	share, err := s.claimSpace(ctx, m)
+	if err != nil {
+		return err
+	}
+	defer share.Release()
+
 	pod := sourcePod(object, s.record.Pod)
 	trees, err := pod.Trees()
 	if err != nil {
@@ -239,6 +245,7 @@ func (s *source) hold(ctx context.Context, object *corev1.Pod) error {
 	if err := objectionTo(findings, s.target); err != nil {
 		return err
 	}
+	s.noteStreams(ctx)
 	if _, err := s.introduce(ctx); err != nil {
 		return err
 	}

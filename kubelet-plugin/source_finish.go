@@ -173,7 +173,7 @@ func (s *source) retire(ctx context.Context) error {
 
 func (s *source) endFrozenCopy(ctx context.Context) error {
 	pod := s.record.Pod
-	if err := checkpoint.Kill(pod.Checkpoint()); err != nil {
+	if err := s.killCountingAttaches(ctx); err != nil {
 		return err
 	}
 	ended := func(ctx context.Context) (bool, error) { return s.podEnded(ctx), nil }

@@ -14,7 +14,6 @@ import (
 	"drover.dev/drover/controller/replica"
 	"drover.dev/drover/kubelet-plugin/cluster"
 	"drover.dev/drover/kubelet-plugin/journal"
-	"drover.dev/drover/kubelet-plugin/node"
 	"drover.dev/drover/network"
 )
 
@@ -28,16 +27,13 @@ func (t *target) awaitSource(ctx context.Context, m *v1alpha1.PodMigration) erro
 		return err
 	}
 	t.targets.add(t, t.snapshot())
-	if err := t.checkRoom(m.Status.CurrentSource()); err != nil {
-		return err
-	}
 	if err := t.park(ctx, m, m.Status.CurrentSource().Images); err != nil {
 		return err
 	}
 	if err := t.checkLabels(m.Status.CurrentSource()); err != nil {
 		return err
 	}
-	if err := t.reserveSpace(ctx, m.Status.CurrentSource()); err != nil {
+	if err := t.reserveSpace(ctx, m); err != nil {
 		return err
 	}
 	open := t.openStaging
@@ -138,18 +134,6 @@ func (t *target) update(change func(*journal.Record)) error {
 	}
 	change(&t.record)
 	return t.journal.Put(t.record)
-}
-
-func (t *target) checkRoom(source v1alpha1.SourceReport) error {
-	room, err := node.FreeRoom(t.config.StagingDir)
-	if err != nil {
-		return err
-	}
-	if disk := source.MemoryBytes + source.FileBytes; room.Disk < disk || room.Memory < source.MemoryBytes {
-		return v1alpha1.Problemf(v1alpha1.ReasonInsufficientSpace, "the pod needs %d MiB of disk and %d MiB of memory, and %s has %d and %d MiB free",
-			disk>>20, source.MemoryBytes>>20, t.config.NodeName, room.Disk>>20, room.Memory>>20)
-	}
-	return nil
 }
 
 // find waits until the replacement meets the condition, and records how it runs.

@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -124,6 +125,16 @@ func (s *space) awaitPods(count int) (pods []corev1.Pod) {
 			"there are %d pods, not %d ready ones", len(pods), count)
 	})
 	return pods
+}
+
+// awaitNoPods also works while the test cleans up.
+func (s *space) awaitNoPods() {
+	s.Helper()
+	eventually(s.T, func() error {
+		var pods corev1.PodList
+		err := api.List(context.Background(), &pods, client.InNamespace(s.namespace))
+		return errors.Join(err, expect(len(pods.Items) == 0, "%d pods are left", len(pods.Items)))
+	})
 }
 
 // newConnections is a client on node3 that opens a connection for each request.

@@ -24,9 +24,11 @@ const (
 	AllowPeerCredentials Allowance = "peer-credentials"
 	// AllowIPCCreator accepts root as the creator of System V objects that their creator has given away.
 	AllowIPCCreator Allowance = "ipc-creator"
+	// AllowOtherRuntime accepts Drover's runtime in place of one on the stock shim with its own binary, base spec or network.
+	AllowOtherRuntime Allowance = "other-runtime"
 )
 
-var knownAllowances = Allowances{AllowUnknownOwner, AllowHostPort, AllowLostEvents, AllowFileIdentity, AllowStartTime, AllowPeerCredentials, AllowIPCCreator}
+var knownAllowances = Allowances{AllowUnknownOwner, AllowHostPort, AllowLostEvents, AllowFileIdentity, AllowStartTime, AllowPeerCredentials, AllowIPCCreator, AllowOtherRuntime}
 
 // Hint tells a refused pod's owner how to accept the difference.
 func (a Allowance) Hint() string {

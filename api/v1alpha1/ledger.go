@@ -48,11 +48,14 @@ type Ledger struct {
 	// QueuedSince is set while the migration waits for its turn.
 	// +optional
 	QueuedSince *metav1.MicroTime `json:"queuedSince,omitempty"`
-	// ProgressAt is when the wait for a turn ended, or the copy was seen to have reached SentBytes.
+	// ProgressAt is when the wait for a turn ended, or the source was seen to have reached SentBytes or Beats.
 	// +optional
 	ProgressAt *metav1.MicroTime `json:"progressAt,omitempty"`
 	// +optional
 	SentBytes int64 `json:"sentBytes,omitempty"`
+	// Beats is what the source last reported of a long preflight.
+	// +optional
+	Beats int32 `json:"beats,omitempty"`
 	// Unplaced means that the scheduler has found no node for the replacement.
 	// +optional
 	Unplaced bool `json:"unplaced,omitempty"`

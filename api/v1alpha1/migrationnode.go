@@ -110,7 +110,7 @@ type MigrationNodeStatus struct {
 	// +optional
 	SecurityModule SecurityModule `json:"securityModule,omitempty"`
 
-	// FreeDiskBytes is the room for staged state. It is republished when it has
+	// FreeDiskBytes is the room for staged state, above the kubelet's eviction threshold. It is republished when it has
 	// changed by a tenth, and checked again before any state is sent.
 	// +optional
 	FreeDiskBytes int64 `json:"freeDiskBytes,omitempty"`

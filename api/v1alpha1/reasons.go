@@ -89,6 +89,7 @@ const (
 	ReasonUnsupportedSocket    Reason = "UnsupportedSocket"
 	ReasonUnsupportedProcess   Reason = "UnsupportedProcess"
 	ReasonMemoryLimit          Reason = "MemoryLimit"
+	ReasonTooLarge             Reason = "TooLarge"
 	ReasonSysVIPC              Reason = "SysVIPC"
 	ReasonOwnNetworkSetup      Reason = "OwnNetworkSetup"
 	ReasonSingleNodeVolume     Reason = "SingleNodeVolume"

@@ -29,10 +29,18 @@ const (
 // taken back, so a report that was held up on its way cannot replace a later one.
 //
 // +kubebuilder:validation:XValidation:rule="self.attempt != oldSelf.attempt || !(oldSelf.state in ['Refused', 'Moved', 'Undone', 'HandedOver']) || self.state == oldSelf.state && (self.?cleanedUp.orValue(false) || !oldSelf.?cleanedUp.orValue(false))",message="a final report cannot be taken back"
+// +kubebuilder:validation:XValidation:rule="self.attempt != oldSelf.attempt || size(oldSelf.state) == 0 || size(self.state) > 0",message="preflight cannot begin again"
 type SourceReport struct {
 	// Attempt is the attempt that this report is about.
-	Attempt int32       `json:"attempt"`
-	State   SourceState `json:"state"`
+	Attempt int32 `json:"attempt"`
+	// State is empty during preflight.
+	State SourceState `json:"state"`
+	// Beats grows every few seconds while a long preflight gets on, or waits for others that do.
+	// +optional
+	Beats int32 `json:"beats,omitempty"`
+	// Queued means that preflight waits for those of other pods.
+	// +optional
+	Queued bool `json:"queued,omitempty"`
 	// Problems says why the state is Refused or Undone, the weightiest first.
 	// +kubebuilder:validation:MaxItems=16
 	// +listType=atomic
@@ -64,7 +72,7 @@ type SourceReport struct {
 	// FrozenSentBytes is the part of SentBytes that was sent inside the pause.
 	// +optional
 	FrozenSentBytes int64 `json:"frozenSentBytes,omitempty"`
-	// EndedSessions counts the execs and ephemeral containers that were ended for the move.
+	// EndedSessions counts the execs, attaches and ephemeral containers that were ended for the move.
 	// +optional
 	EndedSessions int32 `json:"endedSessions,omitempty"`
 	// Rounds counts the finished pre-copy rounds.

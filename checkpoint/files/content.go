@@ -29,7 +29,7 @@ func clip(blocks []block, size int64) []block {
 
 // sendContent sends the blocks and holes in which file differs from the target.
 func (e *edit) sendContent(ctx context.Context, file handle) error {
-	size, olds := e.inode.size, e.inode.blocks
+	size, olds := e.inode.size, e.inode.blocks()
 	blocks := make([]block, 0, len(olds))
 	unchanged, err := file.findUnchanged(ctx, e.key, olds)
 	if err != nil {
@@ -70,7 +70,7 @@ func (e *edit) sendContent(ctx context.Context, file handle) error {
 			offset = b.end
 		}
 	}
-	e.inode.blocks = blocks
+	e.inode.setBlocks(blocks)
 	return nil
 }
 

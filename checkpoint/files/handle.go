@@ -1,10 +1,13 @@
 package files
 
 import (
+	"bytes"
+	"encoding/binary"
 	"errors"
 	"io/fs"
 	"strconv"
 	"strings"
+	"sync"
 
 	"golang.org/x/sys/unix"
 )
@@ -80,17 +83,35 @@ func (h handle) close() {
 	}
 }
 
-// names lists a directory that was just opened.
-func (h handle) names() ([]string, error) {
-	var names []string
-	var buf [8 << 10]byte
+const listBytes = 8 << 10
+
+var listBuffers = sync.Pool{New: func() any { return new([listBytes]byte) }}
+
+// list calls visit for each name in a directory that was just opened. The name is good only during the call.
+func (h handle) list(visit func(name []byte, mayBeDir bool) error) error {
+	const lengthAt, typeAt, nameAt = 16, 18, 19 // in struct linux_dirent64
+	buf := listBuffers.Get().(*[listBytes]byte)
+	defer listBuffers.Put(buf)
 	for {
 		n, err := unix.Getdents(int(h), buf[:])
 		if err != nil || n == 0 {
-			return names, err
+			return err
 		}
-		_, _, names = unix.ParseDirent(buf[:n], -1, names)
+		for rest := buf[:n]; len(rest) > 0; rest = rest[binary.NativeEndian.Uint16(rest[lengthAt:]):] {
+			name := rest[nameAt : nameAt+bytes.IndexByte(rest[nameAt:], 0)]
+			if string(name) == "." || string(name) == ".." {
+				continue
+			}
+			if err := visit(name, rest[typeAt] == unix.DT_DIR || rest[typeAt] == unix.DT_UNKNOWN); err != nil {
+				return err
+			}
+		}
 	}
+}
+
+func (h handle) names() (names []string, err error) {
+	err = h.list(func(name []byte, _ bool) error { names = append(names, string(name)); return nil })
+	return names, err
 }
 
 func (h handle) readlink(name string) (string, error) {
@@ -110,12 +131,13 @@ func (h handle) onFileSystem(magic int64) (bool, error) {
 
 // status is the part of an inode's state that one system call returns.
 type status struct {
-	id                  FileID
-	size, allocated     int64
-	atime, mtime, ctime timestamp
-	mode, uid, gid      uint32
-	links               uint32
-	mountRoot           bool
+	id              FileID
+	size, allocated int64
+	atime, mtime    timestamp
+	ctime           nanoseconds
+	mode, uid, gid  uint32
+	links           uint32
+	mountRoot       bool
 }
 
 func (s *status) format() uint32 { return s.mode & unix.S_IFMT }
@@ -137,7 +159,7 @@ func (h handle) stat(name string) (status, error) {
 		allocated: int64(st.Blocks) * 512,
 		atime:     timestamp{st.Atime.Sec, int64(st.Atime.Nsec)},
 		mtime:     timestamp{st.Mtime.Sec, int64(st.Mtime.Nsec)},
-		ctime:     timestamp{st.Ctime.Sec, int64(st.Ctime.Nsec)},
+		ctime:     nanoseconds(st.Ctime.Sec*1e9 + int64(st.Ctime.Nsec)),
 		mode:      uint32(st.Mode),
 		uid:       st.Uid,
 		gid:       st.Gid,

@@ -1,6 +1,7 @@
 package files
 
 import (
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"slices"
@@ -26,6 +27,19 @@ type metadata struct {
 	UID, GID     uint32
 	Atime, Mtime timestamp
 	Xattrs       []xattr
+}
+
+// appendCompared appends all but the access time, so that different metadata gives different bytes.
+func (m *metadata) appendCompared(to []byte) []byte {
+	for _, number := range []int64{int64(m.Permissions), int64(m.UID), int64(m.GID), m.Mtime.Sec, m.Mtime.Nsec} {
+		to = binary.AppendVarint(to, number)
+	}
+	for _, a := range m.Xattrs {
+		for _, text := range []string{a.Name, a.Value} {
+			to = append(binary.AppendVarint(to, int64(len(text))), text...)
+		}
+	}
+	return to
 }
 
 // belongsToNode reports attributes that describe the node's storage or policy

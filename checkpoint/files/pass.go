@@ -22,10 +22,18 @@ type pass struct {
 	writing    []FileID
 	key        fingerprint.Key
 
+	// procLinks lead to the Unlinked files.
+	procLinks map[FileID]string
+	// homes has each file with several names, and the first that it has on the target in this pass.
+	homes map[*inode]place
+	// slots says where files wait on the target while they are being moved.
+	slots map[*inode]int
+
 	entries int
-	slots   int
 	links   []link
 	buf     []byte
+	// encoded is room for the metadata of one file.
+	encoded []byte
 }
 
 type link struct {
@@ -34,9 +42,10 @@ type link struct {
 }
 
 func (p *pass) run(ctx context.Context, root *inode) error {
-	if root.before != nil {
-		p.detach(rootPath, root.before)
-		root.touched = root.touched || p.slots > 0 // the stash is made in the root
+	if root.twin != nil {
+		if p.detach(rootPath, root.twin); len(p.slots) > 0 {
+			root.twin.disturb() // the stash is made in the root
+		}
 	} else if !root.fromImage {
 		p.out.put(record{Op: opCreate, Path: rootPath, Format: root.format()})
 	}
@@ -44,7 +53,7 @@ func (p *pass) run(ctx context.Context, root *inode) error {
 		return err
 	}
 	for _, l := range p.links {
-		p.change(record{Op: opLink, Path: l.path, Target: l.inode.home.path()})
+		p.change(record{Op: opLink, Path: l.path, Target: p.homes[l.inode].path()})
 	}
 	p.out.put(record{Op: opSweep})
 	if err := p.updateDirectories(ctx, place{rootPath, rootPath}, root); err != nil {
@@ -61,57 +70,60 @@ func (p *pass) change(r record) {
 // detach takes away the names that are gone, deepest first so that the old
 // paths hold. A file that lives on under another name is stashed.
 func (p *pass) detach(path string, old *inode) {
-	for _, e := range old.entries {
-		n := e.inode
+	for _, e := range old.entries() {
+		n, at := e.inode, place{path, old.parts.name(e)}
 		if n.isDir() {
-			p.detach(join(path, e.name), n)
+			p.detach(at.path(), n)
 		}
 		if e.retained || n.isWhiteout() {
 			continue
 		}
-		if n.after != nil && n.after.slot == 0 {
-			p.slots++
-			n.after.slot = p.slots
-			p.out.put(record{Op: opStash, Path: join(path, e.name), Slot: p.slots})
-		} else if old.after != nil { // else it goes with its directory
-			p.change(record{Op: opRemove, Path: join(path, e.name)})
+		if n.twin != nil && p.slots[n.twin] == 0 {
+			slot := len(p.slots) + 1
+			p.slots[n.twin] = slot
+			p.out.put(record{Op: opStash, Path: at.path(), Slot: slot})
+		} else if old.twin != nil { // else it goes with its directory
+			p.change(record{Op: opRemove, Path: at.path()})
 		}
-		if old.after != nil {
-			old.after.touched = true
-		}
+		old.disturb()
 	}
 }
 
 // attach adds the new names, from the top down, and updates all but
 // directories. Hard links wait until the names that they refer to are in place.
 func (p *pass) attach(ctx context.Context, path string, dir *inode) error {
-	for _, e := range dir.entries {
-		n, at := e.inode, place{path, e.name}
-		hasHome := n.home != place{}
-		dir.touched = dir.touched || !e.inherited
+	for _, e := range dir.entries() {
+		n, at := e.inode, place{path, dir.parts.name(e)}
+		home, linked := p.homes[n]
+		hasHome := home != place{}
+		if !e.inherited && dir.twin != nil {
+			dir.twin.disturb()
+		}
 		switch {
 		case e.inherited:
 		case n.isWhiteout():
 			p.change(record{Op: opRemove, Path: at.path()})
-		case n.slot != 0:
-			p.change(record{Op: opUnstash, Path: at.path(), Slot: n.slot})
-			n.slot = 0
-		case hasHome || n.before != nil:
+		case p.slots[n] != 0:
+			p.change(record{Op: opUnstash, Path: at.path(), Slot: p.slots[n]})
+			delete(p.slots, n)
+		case hasHome || n.twin != nil:
 			p.links = append(p.links, link{at.path(), n})
 			continue
 		case !n.fromImage:
-			p.out.put(record{Op: opCreate, Path: at.path(), Format: n.format(), Target: n.target})
+			p.out.put(record{Op: opCreate, Path: at.path(), Format: n.format(), Target: n.linkTarget()})
 		case n.isDir():
 			p.out.put(record{Op: opMerge, Path: at.path()})
 		}
 		var err error
 		switch {
 		case n.isWhiteout():
-			n.before = nil
+			n.twin = nil
 		case n.isDir():
 			err = p.attach(ctx, at.path(), n)
 		case !hasHome:
-			n.home = at
+			if linked {
+				p.homes[n] = at
+			}
 			err = p.update(ctx, at, n)
 		}
 		if err != nil {
@@ -124,9 +136,9 @@ func (p *pass) attach(ctx context.Context, path string, dir *inode) error {
 // updateDirectories comes last, as any change of names disturbs their times.
 func (p *pass) updateDirectories(ctx context.Context, at place, dir *inode) error {
 	path := at.path()
-	for _, e := range dir.entries {
+	for _, e := range dir.entries() {
 		if e.inode.isDir() {
-			if err := p.updateDirectories(ctx, place{path, e.name}, e.inode); err != nil {
+			if err := p.updateDirectories(ctx, place{path, dir.parts.name(e)}, e.inode); err != nil {
 				return err
 			}
 		}

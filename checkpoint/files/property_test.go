@@ -167,8 +167,7 @@ func migrate(t *testing.T, p *program, from Tree, to string) {
 
 // settle waits until the next pass trusts the times of all changes so far.
 func settle(t testing.TB) {
-	now := time.Now()
-	changed := status{ctime: timestamp{now.Unix(), int64(now.Nanosecond()) | 1}}
+	changed := nanoseconds(time.Now().UnixNano() | 1)
 	require.Eventually(t, func() bool { return changed.settledBefore(Now()) }, time.Minute, time.Millisecond)
 }
 

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"runtime"
 	"slices"
+	"strings"
 	"sync"
 
 	"golang.org/x/sys/unix"
@@ -44,35 +45,49 @@ func raced(err error) bool {
 		errors.Is(err, unix.ESTALE) || errors.Is(err, unix.EXDEV) || errors.Is(err, unix.EAGAIN)
 }
 
-// scanner walks a tree in parallel, with one statx for most entries.
-//
-// An overlay is always read through its mount. The upper directory only tells
-// which names can differ from the image.
+// enter opens a directory in s. merged says that it builds on the image's.
+func (s source) enter(name string, merged bool) (dir source, err error) {
+	dir.upper = noHandle
+	if dir.root, err = s.root.openDir(name); err != nil || !merged {
+		return dir, err
+	}
+	if dir.upper, err = s.upper.openDir(name); err != nil {
+		dir.root.close()
+	}
+	return dir, err
+}
+
+// listed is the directory that has the names to carry. An overlay is always read
+// through its mount: the upper directory only tells which names can differ from the image.
+func (s source) listed() handle {
+	if s.upper != noHandle {
+		return s.upper
+	}
+	return s.root
+}
+
+// scanner walks a tree in parallel, with one statx for most entries. It changes no inode that it knows.
 type scanner struct {
-	known   map[identity]*inode
+	known   catalog
+	tally   *Tally
 	frozen  bool
 	workers chan struct{}
 	fail    context.CancelCauseFunc
 }
 
-// scan takes a snapshot. Unless frozen is set, it tolerates changes under way.
-func scan(ctx context.Context, src source, previous *snapshot, frozen bool) (*snapshot, error) {
+// scan returns the root of a new snapshot. Unless frozen is set, it tolerates changes under way.
+func scan(ctx context.Context, src source, previous *snapshot, tally *Tally, frozen bool) (*inode, error) {
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
-	s := scanner{frozen: frozen, workers: make(chan struct{}, runtime.GOMAXPROCS(0)), fail: fail}
-	if previous != nil {
-		s.known = previous.inodes
-	}
+	s := scanner{known: previous.inodes, tally: tally, frozen: frozen, workers: make(chan struct{}, runtime.GOMAXPROCS(0)), fail: fail}
 	st, err := src.root.stat("")
 	if err != nil {
 		return nil, fmt.Errorf("scan the root: %w", err)
 	}
-	root := &inode{status: st, fromImage: src.upper != noHandle}
-	s.check(rootPath, s.directory(ctx, src, place{rootPath, rootPath}, root))
-	if err := context.Cause(ctx); err != nil {
-		return nil, err
-	}
-	return newSnapshot(root, len(s.known)), nil
+	root := new(newInode(&st))
+	root.fromImage = src.upper != noHandle
+	s.check(rootPath, s.directory(ctx, src, place{rootPath, rootPath}, root, previous.root))
+	return root, context.Cause(ctx)
 }
 
 func (s *scanner) check(path string, err error) {
@@ -96,99 +111,115 @@ func (s *scanner) spawn(group *sync.WaitGroup, work func()) {
 	}
 }
 
-// directory fills in the entries of n and of all beneath it.
-func (s *scanner) directory(ctx context.Context, parent source, at place, n *inode) error {
-	dir := source{upper: noHandle}
-	var err error
-	if dir.root, err = parent.root.openDir(at.name); err != nil {
-		return err
-	}
-	defer func() { dir.close() }()
-	listed := dir.root
-	if n.fromImage {
-		if dir.upper, err = parent.upper.openDir(at.name); err != nil {
-			return err
-		}
-		listed = dir.upper
-	}
-	names, err := listed.names()
+// directory fills in the entries of n and of all beneath it. old, if not nil, probably has about the same.
+func (s *scanner) directory(ctx context.Context, parent source, at place, n, old *inode) error {
+	dir, err := parent.enter(at.name, n.fromImage)
 	if err != nil {
 		return err
 	}
-	slices.Sort(names)
-	names = slices.Compact(names) // a name that is made anew can be listed twice
-
-	path := at.path()
-	entries := make([]entry, len(names))
-	for i, name := range names {
-		entries[i].name = name
+	defer dir.close()
+	listing, err := s.list(dir.listed(), old)
+	if err != nil || len(listing.entries) == 0 {
+		return err
 	}
+	path := at.path()
 	var group sync.WaitGroup
-	for batch := range slices.Chunk(entries, scanBatch) {
+	for batch := range slices.Chunk(listing.entries, scanBatch) {
 		if len(batch) < scanBatch {
-			s.batch(ctx, dir, path, batch)
+			s.batch(ctx, dir, path, listing, batch)
 		} else {
-			s.spawn(&group, func() { s.batch(ctx, dir, path, batch) })
+			s.spawn(&group, func() { s.batch(ctx, dir, path, listing, batch) })
 		}
 	}
 	group.Wait()
-	n.entries = slices.DeleteFunc(entries, func(e entry) bool { return e.inode == nil })
+	listing.entries = slices.DeleteFunc(listing.entries, func(e entry) bool { return e.inode == nil })
+	n.parts = listing
 	return nil
 }
 
-func (s *scanner) batch(ctx context.Context, dir source, path string, entries []entry) {
+// list returns entries without inodes.
+func (s *scanner) list(dir handle, old *inode) (*parts, error) {
+	var text strings.Builder
+	p := &parts{}
+	if old != nil && old.parts != nil {
+		text.Grow(len(old.parts.text))
+		p.entries = make([]entry, 0, len(old.parts.entries))
+	}
+	err := dir.list(func(name []byte, _ bool) error {
+		p.entries = append(p.entries, entry{offset: uint32(text.Len()), length: uint16(len(name))})
+		text.Write(name)
+		return s.tally.add(1, len(name))
+	})
+	if err != nil {
+		return nil, err
+	}
+	p.text = text.String()
+	slices.SortFunc(p.entries, func(a, b entry) int { return strings.Compare(p.name(a), p.name(b)) })
+	// A name that is made anew can be listed twice.
+	p.entries = slices.CompactFunc(p.entries, func(a, b entry) bool { return p.name(a) == p.name(b) })
+	return p, nil
+}
+
+func (s *scanner) batch(ctx context.Context, dir source, path string, listing *parts, entries []entry) {
 	if ctx.Err() != nil {
 		return
 	}
 	var group sync.WaitGroup
 	for i := range entries {
-		at := place{path, entries[i].name}
-		n, err := s.inspect(dir, at)
-		if err != nil {
+		at := place{path, listing.name(entries[i])}
+		found, st, err := dir.inspect(at, s.known)
+		if target := found.linkTarget(); err == nil && target != "" {
+			err = s.tally.add(0, len(target))
+		}
+		if err != nil || st.mountRoot {
 			s.check(at.path(), err)
 			continue
 		}
-		entries[i].inode = n
-		if n != nil && n.isDir() {
-			s.spawn(&group, func() { s.check(at.path(), s.directory(ctx, dir, at, n)) })
+		old := s.known.find(&found)
+		if old != nil && !found.isDir() && old.looksLike(&found) {
+			entries[i].inode = old
+			continue
+		}
+		n := new(found)
+		if entries[i].inode = n; n.isDir() {
+			s.spawn(&group, func() { s.check(at.path(), s.directory(ctx, dir, at, n, old)) })
 		}
 	}
 	group.Wait()
 }
 
-// inspect describes one name. It returns nil for a mount point.
-func (s *scanner) inspect(dir source, at place) (*inode, error) {
+// inspect describes one name, unless the status says that it is a mount point.
+func (s source) inspect(at place, known catalog) (n inode, st status, err error) {
 	if len(at.dir)+1+len(at.name) > maxPathBytes {
-		return nil, &UnsupportedError{Path: at.path(), What: fmt.Sprintf("a path of over %d bytes", maxPathBytes)}
+		return n, st, &UnsupportedError{Path: at.path(), What: fmt.Sprintf("a path of over %d bytes", maxPathBytes)}
 	}
-	st, err := dir.root.stat(at.name)
+	st, err = s.root.stat(at.name)
 	switch {
-	case errors.Is(err, unix.ENOENT) && dir.upper != noHandle:
-		return &inode{}, nil
+	case errors.Is(err, unix.ENOENT) && s.upper != noHandle:
+		return n, st, nil
 	case err != nil, st.mountRoot:
-		return nil, err
+		return n, st, err
 	case st.isDevice():
-		return nil, &UnsupportedError{Path: at.path(), What: "a device node"}
+		return n, st, &UnsupportedError{Path: at.path(), What: "a device node"}
 	}
-	n := &inode{status: st}
-	if st.format() == unix.S_IFLNK {
-		if n.target, err = dir.root.readlink(at.name); errors.Is(err, unix.EINVAL) {
+	n = newInode(&st)
+	switch {
+	case st.format() == unix.S_IFLNK:
+		n.parts = &parts{}
+		if n.parts.text, err = s.root.readlink(at.name); errors.Is(err, unix.EINVAL) {
 			err = unix.ESTALE // no longer a symbolic link
 		}
-	} else if dir.upper != noHandle {
-		n.fromImage, err = s.buildsOnImage(dir.upper, at.name, &st)
+	// An overlay gives every merged directory a link count of one.
+	case s.upper == noHandle, n.isDir() && st.links != 1, !n.isDir() && known.find(&n) != nil:
+	default:
+		n.fromImage, err = buildsOnImage(s.upper, at.name, n.isDir())
 	}
-	return n, err
+	return n, st, err
 }
 
 // buildsOnImage reports a merged directory or a metadata-only copy that still
 // has its path in the image. False is always safe: the inode is then sent whole.
-func (s *scanner) buildsOnImage(upper handle, name string, st *status) (bool, error) {
-	isDir := st.format() == unix.S_IFDIR
-	// An overlay gives every merged directory a link count of one.
-	if isDir && st.links != 1 || !isDir && s.known[identity{id: st.id, format: st.format()}] != nil {
-		return false, nil
-	}
+func buildsOnImage(upper handle, name string, isDir bool) (bool, error) {
 	pinned, err := upper.open(name, unix.O_PATH)
 	if err != nil {
 		return false, err

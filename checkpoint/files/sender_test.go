@@ -35,7 +35,7 @@ func TestOnlyChangesAreSent(t *testing.T) {
 	from := t.TempDir()
 	write(t, from+"/dir/big", noise(1, bigFile))
 	m := newMove(t, Tree{Root: from}, t.TempDir())
-	estimate, err := Measure(t.Context(), Tree{Root: from})
+	estimate, err := Measure(t.Context(), Tree{Root: from}, &Tally{})
 	require.NoError(t, err)
 	require.InDelta(t, m.pass(PassOptions{}).Bytes, estimate, framing)
 
@@ -225,7 +225,7 @@ func TestWhatCannotBeCarriedIsNamed(t *testing.T) {
 	require.NoError(t, root.Close())
 
 	for dir, path := range map[string]string{device: "null", deep: long} {
-		_, measureErr := Measure(t.Context(), Tree{Root: dir})
+		_, measureErr := Measure(t.Context(), Tree{Root: dir}, &Tally{})
 		_, sendErr := NewSender(Tree{Root: dir}).Send(t.Context(), io.Discard, PassOptions{})
 		for _, err := range []error{measureErr, sendErr} {
 			var unsupported *UnsupportedError

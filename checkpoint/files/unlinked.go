@@ -1,9 +1,9 @@
 package files
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
-	"strings"
 
 	"golang.org/x/sys/unix"
 )
@@ -20,9 +20,10 @@ type Unlinked struct {
 // UnlinkedName is the name that an unlinked file has in the target's root.
 func UnlinkedName(id FileID) string { return fmt.Sprintf(".drover-%x-%x", id.Device, id.Inode) }
 
-// graft adds unlinked files to the root. One that the program has closed since it
-// was listed is left out, unless the program is frozen.
-func (s *snapshot) graft(unlinked []Unlinked, frozen bool) error {
+// graft adds unlinked files to the root, and returns the link that leads to each. One that the
+// program has closed since it was listed is left out, unless the program is frozen.
+func graft(root *inode, unlinked []Unlinked, frozen bool) (map[FileID]string, error) {
+	links := map[FileID]string{}
 	for _, u := range unlinked {
 		pinned, st, err := pinLink(u.Link)
 		pinned.close()
@@ -30,32 +31,30 @@ func (s *snapshot) graft(unlinked []Unlinked, frozen bool) error {
 			err = unix.ESTALE
 		}
 		if err != nil && frozen {
-			return fmt.Errorf("open %s: %w", u.Link, err)
+			return nil, fmt.Errorf("open %s: %w", u.Link, err)
 		} else if err != nil {
 			continue
 		}
-		key := identity{id: st.id, format: unix.S_IFREG}
-		if s.inodes[key] == nil {
-			s.inodes[key] = &inode{status: st}
+		links[u.ID] = u.Link
+		listing, name := cmp.Or(root.parts, &parts{}), UnlinkedName(u.ID)
+		if i, taken := listing.find(name); !taken {
+			listing.entries = slices.Insert(listing.entries, i, entry{inode: new(newInode(&st)), offset: uint32(len(listing.text)), length: uint16(len(name))})
+			listing.text += name
+		} else if listing.entries[i].inode.id() != u.ID {
+			return nil, &UnsupportedError{Path: name, What: "a name that Drover needs"}
 		}
-		s.inodes[key].procLink = u.Link
-		name := UnlinkedName(u.ID)
-		i, taken := slices.BinarySearchFunc(s.root.entries, name, func(e entry, name string) int { return strings.Compare(e.name, name) })
-		if !taken {
-			s.root.entries = slices.Insert(s.root.entries, i, entry{name: name, inode: s.inodes[key]})
-		} else if s.root.entries[i].inode != s.inodes[key] {
-			return &UnsupportedError{Path: name, What: "a name that Drover needs"}
-		}
+		root.parts = listing
 	}
-	return nil
+	return links, nil
 }
 
 // pin holds the file that is being edited.
 func (e *edit) pin() (handle, status, error) {
-	if e.inode.procLink == "" {
+	link := e.procLinks[e.inode.id()]
+	if link == "" || !e.inode.hasOwnContent() {
 		return e.root.pin(e.path)
 	}
-	pinned, st, err := pinLink(e.inode.procLink)
+	pinned, st, err := pinLink(link)
 	if err != nil {
 		err = fmt.Errorf("%w: %w", unix.ESTALE, err) // A process that ends gives any of several errors.
 	}

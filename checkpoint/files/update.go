@@ -18,17 +18,16 @@ func Now() time.Time {
 	return time.Unix(now.Unix())
 }
 
-// settledBefore reports whether a change made after Now returned t must alter the ctime.
-func (s *status) settledBefore(t time.Time) bool {
+// nanoseconds is a time since 1970.
+type nanoseconds int64
+
+// settledBefore reports whether a change made after Now returned t must alter a ctime.
+func (ctime nanoseconds) settledBefore(t time.Time) bool {
 	granularity := 10 * time.Millisecond // the largest step, short of seconds, in which a file system keeps times
-	if s.ctime.Nsec == 0 {
+	if ctime%1e9 == 0 {
 		granularity += time.Second // the file system may keep whole seconds
 	}
-	return time.Unix(s.ctime.Sec, s.ctime.Nsec).Add(granularity).Before(t)
-}
-
-func (s *status) sameMetadata(o *status) bool {
-	return s.mode == o.mode && s.uid == o.uid && s.gid == o.gid && s.mtime == o.mtime
+	return time.Unix(0, int64(ctime)).Add(granularity).Before(t)
 }
 
 // edit is the change to one inode. It selects the inode on the target only
@@ -51,31 +50,36 @@ func (e *edit) begin() *encoder {
 
 // update brings the content and metadata of the target's inode up to n.
 func (p *pass) update(ctx context.Context, at place, n *inode) error {
-	old, isNew := n.before, n.before == nil
-	n.before = nil // or every snapshot would stay reachable
-	if isNew {
-		old = &inode{}
+	var old inode
+	isNew := n.twin == nil
+	if !isNew {
+		old = *n.twin
 	}
-	n.xattrs, n.blocks = old.xattrs, old.blocks
-	mapped := p.mapped[n.id]
-	n.settled = !mapped && n.settledBefore(p.began)
-	if old.settled && old.id == n.id && old.ctime == n.ctime && old.size == n.size && old.sameMetadata(&n.status) &&
-		!n.touched && !mapped && (!p.compareAll || !n.hasOwnContent()) {
+	n.twin, n.sent, n.metadata = nil, true, old.metadata
+	mapped := p.mapped[n.id()]
+	n.settled = !mapped && n.ctime.settledBefore(p.began)
+	if old.settled && old.looksLike(n) && !mapped && (!p.compareAll || !n.hasOwnContent()) {
+		if n.hasOwnContent() {
+			n.content, n.parts = old.content, old.parts
+		}
 		return nil
 	}
 	if err := errors.Join(ctx.Err(), p.out.err); err != nil {
 		return err
 	}
-	n.settled = n.settled && !slices.Contains(p.writing, n.id)
+	n.settled = n.settled && !slices.Contains(p.writing, n.id())
 
 	e := edit{pass: p, path: at.path(), inode: n, selected: isNew && !n.isDir() && !n.fromImage}
-	if n.hasOwnContent() && n.size != old.size {
-		e.begin().put(record{Op: opResize, Length: n.size})
+	if n.hasOwnContent() {
+		if n.size != old.size {
+			e.begin().put(record{Op: opResize, Length: n.size})
+		}
+		n.setBlocks(clip(old.blocks(), n.size))
 	}
-	n.blocks = clip(n.blocks, n.size)
-	file, err := e.open()
+	file, now, err := e.open()
 	if raced(err) && !p.final {
-		n.settled, err = false, nil
+		n.disturb()
+		return nil
 	} else if file != noHandle {
 		err = e.sendContent(ctx, file)
 		file.close()
@@ -83,35 +87,30 @@ func (p *pass) update(ctx context.Context, at place, n *inode) error {
 	if err != nil {
 		return fmt.Errorf("read %q: %w", e.path, err)
 	}
-	if e.changed || n.touched || !old.sameMetadata(&n.status) || !slices.Equal(old.xattrs, n.xattrs) {
+	p.encoded = now.appendCompared(p.encoded[:0])
+	if n.metadata = p.key.Of(p.encoded); e.changed || n.metadata != old.metadata {
 		p.entries++
-		e.begin().put(record{Op: opMetadata, Metadata: &metadata{
-			Permissions: n.mode &^ unix.S_IFMT, UID: n.uid, GID: n.gid,
-			Atime: n.atime, Mtime: n.mtime, Xattrs: n.xattrs,
-		}})
+		e.begin().put(record{Op: opMetadata, Metadata: now})
 	}
 	return nil
 }
 
-// open reads the extended attributes, and opens the file if it has content.
-func (e *edit) open() (handle, error) {
+// open reads the metadata, and opens the file if it has content.
+func (e *edit) open() (handle, *metadata, error) {
 	n := e.inode
 	pinned, st, err := e.pin()
 	if err != nil {
-		return noHandle, err
+		return noHandle, nil, err
 	}
 	defer pinned.close()
 	// The inode number of an overlay's directory lasts only while it is cached.
-	if st.format() != n.format() || st.id != n.id && (!n.isDir() || !e.final) {
-		return noHandle, unix.ESTALE
+	if st.format() != n.format() || st.id != n.id() && (!n.isDir() || !e.final) {
+		return noHandle, nil, unix.ESTALE
 	}
-	attrs, err := pinned.xattrs(e.path)
-	if err != nil {
-		return noHandle, err
+	now := &metadata{Permissions: st.mode &^ unix.S_IFMT, UID: st.uid, GID: st.gid, Atime: st.atime, Mtime: st.mtime}
+	if now.Xattrs, err = pinned.xattrs(e.path); err != nil || !n.hasOwnContent() || n.size == 0 {
+		return noHandle, now, err
 	}
-	n.xattrs = attrs
-	if !n.hasOwnContent() || n.size == 0 {
-		return noHandle, nil
-	}
-	return pinned.reopen(unix.O_RDONLY)
+	file, err := pinned.reopen(unix.O_RDONLY)
+	return file, now, err
 }

@@ -59,6 +59,10 @@ func (f *Findings) Has(reason v1alpha1.Reason) bool {
 
 // InspectProcesses looks at what the pod's processes hold at this moment.
 func (f *Findings) InspectProcesses(pod checkpoint.Pod) error {
+	if excess := processExcess(pod); excess != "" {
+		f.Add(v1alpha1.ReasonTooLarge, "%s", excess)
+		return nil
+	}
 	common, err := newCommons(f, pod)
 	if err != nil {
 		return err
@@ -80,8 +84,8 @@ func (f *Findings) InspectProcesses(pod checkpoint.Pod) error {
 	return f.inspectOpenFiles(pod)
 }
 
-// InspectFiles measures the pod's file trees.
-func (f *Findings) InspectFiles(ctx context.Context, pod checkpoint.Pod) error {
+// InspectFiles measures the pod's file trees, and counts their names in tally as it goes.
+func (f *Findings) InspectFiles(ctx context.Context, pod checkpoint.Pod, tally *files.Tally) error {
 	trees, err := pod.Trees()
 	if notOverlay, ok := errors.AsType[*files.NotOverlayError](err); ok {
 		f.Add(v1alpha1.ReasonNodeNotCapable, "containerd does not use the overlayfs snapshotter: %v", notOverlay)
@@ -89,8 +93,22 @@ func (f *Findings) InspectFiles(ctx context.Context, pod checkpoint.Pod) error {
 	} else if err != nil {
 		return err
 	}
+	if err = f.measure(ctx, trees, tally); errors.Is(err, files.ErrTooManyNames) {
+		f.Add(v1alpha1.ReasonTooLarge, "%v", files.ErrTooManyNames)
+		return nil
+	}
+	return err
+}
+
+func (f *Findings) measure(ctx context.Context, trees checkpoint.Trees, tally *files.Tally) error {
+	for name, tree := range trees {
+		if err := files.Count(ctx, tree, tally); err != nil {
+			return fmt.Errorf("list %s: %w", name, err)
+		}
+	}
+	tally.Reset()
 	for _, name := range slices.Sorted(maps.Keys(trees)) {
-		size, err := files.Measure(ctx, trees[name])
+		size, err := files.Measure(ctx, trees[name], tally)
 		if unsupported, ok := errors.AsType[*files.UnsupportedError](err); ok {
 			f.Add(v1alpha1.ReasonUnsupportedFile, "%s: %v", name, unsupported)
 		} else if err != nil {

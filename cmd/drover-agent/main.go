@@ -13,6 +13,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager/signals"
 
 	"drover.dev/drover/checkpoint/selftest"
+	"drover.dev/drover/internal/heap"
 	"drover.dev/drover/internal/version"
 	agent "drover.dev/drover/kubelet-plugin"
 )
@@ -43,6 +44,7 @@ func newCommand() *cobra.Command {
 			if err := config.load(); err != nil {
 				return err
 			}
+			heap.LimitGarbage()
 			config.GuardArgs = append([]string{guardCommand}, os.Args[1:]...)
 			return agent.Run(signals.SetupSignalHandler(), config.Config)
 		},

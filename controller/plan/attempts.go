@@ -170,7 +170,7 @@ func (d *decider) succeed() {
 		}
 		d.reportConnections()
 		if report := d.status.Source; report != nil && report.EndedSessions > 0 {
-			d.status.Message += fmt.Sprintf(" Execs and ephemeral containers that were ended: %d.", report.EndedSessions)
+			d.status.Message += fmt.Sprintf(" Execs, attaches and ephemeral containers that were ended: %d.", report.EndedSessions)
 		}
 	}
 	d.end(v1alpha1.PhaseSucceeded)

@@ -13,6 +13,9 @@ import (
 )
 
 func (d *decider) inspection() string {
+	if d.status.CurrentSource().Queued {
+		return fmt.Sprintf("the agent on %s to inspect the pod, after those that are ahead of it", d.status.SourceNode)
+	}
 	return fmt.Sprintf("the agent on %s to inspect the pod", d.status.SourceNode)
 }
 

@@ -55,3 +55,15 @@ func TestAContainerThatStartsIsWaitedForUntilTheDeadline(t *testing.T) {
 	s.pass(10 * time.Minute)
 	s.expectFailure(v1alpha1.ReasonPodNotRunning)
 }
+
+func TestAPreflightLastsAsLongAsItGetsOn(t *testing.T) {
+	s := inPreflight(t, v1alpha1.StrategyLive)
+	s.source("")
+	for range 10 {
+		s.pass(9 * time.Minute)
+		s.status.Source.Beats++
+		s.expect(v1alpha1.PhasePreflight)
+	}
+	s.pass(10 * time.Minute)
+	s.expectFailure(v1alpha1.ReasonDeadlineExceeded)
+}

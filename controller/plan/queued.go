@@ -103,7 +103,7 @@ func (d *decider) awaitsSpace() bool {
 	if d.status.CurrentTarget().State != v1alpha1.TargetAwaitingSpace {
 		return false
 	}
-	d.Wait = v1alpha1.Problemf(v1alpha1.ReasonTargetBusy, "Other migrations hold the staging space of node %s (--staging-limit)", d.status.TargetNode)
+	d.Wait = v1alpha1.Problemf(v1alpha1.ReasonTargetBusy, "Other migrations hold the staging space of node %s (its free room, or --staging-limit)", d.status.TargetNode)
 	return d.awaitsTurn()
 }
 

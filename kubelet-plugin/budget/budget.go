@@ -1,9 +1,12 @@
-// Package budget shares a node's staging space among the attempts that arrive there.
+// Package budget shares a node's disks and memory among its attempts, so that they pass neither
+// its staging limit nor the thresholds at which its kubelet evicts pods.
 package budget
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"math"
 	"sync"
 	"syscall"
 
@@ -13,33 +16,33 @@ import (
 	"drover.dev/drover/api/v1alpha1"
 )
 
-// Budget is a number of bytes. A nil one is unlimited, and so are its shares.
+// Budget is one node's.
 type Budget struct {
 	node  string
 	limit int64
+	gauge Gauge
 
-	mu   sync.Mutex
-	held int64
-	// freed is closed, and replaced, when held falls.
+	mu sync.Mutex
+	// held counts against the limit.
+	held   int64
+	shares map[*Share]struct{}
+	// freed is closed, and replaced, when a share is released.
 	freed chan struct{}
 	// turn lines up those that wait to reserve.
 	turn *semaphore.Weighted
 }
 
-// New returns nil for a limit of zero.
-func New(node string, limit int64) *Budget {
-	if limit == 0 {
-		return nil
+// New takes a limit of zero as none.
+func New(node string, limit int64, gauge Gauge) *Budget {
+	return &Budget{
+		node: node, limit: cmp.Or(limit, math.MaxInt64), gauge: gauge,
+		shares: map[*Share]struct{}{}, freed: make(chan struct{}), turn: semaphore.NewWeighted(1),
 	}
-	return &Budget{node: node, limit: limit, freed: make(chan struct{}), turn: semaphore.NewWeighted(1)}
 }
 
-// Reserve sets bytes aside for an attempt that stages in dir. While others hold
-// them it calls waiting, once, and waits its turn. What could never fit is refused.
-func (b *Budget) Reserve(ctx context.Context, dir string, bytes int64, waiting func()) (*Share, error) {
-	if b == nil {
-		return nil, nil
-	}
+// Reserve sets room aside for a pod that arrives in dir, and counts bytes against the limit. While
+// others hold the room it calls waiting, once, and waits its turn. What could never fit is refused.
+func (b *Budget) Reserve(ctx context.Context, dir string, bytes int64, need Need, waiting func()) (*Share, error) {
 	if bytes = max(bytes, 0); bytes > b.limit {
 		return nil, v1alpha1.Problemf(v1alpha1.ReasonInsufficientSpace, "the pod needs %s, and the --staging-limit of %s is %s", size(bytes), b.node, size(b.limit))
 	}
@@ -52,9 +55,9 @@ func (b *Budget) Reserve(ctx context.Context, dir string, bytes int64, waiting f
 	}
 	defer b.turn.Release(1)
 	for {
-		taken, freed := b.take(bytes, bytes)
+		share, freed, err := b.open(dir, bytes, need)
 		if freed == nil {
-			return &Share{budget: b, dir: dir, held: taken}, nil
+			return share, err
 		}
 		waiting()
 		select {
@@ -65,16 +68,39 @@ func (b *Budget) Reserve(ctx context.Context, dir string, bytes int64, waiting f
 	}
 }
 
-// take takes between least and most bytes, or else returns a channel to wait on.
-func (b *Budget) take(least, most int64) (taken int64, freed <-chan struct{}) {
+// Claim sets room aside for a pod that leaves. It does not wait, since the pod's target
+// holds room for it, which another pod may be waiting for.
+func (b *Budget) Claim(dir string, need Need) (*Share, error) {
+	share, _, err := b.open(dir, 0, need)
+	return share, err
+}
+
+// open also returns a channel to wait on, if others are in the way.
+func (b *Budget) open(dir string, bytes int64, need Need) (share *Share, freed <-chan struct{}, err error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	need = Need{max(need.Staged, 0), max(need.Placed, 0), max(need.Memory, 0)}
+	switch lack, passes := b.lack(need); {
+	case lack != nil && !passes:
+		return nil, nil, lack
+	case lack != nil, b.limit-b.held < bytes:
+		return nil, b.freed, lack
+	}
+	share = &Share{budget: b, dir: dir, need: need, held: bytes}
+	b.held, b.shares[share] = b.held+bytes, struct{}{}
+	return share, nil, nil
+}
+
+// take takes between least and most bytes of the limit.
+func (b *Budget) take(least, most int64) (taken int64, ok bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.limit-b.held < least {
-		return 0, b.freed
+		return 0, false
 	}
 	taken = min(most, b.limit-b.held)
 	b.held += taken
-	return taken, nil
+	return taken, true
 }
 
 // NameFullDisk gives an error that comes from a full disk or quota the reason of a spent budget.
@@ -85,4 +111,4 @@ func NameFullDisk(node string, err error) error {
 	return err
 }
 
-func size(bytes int64) string { return humanize.IBytes(uint64(bytes)) }
+func size(bytes int64) string { return humanize.IBytes(uint64(max(bytes, 0))) }

@@ -20,7 +20,7 @@ const mebibyte = 1 << 20
 
 func reserve(t *testing.T, b *Budget, bytes int64) *Share {
 	t.Helper()
-	share, err := b.Reserve(t.Context(), t.TempDir(), bytes, func() { t.Error("it had to wait") })
+	share, err := b.Reserve(t.Context(), t.TempDir(), bytes, Need{}, func() { t.Error("it had to wait") })
 	require.NoError(t, err)
 	return share
 }
@@ -41,7 +41,7 @@ func requireNoSpace(t *testing.T, err error, text string) {
 }
 
 func TestASourceThatUnderstatesItsSizeStopsAtWhatOthersLeave(t *testing.T) {
-	b := New("node2", 8*mebibyte)
+	b := New("node2", 8*mebibyte, roomy())
 	honest, liar := reserve(t, b, 3*mebibyte), reserve(t, b, -1)
 	written, err := stage(t, liar, 20*mebibyte)
 	requireNoSpace(t, err, "--staging-limit of node2")
@@ -54,7 +54,7 @@ func TestASourceThatUnderstatesItsSizeStopsAtWhatOthersLeave(t *testing.T) {
 }
 
 func TestPagesThatAreSentAgainCostNothing(t *testing.T) {
-	share := reserve(t, New("node2", 3*mebibyte), 2*mebibyte)
+	share := reserve(t, New("node2", 3*mebibyte, roomy()), 2*mebibyte)
 	for range 10 {
 		_, err := stage(t, share, 2*mebibyte)
 		require.NoError(t, err)
@@ -63,15 +63,15 @@ func TestPagesThatAreSentAgainCostNothing(t *testing.T) {
 
 func TestAReservationWaitsForOthersUnlessItCanNeverFit(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		b := New("node2", 8*mebibyte)
-		_, err := b.Reserve(t.Context(), "", 9*mebibyte, nil)
+		b := New("node2", 8*mebibyte, roomy())
+		_, err := b.Reserve(t.Context(), "", 9*mebibyte, Need{}, nil)
 		requireNoSpace(t, err, "needs 9.0 MiB")
 
 		first, outcomes := reserve(t, b, 6*mebibyte), make(chan error, 2)
 		ctx, cancel := context.WithCancel(t.Context())
 		var waiting atomic.Int32
 		for range 2 {
-			go func() { _, err := b.Reserve(ctx, "", 6*mebibyte, func() { waiting.Add(1) }); outcomes <- err }()
+			go func() { _, err := b.Reserve(ctx, "", 6*mebibyte, Need{}, func() { waiting.Add(1) }); outcomes <- err }()
 		}
 		synctest.Wait()
 		require.Empty(t, outcomes)

@@ -22,7 +22,7 @@ func TestARefusalKeepsItsReasonThroughTheReceiverOfFiles(t *testing.T) {
 	for _, limit := range []int64{1, mebibyte} {
 		receiver, err := files.NewReceiver(t.TempDir(), files.Limits{})
 		require.NoError(t, err)
-		share := reserve(t, New("node2", limit), 0)
+		share := reserve(t, New("node2", limit, roomy()), 0)
 		requireNoSpace(t, receiver.Receive(t.Context(), share.Placed(bytes.NewReader(pass.Bytes()))), "more would pass the --staging-limit")
 		require.NoError(t, receiver.Close())
 	}

@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 	"syscall"
 
 	"drover.dev/drover/api/v1alpha1"
@@ -14,15 +15,18 @@ import (
 // step is how much a share grows at a time, so that its folder is seldom measured.
 const step = 4 << 20
 
-// Share is one attempt's part of a Budget. It grows with what really arrives.
+// Share is one attempt's part of a Budget. It grows with what really arrives. A nil one is unlimited.
 type Share struct {
 	budget *Budget
 	dir    string
+	need   Need
+	// placed is all that went elsewhere.
+	placed atomic.Int64
 
 	mu   sync.Mutex
 	held int64
-	// inside is at least what dir takes up, and outside all that went elsewhere.
-	inside, outside int64
+	// inside is at least what dir takes up.
+	inside int64
 }
 
 // Staged returns a reader for data that goes into the share's folder, where what
@@ -44,23 +48,30 @@ func (s *Share) Placed(r io.Reader) io.Reader {
 }
 
 func (s *Share) charge(inside, outside int64) error {
+	if inside+outside == 0 {
+		return nil
+	}
+	if err := s.budget.keepClear(inside, outside); err != nil {
+		return err
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	lacking := func() int64 { return s.inside + inside + s.outside + outside - s.held }
+	lacking := func() int64 { return s.inside + inside + s.placed.Load() + outside - s.held }
 	if lacking() > 0 {
 		used, err := diskUsage(s.dir)
 		if err != nil {
 			return err
 		}
 		s.inside = used
-		taken, refused := s.budget.take(lacking(), max(lacking()+step, 0))
-		if refused != nil {
+		taken, ok := s.budget.take(lacking(), max(lacking()+step, 0))
+		if !ok {
 			return v1alpha1.Problemf(v1alpha1.ReasonInsufficientSpace, "%s of the pod have arrived, and more would pass the --staging-limit of %s, which is %s for all its migrations",
-				size(s.inside+s.outside), s.budget.node, size(s.budget.limit))
+				size(s.inside+s.placed.Load()), s.budget.node, size(s.budget.limit))
 		}
 		s.held += taken
 	}
-	s.inside, s.outside = s.inside+inside, s.outside+outside
+	s.inside += inside
+	s.placed.Add(outside)
 	return nil
 }
 
@@ -75,6 +86,7 @@ func (s *Share) Release() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.held, s.held = b.held-s.held, 0
+	delete(b.shares, s)
 	close(b.freed)
 	b.freed = make(chan struct{})
 }

@@ -108,15 +108,22 @@ func Publish[R Report](ctx context.Context, a Attempt, report R) {
 
 // PublishOnce replaces this node's report, unless the attempt has passed.
 func PublishOnce[R Report](ctx context.Context, a Attempt, report R) error {
-	patch, err := json.Marshal([]struct {
-		Op    string `json:"op"`
-		Path  string `json:"path"`
-		Value any    `json:"value"`
-	}{
-		{"test", "/metadata/uid", a.UID},
-		{"test", "/status/attempt", a.Number},
-		{"add", "/status/" + string(a.Role), report},
-	})
+	return a.patch(ctx, operation{"test", "/status/attempt", a.Number}, operation{"add", "/status/" + string(a.Role), report})
+}
+
+// AmendEndedSessions changes that count in the source's report. It works also once a sequential move has gone on to its next attempt.
+func (a Attempt) AmendEndedSessions(ctx context.Context, count int32) error {
+	return a.patch(ctx, operation{"test", "/status/source/attempt", a.Number}, operation{"add", "/status/source/endedSessions", count})
+}
+
+type operation struct {
+	Op    string `json:"op"`
+	Path  string `json:"path"`
+	Value any    `json:"value"`
+}
+
+func (a Attempt) patch(ctx context.Context, condition, change operation) error {
+	patch, err := json.Marshal([]operation{{"test", "/metadata/uid", a.UID}, condition, change})
 	if err != nil {
 		return err
 	}

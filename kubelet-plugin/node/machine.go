@@ -83,23 +83,3 @@ func securityModule() v1alpha1.SecurityModule {
 	}
 	return v1alpha1.SecurityModuleNone
 }
-
-// Room is what a node has free, in bytes.
-type Room struct{ Disk, Memory int64 }
-
-// FreeRoom measures the memory, and the disk that holds dir.
-func FreeRoom(dir string) (Room, error) {
-	var disk unix.Statfs_t
-	if err := unix.Statfs(dir, &disk); err != nil {
-		return Room{}, fmt.Errorf("measure %s: %w", dir, err)
-	}
-	proc, err := procfs.NewDefaultFS()
-	if err != nil {
-		return Room{}, err
-	}
-	memory, err := proc.Meminfo()
-	if err != nil {
-		return Room{}, err
-	}
-	return Room{Disk: int64(disk.Bavail) * disk.Bsize, Memory: int64(*memory.MemAvailableBytes)}, nil
-}

@@ -19,6 +19,20 @@ func hold(what string) error {
 	case "deleted":
 		fd, err := unix.Open(path, unix.O_RDWR|unix.O_CREAT, 0o600)
 		return errors.Join(err, unix.Ftruncate(fd, 4<<20), unix.Flock(fd, unix.LOCK_EX), os.Remove(path))
+	case "folder":
+		return holdFolderAndMapping(path)
+	case "unread-events":
+		fd, err := unix.InotifyInit()
+		_, watchErr := unix.InotifyAddWatch(fd, "/dev/shm", unix.IN_CREATE)
+		return errors.Join(err, watchErr, os.Mkdir("/dev/shm/event", 0o700))
+	case "mappings":
+		// Neighbours with different rights do not merge.
+		const count = 60_000
+		region, err := unix.Mmap(-1, 0, count*pageSize, unix.PROT_NONE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
+		for page := 0; err == nil && page < count; page += 2 {
+			err = unix.Mprotect(region[page*pageSize:][:pageSize], unix.PROT_READ)
+		}
+		return err
 	case "sysv":
 		_, err := unix.SysvShmGet(unix.IPC_PRIVATE, pageSize, unix.IPC_CREAT|0o600)
 		return err

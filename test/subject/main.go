@@ -37,7 +37,12 @@ func main() {
 	probe := flag.Bool("features", false, "only print which optional kernel features there are")
 	sidecar := flag.Bool("sidecar", false, "only relay redirected connections")
 	scribble := flag.Bool("scribble", false, "rewrite the memory as fast as one core allows")
+	order := flag.String("give", "", "only change the open files of another process")
 	flag.Parse()
+	if *order != "" {
+		must(give(*order))
+		return
+	}
 	if *sidecar {
 		runSidecar()
 	}

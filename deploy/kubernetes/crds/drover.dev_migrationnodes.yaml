@@ -157,7 +157,7 @@ spec:
                 x-kubernetes-list-type: atomic
               freeDiskBytes:
                 description: |-
-                  FreeDiskBytes is the room for staged state. It is republished when it has
+                  FreeDiskBytes is the room for staged state, above the kubelet's eviction threshold. It is republished when it has
                   changed by a tenth, and checked again before any state is sent.
                 format: int64
                 type: integer

@@ -310,6 +310,11 @@ spec:
                 description: Ledger is what the controller needs to carry on after
                   a restart.
                 properties:
+                  beats:
+                    description: Beats is what the source last reported of a long
+                      preflight.
+                    format: int32
+                    type: integer
                   budgets:
                     description: Budgets names the pod's PodDisruptionBudgets, once
                       the attempt has its turn under them.
@@ -414,7 +419,7 @@ spec:
                     type: integer
                   progressAt:
                     description: ProgressAt is when the wait for a turn ended, or
-                      the copy was seen to have reached SentBytes.
+                      the source was seen to have reached SentBytes or Beats.
                     format: date-time
                     type: string
                   queuedSince:
@@ -584,6 +589,11 @@ spec:
                     description: Attempt is the attempt that this report is about.
                     format: int32
                     type: integer
+                  beats:
+                    description: Beats grows every few seconds while a long preflight
+                      gets on, or waits for others that do.
+                    format: int32
+                    type: integer
                   cleanedUp:
                     description: CleanedUp means that nothing of a live attempt is
                       left on the node.
@@ -649,8 +659,8 @@ spec:
                     - reset
                     type: object
                   endedSessions:
-                    description: EndedSessions counts the execs and ephemeral containers
-                      that were ended for the move.
+                    description: EndedSessions counts the execs, attaches and ephemeral
+                      containers that were ended for the move.
                     format: int32
                     type: integer
                   engine:
@@ -748,6 +758,10 @@ spec:
                     maxItems: 16
                     type: array
                     x-kubernetes-list-type: atomic
+                  queued:
+                    description: Queued means that preflight waits for those of other
+                      pods.
+                    type: boolean
                   reliances:
                     description: Reliances are the features that the target must have,
                       each with what needs it.
@@ -788,8 +802,7 @@ spec:
                     format: int64
                     type: integer
                   state:
-                    description: SourceState is where the source node stands in one
-                      attempt.
+                    description: State is empty during preflight.
                     type: string
                 required:
                 - attempt
@@ -800,6 +813,9 @@ spec:
                   rule: self.attempt != oldSelf.attempt || !(oldSelf.state in ['Refused',
                     'Moved', 'Undone', 'HandedOver']) || self.state == oldSelf.state
                     && (self.?cleanedUp.orValue(false) || !oldSelf.?cleanedUp.orValue(false))
+                - message: preflight cannot begin again
+                  rule: self.attempt != oldSelf.attempt || size(oldSelf.state) ==
+                    0 || size(self.state) > 0
               sourceIPs:
                 description: |-
                   SourceIPs and TargetIPs are the two pods' addresses. Other nodes let only

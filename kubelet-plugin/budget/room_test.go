@@ -1,0 +1,81 @@
+package budget
+
+import (
+	"bytes"
+	"io"
+	"testing"
+	"testing/synctest"
+
+	"github.com/stretchr/testify/require"
+)
+
+type fixedGauge struct {
+	disks  Disks
+	memory int64
+}
+
+func (g *fixedGauge) Disks() (Disks, error)  { return g.disks, nil }
+func (g *fixedGauge) Memory() (int64, error) { return g.memory, nil }
+
+func oneDisk(bytes, memory int64) *fixedGauge {
+	disk := Disk{Device: 1, Bytes: bytes, Inodes: 1}
+	return &fixedGauge{Disks{disk, disk, disk}, memory}
+}
+
+func roomy() *fixedGauge { return oneDisk(1<<40, 1<<40) }
+
+func TestArrivalsSeeEachOther(t *testing.T) {
+	for of, need := range map[string]Need{"disk": {Staged: 3, Placed: 3}, "memory": {Memory: 6}} {
+		synctest.Test(t, func(t *testing.T) {
+			b := New("node2", 0, oneDisk(10, 10))
+			first, err := b.Reserve(t.Context(), "", 6, need, nil)
+			require.NoError(t, err)
+			_, err = b.Reserve(t.Context(), "", 12, Need{2 * need.Staged, 2 * need.Placed, 2 * need.Memory}, nil)
+			requireNoSpace(t, err, "needs 12 B of "+of)
+			_, err = b.Claim("", need)
+			requireNoSpace(t, err, "other migrations need 6 B")
+
+			second := make(chan error, 1)
+			go func() { _, err := b.Reserve(t.Context(), "", 6, need, func() {}); second <- err }()
+			synctest.Wait()
+			require.Empty(t, second)
+			first.Release()
+			require.NoError(t, <-second)
+		})
+	}
+}
+
+func TestWhatHasArrivedIsCountedOnce(t *testing.T) {
+	gauge := oneDisk(5*mebibyte, 0)
+	b := New("node2", 0, gauge)
+	first, err := b.Claim(t.TempDir(), Need{Staged: 2 * mebibyte, Placed: mebibyte})
+	require.NoError(t, err)
+	_, err = stage(t, first, 2*mebibyte)
+	require.NoError(t, err)
+	*gauge = *oneDisk(3*mebibyte, 0)
+	disk, _, err := b.Room()
+	require.NoError(t, err)
+	require.EqualValues(t, 5*mebibyte, disk, "what is staged comes back")
+
+	_, err = b.Claim("", Need{Staged: 2*mebibyte + 1})
+	requireNoSpace(t, err, "other migrations need 1.0 MiB")
+	_, err = b.Claim("", Need{Staged: 2 * mebibyte})
+	require.NoError(t, err)
+}
+
+func TestEachDiskIsWatchedWhileDataArrives(t *testing.T) {
+	gauge := &fixedGauge{disks: Disks{Staging: Disk{1, mebibyte, 1}, Volumes: Disk{2, mebibyte, 1}, Roots: Disk{3, 100, 1}}}
+	share, err := New("node2", 0, gauge).Claim(t.TempDir(), Need{Staged: mebibyte, Placed: mebibyte})
+	require.NoError(t, err)
+	pass := func(charged func(io.Reader) io.Reader, size int) error {
+		_, err := io.Copy(io.Discard, charged(bytes.NewReader(make([]byte, size))))
+		return err
+	}
+	require.NoError(t, pass(share.Placed, 100))
+	requireNoSpace(t, pass(share.Placed, 101), "no more space")
+	gauge.disks.Volumes.Inodes = 0
+	requireNoSpace(t, pass(share.Placed, 1), "no more inodes")
+	require.NoError(t, pass(share.Staged, 101))
+	gauge.disks.Staging.Bytes = 0
+	requireNoSpace(t, pass(share.Staged, 1), "no more space")
+}
