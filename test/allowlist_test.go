@@ -147,7 +147,11 @@ func TestAWritableInlineVolumeIsRefused(t *testing.T) {
 	csi.RegisterNodeServer(server, plugin)
 	go func() { _ = server.Serve(listener) }()
 	// The driver must outlive the pods.
-	t.Cleanup(func() { s.deleteWorkloads(); server.Stop() })
+	t.Cleanup(func() {
+		defer server.Stop()
+		s.deleteWorkloads()
+		s.awaitNoPods()
+	})
 
 	for name, readOnly := range map[string]bool{"writes": false, "reads": true} {
 		pod := subjectPod(name, "--memory=1")
