@@ -10,6 +10,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -17,6 +18,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"drover.dev/drover/api/v1alpha1"
+	"drover.dev/drover/controller/replica"
 	"drover.dev/drover/hack/lab/cluster"
 	"drover.dev/drover/test/subject/report"
 )
@@ -178,6 +180,36 @@ func TestWhatAnEvictionDoes(t *testing.T) {
 			return expect(slices.ContainsFunc(s.migrations(), func(m migration) bool { return m.Status.Reason == v1alpha1.ReasonCoolingDown }), "none cools down")
 		})
 	})
+	run("restarts a bare pod that cannot move live", func(s *space) {
+		pod := s.start(undumpable("bare"))
+		before := s.state(pod)
+		assert.NoError(s, client.IgnoreNotFound(s.keepEvicting(pod.Name)))
+		m := s.awaitPhase(s.migrationOf(pod), v1alpha1.PhaseSucceeded)
+		assert.Equal(s, v1alpha1.StrategyHandoff, m.Status.Strategy)
+		assert.NotEqual(s, before.Instance, s.state(s.pod(m.Status.TargetPod)).Instance)
+	})
+	run("moves a Job's pod of which one container has finished", func(s *space) {
+		template := subjectPod("job")
+		template.Spec.Containers = append(template.Spec.Containers, corev1.Container{Name: "done", Image: subjectImage, Command: []string{"true"}})
+		template.Spec.RestartPolicy = corev1.RestartPolicyNever
+		s.create(&batchv1.Job{ObjectMeta: metav1.ObjectMeta{Name: "job"}, Spec: batchv1.JobSpec{BackoffLimit: new(int32(0)), Template: templateOf(template)}})
+		var pod *corev1.Pod
+		eventually(s.T, func() error {
+			pods := s.pods()
+			if len(pods) == 1 {
+				pod = &pods[0]
+			}
+			return expect(pod != nil && pod.Status.Phase == corev1.PodRunning && replica.Finished(pod).Has("done"), "no container has finished")
+		})
+		before := s.state(pod)
+
+		assert.True(s, apierrors.IsNotFound(s.keepEvicting(pod.Name)))
+
+		m := s.awaitPhase(s.migrationOf(pod), v1alpha1.PhaseSucceeded)
+		pod.Name = m.Status.TargetPod
+		pod = await(s, pod, "as finished as before", func(pod *corev1.Pod) bool { return replica.Finished(pod).Has("done") })
+		s.requireSame(addressOf(pod, subjectPort), before)
+	})
 	run("never passes a pod that blocks", func(s *space) {
 		pod := s.start(labelled(undumpable("blocker"), "Block"))
 		before := s.state(pod)
@@ -207,7 +239,7 @@ func TestAnEvictionGoesAheadUnderTheBudgetOnceTheMoveHasTakenTooLong(t *testing.
 	s.kubectl("delete", "pdb", "web")
 	require.NoError(t, s.keepEvicting(pod.Name))
 	require.Len(t, s.migrations(), 1)
-	s.failed(&s.migrations()[0], v1alpha1.ReasonTargetFull)
+	assert.Contains(t, s.failed(&s.migrations()[0], v1alpha1.ReasonTargetFull).Status.Message, v1alpha1.AnnotationEvictionTimeout)
 }
 
 func TestCheckNamesWhatStopsAnAutoscaler(t *testing.T) {
@@ -243,6 +275,19 @@ func TestAnEvictionFitsInsideATerminationNotice(t *testing.T) {
 	m := s.awaitPhase(&s.migrations()[0], v1alpha1.PhaseSucceeded)
 	assert.Less(t, m.Spec.Deadline.Sub(m.CreationTimestamp.Time), 30*time.Second)
 	s.requireSame(addressOf(s.podOf("web"), subjectPort), before)
+}
+
+func TestATerminationNoticeEndsTheWaitAndIsNamed(t *testing.T) {
+	long(t)
+	const taint = "cloud.google.com/impending-node-termination"
+	s := newSpace(t)
+	s.create(deploymentOf(pinned(subjectPod("web")), 1))
+	pod := s.podOf("web")
+	s.taint(pod.Spec.NodeName, taint+":NoSchedule")
+
+	require.NoError(t, s.keepEvicting(pod.Name))
+
+	assert.Contains(t, s.awaitPhase(s.migrationOf(pod), v1alpha1.PhaseFailed).Status.Message, taint)
 }
 
 func (s *space) taint(node, taint string) {

@@ -146,21 +146,59 @@ func TestANamespaceLeavesAPlaceAndAnEvictionGoesFirst(t *testing.T) {
 	assert.True(t, evicted.announced(eviction, v1alpha1.PhaseScheduling).Time.Before(late.announced(askedMove, v1alpha1.PhaseScheduling).Time))
 }
 
+func TestACopyElsewhereIsNoProgressForAnEvictionBehindAStall(t *testing.T) {
+	long(t)
+	withControllerFlag(t, "--eviction-stall=10s")
+	withAgentFlags(t, node1, "--max-outgoing=1")
+	withAgentFlags(t, node3, "--bandwidth=1Mi")
+	far, stalled, s := newSpace(t), newSpace(t), newSpace(t)
+	large := subjectPod("large", "--memory=256")
+	large.Spec.NodeName = node3.Name
+	large, stuck, leaving := far.start(large), stalled.start(subjectPod("stuck")), s.start(subjectPod("leaving"))
+	far.state(large)
+	elsewhere := far.awaitPhase(far.begin(live(large, node2.Name)), v1alpha1.PhaseCopying)
+	dump := stallAt(t, node1, afterDump)
+	stalled.begin(live(stuck, node3.Name))
+	dump.awaitReached()
+
+	require.NoError(t, s.keepEvicting(leaving.Name))
+
+	assert.Regexp(t, "its turn.*--max-outgoing.*--eviction-stall", s.failed(s.migrationOf(leaving), v1alpha1.ReasonDeadlineExceeded).Status.Message)
+	far.awaitPhase(elsewhere, v1alpha1.PhaseCopying)
+}
+
+// evictAs evicts a new pod in the name of a ServiceAccount, and returns the first answer of the webhook or the API server.
+func (s *space) evictAs(account string) (err error) {
+	s.Helper()
+	s.start(subjectPod(account))
+	s.kubectl("create", "role", account, "--verb=create", "--resource=pods/eviction")
+	s.kubectl("create", "rolebinding", account, "--role="+account, "--serviceaccount="+s.namespace+":"+account)
+	eventually(s.T, func() error {
+		command := lab.Kubectl(s.Context(), "--as=system:serviceaccount:"+s.namespace+":"+account, "create", "-f", "-",
+			"--raw", "/api/v1/namespaces/"+s.namespace+"/pods/"+account+"/eviction")
+		command.Stdin = strings.NewReader(fmt.Sprintf(`{"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": %q}}`, account))
+		_, err = cluster.Output(command)
+		return expect(err == nil || !strings.Contains(err.Error(), "Forbidden"), "%v", err)
+	})
+	return err
+}
+
 func TestAnEvictionThatMeansARestartGoesAhead(t *testing.T) {
 	t.Parallel()
 	s := newSpace(t)
-	pod := s.start(subjectPod("resized"))
-	s.kubectl("create", "role", "evicter", "--verb=create", "--resource=pods/eviction")
-	s.kubectl("create", "rolebinding", "evicter", "--role=evicter", "--serviceaccount="+s.namespace+":vpa-updater")
-	evict := func() error {
-		command := lab.Kubectl(t.Context(), "--as=system:serviceaccount:"+s.namespace+":vpa-updater", "create", "-f", "-",
-			"--raw", "/api/v1/namespaces/"+s.namespace+"/pods/"+pod.Name+"/eviction")
-		command.Stdin = strings.NewReader(`{"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": "resized"}}`)
-		_, err := cluster.Output(command)
-		return err
+	for _, account := range []string{"vpa-updater", "argo-rollouts"} {
+		assert.NoError(t, s.evictAs(account), account)
 	}
-
-	eventually(t, evict)
-
 	assert.Empty(t, s.migrations())
+}
+
+func TestTheRequestersThatMeanARestartAreASetting(t *testing.T) {
+	long(t)
+	withControllerFlag(t, "--restart-requesters=system:serviceaccount:*:resizer")
+	s := newSpace(t)
+
+	require.NoError(t, s.evictAs("resizer"))
+	require.Empty(t, s.migrations())
+	_ = s.evictAs("vpa-updater") // kubectl retries, and may see the end of the move.
+	assert.NotEmpty(t, s.migrations())
 }

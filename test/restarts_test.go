@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -35,6 +36,17 @@ func TestMigrateRestartsNoBarePodAndNoJobUnasked(t *testing.T) {
 	assert.Contains(t, lines[len(lines)-1], "memory and files were not kept")
 }
 
+func TestMigrateWarnsBeforeAndAfterAHandoffThatItChose(t *testing.T) {
+	long(t)
+	t.Parallel()
+	s := newSpace(t)
+	s.create(deploymentOf(undumpable("web"), 1))
+	pod := s.podOf("web")
+	s.state(pod)
+
+	assert.Regexp(t, "(?s)memory and files will not be kept.*\n.*memory and files were not kept[^\n]*$", s.kubectl("drover", "migrate", pod.Name))
+}
+
 func TestADrainRestartsABarePodOnlyForAStatedFallback(t *testing.T) {
 	long(t)
 	s := newDrainSpace(t)
@@ -47,6 +59,17 @@ func TestADrainRestartsABarePodOnlyForAStatedFallback(t *testing.T) {
 
 	spec.Fallback = v1alpha1.FallbackHandoff
 	assert.Equal(t, v1alpha1.OutcomeHandedOff, s.outcomes(s.awaitDrain(s.beginDrain(spec), ""))[pod.Name])
+}
+
+func TestADrainRestartsABarePodForADeadline(t *testing.T) {
+	long(t)
+	s := newDrainSpace(t)
+	pod := s.start(undumpable("bare"))
+	s.state(pod)
+
+	drain := s.awaitDrain(s.beginDrain(v1alpha1.NodeDrainSpec{PodSelector: onlyApp("bare"), Deadline: new(metav1.NewTime(time.Now().Add(90 * time.Second)))}), "")
+
+	assert.Equal(t, v1alpha1.OutcomeHandedOff, s.outcomes(drain)[pod.Name])
 }
 
 func TestCheckAsksWhetherANodeFitsAndWhatADrainWouldDo(t *testing.T) {
