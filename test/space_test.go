@@ -2,6 +2,7 @@ package test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"reflect"
 	"slices"
@@ -84,16 +85,23 @@ func (s *space) describe(ctx context.Context) {
 	}
 }
 
-// eventually waits until check reports no error.
+// errQueued marks a wait for the moves of other tests, since all share the places of three nodes.
+var errQueued = errors.New("it waits for its turn")
+
+// eventually waits until check reports no error. Its patience starts afresh after errQueued, for a while.
 func eventually(t *testing.T, check func() error) {
 	t.Helper()
-	deadline := time.Now().Add(patience)
+	began := time.Now()
+	deadline := began.Add(patience)
 	for tick := time.Tick(pollInterval); ; <-tick {
 		err := check()
 		if err == nil {
 			return
 		}
-		require.True(t, time.Now().Before(deadline), "after %s: %v", patience, err)
+		if errors.Is(err, errQueued) && time.Since(began) < 2*patience {
+			deadline = time.Now().Add(patience)
+		}
+		require.True(t, time.Now().Before(deadline), "after %s: %v", time.Since(began).Round(time.Second), err)
 	}
 }
 
@@ -124,7 +132,11 @@ func await[T client.Object](s *space, object T, what string, condition func(T) b
 		if err := api.Get(s.Context(), key, object); err != nil {
 			return err
 		}
-		return expect(condition(object), "%s is not %s", key.Name, what)
+		err := expect(condition(object), "%s is not %s", key.Name, what)
+		if m, moves := client.Object(object).(*migration); err != nil && moves && m.Status.Ledger.QueuedSince != nil {
+			return errors.Join(err, errQueued)
+		}
+		return err
 	})
 	return object
 }
