@@ -262,8 +262,8 @@ func TestWhatCRIUWouldDropIsLookedForInTheFrozenPod(t *testing.T) {
 	}
 }
 
-// attach returns once the session is open. ended waits for its end.
-func (s *space) attach(pod *corev1.Pod) (ended func()) {
+// watchOutput returns once `kubectl attach` is open. ended waits for its end.
+func (s *space) watchOutput(pod *corev1.Pod) (ended func()) {
 	s.Helper()
 	session := lab.Kubectl(s.Context(), "-n", s.namespace, "attach", "--quiet", pod.Name)
 	output, err := session.StdoutPipe()
@@ -301,8 +301,8 @@ func TestAnAttachIsEndedAndCounted(t *testing.T) {
 			how := live(pod, node2.Name)
 			change(pod, &how)
 			pod = s.start(pod)
-			before, ended := s.state(pod), s.attach(pod)
-			s.attach(s.start(subjectPod("bystander")))
+			before, ended := s.state(pod), s.watchOutput(pod)
+			s.watchOutput(s.start(subjectPod("bystander")))
 
 			m, moved := s.succeeded(s.begin(how), v1alpha1.StrategyLive)
 
