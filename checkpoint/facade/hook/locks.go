@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"fmt"
 	"regexp"
+	"slices"
 
 	"golang.org/x/sys/unix"
 )
@@ -27,10 +28,18 @@ func (r *request) renameLocks(table Table) {
 		}
 		shown := table.Shown(Identity{DeviceOf(unix.Mkdev(major, minor)), inode})
 		name := fmt.Sprintf("%02x:%02x:%d", shown.Device>>minorBits, shown.Device&(1<<minorBits-1), shown.Inode)
-		before := bytes.Replace(parts[1], []byte("  "), []byte(" "), max(len(name)-len(parts[2]), 0))
-		if renamed := fmt.Appendf(before, "%-*s%s", len(parts[2]), name, parts[3]); len(renamed) == len(line) {
+		if renamed := slices.Concat(respace(parts[1], len(parts[2])-len(name)), []byte(name), parts[3]); len(renamed) == len(line) {
 			return renamed
 		}
 		return line
 	}))
+}
+
+// respace changes the length of a text, but only where the kernel aligns its columns and so readers expect several spaces.
+func respace(text []byte, by int) []byte {
+	gap := []byte("  ")
+	if by < 0 {
+		return bytes.Replace(text, gap, gap[1:], -by)
+	}
+	return bytes.Replace(text, gap, bytes.Repeat(gap[1:], len(gap)+by), 1)
 }
