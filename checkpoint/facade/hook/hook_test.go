@@ -8,6 +8,7 @@ import (
 	"os/exec"
 	"os/signal"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -86,6 +87,19 @@ func runGuest(t *testing.T, h *Hook, folder string, fill func(folder string, pid
 	require.NoError(t, guest.Wait(), "%s", &output)
 }
 
+// has reports whether the program that serves this guest has one of the means.
+func has(name string) bool { return strings.Contains(os.Getenv(meansVariable), name+":true") }
+
+// forbidStops returns a check that the process has not been stopped and continued since.
+func forbidStops(t *testing.T) (check func()) {
+	continued := make(chan os.Signal, 1)
+	signal.Notify(continued, unix.SIGCONT)
+	return func() {
+		signal.Stop(continued)
+		require.Empty(t, continued, "the process was stopped")
+	}
+}
+
 var disguise = Identity{DeviceOf(unix.Mkdev(259, 70000)), 1 << 40}
 
 func disguiseFile(t *testing.T) func(string, int, *Entries) {
@@ -142,7 +156,7 @@ func TestALockIsListedUnderItsFilesIdentity(t *testing.T) {
 	for _, path := range []string{"/proc/locks", fmt.Sprint("/proc/self/fdinfo/", file.Fd())} {
 		text, err := os.ReadFile(path)
 		require.NoError(t, err)
-		require.Regexp(t, `FLOCK +ADVISORY +READ \d+ 00:95:12 +0 EOF\n`, string(text), path)
+		require.Regexp(t, `FLOCK +ADVISORY +READ \d+ 00:95:12 0 EOF\n`, string(text), path)
 	}
 }
 
@@ -192,6 +206,9 @@ func TestAFilteredListingYieldsItsNamesOnceUntilItIsRewound(t *testing.T) {
 	})
 	if !inside {
 		return
+	}
+	if runtime.NumCPU() == 1 && has("write") || has("yield") {
+		defer forbidStops(t)()
 	}
 	list := func(bufferBytes int, rewind bool) (names []string) {
 		fd, err := unix.Open(folder, unix.O_RDONLY, 0)
@@ -269,8 +286,9 @@ func TestThreadsThatAllAskAtOnceAreShownTheIdentity(t *testing.T) {
 	if !inside {
 		return
 	}
-	continued := make(chan os.Signal, 1)
-	signal.Notify(continued, unix.SIGCONT)
+	if has("yield") {
+		defer forbidStops(t)()
+	}
 	var threads errgroup.Group
 	for range 4 {
 		threads.Go(func() error {
@@ -284,7 +302,4 @@ func TestThreadsThatAllAskAtOnceAreShownTheIdentity(t *testing.T) {
 		})
 	}
 	require.NoError(t, threads.Wait())
-	if strings.Contains(os.Getenv(meansVariable), "yield:true") {
-		require.Empty(t, continued, "the process was stopped")
-	}
 }

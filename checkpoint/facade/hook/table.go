@@ -1,8 +1,7 @@
 package hook
 
 import (
-	"crypto/sha256"
-	"encoding/binary"
+	"hash/fnv"
 	"time"
 
 	"github.com/cilium/ebpf"
@@ -63,10 +62,11 @@ const MaxTag = 64
 // Name stands for the name of an entry.
 type Name uint64
 
-// NameHash returns what stands for a name.
+// NameHash returns what stands for a name. The program computes the same.
 func NameHash(name []byte) Name {
-	sum := sha256.Sum256(name)
-	return Name(binary.LittleEndian.Uint64(sum[:]))
+	sum := fnv.New64a()
+	sum.Write(name)
+	return Name(sum.Sum64())
 }
 
 // Tick is the unit of the times in /proc.

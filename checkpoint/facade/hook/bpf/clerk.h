@@ -179,15 +179,24 @@ TURN(spin_turn, struct wait *w)
 	return is_served(w) || bpf_ktime_get_ns() > w->deadline ? STOP : GO_ON;
 }
 
+// clerk_has_a_cpu reports whether one of its threads can run while this CPU spins.
+static __always_inline int clerk_has_a_cpu(void *table)
+{
+	struct value *clerk = table ? find(table, CLERK, 0, 0, 0) : NULL;
+	__u64 own = bpf_get_smp_processor_id();
+	for (int i = FIRST_CPU; clerk && i <= SECOND_CPU; i++)
+		if (clerk->word[i] != own && !*spin_flag(clerk->word[i]))
+			return 1;
+	return 0;
+}
+
 static __always_inline int wait_now(void)
 {
 	struct wait w = {};
 	begin_wait(&w);
-	void *table = bpf_map_lookup_elem(&tables, &w.pod);
-	struct value *clerk = table ? find(table, CLERK, 0, 0, 0) : NULL;
 	__u32 *own_flag = spin_flag(bpf_get_smp_processor_id());
 	__sync_lock_test_and_set(own_flag, 1);
-	if (clerk && (!*spin_flag(clerk->word[FIRST_CPU]) || !*spin_flag(clerk->word[SECOND_CPU])))
+	if (clerk_has_a_cpu(bpf_map_lookup_elem(&tables, &w.pod)))
 		w.deadline = bpf_ktime_get_ns() + PATIENCE_NS;
 	for (int i = 0; i < 8; i++)
 		REPEAT(spin_turn, &w);

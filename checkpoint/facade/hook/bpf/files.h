@@ -1,4 +1,4 @@
-// Device and inode numbers, and the entries of a folder that was being listed.
+// Device and inode numbers.
 #pragma once
 
 #include "memory.h"
@@ -40,49 +40,6 @@ static __always_inline void after_statx(struct call *call, __u64 statx)
 		return;
 	put(device_at, id.device >> MINOR_BITS | (id.device & MINOR_MASK) << 32, 8);
 	put(inode_at, id.inode, 8);
-}
-
-// struct linux_dirent64.
-enum { LENGTH_AT = 16, NAME_AT = 19 };
-
-struct walk { __u64 pod, at, end, device; };
-
-TURN(next_entry, struct walk *w)
-{
-	void *table = bpf_map_lookup_elem(&tables, &w->pod);
-	if (!table || w->at >= w->end)
-		return STOP;
-	__u64 length = get(w->at + LENGTH_AT, 2), inode = get(w->at, 8);
-	struct identity id = {w->device, inode};
-	if (length <= NAME_AT || length == UNREADABLE || (shown(table, &id) && id.inode != inode && !put(w->at, id.inode, 8)))
-		return STOP;
-	w->at += length;
-	return GO_ON;
-}
-
-// The clerk takes a batch that is to be filtered, and what is left of any other.
-static __always_inline void after_getdents(struct call *call)
-{
-	struct file *file = file_of(call->argument[0]);
-	struct walk w = {own_pod(), call->argument[1], call->argument[1] + call->result, BPF_CORE_READ(file, f_inode, i_sb, s_dev)};
-	__u64 folder = BPF_CORE_READ(file, f_inode, i_ino);
-	__u32 tag = signal_of(file);
-	if (!tag || !find(call->table, LISTING, tag, folder, 0)) {
-		tag = 0;
-		REPEAT(next_entry, &w);
-	}
-	struct request *request = own_request();
-	if (request && w.at < w.end)
-		request->batch = (struct batch){w.at, w.end, folder, w.device, tag, call->argument[0]};
-}
-
-// A listing that is begun again is an ordinary one.
-static __always_inline void after_rewind(struct call *call)
-{
-	struct file *file = file_of(call->argument[0]);
-	struct key listing = {LISTING, signal_of(file), BPF_CORE_READ(file, f_inode, i_ino)};
-	if (listing.scope)
-		bpf_map_delete_elem(call->table, &listing);
 }
 
 // The clerk takes the texts that name locked files by device and inode.

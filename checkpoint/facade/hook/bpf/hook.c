@@ -2,7 +2,7 @@
 
 // The program that runs when any system call on the node returns. `make generate-bpf` compiles it.
 
-#include "files.h"
+#include "listings.h"
 #include "times.h"
 
 // The kernel lets only a program under a licence that is compatible with its own use these helpers.

@@ -32,6 +32,16 @@ __noinline int put(__u64 address, __u64 value, __u32 length)
 	return 1;
 }
 
+// put_surely waits for the clerk if the request is full.
+__noinline int put_surely(__u64 address, __u64 value, __u32 length)
+{
+	if (put(address, value, length))
+		return 1;
+	if (hand_in())
+		wait_or_stop();
+	return put(address, value, length);
+}
+
 // get returns up to 8 bytes, or UNREADABLE.
 __noinline __u64 get(__u64 address, __u32 length)
 {
