@@ -12,9 +12,9 @@ import (
 
 // carriedFixtures hold, by container, what CRIU alone drops or refuses. stops needs a process without other children.
 var carriedFixtures = []string{
-	"listener socket-options multicast socket-names senders idle-fifos terminals thread-files removed-folder lease thread-settings pid-counter semaphore-undo",
+	"listener socket-options multicast socket-names senders empty-datagrams unread-udp idle-fifos terminals thread-files removed-folder lease thread-settings pid-counter semaphore-undo",
 	"stops sleepers mdwe",
-	"locked-memory",
+	"locked-future locked-memory",
 }
 
 func (s *space) carryingPod(name string) *corev1.Pod {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path"
+	"slices"
 	"strings"
 	"unsafe"
 
@@ -16,14 +17,14 @@ import (
 
 // datagramQueue says who sent what is unread on a Unix datagram socket. CRIU queues it all from one socket.
 type datagramQueue struct {
-	At        descriptor
-	Datagrams []datagram
+	At      descriptor
+	Senders []address
 }
 
 type datagram struct {
-	Sender address
-	// Empty datagrams are missing from CRIU's images.
-	Empty bool
+	sender    address
+	data      []byte
+	hasRights bool
 }
 
 // address is the bytes of a sun_path, which x/sys/unix would cut short or alter.
@@ -76,48 +77,69 @@ func (a address) send(fd int, m message) error {
 	return nil
 }
 
-// readQueue returns nothing for a socket that has one possible sender. It peeks at that one's datagrams too:
-// CRIU takes an empty one for the queue's end, unless it has been peeked at before.
-func readQueue(fd int) ([]datagram, error) {
+// readQueue notes what CRIU's images will lack of a socket's unread datagrams. The peek also serves CRIU, which
+// takes an empty datagram for the queue's end unless it has been peeked at before.
+func (s *Source) readQueue(d descriptor, fd int) error {
 	style, err := unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_TYPE)
 	if err != nil || style == unix.SOCK_STREAM || readiness(fd)&unix.POLLIN == 0 {
-		return nil, err
+		return err
 	}
 	if listens, err := unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_ACCEPTCONN); listens != 0 || err != nil {
-		return nil, err
+		return err
 	}
-	queue, err := peekQueue(fd)
+	queue, err := peekQueue(fd, style)
 	own, nameErr := addressOf(fd)
-	if _, unconnected := unix.Getpeername(fd); own == "" || unconnected == nil {
-		queue = nil
+	var socket unix.Stat_t
+	if err := errors.Join(err, nameErr, unix.Fstat(fd, &socket)); err != nil {
+		return err
 	}
-	return queue, errors.Join(err, nameErr)
+	if _, unconnected := unix.Getpeername(fd); own != "" && unconnected != nil && len(queue) > 0 {
+		named := datagramQueue{At: d}
+		for _, each := range queue {
+			named.Senders = append(named.Senders, each.sender)
+		}
+		s.notes.Queues = append(s.notes.Queues, named)
+	}
+	gapped, err := gapsIn(socket.Ino, queue)
+	s.notes.GappedQueues = append(s.notes.GappedQueues, gapped...)
+	return err
 }
 
-func peekQueue(fd int) (queue []datagram, err error) {
+// peekingFromTheStart makes each peek show what follows the one before.
+func peekingFromTheStart(fd int, peek func() error) error {
 	offset, err := unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_PEEK_OFF)
 	if err := errors.Join(err, unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_PEEK_OFF, 0)); err != nil {
-		return nil, err
+		return err
 	}
-	defer func() { err = errors.Join(err, unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_PEEK_OFF, offset)) }()
+	return errors.Join(peek(), unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_PEEK_OFF, offset))
+}
+
+func peekQueue(fd, style int) (queue []datagram, err error) {
 	buffer := make([]byte, 64<<10)
-	// A socket that is shut down gives empty datagrams without end.
-	for continued := false; !isShutDown(fd); {
-		var sender rawAddress
-		size := uint32(len(sender))
-		left, _, errno := unix.Syscall6(unix.SYS_RECVFROM, uintptr(fd), uintptr(unsafe.Pointer(&buffer[0])), uintptr(len(buffer)),
-			unix.MSG_PEEK|unix.MSG_DONTWAIT|unix.MSG_TRUNC, uintptr(unsafe.Pointer(&sender)), uintptr(unsafe.Pointer(&size)))
-		if errno == unix.EAGAIN {
-			break
-		} else if errno != 0 {
-			return nil, errno
+	err = peekingFromTheStart(fd, func() error {
+		// A socket of packets that is shut down gives empty ones without end.
+		for continued := false; style == unix.SOCK_DGRAM || !isShutDown(fd); {
+			var sender rawAddress
+			header := unix.Msghdr{Name: &sender[0], Namelen: uint32(len(sender)), Iov: &unix.Iovec{Base: &buffer[0], Len: uint64(len(buffer))}, Iovlen: 1}
+			size, _, errno := unix.Syscall(unix.SYS_RECVMSG, uintptr(fd), uintptr(unsafe.Pointer(&header)), unix.MSG_PEEK|unix.MSG_DONTWAIT)
+			if errno == unix.EAGAIN {
+				break
+			} else if errno != 0 {
+				return errno
+			}
+			if !continued {
+				queue = append(queue, datagram{sender: sender.cut(header.Namelen), hasRights: header.Flags&unix.MSG_CTRUNC != 0})
+			}
+			last := &queue[len(queue)-1]
+			last.data, continued = append(last.data, buffer[:size]...), header.Flags&unix.MSG_TRUNC != 0
 		}
-		if !continued {
-			queue = append(queue, datagram{sender.cut(size), left == 0})
-		}
-		continued = int(left) > len(buffer)
+		return nil
+	})
+	// The kernel shows an empty datagram to one peek only, but always tells the size of the first.
+	if first, _ := unreadBytes(fd); style == unix.SOCK_DGRAM && first == 0 && !isShutDown(fd) && (len(queue) == 0 || !queue[0].isEmpty()) {
+		queue = slices.Insert(queue, 0, datagram{})
 	}
-	return queue, nil
+	return queue, err
 }
 
 func isShutDown(fd int) bool {
@@ -133,7 +155,7 @@ func (c container) requeue(queues []datagramQueue) error {
 	}
 	return c.inNamespace("net", func() error {
 		for _, q := range queues {
-			if err := c.borrow(q.At, func(fd int) error { return resend(fd, q.Datagrams) }); err != nil {
+			if err := c.borrow(q.At, func(fd int) error { return resend(fd, q.Senders) }); err != nil {
 				return fmt.Errorf("queue unread datagrams: %w", err)
 			}
 		}
@@ -146,8 +168,8 @@ type message struct {
 	rights []int
 }
 
-func resend(fd int, datagrams []datagram) (err error) {
-	messages := make([]message, len(datagrams))
+func resend(fd int, senders []address) (err error) {
+	messages := make([]message, len(senders))
 	defer func() {
 		for _, m := range messages {
 			for _, right := range m.rights {
@@ -155,11 +177,9 @@ func resend(fd int, datagrams []datagram) (err error) {
 			}
 		}
 	}()
-	for i, d := range datagrams {
-		if !d.Empty {
-			if messages[i], err = receive(fd); err != nil {
-				return err
-			}
+	for i := range messages {
+		if messages[i], err = receive(fd); err != nil {
+			return err
 		}
 	}
 	to, err := addressOf(fd)
@@ -174,9 +194,9 @@ func resend(fd int, datagrams []datagram) (err error) {
 		defer closeFd(file)
 		to = address(linkOf(file))
 	}
-	for i, d := range datagrams {
-		if err := withSender(d.Sender, func(sender int) error { return to.send(sender, messages[i]) }); err != nil {
-			return fmt.Errorf("as %q: %w", d.Sender, err)
+	for i, name := range senders {
+		if err := withSender(name, func(sender int) error { return to.send(sender, messages[i]) }); err != nil {
+			return fmt.Errorf("as %q: %w", name, err)
 		}
 	}
 	return nil
@@ -202,9 +222,10 @@ func receive(fd int) (m message, err error) {
 	return m, err
 }
 
+const unlimitedBuffer = 1 << 29
+
 // withSender calls use with a socket that has the name.
 func withSender(name address, use func(fd int) error) error {
-	const unlimited = 1 << 29
 	fd, err := unix.Socket(unix.AF_UNIX, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
 		return err
@@ -217,7 +238,7 @@ func withSender(name address, use func(fd int) error) error {
 	}
 	if errors.Is(err, unix.EADDRINUSE) {
 		return withOwner(name, use)
-	} else if err := errors.Join(err, unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_SNDBUFFORCE, unlimited)); err != nil {
+	} else if err := errors.Join(err, unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_SNDBUFFORCE, unlimitedBuffer)); err != nil {
 		return err
 	}
 	return use(fd)

@@ -38,12 +38,14 @@ type notes struct {
 	Threads   []threadState
 	Stops     []stop
 
-	Sockets     []socketState
-	SocketFiles []socketFile
-	Listeners   []listener
-	Queues      []datagramQueue
-	Terminals   []terminal
-	Pipes       pipes
+	Sockets      []socketState
+	SocketFiles  []socketFile
+	Listeners    []listener
+	Queues       []datagramQueue
+	GappedQueues []gappedQueue
+	UDPQueues    []udpQueue
+	Terminals    []terminal
+	Pipes        pipes
 	// ProcFiles is set if a file of some process or thread is open.
 	ProcFiles bool
 }

@@ -86,10 +86,8 @@ func askProcess(halted tracee.Halted, pid int, seen foreseen, semaphores []semap
 		if p.DenyWriteExecute, err = g.call(unix.SYS_PRCTL, unix.PR_GET_MDWE); err != nil && !errors.Is(err, unix.EINVAL) {
 			return err
 		}
-		if status.VmLck != 0 {
-			if p.LockFuture, err = g.futureLocking(); err != nil {
-				return err
-			}
+		if p.LockFuture, err = g.futureLocking(); err != nil {
+			return err
 		}
 		p.Adjustments, err = g.adjustments(semaphores)
 		return err
@@ -118,6 +116,8 @@ func lockedOnFault(pid int) (extents []extent, err error) {
 func (g *guest) futureLocking() (flags uint64, err error) {
 	if err := g.mapPage(); errors.Is(err, unix.EAGAIN) {
 		return unix.MCL_FUTURE, nil // It would pass the limit on locked memory.
+	} else if errors.Is(err, unix.ENOMEM) {
+		return 0, nil // It can make none.
 	} else if err != nil {
 		return 0, err
 	}

@@ -189,10 +189,7 @@ func (s *Source) readOtherSockets(c container, held *holdings) (err error) {
 	names := &socketNames{container: c}
 	for _, d := range held.unixSockets {
 		err := c.borrow(d, func(fd int) error {
-			queue, err := readQueue(fd)
-			if len(queue) > 0 {
-				s.notes.Queues = append(s.notes.Queues, datagramQueue{d, queue})
-			}
+			err := s.readQueue(d, fd)
 			listeners, listenErr := c.readListener(d, fd)
 			s.notes.Listeners = append(s.notes.Listeners, listeners...)
 			return errors.Join(err, listenErr, names.add(fd))

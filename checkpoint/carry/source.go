@@ -89,7 +89,7 @@ func (s *Source) Begin(cgroup freezer.Cgroup) error {
 		return err
 	}
 	s.notes.ProcFiles = held.procFiles
-	for _, step := range []func(container, *holdings) error{s.readOtherSockets, s.readPipes, s.takeCorks, s.takeTerminals, s.takeStops} {
+	for _, step := range []func(container, *holdings) error{s.readOtherSockets, s.readUDPQueues, s.readPipes, s.takeCorks, s.takeTerminals, s.takeStops} {
 		if err := step(c, held); err != nil {
 			return err
 		}

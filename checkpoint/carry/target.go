@@ -29,7 +29,7 @@ func Prepare(images image.Dir) (*Target, error) {
 	if n == nil {
 		return t, err
 	}
-	if err := errors.Join(keepSocketFiles(images, n.SocketFiles), readBacklogs(images, n.Listeners)); err != nil {
+	if err := errors.Join(keepSocketFiles(images, n.SocketFiles), readBacklogs(images, n.Listeners), fillGaps(images, n.GappedQueues)); err != nil {
 		return nil, fmt.Errorf("prepare Unix sockets: %w", err)
 	}
 	if t.idleFIFOs, err = openWithoutWriter(images, n.Pipes.Quiet); err != nil {
@@ -68,9 +68,9 @@ func (t *Target) Complete(ctx context.Context, cgroup freezer.Cgroup) error {
 
 func (t *Target) setFromOutside(c container) error {
 	n := t.notes
-	// Datagrams are queued before the options that would stamp them or shift their reading.
-	return errors.Join(c.placeSocketFiles(n.SocketFiles), c.requeue(n.Queues), c.setSockets(n.Sockets), c.refillTerminals(n.Terminals),
-		c.adjustFIFOs(t.idleFIFOs), c.refillFIFOs(n.Pipes.Unread), c.setThreads(n.CPUs, n.Threads))
+	// Unix datagrams are read once more, and so are queued before the options that would shift that.
+	return errors.Join(c.placeSocketFiles(n.SocketFiles), c.requeue(n.Queues), c.setSockets(n.Sockets), c.requeueUDP(n.UDPQueues),
+		c.refillTerminals(n.Terminals), c.adjustFIFOs(t.idleFIFOs), c.refillFIFOs(n.Pipes.Unread), c.setThreads(n.CPUs, n.Threads))
 }
 
 // setFromInside has the processes make the calls that nobody can make for them. Most containers need none.

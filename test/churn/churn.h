@@ -72,9 +72,6 @@ void fill_bytes(unsigned char *out, size_t size, uint64_t key, uint64_t offset);
 
 int64_t now(clockid_t clock);
 void nap(int64_t nanoseconds);
-// read_skew returns how far the real clock is ahead of the monotonic one, which only a move changes.
-int64_t read_skew(void);
-bool paused_since(int64_t skew);
 // make_ballast maps memory that keeps the loader busy after a resume.
 void make_ballast(size_t bytes);
 void audit_ballast(void);

@@ -27,14 +27,13 @@ void nap(int64_t nanoseconds) {
 	nanosleep(&(struct timespec){nanoseconds / (1000 * MILLISECOND), nanoseconds % (1000 * MILLISECOND)}, NULL);
 }
 
-int64_t read_skew(void) {
+// read_skew returns how far the real clock is ahead of the monotonic one, which only a move changes.
+static int64_t read_skew(void) {
 	for (;;) {
 		int64_t before = now(CLOCK_MONOTONIC), real = now(CLOCK_REALTIME);
 		if (llabs(now(CLOCK_MONOTONIC) - before) < MILLISECOND) return real - before;
 	}
 }
-
-bool paused_since(int64_t earlier) { return llabs(read_skew() - earlier) > LEAST_PAUSE; }
 
 void make_ballast(size_t bytes) {
 	ballast_bytes = bytes;

@@ -43,8 +43,6 @@ struct channel {
 	// sent and received count the bytes of a stream, or else messages.
 	uint64_t key, sent, received;
 	bool shut;
-	// skew is what read_skew gave as each unread UDP message was sent.
-	int64_t skew[MOST_MESSAGES];
 	struct { bool set; int value; } option[2][COUNT(options)];
 };
 
@@ -104,7 +102,6 @@ static bool send_some(void) {
 	if (c->shut || c->sent - c->received >= (streams ? MOST_UNREAD : MOST_MESSAGES)) return false;
 	size_t size = streams ? 1 + below(CHUNK) : message_size(c, c->sent);
 	fill_bytes(data, size, c->key, c->sent);
-	c->skew[c->sent % MOST_MESSAGES] = read_skew();
 	ssize_t sent = write(c->end[WRITER], data, size);
 	if (sent < 0 && errno == EAGAIN) return false;
 	EXPECT(sent > 0, "%s: write: %m", kind_names[c->kind]);
@@ -119,26 +116,10 @@ static bool comes_next(const struct channel *c, const unsigned char *got, ssize_
 	return !memcmp(got, want, size) && (streams || (size_t)size == message_size(c, c->received));
 }
 
-// receive_udp is recv, but passes over the messages that a pause has dropped, as a network may. It returns 0 if those were all.
-static ssize_t receive_udp(struct channel *c, unsigned char *got) {
-	for (int waited = 0; waited < PATIENCE_MILLISECONDS; waited++, nap(MILLISECOND)) {
-		ssize_t size = recv(c->end[READER], got, CHUNK, MSG_DONTWAIT);
-		while (c->received < c->sent && !comes_next(c, got, size) && paused_since(c->skew[c->received % MOST_MESSAGES])) c->received++;
-		if (size > 0) return size;
-		if (c->received == c->sent) return 0;
-	}
-	return -1;
-}
-
 static void receive(struct channel *c) {
 	unsigned char got[CHUNK];
-	ssize_t size;
-	if (c->kind == UDP) {
-		if ((size = receive_udp(c, got)) == 0) return;
-	} else {
-		await_input(c, c->end[READER]);
-		size = read(c->end[READER], got, streams ? 1 + below(CHUNK) : CHUNK);
-	}
+	await_input(c, c->end[READER]);
+	ssize_t size = read(c->end[READER], got, streams ? 1 + below(CHUNK) : CHUNK);
 	EXPECT(size > 0, "%s: read gives %zd (%m), with %lu received of %lu", kind_names[c->kind], size, c->received, c->sent);
 	EXPECT(comes_next(c, got, size), "%s: %zd wrong bytes, with %lu received of %lu", kind_names[c->kind], size, c->received, c->sent);
 	c->received += streams ? size : 1;

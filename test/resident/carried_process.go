@@ -8,6 +8,7 @@ import (
 	"os/signal"
 	"regexp"
 	"runtime"
+	"strconv"
 	"strings"
 	"sync/atomic"
 	"syscall"
@@ -34,6 +35,18 @@ var (
 func unchanged(what string, read func() string) func() {
 	before := read()
 	return func() { equal(what, read(), before) }
+}
+
+// cpuTable knows only of the CPUs that its first machine can have, as a per-CPU allocator does.
+func cpuTable() func() {
+	known := strings.TrimSpace(string(get(os.ReadFile("/sys/devices/system/cpu/possible"))))
+	return func() {
+		for _, task := range get(os.ReadDir("/proc/self/task")) {
+			equal("a thread's CPUs", status(get(strconv.Atoi(task.Name())), "Cpus_allowed_list"), known)
+		}
+		child := get(exec.Command("grep", "Cpus_allowed_list", "/proc/self/status").Output())
+		equal("a child's CPUs", strings.Fields(string(child))[1], known)
+	}
 }
 
 // threadSettings has threads that are pinned to the first and the last CPU, each with further settings of its own.
@@ -120,6 +133,39 @@ func lockedMemory() func() {
 		shared := get(unix.Mmap(-1, 0, 4096, unix.PROT_READ, unix.MAP_SHARED|unix.MAP_ANONYMOUS))
 		equal("the flags of a new mapping", flagsOf(shared), " lo lf")
 		must(unix.Munmap(shared))
+	}
+}
+
+// lockedFuture has a child that locks its future mappings, and has made none since.
+func lockedFuture() func() {
+	var asks, answers [2]int
+	must(unix.Pipe(asks[:]))
+	must(unix.Pipe(answers[:]))
+	forkLocker(uintptr(asks[0]), uintptr(answers[1]))
+	return func() {
+		answer := []byte{0}
+		get(unix.Write(asks[1], answer))
+		get(unix.Read(answers[0], answer))
+		equal("the error of dropping a new, locked page", unix.Errno(answer[0]), unix.EINVAL)
+	}
+}
+
+var lockerAnswer byte
+
+//go:nosplit
+func forkLocker(asks, answers uintptr) {
+	if fork() != 0 {
+		return
+	}
+	answer := uintptr(unsafe.Pointer(&lockerAnswer))
+	raw(unix.SYS_MLOCKALL, unix.MCL_FUTURE, 0, 0)
+	for {
+		raw(unix.SYS_READ, asks, answer, 1)
+		page, _, _ := syscall.RawSyscall6(unix.SYS_MMAP, 0, 1, unix.PROT_READ, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS, ^uintptr(0), 0)
+		_, _, errno := syscall.RawSyscall6(unix.SYS_MADVISE, page, 1, unix.MADV_DONTNEED, 0, 0, 0)
+		raw(unix.SYS_MUNMAP, page, 1, 0)
+		lockerAnswer = byte(errno)
+		raw(unix.SYS_WRITE, answers, answer, 1)
 	}
 }
 

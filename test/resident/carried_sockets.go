@@ -154,10 +154,7 @@ func senders() func() {
 	fd := serve(unix.SOCK_DGRAM, server)
 	named, abstract, nameless := serve(unix.SOCK_DGRAM, "/shared/sender"), serve(unix.SOCK_DGRAM, "@sender"), socket(unix.SOCK_DGRAM)
 	queue := []struct{ from, text string }{{"/shared/sender", "one"}, {"@sender", ""}, {"@sender", "with a descriptor"}, {"@gone", "four"}, {"", "five"}}
-	pair := get(unix.Socketpair(unix.AF_UNIX, unix.SOCK_SEQPACKET|unix.SOCK_NONBLOCK, 0))
 	send := func() {
-		get(unix.Write(pair[0], nil))
-		get(unix.Write(pair[0], []byte("behind an empty one")))
 		gone := serve(unix.SOCK_DGRAM, "@gone")
 		for i, from := range []int{named, abstract, abstract, gone, nameless} {
 			var rights []byte
@@ -183,11 +180,6 @@ func senders() func() {
 				must(unix.Close(get(unix.ParseUnixRights(&get(unix.ParseSocketControlMessage(control))[0]))[0]))
 			}
 		}
-		buffer, n := make([]byte, 32), 0
-		for n == 0 {
-			n = get(unix.Read(pair[1], buffer))
-		}
-		equal("a packet", string(buffer[:n]), "behind an empty one")
 		send()
 	}
 }

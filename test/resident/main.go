@@ -26,9 +26,9 @@ var fixtures = map[string]fixture{
 	"fifos-owner": func() func() { return fifos("a", "b") }, "fifos-guest": func() func() { return fifos("b", "a") },
 	"unix-owner": unixOwner, "unix-guest": unixGuest,
 	"busy-owner": busyServer, "busy-guest": busyClients,
-	"socket-options": socketOptions, "multicast": multicast, "socket-names": socketNames, "senders": senders, "listener": childListener,
+	"socket-options": socketOptions, "multicast": multicast, "socket-names": socketNames, "senders": senders, "empty-datagrams": emptyDatagrams, "unread-udp": unreadUDP, "listener": childListener,
 	"idle-fifos": idleFIFOs, "ended-input": endedInput, "terminals": terminals, "thread-files": threadFiles, "removed-folder": removedFolder, "lease": lease,
-	"thread-settings": threadSettings, "pid-counter": pidCounter, "locked-memory": lockedMemory, "mdwe": writableCode, "stops": stops, "semaphore-undo": semaphoreUndo, "sleepers": sleepers,
+	"thread-settings": threadSettings, "cpu-table": cpuTable, "pid-counter": pidCounter, "locked-memory": lockedMemory, "locked-future": lockedFuture, "mdwe": writableCode, "stops": stops, "semaphore-undo": semaphoreUndo, "sleepers": sleepers,
 }
 
 func main() {

@@ -19,6 +19,9 @@ type Header [2]uint32
 // MemfdHeader begins the image of memfd inodes.
 var MemfdHeader = Header{0x54564319, 0x48453499}
 
+// SocketQueuesHeader begins the image of what is unread on Unix sockets.
+var SocketQueuesHeader = Header{0x54564319, 0x56264026}
+
 // Message is a pointer to the generated type T.
 type Message[T any] interface {
 	*T
