@@ -67,6 +67,7 @@ func upCommand() *cobra.Command {
 	cmd.Flags().BoolVar(&options.NoDrover, "no-drover", false, "do not install or update Drover")
 	cmd.Flags().BoolVar(&options.VM, "vm", false, "make the nodes virtual machines, with systemd and cgroup v2")
 	cmd.Flags().StringArrayVar(&cpus, "cpu", nil, "give a virtual machine a CPU model of QEMU's, as `NODE=MODEL`; a change cuts its power")
+	cmd.Flags().StringToIntVar(&options.CPUCounts, "cpu-count", nil, "give a virtual machine that many CPUs until the next up, as `NODE=COUNT`; a change cuts its power")
 	return cmd
 }
 

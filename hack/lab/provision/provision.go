@@ -39,6 +39,8 @@ type Options struct {
 	VM bool
 	// CPUs has new CPU models for virtual machines, by node.
 	CPUs map[string]string
+	// CPUCounts has the numbers of CPUs that are not the default, by node.
+	CPUCounts map[string]int
 }
 
 // Up starts the lab, or brings a running one up to date, and returns when it is ready.
@@ -148,7 +150,7 @@ func create(ctx context.Context, options Options) (*cluster.Lab, error) {
 				return nil, err
 			}
 		}
-		if err := startVMs(ctx, lab, options.CPUs); err != nil {
+		if err := startVMs(ctx, lab, options); err != nil {
 			return nil, err
 		}
 	}
@@ -165,7 +167,7 @@ func resume(ctx context.Context, lab *cluster.Lab, options Options) error {
 	if err := checkMode(lab, options); err != nil || !options.VM {
 		return err
 	}
-	return startVMs(ctx, lab, options.CPUs)
+	return startVMs(ctx, lab, options)
 }
 
 func boot(ctx context.Context, state cluster.State) error {

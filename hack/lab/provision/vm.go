@@ -30,13 +30,18 @@ var defaultCPUs = map[string]string{"node1": "Westmere,+xsave", "node2": "Westme
 const networkScript = "/etc/lab/network"
 
 func checkCPUs(options Options) error {
-	if len(options.CPUs) > 0 && !options.VM {
-		return errors.New("only virtual machines have a CPU model: add --vm")
+	if len(options.CPUs)+len(options.CPUCounts) > 0 && !options.VM {
+		return errors.New("only virtual machines have CPUs of their own: add --vm")
 	}
 	for node, model := range options.CPUs {
 		if _, known := defaultCPUs[node]; !known || model == "" {
 			return fmt.Errorf("a CPU model is NODE=MODEL, for one of %s, not %q",
 				strings.Join(slices.Sorted(maps.Keys(defaultCPUs)), ", "), node+"="+model)
+		}
+	}
+	for node, count := range options.CPUCounts {
+		if _, known := defaultCPUs[node]; !known || count < 1 {
+			return fmt.Errorf("the lab has no node %q that could have %d CPUs", node, count)
 		}
 	}
 	return nil
@@ -114,8 +119,8 @@ func addTaps() error {
 	return errors.Join(errs...)
 }
 
-// startVMs returns when every node runs, with its CPU model and its network. A new model means a power cycle.
-func startVMs(ctx context.Context, lab *cluster.Lab, cpus map[string]string) error {
+// startVMs returns when every node runs, with its CPUs and its network. Other CPUs mean a power cycle.
+func startVMs(ctx context.Context, lab *cluster.Lab, options Options) error {
 	if !lab.VM.KVM {
 		log.Print("this host has no KVM, so the virtual machines are emulated, and slow")
 	}
@@ -124,7 +129,8 @@ func startVMs(ctx context.Context, lab *cluster.Lab, cpus map[string]string) err
 		err := node.Chassis.Services.Apply(qemu.Machine{
 			Hostname: node.Name,
 			MAC:      net.HardwareAddr{0x02, 0, address[0], address[1], address[2], address[3]},
-			CPU:      cmp.Or(cpus[node.Name], lab.VM.CPUs[node.Name]),
+			CPU:      cmp.Or(options.CPUs[node.Name], lab.VM.CPUs[node.Name]),
+			CPUCount: options.CPUCounts[node.Name],
 			KVM:      lab.VM.KVM,
 			Logs:     []string{cluster.Containerd, cluster.Kubelet, cluster.KubeProxy, cluster.Agent},
 		}.Spec())
@@ -142,7 +148,7 @@ func startVMs(ctx context.Context, lab *cluster.Lab, cpus map[string]string) err
 		return node.Services.Start("lab-network")
 	})
 	if err == nil {
-		maps.Copy(lab.VM.CPUs, cpus)
+		maps.Copy(lab.VM.CPUs, options.CPUs)
 	}
 	return err
 }

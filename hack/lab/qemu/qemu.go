@@ -4,6 +4,7 @@
 package qemu
 
 import (
+	"cmp"
 	"embed"
 	"fmt"
 	"io/fs"
@@ -54,7 +55,9 @@ type Machine struct {
 	MAC      net.HardwareAddr
 	// CPU is a value of QEMU's -cpu option.
 	CPU string
-	KVM bool
+	// CPUCount is 0 for the default.
+	CPUCount int
+	KVM      bool
 	// Logs are the services whose logs are copied to the chassis.
 	Logs []string
 }
@@ -62,13 +65,13 @@ type Machine struct {
 // Spec returns the service that runs the machine.
 func (m Machine) Spec() supervisor.Spec {
 	// One emulated CPU needs no atomic operations or barriers, and does the most work for the host's time.
-	accelerator, cpus := "tcg", "1"
+	accelerator, cpus := "tcg", 1
 	kernel := []string{
 		"root=/dev/nvme0n1", "rw", "rootwait", "init=/usr/lib/systemd/systemd", "console=ttyS0", "quiet",
 		"TERM=dumb", "systemd.hostname=" + m.Hostname,
 	}
 	if m.KVM {
-		accelerator, cpus = "kvm", "2"
+		accelerator, cpus = "kvm", 2
 	} else {
 		// A busy host makes the timers look broken, and hardening only costs time here.
 		kernel = append(kernel, "tsc=reliable", "no_timer_check", "nowatchdog", "mitigations=off", "init_on_alloc=0", "cryptomgr.notests")
@@ -77,7 +80,7 @@ func (m Machine) Spec() supervisor.Spec {
 	}
 	command := []string{
 		"qemu-system-x86_64", "-nodefaults", "-no-user-config", "-display", "none", "-serial", "stdio",
-		"-machine", "q35,sata=off,smbus=off", "-accel", accelerator, "-cpu", m.CPU, "-smp", cpus, "-m", "3G",
+		"-machine", "q35,sata=off,smbus=off", "-accel", accelerator, "-cpu", m.CPU, "-smp", fmt.Sprint(cmp.Or(m.CPUCount, cpus)), "-m", "3G",
 		"-kernel", machine.SharedDir + "/" + cache.VMKernel, "-append", strings.Join(kernel, " "),
 		// The kernel has NVMe built in, and so needs no initrd. A write that the machine has made survives the end
 		// of QEMU, though not of the host.
