@@ -8,7 +8,6 @@ import (
 	"path/filepath"
 	"time"
 
-	"github.com/prometheus/procfs"
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 
@@ -17,6 +16,7 @@ import (
 	"drover.dev/drover/checkpoint/criu"
 	"drover.dev/drover/checkpoint/criu/image"
 	"drover.dev/drover/checkpoint/files"
+	"drover.dev/drover/checkpoint/proc"
 	"drover.dev/drover/checkpoint/shared"
 	"drover.dev/drover/checkpoint/sleepers"
 )
@@ -178,8 +178,7 @@ func (c *Capture) withFiles(ctx context.Context, final bool, do func(context.Con
 func (c *Capture) sharedMappings() []files.FileID {
 	var mapped []files.FileID
 	for _, pid := range c.pids() {
-		proc, _ := procfs.NewProc(pid)
-		maps, _ := proc.ProcMaps()
+		maps, _ := proc.Mappings(pid)
 		for _, m := range maps {
 			var stat unix.Stat_t
 			if m.Perms.Shared && unix.Stat(fmt.Sprintf("/proc/%d/map_files/%x-%x", pid, m.StartAddr, m.EndAddr), &stat) == nil {
@@ -217,7 +216,7 @@ func Kill(pod Pod) error {
 		if err == nil {
 			err = cgroup.Kill()
 		}
-		if !ended(err) {
+		if !proc.Gone(err) {
 			errs = append(errs, err)
 		}
 	}

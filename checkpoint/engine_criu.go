@@ -4,16 +4,15 @@ import (
 	"context"
 	"errors"
 	"io"
-	"io/fs"
 
 	"golang.org/x/sync/errgroup"
-	"golang.org/x/sys/unix"
 
 	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/checkpoint/carry"
 	"drover.dev/drover/checkpoint/criu"
 	"drover.dev/drover/checkpoint/freezer"
 	"drover.dev/drover/checkpoint/memory"
+	"drover.dev/drover/checkpoint/proc"
 	"drover.dev/drover/checkpoint/segments"
 )
 
@@ -39,16 +38,13 @@ func (CRIUEngine) Thaw(ctx context.Context, _ Pod, c Container, dir criu.Dir) er
 		return err
 	}
 	cgroup, err := c.Cgroup()
-	if ended(err) {
+	if proc.Gone(err) {
 		return nil
 	} else if err != nil {
 		return err
 	}
 	return errors.Join(carry.Undo(ctx, cgroup, dir), cgroup.Thaw())
 }
-
-// ended reports whether err comes from looking at a container that is no more.
-func ended(err error) bool { return errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ESRCH) }
 
 type criuCapture struct {
 	pod       Pod

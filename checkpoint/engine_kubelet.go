@@ -18,6 +18,7 @@ import (
 	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/checkpoint/carry"
 	"drover.dev/drover/checkpoint/criu"
+	"drover.dev/drover/checkpoint/proc"
 )
 
 // KubeletEngine captures containers on the stock runtime, through the kubelet
@@ -60,7 +61,7 @@ func (e KubeletEngine) Open(pod Pod, c Container, dir criu.Dir) ContainerCapture
 
 // Thaw implements Engine.
 func (e KubeletEngine) Thaw(ctx context.Context, pod Pod, c Container, dir criu.Dir) error {
-	if cgroup, err := c.Cgroup(); !ended(err) {
+	if cgroup, err := c.Cgroup(); !proc.Gone(err) {
 		// The shim takes this call only after a checkpoint that it has begun.
 		err := withTask(ctx, c, func(ctx context.Context, tasks taskapi.TTRPCTaskService) error {
 			state, err := tasks.State(ctx, &taskapi.StateRequest{ID: c.Bundle.ID()})

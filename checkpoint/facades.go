@@ -8,6 +8,7 @@ import (
 	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/checkpoint/criu/image"
 	"drover.dev/drover/checkpoint/facade"
+	"drover.dev/drover/checkpoint/proc"
 )
 
 // facadeWaivers has the word by which an owner does without each need, in the order in which they are reported.
@@ -20,7 +21,7 @@ var facadeWaivers = []struct {
 func (p Pod) FacadeReliance() (string, error) {
 	for _, c := range p.Containers {
 		survey, err := p.survey(c)
-		if ended(err) {
+		if proc.Gone(err) {
 			continue
 		} else if err != nil {
 			return "", err

@@ -6,7 +6,8 @@ import (
 	"time"
 
 	"github.com/prometheus/procfs"
-	"golang.org/x/sys/unix"
+
+	"drover.dev/drover/checkpoint/proc"
 )
 
 // vforkPatience is how long the children of vfork are given to exec.
@@ -14,9 +15,8 @@ const vforkPatience = time.Second
 
 // InParentsMemory reports whether a process runs in its parent's memory, as after vfork.
 func InParentsMemory(stat procfs.ProcStat) bool {
-	const compareMemory = 1 // KCMP_VM
-	order, _, errno := unix.Syscall(unix.SYS_KCMP, uintptr(stat.PID), uintptr(stat.PPID), compareMemory)
-	return stat.VSize > 0 && errno == 0 && order == 0
+	same, _ := proc.Share(stat.PID, stat.PPID, proc.Memory)
+	return stat.VSize > 0 && same
 }
 
 // finishVforks lets a frozen container run until no process of it waits for such a child.
@@ -24,8 +24,8 @@ func InParentsMemory(stat procfs.ProcStat) bool {
 func (c *Capture) finishVforks(ctx context.Context, container Container) error {
 	for deadline := time.Now().Add(vforkPatience); time.Now().Before(deadline); {
 		ran, err := c.runIf(ctx, container, func(pid int) bool {
-			proc, _ := procfs.NewProc(pid)
-			stat, err := proc.Stat()
+			task, _ := procfs.NewProc(pid)
+			stat, err := task.Stat()
 			return err == nil && InParentsMemory(stat)
 		})
 		if !ran || err != nil {

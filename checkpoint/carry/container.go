@@ -3,18 +3,16 @@ package carry
 import (
 	"errors"
 	"fmt"
-	"io/fs"
 	"maps"
 	"os"
 	"slices"
 	"strconv"
 	"strings"
 
-	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 
 	"drover.dev/drover/checkpoint/freezer"
-	"drover.dev/drover/checkpoint/namespace"
+	"drover.dev/drover/checkpoint/proc"
 	"drover.dev/drover/checkpoint/visitors"
 )
 
@@ -44,7 +42,7 @@ func (c container) pid(inner int) (int, error) {
 
 // inNamespace calls do on a thread that has entered one of the container's namespaces.
 func (c container) inNamespace(kind string, do func() error) error {
-	return namespace.Do(fmt.Sprintf("/proc/%d/ns/%s", c[1], kind), do)
+	return proc.InNamespace(fmt.Sprintf("/proc/%d/ns/%s", c[1], kind), do)
 }
 
 // open opens a path as the container sees it.
@@ -67,7 +65,7 @@ type descriptor struct{ Pid, Fd int }
 
 // borrow calls use with a copy of the descriptor.
 func (c container) borrow(d descriptor, use func(fd int) error) error {
-	fd, err := copyDescriptor(c[d.Pid], d.Fd)
+	fd, err := proc.CopyDescriptor(c[d.Pid], d.Fd)
 	if err == nil {
 		err = use(fd)
 		closeFd(fd)
@@ -76,15 +74,6 @@ func (c container) borrow(d descriptor, use func(fd int) error) error {
 		return fmt.Errorf("descriptor %d of %s: %w", d.Fd, title(c[d.Pid]), err)
 	}
 	return nil
-}
-
-func copyDescriptor(pid, fd int) (int, error) {
-	process, err := unix.PidfdOpen(pid, 0)
-	if err != nil {
-		return -1, err
-	}
-	defer closeFd(process)
-	return unix.PidfdGetfd(process, fd, 0)
 }
 
 // reopen opens the file behind one of this process's descriptors anew, without waiting.
@@ -112,20 +101,6 @@ func unreadBytes(fd int) (int, error) {
 	return int(count), err
 }
 
-func statusOf(pid int) (procfs.ProcStatus, error) {
-	proc, err := procfs.NewProc(pid)
-	if err != nil {
-		return procfs.ProcStatus{}, err
-	}
-	status, err := proc.NewStatus()
-	if err == nil && len(status.NSpids) == 0 {
-		err = unix.ESRCH
-	}
-	return status, err
-}
-
-func innerID(status procfs.ProcStatus) int { return int(status.NSpids[len(status.NSpids)-1]) }
-
 // title names a process in a message.
 func title(pid int) string {
 	name, _ := os.ReadFile(fmt.Sprintf("/proc/%d/comm", pid))
@@ -146,6 +121,3 @@ func numbersIn(format string, args ...any) ([]int, error) {
 	}
 	return numbers, err
 }
-
-// vanished reports whether err comes from a process or descriptor that has gone.
-func vanished(err error) bool { return errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ESRCH) }

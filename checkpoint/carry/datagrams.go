@@ -12,7 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"drover.dev/drover/checkpoint/namespace"
+	"drover.dev/drover/checkpoint/proc"
 )
 
 // datagramQueue says who sent what is unread on a Unix datagram socket. CRIU queues it all from one socket.
@@ -246,7 +246,7 @@ func withSender(name address, use func(fd int) error) error {
 
 // bindElsewhere gives a socket a name without touching the pod's files, from a thread whose root is an empty tmpfs.
 func bindElsewhere(fd int, name address) error {
-	return namespace.Do("/proc/thread-self/ns/net", func() error {
+	return proc.InNamespace("/proc/thread-self/ns/net", func() error {
 		system, err := unix.Fsopen("tmpfs", unix.FSOPEN_CLOEXEC)
 		if err != nil {
 			return err

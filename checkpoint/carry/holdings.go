@@ -7,6 +7,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"drover.dev/drover/checkpoint/proc"
 )
 
 var processFile = regexp.MustCompile(`^/proc/\d`)
@@ -30,11 +32,11 @@ func (c container) holdings() (*holdings, error) {
 	h := &holdings{pipes: map[string][]descriptor{}, seen: map[string]bool{}}
 	for _, inner := range c.innerPids() {
 		fds, err := numbersIn("/proc/%d/fd", c[inner])
-		if err != nil && !vanished(err) {
+		if err != nil && !proc.Gone(err) {
 			return nil, err
 		}
 		for _, fd := range fds {
-			if err := h.add(descriptor{inner, fd}, fmt.Sprintf("/proc/%d/fd/%d", c[inner], fd)); err != nil && !vanished(err) {
+			if err := h.add(descriptor{inner, fd}, fmt.Sprintf("/proc/%d/fd/%d", c[inner], fd)); err != nil && !proc.Gone(err) {
 				return nil, err
 			}
 		}

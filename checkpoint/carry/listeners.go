@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"drover.dev/drover/checkpoint/criu/image"
+	"drover.dev/drover/checkpoint/proc"
 	"drover.dev/drover/checkpoint/tracee"
 )
 
@@ -35,11 +36,11 @@ func (c container) readListener(d descriptor, fd int) ([]listener, error) {
 		return nil, err
 	}
 	holder := d
-	if status, err := statusOf(int(caller.Pid)); err == nil && c[innerID(status)] == int(caller.Pid) {
+	if status, err := proc.StatusOf(int(caller.Pid)); err == nil && c[status.InnerID()] == int(caller.Pid) {
 		fds, _ := numbersIn("/proc/%d/fd", caller.Pid)
 		for _, theirs := range fds {
 			if name, _ := os.Readlink(fmt.Sprintf("/proc/%d/fd/%d", caller.Pid, theirs)); name == fmt.Sprintf("socket:[%d]", socket.Ino) {
-				holder = descriptor{innerID(status), theirs}
+				holder = descriptor{status.InnerID(), theirs}
 			}
 		}
 	}
@@ -52,7 +53,7 @@ func (c container) readListener(d descriptor, fd int) ([]listener, error) {
 
 func isRoot(pid int) bool {
 	const effective = 1
-	status, err := statusOf(pid)
+	status, err := proc.StatusOf(pid)
 	return err == nil && status.UIDs[effective] == 0
 }
 

@@ -11,10 +11,10 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 	"k8s.io/utils/cpuset"
 
+	"drover.dev/drover/checkpoint/proc"
 	"drover.dev/drover/checkpoint/tracee"
 )
 
@@ -88,8 +88,7 @@ func mappingPolicies(pid int) (found []mappingPolicy, err error) {
 	if len(own) == 0 {
 		return nil, err
 	}
-	proc, _ := procfs.NewProc(pid)
-	mappings, err := proc.ProcMaps()
+	mappings, err := proc.Mappings(pid)
 	for _, m := range mappings {
 		if p, has := own[uint64(m.StartAddr)]; has {
 			found = append(found, mappingPolicy{extent{uint64(m.StartAddr), uint64(m.EndAddr)}, p})

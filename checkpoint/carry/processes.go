@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"drover.dev/drover/checkpoint/proc"
 	"drover.dev/drover/checkpoint/tracee"
 )
 
@@ -46,7 +47,7 @@ type foreseen struct {
 func foresee(pids []int) foresight {
 	f := foresight{}
 	for _, pid := range pids {
-		status, err := statusOf(pid)
+		status, err := proc.StatusOf(pid)
 		if err != nil || status.VmRSS < smallestForeseen {
 			continue
 		}
@@ -63,11 +64,11 @@ func foresee(pids []int) foresight {
 }
 
 func askProcess(halted tracee.Halted, pid int, seen foreseen, semaphores []semaphore) (p processState, err error) {
-	status, err := statusOf(pid)
+	status, err := proc.StatusOf(pid)
 	if err != nil {
 		return p, err
 	}
-	p.Pid = innerID(status)
+	p.Pid = status.InnerID()
 	if !seen.noPolicies {
 		if p.Policies, err = mappingPolicies(pid); err != nil {
 			return p, err

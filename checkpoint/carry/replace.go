@@ -6,6 +6,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"drover.dev/drover/checkpoint/proc"
 	"drover.dev/drover/checkpoint/tracee"
 )
 
@@ -48,7 +49,7 @@ func (g *guest) install(ours int, number uint64) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, g.close(pair[0]), g.close(pair[1])) }()
-	sender, err := copyDescriptor(g.pid, int(pair[0]))
+	sender, err := proc.CopyDescriptor(g.pid, int(pair[0]))
 	if err != nil {
 		return err
 	}

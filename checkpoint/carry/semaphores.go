@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"drover.dev/drover/checkpoint/namespace"
+	"drover.dev/drover/checkpoint/proc"
 )
 
 // The kernel shows nobody what SEM_UNDO will add to a semaphore when a process ends. But it keeps that amount
@@ -47,7 +47,7 @@ const (
 
 // listSemaphores lists those in a process's IPC namespace, set after set.
 func listSemaphores(pid int) (all []semaphore, err error) {
-	err = namespace.Do(fmt.Sprintf("/proc/%d/ns/ipc", pid), func() error {
+	err = proc.InNamespace(fmt.Sprintf("/proc/%d/ns/ipc", pid), func() error {
 		table, err := os.ReadFile("/proc/sysvipc/sem")
 		for line := range strings.Lines(string(table)) {
 			var key, mode string
@@ -147,9 +147,8 @@ func (g *guest) adjustmentsAmong(some []semaphore) ([]adjustment, error) {
 // lacksUndoList spares the many workers of a server the probing. Processes compare as equal if both have
 // no list, or if they share one, which is then found in the parent.
 func lacksUndoList(pid int) bool {
-	const compareUndoLists = 6 // KCMP_SYSVSEM
-	order, _, errno := unix.Syscall6(unix.SYS_KCMP, uintptr(pid), uintptr(parentOf(pid)), compareUndoLists, 0, 0, 0)
-	return errno == 0 && order == 0
+	same, _ := proc.Share(pid, parentOf(pid), proc.UndoList)
+	return same
 }
 
 func (g *guest) adjust(all []adjustment) error {

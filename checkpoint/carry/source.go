@@ -12,6 +12,7 @@ import (
 	"drover.dev/drover/checkpoint/criu"
 	"drover.dev/drover/checkpoint/criu/image"
 	"drover.dev/drover/checkpoint/freezer"
+	"drover.dev/drover/checkpoint/proc"
 	"drover.dev/drover/checkpoint/tracee"
 )
 
@@ -41,7 +42,7 @@ func (s *Source) Question(halted tracee.Halted, pids []int) error {
 		return nil
 	}
 	semaphores, err := listSemaphores(pids[0])
-	if err != nil && !vanished(err) {
+	if err != nil && !proc.Gone(err) {
 		return err
 	}
 	for _, pid := range pids {
@@ -49,7 +50,7 @@ func (s *Source) Question(halted tracee.Halted, pids []int) error {
 			continue // It is ending, or waits in vfork and will be halted again.
 		}
 		s.asked[pid] = true
-		if err := s.question(halted, pid, semaphores); err != nil && !vanished(err) {
+		if err := s.question(halted, pid, semaphores); err != nil && !proc.Gone(err) {
 			return fmt.Errorf("ask %s for its state: %w", title(pid), err)
 		}
 	}

@@ -10,6 +10,7 @@ import (
 	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 
+	"drover.dev/drover/checkpoint/proc"
 	"drover.dev/drover/checkpoint/tracee"
 )
 
@@ -23,19 +24,19 @@ type stop struct {
 }
 
 func readStop(halted tracee.Halted, pid int) (s stop, err error) {
-	status, err := statusOf(pid)
+	status, err := proc.StatusOf(pid)
 	if err != nil {
 		return s, err
 	}
-	s.Pid, s.Signal = innerID(status), halted.StopSignal(pid)
+	s.Pid, s.Signal = status.InnerID(), halted.StopSignal(pid)
 	parent := parentOf(pid)
 	if !halted.Has(parent) {
 		return s, nil
 	}
-	if status, err = statusOf(parent); err != nil {
+	if status, err = proc.StatusOf(parent); err != nil {
 		return s, err
 	}
-	s.Parent, s.Announced = innerID(status), isPending(parent, unix.SIGCHLD)
+	s.Parent, s.Announced = status.InnerID(), isPending(parent, unix.SIGCHLD)
 	err = halted.Borrow(parent, visit(parent, func(g *guest) error {
 		var signal int32 // The first field of a siginfo_t.
 		info, err := g.put(signal)
@@ -52,8 +53,8 @@ func readStop(halted tracee.Halted, pid int) (s stop, err error) {
 }
 
 func parentOf(pid int) int {
-	proc, _ := procfs.NewProc(pid)
-	stat, _ := proc.Stat()
+	task, _ := procfs.NewProc(pid)
+	stat, _ := task.Stat()
 	return stat.PPID
 }
 

@@ -7,6 +7,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"drover.dev/drover/checkpoint/proc"
 )
 
 // threadState has a zero for whatever is as usual.
@@ -77,7 +79,7 @@ func readThread(pid, tid int, machine cpus) (t threadState, err error) {
 			continue
 		}
 		text, err := os.ReadFile(fmt.Sprintf("/proc/%d/%s", tid, name))
-		if err != nil && !vanished(err) { // A kernel may lack the file.
+		if err != nil && !proc.Gone(err) { // A kernel may lack the file.
 			return t, err
 		}
 		if value := strings.TrimSpace(string(text)); value != "" && value != setting.usual {
@@ -87,9 +89,9 @@ func readThread(pid, tid int, machine cpus) (t threadState, err error) {
 	if len(t.Affinity)+len(t.Files) == 0 && t.IOPriority == 0 && !t.hasPolicy() {
 		return t, nil
 	}
-	status, err := statusOf(tid)
+	status, err := proc.StatusOf(tid)
 	if err == nil {
-		t.Tid = innerID(status)
+		t.Tid = status.InnerID()
 	}
 	return t, err
 }
@@ -137,8 +139,8 @@ func (c container) eachThread(threads []threadState, do func(tid int, t threadSt
 		if onNode[t.Pid] = pid; onNode[t.Tid] == 0 {
 			tids, _ := numbersIn("/proc/%d/task", pid)
 			for _, tid := range tids {
-				if status, err := statusOf(tid); err == nil {
-					onNode[innerID(status)] = tid
+				if status, err := proc.StatusOf(tid); err == nil {
+					onNode[status.InnerID()] = tid
 				}
 			}
 		}

@@ -3,9 +3,10 @@ package criu
 import (
 	"fmt"
 	"os"
-	"runtime"
 
 	"golang.org/x/sys/unix"
+
+	"drover.dev/drover/checkpoint/proc"
 )
 
 // view is a mount namespace in which a dump runs, so that CRIU alone sees the files laid over others.
@@ -14,19 +15,11 @@ type view chan func()
 
 func newView() (view, error) {
 	v, entered := make(view), make(chan error)
-	go v.serve(entered)
+	go func() { _ = proc.OnSpareThread(func() error { v.serve(entered); return nil }) }()
 	return v, <-entered
 }
 
 func (v view) serve(entered chan<- error) {
-	// The thread ends with the goroutine, which the main one would not.
-	if runtime.LockOSThread(); unix.Gettid() == unix.Getpid() {
-		defer runtime.UnlockOSThread()
-		other := make(chan error)
-		go v.serve(other)
-		entered <- <-other
-		return
-	}
 	err := unix.Unshare(unix.CLONE_NEWNS)
 	if err == nil {
 		err = unix.Mount("", "/", "", unix.MS_REC|unix.MS_SLAVE, "")

@@ -12,7 +12,7 @@ import (
 	"drover.dev/drover/checkpoint/criu/image"
 	"drover.dev/drover/checkpoint/facade/hook"
 	"drover.dev/drover/checkpoint/freezer"
-	"drover.dev/drover/checkpoint/namespace"
+	"drover.dev/drover/checkpoint/proc"
 )
 
 // MeetingPlace is where the node's shims find their common hook.
@@ -62,7 +62,7 @@ func (f *Facade) join() (s share, err error) {
 		return s, errors.New("the pod has no network namespace of its own")
 	}
 	var network hook.Network
-	if err := namespace.Do(spec.Linux.Namespaces[i].Path, func() (err error) { network, err = hook.OwnNetwork(); return err }); err != nil {
+	if err := proc.InNamespace(spec.Linux.Namespaces[i].Path, func() (err error) { network, err = hook.OwnNetwork(); return err }); err != nil {
 		return s, err
 	}
 	if s.hook, err = hook.Join(MeetingPlace); err != nil {

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"drover.dev/drover/checkpoint/facade/hook"
+	"drover.dev/drover/checkpoint/proc"
 )
 
 // kernelFileSystems number their files after what those stand for, which /proc shows too.
@@ -34,7 +35,7 @@ func (s *Survey) noteFiles(p process, mappings []*procfs.ProcMap) error {
 		return err
 	}
 	for _, fd := range descriptors {
-		if err := s.noteDescriptor(p, int(fd)); err != nil && !vanished(err) {
+		if err := s.noteDescriptor(p, int(fd)); err != nil && !proc.Gone(err) {
 			return err
 		}
 	}
@@ -43,7 +44,7 @@ func (s *Survey) noteFiles(p process, mappings []*procfs.ProcMap) error {
 	for _, m := range mappings {
 		if file := [2]uint64{m.Dev, m.Inode}; m.Inode != 0 && !mapped[file] && !isSharedMemory(m.Pathname) {
 			mapped[file] = true
-			if _, err := s.noteFile(mappingPath(p.PID, m), holding{Pid: p.innerPid, Address: uint64(m.StartAddr), Mapped: true}); err != nil && !vanished(err) {
+			if _, err := s.noteFile(mappingPath(p.PID, m), holding{Pid: p.innerPid, Address: uint64(m.StartAddr), Mapped: true}); err != nil && !proc.Gone(err) {
 				return err
 			}
 		}
@@ -117,8 +118,7 @@ func (all *identities) find(files []heldFile, pids map[int]int) error {
 		path := descriptorPath(pid, file.Holding.Fd)
 		if file.Holding.Mapped {
 			if mappings[pid] == nil {
-				proc, _ := procfs.NewProc(pid)
-				mappings[pid], _ = proc.ProcMaps()
+				mappings[pid], _ = proc.Mappings(pid)
 			}
 			i, _ := slices.BinarySearchFunc(mappings[pid], file.Holding.Address, func(m *procfs.ProcMap, address uint64) int {
 				if uint64(m.EndAddr) <= address {

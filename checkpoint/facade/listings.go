@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"drover.dev/drover/checkpoint/facade/hook"
+	"drover.dev/drover/checkpoint/proc"
 )
 
 // A position in a folder means something only to the file system that gave it: ext4's is a hash with a
@@ -31,12 +32,7 @@ func (s *Survey) noteFolder(p process, fd int, name string) error {
 	position, _ := f.Position()
 	known, _ := f.Listing()
 	if position <= 0 && !s.table.Filters(known) || slices.ContainsFunc(s.folders, func(other openFolder) bool {
-		const compareFiles = 0 // KCMP_FILE
-		if other.inode != known.Folder {
-			return false
-		}
-		order, _, errno := unix.Syscall6(unix.SYS_KCMP, uintptr(p.PID), uintptr(other.pid), compareFiles, uintptr(fd), uintptr(other.fd), 0)
-		return errno == 0 && order == 0
+		return other.inode == known.Folder && proc.SameDescription(p.PID, fd, other.pid, other.fd)
 	}) {
 		return nil
 	}

@@ -1,17 +1,15 @@
 package facade
 
 import (
-	"errors"
 	"fmt"
-	"io/fs"
 	"strings"
 
 	"github.com/prometheus/procfs"
-	"golang.org/x/sys/unix"
 
 	"drover.dev/drover/checkpoint/bundle"
 	"drover.dev/drover/checkpoint/criu/image"
 	"drover.dev/drover/checkpoint/facade/hook"
+	"drover.dev/drover/checkpoint/proc"
 )
 
 // Need is a reason why a container would go wrong without the facade.
@@ -62,12 +60,12 @@ func (s *Survey) surveyProcesses(pids []int) error {
 	var processes []process
 	parents := map[int]bool{}
 	for _, pid := range pids {
-		proc, err := procfs.NewProc(pid)
-		p := process{Proc: proc}
+		task, err := procfs.NewProc(pid)
+		p := process{Proc: task}
 		if err == nil {
-			p.stat, p.innerPid, err = describe(proc)
+			p.stat, p.innerPid, err = describe(task)
 		}
-		if vanished(err) {
+		if proc.Gone(err) {
 			continue
 		} else if err != nil {
 			return err
@@ -79,11 +77,11 @@ func (s *Survey) surveyProcesses(pids []int) error {
 	}
 	clock, err := s.clockOf(processes[0].PID)
 	for _, p := range processes {
-		if err == nil || vanished(err) {
+		if err == nil || proc.Gone(err) {
 			err = s.surveyProcess(p, clock, parents[p.PID])
 		}
 	}
-	if vanished(err) {
+	if proc.Gone(err) {
 		return nil
 	}
 	return err
@@ -109,14 +107,9 @@ func describe(task procfs.Proc) (stat procfs.ProcStat, innerID int, err error) {
 	if stat, err = task.Stat(); err != nil {
 		return stat, 0, err
 	}
-	status, err := task.NewStatus()
-	if err != nil || len(status.NSpids) == 0 {
-		return stat, 0, errors.Join(err, unix.ESRCH)
-	}
-	return stat, int(status.NSpids[len(status.NSpids)-1]), nil
+	status, err := proc.StatusOf(task.PID)
+	return stat, status.InnerID(), err
 }
-
-func vanished(err error) bool { return errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ESRCH) }
 
 func (s *Survey) need(p process, need Need, what string) {
 	if s.needs[need] == "" {

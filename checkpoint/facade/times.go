@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"drover.dev/drover/checkpoint/facade/hook"
+	"drover.dev/drover/checkpoint/proc"
 )
 
 // clock relates a container's start times to the node's.
@@ -62,7 +63,7 @@ func (s *Survey) noteTimes(p process, c clock) error {
 	threads, err := procfs.AllThreads(p.PID)
 	for _, thread := range threads {
 		stat, innerID, err := describe(thread)
-		if vanished(err) {
+		if proc.Gone(err) {
 			continue
 		} else if err != nil {
 			return err

@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"drover.dev/drover/checkpoint/proc"
 )
 
 // writingCalls are the system calls that can be in the midst of a direct write. Linux AIO and io_uring
@@ -32,18 +34,9 @@ func DirectWrites(pids []int) []FileID {
 }
 
 func openForDirectWrites(pid int) (open []FileID) {
-	folder := fmt.Sprintf("/proc/%d/", pid)
-	descriptors, _ := os.ReadDir(folder + "fd")
-	for _, fd := range descriptors {
-		if name, _ := os.Readlink(folder + "fd/" + fd.Name()); !strings.HasPrefix(name, "/") {
-			continue
-		}
-		info, _ := os.ReadFile(folder + "fdinfo/" + fd.Name())
-		_, rest, _ := strings.Cut(string(info), "flags:")
-		var flags int
+	for _, file := range proc.DirectFiles(pid) {
 		var stat unix.Stat_t
-		_, _ = fmt.Sscanf(rest, "%o", &flags)
-		if flags&unix.O_DIRECT != 0 && flags&unix.O_ACCMODE != unix.O_RDONLY && unix.Stat(folder+"fd/"+fd.Name(), &stat) == nil {
+		if file.Writable && unix.Stat(file.Link, &stat) == nil {
 			open = append(open, FileID{Device: stat.Dev, Inode: stat.Ino})
 		}
 	}

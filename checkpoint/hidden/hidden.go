@@ -6,13 +6,13 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"runtime"
 	"slices"
 	"sync"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
 
+	"drover.dev/drover/checkpoint/proc"
 	"drover.dev/drover/shim/features"
 )
 
@@ -92,23 +92,17 @@ func enterLandlock() error {
 
 // onSpareThread changes a thread that runs nothing else, and that ends with release.
 func onSpareThread(change func() error) (tid int, release func(), err error) {
-	changed, released := make(chan struct{}), make(chan struct{})
+	changed, released := make(chan error), make(chan struct{})
 	go func() {
-		runtime.LockOSThread()
-		if tid = unix.Gettid(); tid == os.Getpid() {
-			// The first thread never ends.
-			tid, release, err = onSpareThread(change)
-			runtime.UnlockOSThread()
-			close(changed)
-			return
-		}
-		release, err = func() { close(released) }, change()
-		failed := err != nil
-		close(changed)
-		if !failed {
-			<-released
-		}
+		_ = proc.OnSpareThread(func() error {
+			tid = unix.Gettid()
+			err := change()
+			if changed <- err; err == nil {
+				<-released
+			}
+			return nil
+		})
 	}()
-	<-changed
-	return tid, release, err
+	err = <-changed
+	return tid, func() { close(released) }, err
 }

@@ -12,6 +12,8 @@ import (
 
 	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
+
+	"drover.dev/drover/checkpoint/proc"
 )
 
 // Bits of a /proc/PID/pagemap entry.
@@ -44,15 +46,15 @@ type process struct {
 }
 
 func openProcess(pid int) (*process, error) {
-	proc, err := procfs.NewProc(pid)
+	task, err := procfs.NewProc(pid)
 	if err != nil {
 		return nil, err
 	}
-	status, err := proc.NewStatus()
+	status, err := proc.StatusOf(pid)
 	if err != nil {
 		return nil, err
 	}
-	stat, err := proc.Stat()
+	stat, err := task.Stat()
 	if err != nil {
 		return nil, err
 	}
@@ -60,10 +62,7 @@ func openProcess(pid int) (*process, error) {
 	if err != nil {
 		return nil, err
 	}
-	if len(status.NSpids) == 0 {
-		return nil, fmt.Errorf("process %d has no NSpid: %w", pid, unix.ESRCH)
-	}
-	p := &process{identity: identity{pid, stat.Starttime}, anonymous: status.RssAnon, regions: regions, innerPid: int32(status.NSpids[len(status.NSpids)-1])}
+	p := &process{identity: identity{pid, stat.Starttime}, anonymous: status.RssAnon, regions: regions, innerPid: int32(status.InnerID())}
 	if p.pagemap, err = os.Open(fmt.Sprintf("/proc/%d/pagemap", pid)); err != nil {
 		return nil, err
 	}
@@ -74,11 +73,7 @@ func openProcess(pid int) (*process, error) {
 }
 
 func regionsOf(pid int) (regions []region, err error) {
-	proc, err := procfs.NewProc(pid)
-	if err != nil {
-		return nil, err
-	}
-	maps, err := proc.ProcMaps()
+	maps, err := proc.Mappings(pid)
 	for _, m := range maps {
 		if privateAnonymous(m) {
 			regions = append(regions, region{start: uint64(m.StartAddr), end: uint64(m.EndAddr), readable: m.Perms.Read})

@@ -1,11 +1,7 @@
 package memory
 
 import (
-	"fmt"
-	"os"
-	"strings"
-
-	"golang.org/x/sys/unix"
+	"drover.dev/drover/checkpoint/proc"
 )
 
 // Tracking is a way to find the pages that have changed between two passes.
@@ -101,10 +97,8 @@ func (t *trackers) of(p *process, final bool) tracker {
 // followsSpaceOf reports whether a tracked process may have p's very memory, as after vfork. A second
 // tracker would hide writes from the first.
 func (t *trackers) followsSpaceOf(p *process) bool {
-	const compareMemory = 1 // KCMP_VM
 	for other := range t.attached {
-		order, _, errno := unix.Syscall6(unix.SYS_KCMP, uintptr(p.pid), uintptr(other.pid), compareMemory, 0, 0, 0)
-		if errno == 0 && order == 0 || errno != 0 && errno != unix.ESRCH {
+		if same, err := proc.Share(p.pid, other.pid, proc.Memory); same || err != nil && !proc.Gone(err) {
 			return true
 		}
 	}
@@ -120,19 +114,4 @@ func (t *trackers) close() {
 
 // usesDirectIO reports whether a process has a file open with O_DIRECT. A device that is still filling
 // a page when a survey ends writes to it past every tracker.
-func (p *process) usesDirectIO() bool {
-	folder := fmt.Sprintf("/proc/%d/", p.pid)
-	descriptors, _ := os.ReadDir(folder + "fd")
-	for _, fd := range descriptors {
-		if name, _ := os.Readlink(folder + "fd/" + fd.Name()); !strings.HasPrefix(name, "/") {
-			continue
-		}
-		info, _ := os.ReadFile(folder + "fdinfo/" + fd.Name())
-		_, rest, _ := strings.Cut(string(info), "flags:")
-		var flags int
-		if _, _ = fmt.Sscanf(rest, "%o", &flags); flags&unix.O_DIRECT != 0 {
-			return true
-		}
-	}
-	return false
-}
+func (p *process) usesDirectIO() bool { return len(proc.DirectFiles(p.pid)) > 0 }

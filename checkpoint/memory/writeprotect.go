@@ -6,6 +6,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"drover.dev/drover/checkpoint/proc"
 	"drover.dev/drover/checkpoint/tracee"
 )
 
@@ -40,18 +41,13 @@ func hasWriteProtection() bool {
 // attachWriteProtection has the process make the userfaultfd, since no other can.
 func attachWriteProtection(pid int) (writeProtection, error) {
 	w := writeProtection{-1}
-	pidfd, err := unix.PidfdOpen(pid, 0)
-	if err != nil {
-		return w, err
-	}
-	defer func() { _ = unix.Close(pidfd) }()
-	err = tracee.Halt(pid, func(process tracee.Halted) error {
+	err := tracee.Halt(pid, func(process tracee.Halted) error {
 		return process.Borrow(pid, func(call tracee.Call) error {
 			theirs, err := call(unix.SYS_USERFAULTFD, uffdFlags)
 			if err != nil {
 				return err
 			}
-			ours, err := unix.PidfdGetfd(pidfd, int(theirs), 0)
+			ours, err := proc.CopyDescriptor(pid, int(theirs))
 			if err == nil {
 				w.fd = ours
 			}

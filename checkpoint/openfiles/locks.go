@@ -67,7 +67,7 @@ func findLost(cgroup freezer.Cgroup, byOwner map[int][]*filelock.FileLockEntry) 
 		if err != nil {
 			return nil, err
 		}
-		inner, err := innerPid(proc)
+		inner, err := innerPid(proc.PID)
 		if err != nil {
 			return nil, err
 		}

@@ -7,18 +7,15 @@ import (
 
 	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
+
+	"drover.dev/drover/checkpoint/proc"
 )
 
 // queue is a descriptor of our own for another process's inotify instance.
 type queue int
 
 func openQueue(pid, fd int) (queue, error) {
-	process, err := unix.PidfdOpen(pid, 0)
-	if err != nil {
-		return 0, err
-	}
-	defer func() { _ = unix.Close(process) }()
-	own, err := unix.PidfdGetfd(process, fd, 0)
+	own, err := proc.CopyDescriptor(pid, fd)
 	return queue(own), err
 }
 
@@ -71,26 +68,23 @@ func (q queue) overflow(scratch string) error {
 }
 
 // innerPid returns the PID that a process has in its container.
-func innerPid(proc procfs.Proc) (int, error) {
-	status, err := proc.NewStatus()
-	if err != nil || len(status.NSpids) == 0 {
-		return 0, errors.Join(err, unix.ESRCH)
-	}
-	return int(status.NSpids[len(status.NSpids)-1]), nil
+func innerPid(pid int) (int, error) {
+	status, err := proc.StatusOf(pid)
+	return status.InnerID(), err
 }
 
 // eachQueue visits the inotify instances of frozen processes, once for each descriptor.
 func eachQueue(pids []int, visit func(descriptor, queue) error) error {
 	for _, pid := range pids {
-		proc, err := procfs.NewProc(pid)
+		task, err := procfs.NewProc(pid)
 		if err != nil {
 			return err
 		}
-		inner, err := innerPid(proc)
+		inner, err := innerPid(task.PID)
 		if err != nil {
 			return err
 		}
-		fds, err := proc.FileDescriptors()
+		fds, err := task.FileDescriptors()
 		if err != nil {
 			return err
 		}

@@ -4,18 +4,17 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"os"
 	"strings"
 
 	"github.com/moby/sys/mountinfo"
 	"github.com/prometheus/procfs"
-	"golang.org/x/sys/unix"
 
 	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/checkpoint/bundle"
 	"drover.dev/drover/checkpoint/criu"
 	"drover.dev/drover/checkpoint/files"
+	"drover.dev/drover/checkpoint/proc"
 )
 
 const deletedSuffix = " (deleted)"
@@ -114,7 +113,7 @@ func (s *Surveyor) Take(pids []int) (*Survey, error) {
 	var held []link
 	for _, pid := range pids {
 		links, err := now.listLinks(pid)
-		if err != nil && !vanished(err) {
+		if err != nil && !proc.Gone(err) {
 			return nil, err
 		}
 		held = append(held, links...)
@@ -123,7 +122,7 @@ func (s *Surveyor) Take(pids []int) (*Survey, error) {
 		return nil, err
 	}
 	for _, l := range held {
-		if err := now.noteLink(l); err != nil && !vanished(err) {
+		if err := now.noteLink(l); err != nil && !proc.Gone(err) {
 			return nil, fmt.Errorf("inspect %q: %w", l.name, err)
 		}
 	}
@@ -131,9 +130,6 @@ func (s *Surveyor) Take(pids []int) (*Survey, error) {
 	now.noteScratchTimes()
 	return survey, nil
 }
-
-// vanished reports whether err comes from a process or descriptor that has gone.
-func vanished(err error) bool { return errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ESRCH) }
 
 func (s *surveying) refuse(reason v1alpha1.Reason, pid int, format string, args ...any) {
 	comm, _ := os.ReadFile(fmt.Sprintf("/proc/%d/comm", pid))
@@ -155,15 +151,15 @@ func (s *surveying) needsNote(name string) bool {
 
 // listLinks returns the links that need a note, and takes down the inotify instances.
 func (s *surveying) listLinks(pid int) ([]link, error) {
-	proc, err := procfs.NewProc(pid)
+	task, err := procfs.NewProc(pid)
 	if err != nil {
 		return nil, err
 	}
-	fds, err := proc.FileDescriptors()
+	fds, err := task.FileDescriptors()
 	if err != nil {
 		return nil, err
 	}
-	maps, err := proc.ProcMaps()
+	maps, err := task.ProcMaps()
 	if err != nil {
 		return nil, err
 	}
@@ -178,7 +174,7 @@ func (s *surveying) listLinks(pid int) ([]link, error) {
 	}
 	for _, fd := range fds {
 		if follow("fd/%d", fd) == inotifyLink {
-			if err := s.listWatches(proc, int(fd)); err != nil && !vanished(err) {
+			if err := s.listWatches(task, int(fd)); err != nil && !proc.Gone(err) {
 				return nil, err
 			}
 		}

@@ -59,7 +59,7 @@ func (s *surveying) listWatches(proc procfs.Proc, fd int) error {
 	}
 	defer queue.close()
 	if length, _ := queue.length(); length > 0 {
-		pid, err := innerPid(proc)
+		pid, err := innerPid(proc.PID)
 		s.notes.Unread = append(s.notes.Unread, descriptor{pid, fd})
 		return err
 	}

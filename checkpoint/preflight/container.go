@@ -7,6 +7,7 @@ import (
 	"github.com/opencontainers/runtime-spec/specs-go"
 
 	"drover.dev/drover/checkpoint"
+	"drover.dev/drover/checkpoint/proc"
 	"drover.dev/drover/shim/features"
 )
 
@@ -52,7 +53,7 @@ func (f *commons) inspectContainer(of checkpoint.Container) error {
 		return err
 	}
 	for _, pid := range pids {
-		if err := c.inspectProcess(pid); err != nil && !vanished(err) {
+		if err := c.inspectProcess(pid); err != nil && !proc.Gone(err) {
 			return err
 		}
 	}

@@ -10,7 +10,7 @@ import (
 
 	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/checkpoint"
-	"drover.dev/drover/checkpoint/namespace"
+	"drover.dev/drover/checkpoint/proc"
 )
 
 // inspectCreators finds objects that remember who made them, where it matters that a restore makes them as root.
@@ -28,7 +28,7 @@ func (c *commons) inspectCreators(pod checkpoint.Pod) error {
 	if err != nil {
 		return err
 	}
-	return namespace.Do(fmt.Sprintf("/proc/%d/ns/ipc", pid), func() error {
+	return proc.InNamespace(fmt.Sprintf("/proc/%d/ns/ipc", pid), func() error {
 		// The columns from each of these on are the owner's user and group, and the creator's.
 		for kind, owner := range map[string]int{"shm": 7, "msg": 7, "sem": 4} {
 			for _, row := range ipcTable(kind) {

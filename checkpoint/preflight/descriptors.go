@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"drover.dev/drover/api/v1alpha1"
+	"drover.dev/drover/checkpoint/proc"
 	"drover.dev/drover/shim/features"
 )
 
@@ -32,7 +33,7 @@ func (c *container) inspectDescriptors(p process) error {
 		return err
 	}
 	for _, entry := range entries {
-		if err := c.inspectDescriptor(p, entry.Name()); err != nil && !vanished(err) {
+		if err := c.inspectDescriptor(p, entry.Name()); err != nil && !proc.Gone(err) {
 			return err
 		}
 	}
@@ -94,7 +95,7 @@ func (c *container) inspectMappings(p process) error {
 		if m.Pathname == "/dev/zero (deleted)" {
 			continue
 		}
-		if err := c.inspectLink(p, p.path("map_files/%x-%x", m.StartAddr, m.EndAddr)); err != nil && !vanished(err) {
+		if err := c.inspectLink(p, p.path("map_files/%x-%x", m.StartAddr, m.EndAddr)); err != nil && !proc.Gone(err) {
 			return err
 		}
 	}

@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	"drover.dev/drover/checkpoint"
+	"drover.dev/drover/checkpoint/proc"
 )
 
 // InspectFrozen looks once more for what CRIU drops without a word, since the pod has run on after the last
@@ -36,7 +37,7 @@ func (f *commons) inspectFrozenContainer(of checkpoint.Container) error {
 		if err == nil {
 			err = inspectEach(p, c.inspectThreads, c.inspectKinship, c.inspectLabel, c.inspectMappingFlags, c.inspectHoldings)
 		}
-		if err != nil && !vanished(err) {
+		if err != nil && !proc.Gone(err) {
 			return err
 		}
 	}

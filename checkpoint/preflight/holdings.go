@@ -13,6 +13,7 @@ import (
 	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/checkpoint"
 	"drover.dev/drover/checkpoint/hidden"
+	"drover.dev/drover/checkpoint/proc"
 	"drover.dev/drover/checkpoint/unixdiag"
 	"drover.dev/drover/shim/features"
 )
@@ -80,13 +81,8 @@ func (d descriptor) flags() int {
 
 // borrow calls use with a copy of the descriptor, unless that is closed meanwhile.
 func (d descriptor) borrow(use func(fd int) error) error {
-	process, err := unix.PidfdOpen(d.PID, 0)
-	if err != nil {
-		return err
-	}
-	defer func() { _ = unix.Close(process) }()
 	number, _ := strconv.Atoi(d.fd)
-	own, err := unix.PidfdGetfd(process, number, 0)
+	own, err := proc.CopyDescriptor(d.PID, number)
 	if errors.Is(err, unix.EBADF) {
 		return nil
 	} else if err != nil {
@@ -109,7 +105,7 @@ func (c *container) inspectHoldings(p process) error {
 		return err
 	}
 	for _, entry := range entries {
-		if err := c.inspectHolding(descriptor{p, entry.Name()}); err != nil && !vanished(err) {
+		if err := c.inspectHolding(descriptor{p, entry.Name()}); err != nil && !proc.Gone(err) {
 			return err
 		}
 	}

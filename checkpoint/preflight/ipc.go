@@ -8,7 +8,7 @@ import (
 
 	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/checkpoint"
-	"drover.dev/drover/checkpoint/namespace"
+	"drover.dev/drover/checkpoint/proc"
 )
 
 // largestMessage is the size of the largest System V message that CRIU restores.
@@ -23,7 +23,7 @@ func (f *Findings) inspectIPC(pod checkpoint.Pod) error {
 	if queues, _ := os.ReadDir(fmt.Sprintf("/proc/%d/root/dev/mqueue", pid)); len(queues) > 0 {
 		f.Add(v1alpha1.ReasonSysVIPC, "the pod has the POSIX message queue %q", "/"+queues[0].Name())
 	}
-	return namespace.Do(fmt.Sprintf("/proc/%d/ns/ipc", pid), func() error {
+	return proc.InNamespace(fmt.Sprintf("/proc/%d/ns/ipc", pid), func() error {
 		// CRIU attaches a segment and detaches it again, which would then remove it.
 		if len(ipcTable("shm")) > 0 && kernelSetting("shm_rmid_forced") != 0 {
 			f.Add(v1alpha1.ReasonSysVIPC, "the pod has System V shared memory, and kernel.shm_rmid_forced is set")

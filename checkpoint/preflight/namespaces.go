@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"drover.dev/drover/api/v1alpha1"
+	"drover.dev/drover/checkpoint/proc"
 )
 
 // ownNamespace is one that all of a container's threads must be in.
@@ -29,7 +30,7 @@ func (c *container) readNamespaces() error {
 		// A first thread that has ended is in none, and is refused as what it is.
 		if id, err := os.Readlink(model); err == nil {
 			c.namespaces = append(c.namespaces, ownNamespace{link.Name(), id})
-		} else if !vanished(err) {
+		} else if !proc.Gone(err) {
 			return err
 		}
 	}
@@ -40,7 +41,7 @@ func (c *container) inspectNamespaces(t thread) error {
 	for _, expected := range c.namespaces {
 		id, err := os.Readlink(t.path("ns/" + expected.link))
 		// A PID namespace has no link until its first process starts.
-		if err != nil && (!vanished(err) || isEnding(t.tid)) {
+		if err != nil && (!proc.Gone(err) || isEnding(t.tid)) {
 			return err
 		}
 		if id != expected.id {

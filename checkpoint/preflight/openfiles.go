@@ -5,18 +5,19 @@ import (
 
 	"drover.dev/drover/checkpoint"
 	"drover.dev/drover/checkpoint/files"
+	"drover.dev/drover/checkpoint/proc"
 )
 
 // inspectOpenFiles makes the survey that the pause will make.
 func (f *Findings) inspectOpenFiles(pod checkpoint.Pod) error {
 	trees, err := pod.Trees()
-	if _, notOverlay := errors.AsType[*files.NotOverlayError](err); notOverlay || vanished(err) {
+	if _, notOverlay := errors.AsType[*files.NotOverlayError](err); notOverlay || proc.Gone(err) {
 		return nil // The other inspections name these.
 	} else if err != nil {
 		return err
 	}
 	open := checkpoint.NewOpenFiles(pod, trees, "")
-	if err := open.Survey(); vanished(err) {
+	if err := open.Survey(); proc.Gone(err) {
 		return nil
 	} else if err != nil {
 		return err

@@ -6,15 +6,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"maps"
 	"slices"
-
-	"golang.org/x/sys/unix"
 
 	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/checkpoint"
 	"drover.dev/drover/checkpoint/files"
+	"drover.dev/drover/checkpoint/proc"
 )
 
 // maxProblems is as many as a status holds.
@@ -68,17 +66,17 @@ func (f *Findings) InspectProcesses(pod checkpoint.Pod) error {
 		return err
 	}
 	// A container that has ended is reported below.
-	if common.earlier, err = pod.UnixSockets(); err != nil && !vanished(err) {
+	if common.earlier, err = pod.UnixSockets(); err != nil && !proc.Gone(err) {
 		return err
 	}
 	for _, c := range pod.Containers {
-		if err := common.inspectContainer(c); vanished(err) {
+		if err := common.inspectContainer(c); proc.Gone(err) {
 			f.Add(v1alpha1.ReasonPodNotRunning, "container %s has ended", c.Name)
 		} else if err != nil {
 			return fmt.Errorf("inspect container %s: %w", c.Name, err)
 		}
 	}
-	if err := errors.Join(common.inspectUnixSockets(pod), common.inspectMappedLocks(), f.inspectIPC(pod), common.inspectCreators(pod), common.inspectSignatures(pod)); err != nil && !vanished(err) {
+	if err := errors.Join(common.inspectUnixSockets(pod), common.inspectMappedLocks(), f.inspectIPC(pod), common.inspectCreators(pod), common.inspectSignatures(pod)); err != nil && !proc.Gone(err) {
 		return err
 	}
 	return f.inspectOpenFiles(pod)
@@ -118,6 +116,3 @@ func (f *Findings) measure(ctx context.Context, trees checkpoint.Trees, tally *f
 	}
 	return nil
 }
-
-// vanished reports whether err comes from a process or descriptor that has gone.
-func vanished(err error) bool { return errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ESRCH) }

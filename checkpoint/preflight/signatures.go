@@ -13,7 +13,7 @@ import (
 
 	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/checkpoint"
-	"drover.dev/drover/checkpoint/namespace"
+	"drover.dev/drover/checkpoint/proc"
 )
 
 // diagnosisRequest is struct inet_diag_req_v2.
@@ -29,7 +29,7 @@ func (c *commons) inspectSignatures(pod checkpoint.Pod) error {
 	if err != nil {
 		return err
 	}
-	return namespace.Do(fmt.Sprintf("/proc/%d/ns/net", pid), func() error {
+	return proc.InNamespace(fmt.Sprintf("/proc/%d/ns/net", pid), func() error {
 		for _, family := range []byte{unix.AF_INET, unix.AF_INET6} {
 			query := diagnosisRequest{family, unix.IPPROTO_TCP, 1 << (netlink.INET_DIAG_INFO - 1)}
 			binary.NativeEndian.PutUint32(query[4:], ^uint32(1<<unix.BPF_TCP_TIME_WAIT))

@@ -12,12 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"drover.dev/drover/api/v1alpha1"
-)
-
-// The kinds of kcmp.
-const (
-	sameDescriptors = 2
-	sameFolders     = 3
+	"drover.dev/drover/checkpoint/proc"
 )
 
 var carriedPolicies = []uint32{unix.SCHED_NORMAL, unix.SCHED_BATCH, unix.SCHED_IDLE, unix.SCHED_FIFO, unix.SCHED_RR}
@@ -62,7 +57,7 @@ func (c *container) inspectThreads(p process) error {
 	for _, entry := range entries {
 		t := thread{of: p, title: p.title}
 		t.tid, _ = strconv.Atoi(entry.Name())
-		if err := c.inspectThread(t); err != nil && !vanished(err) {
+		if err := c.inspectThread(t); err != nil && !proc.Gone(err) {
 			return err
 		}
 	}
@@ -91,8 +86,8 @@ func (c *container) inspectThread(t thread) error {
 
 // inspectSharing finds what CRIU would give a thread from its process's first one.
 func (c *container) inspectSharing(t thread) {
-	for kind, what := range map[int]string{sameDescriptors: "a table of descriptors", sameFolders: "a working folder"} {
-		if same, known := compare(t.of.PID, t.tid, kind); known && !same && !isEnding(t.of.PID) && !isEnding(t.tid) {
+	for kind, what := range map[proc.Resource]string{proc.DescriptorTable: "a table of descriptors", proc.Folders: "a working folder"} {
+		if same, err := proc.Share(t.of.PID, t.tid, kind); err == nil && !same && !isEnding(t.of.PID) && !isEnding(t.tid) {
 			c.Add(v1alpha1.ReasonUnsupportedProcess, "%s has %s of its own", t.title, what)
 		}
 	}
@@ -104,7 +99,7 @@ func (c *container) inspectKinship(p process) error {
 	if p.PID == c.initPid {
 		return nil
 	}
-	if same, known := compare(p.PID, p.stat.PPID, sameFolders); known && same && !isEnding(p.PID) {
+	if same, _ := proc.Share(p.PID, p.stat.PPID, proc.Folders); same && !isEnding(p.PID) {
 		c.addPassing(v1alpha1.ReasonUnsupportedProcess, "%s shares its working folder with its parent (CLONE_FS)", p.title)
 	}
 	if signal, known := statField(p.PID, exitSignalField); known && signal != int(unix.SIGCHLD) {
@@ -113,12 +108,7 @@ func (c *container) inspectKinship(p process) error {
 	return nil
 }
 
-// compare reports whether two tasks share something. A task that is ending lets go of all that it has.
-func compare(a, b, kind int) (same, known bool) {
-	order, _, errno := unix.Syscall6(unix.SYS_KCMP, uintptr(a), uintptr(b), uintptr(kind), 0, 0, 0)
-	return order == 0, errno == 0
-}
-
+// isEnding is true of a task that is letting go of all that it shares.
 func isEnding(tid int) bool {
 	const flagsField, exiting = 9, 0x4 // PF_EXITING
 	flags, known := statField(tid, flagsField)

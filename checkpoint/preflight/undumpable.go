@@ -14,6 +14,7 @@ import (
 	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/checkpoint"
 	"drover.dev/drover/checkpoint/carry"
+	"drover.dev/drover/checkpoint/proc"
 )
 
 var (
@@ -77,7 +78,7 @@ func (c *container) inspectTraps(p process) {
 func (c *container) inspectTimers(p process) {
 	timers, _ := os.ReadFile(p.path("timers"))
 	for _, timer := range threadTimer.FindAllSubmatch(timers, -1) {
-		if _, err := os.Stat(p.path("task/%s", timer[1])); vanished(err) && !isEnding(p.PID) {
+		if _, err := os.Stat(p.path("task/%s", timer[1])); proc.Gone(err) && !isEnding(p.PID) {
 			c.addPassing(v1alpha1.ReasonUnsupportedProcess, "%s has a POSIX timer for a thread that has ended", p.title)
 		}
 	}
@@ -86,9 +87,9 @@ func (c *container) inspectTimers(p process) {
 // inspectEpoll finds a watched file that the set's first holder has closed, and another process keeps open.
 // CRIU looks for it in that holder alone.
 func (c *container) inspectEpoll(d descriptor, all []os.DirEntry) {
-	const sameFile, sameAsTarget = 0, 7 // KCMP_FILE, KCMP_EPOLL_TFD
+	const sameAsTarget = 7 // KCMP_EPOLL_TFD
 	set, _ := strconv.Atoi(d.fd)
-	if order, _, errno := unix.Syscall6(unix.SYS_KCMP, uintptr(d.PID), uintptr(d.stat.PPID), sameFile, uintptr(set), uintptr(set), 0); order == 0 && errno == 0 {
+	if proc.SameDescription(d.PID, set, d.stat.PPID, set) {
 		return
 	}
 	info, _ := os.ReadFile(d.path("fdinfo/%s", d.fd))

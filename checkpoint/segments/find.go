@@ -8,6 +8,8 @@ import (
 
 	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
+
+	"drover.dev/drover/checkpoint/proc"
 )
 
 // Processes are those of a container, and those of the pod's other containers.
@@ -73,8 +75,7 @@ func (p Processes) find() map[ID]found {
 
 func eachMapping(pids []int, visit func(id ID, pid int, m *procfs.ProcMap)) {
 	for _, pid := range pids {
-		proc, _ := procfs.NewProc(pid)
-		mappings, _ := proc.ProcMaps()
+		mappings, _ := proc.Mappings(pid)
 		for _, m := range mappings {
 			if id := IDOf(m.Pathname, m.Dev, m.Inode); id != 0 {
 				visit(id, pid, m)

@@ -7,6 +7,7 @@ import (
 
 	"drover.dev/drover/checkpoint/criu/image"
 	"drover.dev/drover/checkpoint/freezer"
+	"drover.dev/drover/checkpoint/proc"
 )
 
 // firstInherited is above the descriptors that runc and CRIU set up for themselves.
@@ -77,10 +78,5 @@ func (r restoredContainers) borrow(c Container, id uint32) (int, error) {
 		return 0, err
 	}
 	descriptor := holder.descriptors[id]
-	process, err := unix.PidfdOpen(holder.pids[descriptor.Pid], 0)
-	if err != nil {
-		return 0, err
-	}
-	defer func() { _ = unix.Close(process) }()
-	return unix.PidfdGetfd(process, descriptor.Fd, 0)
+	return proc.CopyDescriptor(holder.pids[descriptor.Pid], descriptor.Fd)
 }

@@ -10,7 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"drover.dev/drover/checkpoint/criu/image"
-	"drover.dev/drover/checkpoint/namespace"
+	"drover.dev/drover/checkpoint/proc"
 )
 
 type packet = image.Record[*skpacket.SkPacketEntry]
@@ -43,7 +43,7 @@ func (p *plan) makePairs(pairs [][2]end) error {
 		return err
 	}
 	// The next dump looks for sockets in the pod's network namespace.
-	return namespace.Do(network, func() error {
+	return proc.InNamespace(network, func() error {
 		for _, pair := range pairs {
 			if err := p.makePair(pair, unread); err != nil {
 				return fmt.Errorf("socket %d: %w", pair[0].entry.GetIno(), err)

@@ -17,7 +17,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"drover.dev/drover/checkpoint/criu/image"
-	"drover.dev/drover/checkpoint/namespace"
+	"drover.dev/drover/checkpoint/proc"
 )
 
 const (
@@ -180,7 +180,7 @@ func (o *ipcObjects) complete() error {
 	if err != nil {
 		return err
 	}
-	return namespace.Do(path, func() error {
+	return proc.InNamespace(path, func() error {
 		for _, segment := range segments {
 			if id := segment.GetDesc().GetId(); segment.GetDesc().GetMode()&shmRemoved != 0 {
 				if _, err := unix.SysvShmCtl(int(id), unix.IPC_RMID, nil); err != nil {

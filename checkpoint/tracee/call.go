@@ -11,6 +11,8 @@ import (
 
 	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
+
+	"drover.dev/drover/checkpoint/proc"
 )
 
 // Call makes a system call, and returns its result or its errno.
@@ -95,11 +97,7 @@ func findSystemCall(pid int, at uint64) (uint64, error) {
 			return near, nil
 		}
 	}
-	proc, err := procfs.NewProc(pid)
-	if err != nil {
-		return 0, err
-	}
-	maps, err := proc.ProcMaps()
+	maps, err := proc.Mappings(pid)
 	i := slices.IndexFunc(maps, func(m *procfs.ProcMap) bool { return m.Pathname == "[vdso]" })
 	if i < 0 {
 		return 0, errors.Join(err, fmt.Errorf("process %d has no vDSO", pid))

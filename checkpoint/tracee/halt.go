@@ -12,6 +12,7 @@ import (
 	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 
+	"drover.dev/drover/checkpoint/proc"
 	"drover.dev/drover/checkpoint/sleepers"
 )
 
@@ -49,7 +50,7 @@ func newHalted(options int) Halted {
 // the outcome, and also if this one dies outside Halted.Borrow. No call that it waits in fails for it.
 func Halt(pid int, use func(Halted) error) error {
 	asleep := sleepers.Find([]int{pid})
-	return onOwnThread(func() error {
+	return proc.OnSpareThread(func() error {
 		h := newHalted(0)
 		defer h.releaseLate()
 		defer h.release()
@@ -63,7 +64,7 @@ func Halt(pid int, use func(Halted) error) error {
 // HaltAll is Halt for the processes that list returns, and for use that freezes them. It leaves out
 // the threads that it cannot stop, such as one that waits for the child of its vfork.
 func HaltAll(list func() []int, asleep sleepers.Sleepers, use func(Halted) error) error {
-	return onOwnThread(func() error {
+	return proc.OnSpareThread(func() error {
 		h := newHalted(0)
 		defer h.release()
 		_ = h.stopAll(list, asleep, pausePatience)
@@ -146,8 +147,8 @@ func (h Halted) collect(pid, tid int, deadline time.Time) error {
 
 // isZombie finds a leader that has ended, which no wait reports while its process has other threads.
 func isZombie(tid int) bool {
-	proc, _ := procfs.NewProc(tid)
-	stat, _ := proc.Stat()
+	task, _ := procfs.NewProc(tid)
+	stat, _ := task.Stat()
 	return stat.State == "Z"
 }
 

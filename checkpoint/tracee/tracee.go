@@ -6,12 +6,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"runtime"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"drover.dev/drover/checkpoint/freezer"
+	"drover.dev/drover/checkpoint/proc"
 )
 
 const (
@@ -30,34 +30,19 @@ func WithStopped(ctx context.Context, cgroup freezer.Cgroup, use func() error) e
 
 // HoldCopy is WithStopped for a use that borrows particular threads.
 func HoldCopy(ctx context.Context, cgroup freezer.Cgroup, use func(Halted) error) error {
-	return onOwnThread(func() error { return newHalted(unix.PTRACE_O_EXITKILL).hold(ctx, cgroup, use) })
+	return proc.OnSpareThread(func() error { return newHalted(unix.PTRACE_O_EXITKILL).hold(ctx, cgroup, use) })
 }
 
 // HoldOriginal is HoldCopy for a container that must survive. It is frozen again also if use fails.
 func HoldOriginal(ctx context.Context, cgroup freezer.Cgroup, use func(Halted) error) error {
 	var failure error
-	err := onOwnThread(func() error {
+	err := proc.OnSpareThread(func() error {
 		return newHalted(0).hold(ctx, cgroup, func(h Halted) error { failure = use(h); return nil })
 	})
 	return errors.Join(failure, err)
 }
 
-// onOwnThread calls do on a thread that then ends. A tracer is a thread, and its end lets go of all that it holds.
-func onOwnThread(do func() error) error {
-	done := make(chan error)
-	go func() {
-		// The main thread would not end with the goroutine.
-		if runtime.LockOSThread(); unix.Gettid() == unix.Getpid() {
-			defer runtime.UnlockOSThread()
-			done <- onOwnThread(do)
-			return
-		}
-		done <- do()
-	}()
-	return <-done
-}
-
-// hold leaves the threads to the end of the tracing thread if it fails.
+// hold needs a spare thread, whose end lets go of all that it traces. It leaves the threads to that if it fails.
 func (h Halted) hold(ctx context.Context, cgroup freezer.Cgroup, use func(Halted) error) error {
 	pids, err := cgroup.Pids()
 	if err != nil {

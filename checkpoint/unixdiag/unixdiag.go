@@ -13,7 +13,7 @@ import (
 	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
 
-	"drover.dev/drover/checkpoint/namespace"
+	"drover.dev/drover/checkpoint/proc"
 )
 
 // Socket is one Unix socket.
@@ -44,7 +44,7 @@ func Of(pid int) (Sockets, error) {
 	binary.NativeEndian.PutUint32(query[4:], allStates)
 	binary.NativeEndian.PutUint32(query[12:], 1<<netlink.UNIX_DIAG_PEER|1<<netlink.UNIX_DIAG_ICONS|1<<netlink.UNIX_DIAG_RQLEN)
 	var messages [][]byte
-	err := namespace.Do(fmt.Sprintf("/proc/%d/ns/net", pid), func() (err error) {
+	err := proc.InNamespace(fmt.Sprintf("/proc/%d/ns/net", pid), func() (err error) {
 		dump := nl.NewNetlinkRequest(nl.SOCK_DIAG_BY_FAMILY, unix.NLM_F_DUMP)
 		dump.AddData(query)
 		messages, err = dump.Execute(unix.NETLINK_SOCK_DIAG, nl.SOCK_DIAG_BY_FAMILY)

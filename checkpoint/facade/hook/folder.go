@@ -8,6 +8,8 @@ import (
 	"iter"
 
 	"golang.org/x/sys/unix"
+
+	"drover.dev/drover/checkpoint/proc"
 )
 
 // record is a struct linux_dirent64.
@@ -38,12 +40,7 @@ type Folder int
 
 // BorrowFolder takes a process's descriptor. Close the result.
 func BorrowFolder(pid, fd int) (Folder, error) {
-	process, err := unix.PidfdOpen(pid, 0)
-	if err != nil {
-		return 0, err
-	}
-	defer func() { _ = unix.Close(process) }()
-	own, err := unix.PidfdGetfd(process, fd, 0)
+	own, err := proc.CopyDescriptor(pid, fd)
 	return Folder(own), err
 }
 

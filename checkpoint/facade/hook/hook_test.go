@@ -22,7 +22,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 
-	"drover.dev/drover/checkpoint/namespace"
+	"drover.dev/drover/checkpoint/proc"
 )
 
 func TestTheObjectIsOfTheseSources(t *testing.T) {
@@ -74,7 +74,7 @@ func runGuest(t *testing.T, h *Hook, folder string, fill func(folder string, pid
 	defer func() { _ = guest.Process.Kill() }()
 
 	var network Network
-	require.NoError(t, namespace.Do(fmt.Sprintf("/proc/%d/ns/net", guest.Process.Pid), func() (err error) { network, err = OwnNetwork(); return err }))
+	require.NoError(t, proc.InNamespace(fmt.Sprintf("/proc/%d/ns/net", guest.Process.Pid), func() (err error) { network, err = OwnNetwork(); return err }))
 	pod, err := h.Serve(network)
 	require.NoError(t, err)
 	defer pod.Close()

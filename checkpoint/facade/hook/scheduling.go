@@ -1,11 +1,12 @@
 package hook
 
 import (
-	"runtime"
 	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"drover.dev/drover/checkpoint/proc"
 )
 
 func allowedCPUs() (cpus []int, err error) {
@@ -19,23 +20,9 @@ func allowedCPUs() (cpus []int, err error) {
 	return cpus, err
 }
 
-// onSpareThread calls do on a thread that ends with it, and so may be changed.
-func onSpareThread(do func()) {
-	runtime.LockOSThread()
-	if unix.Gettid() != unix.Getpid() {
-		do()
-		return
-	}
-	// The first thread never ends.
-	defer runtime.UnlockOSThread()
-	var other sync.WaitGroup
-	other.Go(func() { onSpareThread(do) })
-	other.Wait()
-}
-
 // goPinned calls do on a spare thread that stays on one CPU.
 func goPinned(group *sync.WaitGroup, cpu int, do func()) {
-	group.Go(func() { onSpareThread(func() { pin(cpu); do() }) })
+	group.Go(func() { _ = proc.OnSpareThread(func() error { pin(cpu); do(); return nil }) })
 }
 
 // pin keeps the calling thread on a CPU, unless that has been taken from this process.

@@ -1,0 +1,68 @@
+// Package proc looks at other processes, and lends threads that may be changed.
+package proc
+
+import (
+	"errors"
+	"io/fs"
+
+	"github.com/prometheus/procfs"
+	"golang.org/x/sys/unix"
+)
+
+// Gone reports whether err comes from a process that has ended, or from a file of its that has.
+func Gone(err error) bool { return errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ESRCH) }
+
+// Status is a task's /proc/ID/status.
+type Status struct{ procfs.ProcStatus }
+
+// StatusOf fails for a task that is so far gone that it has no ID.
+func StatusOf(id int) (Status, error) {
+	task, err := procfs.NewProc(id)
+	if err != nil {
+		return Status{}, err
+	}
+	status, err := task.NewStatus()
+	if err == nil && len(status.NSpids) == 0 {
+		err = unix.ESRCH
+	}
+	return Status{status}, err
+}
+
+// InnerID is the one that the task has in its container. It is 0 if StatusOf failed.
+func (s Status) InnerID() int {
+	if len(s.NSpids) == 0 {
+		return 0
+	}
+	return int(s.NSpids[len(s.NSpids)-1])
+}
+
+// Mappings reads /proc/PID/maps.
+func Mappings(pid int) ([]*procfs.ProcMap, error) {
+	process, err := procfs.NewProc(pid)
+	if err != nil {
+		return nil, err
+	}
+	return process.ProcMaps()
+}
+
+// Resource is something that tasks can share.
+type Resource int
+
+// The resources, by kcmp's numbers.
+const (
+	Memory          Resource = 1
+	DescriptorTable Resource = 2
+	Folders         Resource = 3
+	UndoList        Resource = 6
+)
+
+// Share reports whether two tasks have the same resource, or both have none.
+func Share(a, b int, r Resource) (bool, error) { return compare(a, b, int(r), 0, 0) }
+
+func compare(a, b, kind, ofA, ofB int) (bool, error) {
+	order, _, errno := unix.Syscall6(unix.SYS_KCMP, uintptr(a), uintptr(b), uintptr(kind), uintptr(ofA), uintptr(ofB), 0)
+	if errno != 0 {
+		return false, errno
+	}
+	return order == 0, nil
+}
