@@ -118,12 +118,9 @@ func load(m means) (*Hook, error) {
 		h.Close()
 		return nil, fmt.Errorf("attach an eBPF program to system calls: %w", err)
 	}
-	// Only a kernel whose tracepoints may sleep lets them be preempted.
-	if m.yield {
-		if err := checkPreemption(loaded.Program); err != nil {
-			h.Close()
-			return nil, err
-		}
+	if err := checkPreemption(loaded.Program); err != nil {
+		h.Close()
+		return nil, err
 	}
 	return h, nil
 }
