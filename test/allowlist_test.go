@@ -68,7 +68,7 @@ func TestStateOutsideTheAllowListsIsRefusedByName(t *testing.T) {
 	for _, pod := range s.awaitPods(len(cases)) {
 		s.residents(&pod)
 	}
-	forecasts := s.check("--node", node2.Name)
+	forecasts := s.checkEach()
 	for name, c := range cases {
 		assert.Equal(t, cli.OutcomeFail, forecasts[name].Outcome, name)
 		assert.Equal(t, c.reason, forecasts[name].Reason, name)

@@ -99,7 +99,7 @@ func TestWhatARestoreWouldFailOnOrChangeIsRefusedFirst(t *testing.T) {
 	}
 	s.shell(s.pod("left-job"), "main", `exec 3<&0; setsid sleep 9999 <&3 3<&- >/dev/null 2>&1 & until [ "$(cat /proc/$!/comm)" = sleep ]; do :; done`)
 
-	forecasts := s.check("--node", node3.Name)
+	forecasts := s.checkEach()
 	for name, c := range cases {
 		assert.NotEqual(t, cli.OutcomeLive, forecasts[name].Outcome, name)
 		assert.Equal(t, c.reason, forecasts[name].Reason, name)

@@ -9,6 +9,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/api/resource"
@@ -26,15 +27,36 @@ func (s *space) check(args ...string) map[string]cli.Forecast {
 	s.Helper()
 	output, err := cluster.Output(lab.Kubectl(s.Context(), append([]string{"drover", "check", "-n", s.namespace, "-o", "json"}, args...)...))
 	require.NoError(s, err)
-	var report cli.Report
-	require.NoError(s, json.Unmarshal([]byte(output), &report))
+	return s.forecasts(output)
+}
+
+func (s *space) forecasts(reports ...string) map[string]cli.Forecast {
+	s.Helper()
 	forecasts := map[string]cli.Forecast{}
-	for _, forecast := range report.Pods {
-		if forecast.Namespace == s.namespace {
-			forecasts[forecast.Pod] = forecast
+	for _, output := range reports {
+		var report cli.Report
+		require.NoError(s, json.Unmarshal([]byte(output), &report))
+		for _, forecast := range report.Pods {
+			if forecast.Namespace == s.namespace {
+				forecasts[forecast.Pod] = forecast
+			}
 		}
 	}
 	return forecasts
+}
+
+// checkEach checks this test's pods. A check of their node would also meet those of other tests.
+func (s *space) checkEach() map[string]cli.Forecast {
+	s.Helper()
+	pods := s.pods()
+	outputs := make([]string, len(pods))
+	var group errgroup.Group
+	group.SetLimit(8)
+	for i, pod := range pods {
+		group.Go(func() (err error) { outputs[i], err = s.try("drover", "check", "-o", "json", pod.Name); return err })
+	}
+	require.NoError(s, group.Wait())
+	return s.forecasts(outputs...)
 }
 
 func TestAPodThatCannotBeDumpedIsRefusedOrHandedOffAsPredicted(t *testing.T) {
@@ -253,4 +275,15 @@ func TestAReplacementWaitsForRoomAndTakesANodeThatJoins(t *testing.T) {
 	_, moved := s.succeeded(m, v1alpha1.StrategyLive)
 	assert.Equal(t, node3.Name, moved.Spec.NodeName)
 	s.requireSame(addressOf(moved, subjectPort), before)
+}
+
+// The namespace refuses a PodMigration some seconds before its pods are deleted.
+func TestACheckOfANodePassesOverAPodThatIsBeingDeleted(t *testing.T) {
+	s := newSpace(t)
+	s.start(subjectPod("stays", "--memory=1"))
+	doomed := newSpace(t)
+	doomed.start(subjectPod("goes", "--memory=1"))
+	doomed.kubectl("delete", "namespace", doomed.namespace, "--wait=false")
+
+	assert.Equal(t, cli.OutcomeLive, s.check("--node", node1.Name)["stays"].Outcome)
 }

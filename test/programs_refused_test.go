@@ -72,7 +72,7 @@ func TestProgramsThatCannotMoveAreToldWhy(t *testing.T) {
 		s.residents(&pod)
 	}
 
-	forecasts := s.check("--node", node3.Name)
+	forecasts := s.checkEach()
 	for name, c := range cases {
 		assert.Equal(t, cli.OutcomeFail, forecasts[name].Outcome, name)
 		assert.Equal(t, c.reason, forecasts[name].Reason, name)

@@ -46,7 +46,7 @@ func newSpace(t *testing.T) *space {
 
 	t.Cleanup(func() {
 		s.deleteWorkloads()
-		assert.NoError(t, api.Delete(context.Background(), namespace))
+		assert.NoError(t, client.IgnoreNotFound(api.Delete(context.Background(), namespace)))
 	})
 	return s
 }

@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"drover.dev/drover/api/v1alpha1"
@@ -25,7 +26,7 @@ type Selection struct {
 
 // Check asks what a migration of each selected pod would do, by dry runs that
 // it deletes again, also when ctx ends. A pod that could not be checked is in
-// the report, with its error.
+// the report, with its error, unless it is one of many and was deleted meanwhile.
 func Check(ctx context.Context, api client.WithWatch, selection Selection, request Request) (*Report, error) {
 	spec, err := request.spec()
 	if err != nil {
@@ -50,6 +51,9 @@ func Check(ctx context.Context, api client.WithWatch, selection Selection, reque
 	}
 	if err := errors.Join(group.Wait(), context.Cause(ctx)); err != nil {
 		return nil, err
+	}
+	if selection.Pod == "" {
+		report.Pods = slices.DeleteFunc(report.Pods, func(f Forecast) bool { return f.leaving })
 	}
 	return report, nil
 }
@@ -78,7 +82,15 @@ func checkPod(ctx context.Context, api client.WithWatch, pod *corev1.Pod, spec v
 		return forecast, err
 	}
 	forecast.Message = err.Error()
+	forecast.leaving = apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause) || isLeaving(ctx, api, pod)
 	return forecast, nil
+}
+
+// isLeaving reports whether a pod has been deleted since it was listed.
+func isLeaving(ctx context.Context, api client.Client, listed *corev1.Pod) bool {
+	var pod corev1.Pod
+	err := api.Get(ctx, client.ObjectKeyFromObject(listed), &pod)
+	return apierrors.IsNotFound(err) || pod.DeletionTimestamp != nil
 }
 
 func (s Selection) pods(ctx context.Context, api client.Client) ([]corev1.Pod, error) {

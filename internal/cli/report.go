@@ -47,6 +47,9 @@ type Forecast struct {
 	OnEviction v1alpha1.Outcome `json:"onEviction,omitempty"`
 	// Autoscalers lists what keeps those from evicting the pod.
 	Autoscalers []Obstacle `json:"autoscalers,omitempty"`
+
+	// leaving is set if the pod could not be checked because it is being deleted.
+	leaving bool
 }
 
 // Finding is a problem, and what would remove it.
