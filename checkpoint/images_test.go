@@ -58,7 +58,7 @@ func TestOnlyTheImagesOfAKubeletArchiveAreStaged(t *testing.T) {
 
 func TestStagingRefusesWhatLeadsElsewhere(t *testing.T) {
 	for _, header := range []tar.Header{
-		{Name: "../hold.sh"},
+		{Name: "../hold"},
 		{Name: "/absolute"},
 		{Name: ".."},
 		{Name: "parent", Typeflag: tar.TypeSymlink, Linkname: "/"},

@@ -2,7 +2,6 @@ package criu
 
 import (
 	"context"
-	_ "embed"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -20,15 +19,13 @@ import (
 	"drover.dev/drover/checkpoint/cow"
 	"drover.dev/drover/checkpoint/criu/image"
 	"drover.dev/drover/checkpoint/freezer"
+	"drover.dev/drover/checkpoint/helper"
 	"drover.dev/drover/checkpoint/lazy"
 	"drover.dev/drover/checkpoint/memory"
 	"drover.dev/drover/checkpoint/sleepers"
 )
 
 const restoreLog = "restore.log"
-
-//go:embed hold.sh
-var holdScript []byte
 
 // Restored is a container that has been restored and is held frozen.
 type Restored struct {
@@ -181,21 +178,14 @@ func tracerOf(pid int) (tracer int) {
 	return tracer
 }
 
-// installHold puts the script beside the images, since bundles live in /run,
-// which is often mounted noexec.
+// installHold returns the path of the action script that ends the restore frozen.
 func installHold(dir Dir) (script string, err error) {
 	outside, err := freezer.Of(os.Getpid())
 	if err != nil {
 		return "", err
 	}
-	if err := os.Symlink(string(outside), dir.file("outside")); err != nil {
-		return "", err
-	}
-	// A fork while the script is open for writing would make it unrunnable.
-	syscall.ForkLock.RLock()
-	defer syscall.ForkLock.RUnlock()
-	script = dir.file("hold.sh")
-	return script, os.WriteFile(script, holdScript, 0o700)
+	script = dir.file(helper.Hold)
+	return script, errors.Join(os.Symlink(string(outside), dir.file(helper.Outside)), os.Symlink(helper.Path, script))
 }
 
 func (r *Restored) confirmHeld(ctx context.Context, b bundle.Bundle) error {

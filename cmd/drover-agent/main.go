@@ -57,7 +57,7 @@ func newCommand() *cobra.Command {
 	flags.Uint16Var(&config.Port, "port", 9478, "the port at which other agents reach this one")
 	flags.StringVar(&config.MetricsAddress, "metrics-address", "127.0.0.1:9477", "where to serve Prometheus metrics, or 0 for nowhere")
 	flags.StringVar(&config.StateDir, "state-dir", "/var/lib/drover", "the folder for the agent's key and journal")
-	flags.StringVar(&config.StagingDir, "staging-dir", "/var/lib/drover/staging", "the folder for checkpoints in transit; not mounted noexec")
+	flags.StringVar(&config.StagingDir, "staging-dir", "/var/lib/drover/staging", "the folder for checkpoints in transit")
 	flags.StringVar(&config.ContainerdSocket, "containerd-socket", "/run/containerd/containerd.sock", "containerd's socket")
 	flags.StringVar(&config.ContainerdState, "containerd-state", "/run/containerd", "containerd's state folder")
 	flags.StringVar(&config.KubeletRoot, "kubelet-root", "/var/lib/kubelet", "the kubelet's --root-dir")

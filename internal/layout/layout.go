@@ -1,16 +1,20 @@
 // Package layout names Drover's files on a node.
 package layout
 
-import "os"
+import (
+	"os"
+	"path"
+)
 
 // Root holds all that the package, the tarball and the installer bring.
 const Root = "/opt/drover"
 
 // The files in Root.
 const (
-	Agent      = "bin/drover-agent"
-	Shim       = "bin/containerd-shim-drover-v2"
-	CRIUDir    = "criu/bin"
+	Agent = "bin/drover-agent"
+	Shim  = "bin/containerd-shim-drover-v2"
+	// Helper is drover-helper, where runc takes it for CRIU.
+	Helper     = "criu/bin/criu"
 	Unit       = "share/drover-agent.service"
 	DropIn     = "share/drover.toml"
 	RuncConfig = "share/runc.conf"
@@ -32,7 +36,7 @@ const (
 )
 
 // PreferOwnCRIU makes this process and the runc that it starts find Drover's CRIU before the system's.
-func PreferOwnCRIU() { PrependPath(Root + "/" + CRIUDir) }
+func PreferOwnCRIU() { PrependPath(path.Join(Root, path.Dir(Helper))) }
 
 // PrependPath puts a folder first in this process's PATH.
 func PrependPath(dir string) {

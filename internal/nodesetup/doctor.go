@@ -51,8 +51,6 @@ func (n Node) examineMachine(report *doctor.Report) {
 	var disk unix.Statfs_t
 	if err := unix.Statfs(n.Agent.StagingDir, &disk); err != nil {
 		report.Fail("Staging", n.Agent.StagingDir+": "+err.Error(), "Start the agent, which makes that folder.")
-	} else if disk.Flags&unix.ST_NOEXEC != 0 {
-		report.Fail("Staging", n.Agent.StagingDir+" is mounted noexec", "Set staging-dir in "+layout.Settings+" to a folder that is not.")
 	} else {
 		report.OK("Staging", "%d MiB free in %s", int64(disk.Bavail)*disk.Bsize>>20, n.Agent.StagingDir)
 	}

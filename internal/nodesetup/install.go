@@ -26,7 +26,7 @@ const (
 	agentUnit     = "drover-agent.service"
 	agentUnitFile = "/etc/systemd/system/" + agentUnit
 	runcConfig    = "/etc/criu/runc.conf"
-	ownCRIU       = layout.Root + "/" + layout.CRIUDir + "/criu"
+	ownCRIU       = layout.Root + "/" + layout.Helper
 	commandLink   = "/usr/local/bin/drover-agent"
 	commandTarget = "../../.." + layout.Root + "/" + layout.Agent
 

@@ -53,11 +53,12 @@ func (r Release) addNodeFiles(t *tree, top string, b Build) {
 	for _, program := range []string{layout.Agent, layout.Shim} {
 		t.copy(path.Join(top, program), filepath.Join(b.Programs, path.Base(program)))
 	}
-	for _, file := range []string{layout.Unit, layout.DropIn, layout.RuncConfig, layout.CRIUDir + "/criu"} {
+	t.copy(path.Join(top, layout.Helper), filepath.Join(b.Programs, "drover-helper"))
+	for _, file := range []string{layout.Unit, layout.DropIn, layout.RuncConfig} {
 		t.copy(path.Join(top, file), r.source("deploy/node/"+path.Base(file)))
 	}
 	r.addLicences(t, path.Join(top, "share/licences"), b)
-	addCRIU(t, path.Join(top, path.Dir(layout.CRIUDir)), b.CRIU)
+	addCRIU(t, path.Join(top, path.Dir(path.Dir(layout.Helper))), b.CRIU)
 }
 
 func (r Release) addLicences(t *tree, dir string, b Build) {
@@ -67,7 +68,7 @@ func (r Release) addLicences(t *tree, dir string, b Build) {
 	}
 }
 
-// addCRIU lays CRIU out as deploy/node/criu expects it.
+// addCRIU lays CRIU out as drover-helper expects it.
 func addCRIU(t *tree, top, root string) {
 	program := filepath.Join(root, "usr/sbin/criu")
 	t.copy(top+"/sbin/criu", program)
