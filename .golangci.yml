@@ -2,7 +2,7 @@ version: "2"
 
 run:
   allow-serial-runners: true
-  build-tags: [dist, faults, programs, vm]
+  build-tags: [dist, faults, programs, upgrade, vm]
 
 linters:
   default: standard

@@ -3,7 +3,7 @@ export CGO_ENABLED := 0
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo unknown)
 LDFLAGS := -s -w -X drover.dev/drover/internal/version.Version=$(VERSION)
 
-.PHONY: build dist generate lint verify test test-unit test-e2e test-iptables test-faults test-programs test-programs-vm test-vm test-dist test-newest fuzz demo bench bench-scale host-packages clean
+.PHONY: build dist generate lint verify test test-unit test-e2e test-iptables test-faults test-programs test-programs-vm test-vm test-dist test-upgrade test-newest fuzz demo bench bench-scale host-packages clean
 
 build:
 	go build -ldflags '$(LDFLAGS)' -o bin/ ./cmd/... ./hack/...
@@ -40,7 +40,7 @@ lint: $(GOLANGCI_LINT)
 CHECKSUM_GENERATED := find api proto deploy/kubernetes/crds docs/api.md -type f -exec sha256sum {} + | sort -k2
 
 verify: lint
-	go vet -tags dist,faults,programs,vm ./...
+	go vet -tags dist,faults,programs,upgrade,vm ./...
 	go mod tidy -diff
 	$(CHECKSUM_GENERATED) >bin/generated.sha256
 	$(MAKE) generate
@@ -97,6 +97,13 @@ test-programs-vm:
 # Follows the manual on bare nodes, with the artifacts of `make dist`.
 test-dist: dist
 	$(call in-lab,go test -count=1 -v -timeout=15m -tags dist ./test -run '$(call tests-tagged,dist)',--no-drover)
+
+LAST_RELEASE := 35a23a8
+
+test-upgrade: host-packages build
+	rm -rf bin/released && mkdir bin/released && git archive $(LAST_RELEASE) | tar -x -C bin/released
+	$(MAKE) -C bin/released build VERSION=$(LAST_RELEASE)
+	trap 'bin/lab down' EXIT; bin/released/bin/lab up && go test -count=1 -v -tags upgrade ./test -run '$(call tests-tagged,upgrade)'
 
 # All of test-e2e from those artifacts, on the newest releases. The first run compiles them.
 test-newest: dist

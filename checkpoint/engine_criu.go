@@ -27,9 +27,9 @@ func (CRIUEngine) Name() v1alpha1.Engine { return v1alpha1.EngineCRIU }
 
 // Open implements Engine.
 func (e CRIUEngine) Open(pod Pod, c Container, dir criu.Dir) ContainerCapture {
-	none := segments.NewSender()
-	none.TakeNoMore()
-	return &criuCapture{pod: pod, container: c, dir: dir, memory: memory.NewSenderWith(e.Memory), segments: none}
+	capture := &criuCapture{pod: pod, container: c, dir: dir, memory: memory.NewSenderWith(e.Memory), segments: segments.NewSender()}
+	capture.segments.Verify = capture.memory.Verifies()
+	return capture
 }
 
 // Thaw implements Engine.

@@ -10,17 +10,6 @@ import (
 // segmentsPart names a container's shared memory.
 func segmentsPart(container string) Part { return Part{PartFiles, "shared memory of " + container} }
 
-// IncludeSharedMemory makes the capture pre-copy what it can of that, which a Staging of an earlier release
-// would refuse. Call it before the first pass.
-func (c *Capture) IncludeSharedMemory() {
-	for _, cc := range c.containers {
-		if own, ok := cc.(*criuCapture); ok {
-			own.segments = segments.NewSender()
-			own.segments.Verify = own.memory.Verifies()
-		}
-	}
-}
-
 // surveySegments returns the sizes of the segments that the next pass sends.
 func (c *criuCapture) surveySegments() (map[segments.ID]int64, error) {
 	var processes segments.Processes

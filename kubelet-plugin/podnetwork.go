@@ -21,9 +21,6 @@ import (
 // A pod whose containers may change its network has its set-up carried. That of any other pod is its CNI's,
 // which makes it again for the replacement; the target only checks that it has.
 
-// carriedSetupVersion makes a target that could only compare refuse the move.
-const carriedSetupVersion = 2
-
 // networkSetup is the field of that name in a BeginRequest. It has either the summary's routes, or Own.
 type networkSetup struct {
 	network.RouteSummary
@@ -106,7 +103,6 @@ func (s *source) encodeSetup() ([]byte, error) {
 		}
 	}
 	if powers.Network || powers.Sysctls {
-		setup.Version = carriedSetupVersion
 		if setup.Own, err = network.ReadSetup(s.record.Pod.Network(), powers); err != nil {
 			return nil, err
 		}
@@ -126,8 +122,7 @@ func (s *source) resendSetup(ctx context.Context) error {
 	if err := errors.Join(err, ownSetupProblem(unportable)); err != nil {
 		return err
 	}
-	_, err = s.introduce(ctx)
-	return err
+	return s.introduce(ctx)
 }
 
 // receivedSetup is what the target remembers of earlier calls of Begin.
@@ -151,17 +146,13 @@ func (t *target) acceptSetup(encoded []byte) error {
 	if err != nil {
 		return err
 	}
-	carried := setup.Version == carriedSetupVersion && setup.Own != nil
+	carried := setup.Own != nil
 	if !carried || !powers.Network {
 		fresh, err := summarise(pod.Network())
 		if err != nil {
 			return err
 		}
-		if carried {
-			setup.Version = fresh.Version
-		}
-		missing, err := setup.Diff(fresh)
-		if err := errors.Join(err, ownSetupProblem(missing)); err != nil || !carried {
+		if err := ownSetupProblem(setup.Diff(fresh)); err != nil || !carried {
 			return err
 		}
 	}

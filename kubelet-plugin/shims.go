@@ -31,19 +31,6 @@ func callShim[Request any](ctx context.Context, pod journal.Pod,
 	return err
 }
 
-// launchInShim does nothing in a shim of an earlier release.
-func launchInShim(ctx context.Context, pod journal.Pod, request *shimv1.LaunchRequest) error {
-	client, err := pod.Sandbox.DialShim(ctx)
-	if err != nil {
-		return err
-	}
-	defer func() { _ = client.Close() }()
-	if _, err := shimv1.NewLauncherClient(client).Launch(ctx, request); status.Code(err) != codes.Unimplemented {
-		return err
-	}
-	return nil
-}
-
 // tellShim is callShim for steps that a pod which has gone no longer needs.
 func tellShim(ctx context.Context, pod journal.Pod, method func(shimv1.PodService, context.Context, *emptypb.Empty) (*emptypb.Empty, error)) error {
 	if pod.Sandbox == "" {

@@ -132,12 +132,8 @@ func (s *source) precopy(ctx context.Context, m *v1alpha1.PodMigration, capture 
 	defer s.showProgress(ctx)()
 
 	s.setup.object = object
-	target, err := s.introduce(ctx)
-	if err != nil {
+	if err := s.introduce(ctx); err != nil {
 		return err
-	}
-	if target.GetTakesSharedMemory() {
-		capture.IncludeSharedMemory()
 	}
 	pacer := s.newPacer(ctx, m.Spec, capture)
 	if err := pacer.converge(ctx); err != nil {
@@ -181,17 +177,17 @@ func (s *source) showProgress(ctx context.Context) (stop func()) {
 }
 
 // introduce tells the target what the pod's network needs, and learns its addresses.
-func (s *source) introduce(ctx context.Context) (*agentv1.BeginResponse, error) {
+func (s *source) introduce(ctx context.Context) error {
 	pod := s.record.Pod.Network()
 	setup, err := s.encodeSetup()
 	if err != nil {
-		return nil, err
+		return err
 	}
 	s.setup.encoded = setup
 	request := &agentv1.BeginRequest{NetworkSetup: setup}
 	used, err := network.UsedAddresses(pod)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	for _, address := range used {
 		request.BoundAddresses = append(request.BoundAddresses, address.String())
@@ -200,10 +196,10 @@ func (s *source) introduce(ctx context.Context) (*agentv1.BeginResponse, error) 
 	s.setup.bound = request.BoundAddresses
 	response, err := s.client.Begin(ctx, request)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	s.record.ForwardTo, err = parseAddresses(response.GetAddresses())
-	return response, err
+	return err
 }
 
 func parseAddresses(texts []string) ([]netip.Addr, error) {
@@ -246,7 +242,7 @@ func (s *source) hold(ctx context.Context, object *corev1.Pod) error {
 		return err
 	}
 	s.noteStreams(ctx)
-	if _, err := s.introduce(ctx); err != nil {
+	if err := s.introduce(ctx); err != nil {
 		return err
 	}
 	s.lock, err = network.PrepareLock(pod.Network())

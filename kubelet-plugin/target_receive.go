@@ -103,7 +103,7 @@ func (t *target) Begin(_ context.Context, request *agentv1.BeginRequest) (*agent
 	if err := t.acceptSetup(request.GetNetworkSetup()); err != nil {
 		return nil, err
 	}
-	response := &agentv1.BeginResponse{TakesSharedMemory: true}
+	response := &agentv1.BeginResponse{}
 	for _, address := range pod.Addrs {
 		response.Addresses = append(response.Addresses, address.String())
 	}
@@ -125,7 +125,7 @@ func (t *target) Receive(ctx context.Context, part *agentv1.Part, r io.Reader) e
 	return t.receiveWithinBudget(ctx, staged, r)
 }
 
-// Launch implements transfer.Launcher. A restore that it leaves alone starts inside the pause.
+// Launch implements transfer.Receiver. A restore that it leaves alone starts inside the pause.
 func (t *target) Launch(ctx context.Context, stdio map[string][]byte) error {
 	t.receiving.Lock()
 	defer t.receiving.Unlock()
@@ -142,7 +142,7 @@ func (t *target) Launch(ctx context.Context, stdio map[string][]byte) error {
 	for _, c := range pod.Containers {
 		request.Stdio[c.Bundle.ID()] = stdio[c.Name]
 	}
-	if err := launchInShim(ctx, pod, request); err != nil {
+	if err := callShim(ctx, pod, shimv1.PodService.Launch, request); err != nil {
 		return v1alpha1.Problemf(v1alpha1.ReasonRestoreFailed, "%s", status.Convert(err).Message())
 	}
 	return nil

@@ -10,18 +10,15 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-const routeSummaryVersion = 1
-
 // RouteSummary describes a pod's routes without what is particular to its address or node, so
 // that two plain pods of one cluster have the same.
 type RouteSummary struct {
-	Version int      `json:"version"`
-	Routes  []string `json:"routes"`
+	Routes []string `json:"routes"`
 }
 
 // Routes summarises the routes in all of the pod's tables, except those that the kernel made.
 func Routes(pod Pod) (RouteSummary, error) {
-	summary := RouteSummary{Version: routeSummaryVersion}
+	var summary RouteSummary
 	err := pod.enter(func() error {
 		for _, f := range families {
 			routes, err := netlink.RouteListFiltered(int(f.proto), &netlink.Route{Table: unix.RT_TABLE_UNSPEC}, netlink.RT_FILTER_TABLE)
@@ -57,11 +54,7 @@ func (s RouteSummary) Unusual() []string {
 var usualRoute = regexp.MustCompile(`route to (everywhere|the gateway|the pod's network)( via the gateway)?$`)
 
 // Diff describes, in the words of [OwnSetup], the routes of s that the replacement lacks.
-func (s RouteSummary) Diff(replacement RouteSummary) ([]string, error) {
-	if s.Version != routeSummaryVersion || replacement.Version != routeSummaryVersion {
-		return nil, fmt.Errorf("cannot compare route summaries of versions %d and %d; this agent knows version %d", s.Version, replacement.Version, routeSummaryVersion)
-	}
-	var missing []string
+func (s RouteSummary) Diff(replacement RouteSummary) (missing []string) {
 	unmatched := slices.Clone(replacement.Routes)
 	for _, route := range s.Routes {
 		if i := slices.Index(unmatched, route); i >= 0 {
@@ -70,7 +63,7 @@ func (s RouteSummary) Diff(replacement RouteSummary) ([]string, error) {
 			missing = append(missing, route)
 		}
 	}
-	return missing, nil
+	return missing
 }
 
 func destination(r netlink.Route) netip.Prefix {

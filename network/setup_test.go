@@ -16,9 +16,7 @@ func lacking(t *testing.T, pod, fresh Pod) []string {
 	require.NoError(t, err)
 	freshRoutes, err := Routes(fresh)
 	require.NoError(t, err)
-	missing, err := routes.Diff(freshRoutes)
-	require.NoError(t, err)
-	return append(found, missing...)
+	return append(found, routes.Diff(freshRoutes)...)
 }
 
 func TestPlainPodHasNoSetup(t *testing.T) {
@@ -52,9 +50,4 @@ func TestOwnSetupIsNamed(t *testing.T) {
 		runIn(t, pod, script)
 		require.Equal(t, []string{want}, lacking(t, pod, fresh), script)
 	}
-}
-
-func TestDiffRefusesUnknownVersions(t *testing.T) {
-	_, err := RouteSummary{Version: routeSummaryVersion}.Diff(RouteSummary{Version: 99})
-	require.ErrorContains(t, err, "99")
 }

@@ -13,7 +13,7 @@ import (
 	shimv1 "drover.dev/drover/proto/shim/v1"
 )
 
-// Launch implements shimv1.LauncherService.
+// Launch implements shimv1.PodService.
 func (p *pod) Launch(_ context.Context, r *shimv1.LaunchRequest) (*emptypb.Empty, error) {
 	p.starting.Lock()
 	defer p.starting.Unlock()

@@ -56,6 +56,5 @@ func initPlugin(ic *plugin.InitContext) (any, error) {
 func (p *pod) RegisterTTRPC(server *ttrpc.Server) error {
 	taskapi.RegisterTTRPCTaskService(server, &tasks{p.stock, p})
 	shimv1.RegisterPodService(server, p)
-	shimv1.RegisterLauncherService(server, p)
 	return nil
 }

@@ -219,7 +219,7 @@ func TestInstallPutsBackAConfigurationThatContainerdDoesNotFollow(t *testing.T) 
 	assert.Equal(t, "version = 3", on(t, node2, "find /tmp/other -type f -exec cat {} +"))
 }
 
-func TestAMoveOutlastsAnUpgradeOfBothAgentsAndTheController(t *testing.T) {
+func TestAnUpgradeOfBothAgentsAndTheControllerWaitsForAMove(t *testing.T) {
 	long(t)
 	s := newSpace(t)
 	pod := subjectPod("subject")
@@ -235,17 +235,32 @@ func TestAMoveOutlastsAnUpgradeOfBothAgentsAndTheController(t *testing.T) {
 		require.NoError(t, err)
 	}
 	controller("restart", "deployment/drover-controller")
+	var upgrades []func()
 	for _, node := range []*cluster.Machine{node1, node2} {
 		pids := servicePids(t, node)
 		t.Cleanup(func() { on(t, node, `rm -r /root/next; "$1" install`, unpackedAgent) })
-		on(t, node, `cp -r /root/drover /root/next; for program in /root/next/bin/*; do echo next >>"$program"; done; /root/next/bin/drover-agent install`)
-		assert.Equal(t, pids[0], servicePids(t, node)[0], "containerd runs on")
-		assert.NotEqual(t, pids[1], servicePids(t, node)[1], "the agent was replaced")
+		on(t, node, `cp -r /root/drover /root/next; for program in /root/next/bin/*; do echo next >>"$program"; done; : >/root/next/said`)
+		install := node.Command(t.Context(), "sh", "-c", "/root/next/bin/drover-agent install >>/root/next/said 2>&1")
+		require.NoError(t, install.Start())
+		eventually(t, func() error {
+			said := on(t, node, "cat /root/next/said")
+			return expect(strings.Contains(said, "Waiting for the moves under way: "+s.namespace+"/"+m.Name), "install has said: %s", said)
+		})
+		assert.Equal(t, pids, servicePids(t, node))
+		upgrades = append(upgrades, func() {
+			require.NoError(t, install.Wait(), on(t, node, "cat /root/next/said"))
+			assert.Equal(t, pids[0], servicePids(t, node)[0], "containerd runs on")
+			assert.NotEqual(t, pids[1], servicePids(t, node)[1], "the agent was replaced")
+		})
 	}
 	stall.lift()
 	controller("status", "deployment/drover-controller")
 
-	_, moved := s.succeeded(m, v1alpha1.StrategyLive)
+	m, moved := s.succeeded(m, v1alpha1.StrategyLive)
+	assert.EqualValues(t, 1, m.Status.Attempt)
+	for _, finish := range upgrades {
+		finish()
+	}
 	s.requireSame(addressOf(moved, subjectPort), before)
 	w.checkOwnGuarantees(m)
 }
@@ -262,7 +277,7 @@ func TestAgentsThatCannotTalkAreRefusedInPreflight(t *testing.T) {
 		})
 	})
 	stop(t, node2, cluster.Agent)
-	for published, want := range map[string]string{`null`: "upgrade node2", `{"version": 99, "oldest": 98}`: "upgrade node1"} {
+	for published, want := range map[string]string{`null`: "upgrade node2", `{"version": 99}`: "upgrade node1"} {
 		s.kubectl("patch", "migrationnode", node2.Name, "--type=merge", "-p", `{"status": {"protocol": `+published+`}}`)
 		m := s.failed(s.begin(live(pod, node2.Name)), v1alpha1.ReasonIncompatibleNode)
 		assert.Contains(t, m.Status.Message, want)

@@ -8,8 +8,6 @@ import (
 
 	"golang.org/x/sync/semaphore"
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 
 	"drover.dev/drover/api/v1alpha1"
 	agentv1 "drover.dev/drover/proto/agent/v1"
@@ -77,13 +75,10 @@ func (c *Client) Begin(ctx context.Context, request *agentv1.BeginRequest) (resp
 	return response, decodeError(err)
 }
 
-// Launch lets the target start its restore. One of an earlier release does that in Restore.
+// Launch lets the target start its restore.
 func (c *Client) Launch(ctx context.Context, stdio map[string][]byte) error {
 	return decodeError(c.repeat(ctx, func() error {
 		_, err := c.target.Launch(ctx, &agentv1.LaunchRequest{Attempt: c.attempt, Stdio: stdio})
-		if status.Code(err) == codes.Unimplemented {
-			return nil
-		}
 		return err
 	}))
 }

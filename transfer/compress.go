@@ -3,7 +3,6 @@ package transfer
 import (
 	"errors"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/klauspost/compress/s2"
@@ -20,9 +19,6 @@ var scratchBuffers = sync.Pool{New: func() any { return new(make([]byte, s2.MaxE
 
 // linkCost learns how long the link takes for a byte, from the chunks that had to wait for it.
 type linkCost struct {
-	// expands means that the target takes compressed chunks.
-	expands atomic.Bool
-
 	mu             sync.Mutex
 	seconds, bytes float64
 	lastAdmitted   time.Time
@@ -60,7 +56,7 @@ func (c *compressor) squeeze(data []byte) (_ []byte, compressed bool) {
 		c.resting--
 		return data, false
 	}
-	if !c.link.expands.Load() || c.link.of(len(data)) == 0 {
+	if c.link.of(len(data)) == 0 {
 		return data, false
 	}
 	scratch := scratchBuffers.Get().(*[]byte)

@@ -34,10 +34,8 @@ func TestASlowLinkCarriesCompressedWhatCompresses(t *testing.T) {
 
 func TestNothingIsCompressedInVain(t *testing.T) {
 	text := func() []byte { return make([]byte, chunkSize) }
-	link := func(secondsPerByte float64, expands bool) *compressor {
-		cost := &linkCost{seconds: secondsPerByte, bytes: 1}
-		cost.expands.Store(expands)
-		return &compressor{link: cost}
+	link := func(secondsPerByte float64) *compressor {
+		return &compressor{link: &linkCost{seconds: secondsPerByte, bytes: 1}}
 	}
 	count := func(c *compressor) (compressed int) {
 		for range probeInterval {
@@ -47,10 +45,9 @@ func TestNothingIsCompressedInVain(t *testing.T) {
 		}
 		return compressed
 	}
-	assert.Equal(t, probeInterval, count(link(1, true)), "a slow link")
-	assert.Equal(t, 1, count(link(1e-13, true)), "a fast link")
-	assert.Zero(t, count(link(0, true)), "a link that never held a chunk back")
-	assert.Zero(t, count(link(1, false)), "an older target")
+	assert.Equal(t, probeInterval, count(link(1)), "a slow link")
+	assert.Equal(t, 1, count(link(1e-13)), "a fast link")
+	assert.Zero(t, count(link(0)), "a link that never held a chunk back")
 }
 
 func TestAChunkThatExpandsTooFarIsRefused(t *testing.T) {

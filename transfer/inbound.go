@@ -53,7 +53,7 @@ func newInbound(seed uint32) *inbound {
 func (in *inbound) serve(recv func() (*agentv1.Frame, error), send func(*agentv1.Receipt) error) error {
 	for {
 		in.mu.Lock()
-		receipt := &agentv1.Receipt{Chunks: in.taken, Applied: in.ended, Expands: true}
+		receipt := &agentv1.Receipt{Chunks: in.taken, Applied: in.ended}
 		in.mu.Unlock()
 		if receipt.Applied {
 			<-in.done

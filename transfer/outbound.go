@@ -83,7 +83,6 @@ func (o *outbound) transmit(ctx context.Context, stream sourceStream, chunk *age
 
 func (o *outbound) acknowledge(receipt *agentv1.Receipt) error {
 	o.answered.Store(true)
-	o.cost.expands.Store(receipt.GetExpands())
 	count, total := receipt.GetChunks(), o.acknowledged+uint64(len(o.pending))
 	if count < o.acknowledged || count > total || receipt.GetApplied() && (count < total || !o.ended) {
 		return fmt.Errorf("it acknowledged %d chunks of %d, after %d", count, total, o.acknowledged)

@@ -10,7 +10,6 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	"google.golang.org/grpc"
 	"google.golang.org/protobuf/proto"
 
 	"drover.dev/drover/api/v1alpha1"
@@ -112,38 +111,6 @@ func TestNothingIsRestoredWithAStreamMissingOrUnread(t *testing.T) {
 	client = dial(t, target.source, peer, 1)
 	assert.ErrorContains(t, client.Send(t.Context(), nil, writing([]byte("more"))), "goes on after the end")
 	assert.ErrorContains(t, client.Restore(t.Context()), "1 were not applied")
-}
-
-func TestAnOlderSourceIsServed(t *testing.T) {
-	for text, failure := range map[string]string{"sent": "", "bent": "corrupt"} {
-		target, peer := serve(t, expecting([]byte("sent"), new(atomic.Int32)))
-		client := dial(t, target.source, peer, 1)
-		stream, err := client.target.Send(t.Context())
-		require.NoError(t, err)
-		require.NoError(t, stream.Send(&agentv1.Chunk{Attempt: client.attempt}))
-		require.NoError(t, stream.Send(&agentv1.Chunk{Data: []byte(text), Checksum: checksum([]byte("sent"))}))
-		if _, err = stream.CloseAndRecv(); failure == "" {
-			assert.NoError(t, err)
-			assert.NoError(t, client.Restore(t.Context()))
-		} else {
-			assert.ErrorContains(t, err, failure)
-			assert.ErrorContains(t, client.Restore(t.Context()), "incomplete")
-		}
-	}
-}
-
-// olderTarget asks for Stream by a name that the server does not know either.
-type olderTarget struct{ *grpc.ClientConn }
-
-func (o olderTarget) NewStream(ctx context.Context, desc *grpc.StreamDesc, method string, options ...grpc.CallOption) (grpc.ClientStream, error) {
-	return o.ClientConn.NewStream(ctx, desc, method+"Later", options...)
-}
-
-func TestAnOlderTargetIsRefusedByName(t *testing.T) {
-	target, peer := serve(t, nil)
-	client := dial(t, target.source, peer, 1)
-	client.target = agentv1.NewTargetClient(olderTarget{client.conn})
-	assert.Equal(t, v1alpha1.ReasonIncompatibleNode, v1alpha1.ProblemOf(client.Send(t.Context(), nil, writing(nil)), "").Reason)
 }
 
 func TestClientsShareABandwidthUntilThePause(t *testing.T) {

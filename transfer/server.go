@@ -28,17 +28,13 @@ type Receiver interface {
 	// Receive reads one stream, of which it sees only verified bytes, in order.
 	// Only a complete one ends in io.EOF.
 	Receive(ctx context.Context, part *agentv1.Part, r io.Reader) error
+	// Launch starts the restore before the pause. It takes runc's note of each container's standard streams, by container name.
+	Launch(ctx context.Context, stdio map[string][]byte) error
 	// Restore is called once at most, and only if every Receive has succeeded.
 	Restore(ctx context.Context) error
 	Ask() (verdict Verdict, decided bool)
 	Commit(ctx context.Context) (Verdict, error)
 	Abort(ctx context.Context, cause *v1alpha1.Problem) (Verdict, error)
-}
-
-// Launcher is a Receiver that can start its restore before the pause.
-type Launcher interface {
-	// Launch takes runc's note of each container's standard streams, by container name.
-	Launch(ctx context.Context, stdio map[string][]byte) error
 }
 
 // Receivers holds the attempts whose target this node is.
@@ -97,10 +93,10 @@ func (s *service) Begin(ctx context.Context, request *agentv1.BeginRequest) (*ag
 
 func (s *service) Launch(ctx context.Context, request *agentv1.LaunchRequest) (*agentv1.LaunchResponse, error) {
 	receiver, err := s.authorize(ctx, request.GetAttempt())
-	if launcher, ok := receiver.(Launcher); ok {
-		err = encodeError(launcher.Launch(ctx, request.GetStdio()))
+	if err != nil {
+		return nil, err
 	}
-	return &agentv1.LaunchResponse{}, err
+	return &agentv1.LaunchResponse{}, encodeError(receiver.Launch(ctx, request.GetStdio()))
 }
 
 func (s *service) Restore(ctx context.Context, request *agentv1.RestoreRequest) (*agentv1.RestoreResponse, error) {

@@ -58,6 +58,8 @@ func (f *fakeTarget) Find(a *agentv1.Attempt) (Receiver, bool) { return f, a.Get
 func (f *fakeTarget) SourceKey() ed25519.PublicKey             { return f.source.Public }
 func (f *fakeTarget) Commit(context.Context) (Verdict, error)  { return Verdict{}, nil }
 
+func (f *fakeTarget) Launch(context.Context, map[string][]byte) error { return nil }
+
 func (f *fakeTarget) Abort(_ context.Context, cause *v1alpha1.Problem) (Verdict, error) {
 	f.decide()
 	return Verdict{Aborted: cause}, nil

@@ -90,9 +90,6 @@ func decodeError(err error) error {
 		return problem
 	}
 	failure := status.Convert(err)
-	if failure.Code() == codes.Unimplemented {
-		return v1alpha1.Problemf(v1alpha1.ReasonIncompatibleNode, "the target's agent is older than the source's, and must be upgraded: %s", failure.Message())
-	}
 	for _, detail := range failure.Details() {
 		if problem, ok := detail.(*agentv1.Problem); ok {
 			return decodeProblem(problem)

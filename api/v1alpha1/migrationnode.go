@@ -69,7 +69,7 @@ type MigrationNodeStatus struct {
 
 	// +optional
 	AgentVersion string `json:"agentVersion,omitempty"`
-	// Protocol says which agents this one can take pods from.
+	// Protocol says which agents this one can talk to: those with the same.
 	// +optional
 	Protocol Protocol `json:"protocol,omitzero"`
 	// Features names what this node can do, and not every node can.

@@ -151,9 +151,9 @@ func (n Needs) differences(name string, target *v1alpha1.MigrationNodeStatus) (f
 	if n.Sequential && !slices.Contains(target.Features, v1alpha1.FeatureSequential) {
 		addf("has an agent that is too old for a sequential move")
 	}
-	if order := target.Protocol.Compare(source.Protocol); order != 0 {
+	if target.Protocol != source.Protocol {
 		older := n.Source.Name
-		if order < 0 {
+		if target.Protocol.Version < source.Protocol.Version {
 			older = name
 		}
 		addf("has agent %s, which cannot talk to agent %s on %s (upgrade %s)", target.AgentVersion, source.AgentVersion, n.Source.Name, older)

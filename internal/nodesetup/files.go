@@ -11,7 +11,6 @@ import (
 	"slices"
 	"syscall"
 
-	"github.com/cespare/xxhash/v2"
 	"github.com/google/renameio/v2"
 
 	"drover.dev/drover/internal/layout"
@@ -84,34 +83,38 @@ func linkCommand() error {
 	return nil
 }
 
-// copyRelease makes layout.Root hold the release, and returns a checksum of it. Programs that run are undisturbed.
-func copyRelease(release fs.FS) (uint64, error) {
+// copyRelease makes layout.Root hold the release. Programs that run are undisturbed.
+func copyRelease(release fs.FS) error {
 	_, packagedHere := os.Stat(filepath.Join(layout.Root, layout.Packaged))
 	if _, packaged := fs.Stat(release, layout.Packaged); packagedHere == nil && packaged != nil {
-		return 0, fmt.Errorf("%s belongs to the Debian package drover-node: upgrade or remove that, or keep the installer "+
+		return fmt.Errorf("%s belongs to the Debian package drover-node: upgrade or remove that, or keep the installer "+
 			"off this node with the label drover.dev/installer=off", layout.Root)
 	}
-	sum := xxhash.New()
+	return eachFile(release, func(name string, content []byte, mode fs.FileMode) error {
+		if _, err := put(filepath.Join(layout.Root, name), content, mode); err != nil {
+			return fmt.Errorf("copy the release to %s: %w", layout.Root, err)
+		}
+		return nil
+	})
+}
+
+// eachFile comes to the programs last, since they use the rest.
+func eachFile(release fs.FS, visit func(name string, content []byte, mode fs.FileMode) error) error {
 	for _, top := range []string{"criu", "share", "bin"} {
 		err := fs.WalkDir(release, top, func(name string, entry fs.DirEntry, err error) error {
 			if err != nil || entry.IsDir() {
 				return err
 			}
-			info, err := entry.Info()
-			if err != nil {
-				return err
-			}
+			info, statErr := entry.Info()
 			content, err := fs.ReadFile(release, name)
-			if err != nil {
+			if err := errors.Join(statErr, err); err != nil {
 				return err
 			}
-			_, _ = sum.Write(content) // A hash takes all.
-			_, err = put(filepath.Join(layout.Root, name), content, info.Mode().Perm())
-			return err
+			return visit(name, content, info.Mode().Perm())
 		})
 		if err != nil {
-			return 0, fmt.Errorf("copy the release to %s: %w", layout.Root, err)
+			return err
 		}
 	}
-	return sum.Sum64(), nil
+	return nil
 }

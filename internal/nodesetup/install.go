@@ -92,8 +92,8 @@ func (n Node) findContainerd(ctx context.Context, last receipt) (daemon, facts, 
 }
 
 // Install sets the node up from a release's files, or brings it up to date, and returns once the agent has passed its
-// self-test. The agent is left the settings in own. Install restarts only the services whose files it changed, and
-// changes nothing if it finds the node unfit.
+// self-test. The agent is left the settings in own. Install restarts only the services whose files it changed, after the
+// moves under way, and changes nothing if it finds the node unfit.
 func (n Node) Install(ctx context.Context, release fs.FS, own []settings.Setting) error {
 	dropIn, dropInErr := fs.ReadFile(release, layout.DropIn)
 	unit, unitErr := fs.ReadFile(release, layout.Unit)
@@ -122,8 +122,16 @@ func (n Node) Install(ctx context.Context, release fs.FS, own []settings.Setting
 		return err
 	}
 
-	releaseSum, err := copyRelease(release)
+	revision, err := revisionOf(release)
 	if err != nil {
+		return err
+	}
+	if record.Revision != "" && revision != record.Revision {
+		if err := n.awaitMoves(ctx); err != nil {
+			return err
+		}
+	}
+	if err := copyRelease(release); err != nil {
 		return err
 	}
 	restarted, err := containerd.reconfigure(ctx, runtimeFiles, now.hasRuntime, true)
@@ -154,22 +162,26 @@ func (n Node) Install(ctx context.Context, release fs.FS, own []settings.Setting
 	if len(changed) > 0 {
 		record.Revision = ""
 	}
-	if err := n.startAgent(ctx, record, releaseSum); err != nil {
+	if err := n.startAgent(ctx, record, revision); err != nil {
 		return err
 	}
 	return n.finish(ctx)
 }
 
-// startAgent leaves an agent alone that runs with the present files, and has not failed its self-test.
-func (n Node) startAgent(ctx context.Context, record receipt, releaseSum uint64) error {
-	revision := fmt.Sprintf("%x", releaseSum)
+// revisionOf sums up a release and the operator's settings.
+func revisionOf(release fs.FS) (string, error) {
+	sum := xxhash.New()
+	err := eachFile(release, func(_ string, content []byte, _ fs.FileMode) error { _, err := sum.Write(content); return err })
+	revision := fmt.Sprintf("%x", sum.Sum64())
 	for _, file := range []string{layout.Settings, layout.Environment} {
-		text, err := containerdconf.Read(file)
-		if err != nil {
-			return err
-		}
-		revision += fmt.Sprintf("-%x", xxhash.Sum64String(text))
+		text, readErr := containerdconf.Read(file)
+		revision, err = revision+fmt.Sprintf("-%x", xxhash.Sum64String(text)), errors.Join(err, readErr)
 	}
+	return revision, err
+}
+
+// startAgent leaves an agent alone that runs with the present files, and has not failed its self-test.
+func (n Node) startAgent(ctx context.Context, record receipt, revision string) error {
 	if result, _ := health.ReadSelfTest(); revision == record.Revision && result.Passed {
 		if _, err := systemctl(ctx, "is-active", agentUnit); err == nil {
 			return nil

@@ -212,20 +212,13 @@ spec:
                 format: int32
                 type: integer
               protocol:
-                description: Protocol says which agents this one can take pods from.
+                description: 'Protocol says which agents this one can talk to: those
+                  with the same.'
                 properties:
-                  oldest:
-                    description: Oldest is the oldest version that it serves as a
-                      target.
-                    format: int32
-                    type: integer
                   version:
-                    description: Version is what the agent speaks as a source, and
-                      the newest that it serves as a target.
                     format: int32
                     type: integer
                 required:
-                - oldest
                 - version
                 type: object
               publicKey:

@@ -250,11 +250,9 @@ func (x *BeginRequest) GetNetworkSetup() []byte {
 type BeginResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The replacement's addresses.
-	Addresses []string `protobuf:"bytes,1,rep,name=addresses,proto3" json:"addresses,omitempty"`
-	// The target takes the files part "shared memory of CONTAINER".
-	TakesSharedMemory bool `protobuf:"varint,2,opt,name=takes_shared_memory,json=takesSharedMemory,proto3" json:"takes_shared_memory,omitempty"`
-	unknownFields     protoimpl.UnknownFields
-	sizeCache         protoimpl.SizeCache
+	Addresses     []string `protobuf:"bytes,1,rep,name=addresses,proto3" json:"addresses,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *BeginResponse) Reset() {
@@ -292,13 +290,6 @@ func (x *BeginResponse) GetAddresses() []string {
 		return x.Addresses
 	}
 	return nil
-}
-
-func (x *BeginResponse) GetTakesSharedMemory() bool {
-	if x != nil {
-		return x.TakesSharedMemory
-	}
-	return false
 }
 
 // Part names a part of a pod's state.
@@ -355,112 +346,6 @@ func (x *Part) GetName() string {
 	return ""
 }
 
-type Chunk struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	// Set in the first chunk of a stream, which has no data.
-	Attempt *Attempt `protobuf:"bytes,1,opt,name=attempt,proto3" json:"attempt,omitempty"`
-	Part    *Part    `protobuf:"bytes,2,opt,name=part,proto3" json:"part,omitempty"`
-	Data    []byte   `protobuf:"bytes,3,opt,name=data,proto3" json:"data,omitempty"`
-	// CRC-32C of data.
-	Checksum      uint32 `protobuf:"fixed32,4,opt,name=checksum,proto3" json:"checksum,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Chunk) Reset() {
-	*x = Chunk{}
-	mi := &file_proto_agent_v1_agent_proto_msgTypes[5]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Chunk) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Chunk) ProtoMessage() {}
-
-func (x *Chunk) ProtoReflect() protoreflect.Message {
-	mi := &file_proto_agent_v1_agent_proto_msgTypes[5]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Chunk.ProtoReflect.Descriptor instead.
-func (*Chunk) Descriptor() ([]byte, []int) {
-	return file_proto_agent_v1_agent_proto_rawDescGZIP(), []int{5}
-}
-
-func (x *Chunk) GetAttempt() *Attempt {
-	if x != nil {
-		return x.Attempt
-	}
-	return nil
-}
-
-func (x *Chunk) GetPart() *Part {
-	if x != nil {
-		return x.Part
-	}
-	return nil
-}
-
-func (x *Chunk) GetData() []byte {
-	if x != nil {
-		return x.Data
-	}
-	return nil
-}
-
-func (x *Chunk) GetChecksum() uint32 {
-	if x != nil {
-		return x.Checksum
-	}
-	return 0
-}
-
-type SendResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *SendResponse) Reset() {
-	*x = SendResponse{}
-	mi := &file_proto_agent_v1_agent_proto_msgTypes[6]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *SendResponse) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*SendResponse) ProtoMessage() {}
-
-func (x *SendResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_proto_agent_v1_agent_proto_msgTypes[6]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use SendResponse.ProtoReflect.Descriptor instead.
-func (*SendResponse) Descriptor() ([]byte, []int) {
-	return file_proto_agent_v1_agent_proto_rawDescGZIP(), []int{6}
-}
-
 // Frame is the opening of a call, which comes first, or else a chunk.
 type Frame struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
@@ -474,7 +359,7 @@ type Frame struct {
 	// CRC-32C of the opening's number (4 bytes), kind (4) and name; continued, in a
 	// chunk, over index (8), last + 2 * compressed (1) and data. Integers are little-endian.
 	Checksum uint32 `protobuf:"fixed32,5,opt,name=checksum,proto3" json:"checksum,omitempty"`
-	// data is an S2 block of at most 512 KiB. Only for a target whose receipts allow it.
+	// data is an S2 block of at most 512 KiB.
 	Compressed    bool `protobuf:"varint,6,opt,name=compressed,proto3" json:"compressed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -482,7 +367,7 @@ type Frame struct {
 
 func (x *Frame) Reset() {
 	*x = Frame{}
-	mi := &file_proto_agent_v1_agent_proto_msgTypes[7]
+	mi := &file_proto_agent_v1_agent_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -494,7 +379,7 @@ func (x *Frame) String() string {
 func (*Frame) ProtoMessage() {}
 
 func (x *Frame) ProtoReflect() protoreflect.Message {
-	mi := &file_proto_agent_v1_agent_proto_msgTypes[7]
+	mi := &file_proto_agent_v1_agent_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -507,7 +392,7 @@ func (x *Frame) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Frame.ProtoReflect.Descriptor instead.
 func (*Frame) Descriptor() ([]byte, []int) {
-	return file_proto_agent_v1_agent_proto_rawDescGZIP(), []int{7}
+	return file_proto_agent_v1_agent_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Frame) GetOpening() *Opening {
@@ -566,7 +451,7 @@ type Opening struct {
 
 func (x *Opening) Reset() {
 	*x = Opening{}
-	mi := &file_proto_agent_v1_agent_proto_msgTypes[8]
+	mi := &file_proto_agent_v1_agent_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -578,7 +463,7 @@ func (x *Opening) String() string {
 func (*Opening) ProtoMessage() {}
 
 func (x *Opening) ProtoReflect() protoreflect.Message {
-	mi := &file_proto_agent_v1_agent_proto_msgTypes[8]
+	mi := &file_proto_agent_v1_agent_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -591,7 +476,7 @@ func (x *Opening) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Opening.ProtoReflect.Descriptor instead.
 func (*Opening) Descriptor() ([]byte, []int) {
-	return file_proto_agent_v1_agent_proto_rawDescGZIP(), []int{8}
+	return file_proto_agent_v1_agent_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Opening) GetAttempt() *Attempt {
@@ -628,16 +513,14 @@ type Receipt struct {
 	// The chunks that the target has verified and taken. They are never sent again.
 	Chunks uint64 `protobuf:"varint,1,opt,name=chunks,proto3" json:"chunks,omitempty"`
 	// The whole pass has been applied. The call ends.
-	Applied bool `protobuf:"varint,2,opt,name=applied,proto3" json:"applied,omitempty"`
-	// The target takes compressed chunks.
-	Expands       bool `protobuf:"varint,3,opt,name=expands,proto3" json:"expands,omitempty"`
+	Applied       bool `protobuf:"varint,2,opt,name=applied,proto3" json:"applied,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Receipt) Reset() {
 	*x = Receipt{}
-	mi := &file_proto_agent_v1_agent_proto_msgTypes[9]
+	mi := &file_proto_agent_v1_agent_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -649,7 +532,7 @@ func (x *Receipt) String() string {
 func (*Receipt) ProtoMessage() {}
 
 func (x *Receipt) ProtoReflect() protoreflect.Message {
-	mi := &file_proto_agent_v1_agent_proto_msgTypes[9]
+	mi := &file_proto_agent_v1_agent_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -662,7 +545,7 @@ func (x *Receipt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Receipt.ProtoReflect.Descriptor instead.
 func (*Receipt) Descriptor() ([]byte, []int) {
-	return file_proto_agent_v1_agent_proto_rawDescGZIP(), []int{9}
+	return file_proto_agent_v1_agent_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Receipt) GetChunks() uint64 {
@@ -679,13 +562,6 @@ func (x *Receipt) GetApplied() bool {
 	return false
 }
 
-func (x *Receipt) GetExpands() bool {
-	if x != nil {
-		return x.Expands
-	}
-	return false
-}
-
 type LaunchRequest struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Attempt *Attempt               `protobuf:"bytes,1,opt,name=attempt,proto3" json:"attempt,omitempty"`
@@ -697,7 +573,7 @@ type LaunchRequest struct {
 
 func (x *LaunchRequest) Reset() {
 	*x = LaunchRequest{}
-	mi := &file_proto_agent_v1_agent_proto_msgTypes[10]
+	mi := &file_proto_agent_v1_agent_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -709,7 +585,7 @@ func (x *LaunchRequest) String() string {
 func (*LaunchRequest) ProtoMessage() {}
 
 func (x *LaunchRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_proto_agent_v1_agent_proto_msgTypes[10]
+	mi := &file_proto_agent_v1_agent_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -722,7 +598,7 @@ func (x *LaunchRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LaunchRequest.ProtoReflect.Descriptor instead.
 func (*LaunchRequest) Descriptor() ([]byte, []int) {
-	return file_proto_agent_v1_agent_proto_rawDescGZIP(), []int{10}
+	return file_proto_agent_v1_agent_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *LaunchRequest) GetAttempt() *Attempt {
@@ -747,7 +623,7 @@ type LaunchResponse struct {
 
 func (x *LaunchResponse) Reset() {
 	*x = LaunchResponse{}
-	mi := &file_proto_agent_v1_agent_proto_msgTypes[11]
+	mi := &file_proto_agent_v1_agent_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -759,7 +635,7 @@ func (x *LaunchResponse) String() string {
 func (*LaunchResponse) ProtoMessage() {}
 
 func (x *LaunchResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_proto_agent_v1_agent_proto_msgTypes[11]
+	mi := &file_proto_agent_v1_agent_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -772,7 +648,7 @@ func (x *LaunchResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LaunchResponse.ProtoReflect.Descriptor instead.
 func (*LaunchResponse) Descriptor() ([]byte, []int) {
-	return file_proto_agent_v1_agent_proto_rawDescGZIP(), []int{11}
+	return file_proto_agent_v1_agent_proto_rawDescGZIP(), []int{9}
 }
 
 type RestoreRequest struct {
@@ -786,7 +662,7 @@ type RestoreRequest struct {
 
 func (x *RestoreRequest) Reset() {
 	*x = RestoreRequest{}
-	mi := &file_proto_agent_v1_agent_proto_msgTypes[12]
+	mi := &file_proto_agent_v1_agent_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -798,7 +674,7 @@ func (x *RestoreRequest) String() string {
 func (*RestoreRequest) ProtoMessage() {}
 
 func (x *RestoreRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_proto_agent_v1_agent_proto_msgTypes[12]
+	mi := &file_proto_agent_v1_agent_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -811,7 +687,7 @@ func (x *RestoreRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestoreRequest.ProtoReflect.Descriptor instead.
 func (*RestoreRequest) Descriptor() ([]byte, []int) {
-	return file_proto_agent_v1_agent_proto_rawDescGZIP(), []int{12}
+	return file_proto_agent_v1_agent_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *RestoreRequest) GetAttempt() *Attempt {
@@ -836,7 +712,7 @@ type RestoreResponse struct {
 
 func (x *RestoreResponse) Reset() {
 	*x = RestoreResponse{}
-	mi := &file_proto_agent_v1_agent_proto_msgTypes[13]
+	mi := &file_proto_agent_v1_agent_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -848,7 +724,7 @@ func (x *RestoreResponse) String() string {
 func (*RestoreResponse) ProtoMessage() {}
 
 func (x *RestoreResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_proto_agent_v1_agent_proto_msgTypes[13]
+	mi := &file_proto_agent_v1_agent_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -861,7 +737,7 @@ func (x *RestoreResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestoreResponse.ProtoReflect.Descriptor instead.
 func (*RestoreResponse) Descriptor() ([]byte, []int) {
-	return file_proto_agent_v1_agent_proto_rawDescGZIP(), []int{13}
+	return file_proto_agent_v1_agent_proto_rawDescGZIP(), []int{11}
 }
 
 type AskRequest struct {
@@ -873,7 +749,7 @@ type AskRequest struct {
 
 func (x *AskRequest) Reset() {
 	*x = AskRequest{}
-	mi := &file_proto_agent_v1_agent_proto_msgTypes[14]
+	mi := &file_proto_agent_v1_agent_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -885,7 +761,7 @@ func (x *AskRequest) String() string {
 func (*AskRequest) ProtoMessage() {}
 
 func (x *AskRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_proto_agent_v1_agent_proto_msgTypes[14]
+	mi := &file_proto_agent_v1_agent_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -898,7 +774,7 @@ func (x *AskRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AskRequest.ProtoReflect.Descriptor instead.
 func (*AskRequest) Descriptor() ([]byte, []int) {
-	return file_proto_agent_v1_agent_proto_rawDescGZIP(), []int{14}
+	return file_proto_agent_v1_agent_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *AskRequest) GetAttempt() *Attempt {
@@ -917,7 +793,7 @@ type CommitRequest struct {
 
 func (x *CommitRequest) Reset() {
 	*x = CommitRequest{}
-	mi := &file_proto_agent_v1_agent_proto_msgTypes[15]
+	mi := &file_proto_agent_v1_agent_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -929,7 +805,7 @@ func (x *CommitRequest) String() string {
 func (*CommitRequest) ProtoMessage() {}
 
 func (x *CommitRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_proto_agent_v1_agent_proto_msgTypes[15]
+	mi := &file_proto_agent_v1_agent_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -942,7 +818,7 @@ func (x *CommitRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CommitRequest.ProtoReflect.Descriptor instead.
 func (*CommitRequest) Descriptor() ([]byte, []int) {
-	return file_proto_agent_v1_agent_proto_rawDescGZIP(), []int{15}
+	return file_proto_agent_v1_agent_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *CommitRequest) GetAttempt() *Attempt {
@@ -962,7 +838,7 @@ type AbortRequest struct {
 
 func (x *AbortRequest) Reset() {
 	*x = AbortRequest{}
-	mi := &file_proto_agent_v1_agent_proto_msgTypes[16]
+	mi := &file_proto_agent_v1_agent_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -974,7 +850,7 @@ func (x *AbortRequest) String() string {
 func (*AbortRequest) ProtoMessage() {}
 
 func (x *AbortRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_proto_agent_v1_agent_proto_msgTypes[16]
+	mi := &file_proto_agent_v1_agent_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -987,7 +863,7 @@ func (x *AbortRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AbortRequest.ProtoReflect.Descriptor instead.
 func (*AbortRequest) Descriptor() ([]byte, []int) {
-	return file_proto_agent_v1_agent_proto_rawDescGZIP(), []int{16}
+	return file_proto_agent_v1_agent_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *AbortRequest) GetAttempt() *Attempt {
@@ -1018,7 +894,7 @@ type Verdict struct {
 
 func (x *Verdict) Reset() {
 	*x = Verdict{}
-	mi := &file_proto_agent_v1_agent_proto_msgTypes[17]
+	mi := &file_proto_agent_v1_agent_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1030,7 +906,7 @@ func (x *Verdict) String() string {
 func (*Verdict) ProtoMessage() {}
 
 func (x *Verdict) ProtoReflect() protoreflect.Message {
-	mi := &file_proto_agent_v1_agent_proto_msgTypes[17]
+	mi := &file_proto_agent_v1_agent_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1043,7 +919,7 @@ func (x *Verdict) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Verdict.ProtoReflect.Descriptor instead.
 func (*Verdict) Descriptor() ([]byte, []int) {
-	return file_proto_agent_v1_agent_proto_rawDescGZIP(), []int{17}
+	return file_proto_agent_v1_agent_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Verdict) GetVerdict() isVerdict_Verdict {
@@ -1095,7 +971,7 @@ type Verdict_Resumed struct {
 
 func (x *Verdict_Resumed) Reset() {
 	*x = Verdict_Resumed{}
-	mi := &file_proto_agent_v1_agent_proto_msgTypes[19]
+	mi := &file_proto_agent_v1_agent_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1107,7 +983,7 @@ func (x *Verdict_Resumed) String() string {
 func (*Verdict_Resumed) ProtoMessage() {}
 
 func (x *Verdict_Resumed) ProtoReflect() protoreflect.Message {
-	mi := &file_proto_agent_v1_agent_proto_msgTypes[19]
+	mi := &file_proto_agent_v1_agent_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1120,7 +996,7 @@ func (x *Verdict_Resumed) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Verdict_Resumed.ProtoReflect.Descriptor instead.
 func (*Verdict_Resumed) Descriptor() ([]byte, []int) {
-	return file_proto_agent_v1_agent_proto_rawDescGZIP(), []int{17, 0}
+	return file_proto_agent_v1_agent_proto_rawDescGZIP(), []int{15, 0}
 }
 
 var File_proto_agent_v1_agent_proto protoreflect.FileDescriptor
@@ -1137,10 +1013,9 @@ const file_proto_agent_v1_agent_proto_rawDesc = "" +
 	"\fBeginRequest\x122\n" +
 	"\aattempt\x18\x01 \x01(\v2\x18.drover.agent.v1.AttemptR\aattempt\x12'\n" +
 	"\x0fbound_addresses\x18\x02 \x03(\tR\x0eboundAddresses\x12#\n" +
-	"\rnetwork_setup\x18\x03 \x01(\fR\fnetworkSetup\"]\n" +
+	"\rnetwork_setup\x18\x03 \x01(\fR\fnetworkSetup\"-\n" +
 	"\rBeginResponse\x12\x1c\n" +
-	"\taddresses\x18\x01 \x03(\tR\taddresses\x12.\n" +
-	"\x13takes_shared_memory\x18\x02 \x01(\bR\x11takesSharedMemory\"\x9a\x01\n" +
+	"\taddresses\x18\x01 \x03(\tR\taddresses\"\x9a\x01\n" +
 	"\x04Part\x12.\n" +
 	"\x04kind\x18\x01 \x01(\x0e2\x1a.drover.agent.v1.Part.KindR\x04kind\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\"N\n" +
@@ -1149,13 +1024,7 @@ const file_proto_agent_v1_agent_proto_rawDesc = "" +
 	"\vKIND_MEMORY\x10\x01\x12\x0f\n" +
 	"\vKIND_IMAGES\x10\x02\x12\x0e\n" +
 	"\n" +
-	"KIND_FILES\x10\x03\"\x96\x01\n" +
-	"\x05Chunk\x122\n" +
-	"\aattempt\x18\x01 \x01(\v2\x18.drover.agent.v1.AttemptR\aattempt\x12)\n" +
-	"\x04part\x18\x02 \x01(\v2\x15.drover.agent.v1.PartR\x04part\x12\x12\n" +
-	"\x04data\x18\x03 \x01(\fR\x04data\x12\x1a\n" +
-	"\bchecksum\x18\x04 \x01(\aR\bchecksum\"\x0e\n" +
-	"\fSendResponse\"\xb5\x01\n" +
+	"KIND_FILES\x10\x03\"\xb5\x01\n" +
 	"\x05Frame\x122\n" +
 	"\aopening\x18\x01 \x01(\v2\x18.drover.agent.v1.OpeningR\aopening\x12\x14\n" +
 	"\x05index\x18\x02 \x01(\x04R\x05index\x12\x12\n" +
@@ -1169,11 +1038,10 @@ const file_proto_agent_v1_agent_proto_rawDesc = "" +
 	"\aattempt\x18\x01 \x01(\v2\x18.drover.agent.v1.AttemptR\aattempt\x12\x16\n" +
 	"\x06number\x18\x02 \x01(\rR\x06number\x12)\n" +
 	"\x04part\x18\x03 \x01(\v2\x15.drover.agent.v1.PartR\x04part\x12\x14\n" +
-	"\x05known\x18\x04 \x01(\bR\x05known\"U\n" +
+	"\x05known\x18\x04 \x01(\bR\x05known\";\n" +
 	"\aReceipt\x12\x16\n" +
 	"\x06chunks\x18\x01 \x01(\x04R\x06chunks\x12\x18\n" +
-	"\aapplied\x18\x02 \x01(\bR\aapplied\x12\x18\n" +
-	"\aexpands\x18\x03 \x01(\bR\aexpands\"\xbe\x01\n" +
+	"\aapplied\x18\x02 \x01(\bR\aapplied\"\xbe\x01\n" +
 	"\rLaunchRequest\x122\n" +
 	"\aattempt\x18\x01 \x01(\v2\x18.drover.agent.v1.AttemptR\aattempt\x12?\n" +
 	"\x05stdio\x18\x02 \x03(\v2).drover.agent.v1.LaunchRequest.StdioEntryR\x05stdio\x1a8\n" +
@@ -1198,11 +1066,10 @@ const file_proto_agent_v1_agent_proto_rawDesc = "" +
 	"\aresumed\x18\x01 \x01(\v2 .drover.agent.v1.Verdict.ResumedH\x00R\aresumed\x124\n" +
 	"\aaborted\x18\x02 \x01(\v2\x18.drover.agent.v1.ProblemH\x00R\aaborted\x1a\t\n" +
 	"\aResumedB\t\n" +
-	"\averdict2\xae\x04\n" +
+	"\averdict2\xed\x03\n" +
 	"\x06Target\x12F\n" +
 	"\x05Begin\x12\x1d.drover.agent.v1.BeginRequest\x1a\x1e.drover.agent.v1.BeginResponse\x12>\n" +
-	"\x06Stream\x12\x16.drover.agent.v1.Frame\x1a\x18.drover.agent.v1.Receipt(\x010\x01\x12?\n" +
-	"\x04Send\x12\x16.drover.agent.v1.Chunk\x1a\x1d.drover.agent.v1.SendResponse(\x01\x12I\n" +
+	"\x06Stream\x12\x16.drover.agent.v1.Frame\x1a\x18.drover.agent.v1.Receipt(\x010\x01\x12I\n" +
 	"\x06Launch\x12\x1e.drover.agent.v1.LaunchRequest\x1a\x1f.drover.agent.v1.LaunchResponse\x12L\n" +
 	"\aRestore\x12\x1f.drover.agent.v1.RestoreRequest\x1a .drover.agent.v1.RestoreResponse\x12<\n" +
 	"\x03Ask\x12\x1b.drover.agent.v1.AskRequest\x1a\x18.drover.agent.v1.Verdict\x12B\n" +
@@ -1222,7 +1089,7 @@ func file_proto_agent_v1_agent_proto_rawDescGZIP() []byte {
 }
 
 var file_proto_agent_v1_agent_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_proto_agent_v1_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
+var file_proto_agent_v1_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
 var file_proto_agent_v1_agent_proto_goTypes = []any{
 	(Part_Kind)(0),          // 0: drover.agent.v1.Part.Kind
 	(*Attempt)(nil),         // 1: drover.agent.v1.Attempt
@@ -1230,60 +1097,54 @@ var file_proto_agent_v1_agent_proto_goTypes = []any{
 	(*BeginRequest)(nil),    // 3: drover.agent.v1.BeginRequest
 	(*BeginResponse)(nil),   // 4: drover.agent.v1.BeginResponse
 	(*Part)(nil),            // 5: drover.agent.v1.Part
-	(*Chunk)(nil),           // 6: drover.agent.v1.Chunk
-	(*SendResponse)(nil),    // 7: drover.agent.v1.SendResponse
-	(*Frame)(nil),           // 8: drover.agent.v1.Frame
-	(*Opening)(nil),         // 9: drover.agent.v1.Opening
-	(*Receipt)(nil),         // 10: drover.agent.v1.Receipt
-	(*LaunchRequest)(nil),   // 11: drover.agent.v1.LaunchRequest
-	(*LaunchResponse)(nil),  // 12: drover.agent.v1.LaunchResponse
-	(*RestoreRequest)(nil),  // 13: drover.agent.v1.RestoreRequest
-	(*RestoreResponse)(nil), // 14: drover.agent.v1.RestoreResponse
-	(*AskRequest)(nil),      // 15: drover.agent.v1.AskRequest
-	(*CommitRequest)(nil),   // 16: drover.agent.v1.CommitRequest
-	(*AbortRequest)(nil),    // 17: drover.agent.v1.AbortRequest
-	(*Verdict)(nil),         // 18: drover.agent.v1.Verdict
-	nil,                     // 19: drover.agent.v1.LaunchRequest.StdioEntry
-	(*Verdict_Resumed)(nil), // 20: drover.agent.v1.Verdict.Resumed
+	(*Frame)(nil),           // 6: drover.agent.v1.Frame
+	(*Opening)(nil),         // 7: drover.agent.v1.Opening
+	(*Receipt)(nil),         // 8: drover.agent.v1.Receipt
+	(*LaunchRequest)(nil),   // 9: drover.agent.v1.LaunchRequest
+	(*LaunchResponse)(nil),  // 10: drover.agent.v1.LaunchResponse
+	(*RestoreRequest)(nil),  // 11: drover.agent.v1.RestoreRequest
+	(*RestoreResponse)(nil), // 12: drover.agent.v1.RestoreResponse
+	(*AskRequest)(nil),      // 13: drover.agent.v1.AskRequest
+	(*CommitRequest)(nil),   // 14: drover.agent.v1.CommitRequest
+	(*AbortRequest)(nil),    // 15: drover.agent.v1.AbortRequest
+	(*Verdict)(nil),         // 16: drover.agent.v1.Verdict
+	nil,                     // 17: drover.agent.v1.LaunchRequest.StdioEntry
+	(*Verdict_Resumed)(nil), // 18: drover.agent.v1.Verdict.Resumed
 }
 var file_proto_agent_v1_agent_proto_depIdxs = []int32{
 	1,  // 0: drover.agent.v1.BeginRequest.attempt:type_name -> drover.agent.v1.Attempt
 	0,  // 1: drover.agent.v1.Part.kind:type_name -> drover.agent.v1.Part.Kind
-	1,  // 2: drover.agent.v1.Chunk.attempt:type_name -> drover.agent.v1.Attempt
-	5,  // 3: drover.agent.v1.Chunk.part:type_name -> drover.agent.v1.Part
-	9,  // 4: drover.agent.v1.Frame.opening:type_name -> drover.agent.v1.Opening
-	1,  // 5: drover.agent.v1.Opening.attempt:type_name -> drover.agent.v1.Attempt
-	5,  // 6: drover.agent.v1.Opening.part:type_name -> drover.agent.v1.Part
-	1,  // 7: drover.agent.v1.LaunchRequest.attempt:type_name -> drover.agent.v1.Attempt
-	19, // 8: drover.agent.v1.LaunchRequest.stdio:type_name -> drover.agent.v1.LaunchRequest.StdioEntry
-	1,  // 9: drover.agent.v1.RestoreRequest.attempt:type_name -> drover.agent.v1.Attempt
-	1,  // 10: drover.agent.v1.AskRequest.attempt:type_name -> drover.agent.v1.Attempt
-	1,  // 11: drover.agent.v1.CommitRequest.attempt:type_name -> drover.agent.v1.Attempt
-	1,  // 12: drover.agent.v1.AbortRequest.attempt:type_name -> drover.agent.v1.Attempt
-	2,  // 13: drover.agent.v1.AbortRequest.problem:type_name -> drover.agent.v1.Problem
-	20, // 14: drover.agent.v1.Verdict.resumed:type_name -> drover.agent.v1.Verdict.Resumed
-	2,  // 15: drover.agent.v1.Verdict.aborted:type_name -> drover.agent.v1.Problem
-	3,  // 16: drover.agent.v1.Target.Begin:input_type -> drover.agent.v1.BeginRequest
-	8,  // 17: drover.agent.v1.Target.Stream:input_type -> drover.agent.v1.Frame
-	6,  // 18: drover.agent.v1.Target.Send:input_type -> drover.agent.v1.Chunk
-	11, // 19: drover.agent.v1.Target.Launch:input_type -> drover.agent.v1.LaunchRequest
-	13, // 20: drover.agent.v1.Target.Restore:input_type -> drover.agent.v1.RestoreRequest
-	15, // 21: drover.agent.v1.Target.Ask:input_type -> drover.agent.v1.AskRequest
-	16, // 22: drover.agent.v1.Target.Commit:input_type -> drover.agent.v1.CommitRequest
-	17, // 23: drover.agent.v1.Target.Abort:input_type -> drover.agent.v1.AbortRequest
-	4,  // 24: drover.agent.v1.Target.Begin:output_type -> drover.agent.v1.BeginResponse
-	10, // 25: drover.agent.v1.Target.Stream:output_type -> drover.agent.v1.Receipt
-	7,  // 26: drover.agent.v1.Target.Send:output_type -> drover.agent.v1.SendResponse
-	12, // 27: drover.agent.v1.Target.Launch:output_type -> drover.agent.v1.LaunchResponse
-	14, // 28: drover.agent.v1.Target.Restore:output_type -> drover.agent.v1.RestoreResponse
-	18, // 29: drover.agent.v1.Target.Ask:output_type -> drover.agent.v1.Verdict
-	18, // 30: drover.agent.v1.Target.Commit:output_type -> drover.agent.v1.Verdict
-	18, // 31: drover.agent.v1.Target.Abort:output_type -> drover.agent.v1.Verdict
-	24, // [24:32] is the sub-list for method output_type
-	16, // [16:24] is the sub-list for method input_type
-	16, // [16:16] is the sub-list for extension type_name
-	16, // [16:16] is the sub-list for extension extendee
-	0,  // [0:16] is the sub-list for field type_name
+	7,  // 2: drover.agent.v1.Frame.opening:type_name -> drover.agent.v1.Opening
+	1,  // 3: drover.agent.v1.Opening.attempt:type_name -> drover.agent.v1.Attempt
+	5,  // 4: drover.agent.v1.Opening.part:type_name -> drover.agent.v1.Part
+	1,  // 5: drover.agent.v1.LaunchRequest.attempt:type_name -> drover.agent.v1.Attempt
+	17, // 6: drover.agent.v1.LaunchRequest.stdio:type_name -> drover.agent.v1.LaunchRequest.StdioEntry
+	1,  // 7: drover.agent.v1.RestoreRequest.attempt:type_name -> drover.agent.v1.Attempt
+	1,  // 8: drover.agent.v1.AskRequest.attempt:type_name -> drover.agent.v1.Attempt
+	1,  // 9: drover.agent.v1.CommitRequest.attempt:type_name -> drover.agent.v1.Attempt
+	1,  // 10: drover.agent.v1.AbortRequest.attempt:type_name -> drover.agent.v1.Attempt
+	2,  // 11: drover.agent.v1.AbortRequest.problem:type_name -> drover.agent.v1.Problem
+	18, // 12: drover.agent.v1.Verdict.resumed:type_name -> drover.agent.v1.Verdict.Resumed
+	2,  // 13: drover.agent.v1.Verdict.aborted:type_name -> drover.agent.v1.Problem
+	3,  // 14: drover.agent.v1.Target.Begin:input_type -> drover.agent.v1.BeginRequest
+	6,  // 15: drover.agent.v1.Target.Stream:input_type -> drover.agent.v1.Frame
+	9,  // 16: drover.agent.v1.Target.Launch:input_type -> drover.agent.v1.LaunchRequest
+	11, // 17: drover.agent.v1.Target.Restore:input_type -> drover.agent.v1.RestoreRequest
+	13, // 18: drover.agent.v1.Target.Ask:input_type -> drover.agent.v1.AskRequest
+	14, // 19: drover.agent.v1.Target.Commit:input_type -> drover.agent.v1.CommitRequest
+	15, // 20: drover.agent.v1.Target.Abort:input_type -> drover.agent.v1.AbortRequest
+	4,  // 21: drover.agent.v1.Target.Begin:output_type -> drover.agent.v1.BeginResponse
+	8,  // 22: drover.agent.v1.Target.Stream:output_type -> drover.agent.v1.Receipt
+	10, // 23: drover.agent.v1.Target.Launch:output_type -> drover.agent.v1.LaunchResponse
+	12, // 24: drover.agent.v1.Target.Restore:output_type -> drover.agent.v1.RestoreResponse
+	16, // 25: drover.agent.v1.Target.Ask:output_type -> drover.agent.v1.Verdict
+	16, // 26: drover.agent.v1.Target.Commit:output_type -> drover.agent.v1.Verdict
+	16, // 27: drover.agent.v1.Target.Abort:output_type -> drover.agent.v1.Verdict
+	21, // [21:28] is the sub-list for method output_type
+	14, // [14:21] is the sub-list for method input_type
+	14, // [14:14] is the sub-list for extension type_name
+	14, // [14:14] is the sub-list for extension extendee
+	0,  // [0:14] is the sub-list for field type_name
 }
 
 func init() { file_proto_agent_v1_agent_proto_init() }
@@ -1291,7 +1152,7 @@ func file_proto_agent_v1_agent_proto_init() {
 	if File_proto_agent_v1_agent_proto != nil {
 		return
 	}
-	file_proto_agent_v1_agent_proto_msgTypes[17].OneofWrappers = []any{
+	file_proto_agent_v1_agent_proto_msgTypes[15].OneofWrappers = []any{
 		(*Verdict_Resumed_)(nil),
 		(*Verdict_Aborted)(nil),
 	}
@@ -1301,7 +1162,7 @@ func file_proto_agent_v1_agent_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_proto_agent_v1_agent_proto_rawDesc), len(file_proto_agent_v1_agent_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   20,
+			NumMessages:   18,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

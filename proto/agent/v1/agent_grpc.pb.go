@@ -23,7 +23,6 @@ const _ = grpc.SupportPackageIsVersion9
 const (
 	Target_Begin_FullMethodName   = "/drover.agent.v1.Target/Begin"
 	Target_Stream_FullMethodName  = "/drover.agent.v1.Target/Stream"
-	Target_Send_FullMethodName    = "/drover.agent.v1.Target/Send"
 	Target_Launch_FullMethodName  = "/drover.agent.v1.Target/Launch"
 	Target_Restore_FullMethodName = "/drover.agent.v1.Target/Restore"
 	Target_Ask_FullMethodName     = "/drover.agent.v1.Target/Ask"
@@ -44,9 +43,6 @@ type TargetClient interface {
 	// Stream delivers one pass over one part of the pod's state. After a break,
 	// another call with the same Opening goes on from its first Receipt.
 	Stream(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[Frame, Receipt], error)
-	// Send is what older sources call instead. It cannot be resumed. The reply says
-	// that all of the pass has been applied.
-	Send(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[Chunk, SendResponse], error)
 	// Launch starts the target's runc and CRIU, after a whole pass and before the pause.
 	// It is optional, and may be repeated.
 	Launch(ctx context.Context, in *LaunchRequest, opts ...grpc.CallOption) (*LaunchResponse, error)
@@ -93,19 +89,6 @@ func (c *targetClient) Stream(ctx context.Context, opts ...grpc.CallOption) (grp
 
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type Target_StreamClient = grpc.BidiStreamingClient[Frame, Receipt]
-
-func (c *targetClient) Send(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[Chunk, SendResponse], error) {
-	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &Target_ServiceDesc.Streams[1], Target_Send_FullMethodName, cOpts...)
-	if err != nil {
-		return nil, err
-	}
-	x := &grpc.GenericClientStream[Chunk, SendResponse]{ClientStream: stream}
-	return x, nil
-}
-
-// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
-type Target_SendClient = grpc.ClientStreamingClient[Chunk, SendResponse]
 
 func (c *targetClient) Launch(ctx context.Context, in *LaunchRequest, opts ...grpc.CallOption) (*LaunchResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
@@ -170,9 +153,6 @@ type TargetServer interface {
 	// Stream delivers one pass over one part of the pod's state. After a break,
 	// another call with the same Opening goes on from its first Receipt.
 	Stream(grpc.BidiStreamingServer[Frame, Receipt]) error
-	// Send is what older sources call instead. It cannot be resumed. The reply says
-	// that all of the pass has been applied.
-	Send(grpc.ClientStreamingServer[Chunk, SendResponse]) error
 	// Launch starts the target's runc and CRIU, after a whole pass and before the pause.
 	// It is optional, and may be repeated.
 	Launch(context.Context, *LaunchRequest) (*LaunchResponse, error)
@@ -202,9 +182,6 @@ func (UnimplementedTargetServer) Begin(context.Context, *BeginRequest) (*BeginRe
 }
 func (UnimplementedTargetServer) Stream(grpc.BidiStreamingServer[Frame, Receipt]) error {
 	return status.Error(codes.Unimplemented, "method Stream not implemented")
-}
-func (UnimplementedTargetServer) Send(grpc.ClientStreamingServer[Chunk, SendResponse]) error {
-	return status.Error(codes.Unimplemented, "method Send not implemented")
 }
 func (UnimplementedTargetServer) Launch(context.Context, *LaunchRequest) (*LaunchResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Launch not implemented")
@@ -266,13 +243,6 @@ func _Target_Stream_Handler(srv interface{}, stream grpc.ServerStream) error {
 
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type Target_StreamServer = grpc.BidiStreamingServer[Frame, Receipt]
-
-func _Target_Send_Handler(srv interface{}, stream grpc.ServerStream) error {
-	return srv.(TargetServer).Send(&grpc.GenericServerStream[Chunk, SendResponse]{ServerStream: stream})
-}
-
-// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
-type Target_SendServer = grpc.ClientStreamingServer[Chunk, SendResponse]
 
 func _Target_Launch_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(LaunchRequest)
@@ -401,11 +371,6 @@ var Target_ServiceDesc = grpc.ServiceDesc{
 			StreamName:    "Stream",
 			Handler:       _Target_Stream_Handler,
 			ServerStreams: true,
-			ClientStreams: true,
-		},
-		{
-			StreamName:    "Send",
-			Handler:       _Target_Send_Handler,
 			ClientStreams: true,
 		},
 	},

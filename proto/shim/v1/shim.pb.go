@@ -526,16 +526,15 @@ const file_proto_shim_v1_shim_proto_rawDesc = "" +
 	"\x05Agent\x12A\n" +
 	"\x04Plan\x12\x1b.drover.shim.v1.PlanRequest\x1a\x1c.drover.shim.v1.PlanResponse2S\n" +
 	"\x04Stop\x12K\n" +
-	"\fAwaitHandoff\x12#.drover.shim.v1.AwaitHandoffRequest\x1a\x16.google.protobuf.Empty2\xf4\x02\n" +
+	"\fAwaitHandoff\x12#.drover.shim.v1.AwaitHandoffRequest\x1a\x16.google.protobuf.Empty2\xb5\x03\n" +
 	"\x03Pod\x12;\n" +
 	"\x04Hold\x12\x1b.drover.shim.v1.HoldRequest\x1a\x16.google.protobuf.Empty\x129\n" +
-	"\aRelease\x12\x16.google.protobuf.Empty\x1a\x16.google.protobuf.Empty\x12A\n" +
+	"\aRelease\x12\x16.google.protobuf.Empty\x1a\x16.google.protobuf.Empty\x12?\n" +
+	"\x06Launch\x12\x1d.drover.shim.v1.LaunchRequest\x1a\x16.google.protobuf.Empty\x12A\n" +
 	"\aRestore\x12\x1e.drover.shim.v1.RestoreRequest\x1a\x16.google.protobuf.Empty\x128\n" +
 	"\x06Resume\x12\x16.google.protobuf.Empty\x1a\x16.google.protobuf.Empty\x129\n" +
 	"\aDiscard\x12\x16.google.protobuf.Empty\x1a\x16.google.protobuf.Empty\x12=\n" +
-	"\vAwaitLoaded\x12\x16.google.protobuf.Empty\x1a\x16.google.protobuf.Empty2K\n" +
-	"\bLauncher\x12?\n" +
-	"\x06Launch\x12\x1d.drover.shim.v1.LaunchRequest\x1a\x16.google.protobuf.EmptyB(Z&drover.dev/drover/proto/shim/v1;shimv1b\x06proto3"
+	"\vAwaitLoaded\x12\x16.google.protobuf.Empty\x1a\x16.google.protobuf.EmptyB(Z&drover.dev/drover/proto/shim/v1;shimv1b\x06proto3"
 
 var (
 	file_proto_shim_v1_shim_proto_rawDescOnce sync.Once
@@ -572,20 +571,20 @@ var file_proto_shim_v1_shim_proto_depIdxs = []int32{
 	1,  // 6: drover.shim.v1.Stop.AwaitHandoff:input_type -> drover.shim.v1.AwaitHandoffRequest
 	5,  // 7: drover.shim.v1.Pod.Hold:input_type -> drover.shim.v1.HoldRequest
 	9,  // 8: drover.shim.v1.Pod.Release:input_type -> google.protobuf.Empty
-	7,  // 9: drover.shim.v1.Pod.Restore:input_type -> drover.shim.v1.RestoreRequest
-	9,  // 10: drover.shim.v1.Pod.Resume:input_type -> google.protobuf.Empty
-	9,  // 11: drover.shim.v1.Pod.Discard:input_type -> google.protobuf.Empty
-	9,  // 12: drover.shim.v1.Pod.AwaitLoaded:input_type -> google.protobuf.Empty
-	6,  // 13: drover.shim.v1.Launcher.Launch:input_type -> drover.shim.v1.LaunchRequest
+	6,  // 9: drover.shim.v1.Pod.Launch:input_type -> drover.shim.v1.LaunchRequest
+	7,  // 10: drover.shim.v1.Pod.Restore:input_type -> drover.shim.v1.RestoreRequest
+	9,  // 11: drover.shim.v1.Pod.Resume:input_type -> google.protobuf.Empty
+	9,  // 12: drover.shim.v1.Pod.Discard:input_type -> google.protobuf.Empty
+	9,  // 13: drover.shim.v1.Pod.AwaitLoaded:input_type -> google.protobuf.Empty
 	2,  // 14: drover.shim.v1.Agent.Plan:output_type -> drover.shim.v1.PlanResponse
 	9,  // 15: drover.shim.v1.Stop.AwaitHandoff:output_type -> google.protobuf.Empty
 	9,  // 16: drover.shim.v1.Pod.Hold:output_type -> google.protobuf.Empty
 	9,  // 17: drover.shim.v1.Pod.Release:output_type -> google.protobuf.Empty
-	9,  // 18: drover.shim.v1.Pod.Restore:output_type -> google.protobuf.Empty
-	9,  // 19: drover.shim.v1.Pod.Resume:output_type -> google.protobuf.Empty
-	9,  // 20: drover.shim.v1.Pod.Discard:output_type -> google.protobuf.Empty
-	9,  // 21: drover.shim.v1.Pod.AwaitLoaded:output_type -> google.protobuf.Empty
-	9,  // 22: drover.shim.v1.Launcher.Launch:output_type -> google.protobuf.Empty
+	9,  // 18: drover.shim.v1.Pod.Launch:output_type -> google.protobuf.Empty
+	9,  // 19: drover.shim.v1.Pod.Restore:output_type -> google.protobuf.Empty
+	9,  // 20: drover.shim.v1.Pod.Resume:output_type -> google.protobuf.Empty
+	9,  // 21: drover.shim.v1.Pod.Discard:output_type -> google.protobuf.Empty
+	9,  // 22: drover.shim.v1.Pod.AwaitLoaded:output_type -> google.protobuf.Empty
 	14, // [14:23] is the sub-list for method output_type
 	5,  // [5:14] is the sub-list for method input_type
 	5,  // [5:5] is the sub-list for extension type_name
@@ -610,7 +609,7 @@ func file_proto_shim_v1_shim_proto_init() {
 			NumEnums:      0,
 			NumMessages:   9,
 			NumExtensions: 0,
-			NumServices:   4,
+			NumServices:   3,
 		},
 		GoTypes:           file_proto_shim_v1_shim_proto_goTypes,
 		DependencyIndexes: file_proto_shim_v1_shim_proto_depIdxs,

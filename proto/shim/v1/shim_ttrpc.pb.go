@@ -83,6 +83,7 @@ func (c *stopClient) AwaitHandoff(ctx context.Context, req *AwaitHandoffRequest)
 type PodService interface {
 	Hold(context.Context, *HoldRequest) (*emptypb.Empty, error)
 	Release(context.Context, *emptypb.Empty) (*emptypb.Empty, error)
+	Launch(context.Context, *LaunchRequest) (*emptypb.Empty, error)
 	Restore(context.Context, *RestoreRequest) (*emptypb.Empty, error)
 	Resume(context.Context, *emptypb.Empty) (*emptypb.Empty, error)
 	Discard(context.Context, *emptypb.Empty) (*emptypb.Empty, error)
@@ -105,6 +106,13 @@ func RegisterPodService(srv *ttrpc.Server, svc PodService) {
 					return nil, err
 				}
 				return svc.Release(ctx, &req)
+			},
+			"Launch": func(ctx context.Context, unmarshal func(interface{}) error) (interface{}, error) {
+				var req LaunchRequest
+				if err := unmarshal(&req); err != nil {
+					return nil, err
+				}
+				return svc.Launch(ctx, &req)
 			},
 			"Restore": func(ctx context.Context, unmarshal func(interface{}) error) (interface{}, error) {
 				var req RestoreRequest
@@ -164,6 +172,14 @@ func (c *podClient) Release(ctx context.Context, req *emptypb.Empty) (*emptypb.E
 	return &resp, nil
 }
 
+func (c *podClient) Launch(ctx context.Context, req *LaunchRequest) (*emptypb.Empty, error) {
+	var resp emptypb.Empty
+	if err := c.client.Call(ctx, "drover.shim.v1.Pod", "Launch", req, &resp); err != nil {
+		return nil, err
+	}
+	return &resp, nil
+}
+
 func (c *podClient) Restore(ctx context.Context, req *RestoreRequest) (*emptypb.Empty, error) {
 	var resp emptypb.Empty
 	if err := c.client.Call(ctx, "drover.shim.v1.Pod", "Restore", req, &resp); err != nil {
@@ -191,42 +207,6 @@ func (c *podClient) Discard(ctx context.Context, req *emptypb.Empty) (*emptypb.E
 func (c *podClient) AwaitLoaded(ctx context.Context, req *emptypb.Empty) (*emptypb.Empty, error) {
 	var resp emptypb.Empty
 	if err := c.client.Call(ctx, "drover.shim.v1.Pod", "AwaitLoaded", req, &resp); err != nil {
-		return nil, err
-	}
-	return &resp, nil
-}
-
-type LauncherService interface {
-	Launch(context.Context, *LaunchRequest) (*emptypb.Empty, error)
-}
-
-func RegisterLauncherService(srv *ttrpc.Server, svc LauncherService) {
-	srv.RegisterService("drover.shim.v1.Launcher", &ttrpc.ServiceDesc{
-		Methods: map[string]ttrpc.Method{
-			"Launch": func(ctx context.Context, unmarshal func(interface{}) error) (interface{}, error) {
-				var req LaunchRequest
-				if err := unmarshal(&req); err != nil {
-					return nil, err
-				}
-				return svc.Launch(ctx, &req)
-			},
-		},
-	})
-}
-
-type launcherClient struct {
-	client *ttrpc.Client
-}
-
-func NewLauncherClient(client *ttrpc.Client) LauncherService {
-	return &launcherClient{
-		client: client,
-	}
-}
-
-func (c *launcherClient) Launch(ctx context.Context, req *LaunchRequest) (*emptypb.Empty, error) {
-	var resp emptypb.Empty
-	if err := c.client.Call(ctx, "drover.shim.v1.Launcher", "Launch", req, &resp); err != nil {
 		return nil, err
 	}
 	return &resp, nil
