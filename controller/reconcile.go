@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/equality"
@@ -131,7 +132,8 @@ func (r *reconciler) step(ctx context.Context, migration *v1alpha1.PodMigration)
 
 // store writes the controller's part of the status, if the migration is still as it was read.
 func (r *reconciler) store(ctx context.Context, migration *v1alpha1.PodMigration, status v1alpha1.PodMigrationStatus) error {
-	if equality.Semantic.DeepEqual(migration.Status, status) {
+	status.Conditions = slices.Clone(migration.Status.Conditions)
+	if status.SetConditions(migration.Generation); equality.Semantic.DeepEqual(migration.Status, status) {
 		return nil
 	}
 	next := migration.DeepCopy()

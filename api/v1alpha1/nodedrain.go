@@ -152,6 +152,11 @@ type NodeDrainStatus struct {
 	Reason DrainReason `json:"reason,omitempty"`
 	// +optional
 	Message string `json:"message,omitempty"`
+	// Conditions are Finished and Succeeded, for kubectl wait.
+	// +listType=map
+	// +listMapKey=type
+	// +optional
+	Conditions []metav1.Condition `json:"conditions,omitempty"`
 	// Remaining counts the pods that have yet to leave.
 	// +optional
 	Remaining int32 `json:"remaining"`

@@ -233,6 +233,11 @@ type PodMigrationStatus struct {
 	// +listType=atomic
 	// +optional
 	Problems []Problem `json:"problems,omitempty"`
+	// Conditions are Finished and Succeeded, for kubectl wait.
+	// +listType=map
+	// +listMapKey=type
+	// +optional
+	Conditions []metav1.Condition `json:"conditions,omitempty"`
 
 	// OnEviction is set by a dry run that names no target: what kubectl drain would do to
 	// the pod. It is Moved, HandedOff, Evicted, Lost, Blocked or Skipped, as in a NodeDrain.

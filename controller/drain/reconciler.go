@@ -130,7 +130,8 @@ func (r *Reconciler) act(ctx context.Context, decision *Decision) (failures erro
 
 // store writes the status, and emits an event for a new phase and for each pod that is lost.
 func (r *Reconciler) store(ctx context.Context, drain *v1alpha1.NodeDrain, status v1alpha1.NodeDrainStatus) error {
-	if equality.Semantic.DeepEqual(drain.Status, status) {
+	status.Conditions = slices.Clone(drain.Status.Conditions)
+	if status.SetConditions(drain.Generation); equality.Semantic.DeepEqual(drain.Status, status) {
 		return nil
 	}
 	before := drain.Status
