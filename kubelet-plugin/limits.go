@@ -68,7 +68,7 @@ func (s *source) claimSpace(ctx context.Context, m *v1alpha1.PodMigration) (*bud
 		return nil, nil
 	}
 	s.refreshGauge(ctx)
-	return s.space.Claim(s.stagingDir(s.record.Attempt), need)
+	return s.space.Reserve(ctx, s.stagingDir(s.record.Attempt), 0, need, func() { log.FromContext(ctx).Info("Waiting for room for the checkpoint") })
 }
 
 // receiveWithinBudget is called with t.receiving held.

@@ -40,7 +40,7 @@ func New(node string, limit int64, gauge Gauge) *Budget {
 	}
 }
 
-// Reserve sets room aside for a pod that arrives in dir, and counts bytes against the limit. While
+// Reserve sets room aside for an attempt that stages in dir, and counts bytes against the limit. While
 // others hold the room it calls waiting, once, and waits its turn. What could never fit is refused.
 func (b *Budget) Reserve(ctx context.Context, dir string, bytes int64, need Need, waiting func()) (*Share, error) {
 	if bytes = max(bytes, 0); bytes > b.limit {
@@ -68,23 +68,16 @@ func (b *Budget) Reserve(ctx context.Context, dir string, bytes int64, need Need
 	}
 }
 
-// Claim sets room aside for a pod that leaves. It does not wait, since the pod's target
-// holds room for it, which another pod may be waiting for.
-func (b *Budget) Claim(dir string, need Need) (*Share, error) {
-	share, _, err := b.open(dir, 0, need)
-	return share, err
-}
-
-// open also returns a channel to wait on, if others are in the way.
+// open returns a channel to wait on instead, if others are in the way.
 func (b *Budget) open(dir string, bytes int64, need Need) (share *Share, freed <-chan struct{}, err error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	need = Need{max(need.Staged, 0), max(need.Placed, 0), max(need.Memory, 0)}
-	switch lack, passes := b.lack(need); {
+	switch passes, lack := b.lack(need); {
 	case lack != nil && !passes:
 		return nil, nil, lack
 	case lack != nil, b.limit-b.held < bytes:
-		return nil, b.freed, lack
+		return nil, b.freed, nil
 	}
 	share = &Share{budget: b, dir: dir, need: need, held: bytes}
 	b.held, b.shares[share] = b.held+bytes, struct{}{}

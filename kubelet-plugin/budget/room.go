@@ -53,14 +53,14 @@ func (n Need) on(disk Disk, of Disks) (bytes int64) {
 }
 
 // lack returns why the node has no room for need, or nil. passes means that other attempts are the cause. It is called with b.mu held.
-func (b *Budget) lack(need Need) (lack error, passes bool) {
+func (b *Budget) lack(need Need) (passes bool, lack error) {
 	disks, err := b.gauge.Disks()
 	if err != nil {
-		return err, false
+		return false, err
 	}
 	memory, err := b.gauge.Memory()
 	if err != nil {
-		return err, false
+		return false, err
 	}
 	// What others have written shows in the gauge, and what they staged comes back.
 	var coming, returning Need
@@ -86,10 +86,10 @@ func (b *Budget) lack(need Need) (lack error, passes bool) {
 		lack = v1alpha1.Problemf(v1alpha1.ReasonInsufficientSpace, "the pod needs %s of %s, and %s has %s above its kubelet's eviction threshold, of which other migrations need %s",
 			size(each.need), each.of, b.node, size(each.spare), size(each.coming))
 		if each.need > each.spare+each.returns {
-			return lack, false
+			return false, lack
 		}
 	}
-	return lack, true
+	return true, lack
 }
 
 // Room returns the disk and the memory that a pod can count on if it waits its turn.

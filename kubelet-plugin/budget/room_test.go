@@ -2,6 +2,7 @@ package budget
 
 import (
 	"bytes"
+	"context"
 	"io"
 	"testing"
 	"testing/synctest"
@@ -32,8 +33,6 @@ func TestArrivalsSeeEachOther(t *testing.T) {
 			require.NoError(t, err)
 			_, err = b.Reserve(t.Context(), "", 12, Need{2 * need.Staged, 2 * need.Placed, 2 * need.Memory}, nil)
 			requireNoSpace(t, err, "needs 12 B of "+of)
-			_, err = b.Claim("", need)
-			requireNoSpace(t, err, "other migrations need 6 B")
 
 			second := make(chan error, 1)
 			go func() { _, err := b.Reserve(t.Context(), "", 6, need, func() {}); second <- err }()
@@ -48,7 +47,7 @@ func TestArrivalsSeeEachOther(t *testing.T) {
 func TestWhatHasArrivedIsCountedOnce(t *testing.T) {
 	gauge := oneDisk(5*mebibyte, 0)
 	b := New("node2", 0, gauge)
-	first, err := b.Claim(t.TempDir(), Need{Staged: 2 * mebibyte, Placed: mebibyte})
+	first, err := b.Reserve(t.Context(), t.TempDir(), 0, Need{Staged: 2 * mebibyte, Placed: mebibyte}, nil)
 	require.NoError(t, err)
 	_, err = stage(t, first, 2*mebibyte)
 	require.NoError(t, err)
@@ -57,15 +56,17 @@ func TestWhatHasArrivedIsCountedOnce(t *testing.T) {
 	require.NoError(t, err)
 	require.EqualValues(t, 5*mebibyte, disk, "what is staged comes back")
 
-	_, err = b.Claim("", Need{Staged: 2*mebibyte + 1})
-	requireNoSpace(t, err, "other migrations need 1.0 MiB")
-	_, err = b.Claim("", Need{Staged: 2 * mebibyte})
+	ctx, giveUp := context.WithCancel(t.Context())
+	defer giveUp()
+	_, err = b.Reserve(ctx, "", 0, Need{Staged: 2*mebibyte + 1}, giveUp)
+	require.ErrorIs(t, err, context.Canceled, "it has to wait")
+	_, err = b.Reserve(t.Context(), "", 0, Need{Staged: 2 * mebibyte}, nil)
 	require.NoError(t, err)
 }
 
 func TestEachDiskIsWatchedWhileDataArrives(t *testing.T) {
 	gauge := &fixedGauge{disks: Disks{Staging: Disk{1, mebibyte, 1}, Volumes: Disk{2, mebibyte, 1}, Roots: Disk{3, 100, 1}}}
-	share, err := New("node2", 0, gauge).Claim(t.TempDir(), Need{Staged: mebibyte, Placed: mebibyte})
+	share, err := New("node2", 0, gauge).Reserve(t.Context(), t.TempDir(), 0, Need{Staged: mebibyte, Placed: mebibyte}, nil)
 	require.NoError(t, err)
 	pass := func(charged func(io.Reader) io.Reader, size int) error {
 		_, err := io.Copy(io.Discard, charged(bytes.NewReader(make([]byte, size))))
