@@ -62,6 +62,7 @@ func TestASecondMigrationOfAPodFails(t *testing.T) {
 
 	m := s.requireRefused(pod, live(pod, node2.Name), v1alpha1.ReasonAlreadyMigrating)
 	assert.Contains(t, m.Status.Message, first.Name)
+	assert.Regexp(t, "AlreadyMigrating +-\\n", s.kubectl("drover", "check", pod.Name), "an eviction would wait for that move")
 }
 
 func TestPodsTiedToTheirNodeAreRefused(t *testing.T) {

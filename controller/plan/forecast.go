@@ -30,10 +30,11 @@ func (d *decider) forecast() {
 }
 
 // foreseeEviction returns what `kubectl drain` would do to the pod of a dry run that has ended.
-// It is empty where that dry run asked for another move than an eviction would.
+// It is empty where that dry run asked for another move than an eviction would, and for a
+// pod that is moving already, since an eviction would wait for that.
 func (d *decider) foreseeEviction() v1alpha1.Outcome {
 	pod, spec := d.Source, &d.Migration.Spec
-	if pod == nil || spec.TargetNode != "" {
+	if pod == nil || spec.TargetNode != "" || d.status.Reason == v1alpha1.ReasonAlreadyMigrating {
 		return ""
 	}
 	policy := v1alpha1.EvictionPolicyOf(pod)
