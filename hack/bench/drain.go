@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log"
+	"net"
 	"path/filepath"
 	"slices"
 	"time"
@@ -12,6 +13,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -22,86 +24,154 @@ import (
 
 const drainPatience = 10 * time.Minute
 
+// The slow drain has more to copy than its link carries in slowDrainTime.
+const (
+	slowDrainPods = 12
+	slowDrainMiB  = 128
+	// slowDrainRate is 64 Mbit/s, in bytes a second.
+	slowDrainRate = 8_000_000
+	slowDrainTime = 3 * time.Minute
+)
+
+var stockDrain = []string{"drain", "--pod-selector=app=drained"}
+
 // drained is one drain of all the pods.
 type drained struct {
+	name   string
+	policy v1alpha1.EvictionPolicy
 	// took lasts until the command has returned and all pods are ready.
 	took, worstPause time.Duration
-	restarted        int
+	pods, restarted  int
 }
 
 // drainBench sends a Deployment's pods back and forth between two nodes.
 type drainBench struct {
-	lab       *cluster.Lab
-	api       client.Client
-	namespace string
-	pods      int
+	kubectl
+	api  client.Client
+	pods int
 }
 
 // runDrains writes its results to the page on draining, beside the other document.
-func runDrains(ctx context.Context, lab *cluster.Lab, o options) (err error) {
+func runDrains(ctx context.Context, lab *cluster.Lab, o options) error {
 	if o.drainPods < 1 {
 		return nil
 	}
 	if err := loadTalker(ctx, lab); err != nil {
 		return err
 	}
-	space, err := workload.NewSpace(ctx, lab, "drain-")
+	small, err := withDeployment(ctx, lab, o.drainPods, corev1.Container{Image: talkerImage}, drainBench.inEachWay)
 	if err != nil {
 		return err
 	}
-	b := drainBench{lab, space.API, space.Namespace, o.drainPods}
-	defer func() {
-		ctx := context.WithoutCancel(ctx)
-		err = errors.Join(err, b.kubectl(ctx, "delete", "deployment", "--all"), space.Remove(ctx), b.kubectl(ctx, "uncordon", lab.Nodes[0].Name, lab.Nodes[1].Name))
-	}()
-	from, to := lab.Nodes[0].Name, lab.Nodes[1].Name
-	if err := b.start(ctx, from, to); err != nil {
+	slow, err := withDeployment(ctx, lab, slowDrainPods, corev1.Container{Image: cluster.RedisImage, Args: []string{"redis-server", "--save", "", "--protected-mode", "no"}}, drainBench.overASlowLink)
+	if err != nil {
 		return err
 	}
-	stock := []string{"drain", "--pod-selector=app=small"}
 	var rows [][]string
 	var verdicts []verdict
-	for _, way := range []struct {
-		name    string
-		policy  v1alpha1.EvictionPolicy
-		command []string
-	}{
-		{"`kubectl drain`", v1alpha1.OnEvictionMigrate, stock},
-		{"`kubectl drover drain --concurrency 2`", v1alpha1.OnEvictionMigrate, []string{"drover", "drain", "--selector=app=small", "--concurrency=2"}},
-		{"`kubectl drain` without Drover", v1alpha1.OnEvictionEvict, stock},
-	} {
-		result, err := b.drain(ctx, from, way.policy, way.command)
-		if err != nil {
-			return fmt.Errorf("%s: %w", way.name, err)
+	for _, d := range slices.Concat(small, slow) {
+		rows = append(rows, []string{d.name, fmt.Sprint(d.pods), fmt.Sprint(d.restarted), fmt.Sprintf("%.0f", d.took.Seconds()), fmt.Sprint(d.worstPause.Milliseconds())})
+		if d.policy == v1alpha1.OnEvictionMigrate {
+			verdicts = append(verdicts, verdict{"No pod restarts under " + d.name, fmt.Sprint(d.restarted, " restarted"), d.restarted == 0})
 		}
-		log.Printf("%s: %s, worst pause %s, %d restarted", way.name, result.took, result.worstPause, result.restarted)
-		rows = append(rows, []string{way.name, fmt.Sprint(b.pods), fmt.Sprint(result.restarted), fmt.Sprintf("%.0f", result.took.Seconds()), fmt.Sprint(result.worstPause.Milliseconds())})
-		if way.policy == v1alpha1.OnEvictionMigrate {
-			verdicts = append(verdicts, verdict{"No pod restarts under " + way.name, fmt.Sprint(result.restarted, " restarted"), result.restarted == 0})
-		}
-		from, to = to, from
 	}
+	verdicts = append(verdicts, verdict{"That drain copies for three minutes", fmt.Sprintf("%.0f s", slow[0].took.Seconds()), slow[0].took >= slowDrainTime})
 	if o.document != "" {
 		o.document = filepath.Join(filepath.Dir(o.document), "draining.md")
 	}
 	return o.conclude(table([]string{"Drain", "Pods", "Restarted", "Time, s", "Worst pause, ms"}, rows)+"\n"+verdictTable("Target for drains", verdicts), verdicts)
 }
 
-func (b drainBench) kubectl(ctx context.Context, args ...string) error {
-	_, err := cluster.Output(b.lab.Kubectl(ctx, append(slices.Clone(args), "--namespace", b.namespace)...))
-	return err
+// withDeployment calls measure with that many pods on the first node.
+func withDeployment(ctx context.Context, lab *cluster.Lab, pods int, main corev1.Container, measure func(drainBench, context.Context) ([]drained, error)) (results []drained, err error) {
+	space, err := workload.NewSpace(ctx, lab, "drain-")
+	if err != nil {
+		return nil, err
+	}
+	b := drainBench{kubectl{lab, space.Namespace}, space.API, pods}
+	defer func() {
+		ctx := context.WithoutCancel(ctx)
+		err = errors.Join(err, b.run(ctx, "delete", "deployment", "--all"), space.Remove(ctx), b.run(ctx, "uncordon", lab.Nodes[0].Name, lab.Nodes[1].Name))
+	}()
+	if err := b.start(ctx, main, lab.Nodes[0].Name, lab.Nodes[1].Name); err != nil {
+		return nil, err
+	}
+	return measure(b, ctx)
+}
+
+func (b drainBench) inEachWay(ctx context.Context) (results []drained, err error) {
+	for i, way := range []struct {
+		name    string
+		policy  v1alpha1.EvictionPolicy
+		command []string
+	}{
+		{"`kubectl drain`", v1alpha1.OnEvictionMigrate, stockDrain},
+		{"`kubectl drover drain`", v1alpha1.OnEvictionMigrate, []string{"drover", "drain", "--selector=app=drained"}},
+		{"`kubectl drain` without Drover", v1alpha1.OnEvictionEvict, stockDrain},
+	} {
+		result, err := b.drain(ctx, way.name, b.lab.Nodes[i%2].Name, way.policy, way.command)
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", way.name, err)
+		}
+		results = append(results, result)
+	}
+	return results, nil
+}
+
+// overASlowLink also asks each Redis whether it is the same one.
+func (b drainBench) overASlowLink(ctx context.Context) ([]drained, error) {
+	before, err := b.redisStates(ctx, slowDrainMiB)
+	if err != nil {
+		return nil, err
+	}
+	lift, err := limitLink(b.lab.Nodes[0], slowDrainRate)
+	if err != nil {
+		return nil, err
+	}
+	name := fmt.Sprintf("`kubectl drain`, Redis of %d MiB, %d Mbit/s", slowDrainMiB, slowDrainRate*8/1_000_000)
+	result, err := b.drain(ctx, name, b.lab.Nodes[0].Name, v1alpha1.OnEvictionMigrate, stockDrain)
+	if err := errors.Join(err, lift()); err != nil {
+		return nil, fmt.Errorf("%s: %w", name, err)
+	}
+	after, err := b.redisStates(ctx, 0)
+	result.restarted = max(result.restarted, before.Difference(after).Len())
+	return []drained{result}, err
+}
+
+// redisStates first fills each Redis to that size.
+func (b drainBench) redisStates(ctx context.Context, mebibytes int) (sets.Set[workload.State], error) {
+	pods, err := b.awaitReady(ctx)
+	if err != nil {
+		return nil, err
+	}
+	states := sets.New[workload.State]()
+	for _, pod := range pods {
+		redis := workload.Redis(func(ctx context.Context) (net.Conn, error) {
+			return workload.RouteIn(b.lab).Client.DialContext(ctx, "tcp", net.JoinHostPort(pod.Status.PodIP, workload.Port))
+		})
+		if err := redis.Fill(ctx, mebibytes); err != nil {
+			return nil, err
+		}
+		state, err := redis.State(ctx)
+		if err != nil {
+			return nil, err
+		}
+		states.Insert(state)
+	}
+	return states, nil
 }
 
 // start puts all pods on one node, and lets them run only there and on the other.
-func (b drainBench) start(ctx context.Context, node, other string) error {
-	labels := map[string]string{"app": "small"}
+func (b drainBench) start(ctx context.Context, main corev1.Container, node, other string) error {
+	labels := map[string]string{"app": "drained"}
+	main.Name = "main"
 	either := corev1.NodeSelectorTerm{MatchExpressions: []corev1.NodeSelectorRequirement{{Key: corev1.LabelHostname, Operator: corev1.NodeSelectorOpIn, Values: []string{node, other}}}}
-	err := errors.Join(b.kubectl(ctx, "cordon", other), b.api.Create(ctx, &appsv1.Deployment{
-		ObjectMeta: metav1.ObjectMeta{Namespace: b.namespace, Name: "small"},
+	err := errors.Join(b.run(ctx, "cordon", other), b.api.Create(ctx, &appsv1.Deployment{
+		ObjectMeta: metav1.ObjectMeta{Namespace: b.namespace, Name: "drained"},
 		Spec: appsv1.DeploymentSpec{Replicas: new(int32(b.pods)), Selector: &metav1.LabelSelector{MatchLabels: labels}, Template: corev1.PodTemplateSpec{
-			ObjectMeta: metav1.ObjectMeta{Labels: labels, Annotations: map[string]string{v1alpha1.AnnotationEvictionTimeout: drainPatience.String()}},
+			ObjectMeta: metav1.ObjectMeta{Labels: labels},
 			Spec: corev1.PodSpec{
-				RuntimeClassName: new(v1alpha1.RuntimeClass), Containers: []corev1.Container{{Name: "main", Image: talkerImage}},
+				RuntimeClassName: new(v1alpha1.RuntimeClass), Containers: []corev1.Container{main},
 				Affinity: &corev1.Affinity{NodeAffinity: &corev1.NodeAffinity{
 					RequiredDuringSchedulingIgnoredDuringExecution: &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{either}},
 				}},
@@ -111,7 +181,7 @@ func (b drainBench) start(ctx context.Context, node, other string) error {
 	if err == nil {
 		_, err = b.awaitReady(ctx)
 	}
-	return errors.Join(err, b.kubectl(ctx, "uncordon", other))
+	return errors.Join(err, b.run(ctx, "uncordon", other))
 }
 
 func (b drainBench) awaitReady(ctx context.Context) ([]corev1.Pod, error) {
@@ -123,12 +193,13 @@ func (b drainBench) awaitReady(ctx context.Context) ([]corev1.Pod, error) {
 	return pods.Items, err
 }
 
-func (b drainBench) drain(ctx context.Context, node string, policy v1alpha1.EvictionPolicy, command []string) (result drained, err error) {
-	if err := b.kubectl(ctx, "label", "pods", "--all", "--overwrite", v1alpha1.LabelOnEviction+"="+string(policy)); err != nil {
+func (b drainBench) drain(ctx context.Context, name, node string, policy v1alpha1.EvictionPolicy, command []string) (result drained, err error) {
+	result = drained{name: name, policy: policy, pods: b.pods}
+	if err := b.run(ctx, "label", "pods", "--all", "--overwrite", v1alpha1.LabelOnEviction+"="+string(policy)); err != nil {
 		return result, err
 	}
 	began := time.Now()
-	if err := b.kubectl(ctx, append(slices.Clone(command), node)...); err != nil {
+	if err := b.run(ctx, append(slices.Clone(command), node)...); err != nil {
 		return result, err
 	}
 	pods, err := b.awaitReady(ctx)
@@ -150,5 +221,6 @@ func (b drainBench) drain(ctx context.Context, node string, policy v1alpha1.Evic
 		}
 		result.worstPause = max(result.worstPause, pause)
 	}
-	return result, errors.Join(b.kubectl(ctx, "uncordon", node), b.api.DeleteAllOf(ctx, &v1alpha1.NodeDrain{}))
+	log.Printf("%s: %s, worst pause %s, %d restarted", name, result.took, result.worstPause, result.restarted)
+	return result, errors.Join(b.run(ctx, "uncordon", node), b.api.DeleteAllOf(ctx, &v1alpha1.NodeDrain{}))
 }

@@ -11,8 +11,8 @@ import (
 // slowLinkRate is 1 Gbit/s, in bytes a second.
 const slowLinkRate = 125_000_000
 
-// limitLink holds all that a node sends to slowLinkRate, until lift is called.
-func limitLink(node *cluster.Machine) (lift func() error, err error) {
+// limitLink holds all that a node sends to that many bytes a second, until lift is called.
+func limitLink(node *cluster.Machine, rate uint64) (lift func() error, err error) {
 	const burst, queue = 256 << 10, 1 << 20
 	var shaper *netlink.Tbf
 	err = node.InNetwork(func() error {
@@ -22,7 +22,7 @@ func limitLink(node *cluster.Machine) (lift func() error, err error) {
 		}
 		shaper = &netlink.Tbf{
 			QdiscAttrs: netlink.QdiscAttrs{LinkIndex: uplink.Attrs().Index, Handle: netlink.MakeHandle(1, 0), Parent: netlink.HANDLE_ROOT},
-			Rate:       slowLinkRate, Buffer: netlink.Xmittime(slowLinkRate, burst), Limit: queue,
+			Rate:       rate, Buffer: netlink.Xmittime(rate, burst), Limit: queue,
 		}
 		return netlink.QdiscReplace(shaper)
 	})

@@ -39,6 +39,9 @@ type options struct {
 	// drainPods is how many pods a drain moves; onlyDrains leaves only that case.
 	drainPods  int
 	onlyDrains bool
+	// files is how many a pod has that is checked and moved; onlyFiles leaves only that case.
+	files     int
+	onlyFiles bool
 }
 
 func main() {
@@ -61,6 +64,8 @@ func main() {
 	cmd.Flags().BoolVar(&o.noPauses, "only-connections", false, "leave out the comparison with Podman")
 	cmd.Flags().IntVar(&o.drainPods, "drain-pods", 50, "how many small pods to drain from a node; 0 for no such case")
 	cmd.Flags().BoolVar(&o.onlyDrains, "only-drains", false, "leave out all but the drains")
+	cmd.Flags().IntVar(&o.files, "files", 1_000_000, "how many files a pod has that is checked and moved; 0 for no such case")
+	cmd.Flags().BoolVar(&o.onlyFiles, "only-files", false, "leave out all but that pod")
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	err := cmd.ExecuteContext(ctx)
 	stop()
@@ -95,7 +100,10 @@ func run(ctx context.Context, o options) error {
 	if o.onlyDrains {
 		return runDrains(ctx, lab, o)
 	}
-	return errors.Join(runPauses(ctx, lab, o), runConnections(ctx, lab, o), runDrains(ctx, lab, o))
+	if o.onlyFiles {
+		return runCrowd(ctx, lab, o)
+	}
+	return errors.Join(runPauses(ctx, lab, o), runConnections(ctx, lab, o), runDrains(ctx, lab, o), runCrowd(ctx, lab, o))
 }
 
 // runConnections writes its results to the page on connections, beside the other document.

@@ -106,7 +106,7 @@ func measure(ctx context.Context, lab *cluster.Lab, t trial) (s sample, err erro
 		return s, err
 	}
 	if t.variant == slowLink {
-		lift, limitErr := limitLink(workload.RouteIn(lab).Source)
+		lift, limitErr := limitLink(workload.RouteIn(lab).Source, slowLinkRate)
 		if limitErr != nil {
 			return s, limitErr
 		}
