@@ -111,7 +111,6 @@ type kubeletCapture struct {
 	pod       Pod
 	container Container
 	dir       criu.Dir
-	archive   *os.File
 }
 
 func (*kubeletCapture) Precopy(context.Context, Sink) error { return nil }
@@ -144,16 +143,46 @@ func (k *kubeletCapture) Dump(ctx context.Context) error {
 	if err != nil {
 		return errors.Join(criu.WithLog(err, k.container.Bundle.File("criu-dump.log")), k.engine.removeArchives(k.pod, k.container, k.dir))
 	}
-	if k.archive, err = os.Open(path); err != nil {
-		return err
-	}
-	return os.Remove(path)
+	return os.Symlink(path, archiveLink(k.dir))
 }
 
+// archiveLink is not inside the folder, whose time tells when the dump began.
+func archiveLink(dir criu.Dir) string { return string(dir) + ".archive" }
+
 func (k *kubeletCapture) Deliver(ctx context.Context, sink Sink) error {
-	return sink(ctx, Part{PartImages, k.container.Name}, func(w io.Writer) error { return sendArchivedImages(w, k.archive, k.dir) })
+	archive, err := os.Open(archiveLink(k.dir))
+	if err != nil {
+		return err
+	}
+	defer func() { _ = archive.Close() }()
+	return sink(ctx, Part{PartImages, k.container.Name}, func(w io.Writer) error { return sendArchivedImages(w, archive, k.dir) })
 }
 
 func (*kubeletCapture) Settle() error { return nil }
 
-func (k *kubeletCapture) Close() { _ = k.archive.Close() }
+func (*kubeletCapture) Close() {}
+
+// Redeliver delivers the whole of a pod that is still frozen from its dump, which a capture
+// in dir made, also in an earlier process. A second dump would hold the signals sent since.
+func (e KubeletEngine) Redeliver(ctx context.Context, pod Pod, dir string, sink Sink) error {
+	trees, err := pod.Trees()
+	if err != nil {
+		return err
+	}
+	capture := NewCapture(e, pod, trees, dir, sink)
+	defer capture.Close()
+	if err := capture.openFiles.Survey(); err != nil {
+		return err
+	}
+	return capture.Deliver(ctx)
+}
+
+// RemoveArchives ends a capture in dir that is not thawed. Until then the kubelet's archives are kept for Redeliver.
+func RemoveArchives(pod Pod, dir string) (err error) {
+	for _, c := range pod.Containers {
+		if archive, unread := os.Readlink(archiveLink(containerDir(dir, c.Name))); unread == nil {
+			err = errors.Join(err, os.RemoveAll(archive))
+		}
+	}
+	return err
+}

@@ -10,10 +10,13 @@ import (
 	"maps"
 	"strings"
 
+	"github.com/prometheus/procfs"
+
 	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/checkpoint/bundle"
 	"drover.dev/drover/checkpoint/files"
 	"drover.dev/drover/checkpoint/freezer"
+	"drover.dev/drover/checkpoint/proc"
 	"drover.dev/drover/checkpoint/visitors"
 )
 
@@ -42,6 +45,21 @@ func (c Container) Cgroup() (freezer.Cgroup, error) {
 		return "", err
 	}
 	return freezer.OfContainer(pid, c.Bundle.ID())
+}
+
+// Ended reports whether the container is known to be no more.
+func (c Container) Ended() bool {
+	_, err := c.Cgroup()
+	return proc.Gone(err)
+}
+
+// Ending also counts a container whose first process is on its way out, which takes long with much memory.
+func (c Container) Ending() bool {
+	const exiting = 0x4 // PF_EXITING
+	pid, _ := c.Bundle.Pid()
+	process, _ := procfs.NewProc(pid)
+	stat, _ := process.Stat()
+	return stat.Flags&exiting != 0 || c.Ended()
 }
 
 // Pids lists the processes of a running container, but for those of execs.

@@ -11,6 +11,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
+	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 	clientgoscheme "k8s.io/client-go/kubernetes/scheme"
@@ -103,7 +104,10 @@ func setUp(ctx context.Context, mgr manager.Manager, options Options) error {
 	if err != nil {
 		return err
 	}
-	for _, cached := range []client.Object{&corev1.Node{}, &v1alpha1.MigrationNode{}, &v1alpha1.PodMigration{}, &v1alpha1.NodeDrain{}, &policyv1.PodDisruptionBudget{}} {
+	for _, cached := range []client.Object{
+		&corev1.Node{}, &v1alpha1.MigrationNode{}, &v1alpha1.PodMigration{}, &v1alpha1.NodeDrain{}, &policyv1.PodDisruptionBudget{},
+		&storagev1.CSINode{}, &storagev1.VolumeAttachment{},
+	} {
 		if _, err := mgr.GetCache().GetInformer(ctx, cached); err != nil {
 			return err
 		}

@@ -7,6 +7,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
+	storagev1 "k8s.io/api/storage/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"drover.dev/drover/api/v1alpha1"
@@ -74,7 +75,13 @@ func (r *reconciler) observe(ctx context.Context, migration *v1alpha1.PodMigrati
 		if node := status.TargetNode; node != "" && world.Cluster.OutOfService(node) {
 			err = r.refresh(ctx, world.Cluster, node)
 		}
-		if placing := status.Phase == v1alpha1.PhaseScheduling || status.Phase == v1alpha1.PhaseHandingOff; err == nil && placing && status.TargetNode == "" && world.Source != nil {
+		// A pod that is gone may be the first news of its node's loss.
+		if node := status.SourceNode; err == nil && (status.Phase == v1alpha1.PhaseCopying || status.Ledger.UndoneFrom == v1alpha1.PhaseCopying) &&
+			(world.Source == nil || world.Cluster.OutOfService(node)) {
+			err = r.refresh(ctx, world.Cluster, node)
+		}
+		placing := (status.Phase == v1alpha1.PhaseScheduling || status.Phase == v1alpha1.PhaseHandingOff) && status.TargetNode == ""
+		if err == nil && world.Source != nil && (placing || plan.LooksAtVolumes(status)) {
 			if world.Survey.Volumes, err = r.volumes(ctx, source); err == nil {
 				_, err = r.place(ctx, &world)
 			}
@@ -100,15 +107,25 @@ func (r *reconciler) budgets(ctx context.Context, pod *corev1.Pod) ([]policyv1.P
 	return preflight.BudgetsOf(pod, all.Items), err
 }
 
-// place sets world.Placement, once world.Survey has the volumes. It returns the neighbours that matter to that.
+// place sets world.Placement and the survey's Sharer, once world.Survey has the volumes. It returns the neighbours that matter to that.
 func (r *reconciler) place(ctx context.Context, world *plan.World) ([]corev1.Pod, error) {
 	var neighbours corev1.PodList
-	if preflight.NeedsNeighbours(world.Source) {
+	claims := preflight.SingleNodeClaims(world.Source, world.Survey.Volumes)
+	if preflight.NeedsNeighbours(world.Source) || claims != nil {
 		if err := r.api.List(ctx, &neighbours, client.InNamespace(world.Source.Namespace)); err != nil {
 			return nil, err
 		}
 	}
+	if len(world.Survey.Volumes) > 0 {
+		var nodes storagev1.CSINodeList
+		var attachments storagev1.VolumeAttachmentList
+		if err := errors.Join(r.cache.List(ctx, &nodes, client.UnsafeDisableDeepCopy), r.cache.List(ctx, &attachments, client.UnsafeDisableDeepCopy)); err != nil {
+			return nil, err
+		}
+		world.Cluster.Attachments = preflight.NewAttachments(nodes.Items, attachments.Items)
+	}
 	others := slices.DeleteFunc(neighbours.Items, func(pod corev1.Pod) bool { return replica.MadeFor(&pod, world.Migration) })
+	world.Survey.Sharer = preflight.Sharer(world.Source, claims, others)
 	world.Placement = world.Cluster.Place(world.Source, world.Migration.Spec.TargetNode, world.Survey.Volumes, others)
 	return others, nil
 }

@@ -47,6 +47,7 @@ type agent struct {
 	proof   atomic.Pointer[selftest.Result]
 	proving sync.Mutex
 
+	watchdog *guard.Watchdog
 	// working holds a key for each attempt that has a goroutine.
 	working sync.Map
 	// stopping ends when the agent is told to stop. It then waits for moving, which
@@ -73,14 +74,15 @@ func Run(stopping context.Context, config Config) error {
 		return err
 	}
 	defer func() { _ = presence.Close() }()
+	watchdog := &guard.Watchdog{}
 	if config.GuardArgs != nil {
-		go guard.Keep(context.WithoutCancel(stopping), config.GuardArgs)
+		go guard.Keep(context.WithoutCancel(stopping), config.GuardArgs, watchdog)
 	}
 	a, err := newAgent(config)
 	if err != nil {
 		return err
 	}
-	a.stopping = stopping
+	a.stopping, a.watchdog = stopping, watchdog
 	ctx, stop := context.WithCancel(context.WithoutCancel(stopping))
 	defer stop()
 	context.AfterFunc(stopping, func() {

@@ -229,7 +229,9 @@ func (a *agent) kubeletEngine() checkpoint.KubeletEngine {
 		ArchiveDir: a.kubelet.ArchiveDir(),
 		CRIUConfig: runcCRIUConfig,
 		Checkpoint: func(ctx context.Context, namespace, pod, container string) (string, error) {
-			own, address, err := a.ownNode(ctx)
+			reading, cancel := context.WithTimeout(ctx, verdictTimeout)
+			defer cancel()
+			own, address, err := a.ownNode(reading)
 			if err != nil {
 				return "", err
 			}

@@ -3,6 +3,7 @@ package agent
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -16,12 +17,14 @@ import (
 	"drover.dev/drover/kubelet-plugin/cluster"
 	"drover.dev/drover/kubelet-plugin/commit"
 	"drover.dev/drover/kubelet-plugin/connections"
+	"drover.dev/drover/kubelet-plugin/guard"
 	"drover.dev/drover/kubelet-plugin/journal"
 	"drover.dev/drover/kubelet-plugin/node"
 	"drover.dev/drover/kubelet-plugin/orders"
 	"drover.dev/drover/kubelet-plugin/retry"
 	"drover.dev/drover/network"
 	agentv1 "drover.dev/drover/proto/agent/v1"
+	"drover.dev/drover/shim/fence"
 	"drover.dev/drover/transfer"
 )
 
@@ -30,6 +33,8 @@ const (
 	verdictTimeout = 5 * time.Second
 	// verdictInterval is the wait between two such tries.
 	verdictInterval = 100 * time.Millisecond
+	// answerPatience is how long a frozen pod waits for the link to its target to come back.
+	answerPatience = 15 * time.Second
 )
 
 // source drives commit.SourceState for one live attempt. One goroutine owns it.
@@ -53,8 +58,16 @@ type source struct {
 	spool *checkpoint.Spool
 	// offeredAt is when the controller was first offered that checkpoint.
 	offeredAt time.Time
-	// deleted means that a stock-runtime pod has been deleted for the commit.
-	deleted bool
+	// unansweredSince is when "go" first got no answer.
+	unansweredSince time.Time
+	// mayHaveDeleted means that a stock-runtime pod's deletion has been asked for, or may have been before a restart.
+	mayHaveDeleted bool
+	// flusher is nil before the last rounds.
+	flusher *checkpoint.Flusher
+	// lastRound is how long the latest pass over the pod took.
+	lastRound time.Duration
+	// steps is nil after a restart: if that did not help, another would not.
+	steps *guard.Watchdog
 	// cannotCommit makes the source ask for an abort although it is in SourceGo.
 	cannotCommit *v1alpha1.Problem
 }
@@ -65,7 +78,7 @@ func (a *agent) serveSource(ctx context.Context, attempt cluster.Attempt) {
 	if m == nil {
 		return
 	}
-	s := &source{agent: a, attempt: attempt, report: m.Status.CurrentSource()}
+	s := &source{agent: a, attempt: attempt, report: m.Status.CurrentSource(), steps: a.watchdog}
 	if s.report.State == "" {
 		if s.report = a.preflight(ctx, attempt, m); s.report.State == v1alpha1.SourceRefused {
 			s.decline(ctx)
@@ -128,7 +141,7 @@ func (s *source) begin(ctx context.Context, m *v1alpha1.PodMigration) (*corev1.P
 			return nil, v1alpha1.Problemf(v1alpha1.ReasonPodStopped, "container %s has restarted with another image", c.Name)
 		}
 	}
-	s.record = journal.Record{Attempt: keyOf(s.attempt), Migration: m.Name, Pod: pod, Engine: engine, Source: commit.SourceCopying}
+	s.record = journal.Record{Attempt: keyOf(s.attempt), Migration: m.Name, Pod: pod, Engine: engine, Resumable: !m.Status.Sequential, Source: commit.SourceCopying}
 	if s.target, err = s.publishedNode(ctx, m.Status.TargetNode); err != nil {
 		return nil, err
 	}
@@ -152,12 +165,26 @@ func (a *agent) recoverSource(ctx context.Context, attempt cluster.Attempt, reco
 	if s.repeatDecline(ctx) {
 		return
 	}
+	event := commit.SourceRestarted
+	s.mayHaveDeleted = record.Engine == v1alpha1.EngineKubelet
 	if record.Source == commit.SourceCopying {
-		s.record.Problem = a.restarted()
+		if s.record.Problem = a.restarted(); s.copyLost() {
+			event = commit.CopyLost
+		}
 	}
 	if retry.Forever(ctx, "prepare the link to the target", s.dial) == nil {
-		s.run(ctx, commit.SourceRestarted)
+		s.run(ctx, event)
 	}
+}
+
+// copyLost is commit.CopyLost: a thaw lifts the fence first, and nothing starts behind it.
+func (s *source) copyLost() bool {
+	return s.record.Resumable && fence.Node.IsSet(string(s.record.Pod.UID)) && s.copyGone()
+}
+
+// copyGone reports whether every container has ended, as after a reboot.
+func (s *source) copyGone() bool {
+	return !slices.ContainsFunc(s.record.Pod.Checkpoint().Containers, func(c checkpoint.Container) bool { return !c.Ended() })
 }
 
 // run steps the state machine until the verdict, and then cleans up.
@@ -195,14 +222,16 @@ func (s *source) run(ctx context.Context, event commit.SourceEvent) {
 
 // persist writes the record. Every state but "go" would be reached again after a
 // restart, so a failing disk need not keep the pod frozen. A "go" that failed may
-// be on disk or not, so the target is asked to abort, and its verdict decides.
+// be on disk or not, so the target is asked to abort, and its verdict decides; unless
+// there is nothing that a restart could thaw.
 func (s *source) persist(ctx context.Context) {
+	defer s.steps.Watch(guard.Step{Name: "journal", Limit: stepPatience})()
 	err := s.journal.Put(s.record)
 	if err == nil {
 		return
 	}
 	log.FromContext(ctx).Error(err, "Failed to write the journal")
-	if s.record.Source == commit.SourceGo || s.record.Source == commit.SourceStored {
+	if s.record.Source == commit.SourceGo && !s.copyLost() || s.record.Source == commit.SourceStored {
 		s.cannotCommit = v1alpha1.Problemf(v1alpha1.ReasonNodeError, "write the journal on %s: %v", s.config.NodeName, err)
 	}
 }
@@ -218,28 +247,29 @@ func (s *source) sendGo(ctx context.Context) commit.SourceEvent {
 	}
 	if verdict.Aborted != nil {
 		s.record.Problem = verdict.Aborted
-		return commit.HeardAborted
+		return s.afterAbort(ctx)
 	}
-	s.record.ResumedAt = time.Now()
+	s.record.Problem, s.record.ResumedAt = nil, time.Now()
 	return commit.HeardResumed
 }
 
 func (s *source) askTarget(ctx context.Context) (transfer.Verdict, error) {
 	ctx, cancel := context.WithTimeout(ctx, verdictTimeout)
 	defer cancel()
-	if s.cannotCommit == nil && s.record.Engine == v1alpha1.EngineKubelet && !s.deleted {
+	if s.cannotCommit == nil && s.record.Engine == v1alpha1.EngineKubelet && !s.record.Deleted {
 		// No shim fences this pod; only its deletion stops the kubelet from
 		// restarting it. That cannot be undone, so the target must still be there.
 		if verdict, decided, err := s.client.Ask(ctx); decided || err != nil {
 			return verdict, err
 		}
+		s.mayHaveDeleted = true
 		switch err := s.deletePod(ctx); {
 		case apierrors.IsForbidden(err), apierrors.IsInvalid(err), apierrors.IsBadRequest(err):
 			s.cannotCommit = v1alpha1.Problemf(v1alpha1.ReasonNeedsDroverRuntime, "the old pod may not be deleted before the commit: %v", err)
 		case err != nil:
 			return transfer.Verdict{}, err // It may have been deleted all the same.
 		default:
-			s.deleted = true
+			s.record.Deleted = true
 		}
 	}
 	if s.cannotCommit != nil {
@@ -249,10 +279,17 @@ func (s *source) askTarget(ctx context.Context) (transfer.Verdict, error) {
 }
 
 func (s *source) noAnswer(ctx context.Context, cause error) commit.SourceEvent {
-	if s.report.State != v1alpha1.SourceCommitted {
+	if s.unansweredSince.IsZero() {
+		s.unansweredSince = time.Now()
 		log.FromContext(ctx).Error(cause, "The target's verdict is unknown; the pod stays frozen until it is")
-		committed := s.report
-		committed.State = v1alpha1.SourceCommitted
+	} else if time.Since(s.unansweredSince) > answerPatience {
+		s.expectAbort(ctx)
+	}
+	committed := s.report
+	if committed.State = v1alpha1.SourceCommitted; s.cannotCommit != nil {
+		committed.Problems = []v1alpha1.Problem{*s.cannotCommit}
+	}
+	if s.report.State != committed.State || s.report.Withdrawn() != committed.Withdrawn() {
 		if cluster.PublishOnce(ctx, s.attempt, committed) == nil {
 			s.report = committed
 		}
@@ -267,6 +304,20 @@ func (s *source) noAnswer(ctx context.Context, cause error) commit.SourceEvent {
 	defer cancel()
 	_ = s.cluster.Await(ctx, func() bool { _, known := s.verdictInStatus(); return known })
 	return commit.NoAnswer
+}
+
+// expectAbort follows a long silence. A pod that can run on asks the target to abort, which that can
+// learn without the link. One that is deleted has its checkpoint stored, before the kubelet ends it.
+func (s *source) expectAbort(ctx context.Context) {
+	if s.cannotCommit != nil || s.copyGone() || s.record.Deleted && s.salvaged() {
+		return
+	}
+	if deleted, err := s.deletedForCommit(ctx); deleted || err != nil {
+		s.record.Deleted = deleted
+		_ = s.salvage(ctx) // After an abort it is tried again, and its failure reported.
+	} else {
+		s.cannotCommit = v1alpha1.Problemf(v1alpha1.ReasonTransferFailed, "the agent on %s did not reach the target's with its commit in %s", s.config.NodeName, answerPatience)
+	}
 }
 
 // verdictInStatus reads the target's answer from the PodMigration.

@@ -3,7 +3,6 @@ package agent
 import (
 	"cmp"
 	"context"
-	"errors"
 	"net/netip"
 	"sync"
 	"time"
@@ -11,12 +10,12 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
-	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/checkpoint"
-	"drover.dev/drover/checkpoint/preflight"
+	"drover.dev/drover/controller/replica"
 	"drover.dev/drover/kubelet-plugin/cluster"
+	"drover.dev/drover/kubelet-plugin/guard"
 	"drover.dev/drover/kubelet-plugin/orders"
 	"drover.dev/drover/network"
 	agentv1 "drover.dev/drover/proto/agent/v1"
@@ -24,13 +23,7 @@ import (
 	"drover.dev/drover/shim/fence"
 )
 
-const (
-	criuPatience = time.Minute
-	// slowestCRIURate is in bytes a second.
-	slowestCRIURate = 50 << 20
-
-	progressInterval = 250 * time.Millisecond
-)
+const progressInterval = 250 * time.Millisecond
 
 var partKinds = map[checkpoint.PartKind]agentv1.Part_Kind{
 	checkpoint.PartMemory: agentv1.Part_KIND_MEMORY,
@@ -55,7 +48,11 @@ func (s *source) copy(ctx context.Context, m *v1alpha1.PodMigration, object *cor
 		return err
 	}
 	capture := checkpoint.NewCapture(s.capturingEngine(m.Spec, object), pod, trees, s.stagingDir(s.record.Attempt), s.sink())
-	defer capture.Close()
+	defer func() {
+		defer s.steps.Watch(guard.Step{Name: "close", Limit: stepPatience})()
+		s.flusher.Close()
+		capture.Close()
+	}()
 
 	if err = s.precopy(ctx, m, capture, object); err == nil {
 		err = s.pause(ctx, capture, pod)
@@ -139,7 +136,15 @@ func (s *source) precopy(ctx context.Context, m *v1alpha1.PodMigration, capture 
 	if err := pacer.converge(ctx); err != nil {
 		return err
 	}
-	if err := errors.Join(s.flushVolumes(ctx), s.hold(ctx, object)); err != nil {
+	var err error
+	if s.flusher, err = s.record.Pod.Checkpoint().NewFlusher(replica.SharedMounts(object)); err != nil {
+		return err
+	}
+	// This leaves little for the flush in the pause.
+	if err := s.flusher.Flush(ctx); err != nil {
+		return err
+	}
+	if err := s.hold(ctx, object); err != nil {
 		return err
 	}
 	if err := capture.Prepare(ctx); err != nil {
@@ -184,22 +189,23 @@ func (s *source) introduce(ctx context.Context) error {
 		return err
 	}
 	s.setup.encoded = setup
-	request := &agentv1.BeginRequest{NetworkSetup: setup}
-	used, err := network.UsedAddresses(pod)
-	if err != nil {
+	if s.setup.bound, err = boundAddresses(pod); err != nil {
 		return err
 	}
-	for _, address := range used {
-		request.BoundAddresses = append(request.BoundAddresses, address.String())
-	}
-
-	s.setup.bound = request.BoundAddresses
-	response, err := s.client.Begin(ctx, request)
+	response, err := s.client.Begin(ctx, &agentv1.BeginRequest{NetworkSetup: setup, BoundAddresses: s.setup.bound})
 	if err != nil {
 		return err
 	}
 	s.record.ForwardTo, err = parseAddresses(response.GetAddresses())
 	return err
+}
+
+func boundAddresses(pod network.Pod) (texts []string, err error) {
+	used, err := network.UsedAddresses(pod)
+	for _, address := range used {
+		texts = append(texts, address.String())
+	}
+	return texts, err
 }
 
 func parseAddresses(texts []string) ([]netip.Addr, error) {
@@ -247,69 +253,4 @@ func (s *source) hold(ctx context.Context, object *corev1.Pod) error {
 	}
 	s.lock, err = network.PrepareLock(pod.Network())
 	return err
-}
-
-// criuAllowance bounds a dump or a restore, so that one which hangs does not leave
-// the pod frozen until the deadline.
-func (s *source) criuAllowance() time.Duration {
-	return criuPatience + time.Duration(s.report.MemoryBytes/slowestCRIURate)*time.Second
-}
-
-func (s *source) restore(ctx context.Context) error {
-	allowed := s.criuAllowance()
-	ctx, cancel := context.WithTimeout(ctx, allowed)
-	defer cancel()
-	err := s.client.Restore(ctx)
-	if err != nil && errors.Is(ctx.Err(), context.DeadlineExceeded) {
-		return v1alpha1.Problemf(v1alpha1.ReasonRestoreFailed, "the restore did not end within %s", allowed)
-	}
-	return err
-}
-
-// pause is the part of the move in which the program runs nowhere, but for the commit.
-func (s *source) pause(ctx context.Context, capture *checkpoint.Capture, pod checkpoint.Pod) error {
-	s.record.FrozenAt = time.Now()
-	s.client.BeginPause()
-	defer func(before int64) { s.report.FrozenSentBytes = s.client.SentBytes() - before }(s.client.SentBytes())
-	// CRIU works on after its images are complete, so this outlasts the step.
-	dumping, cancel := context.WithTimeout(ctx, s.criuAllowance())
-	defer cancel()
-	frozen := &recheck{pod: pod, target: s.target}
-	defer func() { _ = frozen.await(ctx) }()
-	dump := func(context.Context) error {
-		err := preflight.CheckVectors(pod)
-		if err == nil {
-			err = capture.Dump(dumping)
-		}
-		if err == nil {
-			frozen.begin()
-		}
-		return err
-	}
-	var timings []any
-	for _, step := range []struct {
-		name    string
-		failure v1alpha1.Reason
-		run     func(context.Context) error
-	}{
-		// A program that still ran would see the lock refuse its datagrams.
-		{"freeze", v1alpha1.ReasonDumpFailed, capture.Freeze},
-		{"lock", v1alpha1.ReasonNodeError, s.engageLock},
-		{"dump", v1alpha1.ReasonDumpFailed, dump},
-		{"deliver", v1alpha1.ReasonTransferFailed, capture.Deliver},
-		{"connections", v1alpha1.ReasonNodeError, s.awaitConnections},
-		{"volumes", v1alpha1.ReasonNodeError, s.flushVolumes},
-		{"store", v1alpha1.ReasonTransferFailed, s.store},
-		{"restore", v1alpha1.ReasonRestoreFailed, s.restore},
-		{"settle", v1alpha1.ReasonDumpFailed, func(ctx context.Context) error { return cmp.Or(capture.Settle(), frozen.await(ctx)) }},
-	} {
-		began := time.Now()
-		if err := step.run(ctx); err != nil {
-			return v1alpha1.ProblemOf(err, step.failure)
-		}
-		s.noteStep(step.name, time.Since(began))
-		timings = append(timings, step.name, time.Since(began).String())
-	}
-	log.FromContext(ctx).Info("Both copies are frozen", timings...)
-	return context.Cause(ctx)
 }

@@ -17,6 +17,7 @@ import (
 	"drover.dev/drover/checkpoint"
 	"drover.dev/drover/kubelet-plugin/cluster"
 	"drover.dev/drover/kubelet-plugin/commit"
+	"drover.dev/drover/kubelet-plugin/guard"
 	"drover.dev/drover/kubelet-plugin/node"
 	"drover.dev/drover/kubelet-plugin/retry"
 	"drover.dev/drover/network"
@@ -30,16 +31,16 @@ const (
 	linger = 2 * time.Second
 	// maxLinger bounds that while connections keep coming, as they do from a proxy that is behind.
 	maxLinger = 20 * time.Second
-	// stockGraceSeconds keeps a stock-runtime pod, which is deleted before the
-	// commit, forwarding until its replacement is ready.
-	stockGraceSeconds = 120
 
 	teardownPollInterval = 100 * time.Millisecond
 )
 
 // thaw lets the pod run on as if nothing had happened.
 func (s *source) thaw(ctx context.Context) error {
+	defer s.steps.Watch(guard.Step{Name: "thaw", Limit: stepPatience})()
 	pod := s.record.Pod
+	// A fence that outlasts a reboot says that the pod has not run since its dump.
+	unfenced := fence.Node.Clear(string(pod.UID))
 	s.closeDeparture()
 	unlock := func() error { return network.RemoveLock(pod.Network()) }
 	if s.lock != nil {
@@ -49,7 +50,7 @@ func (s *source) thaw(ctx context.Context) error {
 	if err != nil || s.record.Engine != v1alpha1.EngineCRIU {
 		return err
 	}
-	return errors.Join(fence.Node.Clear(string(pod.UID)), tellShim(ctx, pod, shimv1.PodService.Release))
+	return errors.Join(unfenced, tellShim(ctx, pod, shimv1.PodService.Release))
 }
 
 // forward is tried once: the pod has moved whether or not it works.
@@ -70,7 +71,7 @@ func (s *source) forward(ctx context.Context) {
 func (s *source) deletePod(ctx context.Context) error {
 	pod := s.record.Pod
 	err := s.cluster.Client.Delete(ctx, &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name}},
-		client.Preconditions{UID: &pod.UID}, client.GracePeriodSeconds(stockGraceSeconds))
+		client.Preconditions{UID: &pod.UID}, client.GracePeriodSeconds(v1alpha1.CommitGraceSeconds))
 	if apierrors.IsNotFound(err) || apierrors.IsConflict(err) {
 		return nil
 	}
@@ -87,8 +88,10 @@ func (s *source) finish(ctx context.Context) {
 	case commit.SourceReleased:
 		log.FromContext(ctx).Info("The checkpoint was taken, and the old pod ends")
 	case commit.SourceMoved:
-		s.report.State, s.report.Connections = v1alpha1.SourceMoved, s.record.Connections
-		s.report.FrozenMilliseconds = max(s.record.ResumedAt.Sub(s.record.FrozenAt).Round(time.Millisecond).Milliseconds(), 1)
+		s.report.State, s.report.Problems, s.report.Connections = v1alpha1.SourceMoved, nil, s.record.Connections
+		if !s.record.FrozenAt.IsZero() { // A reboot before "go" forgets it.
+			s.report.FrozenMilliseconds = max(s.record.ResumedAt.Sub(s.record.FrozenAt).Round(time.Millisecond).Milliseconds(), 1)
+		}
 		s.noteCommit()
 		log.FromContext(ctx).Info("The pod has moved", "frozenMilliseconds", s.report.FrozenMilliseconds, "sentBytes", s.report.SentBytes)
 		yieldToResumedPod(ctx)
@@ -128,6 +131,9 @@ func (s *source) cleanUp(ctx context.Context) error {
 }
 
 func (s *source) removeTraces(ctx context.Context) error {
+	if err := checkpoint.RemoveArchives(s.record.Pod.Checkpoint(), s.stagingDir(s.record.Attempt)); err != nil {
+		return err
+	}
 	if s.record.Source == commit.SourceReleased {
 		if err := errors.Join(s.vacate(ctx), awaitCheckpointUnneeded(ctx, s.attempt)); err != nil {
 			return err

@@ -104,6 +104,7 @@ func (p *pacer) converge(ctx context.Context) error {
 func (p *pacer) round(ctx context.Context) (converge.Decision, error) {
 	began, before := time.Now(), p.client.SentBytes()
 	err := p.capture.Precopy(ctx)
+	p.lastRound = time.Since(began)
 	if p.rounds.Add(1); err != nil {
 		return 0, err
 	}

@@ -2,12 +2,8 @@ package agent
 
 import (
 	"context"
-	"encoding/json"
 	"io"
-	"slices"
 	"time"
-
-	corev1 "k8s.io/api/core/v1"
 
 	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/checkpoint"
@@ -31,21 +27,6 @@ func (s *source) sink() checkpoint.Sink {
 	return s.spool.Tee(send)
 }
 
-// flushVolumes is also called before the pause, so that little is left for it.
-func (s *source) flushVolumes(context.Context) error {
-	pod, mountPoints := s.setup.object, map[string][]string{}
-	for _, c := range lastingContainers(pod) {
-		for _, m := range c.VolumeMounts {
-			if !m.ReadOnly && slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool {
-				return v.Name == m.Name && (v.PersistentVolumeClaim != nil || v.NFS != nil)
-			}) {
-				mountPoints[c.Name] = append(mountPoints[c.Name], m.MountPath)
-			}
-		}
-	}
-	return s.record.Pod.Checkpoint().Flush(mountPoints)
-}
-
 // store completes a sequential move's checkpoint, and seals this node's copy.
 func (s *source) store(ctx context.Context) error {
 	if s.spool == nil {
@@ -55,13 +36,8 @@ func (s *source) store(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	err = s.sink()(ctx, summaryPart, func(w io.Writer) error {
-		return json.NewEncoder(w).Encode(summary{
-			Version: summaryVersion, Images: s.report.Images, BoundAddresses: s.setup.bound, NetworkSetup: s.setup.encoded,
-			Connections: flows, FrozenAt: s.record.FrozenAt,
-		})
-	})
-	if err != nil {
+	stored := summary{Images: s.report.Images, BoundAddresses: s.setup.bound, NetworkSetup: s.setup.encoded, Connections: flows, FrozenAt: s.record.FrozenAt}
+	if err := stored.send(ctx, s.sink()); err != nil {
 		return err
 	}
 	return s.spool.Seal()
@@ -69,7 +45,8 @@ func (s *source) store(ctx context.Context) error {
 
 // offerCheckpoint tries once to learn whether the controller takes the checkpoint. To take
 // the offer back it reports Undone, which the API server refuses once the controller has
-// begun the next attempt. So a controller that is down leaves no pod frozen.
+// begun the next attempt. So a controller that is down leaves no pod frozen. The offer of a
+// salvaged checkpoint stands, since its pod cannot run on.
 func (s *source) offerCheckpoint(ctx context.Context) commit.SourceEvent {
 	if s.offeredAt.IsZero() {
 		s.offeredAt = time.Now()
@@ -79,7 +56,9 @@ func (s *source) offerCheckpoint(ctx context.Context) commit.SourceEvent {
 	}
 	offer := s.report
 	offer.State, offer.SentBytes, offer.Rounds = v1alpha1.SourceStored, s.client.SentBytes(), s.rounds.Load()
-	if s.cannotCommit != nil {
+	if s.record.Deleted {
+		offer.Problems = []v1alpha1.Problem{*s.record.Problem}
+	} else if s.cannotCommit != nil {
 		offer.State, offer.Problems = v1alpha1.SourceUndone, []v1alpha1.Problem{*s.cannotCommit}
 	}
 	_ = cluster.PublishOnce(ctx, s.attempt, offer) // What counts is what is read back.

@@ -38,6 +38,11 @@ type summary struct {
 	FrozenAt time.Time `json:"frozenAt"`
 }
 
+func (s summary) send(ctx context.Context, sink checkpoint.Sink) error {
+	s.Version = summaryVersion
+	return sink(ctx, summaryPart, func(w io.Writer) error { return json.NewEncoder(w).Encode(s) })
+}
+
 func readSummary(spool *checkpoint.Spool) (s summary, err error) {
 	file, err := spool.Open(summaryPart)
 	if err != nil {

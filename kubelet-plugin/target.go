@@ -14,8 +14,8 @@ import (
 	"drover.dev/drover/kubelet-plugin/cluster"
 	"drover.dev/drover/kubelet-plugin/commit"
 	"drover.dev/drover/kubelet-plugin/connections"
+	"drover.dev/drover/kubelet-plugin/guard"
 	"drover.dev/drover/kubelet-plugin/journal"
-	"drover.dev/drover/kubelet-plugin/orders"
 	"drover.dev/drover/kubelet-plugin/retry"
 	"drover.dev/drover/network"
 	shimv1 "drover.dev/drover/proto/shim/v1"
@@ -47,7 +47,16 @@ type target struct {
 	// arrival is nil until the replacement is parked, and after a restart.
 	arrival *connections.Arrival
 
+	// arrivedAt is when all of the pod's state had. It is zero after a restart.
+	arrivedAt time.Time
+	// kept means that "go" was late, and that the journal may say TargetHeld.
+	kept bool
+
 	setup receivedSetup
+	// recovered means that the attempt is from before a restart.
+	recovered bool
+	// steps is nil then.
+	steps *guard.Watchdog
 
 	// receiving is held shared by each stream, and exclusively to restore from
 	// staging or to replace it. It comes before mu.
@@ -79,13 +88,10 @@ func (a *agent) serveTarget(ctx context.Context, attempt cluster.Attempt) {
 	})
 	a.moving.RLock()
 	defer a.moving.RUnlock()
-	go t.abortOnRequest()
-	defer context.AfterFunc(a.stopping, func() {
-		// Once the pod is held, the source's word is a moment away.
-		if t.snapshot().Target == commit.TargetWaiting {
-			t.step(commit.TargetGivesUp, a.restarted())
-		}
-	})()
+	t.steps = a.watchdog
+	go t.followOrders()
+	// Once all state has arrived, the source's word is a moment away.
+	defer context.AfterFunc(a.stopping, func() { t.step(commit.CalledOff, a.restarted()) })()
 	serve := t.awaitSource
 	if m.Status.Checkpoint != nil {
 		serve = t.restoreStored
@@ -99,24 +105,17 @@ func (a *agent) serveTarget(ctx context.Context, attempt cluster.Attempt) {
 
 func (a *agent) recoverTarget(ctx context.Context, attempt cluster.Attempt, record journal.Record) {
 	t := a.newTarget(ctx, attempt, record)
-	if record.CleanedUp {
+	if t.recovered, t.kept = true, record.Target == commit.TargetHeld; record.CleanedUp {
 		t.decided()
 	} else {
 		t.step(commit.TargetRestarted, a.restarted())
 	}
 	a.targets.add(t, record)
-	t.finish(ctx)
-}
-
-func (t *target) abortOnRequest() {
-	var problem *v1alpha1.Problem
-	_ = t.cluster.Await(t.undecided, func() bool {
-		problem = orders.TargetObjection(t.attempt.Latest(), t.attempt.Number)
-		return problem != nil
-	})
-	if t.undecided.Err() == nil {
-		t.step(commit.TargetGivesUp, problem)
+	if _, decided := t.Ask(); !decided && record.Target == commit.TargetHeld {
+		go t.followOrders()
+		go t.keep()
 	}
+	t.finish(ctx)
 }
 
 // step feeds the state machine. cause is recorded if the event aborts the attempt.
@@ -132,13 +131,14 @@ func (t *target) step(event commit.TargetEvent, cause *v1alpha1.Problem) {
 		}
 		switch next {
 		case commit.TargetResumed, commit.TargetStored:
-			if retry.Forever(ctx, "write the journal", func() error { return t.journal.Put(record) }) != nil {
+			done := t.steps.Watch(guard.Step{Name: "journal", Limit: stepPatience})
+			err := retry.Forever(ctx, "write the journal", func() error { return t.journal.Put(record) })
+			if done(); err != nil {
 				return
 			}
 		case commit.TargetAborted:
-			// A restart would abort too, so this need not reach the disk.
-			if err := t.journal.Put(record); err != nil {
-				log.FromContext(ctx).Error(err, "Failed to write the journal")
+			if !t.recordAbort(record) {
+				return
 			}
 		}
 		t.record = record
@@ -148,7 +148,10 @@ func (t *target) step(event commit.TargetEvent, cause *v1alpha1.Problem) {
 		case commit.Resume:
 			_ = retry.Forever(ctx, "resume the pod", func() error { return t.resume(ctx) })
 		case commit.Discard:
-			_ = retry.Forever(ctx, "discard the restored copy", func() error { return tellShim(ctx, t.record.Pod, shimv1.PodService.Discard) })
+			// A frozen source may be waiting for the verdict. The clean-up insists.
+			brief, cancel := context.WithTimeout(ctx, verdictTimeout)
+			_ = tellShim(brief, t.record.Pod, shimv1.PodService.Discard)
+			cancel()
 		}
 	}
 	if next.Final() {
@@ -156,8 +159,22 @@ func (t *target) step(event commit.TargetEvent, cause *v1alpha1.Problem) {
 	}
 }
 
+// recordAbort is called with t.mu held. It reports whether a restart would abort too.
+func (t *target) recordAbort(record journal.Record) bool {
+	defer t.steps.Watch(guard.Step{Name: "journal", Limit: stepPatience})()
+	put := func() error { return t.journal.Put(record) }
+	if t.kept {
+		return retry.Forever(t.lifetime, "write the journal", put) == nil
+	}
+	if err := put(); err != nil {
+		log.FromContext(t.lifetime).Error(err, "Failed to write the journal")
+	}
+	return true
+}
+
 // resume unlocks first, since a running program would see its datagrams refused.
 func (t *target) resume(ctx context.Context) error {
+	defer t.steps.Watch(guard.Step{Name: "resume", Limit: stepPatience})()
 	t.switchConnections(ctx)
 	unlock := func() error { return network.RemoveLock(t.record.Pod.Network()) }
 	if t.lock != nil {
@@ -196,7 +213,7 @@ func (t *target) finish(ctx context.Context) {
 	case commit.TargetStored:
 		report.State = v1alpha1.TargetStored
 	default:
-		report.FrozenMilliseconds, report.Connections = t.measureStored(record)
+		report.FrozenMilliseconds, report.Connections = t.measure(record)
 	}
 	log.FromContext(ctx).Info("The attempt is decided", "state", report.State, "problem", report.Problem)
 	if !record.CleanedUp {
@@ -222,6 +239,9 @@ func (t *target) cleanUp(ctx context.Context, record *journal.Record) error {
 		if err := t.removeTraces(ctx, record); err != nil {
 			return err
 		}
+		if record.Target == commit.TargetResumed {
+			record.Problem = t.awaitProbation(ctx, record.Pod, record.Problem)
+		}
 	}
 	record.CleanedUp = true
 	return t.journal.Put(*record)
@@ -230,6 +250,11 @@ func (t *target) cleanUp(ctx context.Context, record *journal.Record) error {
 // removeTraces also notes in the record if the resumed pod lost a container.
 func (t *target) removeTraces(ctx context.Context, record *journal.Record) error {
 	var errs []error
+	if record.Target == commit.TargetAborted {
+		if err := tellShim(ctx, record.Pod, shimv1.PodService.Discard); err != nil {
+			return err
+		}
+	}
 	if record.Target == commit.TargetStored {
 		// The lock would keep the placeholder's namespace alive.
 		if t.lock != nil {

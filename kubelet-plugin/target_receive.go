@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 	"sync"
+	"time"
 
 	"google.golang.org/grpc/status"
 	"k8s.io/apimachinery/pkg/types"
@@ -14,6 +15,7 @@ import (
 	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/checkpoint"
 	"drover.dev/drover/kubelet-plugin/commit"
+	"drover.dev/drover/kubelet-plugin/guard"
 	"drover.dev/drover/kubelet-plugin/journal"
 	"drover.dev/drover/network"
 	agentv1 "drover.dev/drover/proto/agent/v1"
@@ -162,11 +164,26 @@ func (t *target) Restore(context.Context) error {
 	for _, c := range pod.Containers {
 		request.ContainerIds = append(request.ContainerIds, c.Bundle.ID())
 	}
-	restore := func() error { return callShim(t.lifetime, pod, shimv1.PodService.Restore, request) }
+	t.arrivedAt = time.Now()
+	t.step(commit.Arrived, nil)
+	// The source has the same limit, but may be gone.
+	limit := stepPatience
+	if m := t.attempt.Latest(); m != nil && m.Status.Source != nil {
+		limit = criuAllowance(*m.Status.Source)
+	}
+	defer t.steps.Watch(guard.Step{Name: "restore", Limit: limit, GiveUp: func() {
+		t.step(commit.TargetGivesUp, v1alpha1.Problemf(v1alpha1.ReasonRestoreFailed, "the restore did not end within %s", limit))
+	}})()
+	restore := func() error { return callShim(t.undecided, pod, shimv1.PodService.Restore, request) }
 	if err := t.staging.WithOpenFiles(t.lifetime, restore); err != nil {
 		t.step(commit.TargetGivesUp, v1alpha1.Problemf(v1alpha1.ReasonRestoreFailed, "%s", status.Convert(err).Message()))
 	} else {
 		t.step(commit.Restored, nil)
+		time.AfterFunc(goPatience, func() {
+			if t.undecided.Err() == nil {
+				t.keep()
+			}
+		})
 	}
 	if problem := t.snapshot().Problem; problem != nil {
 		return problem
@@ -175,7 +192,7 @@ func (t *target) Restore(context.Context) error {
 }
 
 func (t *target) Ask() (transfer.Verdict, bool) {
-	if t.copyLost() {
+	if t.snapshot().Target == commit.TargetHeld && t.copyLost() {
 		t.step(commit.TargetGivesUp, v1alpha1.Problemf(v1alpha1.ReasonReplacementLost, "the replacement was stopped just before the commit"))
 	}
 	verdict, err := t.verdict()
@@ -193,7 +210,8 @@ func (t *target) Commit(context.Context) (transfer.Verdict, error) {
 // copyLost is the last look before the only other copy is given up.
 func (t *target) copyLost() bool {
 	pod := t.snapshot().Pod
-	if object := t.cluster.Pod(pod.Namespace, pod.Name, pod.UID); object == nil || object.DeletionTimestamp != nil {
+	// After a restart the cache may still be empty.
+	if object := t.cluster.Pod(pod.Namespace, pod.Name, pod.UID); object == nil && !t.recovered || object != nil && object.DeletionTimestamp != nil {
 		return true
 	}
 	for _, c := range pod.Checkpoint().Containers {

@@ -2,7 +2,6 @@ package agent
 
 import (
 	"context"
-	"time"
 
 	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/checkpoint"
@@ -76,13 +75,4 @@ func (t *target) restoreStored(ctx context.Context, m *v1alpha1.PodMigration) er
 	}
 	_, err = t.Commit(ctx)
 	return err
-}
-
-// measureStored follows the resume at once, unless the agent restarted in between. It
-// returns nothing for a pod that came straight from its source, which measures for itself.
-func (t *target) measureStored(record journal.Record) (frozenMilliseconds int64, connections *v1alpha1.ConnectionReport) {
-	if record.FrozenAt.IsZero() || t.arrival == nil {
-		return 0, nil
-	}
-	return max(time.Since(record.FrozenAt).Milliseconds(), 1), t.arrival.Report()
 }

@@ -6,9 +6,13 @@ import (
 	"sync"
 
 	"github.com/containerd/cgroups/v3/cgroup1"
+	legacystats "github.com/containerd/cgroups/v3/cgroup1/stats"
 	"github.com/containerd/cgroups/v3/cgroup2"
+	unifiedstats "github.com/containerd/cgroups/v3/cgroup2/stats"
+	eventsapi "github.com/containerd/containerd/api/events"
 	taskapi "github.com/containerd/containerd/api/runtime/task/v3"
 	"github.com/containerd/containerd/v2/core/events"
+	"github.com/containerd/containerd/v2/core/runtime"
 	"github.com/containerd/containerd/v2/pkg/oom"
 	oomv1 "github.com/containerd/containerd/v2/pkg/oom/v1"
 	oomv2 "github.com/containerd/containerd/v2/pkg/oom/v2"
@@ -16,7 +20,6 @@ import (
 	"github.com/containerd/typeurl/v2"
 	"google.golang.org/protobuf/proto"
 
-	"drover.dev/drover/checkpoint/bundle"
 	"drover.dev/drover/checkpoint/freezer"
 )
 
@@ -29,7 +32,7 @@ type cgroupMonitor struct {
 	close context.CancelFunc
 }
 
-func newCgroupMonitor(ctx context.Context, publisher events.Publisher, b bundle.Bundle) *cgroupMonitor {
+func newCgroupMonitor(ctx context.Context, publisher events.Publisher, id string, cgroup freezer.Cgroup) *cgroupMonitor {
 	load := loadLegacy
 	if freezer.Unified() {
 		load = loadUnified
@@ -37,17 +40,24 @@ func newCgroupMonitor(ctx context.Context, publisher events.Publisher, b bundle.
 	monitor := &cgroupMonitor{}
 	ctx, monitor.close = context.WithCancel(ctx)
 	monitor.load = sync.OnceValue(func() error {
-		pid, err := b.Pid()
+		watcher, err := load(monitor, publisher, id, cgroup.Path())
 		if err != nil {
 			return err
 		}
-		watcher, err := load(monitor, publisher, b.ID(), pid)
-		if err == nil {
-			go watcher.Run(ctx)
+		go watcher.Run(ctx)
+		// The container has been running, and loading its memory, since before the watch.
+		if metrics, _ := monitor.read(); oomKills(metrics) > 0 {
+			return publisher.Publish(context.WithoutCancel(ctx), runtime.TaskOOMEventTopic, &eventsapi.TaskOOM{ContainerID: id})
 		}
-		return err
+		return nil
 	})
 	return monitor
+}
+
+func oomKills(metrics proto.Message) uint64 {
+	legacy, _ := metrics.(*legacystats.Metrics)
+	unified, _ := metrics.(*unifiedstats.Metrics)
+	return legacy.GetMemoryOomControl().GetOomKill() + unified.GetMemoryEvents().GetOomKill()
 }
 
 // watch begins to publish OOM events.
@@ -57,8 +67,8 @@ func (m *cgroupMonitor) watch() {
 	}
 }
 
-func loadLegacy(monitor *cgroupMonitor, publisher events.Publisher, id string, pid int) (oom.Watcher, error) {
-	cgroup, err := cgroup1.Load(cgroup1.PidPath(pid))
+func loadLegacy(monitor *cgroupMonitor, publisher events.Publisher, id, path string) (oom.Watcher, error) {
+	cgroup, err := cgroup1.Load(cgroup1.StaticPath(path))
 	if err != nil {
 		return nil, err
 	}
@@ -73,11 +83,7 @@ func loadLegacy(monitor *cgroupMonitor, publisher events.Publisher, id string, p
 	return watcher, nil
 }
 
-func loadUnified(monitor *cgroupMonitor, publisher events.Publisher, id string, pid int) (oom.Watcher, error) {
-	path, err := cgroup2.PidGroupPath(pid)
-	if err != nil {
-		return nil, err
-	}
+func loadUnified(monitor *cgroupMonitor, publisher events.Publisher, id, path string) (oom.Watcher, error) {
 	cgroup, err := cgroup2.Load(path)
 	if err != nil {
 		return nil, err

@@ -92,7 +92,7 @@ func (p *pod) restore(id string, options []string) error {
 	if err != nil {
 		return fmt.Errorf("container %s: %w", c.name, err)
 	}
-	c.restored = &restoredContainer{restored, newCgroupMonitor(p.lifetime, p.publisher, c.bundle)}
+	c.restored = &restoredContainer{restored, newCgroupMonitor(p.lifetime, p.publisher, id, restored.Cgroup())}
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.containers[id] = c

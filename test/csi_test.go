@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
+	"testing"
 	"time"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
@@ -58,6 +59,28 @@ var startDiskDriver = sync.OnceValue(func() error {
 	}()
 	return client.IgnoreAlreadyExists(api.Create(context.Background(), &storagev1.CSIDriver{ObjectMeta: metav1.ObjectMeta{Name: diskDriver}}))
 })
+
+// limitDisks makes a node say that it can attach only so many, until the test ends.
+func limitDisks(t *testing.T, node *cluster.Machine, count int32) {
+	t.Helper()
+	csiNode := &storagev1.CSINode{}
+	eventually(t, func() error {
+		err := api.Get(t.Context(), client.ObjectKey{Name: node.Name}, csiNode)
+		return errors.Join(err, expect(len(csiNode.Spec.Drivers) == 1, "the driver has not registered"))
+	})
+	driver := csiNode.Spec.Drivers[0]
+	// A driver's entry cannot be changed, only removed and added.
+	set := func(allocatable *storagev1.VolumeNodeResources) {
+		driver.Allocatable = allocatable
+		for _, drivers := range [][]storagev1.CSINodeDriver{{}, {driver}} {
+			before := csiNode.DeepCopy()
+			csiNode.Spec.Drivers = drivers
+			require.NoError(t, api.Patch(context.Background(), csiNode, client.MergeFrom(before)))
+		}
+	}
+	set(&storagev1.VolumeNodeResources{Count: &count})
+	t.Cleanup(func() { set(nil) })
+}
 
 // disks holds each *disk by the name of its PersistentVolume.
 var disks sync.Map

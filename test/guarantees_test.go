@@ -19,7 +19,7 @@ import (
 // calls checkGuarantees once every fault is lifted.
 
 // checkGuarantees waits for the end of the witnessed pod's latest migration, runs
-// all six checkers, and returns the migration.
+// all the checkers, and returns the migration.
 func (w *witness) checkGuarantees(m *migration) *migration {
 	w.Helper()
 	m = w.checkOwnGuarantees(m)
@@ -34,6 +34,7 @@ func (w *witness) checkOwnGuarantees(m *migration) *migration {
 	w.checkUndoUntilCommit(m)
 	w.checkWholeBeforeResume(m)
 	w.checkNothingLeftBehind(m)
+	w.checkStateIsKept(m)
 	// These two judge all that was heard so far.
 	w.checkOneCopy(m)
 	w.checkNoSilentColdStart(m)
@@ -64,6 +65,11 @@ func (w *witness) checkOneCopy(m *migration) {
 func (w *witness) checkUndoUntilCommit(m *migration) {
 	w.Helper()
 	if m.Status.Phase != v1alpha1.PhaseFailed || admitsLoss(m) {
+		return
+	}
+	if m.Status.Checkpoint != nil {
+		// The old pod was deleted, so it could be undone only by a restore.
+		w.requireSound(w.pod(m.Status.TargetPod))
 		return
 	}
 	pod := w.pod(m.Spec.PodName)
@@ -105,6 +111,27 @@ func (w *witness) checkNoSilentColdStart(m *migration) {
 		// A container that restarts while it is parked runs nothing.
 		assert.LessOrEqual(w, int(w.restarts[m.Status.TargetPodUID]-m.Status.Ledger.ParkedRestarts), w.ended, "NoSilentColdStart: the replacement restarted")
 	}
+}
+
+// checkStateIsKept takes no reason in the status for an excuse: only what the test did, or asked for, is one.
+func (w *witness) checkStateIsKept(m *migration) {
+	w.Helper()
+	w.mu.Lock()
+	asked := m.Spec.Strategy == v1alpha1.StrategyHandoff || m.Spec.Strategy == v1alpha1.StrategyAuto && (m.Spec.AllowRestart || w.safeToRestart)
+	excused := w.doomed || w.ended > 0 || asked && m.Status.Strategy == v1alpha1.StrategyHandoff
+	w.mu.Unlock()
+	if excused {
+		return
+	}
+	require.Equal(w, v1alpha1.StrategyLive, m.Status.Strategy, "StateIsKept: nobody asked for a restart: %s", m.Status.Message)
+	if !w.hearsBeats {
+		require.False(w, admitsLoss(m), "StateIsKept: %s", m.Status.Message)
+		return
+	}
+	w.awaitBeat()
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	assert.Len(w, w.instances, 1, "StateIsKept: the program started afresh, and nothing had ended it: %s", m.Status.Message)
 }
 
 // findNetworkTraces prints the probe rules and the network locks of the pods in namespace $1,

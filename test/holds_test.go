@@ -60,17 +60,23 @@ echo $PPID >"$hold.reached"
 while [ -e "$hold" ] && kill -0 $PPID; do sleep 0.1; done
 `
 
-// allowHolds prepares the cluster and the nodes until the test ends.
-func allowHolds(t *testing.T) {
+// applyPolicy applies a manifest until the test ends.
+func applyPolicy(t *testing.T, manifest string) {
 	t.Helper()
 	kubectl := func(verb string) error {
 		cmd := lab.Kubectl(context.Background(), verb, "-f", "-")
-		cmd.Stdin = strings.NewReader(holdPolicy)
+		cmd.Stdin = strings.NewReader(manifest)
 		_, err := cluster.Output(cmd)
 		return err
 	}
 	require.NoError(t, kubectl("apply"))
 	t.Cleanup(func() { assert.NoError(t, kubectl("delete")) })
+}
+
+// allowHolds prepares the cluster and the nodes until the test ends.
+func allowHolds(t *testing.T) {
+	t.Helper()
+	applyPolicy(t, holdPolicy)
 	for _, node := range lab.Nodes {
 		on(t, node, `
 			mkdir -p /etc/criu /run/holds

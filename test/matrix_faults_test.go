@@ -40,7 +40,7 @@ func TestTheFaultMatrix(t *testing.T) {
 			blow:   killPageServer, usually: moves, except: map[point]ends{atFinishing: {lost}},
 		},
 		"delete-source": {
-			blow: func(c *cell) { c.deletePod(c.pod.Name) }, usually: ends{stopped},
+			blow: deleteSource, usually: ends{stopped},
 			except: map[point]ends{
 				atPending: {v1alpha1.ReasonPodNotRunning, v1alpha1.ReasonPodNotFound}, atFinishing: moves,
 				atRestore: {stopped, success}, atBothHeld: {stopped, success}, atCommitted: {stopped, success},
@@ -143,6 +143,7 @@ func killCRIU(c *cell) {
 		on(c.T, c.criu.node, `kill -KILL "$1"`, pid)
 		return
 	}
+	c.allowLoss()
 	on(c.T, c.source, `
 		log=$(echo /var/lib/drover/staging/"$2"-1/main/dump.log)
 		rm "$3"
@@ -158,11 +159,22 @@ func killPageServer(c *cell) {
 	})
 	killShim(c.T, node2, c.m.Status.TargetPodUID)
 	if c.at == atFinishing {
+		c.allowLoss()
 		c.awaitRestart(c.m.Status.TargetPod)
 	}
 }
 
+func deleteSource(c *cell) {
+	if c.at != atFinishing {
+		c.allowLoss()
+	}
+	c.deletePod(c.pod.Name)
+}
+
 func deleteReplacement(c *cell) {
+	if c.at == atFinishing {
+		c.allowLoss()
+	}
 	pod := &corev1.Pod{}
 	pod.Namespace, pod.Name = c.namespace, c.m.Status.TargetPod
 	require.NoError(c, client.IgnoreNotFound(api.Delete(c.Context(), pod)))

@@ -157,9 +157,70 @@ func TestAPodThatTheTargetCannotRestoreIsRestoredWhereItWas(t *testing.T) {
 	s.requireSame(addressOf(back, subjectPort), before)
 	assert.Equal(t, before.Instance, s.askOver(conn))
 	s.requireWholeLog(back)
-	w.checkOneCopy(m)
-	w.checkNoSilentColdStart(m)
+	w.checkOwnGuarantees(m)
 	assert.Empty(t, on(t, node2, `ls -d /var/lib/drover/staging/"$1"* 2>/dev/null || :`, string(m.UID)))
+}
+
+func TestASequentialMoveReachesItsTargetThoughThatAgentIsKilledInTheRestore(t *testing.T) {
+	long(t)
+	s := newSpace(t)
+	template := subjectPod("db")
+	w := s.witness(template)
+	pod := s.startSet(template)
+	before, conn := s.state(pod), s.dialSubject(pod)
+	stall := stallAt(t, node2, afterRestore)
+	m := s.begin(live(pod, node2.Name))
+	stall.awaitReached()
+
+	restart(t, node2, cluster.Agent)
+	stall.lift()
+
+	m, _ = s.succeeded(m, v1alpha1.StrategyLive)
+	assert.Equal(t, v1alpha1.ReasonAgentRestarted, m.Status.Ledger.Sequence.Setback.Reason)
+	assert.Equal(t, before.Instance, s.askOver(conn))
+	w.checkOwnGuarantees(m)
+}
+
+func TestAPodWhoseClaimHasASecondUserIsNotDeleted(t *testing.T) {
+	long(t)
+	s := newSpace(t)
+	volume, _ := s.claim("data", corev1.ReadWriteOnce)
+	pod := withLog(subjectPod("db"), volume)
+	w := s.witness(pod)
+	pod = s.start(pod)
+	stall := stallAt(t, node1, afterDump)
+	m := s.begin(live(pod, node2.Name))
+	stall.awaitReached()
+	second := subjectPod("backup")
+	mount(second, "data", volume)
+	s.create(second)
+	stall.lift()
+
+	m = w.checkOwnGuarantees(s.failed(m, v1alpha1.ReasonUnsupportedVolume))
+
+	assert.Nil(t, m.Status.Checkpoint)
+	assert.Contains(t, m.Status.Message, "pod backup uses it too")
+	assert.Contains(t, s.requireRefused(pod, spec{PodName: pod.Name}, v1alpha1.ReasonUnsupportedVolume).Status.Message, "pod backup uses it too")
+}
+
+func TestAPodGoesToNoNodeThatCannotAttachItsClaim(t *testing.T) {
+	long(t)
+	s := newSpace(t)
+	volume, _ := s.claim("data", corev1.ReadWriteOnce)
+	other, _ := s.claim("other", corev1.ReadWriteOnce)
+	limitDisks(t, node2, 1)
+	occupant := withLog(subjectPod("occupant"), other)
+	occupant.Spec.NodeName = node2.Name
+	s.create(occupant)
+	template := withLog(subjectPod("db"), volume)
+	pod := s.start(preferring(node2, template))
+	s.pod(occupant.Name)
+
+	assert.Contains(t, s.requireRefused(pod, live(pod, node2.Name), v1alpha1.ReasonTargetFull).Status.Message, "its limit is 1")
+
+	m, moved := s.succeeded(s.begin(live(pod, "")), v1alpha1.StrategyLive)
+	assert.Equal(t, node3.Name, moved.Spec.NodeName)
+	assert.EqualValues(t, 1, m.Status.Ledger.Sequence.Tries)
 }
 
 func TestAPodThatNeitherNodeCanRestoreStartsAfreshAndSaysSo(t *testing.T) {

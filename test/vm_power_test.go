@@ -99,14 +99,12 @@ func TestVMPowerCutInThePause(t *testing.T) {
 	m = s.begin(live(pod, target.Name))
 	stall.awaitReached()
 	require.NoError(t, source.Sync(t.Context()))
-	w.allowEnd()
 	boot = powerOff(t, source)
 	stall.lift()
 	boot()
 	m = w.checkGuarantees(m)
 	t.Logf("with the source off: %s: %s", m.Status.Reason, m.Status.Message)
-	require.Equal(t, v1alpha1.ReasonPodStopped, m.Status.Reason, "the program was lost with its node")
-	// No fence keeps the kubelet from starting it afresh, as after any reboot.
-	pod = await(s, pod, "restarted", func(pod *corev1.Pod) bool { return restarts(pod) == 1 && ready(pod) })
-	assert.NotEqual(t, before.Instance, s.state(pod).Instance)
+	// The source finds its copy gone and fenced, and says go.
+	require.True(t, movedLive(m), m.Status.Message)
+	s.requireSame(addressOf(s.pod(m.Status.TargetPod), subjectPort), before)
 }

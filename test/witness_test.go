@@ -13,6 +13,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
@@ -38,6 +39,10 @@ type witness struct {
 	repeated, corrupt []string
 	// ended counts the times that the test itself ended the program.
 	ended int
+	// doomed means that the test has taken from the program the only place where it could run.
+	doomed bool
+	// safeToRestart means that a controller other than a Job has owned one of the pods.
+	safeToRestart bool
 }
 
 // witness begins to watch. Call it before the pod, or a workload with its spec, is created.
@@ -62,6 +67,9 @@ func (w *witness) followPods() {
 		defer w.mu.Unlock()
 		pod := object.(*corev1.Pod)
 		w.restarts[pod.UID] = max(w.restarts[pod.UID], realRestarts(pod))
+		if owner := metav1.GetControllerOf(pod); owner != nil && owner.Kind != "Job" && owner.Kind != "PodMigration" {
+			w.safeToRestart = true
+		}
 	}
 	_, informer := cache.NewInformerWithOptions(cache.InformerOptions{
 		ListerWatcher: cache.NewListWatchFromClient(clients.CoreV1().RESTClient(), "pods", w.namespace, fields.Everything()),
@@ -137,4 +145,11 @@ func (w *witness) allowEnd() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.ended++
+}
+
+// allowLoss notes that the test deletes or breaks the one pod that has the program's state.
+func (w *witness) allowLoss() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.doomed = true
 }

@@ -297,6 +297,11 @@ type PodMigrationStatus struct {
 	// +optional
 	TargetOutOfService bool `json:"targetOutOfService,omitempty"`
 
+	// HeldCopy is Resume or Discard: what the target is to do with a whole copy of the
+	// pod if the source says nothing. Until it is set, the target keeps that copy.
+	// +optional
+	HeldCopy HeldCopyOrder `json:"heldCopy,omitempty"`
+
 	// Checkpoint is set once a sequential live move can be undone only by a restore.
 	// +optional
 	Checkpoint *StoredCheckpoint `json:"checkpoint,omitempty"`

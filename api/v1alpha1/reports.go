@@ -14,7 +14,8 @@ const (
 	// it learns the target's answer.
 	SourceCommitted SourceState = "Committed"
 	// SourceStored means that both nodes have the checkpoint of a sequential move on
-	// disk. The source stays frozen until the controller takes it or gives it up.
+	// disk, or that the source has one of a pod that it deleted for a commit which failed.
+	// The source stays frozen until the controller takes it or gives it up.
 	SourceStored SourceState = "Stored"
 	// SourceMoved means that the target has resumed the pod. It is final.
 	SourceMoved SourceState = "Moved"
@@ -41,7 +42,8 @@ type SourceReport struct {
 	// Queued means that preflight waits for those of other pods.
 	// +optional
 	Queued bool `json:"queued,omitempty"`
-	// Problems says why the state is Refused or Undone, the weightiest first.
+	// Problems says why the state is Refused or Undone, the weightiest first. With Committed
+	// it asks the target to abort, and with Stored it says why the target did.
 	// +kubebuilder:validation:MaxItems=16
 	// +listType=atomic
 	// +optional
@@ -101,6 +103,8 @@ const (
 	TargetAwaitingSpace TargetState = "AwaitingSpace"
 	// TargetParked means that the replacement is built and waits for its state.
 	TargetParked TargetState = "Parked"
+	// TargetHeld means that the node has had a whole, frozen copy for seconds, and no word from the source.
+	TargetHeld TargetState = "Held"
 	// TargetStored means that the node has the checkpoint of a sequential move on disk.
 	TargetStored TargetState = "Stored"
 	// TargetResumed means that the program runs in the replacement. It is final.
@@ -113,6 +117,7 @@ const (
 //
 // +kubebuilder:validation:XValidation:rule="self.attempt != oldSelf.attempt || !(oldSelf.state in ['Resumed', 'Aborted']) || self.state == oldSelf.state && (self.?cleanedUp.orValue(false) || !oldSelf.?cleanedUp.orValue(false))",message="a final report cannot be taken back"
 // +kubebuilder:validation:XValidation:rule="self.attempt != oldSelf.attempt || oldSelf.state != 'Parked' || self.state != 'AwaitingSpace'",message="a report of Parked cannot be taken back"
+// +kubebuilder:validation:XValidation:rule="self.attempt != oldSelf.attempt || oldSelf.state != 'Held' || !(self.state in ['AwaitingSpace', 'Parked'])",message="a report of Held cannot be taken back"
 type TargetReport struct {
 	// Attempt is the attempt that this report is about.
 	Attempt int32       `json:"attempt"`
@@ -121,7 +126,7 @@ type TargetReport struct {
 	// +optional
 	Problem *Problem `json:"problem,omitempty"`
 	// FrozenMilliseconds and Connections are set after a restore from a stored
-	// checkpoint, of which the source hears nothing.
+	// checkpoint, or after Held, of which the source may hear nothing.
 	// +optional
 	FrozenMilliseconds int64 `json:"frozenMilliseconds,omitempty"`
 	// +optional

@@ -10,7 +10,7 @@ import (
 type StoredCheckpoint struct {
 	// Attempt is the one that stored it. Each later one is a restore.
 	Attempt int32 `json:"attempt"`
-	// Node is the one that has it beside the source node.
+	// Node is the one that has it beside the source node, or the source node if no other has.
 	Node string `json:"node"`
 }
 
@@ -41,6 +41,9 @@ type Sequence struct {
 	// Tries counts the replacements that were begun after the old pod's deletion.
 	// +optional
 	Tries int32 `json:"tries,omitempty"`
+	// SourceTries counts those of them that were on the source node.
+	// +optional
+	SourceTries int32 `json:"sourceTries,omitempty"`
 	// PreviousPod and PreviousPodUID are the last attempt's pod, which must go first.
 	// +optional
 	PreviousPod string `json:"previousPod,omitempty"`

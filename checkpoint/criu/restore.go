@@ -218,6 +218,9 @@ func (r *Restored) fail(cause error) {
 	_ = r.cgroup.Kill()
 }
 
+// Cgroup is the container's.
+func (r *Restored) Cgroup() freezer.Cgroup { return r.cgroup }
+
 // Resume lets the container run, and loads the rest of its memory.
 func (r *Restored) Resume() error {
 	if err := r.cgroup.Thaw(); err != nil {

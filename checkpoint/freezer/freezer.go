@@ -65,6 +65,9 @@ func At(path string) Cgroup {
 	return Cgroup(filepath.Join(mountPoint, "freezer", path))
 }
 
+// Path is the inverse of At.
+func (c Cgroup) Path() string { return strings.TrimPrefix(string(c), string(At(""))) }
+
 // Freeze returns once every task is frozen. After an error some may be.
 func (c Cgroup) Freeze(ctx context.Context) error {
 	for {

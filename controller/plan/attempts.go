@@ -49,7 +49,7 @@ func (d *decider) nextAttempt() {
 	status.Engine, status.HandoffPeerIP, status.TargetOutOfService = "", "", false
 	status.TargetNode, status.TargetPod, status.TargetPodUID = "", "", ""
 	status.SourceIPs, status.TargetIPs = nil, nil
-	status.Sequential, status.Reservation = false, nil
+	status.Sequential, status.Reservation, status.HeldCopy = false, nil, ""
 	*d.ledger = v1alpha1.Ledger{Faults: d.ledger.Faults, Restarts: d.ledger.Restarts}
 	d.enter(v1alpha1.PhasePending)
 	d.sayf("Checking the pod and the nodes.")
@@ -168,6 +168,7 @@ func (d *decider) succeed() {
 		if d.status.Sequential {
 			d.status.Message += " As " + d.ledger.Sequence.Why + ", its pause includes the old pod's end and the new one's set-up."
 		}
+		d.status.Message += d.rescueNote()
 		d.reportConnections()
 		if report := d.status.Source; report != nil && report.EndedSessions > 0 {
 			d.status.Message += fmt.Sprintf(" Execs, attaches and ephemeral containers that were ended: %d.", report.EndedSessions)

@@ -11,19 +11,14 @@ import (
 )
 
 func TestACommitThatDoesNotArriveIsReportedAndThenUndone(t *testing.T) {
-	for engine, later := range map[v1alpha1.Engine]v1alpha1.Phase{
-		v1alpha1.EngineCRIU: v1alpha1.PhaseUndoing, v1alpha1.EngineKubelet: v1alpha1.PhaseCopying,
-	} {
-		s := inCopying(t, v1alpha1.StrategyAuto)
-		s.status.Engine = engine
-		s.pass(time.Minute)
-		s.source(v1alpha1.SourceCommitted)
-		s.expect(v1alpha1.PhaseCopying)
-		assert.Contains(t, s.status.Message, "kubectl taint node node2")
-		s.pass(answerPatience)
-		s.expect(later)
-		assert.Contains(t, s.status.Message, "kubectl taint node node2")
-	}
+	s := inCopying(t, v1alpha1.StrategyAuto)
+	s.pass(time.Minute)
+	s.source(v1alpha1.SourceCommitted)
+	s.expect(v1alpha1.PhaseCopying)
+	assert.Contains(t, s.status.Message, "kubectl taint node node2")
+	s.source(v1alpha1.SourceCommitted, v1alpha1.ReasonTransferFailed)
+	s.expect(v1alpha1.PhaseUndoing)
+	assert.Contains(t, s.status.Message, "kubectl taint node node2")
 }
 
 func TestARetryDoesNotMoveAProgramThatHasRestarted(t *testing.T) {

@@ -28,7 +28,7 @@ func (d *decider) beginFinishing() {
 }
 
 func (d *decider) notePause() {
-	d.status.FrozenMilliseconds = cmp.Or(d.status.CurrentTarget().FrozenMilliseconds, d.status.CurrentSource().FrozenMilliseconds)
+	d.status.FrozenMilliseconds = cmp.Or(d.status.CurrentSource().FrozenMilliseconds, d.status.CurrentTarget().FrozenMilliseconds)
 }
 
 // finishing cannot be cancelled. Each of its steps has a deadline of its own.

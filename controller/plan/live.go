@@ -147,6 +147,11 @@ func (d *decider) parking() {
 	if d.awaitsTurn() {
 		return
 	}
+	// The old pod may be gone by the time that another replacement is needed.
+	if (d.status.Sequential || d.status.Engine == v1alpha1.EngineKubelet) && d.ledger.Sequence.Template == "" {
+		d.recordTemplate()
+		return
+	}
 	d.noteSource()
 	d.status.TargetIPs = podIPs(d.Replacement)
 	d.ledger.ParkedRestarts = replica.Restarts(d.Replacement)
@@ -168,35 +173,39 @@ func (d *decider) copying() {
 		return
 	}
 	d.noteSource()
-	// The kubelet engine deletes the old pod on its way to the commit.
-	if (d.status.Engine != v1alpha1.EngineKubelet || d.status.Sequential) && d.sourceStopped() {
+	d.judgeHeldCopy()
+	source := d.status.CurrentSource()
+	// The kubelet engine deletes the old pod on its way to the commit, and a stored pod needs its node no more.
+	mayBeGone := d.status.Engine == v1alpha1.EngineKubelet && !d.status.Sequential ||
+		source.State == v1alpha1.SourceStored && d.sourceGone() && !d.deletedByOwner()
+	if d.takeSalvage() || !mayBeGone && d.sourceStopped() {
 		return
 	}
 	switch {
 	case !d.replacementStands() || d.agentGaveUp():
-	case d.status.CurrentSource().State == v1alpha1.SourceCommitted:
+	case source.State == v1alpha1.SourceCommitted:
 		d.unanswered()
-	case d.status.CurrentSource().State == v1alpha1.SourceStored:
+	case source.State == v1alpha1.SourceStored && d.status.Sequential:
 		d.takeCheckpoint()
+	case d.copyHeld():
+		if !d.cancelledOrLate(d.copied()) {
+			d.sayCopyHeld()
+		}
 	case d.targetLeaves():
 	default:
 		d.await(d.copied())
 	}
 }
 
-// answerPatience is how long a frozen pod waits for the link to its target to come back.
-const answerPatience = 15 * time.Second
-
-// unanswered has the target abort, which it can do without that link. With the kubelet
-// engine the old pod may be deleted already, so there the whole deadline is waited out.
+// unanswered waits for the target, or for the source to ask it to abort.
 func (d *decider) unanswered() {
 	if d.ledger.Step != v1alpha1.StepUnanswered {
 		d.step(v1alpha1.StepUnanswered)
 	}
 	switch {
 	case d.cancelledOrLate("the agent on " + d.status.TargetNode + " to answer"):
-	case d.status.Engine != v1alpha1.EngineKubelet && d.waited(answerPatience):
-		d.giveUp(v1alpha1.Problemf(v1alpha1.ReasonTransferFailed, "The agent on %s did not reach the one on %s with its commit", d.status.SourceNode, d.status.TargetNode))
+	case d.status.CurrentSource().Withdrawn():
+		d.giveUp(&d.status.CurrentSource().Problems[0])
 	default:
 		d.sayTargetSilent()
 	}

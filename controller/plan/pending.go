@@ -83,6 +83,9 @@ func (d *decider) objections() []v1alpha1.Problem {
 	if d.Survey.Rollout != "" {
 		problems = append(problems, *v1alpha1.Problemf(v1alpha1.ReasonRolloutPending, "Pod %s is yet to get %s", d.Source.Name, d.Survey.Rollout))
 	}
+	if d.Survey.Sharer != nil {
+		problems = append(problems, *d.Survey.Sharer)
+	}
 	movable := len(problems) == 0
 	problems = append(problems, slices.DeleteFunc(d.volumeProblems(), isSingleNodeVolume)...)
 	if !d.live() {

@@ -57,6 +57,8 @@ type Survey struct {
 	Rival string
 	// Volumes holds the PersistentVolume of each of the pod's claims, by claim name.
 	Volumes map[string]*corev1.PersistentVolume
+	// Sharer is set if another pod uses one of them that attaches to one node at a time.
+	Sharer *v1alpha1.Problem
 	// Recreate means that the pod is of a Deployment with the Recreate strategy.
 	Recreate bool
 	// Rollout names a revision that the pod's StatefulSet is about to give it.
@@ -114,6 +116,7 @@ const (
 func Decide(world World) Decision {
 	d := newDecider(world)
 	d.noteProgress()
+	d.noteDeletion()
 	switch d.status.Phase {
 	case "":
 		d.start()

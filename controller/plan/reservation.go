@@ -32,7 +32,7 @@ func (d *decider) reserveOwner(until time.Time) {
 func (d *decider) reservePlace() {
 	d.status.Reservation = &v1alpha1.Reservation{}
 	if d.ledger.Sequence.KeepName {
-		d.status.Reservation.PodName = d.Source.Name
+		d.status.Reservation.PodName = d.Migration.Spec.PodName
 	}
 	// A StatefulSet can fill the gap only under that name, and may go on with its other pods.
 	if owner, kind := preflight.Controller(d.ledger.Owners); kind != preflight.KindStatefulSet {

@@ -170,7 +170,11 @@ func (s *scenario) apply(decision Decision) {
 		s.apply(Recorded(s.World, "template"))
 	case Vacate:
 		s.Previous, s.Replacement = s.Replacement, nil
-		s.Source.DeletionTimestamp, s.Previous.DeletionTimestamp = new(metav1.NewTime(s.Now)), new(metav1.NewTime(s.Now))
+		for _, pod := range []*corev1.Pod{s.Source, s.Previous} {
+			if pod != nil {
+				pod.DeletionTimestamp = new(metav1.NewTime(s.Now))
+			}
+		}
 	case ForceVacate:
 		s.Source, s.Previous = nil, nil
 	case TidyReplacement:
@@ -192,7 +196,11 @@ func (s *scenario) toCopying() {
 	s.expect(v1alpha1.PhaseParking)
 	s.run(s.Replacement)
 	s.target(v1alpha1.TargetParked)
-	s.expect(v1alpha1.PhaseCopying)
+	if s.status.Sequential || s.status.Engine == v1alpha1.EngineKubelet {
+		s.expect(v1alpha1.PhaseCopying, RecordTemplate)
+	} else {
+		s.expect(v1alpha1.PhaseCopying)
+	}
 }
 
 func inPreflight(t *testing.T, strategy v1alpha1.Strategy) *scenario {

@@ -17,9 +17,9 @@ import (
 // old pod may be deleted. Each later attempt is one try at creating the real replacement.
 
 const (
-	// maxRestores are made in turn on the target and on the source.
-	maxRestores = 6
-	// firstTryPatience is for the first try on each node. Later ones outlast
+	// maxRestores are made on each of the two nodes.
+	maxRestores = 3
+	// firstTryPatience holds until both nodes have had a try. Later ones outlast
 	// the six minutes after which Kubernetes detaches a dead node's volumes.
 	firstTryPatience, laterTryPatience = 2 * time.Minute, 8 * time.Minute
 	// schedulerLag is how long the scheduler may go on counting the pods that were deleted.
@@ -46,8 +46,8 @@ func (d *decider) sequence() v1alpha1.Sequence {
 
 // takeCheckpoint is the last moment at which the old pod can simply be thawed.
 func (d *decider) takeCheckpoint() {
-	if exhausted := d.disruption(); exhausted != nil {
-		d.giveUp(exhausted)
+	if !deleted(d.Source) && d.disruption() != nil {
+		d.giveUp(d.disruption())
 	} else if d.reserved() {
 		d.status.Checkpoint = &v1alpha1.StoredCheckpoint{Attempt: d.status.Attempt, Node: d.status.TargetNode}
 		d.nextTry(nil)
@@ -59,15 +59,37 @@ func (d *decider) reserved() bool {
 	switch {
 	case d.cancelledOrLate("the pod's place to be reserved"):
 	case d.ledger.Sequence.Template == "":
+		d.recordTemplate()
+	case d.ledger.Step != v1alpha1.StepReserving:
+		if problem := d.lastLookAtVolumes(); problem != nil {
+			d.giveUp(problem)
+			break
+		}
 		d.step(v1alpha1.StepReserving)
 		d.reservePlace()
-		d.recordTemplate()
 	case !d.Unreserved:
 		return true
 	case d.waited(reservationPatience):
-		d.giveUp(v1alpha1.Problemf(v1alpha1.ReasonNotReserved, "The API server went on admitting other pods in the place of %s", d.Source.Name))
+		d.giveUp(v1alpha1.Problemf(v1alpha1.ReasonNotReserved, "The API server went on admitting other pods in the place of %s", d.Migration.Spec.PodName))
 	}
 	return false
+}
+
+// LooksAtVolumes reports whether the next decision may be a sequential move's last before
+// the old pod's deletion, and so needs World.Placement and the survey of the volumes.
+func LooksAtVolumes(status *v1alpha1.PodMigrationStatus) bool {
+	return status.Sequential && status.Ledger.Step != v1alpha1.StepReserving &&
+		(status.Phase == v1alpha1.PhaseHandingOff || status.Phase == v1alpha1.PhaseCopying && status.CurrentSource().State == v1alpha1.SourceStored)
+}
+
+// lastLookAtVolumes finds what has changed during the copy, or since the placeholder was placed.
+func (d *decider) lastLookAtVolumes() *v1alpha1.Problem {
+	problem := d.Placement.Unattachable[d.status.TargetNode]
+	if problem != nil && d.Migration.Spec.TargetNode == "" {
+		// The next attempt avoids that node.
+		problem = v1alpha1.Problemf(v1alpha1.ReasonReplacementLost, "%s", problem.Message)
+	}
+	return cmp.Or(d.Survey.Sharer, problem)
 }
 
 func (d *decider) recordTemplate() {
@@ -101,10 +123,11 @@ func (d *decider) nextTry(setback *v1alpha1.Problem) {
 		status.TargetPod = d.Migration.Spec.PodName
 	}
 	status.Attempt++
-	status.TargetNode, status.TargetPodUID, status.TargetIPs, status.TargetOutOfService = d.nextNode(), "", nil, false
+	status.TargetNode, status.TargetPodUID, status.TargetIPs, status.TargetOutOfService = d.nextNode(setback), "", nil, false
+	status.HeldCopy = ""
 	d.ledger.Cause, d.ledger.UndoneFrom = nil, ""
 	if status.TargetNode == "" && d.live() {
-		status.Strategy, d.ledger.Order = v1alpha1.StrategyHandoff, v1alpha1.OrderRecreate
+		status.Strategy, status.Reason, d.ledger.Order = v1alpha1.StrategyHandoff, v1alpha1.ReasonCheckpointLost, v1alpha1.OrderRecreate
 	}
 	d.enter(v1alpha1.PhaseReplacing)
 	d.step(v1alpha1.StepVacating)
@@ -112,15 +135,25 @@ func (d *decider) nextTry(setback *v1alpha1.Problem) {
 }
 
 // nextNode counts a try, and returns its node. Without one the pod starts afresh wherever it can.
-func (d *decider) nextNode() string {
-	tries := &d.ledger.Sequence.Tries
-	if *tries++; *tries == 1 {
-		return d.status.TargetNode
+func (d *decider) nextNode(setback *v1alpha1.Problem) string {
+	sequence, source, last := &d.ledger.Sequence, d.status.SourceNode, d.status.TargetNode
+	targetTries := sequence.Tries - sequence.SourceTries
+	if sequence.Tries++; setback == nil {
+		return last
+	} else if !d.live() {
+		return ""
 	}
-	for ; d.live() && *tries <= maxRestores; *tries++ {
-		if node := []string{d.status.SourceNode, d.status.Checkpoint.Node}[*tries%2]; !d.Cluster.OutOfService(node) {
-			return node
-		}
+	target := d.status.Checkpoint.Node
+	targetOpen := target != source && targetTries < maxRestores && !d.Cluster.OutOfService(target)
+	sourceOpen := sequence.SourceTries < maxRestores && !d.Cluster.OutOfService(source)
+	// A pod that goes back has not moved, so a fault that may have passed is no reason to.
+	passing := setback.Reason.Info().Recourse == v1alpha1.RecourseRetry && d.Cluster.Target(target, source) == nil
+	switch {
+	case targetOpen && (passing || last == source || !sourceOpen):
+		return target
+	case sourceOpen:
+		sequence.SourceTries++
+		return source
 	}
 	return ""
 }
@@ -219,7 +252,7 @@ func (d *decider) restoring() {
 // tryFailed gives up, and returns true, if this try will not bring the pod back.
 func (d *decider) tryFailed() bool {
 	allowed := laterTryPatience
-	if d.ledger.Sequence.Tries <= 2 {
+	if tries := d.ledger.Sequence.SourceTries; tries == 0 || tries == 1 && d.status.TargetNode == d.status.SourceNode {
 		allowed = firstTryPatience
 	}
 	problem := d.replacementProblem()

@@ -30,7 +30,7 @@ func stored(t *testing.T) *scenario {
 // vacated goes on until the first real replacement exists.
 func vacated(t *testing.T) *scenario {
 	s := stored(t)
-	s.expect(v1alpha1.PhaseReplacing, RecordTemplate, Vacate)
+	s.expect(v1alpha1.PhaseReplacing, Vacate)
 	require.Equal(t, &v1alpha1.Reservation{PodName: "app"}, s.status.Reservation)
 	s.Source, s.Previous = nil, nil
 	s.expect(v1alpha1.PhaseReplacing, CreateReplacement)
@@ -49,7 +49,7 @@ func (s *scenario) toRestoring(node string) {
 func TestNothingIsDeletedUntilThePlaceIsReserved(t *testing.T) {
 	s := stored(t)
 	s.Unreserved = true
-	s.expect(v1alpha1.PhaseCopying, RecordTemplate)
+	s.expect(v1alpha1.PhaseCopying)
 	s.pass(reservationPatience)
 	s.expect(v1alpha1.PhaseUndoing, DeleteReplacement)
 	s.source(v1alpha1.SourceUndone, v1alpha1.ReasonCancelled)
@@ -71,7 +71,7 @@ func TestABudgetThatClosedDuringTheCopyThawsThePod(t *testing.T) {
 
 func TestAnOldPodOnASilentNodeIsRemovedWithoutIt(t *testing.T) {
 	s := stored(t)
-	s.expect(v1alpha1.PhaseReplacing, RecordTemplate, Vacate)
+	s.expect(v1alpha1.PhaseReplacing, Vacate)
 	s.cancel() // It is too late for that.
 	s.pass(patience)
 	s.expect(v1alpha1.PhaseReplacing, ForceVacate, CreateReplacement)
@@ -106,9 +106,51 @@ func TestAFullTargetSendsThePodBackAndASecondTryCanStillSucceed(t *testing.T) {
 	s.expect(v1alpha1.PhaseSucceeded, OpenGate, SwapOwners, TidyReplacement)
 }
 
+func TestATargetIsTriedAgainAfterAPassingFaultAndTheSourceOnlyThen(t *testing.T) {
+	s := vacated(t)
+	for _, node := range []string{"node2", "node2", "node2", "node1", "node1", "node1"} {
+		s.toRestoring(node)
+		s.target(v1alpha1.TargetAborted, v1alpha1.ReasonAgentRestarted)
+		if s.status.Ledger.Sequence.Tries < 2*maxRestores {
+			s.expect(v1alpha1.PhaseReplacing, DeleteReplacement, CreateReplacement)
+		}
+	}
+	s.apply(Decide(s.World))
+	s.apply(Decide(s.World))
+	s.Replacement = nil
+	s.apply(Decide(s.World))
+	require.Equal(t, v1alpha1.StrategyHandoff, s.status.Strategy)
+}
+
+func TestTheVolumesAreJudgedAgainBeforeTheOldPodIsDeleted(t *testing.T) {
+	for reason, change := range map[v1alpha1.Reason]func(*scenario, *v1alpha1.Problem){
+		v1alpha1.ReasonUnsupportedVolume: func(s *scenario, p *v1alpha1.Problem) { s.Survey.Sharer = p },
+		v1alpha1.ReasonTargetFull: func(s *scenario, p *v1alpha1.Problem) {
+			s.Migration.Spec.TargetNode, s.Placement.Unattachable = "node2", map[string]*v1alpha1.Problem{"node2": p}
+		},
+	} {
+		s := stored(t)
+		require.True(t, LooksAtVolumes(s.status))
+		change(s, v1alpha1.Problemf(reason, "It has changed"))
+		s.expect(v1alpha1.PhaseUndoing, DeleteReplacement)
+		s.source(v1alpha1.SourceUndone, v1alpha1.ReasonCancelled)
+		s.expectFailure(reason)
+		require.Nil(t, s.Source.DeletionTimestamp)
+	}
+}
+
+func TestAStoredPodOutlivesItsNode(t *testing.T) {
+	s := stored(t)
+	s.Source = nil
+	delete(s.Cluster.Nodes, "node1")
+	s.Previous = s.Replacement
+	s.expect(v1alpha1.PhaseReplacing, Vacate)
+	require.Equal(t, "node2", s.status.TargetNode)
+}
+
 func TestARefusedReplacementIsAwaitedUntilItsMigrationIsDeleted(t *testing.T) {
 	s := stored(t)
-	s.expect(v1alpha1.PhaseReplacing, RecordTemplate, Vacate)
+	s.expect(v1alpha1.PhaseReplacing, Vacate)
 	s.Source, s.Previous, s.rejection = nil, nil, v1alpha1.Problemf(v1alpha1.ReasonQuotaExceeded, "No room")
 	s.pass(2 * laterTryPatience)
 	s.apply(Decide(s.World))

@@ -19,6 +19,9 @@ func (d *decider) undoing() {
 		d.beginFinishing()
 		return
 	}
+	if d.takeSalvage() {
+		return
+	}
 	if d.ledger.Step != v1alpha1.StepCleaning {
 		switch {
 		case !d.live() && d.ledger.UndoneFrom == v1alpha1.PhaseHandingOff && d.handedOver():
@@ -57,16 +60,19 @@ func (d *decider) undoing() {
 // The controller never decides that, so this wait has no bound.
 func (d *decider) awaitOutcome() bool {
 	mayResume := d.ledger.UndoneFrom == v1alpha1.PhaseCopying && !d.status.Sequential || d.ledger.UndoneFrom == v1alpha1.PhaseRestoring
-	if !mayResume || len(d.agentProblems()) > 0 {
+	// A target that was told to resume may do so whatever the source has said.
+	ordered := d.status.HeldCopy == v1alpha1.HeldCopyResume && d.status.CurrentTarget().State != v1alpha1.TargetAborted
+	if !mayResume || len(d.agentProblems()) > 0 && !ordered {
 		return false
 	}
 	source, target := d.status.SourceNode, d.status.TargetNode
 	if d.Cluster.OutOfService(target) {
 		d.status.TargetOutOfService = true
 	}
+	d.judgeHeldCopy()
 	committed := d.status.CurrentSource().State == v1alpha1.SourceCommitted
 	switch {
-	case d.status.TargetOutOfService && d.Source == nil:
+	case d.status.TargetOutOfService && (d.Source == nil || len(d.agentProblems()) > 0):
 		return false // No copy is left to resume or to thaw.
 	case d.status.Sequential:
 		d.sayf("Waiting for the agent on %s to say whether it restored the pod. %s", target, ifOffForGood(target))
@@ -78,6 +84,8 @@ func (d *decider) awaitOutcome() bool {
 		d.sayTargetSilent()
 	case committed:
 		d.sayTargetSilent()
+	case d.copyHeld():
+		d.sayCopyHeld()
 	default:
 		d.sayUndoing(fmt.Sprintf("the agent on %s or the one on %s to abort", source, target))
 	}
@@ -108,10 +116,10 @@ func ifOffForGood(node string) string {
 }
 
 // sourceMayBeFrozen reports whether the source has yet to learn that the target
-// aborted. It can learn that only while the attempt lasts.
+// aborted. It can learn that, and offer a pod that it has deleted, only while the attempt lasts.
 func (d *decider) sourceMayBeFrozen() bool {
 	return d.ledger.UndoneFrom == v1alpha1.PhaseCopying && d.status.CurrentSource().State != v1alpha1.SourceUndone &&
-		!deleted(d.Source) && !d.Cluster.OutOfService(d.status.SourceNode)
+		(!deleted(d.Source) || d.deletedForCommit()) && !d.Cluster.OutOfService(d.status.SourceNode)
 }
 
 // awaitLastCall reports whether the hook may be about to hand the state to a replacement that is still there.
@@ -158,6 +166,10 @@ func (d *decider) finalCause() *v1alpha1.Problem {
 	// The source's agent knows of a lost program before the kubelet has reported it.
 	if source := d.status.CurrentSource(); len(source.Problems) > 0 && source.Problems[0].Reason == v1alpha1.ReasonPodStopped && cause.Reason != v1alpha1.ReasonPodStopped {
 		return &source.Problems[0]
+	}
+	// The report that blameDiscard needs can come after the replacement's end.
+	if problem := d.status.CurrentTarget().Problem; problem != nil && problem.Reason == v1alpha1.ReasonAgentRestarted && cause.Reason == v1alpha1.ReasonReplacementLost {
+		cause = problem
 	}
 	if d.Migration.DeletionTimestamp == nil {
 		cause = mostTelling(append([]v1alpha1.Problem{*cause}, d.agentProblems()...))

@@ -21,6 +21,8 @@ type Cluster struct {
 	Agents map[string]*v1alpha1.MigrationNode
 	// Drains names, by node, a NodeDrain that is under way or about to be.
 	Drains map[string]string
+	// Attachments is needed only to place a pod that has claims.
+	Attachments Attachments
 }
 
 // leavingTaints are what autoscalers and termination handlers put on a node that is about to go.

@@ -10,7 +10,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	scheduling "k8s.io/component-helpers/scheduling/corev1"
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
-	"k8s.io/component-helpers/storage/volume"
 	"k8s.io/utils/ptr"
 
 	"drover.dev/drover/api/v1alpha1"
@@ -22,6 +21,8 @@ import (
 type Placement struct {
 	// Barred says, by node, why the pod must not end up there.
 	Barred map[string]*v1alpha1.Problem
+	// Unattachable holds those of them that are about its volumes.
+	Unattachable map[string]*v1alpha1.Problem
 	// Hopeless is set if the pod's own constraints bar every other node.
 	Hopeless *v1alpha1.Problem
 	// Crowded is a topology key, if the pod can move only within its own domain
@@ -39,12 +40,15 @@ func NeedsNeighbours(pod *corev1.Pod) bool {
 func (c Cluster) Place(pod *corev1.Pod, target string, bound map[string]*corev1.PersistentVolume, neighbours []corev1.Pod) Placement {
 	source := pod.Spec.NodeName
 	p := placer{Cluster: c, pod: replica.AsAsked(pod), neighbours: staying(pod, neighbours)}
-	placement := Placement{Barred: map[string]*v1alpha1.Problem{}}
+	placement := Placement{Barred: map[string]*v1alpha1.Problem{}, Unattachable: map[string]*v1alpha1.Problem{}}
 	spread := p.spreadViolations()
 	others := slices.DeleteFunc(slices.Sorted(maps.Keys(c.Nodes)), func(name string) bool { return name == source })
 	var open []string
 	for _, name := range others {
-		if problem := cmp.Or(unattachable(bound, c.Nodes[name], name), spread[name]); problem != nil {
+		if problem := c.unattachable(bound, name); problem != nil {
+			placement.Unattachable[name] = problem
+		}
+		if problem := cmp.Or(placement.Unattachable[name], spread[name]); problem != nil {
 			placement.Barred[name], placement.Hopeless = problem, cmp.Or(placement.Hopeless, problem)
 		}
 	}
@@ -74,15 +78,6 @@ func staying(pod *corev1.Pod, neighbours []corev1.Pod) []corev1.Pod {
 	return slices.DeleteFunc(slices.Clone(neighbours), func(other corev1.Pod) bool {
 		return other.UID == pod.UID || other.DeletionTimestamp != nil || Finished(&other)
 	})
-}
-
-func unattachable(bound map[string]*corev1.PersistentVolume, node *corev1.Node, name string) *v1alpha1.Problem {
-	for _, claim := range slices.Sorted(maps.Keys(bound)) {
-		if persistent := bound[claim]; persistent != nil && volume.CheckNodeAffinity(persistent, node.Labels) != nil {
-			return v1alpha1.Problemf(v1alpha1.ReasonUnsupportedVolume, "The node affinity of claim %s's volume rules out node %s", claim, name)
-		}
-	}
-	return nil
 }
 
 func (p placer) suits(node *corev1.Node) bool {

@@ -30,8 +30,7 @@ func Volumes(pod *corev1.Pod, bound map[string]*corev1.PersistentVolume, asked v
 			switch persistent := bound[claim]; {
 			case persistent == nil:
 				found.addf(v1alpha1.ReasonUnsupportedVolume, "Claim %s is missing, unbound or being deleted", claim)
-			case allows(persistent, corev1.ReadWriteMany),
-				allows(persistent, corev1.ReadOnlyMany) && (volume.PersistentVolumeClaim.ReadOnly || len(persistent.Spec.AccessModes) == 1):
+			case manyNodes(persistent, volume.PersistentVolumeClaim):
 			case persistent.Spec.Local != nil || persistent.Spec.HostPath != nil:
 				found.addf(v1alpha1.ReasonUnsupportedVolume, "Claim %s keeps its data on node %s", claim, pod.Spec.NodeName)
 			case allows(persistent, corev1.ReadWriteOncePod):
@@ -54,6 +53,10 @@ func OnePodAtATime(bound map[string]*corev1.PersistentVolume) bool {
 		}
 	}
 	return false
+}
+
+func manyNodes(volume *corev1.PersistentVolume, claim *corev1.PersistentVolumeClaimVolumeSource) bool {
+	return allows(volume, corev1.ReadWriteMany) || allows(volume, corev1.ReadOnlyMany) && (claim.ReadOnly || len(volume.Spec.AccessModes) == 1)
 }
 
 func allows(volume *corev1.PersistentVolume, mode corev1.PersistentVolumeAccessMode) bool {

@@ -7,6 +7,9 @@
 // Either side may abort alone: the source until it records SourceGo, the target
 // until it records TargetResumed. In SourceGo the source never guesses.
 //
+// A target that has all of the pod's state may have the only copy, so it keeps that unless
+// it is told otherwise. The controller says "go" in the place of a source that is gone.
+//
 // A sequential move has no copy to resume while the old pod exists. Its first attempt
 // ends in SourceStored and TargetStored. Each later one has only a target, which
 // restores from its own disk and takes the controller's request for "go".
@@ -50,16 +53,24 @@ const (
 	BothStored
 	// HeardTaken means that the controller has taken that checkpoint.
 	HeardTaken
+	// CopyLost takes the place of SourceRestarted if the pod's processes are gone, and were
+	// never thawed or started again. What the target may hold is then the only copy.
+	CopyLost
+	// Salvaged takes the place of HeardAborted if the pod was deleted for the commit, and
+	// this node has its checkpoint on disk.
+	Salvaged
 )
 
 // TargetState is the durable state of the target.
 type TargetState string
 
 const (
-	// TargetWaiting lasts from before the pod is parked until it is restored.
+	// TargetWaiting lasts from before the pod is parked until all its state has arrived.
 	TargetWaiting TargetState = "Waiting"
-	// TargetHeld means that the restored copy is frozen. It need not be made
-	// durable: after a restart it is treated like TargetWaiting.
+	// TargetRestoring need not be made durable: a restart aborts it like TargetWaiting.
+	TargetRestoring TargetState = "Restoring"
+	// TargetHeld means that the restored copy is frozen. It outlasts a restart if it
+	// was made durable, which is worth the time only if "go" is late.
 	TargetHeld TargetState = "Held"
 	// TargetResumed is final: the program runs on the target.
 	TargetResumed TargetState = "Resumed"
@@ -75,11 +86,15 @@ type TargetEvent int
 const (
 	// TargetRestarted is the first event after the agent has started.
 	TargetRestarted TargetEvent = iota
-	// TargetGivesUp is a failure, a cancellation or the source's abort.
+	// TargetGivesUp is a failure, the source's abort, or an order to discard the copy.
 	TargetGivesUp
+	// CalledOff is a wish to end the attempt, by someone who does not know that the source lives.
+	CalledOff
+	// Arrived means that all of the pod's state is staged.
+	Arrived
 	// Restored means that every container is restored and frozen.
 	Restored
-	// HeardGo is the source's commit.
+	// HeardGo is the source's commit, or the controller's in its place.
 	HeardGo
 	// Sealed means that the whole checkpoint is on disk.
 	Sealed
@@ -108,7 +123,7 @@ const (
 // Step returns the source's next state and its actions.
 func (s SourceState) Step(event SourceEvent) (SourceState, []Action) {
 	switch {
-	case s == SourceCopying && event == BothHeld:
+	case s == SourceCopying && (event == BothHeld || event == CopyLost):
 		return SourceGo, []Action{SendGo}
 	case s == SourceCopying && (event == SourceGivesUp || event == SourceRestarted || event == HeardAborted):
 		return SourceUndone, []Action{Thaw, SendAbort}
@@ -120,7 +135,8 @@ func (s SourceState) Step(event SourceEvent) (SourceState, []Action) {
 	case s == SourceGo && (event == NoAnswer || event == SourceRestarted):
 		return s, []Action{SendGo}
 
-	case s == SourceCopying && event == BothStored, s == SourceStored && (event == NoAnswer || event == SourceRestarted):
+	case s == SourceCopying && event == BothStored, s == SourceGo && event == Salvaged,
+		s == SourceStored && (event == NoAnswer || event == SourceRestarted):
 		return SourceStored, []Action{OfferCheckpoint}
 	case s == SourceStored && event == HeardTaken:
 		return SourceReleased, []Action{Forward}
@@ -144,13 +160,17 @@ func (s SourceState) Final() bool {
 // is its state, once that is final.
 func (s TargetState) Step(event TargetEvent) (TargetState, []Action) {
 	switch {
-	case s == TargetWaiting && event == Restored:
+	case s == TargetWaiting && event == Arrived:
+		return TargetRestoring, nil
+	case s == TargetRestoring && event == Restored:
 		return TargetHeld, nil
 	case s == TargetWaiting && event == Sealed:
 		return TargetStored, nil
 	case s == TargetHeld && event == HeardGo:
 		return TargetResumed, []Action{Resume}
-	case s == TargetHeld && event == Restored:
+	// A source that has lost its copy says "go" without waiting for the restore, and says it again.
+	case s == TargetRestoring && (event == HeardGo || event == CalledOff),
+		s == TargetHeld && (event == Restored || event == CalledOff || event == TargetRestarted):
 		return s, nil
 	case !s.Final():
 		return TargetAborted, []Action{Discard}

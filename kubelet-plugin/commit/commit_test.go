@@ -29,6 +29,8 @@ const (
 	absent copyState = iota
 	frozen
 	running
+	// lost is a source's copy that went with its node's power.
+	lost
 )
 
 type world struct {
@@ -65,11 +67,12 @@ func (p protocol) moves(w world) []move {
 			moves = append(moves, move{name, next})
 		}
 	}
-	// The agents may fail to write any state but the two that let the target run.
+	// The agents may fail to write any state but the two that let the target run, and an abort that follows a written hold.
 	source := func(name string, possible bool, event SourceEvent) {
+		restart := event == SourceRestarted || event == CopyLost
 		for _, written := range []bool{true, false} {
-			add(name, possible && (w.sourceToDo == "" || event == SourceRestarted), func(w *world) {
-				if event == SourceRestarted {
+			add(name, possible && (w.sourceToDo == "" || restart), func(w *world) {
+				if restart {
 					w.source = w.sourceOnDisk
 				}
 				next, actions := p.source(w.source, event)
@@ -86,7 +89,7 @@ func (p protocol) moves(w world) []move {
 					w.target = w.targetOnDisk
 				}
 				next, actions := p.target(w.target, event)
-				if w.target, w.targetToDo = next, pendingOf(actions); next.Final() && written || next == TargetResumed {
+				if w.target, w.targetToDo = next, pendingOf(actions); written && next != TargetRestoring || next == TargetResumed || w.targetOnDisk == TargetHeld {
 					w.targetOnDisk = next
 				}
 			})
@@ -94,7 +97,8 @@ func (p protocol) moves(w world) []move {
 	}
 
 	add("the source freezes", w.source == SourceCopying && !w.restoreAsked, func(w *world) { w.sourceCopy, w.restoreAsked = frozen, true })
-	add("the restore begins", w.restoreAsked && w.target == TargetWaiting && !w.restoring, func(w *world) { w.targetCopy, w.restoring = frozen, true })
+	target("the state arrives", w.restoreAsked && w.target == TargetWaiting, Arrived)
+	add("the restore begins", w.target == TargetRestoring && !w.restoring, func(w *world) { w.targetCopy, w.restoring = frozen, true })
 	target("the restore ends", w.restoring, Restored)
 	add("the target says restored", w.target == TargetHeld, func(w *world) { w.restoredSent = true })
 	add("the target answers", w.target.Final() && w.targetToDo == "", func(w *world) {
@@ -105,7 +109,11 @@ func (p protocol) moves(w world) []move {
 	source("the source hears aborted", w.abortedSent, HeardAborted)
 	source("the source hears nothing", true, NoAnswer)
 	source("the source gives up", true, SourceGivesUp)
+	// Only a pod that was never thawed still has its fence.
+	add("the source's node fails", w.sourceCopy == frozen && w.source == SourceCopying, func(w *world) { w.sourceCopy = lost })
+	source("the source boots", w.sourceCopy == lost && w.sourceOnDisk == SourceCopying && w.source == SourceCopying, CopyLost)
 	source("the source restarts", true, SourceRestarted)
+	target("the attempt is called off", true, CalledOff)
 	target("the target hears go", w.goSent, HeardGo)
 	target("the target hears abort", w.abortSent, TargetGivesUp)
 	target("the target gives up", true, TargetGivesUp)
@@ -122,7 +130,9 @@ func (w *world) perform(toDo *pending) {
 	case SendAbort:
 		w.abortSent = true
 	case Thaw:
-		w.sourceCopy = running
+		if w.sourceCopy != lost {
+			w.sourceCopy = running
+		}
 	case Resume:
 		if w.targetCopy == frozen {
 			w.targetCopy = running
@@ -134,7 +144,7 @@ func (w *world) perform(toDo *pending) {
 }
 
 func (w world) settled() bool {
-	return w.source == SourceMoved && w.targetCopy == running || w.source == SourceUndone && w.sourceCopy == running && w.targetCopy == absent
+	return w.source == SourceMoved && w.targetCopy == running || w.source == SourceUndone && w.sourceCopy != frozen && w.targetCopy == absent
 }
 
 // check returns the shortest scenario that breaks a guarantee, and how many worlds it saw.

@@ -20,12 +20,23 @@ type Stored struct {
 }
 
 // Store follows AwaitOffer.
-func (d *Departure) Store() (stored Stored, err error) {
-	offer := &connectionsv1.OfferRequest{Flows: each(d.census.Flows, encodeFlow), Loops: each(d.census.Loops, encodeLoop), Last: true}
+func (d *Departure) Store() (Stored, error) { return store(d.census) }
+
+// Store is for a frozen and locked pod that has no Departure any more.
+func (k *Keeper) Store(pod network.Pod) (Stored, error) {
+	census, err := k.takeCensus(pod)
+	if err != nil {
+		return Stored{}, err
+	}
+	return store(census)
+}
+
+func store(census network.Census) (stored Stored, err error) {
+	offer := &connectionsv1.OfferRequest{Flows: each(census.Flows, encodeFlow), Loops: each(census.Loops, encodeLoop), Last: true}
 	if stored.Offer, err = proto.Marshal(offer); err != nil {
 		return stored, err
 	}
-	stored.Unaccepted, err = proto.Marshal(&connectionsv1.Plan{Flows: each(d.census.Unaccepted, encodeFlow)})
+	stored.Unaccepted, err = proto.Marshal(&connectionsv1.Plan{Flows: each(census.Unaccepted, encodeFlow)})
 	return stored, err
 }
 

@@ -30,16 +30,16 @@ const (
 )
 
 // Keep runs this program with args as a guard, and another if that one ends.
-// The guard outlives the caller.
-func Keep(ctx context.Context, args []string) {
+// The guard outlives the caller, and gets no pulse while the watchdog has a step that is stuck.
+func Keep(ctx context.Context, args []string, watchdog *Watchdog) {
 	wait.UntilWithContext(ctx, func(ctx context.Context) {
-		if err := pulse(args); err != nil {
+		if err := pulse(ctx, args, watchdog); err != nil {
 			log.FromContext(ctx).Error(err, "The agent's guard has ended")
 		}
 	}, pulseInterval)
 }
 
-func pulse(args []string) error {
+func pulse(ctx context.Context, args []string, watchdog *Watchdog) error {
 	// The name keeps a `pkill drover-agent` from hitting both.
 	guard := &exec.Cmd{Path: "/proc/self/exe", Args: append([]string{"drover-guard"}, args...), Stderr: os.Stderr}
 	guard.SysProcAttr = &unix.SysProcAttr{Setsid: true}
@@ -51,7 +51,9 @@ func pulse(args []string) error {
 		return err
 	}
 	for tick := time.Tick(pulseInterval); ; <-tick {
-		if _, err := pulses.Write([]byte{0}); err != nil {
+		if step := watchdog.Stuck(); step != "" {
+			log.FromContext(ctx).Error(nil, "A frozen pod waits for a step that is stuck; the guard will kill this agent", "step", step)
+		} else if _, err := pulses.Write([]byte{0}); err != nil {
 			return errors.Join(err, guard.Wait())
 		}
 	}

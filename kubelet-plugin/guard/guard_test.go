@@ -3,7 +3,9 @@ package guard
 import (
 	"context"
 	"os/exec"
+	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -40,4 +42,28 @@ func TestAGuardSeesOnlyALivingSuccessor(t *testing.T) {
 	ctx, cancel := context.WithTimeout(t.Context(), 3*successorPoll)
 	defer cancel()
 	assert.ErrorIs(t, AwaitSuccessor(ctx, dir), context.DeadlineExceeded)
+}
+
+func TestAStepIsGivenUpOnlyWithoutProgressAndStuckOnlyIfItGoesOn(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var watchdog Watchdog
+		var sent atomic.Int64
+		var givenUp atomic.Bool
+		done := watchdog.Watch(Step{Name: "deliver", Limit: time.Minute, Progress: sent.Load, GiveUp: func() { givenUp.Store(true) }})
+		for range 5 {
+			time.Sleep(50 * time.Second)
+			sent.Add(1)
+		}
+		assert.False(t, givenUp.Load())
+
+		time.Sleep(70 * time.Second)
+		assert.True(t, givenUp.Load())
+		assert.Empty(t, watchdog.Stuck())
+		time.Sleep(Grace)
+		assert.Equal(t, "deliver", watchdog.Stuck())
+
+		done()
+		synctest.Wait()
+		assert.Empty(t, watchdog.Stuck())
+	})
 }

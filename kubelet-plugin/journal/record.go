@@ -45,6 +45,10 @@ type Record struct {
 
 	// The rest is the source's. The target of a restore from a stored checkpoint has FrozenAt too.
 	Engine v1alpha1.Engine `json:"engine,omitempty"`
+	// Resumable means that the target will hold a copy to resume, and not store a checkpoint.
+	Resumable bool `json:"resumable,omitempty"`
+	// Deleted means that a stock-runtime pod has been deleted for the commit. It reaches the disk only with the next state.
+	Deleted bool `json:"deleted,omitempty"`
 	// ForwardTo holds the replacement's addresses.
 	ForwardTo   []netip.Addr               `json:"forwardTo,omitempty"`
 	Connections *v1alpha1.ConnectionReport `json:"connections,omitempty"`

@@ -19,7 +19,8 @@ import (
 )
 
 const (
-	checkpointTimeout = 10 * time.Minute
+	// CheckpointTimeout is when containerd cuts a dump short.
+	CheckpointTimeout = 10 * time.Minute
 	maxReplyBytes     = 4096
 )
 
@@ -69,9 +70,9 @@ func (k Kubelet) Checkpoint(ctx context.Context, address netip.AddrPort, namespa
 	if err != nil {
 		return "", err
 	}
-	ctx, cancel := context.WithTimeout(ctx, checkpointTimeout)
+	ctx, cancel := context.WithTimeout(ctx, CheckpointTimeout)
 	defer cancel()
-	endpoint := url.URL{Scheme: "https", Host: address.String(), RawQuery: "timeout=" + strconv.Itoa(int(checkpointTimeout.Seconds()))}
+	endpoint := url.URL{Scheme: "https", Host: address.String(), RawQuery: "timeout=" + strconv.Itoa(int(CheckpointTimeout.Seconds()))}
 	request, err := http.NewRequestWithContext(ctx, http.MethodPost, endpoint.JoinPath("/checkpoint", namespace, pod, container).String(), nil)
 	if err != nil {
 		return "", err

@@ -20,6 +20,7 @@ import (
 	"google.golang.org/grpc/credentials/insecure"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/wait"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"drover.dev/drover/checkpoint/bundle"
@@ -99,6 +100,17 @@ func (r *Runtime) Find(ctx context.Context, of *corev1.Pod) (journal.Pod, error)
 		}
 	}
 	return pod, nil
+}
+
+// Exit waits until containerd knows how a container has ended.
+func (r *Runtime) Exit(ctx context.Context, container bundle.Bundle) (code int32, reason string, err error) {
+	const interval, patience = 100 * time.Millisecond, 20 * time.Second
+	err = wait.PollUntilContextTimeout(ctx, interval, patience, true, func(ctx context.Context) (bool, error) {
+		response, err := r.cri.ContainerStatus(ctx, &cri.ContainerStatusRequest{ContainerId: container.ID()})
+		code, reason = response.GetStatus().GetExitCode(), response.GetStatus().GetReason()
+		return response.GetStatus().GetState() == cri.ContainerState_CONTAINER_EXITED, err
+	})
+	return code, reason, err
 }
 
 // Stop gives a container a second to end.

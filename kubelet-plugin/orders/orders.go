@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"drover.dev/drover/api/v1alpha1"
+	"drover.dev/drover/kubelet-plugin/commit"
 )
 
 // Running reports whether the attempt with that number has not ended.
@@ -44,10 +45,11 @@ func Taken(m *v1alpha1.PodMigration, attempt int32) (givenBack *v1alpha1.Problem
 		return nil, false
 	case m.Status.Checkpoint != nil && m.Status.Checkpoint.Attempt == attempt:
 		return nil, true
-	case !Running(m, attempt) || m.Status.Phase != v1alpha1.PhaseCopying:
+	// Any other move stores a checkpoint only because it is being undone.
+	case !Running(m, attempt) || m.Status.Sequential && m.Status.Phase != v1alpha1.PhaseCopying:
 		return givenUp(), true
 	case m.Status.CurrentSource().State == v1alpha1.SourceUndone:
-		return TargetObjection(m, attempt), true
+		return sourceProblem(m), true
 	}
 	return nil, false
 }
@@ -73,17 +75,27 @@ func SourceObjection(m *v1alpha1.PodMigration, attempt int32, pod *corev1.Pod) *
 	return nil
 }
 
-// TargetObjection returns why the target must abort unless it has resumed, or nil.
-func TargetObjection(m *v1alpha1.PodMigration, attempt int32) *v1alpha1.Problem {
+// ForTarget returns the event that the target must take in, and why if that may abort the attempt.
+func ForTarget(m *v1alpha1.PodMigration, attempt int32) (event commit.TargetEvent, cause *v1alpha1.Problem, ordered bool) {
 	if !Running(m, attempt) {
-		return givenUp()
+		return commit.CalledOff, givenUp(), true // A cache can be behind the journal.
 	}
-	source := m.Status.CurrentSource()
+	status, source := &m.Status, m.Status.CurrentSource()
+	undoing := status.Phase == v1alpha1.PhaseUndoing
 	switch {
-	case m.Status.Phase != v1alpha1.PhaseUndoing && source.State != v1alpha1.SourceUndone:
-		return nil
-	case len(source.Problems) > 0:
-		return &source.Problems[0]
+	case source.State == v1alpha1.SourceUndone, status.TargetOutOfService, status.HeldCopy == v1alpha1.HeldCopyDiscard, undoing && status.Sequential:
+		return commit.TargetGivesUp, sourceProblem(m), true
+	case status.HeldCopy == v1alpha1.HeldCopyResume:
+		return commit.HeardGo, nil, true
+	case source.Withdrawn():
+		return commit.TargetGivesUp, sourceProblem(m), true
+	}
+	return commit.CalledOff, givenUp(), undoing
+}
+
+func sourceProblem(m *v1alpha1.PodMigration) *v1alpha1.Problem {
+	if problems := m.Status.CurrentSource().Problems; len(problems) > 0 {
+		return &problems[0]
 	}
 	return givenUp()
 }

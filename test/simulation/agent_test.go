@@ -17,8 +17,8 @@ const stopPatience = 10 * time.Second
 // node is a machine, with what outlasts its agent.
 type node struct {
 	*world
-	name        string
-	on, tainted bool
+	name                  string
+	on, tainted, rebooted bool
 	// apiCuts and linkCuts count the faults that keep it from the API server and from other nodes.
 	apiCuts, linkCuts int
 	// versions is what a watch from this node is sent. nil stands for a removal.
@@ -27,6 +27,8 @@ type node struct {
 	journal []record
 	// staging lists the attempts that have a folder.
 	staging []int32
+	// checkpoint is what a source has salvaged.
+	checkpoint *snapshot
 	// agent is nil while neither an agent nor its guard is at work.
 	agent *agent
 }
@@ -38,12 +40,14 @@ type record struct {
 	// sandbox is 0 until a replacement's is known.
 	sandbox int
 	// restarts tells the container that is being moved from a later one.
-	restarts  int32
-	peer      *node
-	source    commit.SourceState
-	target    commit.TargetState
-	problem   *v1alpha1.Problem
-	cleanedUp bool
+	restarts           int32
+	peer               *node
+	source             commit.SourceState
+	target             commit.TargetState
+	problem            *v1alpha1.Problem
+	deleted, cleanedUp bool
+	// stored means that the target restores from a checkpoint.
+	stored bool
 }
 
 // shim returns the pod's sandbox if it is still the recorded one. Otherwise what
@@ -179,14 +183,14 @@ func (a *agent) cachedPod(p *pod) *corev1.Pod {
 }
 
 func (a *agent) observe(m *v1alpha1.PodMigration) {
-	if a.guard || m == nil || m.Status.Phase.Final() || m.Status.Phase == v1alpha1.PhasePending || m.Status.Strategy != v1alpha1.StrategyLive {
+	if a.guard || a.stopping || m == nil || m.Status.Phase.Final() || m.Status.Phase == v1alpha1.PhasePending || m.Status.Strategy != v1alpha1.StrategyLive {
 		return
 	}
 	switch attempt := m.Status.Attempt; {
 	case slices.Contains(a.working, attempt):
-	case m.Status.SourceNode == a.name:
+	case m.Status.SourceNode == a.name && m.Status.Checkpoint == nil:
 		a.work("the source", attempt, func(p *process) { a.serveSource(p, attempt) })
-	case m.Status.TargetPodUID != "":
+	case m.Status.TargetNode == a.name && m.Status.TargetPodUID != "":
 		a.work("the target", attempt, func(p *process) { a.serveTarget(p, attempt) })
 	}
 }

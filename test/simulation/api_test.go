@@ -24,6 +24,8 @@ type api struct {
 	// version is the PodMigration's resource version. changes counts the writes to any object.
 	version, changes int
 	cluster          preflight.Cluster
+	// template is what the ControllerRevision holds.
+	template *corev1.Pod
 }
 
 var nodeNames = []string{"node1", "node2", "node3"}
@@ -48,7 +50,7 @@ func (w *world) createCluster() {
 	w.createOldPod()
 	w.storeMigration(&v1alpha1.PodMigration{
 		ObjectMeta: metav1.ObjectMeta{Name: "move", UID: migrationUID},
-		Spec:       v1alpha1.PodMigrationSpec{PodName: w.old().name, Strategy: w.strategy, TargetNode: w.targetNode, TimeoutSeconds: timeoutSeconds, AllowRestart: true},
+		Spec:       v1alpha1.PodMigrationSpec{PodName: w.old().name, Strategy: w.strategy, TargetNode: w.targetNode, TimeoutSeconds: timeoutSeconds, AllowRestart: w.evicted},
 	})
 	w.daemon("Kubernetes", w.controlPlaneChores)
 }
@@ -105,7 +107,9 @@ func (p *pod) delete(grace time.Duration) {
 	case p.node == nil || grace == 0:
 		p.store(nil)
 	case !p.deleted():
-		p.change(func(object *corev1.Pod) { object.DeletionTimestamp = new(metav1.NewTime(p.time().Add(grace))) })
+		p.change(func(object *corev1.Pod) {
+			object.DeletionTimestamp, object.DeletionGracePeriodSeconds = new(metav1.NewTime(p.time().Add(grace))), new(int64(grace.Seconds()))
+		})
 	}
 }
 

@@ -80,7 +80,12 @@ func (r *reconciler) observe(world *plan.World) {
 	if r.crowds > 0 {
 		world.Wait = problem(v1alpha1.ReasonTargetBusy)
 	}
-	if p := r.podNamed(status.TargetPod); p != nil && (status.TargetPodUID == p.uid || status.TargetPodUID == "" && p.ownedByMigration()) {
+	p, previous := r.podNamed(status.TargetPod), status.Ledger.Sequence.PreviousPodUID
+	switch world.Template = r.api.template; {
+	case p == nil:
+	case p.uid == previous:
+		world.Previous = p.object
+	case status.TargetPodUID == p.uid || status.TargetPodUID == "" && p.ownedByMigration():
 		world.Replacement = p.object
 	}
 }
@@ -90,7 +95,7 @@ var entering = map[v1alpha1.Phase]string{}
 func init() {
 	for _, phase := range []v1alpha1.Phase{
 		v1alpha1.PhasePending, v1alpha1.PhasePreflight, v1alpha1.PhaseQueued, v1alpha1.PhaseScheduling, v1alpha1.PhaseParking, v1alpha1.PhaseCopying,
-		v1alpha1.PhaseHandingOff, v1alpha1.PhaseFinishing, v1alpha1.PhaseUndoing, v1alpha1.PhaseSucceeded, v1alpha1.PhaseFailed,
+		v1alpha1.PhaseReplacing, v1alpha1.PhaseRestoring, v1alpha1.PhaseHandingOff, v1alpha1.PhaseFinishing, v1alpha1.PhaseUndoing, v1alpha1.PhaseSucceeded, v1alpha1.PhaseFailed,
 	} {
 		entering[phase] = "store a status with the phase " + string(phase)
 	}
@@ -107,6 +112,7 @@ func sameStatus(a, b *v1alpha1.PodMigrationStatus) bool {
 	return a.Phase == b.Phase && a.Attempt == b.Attempt && a.Strategy == b.Strategy && a.Reason == b.Reason && a.Message == b.Message &&
 		a.TargetNode == b.TargetNode && a.TargetPodUID == b.TargetPodUID && a.TargetOutOfService == b.TargetOutOfService &&
 		a.Ledger.Step == b.Ledger.Step && a.Ledger.Since.Equal(&b.Ledger.Since) && a.Ledger.Order == b.Ledger.Order &&
+		a.HeldCopy == b.HeldCopy && a.Ledger.DeletedByOther == b.Ledger.DeletedByOther && a.Ledger.Sequence.Template == b.Ledger.Sequence.Template &&
 		a.Ledger.SourceUnready == b.Ledger.SourceUnready && len(a.Ledger.Owners) == len(b.Ledger.Owners)
 }
 
@@ -155,6 +161,14 @@ func (r *reconciler) act(world *plan.World, decision *plan.Decision) (plan.Decis
 	case plan.DeleteSource:
 		r.retired = true
 		r.delete("delete the old pod", old, defaultGrace)
+	case plan.RecordTemplate:
+		if r.request("record the template", fails|unanswered, func() bool { r.api.template = decision.Pod; return true }) {
+			return plan.Recorded(*world, "template"), true
+		}
+	case plan.Vacate:
+		r.delete("delete the earlier replacement", replacement, time.Second)
+	case plan.ForceVacate:
+		_ = r.delete("remove the old pod", old, 0) && r.delete("remove the earlier replacement", replacement, 0)
 	case plan.StartReplacement:
 		r.annotate("start the replacement", replacement, func(all map[string]string) { all[v1alpha1.AnnotationStart] = replica.Started })
 	case plan.TidyReplacement:

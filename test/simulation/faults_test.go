@@ -98,13 +98,13 @@ var faultKinds = []*faultKind{
 		return true
 	}},
 	{"the pod on NODE is deleted with a grace period of TIME", 3, 0, func(_ *world, _ *process, n *node, lasts time.Duration) bool {
-		return n.harm(func(p *pod) bool { return !p.deleted() }, func(p *pod) { p.delete(lasts) })
+		return n.harm(func(p *pod) bool { return !p.deleted() }, func(p *pod) { p.unwanted = true; p.delete(lasts) })
 	}},
 	{"the program on NODE exits or is killed", 3, 0, func(_ *world, _ *process, n *node, _ time.Duration) bool {
 		return n.harm((*pod).up, func(p *pod) { p.container = exited })
 	}},
 	{"NODE loses power for TIME", 2, 0, func(w *world, _ *process, n *node, lasts time.Duration) bool {
-		return n.powerOff(lasts, "a node boots", func() { n.on = true; n.restartAgent(0) })
+		return n.powerOff(lasts, "a node boots", func() { n.on, n.rebooted = true, true; n.restartAgent(0) })
 	}},
 	{"NODE is lost for good, and is tainted out-of-service after TIME", 3, 0, func(w *world, _ *process, n *node, lasts time.Duration) bool {
 		return n.powerOff(lasts, "a node is tainted", func() { w.taint(n) })
@@ -117,6 +117,7 @@ func (n *node) crash(lasts time.Duration, staleness int, guarded bool) bool {
 		return false
 	}
 	a.kill()
+	n.noteCrash()
 	if n.agentRestarted = true; guarded && !a.guard && len(n.journal) > 0 {
 		n.startAgent(0)
 		n.agent.guard = true
@@ -155,6 +156,7 @@ func (n *node) powerOff(lasts time.Duration, then string, do func()) bool {
 	if !n.on {
 		return false
 	}
+	n.notePowerOff()
 	n.on, n.agent, n.agentRestarted = false, nil, true
 	for _, p := range n.processes {
 		if p.node == n {

@@ -8,6 +8,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"drover.dev/drover/api/v1alpha1"
+	"drover.dev/drover/kubelet-plugin/commit"
 )
 
 // history is what really happened, whatever the parts of the system believe.
@@ -28,8 +29,16 @@ type history struct {
 	resumedWhole bool
 	// deletedForCommit means that the Kubelet engine has deleted the old pod.
 	deletedForCommit bool
+	// salvaged means that its checkpoint was then stored.
+	salvaged bool
 	// thawedAfterCommit and restartedAfterCommit are about the old pod.
 	thawedAfterCommit, restartedAfterCommit bool
+	// wentBack means that it was whole, but that the old pod had run since.
+	wentBack bool
+	// givenUp is the last attempt that its source has undone, or has asked the target to abort.
+	givenUp int32
+	// orphan is a replacement that held a whole copy as the old pod's node went off.
+	orphan *pod
 	// coldStart is the first replacement that started afresh with no handoff in the status.
 	coldStart *pod
 }
@@ -42,8 +51,31 @@ func (h *history) unconfirmed() bool { return strings.Contains(h.status.Message,
 func (h *history) committed() bool { return h.successor != nil }
 
 func (w *world) resumed(p *pod) {
-	last := w.old().ranUntil
-	w.successor, w.resumedWhole = p, p.state == snapshot{last, last, last}
+	w.successor, w.resumedWhole = p, p.state == snapshot{p.state.memory, p.state.memory, p.state.memory}
+	w.wentBack = p.state.memory != w.old().ranUntil
+}
+
+func (n *node) notePowerOff() {
+	old, last, attempt := n.old(), n.pods[len(n.pods)-1], n.status.Attempt
+	if n != old.node || last.node == n || last.container != restored || n.givenUp == attempt || old.harmed {
+		return
+	}
+	// A target that has just restarted has yet to abort.
+	if a := last.node.agent; !last.node.recorded(attempt, commit.TargetHeld) && (a == nil || a.target(attempt) == nil || a.target(attempt).record.target.Final()) {
+		return
+	}
+	n.orphan = last
+}
+
+// noteCrash allows for the two seconds in which a target has not recorded that it holds a copy.
+func (n *node) noteCrash() {
+	if p := n.orphan; p != nil && p.node == n && !n.recorded(n.status.Attempt, commit.TargetHeld, commit.TargetResumed, commit.TargetAborted) {
+		n.orphan = nil
+	}
+}
+
+func (n *node) recorded(attempt int32, states ...commit.TargetState) bool {
+	return slices.ContainsFunc(n.journal, func(r record) bool { return r.attempt == attempt && slices.Contains(states, r.target) })
 }
 
 func (w *world) thawed() { w.thawedAfterCommit = w.thawedAfterCommit || w.committed() }
@@ -74,6 +106,7 @@ var checkers = []checker{
 	{"NoSilentColdStart", noSilentColdStart, statusTellsWhatWasDone},
 	{"NothingLeftBehind", nil, nothingLeftBehind},
 	{"OutOfTheWay", outOfTheWay, nil},
+	{"StateIsKept", nil, stateIsKept},
 	{"EndsByItself", nil, endsByItself},
 }
 
@@ -116,6 +149,9 @@ func oneCopyOrReported(w *world) string {
 	if w.thawedAfterCommit && w.status.Reason != v1alpha1.ReasonTargetLost && !w.old().harmed {
 		return "the program ran on a lost node, the old pod went back in time, and the status does not say so"
 	}
+	if w.wentBack && w.status.Phase == v1alpha1.PhaseSucceeded && !strings.Contains(w.status.Message, "was lost before the commit") {
+		return "the program ran on a lost node, the replacement went back in time, and the status does not say so"
+	}
 	return ""
 }
 
@@ -124,9 +160,10 @@ func undoUntilCommit(w *world) string {
 	switch {
 	case old.harmed, w.retired && w.status.Strategy == v1alpha1.StrategyHandoff:
 	case w.committed() && !w.thawedAfterCommit:
-	case w.deletedForCommit && w.status.Phase == v1alpha1.PhaseFailed && (w.status.Reason == v1alpha1.ReasonPodStopped || w.status.Reason == v1alpha1.ReasonTargetLost):
-		// The manual lists this case.
-	case w.retired && !w.sourceUndone() && (w.status.Reason == v1alpha1.ReasonTargetLost || w.unconfirmed()) && w.pods[len(w.pods)-1].harmed:
+	case w.deletedForCommit:
+		// That is past the commit. stateIsKept judges it.
+	case w.retired && (!w.sourceUndone() || w.status.CurrentTarget().State == v1alpha1.TargetResumed) &&
+		(w.status.Reason == v1alpha1.ReasonTargetLost || w.unconfirmed()) && w.pods[len(w.pods)-1].harmed:
 		// The replacement was lost between the target's record and the thaw, which is after the commit.
 	case old.deleted():
 		return "the old pod was deleted, and nothing took over"
@@ -142,6 +179,9 @@ func wholeBeforeResume(w *world) string {
 	if w.committed() && !w.resumedWhole {
 		return "the program resumed without some of its last state"
 	}
+	if w.wentBack && !w.old().node.tainted {
+		return "the program resumed as it was before it last ran"
+	}
 	return ""
 }
 
@@ -151,7 +191,7 @@ func nothingLostAfterCommit(w *world) string {
 	case p == nil || p.harmed:
 	case p.container != running || !p.original || p.deleted() || p.ownedByMigration():
 		return "the program resumed, and was then lost although nothing harmed it"
-	case w.status.Phase == v1alpha1.PhaseFailed:
+	case w.status.Phase == v1alpha1.PhaseFailed && p.node != w.old().node:
 		return "the program runs on in the replacement, and the migration failed"
 	}
 	return ""
@@ -166,10 +206,35 @@ func noSilentColdStart(w *world) string {
 
 func statusTellsWhatWasDone(w *world) string {
 	switch {
-	case w.status.Strategy == v1alpha1.StrategyHandoff && w.strategy == v1alpha1.StrategyLive:
+	case w.status.Strategy == v1alpha1.StrategyHandoff && w.strategy == v1alpha1.StrategyLive && w.status.Reason != v1alpha1.ReasonCheckpointLost:
 		return "a handoff was tried although the strategy is Live"
 	case w.status.Phase == v1alpha1.PhaseSucceeded && w.status.Strategy == v1alpha1.StrategyLive && !w.committed() && !w.unconfirmed():
 		return "the status says that the pod moved live, and the program never resumed"
+	}
+	return ""
+}
+
+// stateIsKept holds that state is given up only when something else is about to end the pod, or its owner asked.
+func stateIsKept(w *world) string {
+	old, last := w.old(), w.pods[len(w.pods)-1]
+	if p := w.orphan; p != nil && !w.committed() && !p.harmed && !w.cancelled && !old.unwanted &&
+		(w.engine == v1alpha1.EngineCRIU || old.node.tainted && !old.node.rebooted) {
+		return "the source died, and the target's whole copy was not resumed"
+	}
+	switch {
+	case old.harmed, slices.ContainsFunc(w.pods, func(p *pod) bool { return p.container == running && p.original && !p.deleted() }):
+	case w.status.Reason == v1alpha1.ReasonCheckpointLost && w.status.Ledger.Sequence.SourceTries == 3:
+	case w.status.Strategy == v1alpha1.StrategyHandoff && w.status.Checkpoint == nil:
+		if !w.evicted && w.owner != "ReplicaSet" {
+			return "a pod that nothing recreates was restarted, and nobody had asked for that"
+		}
+	case w.committed() && w.successor.harmed && !w.thawedAfterCommit, last.harmed && w.status.CurrentTarget().State == v1alpha1.TargetResumed,
+		last.harmed && w.status.CurrentSource().State == v1alpha1.SourceMoved:
+		// It was lost after the commit, like any pod.
+	case w.deletedForCommit && old.expired && !w.salvaged:
+		// Its agent was away for all of the grace period.
+	default:
+		return "the program's state was given up, and nothing had ended it"
 	}
 	return ""
 }
@@ -196,6 +261,10 @@ func nothingLeftBehind(w *world) string {
 		case p.object != nil:
 			remaining++
 		}
+	}
+	// With more faults, the pod can be gone before anyone has seen who deleted it.
+	if w.old().unwanted && w.status.Checkpoint != nil && w.struck <= 2 {
+		return "a pod that its owner had deleted was restored"
 	}
 	if remaining > 1 {
 		return "both pods remain"
@@ -244,6 +313,8 @@ func endsByItself(w *world) string {
 		truth = w.old().harmed || w.deletedForCommit
 	case v1alpha1.ReasonTargetLost, v1alpha1.ReasonReplacementLost:
 		truth = replacementHarmed
+	case v1alpha1.ReasonCheckpointLost:
+		truth = w.salvaged && (!w.committed() || w.successor.harmed)
 	case v1alpha1.ReasonAgentRestarted:
 		truth = w.agentRestarted
 	case v1alpha1.ReasonNeedsDroverRuntime:

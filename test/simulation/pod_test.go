@@ -84,6 +84,10 @@ type pod struct {
 	ranUntil int
 	// harmed means that a fault has deleted the pod, ended its program or turned its node off.
 	harmed bool
+	// unwanted means that a user deleted it.
+	unwanted bool
+	// expired means that its grace period ended while it was frozen.
+	expired bool
 }
 
 type podReport struct {
@@ -102,7 +106,6 @@ func (w *world) createOldPod() {
 		object.OwnerReferences = []metav1.OwnerReference{{APIVersion: ownerKinds[w.owner], Kind: w.owner, UID: "owner", Controller: new(true)}}
 	}
 	p := w.createPod(object)
-	p.bind(w.nodes[0])
 	p.sandbox, p.started, p.known = sandbox{id: 1, container: running, original: true, mode: ordinary}, true, object
 	p.report()
 }
@@ -112,7 +115,9 @@ func (w *world) createPod(object *corev1.Pod) *pod {
 	object.UID = types.UID(object.Name + "/" + string(rune('a'+len(w.pods))))
 	p := &pod{world: w, name: object.Name, uid: object.UID, live: metav1.HasAnnotation(object.ObjectMeta, v1alpha1.AnnotationAwaitRestore)}
 	w.pods = append(w.pods, p)
-	p.store(object)
+	if p.store(object); object.Spec.NodeName != "" {
+		p.bind(w.nodeNamed(object.Spec.NodeName))
+	}
 	return p
 }
 
@@ -169,7 +174,7 @@ func (p *pod) terminationChores(online bool) chore {
 	return chore{"stop a deleted pod", p.end}
 }
 
-func (p *pod) end() { p.sandbox, p.ended = sandbox{}, true }
+func (p *pod) end() { p.expired, p.sandbox, p.ended = p.container == frozen, sandbox{}, true }
 
 // atHold reports whether the replacement in a handoff must wait for the old pod to stop.
 func (p *pod) atHold() bool {

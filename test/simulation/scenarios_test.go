@@ -61,20 +61,54 @@ func TestRareScenarios(t *testing.T) {
 			strikes(target, "resume the pod", "exits or is killed", 2, 0),
 			strikes(target, "notice its verdict", "it stalls", 2, 45),
 		},
+		"the source is cut off, thaws and is lost, and the target still holds its copy": {
+			strikes(target, "hear from the shim", "cannot reach other nodes", 1, 200),
+			strikes(source, "record Undone", "cannot reach the API server", 1, 200),
+			strikes(source, "remove its traces", "lost for good", 1, 3),
+		},
+		"a held copy is aborted, its agent restarts, and go arrives late": {
+			strikes(source, "send go", "late", 1, 200),
+			strikes(source, "report Committed", "cannot reach other nodes", 1, 45),
+			strikes(target, "record Aborted", "it fails", 2, 0),
+			strikes(target, "discard the copy", "with its guard", 2, 200),
+		},
 	} {
-		t.Run(name, func(t *testing.T) {
-			s := newSimulator(t)
-			complete := false
-			for order := range uint64(200) {
-				w := s.run(&world{schedule: schedule{setting{strategy: v1alpha1.StrategyAuto, engine: v1alpha1.EngineCRIU}, order, faults}})
-				if w.violations != nil {
-					t.Fatal(w.scenario())
-				}
-				complete = complete || w.struck >= min(len(faults), 3)
-			}
-			if !complete {
-				t.Fatal("the faults no longer strike")
-			}
-		})
+		t.Run(name, func(t *testing.T) { playInManyOrders(t, v1alpha1.EngineCRIU, faults) })
+	}
+}
+
+func TestRareScenariosOfTheKubeletEngine(t *testing.T) {
+	const source, target = "the source", "the target"
+	for name, faults := range map[string][]fault{
+		"the old pod's grace ends before anyone hears of its checkpoint": {
+			strikes(target, "hear go", "is killed, and is back", 2, 0),
+			strikes(source, "record Stored", "API server is down", 1, 200),
+		},
+		"the target aborts, and the source cannot learn whether its deletion worked": {
+			strikes(source, "delete the old pod", "seems to fail", 1, 0),
+			strikes(source, "report Committed", "is killed, and is back", 2, 0),
+			strikes(source, "read whether the old pod is deleted", "API server is down", 1, 200),
+		},
+		"the pod's owner deletes it first": {
+			strikes(source, "delete the old pod", "is deleted with a grace", 1, 20),
+			strikes(target, "hear go", "is killed, and is back", 2, 0),
+		},
+	} {
+		t.Run(name, func(t *testing.T) { playInManyOrders(t, v1alpha1.EngineKubelet, faults) })
+	}
+}
+
+func playInManyOrders(t *testing.T, engine v1alpha1.Engine, faults []fault) {
+	s := newSimulator(t)
+	complete := false
+	for order := range uint64(200) {
+		w := s.run(&world{schedule: schedule{setting{strategy: v1alpha1.StrategyAuto, engine: engine}, order, faults}})
+		if w.violations != nil {
+			t.Fatal(w.scenario())
+		}
+		complete = complete || w.struck >= min(len(faults), 3)
+	}
+	if !complete {
+		t.Fatal("the faults no longer strike")
 	}
 }

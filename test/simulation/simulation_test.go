@@ -56,6 +56,7 @@ func (s *simulator) explore(seed uint64) *world {
 		engine:     oneOf(random, v1alpha1.EngineCRIU, v1alpha1.EngineCRIU, v1alpha1.EngineKubelet),
 		owner:      oneOf(random, "", "ReplicaSet", "Job"),
 		targetNode: oneOf(random, "", "node2"),
+		evicted:    oneOf(random, true, true, false),
 	}
 	if chosen.owner == "Job" && chosen.engine == v1alpha1.EngineKubelet {
 		chosen.strategy = v1alpha1.StrategyAuto // Live would only be refused.
@@ -103,7 +104,8 @@ func (s *simulator) shrink(failing schedule, guarantee string) *world {
 
 func (w *world) scenario() string {
 	var text strings.Builder
-	fmt.Fprintf(&text, "move a %s pod to %s, strategy %s, engine %s\n", cmp.Or(w.owner, "bare"), cmp.Or(w.targetNode, "any node"), w.strategy, w.engine)
+	fmt.Fprintf(&text, "move a %s pod to %s, strategy %s, engine %s, allowRestart %t\n",
+		cmp.Or(w.owner, "bare"), cmp.Or(w.targetNode, "any node"), w.strategy, w.engine, w.evicted)
 	for _, f := range w.faults {
 		fmt.Fprintf(&text, "  %s\n", f)
 	}
@@ -198,7 +200,7 @@ func TestAgentsCrashAroundEveryDurableWrite(t *testing.T) {
 	var missing []string
 	for actor, states := range map[string][]string{
 		"the source": {"Copying", "Go", "Moved", "Undone", "that it has cleaned up"},
-		"the target": {"Waiting", "the sandbox", "Resumed", "Aborted", "that it has cleaned up"},
+		"the target": {"Waiting", "the sandbox", "Held", "Resumed", "Aborted", "that it has cleaned up"},
 	} {
 		for _, state := range states {
 			missing = append(missing, actor+" before record "+state, actor+" after record "+state)

@@ -8,6 +8,8 @@ import (
 )
 
 func (s *source) thaw() {
+	s.step("lift the fence")
+	s.record.pod.fenced = false
 	s.step("thaw the pod")
 	s.captured, s.record.pod.original = false, s.record.pod.original || !s.committed()
 	shim := s.record.shim()
@@ -17,7 +19,6 @@ func (s *source) thaw() {
 	}
 	if s.engine == v1alpha1.EngineCRIU {
 		s.step("release the pod")
-		s.record.pod.fenced = false
 		if shim = s.record.shim(); shim.mode == holding {
 			shim.mode = ordinary
 		}
@@ -28,7 +29,7 @@ func (s *source) finish() {
 	if s.record.source == commit.SourceMoved {
 		s.report.State = v1alpha1.SourceMoved
 		s.publish("report Moved")
-	} else {
+	} else if s.record.source != commit.SourceReleased {
 		s.record.problem = cmp.Or(s.record.problem, unreachable.failure) // Only a broken variant has none.
 		s.noteEndedContainer()
 		s.report.State, s.report.Problems = v1alpha1.SourceUndone, []v1alpha1.Problem{*s.record.problem}
@@ -51,8 +52,12 @@ func (s *source) noteEndedContainer() {
 }
 
 func (s *source) removeTraces() {
+	if s.record.source == commit.SourceReleased {
+		s.release()
+	}
 	s.step("remove its traces")
 	s.node.unstage(s.record.attempt)
+	s.node.checkpoint = nil
 	if s.record.source == commit.SourceMoved {
 		s.retire()
 		return
@@ -66,12 +71,16 @@ func (s *source) retire() {
 		object := s.agent.cachedPod(old)
 		return s.agent.synced && (object == nil || object.DeletionTimestamp != nil && s.replacementServes())
 	})
-	ended := func() bool { return old.id == 0 }
-	s.await("kill the old pod", linger, ended)
+	s.await("kill the old pod", linger, func() bool { return old.id == 0 })
+	s.endFrozenCopy()
+}
+
+func (s *source) endFrozenCopy() {
+	old := s.record.pod
 	if shim := s.record.shim(); shim.container == frozen {
 		shim.container = exited
 	}
-	s.await("see the old pod's sandbox gone", 0, ended)
+	s.await("see the old pod's sandbox gone", 0, func() bool { return old.id == 0 })
 	s.step("clear the fence")
 	old.fenced = false
 }

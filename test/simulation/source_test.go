@@ -9,17 +9,19 @@ import (
 )
 
 const (
-	linger     = 2 * time.Second
-	stockGrace = 120 * time.Second
+	linger         = 2 * time.Second
+	answerPatience = 15 * time.Second
+	stockGrace     = v1alpha1.CommitGraceSeconds * time.Second
 )
 
 // source is the agent's.
 type source struct {
 	*process
-	record       record
-	report       v1alpha1.SourceReport
-	deleted      bool
-	cannotCommit *v1alpha1.Problem
+	record          record
+	report          v1alpha1.SourceReport
+	mayHaveDeleted  bool
+	unansweredSince time.Time
+	cannotCommit    *v1alpha1.Problem
 	// pause is the wait between two tries at learning the verdict.
 	pause time.Duration
 }
@@ -128,17 +130,26 @@ func (a *agent) recoverSource(p *process, r record) {
 		s.repeatDecline()
 		return
 	}
+	event := commit.SourceRestarted
+	s.mayHaveDeleted = a.engine == v1alpha1.EngineKubelet
 	if r.source == commit.SourceCopying {
-		s.record.problem = a.restarted()
+		if s.record.problem = a.restarted(); s.copyLost() {
+			event = commit.CopyLost
+		}
 	}
-	s.run(commit.SourceRestarted)
+	s.run(event)
 }
+
+func (s *source) copyLost() bool { return s.record.pod.fenced && s.containerEnded() }
 
 func (s *source) run(event commit.SourceEvent) {
 	for {
 		next, actions := s.variant.sourceStep(s.record.source, event)
 		if s.record.cleanedUp {
 			actions = nil
+		}
+		if next == commit.SourceUndone {
+			s.givenUp = s.record.attempt
 		}
 		if next != s.record.source {
 			if s.record.source = next; next != commit.SourceGo || !s.variant.sendGoUnrecorded {
@@ -149,6 +160,8 @@ func (s *source) run(event commit.SourceEvent) {
 			switch action {
 			case commit.SendGo:
 				event = s.sendGo()
+			case commit.OfferCheckpoint:
+				event = s.offerCheckpoint()
 			case commit.SendAbort:
 				s.abort(s.record.problem)
 			case commit.Thaw:
@@ -162,11 +175,14 @@ func (s *source) run(event commit.SourceEvent) {
 	}
 }
 
-var recording = map[commit.SourceState]string{commit.SourceGo: "record Go", commit.SourceMoved: "record Moved", commit.SourceUndone: "record Undone"}
+var recording = map[commit.SourceState]string{
+	commit.SourceGo: "record Go", commit.SourceMoved: "record Moved", commit.SourceUndone: "record Undone",
+	commit.SourceStored: "record Stored", commit.SourceReleased: "record Released",
+}
 
 func (s *source) persist() {
-	if !s.put(recording[s.record.source], s.record) && s.record.source == commit.SourceGo {
-		s.cannotCommit = problem(v1alpha1.ReasonNodeError)
+	if !s.put(recording[s.record.source], s.record) && s.record.source == commit.SourceGo && !s.copyLost() {
+		s.cannotCommit, s.givenUp = problem(v1alpha1.ReasonNodeError), s.record.attempt
 	}
 }
 
@@ -181,7 +197,7 @@ func (s *source) sendGo() commit.SourceEvent {
 	}
 	if aborted != nil {
 		s.record.problem = aborted
-		return commit.HeardAborted
+		return s.afterAbort()
 	}
 	return commit.HeardResumed
 }
@@ -189,17 +205,18 @@ func (s *source) sendGo() commit.SourceEvent {
 const anyMishap = fails | unanswered | late | repeated
 
 func (s *source) askTarget() answer {
-	if s.cannotCommit == nil && s.engine == v1alpha1.EngineKubelet && !s.deleted {
+	if s.cannotCommit == nil && s.engine == v1alpha1.EngineKubelet && !s.record.deleted {
 		verdict := s.call(message{"ask for a verdict", "be asked for a verdict", anyMishap, verdictTimeout, (*target).ask}, never)
 		if verdict.decided || verdict.failure != nil {
 			return verdict
 		}
-		s.deleted = s.request("delete the old pod", fails|unanswered, func() bool {
+		s.mayHaveDeleted = true
+		s.record.deleted = s.request("delete the old pod", fails|unanswered, func() bool {
 			s.deletedForCommit = true
 			s.record.pod.delete(stockGrace)
 			return true
 		})
-		if !s.deleted {
+		if !s.record.deleted {
 			return unreachable
 		}
 	}
@@ -218,9 +235,16 @@ func (s *source) abort(cause *v1alpha1.Problem) answer {
 
 func (s *source) noAnswer() commit.SourceEvent {
 	attempt := s.record.attempt
-	if s.report.State != v1alpha1.SourceCommitted {
-		committed := s.report
-		committed.State = v1alpha1.SourceCommitted
+	if s.unansweredSince.IsZero() {
+		s.unansweredSince = s.time()
+	} else if s.time().Sub(s.unansweredSince) > answerPatience {
+		s.expectAbort()
+	}
+	committed := s.report
+	if committed.State = v1alpha1.SourceCommitted; s.cannotCommit != nil {
+		committed.Problems = []v1alpha1.Problem{*s.cannotCommit}
+	}
+	if s.report.State != committed.State || s.report.Withdrawn() != committed.Withdrawn() {
 		if s.publishOnce("report Committed", attempt, setSource(committed)) {
 			s.report = committed
 		}
@@ -232,6 +256,18 @@ func (s *source) noAnswer() commit.SourceEvent {
 	s.pause = min(2*s.pause+time.Second, time.Minute)
 	s.await("try again for the verdict", s.pause, func() bool { _, known := orders.Verdict(s.agent.latest(), attempt); return known })
 	return commit.NoAnswer
+}
+
+func (s *source) expectAbort() {
+	if s.cannotCommit != nil || s.containerEnded() || s.record.deleted && s.node.checkpoint != nil {
+		return
+	}
+	if deleted, known := s.isDeleted(); deleted || !known {
+		s.record.deleted = deleted
+		s.salvage()
+	} else {
+		s.cannotCommit, s.givenUp = unreachable.failure, s.record.attempt
+	}
 }
 
 func (s *source) publish(action string) {

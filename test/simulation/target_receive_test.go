@@ -27,6 +27,7 @@ func (t *target) restore(p *process) answer {
 		return answer{failure: failure}
 	}
 	t.restoring = true
+	t.step(p, commit.Arrived, nil)
 	// The shim goes on if the agent dies.
 	done, r, staged := false, t.record, *t.staged
 	shim := t.spawn("the shim", func(p *process) {
@@ -38,6 +39,7 @@ func (t *target) restore(p *process) answer {
 	shim.node = t.node
 	if p.await("hear from the shim", 0, func() bool { return shim.ended }); done {
 		t.step(p, commit.Restored, nil)
+		t.own(t.spawn("the target", t.keep))
 	} else {
 		t.step(p, commit.TargetGivesUp, problem(v1alpha1.ReasonRestoreFailed))
 	}
@@ -47,7 +49,8 @@ func (t *target) restore(p *process) answer {
 
 func (t *target) ask(p *process) answer {
 	r := t.snapshot(p)
-	if object := t.cachedPod(r.pod); object == nil || object.DeletionTimestamp != nil || r.shim().container != restored {
+	object := t.cachedPod(r.pod)
+	if r.target == commit.TargetHeld && (object == nil && !t.recovered || object != nil && object.DeletionTimestamp != nil || r.shim().container != restored) {
 		t.step(p, commit.TargetGivesUp, problem(v1alpha1.ReasonReplacementLost))
 	}
 	verdict := t.verdict(p)

@@ -1,6 +1,8 @@
 package simulation
 
 import (
+	"time"
+
 	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/kubelet-plugin/commit"
 	"drover.dev/drover/kubelet-plugin/orders"
@@ -9,8 +11,8 @@ import (
 // target is the agent's. Several processes act on it.
 type target struct {
 	*agent
-	record            record
-	decided, shielded bool
+	record                             record
+	decided, shielded, kept, recovered bool
 	// busy is target.mu, and restoring is target.receiving.
 	busy, restoring bool
 	// staged is nil unless the replacement can take state.
@@ -33,42 +35,96 @@ func (a *agent) serveTarget(p *process, attempt int32) {
 	}
 	t := &target{agent: a, record: record{attempt: attempt, pod: a.podNamed(m.Status.TargetPod), target: commit.TargetWaiting}}
 	a.moving++
-	a.own(a.spawn("the target", t.abortOnRequest))
-	if failure := t.park(p); failure != nil {
+	a.own(a.spawn("the target", t.followOrders))
+	if t.record.stored = m.Status.Checkpoint != nil; t.record.stored && a.checkpoint == nil {
+		t.step(p, commit.TargetGivesUp, problem(v1alpha1.ReasonNodeError))
+	} else if failure := t.park(p); failure != nil {
 		t.step(p, commit.TargetGivesUp, failure)
 	} else {
 		parked := setTarget(v1alpha1.TargetReport{Attempt: attempt, State: v1alpha1.TargetParked})
 		p.forever(func() bool {
 			return t.decided || p.publishOnce("report Parked", attempt, parked) || p.confirmOver(attempt)
 		})
+		if t.record.stored {
+			t.restoreStored(p)
+		}
 	}
 	t.finish(p)
 	a.moving--
 }
 
+func (t *target) restoreStored(p *process) {
+	p.await("see the phase Restoring", 0, func() bool {
+		m := t.current(t.record.attempt)
+		return t.decided || m != nil && m.Status.Phase == v1alpha1.PhaseRestoring
+	})
+	if t.decided {
+		return
+	}
+	if t.staged = t.checkpoint; t.restore(p).failure == nil {
+		t.commit(p)
+	}
+}
+
 func (a *agent) recoverTarget(p *process, r record) {
-	t := &target{agent: a, record: r, decided: r.cleanedUp}
+	t := &target{agent: a, record: r, decided: r.cleanedUp, recovered: true, kept: r.target == commit.TargetHeld}
 	if !r.cleanedUp {
 		t.step(p, commit.TargetRestarted, a.restarted())
 	}
 	a.targets = append(a.targets, t)
+	if !t.ask(p).decided && t.kept {
+		a.own(a.spawn("the target", t.followOrders))
+		a.own(a.spawn("the target", t.keep))
+	}
 	t.finish(p)
 }
 
-func (t *target) abortOnRequest(p *process) {
-	var cause *v1alpha1.Problem
-	p.await("notice that it should abort", 0, func() bool {
-		if cause = nil; !t.decided {
-			cause = orders.TargetObjection(t.latest(), t.record.attempt)
+// followOrders also notices that the agent stops.
+func (t *target) followOrders(p *process) {
+	for last, stopped := commit.TargetRestarted, t.recovered; !t.decided; {
+		var event commit.TargetEvent
+		var cause *v1alpha1.Problem
+		p.await("notice an order", 0, func() (ordered bool) {
+			event, cause, ordered = orders.ForTarget(t.latest(), t.record.attempt)
+			return t.decided || t.stopping && !stopped || t.synced && ordered && event != last
+		})
+		switch {
+		case t.decided:
+		case t.stopping && !stopped:
+			stopped = true
+			t.step(p, commit.CalledOff, t.restarted())
+		case event == commit.HeardGo:
+			last = event
+			t.commit(p)
+		default:
+			last = event
+			t.step(p, event, cause)
 		}
-		if t.stopping && t.record.target == commit.TargetWaiting {
-			cause = t.restarted()
-		}
-		return t.decided || cause != nil
-	})
-	if !t.decided {
-		t.step(p, commit.TargetGivesUp, cause)
 	}
+}
+
+const goPatience = 2 * time.Second
+
+func (t *target) keep(p *process) {
+	attempt := t.record.attempt
+	if !t.recovered && p.await("notice that go is late", goPatience, func() bool { return t.decided }) {
+		return
+	}
+	if !t.record.stored {
+		t.lock(p)
+		if !t.record.target.Final() {
+			t.kept = true
+			p.put("record Held", t.record)
+		}
+		t.busy = false
+		held := setTarget(v1alpha1.TargetReport{Attempt: attempt, State: v1alpha1.TargetHeld})
+		p.forever(func() bool { return t.decided || p.publishOnce("report Held", attempt, held) || p.confirmOver(attempt) })
+	}
+	p.forever(func() bool {
+		p.await("see that the attempt is over", 0, func() bool { return t.decided || t.synced && t.current(attempt) == nil })
+		return t.decided || p.confirmOver(attempt)
+	})
+	t.step(p, commit.TargetGivesUp, problem(v1alpha1.ReasonCancelled))
 }
 
 func (t *target) park(p *process) *v1alpha1.Problem {
@@ -136,7 +192,7 @@ func (t *target) step(p *process, event commit.TargetEvent, cause *v1alpha1.Prob
 			p.forever(func() bool { return p.put("record Resumed", r) })
 		case commit.TargetAborted:
 			r.problem = cause
-			p.put("record Aborted", r)
+			p.forever(func() bool { return p.put("record Aborted", r) || !t.kept })
 		}
 		t.record = r
 	}
@@ -219,7 +275,8 @@ func setTarget(report v1alpha1.TargetReport) func(*v1alpha1.PodMigrationStatus) 
 		old := status.CurrentTarget()
 		final := old.State == v1alpha1.TargetResumed || old.State == v1alpha1.TargetAborted
 		if final && (report.State != old.State || old.CleanedUp && !report.CleanedUp) ||
-			old.State == v1alpha1.TargetParked && report.State == v1alpha1.TargetAwaitingSpace {
+			old.State == v1alpha1.TargetParked && report.State == v1alpha1.TargetAwaitingSpace ||
+			old.State == v1alpha1.TargetHeld && (report.State == v1alpha1.TargetAwaitingSpace || report.State == v1alpha1.TargetParked) {
 			return false
 		}
 		status.Target = &report

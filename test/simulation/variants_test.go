@@ -90,6 +90,25 @@ func TestCheckersCatchBrokenVariants(t *testing.T) {
 				d.Action, d.Status.Phase = plan.None, v1alpha1.PhaseSucceeded
 			}
 		})},
+		{"StateIsKept", "a source that lost its copy tells the target to abort", mishearing(commit.SourceCopying, commit.CopyLost, commit.SourceRestarted)},
+		{"StateIsKept", "a source thaws a pod that it has deleted", mishearing(commit.SourceGo, commit.Salvaged, commit.HeardAborted)},
+		{"StateIsKept", "the deadline discards a whole copy", deciding(func(_ *plan.World, d *plan.Decision) {
+			if d.Status.Phase == v1alpha1.PhaseUndoing && d.Status.HeldCopy == "" {
+				d.Status.HeldCopy = v1alpha1.HeldCopyDiscard
+			}
+		})},
+		{"StateIsKept", "Auto restarts any pod", func(v *variant) {
+			v.decide = func(world plan.World) plan.Decision {
+				world.Migration = world.Migration.DeepCopy()
+				world.Migration.Spec.AllowRestart = true
+				return plan.Decide(world)
+			}
+		}},
+		{"OneCopy", "a whole copy resumes while its source may live", deciding(func(_ *plan.World, d *plan.Decision) {
+			if d.Status.CurrentTarget().State == v1alpha1.TargetHeld {
+				d.Status.HeldCopy = v1alpha1.HeldCopyResume
+			}
+		})},
 		{"EndsByItself", "the controller has no deadline", deciding(func(world *plan.World, d *plan.Decision) {
 			if cause := d.Status.Ledger.Cause; cause != nil && cause.Reason == v1alpha1.ReasonDeadlineExceeded {
 				d.Status = world.Migration.Status

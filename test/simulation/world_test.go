@@ -27,6 +27,8 @@ type setting struct {
 	// owner is the kind of the pod's controller, if it has one. A Job's pod is not restarted.
 	owner      string
 	targetNode string
+	// evicted means that something else is about to end the pod.
+	evicted bool
 }
 
 // schedule fixes a run.

@@ -218,7 +218,8 @@ spec:
                     format: int32
                     type: integer
                   node:
-                    description: Node is the one that has it beside the source node.
+                    description: Node is the one that has it beside the source node,
+                      or the source node if no other has.
                     type: string
                 required:
                 - attempt
@@ -366,6 +367,11 @@ spec:
                   HandoffPeerIP, once set, asks the source node to call the pod's handoff
                   hook with the replacement, which has this address.
                 type: string
+              heldCopy:
+                description: |-
+                  HeldCopy is Resume or Discard: what the target is to do with a whole copy of the
+                  pod if the source says nothing. Until it is set, the target keeps that copy.
+                type: string
               ledger:
                 description: Ledger is what the controller needs to carry on after
                   a restart.
@@ -397,6 +403,10 @@ spec:
                     required:
                     - reason
                     type: object
+                  deletedByOther:
+                    description: DeletedByOther means that the old pod was seen deleted,
+                      and not by the Kubelet engine for its commit.
+                    type: boolean
                   deletionCost:
                     description: DeletionCost is the old pod's pod-deletion-cost annotation.
                     type: string
@@ -535,6 +545,11 @@ spec:
                         required:
                         - reason
                         type: object
+                      sourceTries:
+                        description: SourceTries counts those of them that were on
+                          the source node.
+                        format: int32
+                        type: integer
                       template:
                         description: Template is the ControllerRevision that holds
                           the replacement's spec.
@@ -797,8 +812,9 @@ spec:
                         type: string
                     type: object
                   problems:
-                    description: Problems says why the state is Refused or Undone,
-                      the weightiest first.
+                    description: |-
+                      Problems says why the state is Refused or Undone, the weightiest first. With Committed
+                      it asks the target to abort, and with Stored it says why the target did.
                     items:
                       description: |-
                         Problem is a named cause. As an error it travels from where it was found to
@@ -980,7 +996,7 @@ spec:
                   frozenMilliseconds:
                     description: |-
                       FrozenMilliseconds and Connections are set after a restore from a stored
-                      checkpoint, of which the source hears nothing.
+                      checkpoint, or after Held, of which the source may hear nothing.
                     format: int64
                     type: integer
                   loadMilliseconds:
@@ -1020,6 +1036,9 @@ spec:
                 - message: a report of Parked cannot be taken back
                   rule: self.attempt != oldSelf.attempt || oldSelf.state != 'Parked'
                     || self.state != 'AwaitingSpace'
+                - message: a report of Held cannot be taken back
+                  rule: self.attempt != oldSelf.attempt || oldSelf.state != 'Held'
+                    || !(self.state in ['AwaitingSpace', 'Parked'])
               targetIPs:
                 items:
                   type: string

@@ -45,6 +45,9 @@ rules:
   - apiGroups: [""]
     resources: [persistentvolumeclaims, persistentvolumes]
     verbs: [get]
+  - apiGroups: [storage.k8s.io]
+    resources: [csinodes, volumeattachments]
+    verbs: [list, watch]
   # To take the old pod of a handoff out of its Services, and out of no network policy.
   - apiGroups: [""]
     resources: [services]
