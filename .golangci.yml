@@ -2,13 +2,14 @@ version: "2"
 
 run:
   allow-serial-runners: true
-  build-tags: [dist, faults, programs, upgrade, vm]
+  build-tags: [defects, dist, faults, programs, upgrade, vm]
 
 linters:
   default: standard
   enable:
     - bodyclose
     - copyloopvar
+    - depguard
     - durationcheck
     - errorlint
     - misspell
@@ -17,6 +18,19 @@ linters:
     - unconvert
     - usestdlibvars
   settings:
+    depguard:
+      rules:
+        libraries:
+          files: ["${base-path}/checkpoint/**", "${base-path}/network/**", "${base-path}/transfer/**"]
+          deny:
+            - {pkg: drover.dev/drover/controller, desc: imports point down}
+            - {pkg: drover.dev/drover/kubelet-plugin, desc: imports point down}
+            - {pkg: drover.dev/drover/shim, desc: imports point down}
+        steps:
+          files: ["${base-path}/kubelet-plugin/source/**", "${base-path}/kubelet-plugin/target/**"]
+          deny:
+            - {pkg: drover.dev/drover/kubelet-plugin/machine, desc: the simulation stands in for it}
+            - {pkg: os, desc: the simulation sees only what goes through the interfaces}
     misspell:
       ignore-rules: [mosquitto]
     nolintlint:

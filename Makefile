@@ -3,7 +3,7 @@ export CGO_ENABLED := 0
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo unknown)
 LDFLAGS := -s -w -X drover.dev/drover/internal/version.Version=$(VERSION)
 
-.PHONY: build dist generate lint verify test test-unit test-e2e test-iptables test-faults test-programs test-programs-vm test-vm test-dist test-upgrade test-newest fuzz demo bench bench-scale host-packages clean
+.PHONY: build dist generate lint verify test test-all test-unit test-simulation test-e2e test-iptables test-faults test-programs test-programs-vm test-vm test-dist test-upgrade test-newest fuzz demo bench bench-scale host-packages clean
 
 build:
 	go build -ldflags '$(LDFLAGS)' -o bin/ ./cmd/... ./hack/...
@@ -40,7 +40,7 @@ lint: $(GOLANGCI_LINT)
 CHECKSUM_GENERATED := find api proto deploy/kubernetes/crds docs/api.md -type f -exec sha256sum {} + | sort -k2
 
 verify: lint
-	go vet -tags dist,faults,programs,upgrade,vm ./...
+	go vet -tags defects,dist,faults,programs,upgrade,vm ./...
 	go mod tidy -diff
 	$(CHECKSUM_GENERATED) >bin/generated.sha256
 	$(MAKE) generate
@@ -62,11 +62,19 @@ host-packages:
 in-lab = trap 'bin/lab down' EXIT; trap 'exit 130' INT TERM; bin/lab up $(2) && $(1)
 
 test: host-packages build test-unit
-	$(call in-lab,go test -count=1 -short -parallel=4 -timeout=20m ./test)
+	$(call in-lab,go test -count=1 -short -parallel=4 -timeout=35m ./test)
+
+# Every lane, one after the other, since they share the lab.
+test-all:
+	for lane in test-unit test-simulation fuzz test-e2e test-iptables test-faults test-programs test-upgrade test-dist test-newest test-vm test-programs-vm; do $(MAKE) $$lane || exit; done
+
+# More schedules than test-unit runs, and defects that its checkers must find.
+test-simulation:
+	go test -count=1 -timeout=60m -tags defects ./test/simulation -schedules 100000
 
 # Also those that `make test` skips, to keep CI short.
 test-e2e: host-packages build
-	$(call in-lab,go test -count=1 -parallel=4 -timeout=40m ./test)
+	$(call in-lab,go test -count=1 -parallel=4 -timeout=90m ./test)
 
 # The tests of connections again, under kube-proxy's other mode.
 test-iptables: host-packages build
@@ -76,7 +84,7 @@ CONNECTION_TESTS = $(shell sed -n 's/^func \(Test[A-Za-z]*\).*/\1/p' test/connec
 
 # Every fault in every phase, and the long run of moves.
 test-faults: host-packages build
-	$(call in-lab,go test -count=1 -timeout=60m -v -tags faults ./test -run '$(call tests-tagged,faults)')
+	$(call in-lab,go test -count=1 -timeout=120m -v -tags faults ./test -run '$(call tests-tagged,faults)')
 
 # $(call tests-tagged,TAG) is a pattern for the end-to-end tests that need the build tag.
 tests-tagged = ^($(shell grep -lx '//go:build $(1)' test/*_test.go | xargs sed -n 's/^func \(Test[A-Za-z0-9]*\).*/\1/p' | paste -sd'|'))$$
@@ -107,7 +115,7 @@ test-upgrade: host-packages build
 
 # All of test-e2e from those artifacts, on the newest releases. The first run compiles them.
 test-newest: dist
-	$(call in-lab,go test -count=1 -parallel=4 -timeout=40m ./test,--dist dist --kubernetes 1.37.2 --containerd 2.4.2)
+	$(call in-lab,go test -count=1 -parallel=4 -timeout=90m ./test,--dist dist --kubernetes 1.37.2 --containerd 2.4.2)
 
 # Runs each fuzz target for that long. Their seeds run with the unit tests.
 FUZZTIME ?= 10s

@@ -18,7 +18,6 @@ import (
 	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/util/workqueue"
-	"k8s.io/utils/keymutex"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -34,6 +33,7 @@ import (
 	"drover.dev/drover/controller/expiry"
 	"drover.dev/drover/controller/leadership"
 	"drover.dev/drover/controller/metrics"
+	"drover.dev/drover/controller/migration"
 )
 
 const (
@@ -113,24 +113,17 @@ func setUp(ctx context.Context, mgr manager.Manager, options Options) error {
 		}
 	}
 
-	watches := newPodWatches(metadataClient)
-	migrations := &reconciler{
-		api:      live,
-		cache:    mgr.GetCache(),
-		events:   mgr.GetEventRecorder(name),
-		watch:    watches.set,
-		podLocks: keymutex.NewHashed(16 * workers),
-		turns:    turns{clusterLimit: options.MaxMigrations, rates: rates{perCluster: options.MovesPerMinute, perNode: options.NodeMovesPerMinute}},
-		now:      time.Now,
-	}
+	watches, events := migration.NewPodWatches(metadataClient), mgr.GetEventRecorder(name)
+	migrations := migration.NewReconciler(live, mgr.GetCache(), events, watches.Set,
+		migration.Limits{AtOnce: options.MaxMigrations, PerMinute: options.MovesPerMinute, PerMinuteFromANode: options.NodeMovesPerMinute})
 	return errors.Join(
 		builder.ControllerManagedBy(mgr).For(&v1alpha1.PodMigration{}).WatchesRawSource(watches).
 			WithOptions(prompt()).Complete(migrations),
 		builder.ControllerManagedBy(mgr).For(&v1alpha1.NodeDrain{}).
-			WithOptions(prompt()).Complete(&drain.Reconciler{API: live, Cache: mgr.GetCache(), Events: migrations.events, Stall: options.Evictions.Stall}),
+			WithOptions(prompt()).Complete(&drain.Reconciler{API: live, Cache: mgr.GetCache(), Events: events, Stall: options.Evictions.Stall}),
 		builder.ControllerManagedBy(mgr).Named("drainednode").For(&corev1.Node{}).Complete(reconcile.AsReconciler(mgr.GetClient(), drain.NodeTidier{API: live})),
-		(&leadership.Reconciler{API: live, Cluster: migrations.cluster, Events: migrations.events}).Register(mgr, prompt()),
-		serveWebhooks(mgr, migrations, options),
+		(&leadership.Reconciler{API: live, Cluster: migrations.Cluster, Events: events}).Register(mgr, prompt()),
+		serveWebhooks(mgr, live, migrations, options),
 		builder.ControllerManagedBy(mgr).For(&corev1.Node{}).Complete(reconcile.AsReconciler(mgr.GetClient(), nodeLabeler{live})),
 		expiry.SetUp(mgr, options.KeepFinished),
 		metrics.SetUp(mgr),

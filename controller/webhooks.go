@@ -6,21 +6,23 @@ import (
 	"errors"
 	"net/http"
 
+	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/webhook"
 
 	"drover.dev/drover/controller/admission"
+	"drover.dev/drover/controller/migration"
 )
 
 // serveWebhooks does so on every replica, leader or not.
-func serveWebhooks(mgr manager.Manager, migrations *reconciler, options Options) error {
+func serveWebhooks(mgr manager.Manager, api client.Client, migrations *migration.Reconciler, options Options) error {
 	if options.WebhookPort == 0 {
 		return nil
 	}
-	certificate := &admission.Certificate{API: migrations.api, Namespace: options.Namespace}
+	certificate := &admission.Certificate{API: api, Namespace: options.Namespace}
 	server := webhook.NewServer(webhook.Options{Port: options.WebhookPort, TLSOpts: []func(*tls.Config){certificate.Configure}})
 	server.Register(admission.EvictionsPath, oneCallEach(&webhook.Admission{Handler: &admission.Evictions{
-		API: migrations.api, Cache: migrations.cache, Cluster: migrations.cluster, Settings: options.Evictions,
+		API: api, Cache: mgr.GetCache(), Cluster: migrations.Cluster, Settings: options.Evictions,
 	}}))
 	server.Register(admission.OptInPath, admission.OptIn())
 	synced := func(request *http.Request) error {

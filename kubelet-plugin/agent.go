@@ -8,52 +8,39 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"sync"
-	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
-	"k8s.io/apimachinery/pkg/types"
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/tools/clientcmd"
-	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/checkpoint/criu"
-	"drover.dev/drover/checkpoint/selftest"
+	"drover.dev/drover/kubelet-plugin/attempt"
+	"drover.dev/drover/kubelet-plugin/attempt/journal"
 	"drover.dev/drover/kubelet-plugin/cluster"
 	"drover.dev/drover/kubelet-plugin/connections"
+	"drover.dev/drover/kubelet-plugin/dispatch"
 	"drover.dev/drover/kubelet-plugin/guard"
 	"drover.dev/drover/kubelet-plugin/health"
-	"drover.dev/drover/kubelet-plugin/journal"
+	"drover.dev/drover/kubelet-plugin/hooks"
+	"drover.dev/drover/kubelet-plugin/machine"
 	"drover.dev/drover/kubelet-plugin/node"
-	"drover.dev/drover/kubelet-plugin/retry"
-	"drover.dev/drover/network"
+	"drover.dev/drover/kubelet-plugin/probe"
+	"drover.dev/drover/kubelet-plugin/source"
+	"drover.dev/drover/kubelet-plugin/target"
+	"drover.dev/drover/network/responder"
 	"drover.dev/drover/transfer"
 )
 
+// agent wires a node's parts together.
 type agent struct {
-	config    Config
-	cluster   *cluster.Cluster
-	runtime   *node.Runtime
-	kubelet   node.Kubelet
-	journal   *journal.Journal
-	identity  *transfer.Identity
-	responder *network.Responder
-	keeper    *connections.Keeper
-	targets   targets
-	allowances
-	// proof is nil until the self-test has passed.
-	proof   atomic.Pointer[selftest.Result]
-	proving sync.Mutex
-
-	watchdog *guard.Watchdog
-	// working holds a key for each attempt that has a goroutine.
-	working sync.Map
-	// stopping ends when the agent is told to stop. It then waits for moving, which
-	// each attempt holds shared while it has its pod in hand.
-	stopping context.Context
-	moving   sync.RWMutex
+	config     Config
+	cluster    *cluster.Cluster
+	journal    *journal.Journal
+	machine    *machine.Machine
+	host       attempt.Host
+	dispatcher *dispatch.Dispatcher
 }
 
 // stopPatience bounds the wait for attempts to end. The journal has what is left.
@@ -78,25 +65,24 @@ func Run(stopping context.Context, config Config) error {
 	if config.GuardArgs != nil {
 		go guard.Keep(context.WithoutCancel(stopping), config.GuardArgs, watchdog)
 	}
-	a, err := newAgent(config)
+	a, err := newAgent(stopping, config, watchdog)
 	if err != nil {
 		return err
 	}
-	a.stopping, a.watchdog = stopping, watchdog
 	ctx, stop := context.WithCancel(context.WithoutCancel(stopping))
 	defer stop()
 	context.AfterFunc(stopping, func() {
 		time.AfterFunc(stopPatience, stop)
-		a.moving.Lock()
+		a.host.Busy.Take()
 		stop()
 	})
 	group, ctx := errgroup.WithContext(ctx)
 	if err := a.recover(ctx); err != nil {
 		return err
 	}
-	a.serve(ctx, group, func(role cluster.Role, m *v1alpha1.PodMigration) { a.observe(ctx, role, m) })
-	group.Go(func() error { return a.publish(ctx) })
-	group.Go(func() error { return errors.Join(a.followDeletions(ctx), a.probePods(ctx)) })
+	a.serve(ctx, group, func(role attempt.Role, m *v1alpha1.PodMigration) { a.dispatcher.Observe(ctx, role, m) })
+	group.Go(func() error { return publish(ctx, a.machine, a.config.Port) })
+	group.Go(func() error { return errors.Join(hooks.Deletions{Cluster: a.cluster}.Follow(ctx), a.probePods(ctx)) })
 	group.Go(func() error { return a.serveMetrics(ctx) })
 	// An agent whose journal hangs can neither commit nor undo.
 	group.Go(func() error { return systemd.Serve(ctx, func() { _, _ = a.journal.All() }) })
@@ -104,12 +90,14 @@ func Run(stopping context.Context, config Config) error {
 }
 
 // serve starts all that attempts rely on.
-func (a *agent) serve(ctx context.Context, group *errgroup.Group, observe func(cluster.Role, *v1alpha1.PodMigration)) {
+func (a *agent) serve(ctx context.Context, group *errgroup.Group, observe func(attempt.Role, *v1alpha1.PodMigration)) {
 	group.Go(func() error { return a.cluster.Watch(ctx, observe) })
 	group.Go(func() error { return a.serveShims(ctx) })
 	group.Go(func() error { return a.servePeers(ctx) })
-	group.Go(func() error { return a.keeper.Run(ctx) })
-	group.Go(func() error { return a.followPods(ctx) })
+	group.Go(func() error { return a.machine.Keeper.Run(ctx) })
+	group.Go(func() error {
+		return a.cluster.Await(ctx, func() bool { a.machine.Keeper.PodsChanged(ctx); return false })
+	})
 }
 
 func ignoreCancellation(err error) error {
@@ -119,7 +107,12 @@ func ignoreCancellation(err error) error {
 	return err
 }
 
-func newAgent(config Config) (*agent, error) {
+func (a *agent) probePods(ctx context.Context) error {
+	probes := &probe.Probes{API: a.cluster.API(), Events: a.cluster.Events, Paused: a.cluster.MayBeFrozen}
+	return a.cluster.FollowPods(ctx, func(pod *corev1.Pod) { probes.Changed(ctx, pod) }, probes.Gone)
+}
+
+func newAgent(stopping context.Context, config Config, watchdog *guard.Watchdog) (*agent, error) {
 	credentials, err := clientcmd.BuildConfigFromFlags("", config.Kubeconfig)
 	if err != nil {
 		return nil, fmt.Errorf("read the kubelet's kubeconfig (--kubeconfig): %w", err)
@@ -128,30 +121,40 @@ func newAgent(config Config) (*agent, error) {
 	if err := errors.Join(os.MkdirAll(config.StagingDir, 0o700), criu.LayYard(criu.Yard)); err != nil {
 		return nil, err
 	}
-	a := &agent{config: config, kubelet: node.Kubelet{Root: config.KubeletRoot, Node: config.NodeName, Credentials: credentials}}
+	a := &agent{config: config}
+	parts := machine.Parts{
+		Name: config.NodeName, StagingDir: config.StagingDir, Limits: config.Limits,
+		Kubelet: node.Kubelet{Root: config.KubeletRoot, Node: config.NodeName, Credentials: credentials},
+		Prover:  &machine.Prover{Dir: filepath.Join(config.StagingDir, "self-test"), Only: config.Tracking},
+	}
 	// The journal's lock comes first: it keeps an agent and a guard apart.
 	if a.journal, err = journal.Open(filepath.Join(config.StateDir, "journal.db")); err != nil {
 		return nil, err
 	}
-	if a.identity, err = transfer.LoadIdentity(filepath.Join(config.StateDir, "key.pem")); err != nil {
+	if parts.Identity, err = transfer.LoadIdentity(filepath.Join(config.StateDir, "key.pem")); err != nil {
 		return nil, err
 	}
 	if a.cluster, err = cluster.New(credentials, config.NodeName); err != nil {
 		return nil, err
 	}
-	if a.runtime, err = node.NewRuntime(config.ContainerdSocket, config.ContainerdState, config.KubeletRoot); err != nil {
+	if parts.Runtime, err = node.NewRuntime(config.ContainerdSocket, config.ContainerdState, config.KubeletRoot); err != nil {
 		return nil, err
 	}
-	if a.responder, err = network.NewResponder(a.kubelet.Pid); err != nil {
+	if parts.Responder, err = responder.New(parts.Kubelet.Pid); err != nil {
 		return nil, fmt.Errorf("start the probe responder: %w", err)
 	}
-	a.allowances = newAllowances(config, node.NewGauge(a.kubelet, a.runtime, config.StagingDir))
-	a.keeper = connections.NewKeeper(config.NodeName, a.cluster.Client, a.identity, a.responder, a.runtime.PodNetworks())
+	parts.API = a.cluster.API()
+	parts.Keeper = connections.NewKeeper(config.NodeName, parts.API, parts.Identity, parts.Responder, parts.Runtime.PodNetworks())
+	a.machine = machine.New(parts)
+	a.host = attempt.Host{Node: config.NodeName, Journal: a.journal, Watchdog: watchdog, Stopping: stopping, Ended: a.noteEnd, Busy: attempt.NewLock()}
+	a.dispatcher = &dispatch.Dispatcher{
+		Cluster: a.cluster, Journal: a.journal, Handoff: hooks.Handoff,
+		Source: source.Source{Host: a.host, Machine: a.machine}, Target: target.New(a.host, a.machine),
+	}
 	return a, nil
 }
 
-// recover takes up the attempts in the journal. All else that an attempt leaves
-// on a node is made after its record and removed before it.
+// recover takes up the attempts in the journal.
 func (a *agent) recover(ctx context.Context) error {
 	records, err := a.journal.All()
 	if err != nil {
@@ -161,86 +164,9 @@ func (a *agent) recover(ctx context.Context) error {
 	for _, record := range records {
 		pods = append(pods, string(record.Pod.UID))
 	}
-	if err := a.responder.Reconcile(pods); err != nil {
+	if err := a.machine.Responder.Reconcile(pods); err != nil {
 		return err
 	}
-	for _, record := range records {
-		attempt := cluster.Attempt{
-			Cluster: a.cluster, Role: cluster.Source, UID: record.Attempt.Migration, Number: record.Attempt.Number,
-			Name: types.NamespacedName{Namespace: record.Pod.Namespace, Name: record.Migration},
-		}
-		takeUp := a.recoverSource
-		if record.Target != "" {
-			attempt.Role, takeUp = cluster.Target, a.recoverTarget
-		}
-		a.work(ctx, attempt, func(ctx context.Context) { takeUp(ctx, attempt, record) })
-	}
+	a.dispatcher.Recover(ctx, records)
 	return nil
-}
-
-// observe starts work on an attempt that asks something of this node.
-func (a *agent) observe(ctx context.Context, role cluster.Role, m *v1alpha1.PodMigration) {
-	status := m.Status
-	if status.Phase.Final() || status.Phase == v1alpha1.PhasePending || status.Attempt == 0 {
-		return
-	}
-	attempt := cluster.Attempt{Cluster: a.cluster, Role: role, Name: client.ObjectKeyFromObject(m), UID: m.UID, Number: status.Attempt}
-	var serve func(context.Context, cluster.Attempt)
-	switch {
-	case role == cluster.Source && status.Strategy == v1alpha1.StrategyLive && status.Checkpoint == nil:
-		serve = a.serveSource
-	case role == cluster.Source && status.HandoffPeerIP != "":
-		serve = a.serveHandoff
-	case role == cluster.Target && status.Strategy == v1alpha1.StrategyLive && status.TargetPodUID != "":
-		serve = a.serveTarget
-	default:
-		return
-	}
-	a.work(ctx, attempt, func(ctx context.Context) { serve(ctx, attempt) })
-}
-
-// work runs serve once for an attempt, and forgets the attempt when it is over.
-func (a *agent) work(ctx context.Context, attempt cluster.Attempt, serve func(context.Context)) {
-	if _, started := a.working.LoadOrStore(attempt, struct{}{}); started {
-		return
-	}
-	logger := log.FromContext(ctx).WithValues("migration", attempt.Name.String(), "attempt", attempt.Number, "role", attempt.Role)
-	ctx = log.IntoContext(ctx, logger)
-	go func() {
-		serve(ctx)
-		if attempt.AwaitOver(ctx) != nil {
-			return
-		}
-		a.targets.remove(keyOf(attempt))
-		_ = retry.Forever(ctx, "forget the attempt", func() error { return a.journal.Delete(keyOf(attempt)) })
-		a.working.Delete(attempt)
-	}()
-}
-
-func (a *agent) restarted() *v1alpha1.Problem {
-	return v1alpha1.Problemf(v1alpha1.ReasonAgentRestarted, "the agent on %s was stopped or restarted", a.config.NodeName)
-}
-
-func keyOf(attempt cluster.Attempt) journal.Attempt {
-	return journal.Attempt{Migration: attempt.UID, Number: attempt.Number}
-}
-
-// stagingDir is an attempt's folder on either node.
-func (a *agent) stagingDir(attempt journal.Attempt) string {
-	return filepath.Join(a.config.StagingDir, attempt.String())
-}
-
-// peer reads what another node's agent has published.
-func (a *agent) peer(ctx context.Context, name string) (transfer.Peer, error) {
-	published, err := a.publishedNode(ctx, name)
-	return peerOf(published), err
-}
-
-func (a *agent) publishedNode(ctx context.Context, name string) (*v1alpha1.MigrationNode, error) {
-	published := &v1alpha1.MigrationNode{}
-	return published, a.cluster.Client.Get(ctx, client.ObjectKey{Name: name}, published)
-}
-
-func peerOf(published *v1alpha1.MigrationNode) transfer.Peer {
-	return transfer.Peer{Address: published.Status.Address, Key: published.Status.PublicKey}
 }

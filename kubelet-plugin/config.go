@@ -1,6 +1,9 @@
 package agent
 
-import "drover.dev/drover/checkpoint/memory"
+import (
+	"drover.dev/drover/api/v1alpha1"
+	"drover.dev/drover/checkpoint/memory"
+)
 
 // Config holds an agent's settings.
 type Config struct {
@@ -25,5 +28,6 @@ type Config struct {
 	// Tracking, if set, is the only way to find written pages that the self-test tries.
 	Tracking memory.Tracking
 
-	Limits Limits
+	// Limits are published, for the controller to queue by. Zero means no limit.
+	Limits v1alpha1.MigrationLimits
 }

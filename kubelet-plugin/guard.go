@@ -11,7 +11,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"drover.dev/drover/api/v1alpha1"
-	"drover.dev/drover/kubelet-plugin/cluster"
+	"drover.dev/drover/kubelet-plugin/attempt"
 	"drover.dev/drover/kubelet-plugin/guard"
 )
 
@@ -39,29 +39,21 @@ func Guard(ctx context.Context, config Config, pulses io.Reader) error {
 }
 
 func standIn(ctx context.Context, config Config) error {
-	a, err := newAgent(config)
-	if err != nil {
-		return err
-	}
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	group, ctx := errgroup.WithContext(ctx)
-	a.stopping = ctx
-	if err := a.recover(ctx); err != nil || a.idle() {
+	a, err := newAgent(ctx, config, nil)
+	if err != nil {
+		return err
+	}
+	if err := a.recover(ctx); err != nil || a.dispatcher.Idle() {
 		return err
 	}
 	log.FromContext(ctx).Info("The agent has ended, and its guard takes up its migrations")
-	a.serve(ctx, group, func(cluster.Role, *v1alpha1.PodMigration) {})
+	a.serve(ctx, group, func(attempt.Role, *v1alpha1.PodMigration) {})
 	group.Go(func() error {
 		defer stop()
-		return wait.PollUntilContextCancel(ctx, time.Second, false, func(context.Context) (bool, error) { return a.idle(), nil })
+		return wait.PollUntilContextCancel(ctx, time.Second, false, func(context.Context) (bool, error) { return a.dispatcher.Idle(), nil })
 	})
 	return ignoreCancellation(group.Wait())
-}
-
-func (a *agent) idle() bool {
-	for range a.working.Range {
-		return false
-	}
-	return true
 }

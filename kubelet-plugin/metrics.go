@@ -2,18 +2,15 @@ package agent
 
 import (
 	"context"
-	"path/filepath"
 
 	"github.com/prometheus/client_golang/prometheus"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"drover.dev/drover/api/v1alpha1"
-	"drover.dev/drover/internal/layout"
 	"drover.dev/drover/internal/version"
-	"drover.dev/drover/kubelet-plugin/cluster"
+	"drover.dev/drover/kubelet-plugin/attempt"
 	"drover.dev/drover/kubelet-plugin/health"
-	"drover.dev/drover/kubelet-plugin/keptlogs"
 )
 
 var (
@@ -39,15 +36,15 @@ func noteSelfTest(ctx context.Context, ready metav1.Condition) {
 	}
 }
 
-// noteEnd counts an attempt, and keeps CRIU's logs of one with a problem. It comes before the clean-up.
-func (a *agent) noteEnd(ctx context.Context, attempt cluster.Attempt, state string, problem *v1alpha1.Problem) {
+// noteEnd counts an attempt, and keeps CRIU's logs of one with a problem.
+func (a *agent) noteEnd(ctx context.Context, end attempt.End) {
 	var reason v1alpha1.Reason
-	if problem != nil {
-		reason = problem.Reason
-		kept := keptlogs.Dir(filepath.Join("/var/log", layout.CRIULogs))
-		if err := kept.Keep(attempt.UID, attempt.Number, a.stagingDir(keyOf(attempt))); err != nil {
+	if end.Problem != nil {
+		reason = end.Problem.Reason
+		if err := a.machine.KeepLogs(end.ID); err != nil {
 			log.FromContext(ctx).Error(err, "Failed to keep CRIU's logs")
 		}
 	}
-	attempts.WithLabelValues(string(attempt.Role), state, string(reason)).Inc()
+	attempts.WithLabelValues(string(end.Role), end.State, string(reason)).Inc()
+	sentBytes.Add(float64(end.SentBytes))
 }

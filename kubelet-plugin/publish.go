@@ -15,6 +15,7 @@ import (
 	"drover.dev/drover/checkpoint/facade"
 	"drover.dev/drover/checkpoint/selftest"
 	"drover.dev/drover/internal/version"
+	"drover.dev/drover/kubelet-plugin/machine"
 	"drover.dev/drover/kubelet-plugin/node"
 	"drover.dev/drover/kubelet-plugin/retry"
 )
@@ -24,8 +25,8 @@ import (
 const publishInterval = 30 * time.Second
 
 // publish keeps the node's MigrationNode true. It writes only on change.
-func (a *agent) publish(ctx context.Context) error {
-	facts := v1alpha1.MigrationNodeStatus{PublicKey: a.identity.Public, AgentVersion: version.Version, Limits: a.config.Limits.MigrationLimits}
+func publish(ctx context.Context, m *machine.Machine, port uint16) error {
+	facts := v1alpha1.MigrationNodeStatus{PublicKey: m.Identity.Public, AgentVersion: version.Version, Limits: m.Limits}
 	facts.Features = []v1alpha1.Feature{v1alpha1.FeatureSequential}
 	if err := facade.Check(); err != nil {
 		log.FromContext(ctx).Error(err, "This node cannot keep inode numbers and start times; pods that rely on them will not move here")
@@ -36,16 +37,16 @@ func (a *agent) publish(ctx context.Context) error {
 	var ready metav1.Condition
 	for due, tick := true, time.Tick(publishInterval); ; {
 		if due && ready.Status != metav1.ConditionTrue {
-			ready = a.prove(ctx, &facts)
+			ready = prove(ctx, m.Prover, &facts)
 			noteSelfTest(ctx, ready)
 		}
-		if err := retry.Forever(ctx, "publish the MigrationNode", func() error { return a.publishOnce(ctx, facts, ready) }); err != nil {
+		if err := retry.Forever(ctx, "publish the MigrationNode", func() error { return publishOnce(ctx, m, port, facts, ready) }); err != nil {
 			return err
 		}
 		select {
 		case <-ctx.Done():
 			return ctx.Err()
-		case <-a.keeper.NetworksChanged():
+		case <-m.Keeper.NetworksChanged():
 			due = false
 		case <-tick:
 			due = true
@@ -53,11 +54,11 @@ func (a *agent) publish(ctx context.Context) error {
 	}
 }
 
-func (a *agent) prove(ctx context.Context, facts *v1alpha1.MigrationNodeStatus) metav1.Condition {
+func prove(ctx context.Context, prover *machine.Prover, facts *v1alpha1.MigrationNodeStatus) metav1.Condition {
 	var proof selftest.Result
 	err := node.Describe(facts)
 	if err == nil {
-		proof, err = a.selfTest(ctx)
+		proof, err = prover.Prove(ctx)
 	}
 	if err != nil {
 		log.FromContext(ctx).Error(err, "The self-test failed; no pod will move live from or to this node")
@@ -66,7 +67,6 @@ func (a *agent) prove(ctx context.Context, facts *v1alpha1.MigrationNodeStatus) 
 			Message: v1alpha1.ProblemOf(err, v1alpha1.ReasonNodeNotCapable).Message,
 		}
 	}
-	a.proof.Store(&proof)
 	facts.Tracking = v1alpha1.Tracking(proof.Tracking)
 	log.FromContext(ctx).Info("The self-test passed", "criu", facts.CRIUVersion, "tracking", proof.Tracking, "pause", proof.Pause)
 	return metav1.Condition{
@@ -75,29 +75,28 @@ func (a *agent) prove(ctx context.Context, facts *v1alpha1.MigrationNodeStatus) 
 	}
 }
 
-func (a *agent) publishOnce(ctx context.Context, facts v1alpha1.MigrationNodeStatus, ready metav1.Condition) error {
-	own, address, err := a.ownNode(ctx)
+func publishOnce(ctx context.Context, m *machine.Machine, port uint16, facts v1alpha1.MigrationNodeStatus, ready metav1.Condition) error {
+	own, address, err := node.Own(ctx, m.API, m.Name)
 	if err != nil {
 		return err
 	}
 	// A Node that was deleted comes back with the kubelet's labels alone.
 	if own.Labels[v1alpha1.LabelRuntime] != "true" {
-		if err := node.Label(ctx, a.cluster.Client, own.Name, true); err != nil {
+		if err := node.Label(ctx, m.API, own.Name, true); err != nil {
 			return err
 		}
 	}
-	a.refreshGauge(ctx)
-	disk, memory, err := a.space.Room()
+	disk, memory, err := m.Room(ctx)
 	if err != nil {
 		return err
 	}
-	if facts.Networks, err = a.keeper.Networks(ctx, own.Spec.PodCIDRs); err != nil {
+	if facts.Networks, err = m.Keeper.Networks(ctx, own.Spec.PodCIDRs); err != nil {
 		return err
 	}
 	published := &v1alpha1.MigrationNode{ObjectMeta: metav1.ObjectMeta{Name: own.Name}}
-	_, err = controllerutil.CreateOrUpdate(ctx, a.cluster.Client, published, func() error {
+	_, err = controllerutil.CreateOrUpdate(ctx, m.API, published, func() error {
 		published.OwnerReferences = []metav1.OwnerReference{{APIVersion: corev1.SchemeGroupVersion.String(), Kind: "Node", Name: own.Name, UID: own.UID}}
-		facts.Address = netip.AddrPortFrom(address, a.config.Port).String()
+		facts.Address = netip.AddrPortFrom(address, port).String()
 		facts.FreeDiskBytes = unlessClose(published.Status.FreeDiskBytes, disk)
 		facts.FreeMemoryBytes = unlessClose(published.Status.FreeMemoryBytes, memory)
 		facts.Conditions = published.Status.Conditions

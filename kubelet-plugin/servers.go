@@ -2,19 +2,20 @@ package agent
 
 import (
 	"context"
+	"crypto/ed25519"
 	"errors"
 	"net"
-	"net/netip"
 	"os"
 	"path/filepath"
 
 	"github.com/containerd/ttrpc"
 	"github.com/prometheus/client_golang/prometheus/collectors"
-	corev1 "k8s.io/api/core/v1"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/metrics"
 	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 
+	"drover.dev/drover/kubelet-plugin/connections"
+	"drover.dev/drover/kubelet-plugin/hooks"
+	"drover.dev/drover/kubelet-plugin/target"
 	shimv1 "drover.dev/drover/proto/shim/v1"
 	"drover.dev/drover/transfer"
 )
@@ -32,12 +33,27 @@ func (a *agent) serveShims(ctx context.Context) error {
 		return err
 	}
 	shimv1.RegisterAgentService(server, a)
-	shimv1.RegisterStopService(server, a)
+	shimv1.RegisterStopService(server, hooks.Deletions{Cluster: a.cluster})
 	context.AfterFunc(ctx, func() { _ = server.Close() })
 	if err := server.Serve(ctx, listener); ctx.Err() == nil {
 		return err
 	}
 	return nil
+}
+
+// Plan implements shimv1.AgentService.
+func (a *agent) Plan(ctx context.Context, request *shimv1.PlanRequest) (*shimv1.PlanResponse, error) {
+	return a.dispatcher.Target.Plan(ctx, a.cluster.API(), request)
+}
+
+// callers lets every node's agent connect, since any may move a pod that has a peer here.
+type callers struct {
+	*target.Target
+	keeper *connections.Keeper
+}
+
+func (c callers) Expects(key ed25519.PublicKey) bool {
+	return c.Target.Expects(key) || c.keeper.Knows(key)
 }
 
 // servePeers listens before the API server has answered, since a frozen source
@@ -47,8 +63,8 @@ func (a *agent) servePeers(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	server := transfer.NewServer(a.identity, callers{&a.targets, a.keeper})
-	a.keeper.Register(server)
+	server := transfer.NewServer(a.machine.Identity, callers{a.dispatcher.Target, a.machine.Keeper})
+	a.machine.Keeper.Register(server)
 	context.AfterFunc(ctx, server.Stop)
 	if err := server.Serve(listener); ctx.Err() == nil {
 		return err
@@ -63,19 +79,4 @@ func (a *agent) serveMetrics(ctx context.Context) error {
 		return err
 	}
 	return server.Start(ctx)
-}
-
-// ownNode returns this node's object, and its first InternalIP.
-func (a *agent) ownNode(ctx context.Context) (*corev1.Node, netip.Addr, error) {
-	var own corev1.Node
-	if err := a.cluster.Client.Get(ctx, client.ObjectKey{Name: a.config.NodeName}, &own); err != nil {
-		return nil, netip.Addr{}, err
-	}
-	for _, address := range own.Status.Addresses {
-		if address.Type == corev1.NodeInternalIP {
-			ip, err := netip.ParseAddr(address.Address)
-			return &own, ip, err
-		}
-	}
-	return nil, netip.Addr{}, errors.New("the node has no InternalIP")
 }

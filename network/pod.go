@@ -1,5 +1,5 @@
-// Package network controls a pod's traffic during a move: it locks the pod, holds what arrives
-// meanwhile, forwards the old address and answers the kubelet's probes.
+// Package network names pods and flows, and enters a pod's namespace. The packages below it control a pod's
+// traffic during a move.
 //
 // All state lives in the kernel, so every call may be repeated, also by a restarted process. The
 // caller must run in the node's network namespace, with CAP_SYS_ADMIN, CAP_NET_ADMIN and CAP_NET_RAW.
@@ -9,9 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"net"
 	"net/netip"
-	"os"
 	"runtime"
 
 	"github.com/vishvananda/netns"
@@ -30,8 +28,8 @@ type Pod struct {
 // errNamespaceGone means that the pod's sandbox has been torn down.
 var errNamespaceGone = errors.New("the network namespace is gone")
 
-// openNamespace refuses the node's own namespace, where a lock would cut the node off.
-func (p Pod) openNamespace() (netns.NsHandle, error) {
+// OpenNamespace refuses the node's own namespace, where a lock would cut the node off.
+func (p Pod) OpenNamespace() (netns.NsHandle, error) {
 	if p.NetNS == "" {
 		return netns.None(), errors.New("the pod has no network namespace path")
 	}
@@ -48,18 +46,19 @@ func (p Pod) openNamespace() (netns.NsHandle, error) {
 	return ns, nil
 }
 
-// enter runs f on a thread in the pod's namespace. Sockets and sysctl files that f opens stay
+// Enter runs f on a thread in the pod's namespace. Sockets and sysctl files that f opens stay
 // attached to that namespace; goroutines that it starts do not.
-func (p Pod) enter(f func() error) error {
-	ns, err := p.openNamespace()
+func (p Pod) Enter(f func() error) error {
+	ns, err := p.OpenNamespace()
 	if err != nil {
 		return err
 	}
 	defer func() { _ = ns.Close() }()
-	return enterNamespace(ns, f)
+	return EnterNamespace(ns, f)
 }
 
-func enterNamespace(ns netns.NsHandle, f func() error) error {
+// EnterNamespace is Pod.Enter for a namespace that is open. It refuses the node's own.
+func EnterNamespace(ns netns.NsHandle, f func() error) error {
 	done := make(chan error, 1)
 	go func() {
 		runtime.LockOSThread()
@@ -87,38 +86,16 @@ func enterNamespace(ns netns.NsHandle, f func() error) error {
 	return <-done
 }
 
-func ignoreGone(err error) error {
+// IgnoreGone is for steps that a pod without a sandbox no longer needs.
+func IgnoreGone(err error) error {
 	if errors.Is(err, errNamespaceGone) {
 		return nil
 	}
 	return err
 }
 
-// setSysctl writes a setting under /proc/sys/net in the calling thread's namespace.
-func setSysctl(name, value string) error {
-	return os.WriteFile("/proc/sys/net/"+name, []byte(value), 0)
-}
-
-func toAddr(ip net.IP) netip.Addr {
-	addr, _ := netip.AddrFromSlice(ip)
-	return addr.Unmap()
-}
-
-func hostNet(addr netip.Addr) *net.IPNet {
-	return &net.IPNet{IP: addr.AsSlice(), Mask: net.CIDRMask(addr.BitLen(), addr.BitLen())}
-}
-
-// sameFamily returns the first of addrs that has the family of like.
-func sameFamily(addrs []netip.Addr, like netip.Addr) (netip.Addr, bool) {
-	for _, addr := range addrs {
-		if addr.Is4() == like.Is4() {
-			return addr, true
-		}
-	}
-	return netip.Addr{}, false
-}
-
-func checkAddrs(addrs []netip.Addr) error {
+// CheckAddrs fails for one that no pod can have.
+func CheckAddrs(addrs []netip.Addr) error {
 	for _, addr := range addrs {
 		if !addr.IsGlobalUnicast() || addr.Is4In6() {
 			return fmt.Errorf("%q is not a pod address", addr)
@@ -127,9 +104,10 @@ func checkAddrs(addrs []netip.Addr) error {
 	return nil
 }
 
-func (p Pod) checkAddrs() error {
+// CheckAddrs also fails if the pod has none.
+func (p Pod) CheckAddrs() error {
 	if len(p.Addrs) == 0 {
 		return errors.New("the pod has no address")
 	}
-	return checkAddrs(p.Addrs)
+	return CheckAddrs(p.Addrs)
 }

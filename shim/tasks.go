@@ -22,9 +22,9 @@ import (
 
 	"drover.dev/drover/checkpoint/bundle"
 	"drover.dev/drover/checkpoint/criu"
+	"drover.dev/drover/checkpoint/features"
 	"drover.dev/drover/checkpoint/freezer"
 	shimv1 "drover.dev/drover/proto/shim/v1"
-	"drover.dev/drover/shim/features"
 	"drover.dev/drover/shim/finished"
 )
 

@@ -12,8 +12,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"drover.dev/drover/checkpoint/features"
 	"drover.dev/drover/checkpoint/proc"
-	"drover.dev/drover/shim/features"
 )
 
 // ErrUnseen means that this kernel has no BTF, or does not let a BPF program read its memory.

@@ -9,7 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
-	"drover.dev/drover/shim/features"
+	"drover.dev/drover/checkpoint/features"
 )
 
 func TestAThreadIsFoundOnceItUsesAFeature(t *testing.T) {

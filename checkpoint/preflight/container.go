@@ -7,8 +7,8 @@ import (
 	"github.com/opencontainers/runtime-spec/specs-go"
 
 	"drover.dev/drover/checkpoint"
+	"drover.dev/drover/checkpoint/features"
 	"drover.dev/drover/checkpoint/proc"
-	"drover.dev/drover/shim/features"
 )
 
 // container gathers what is judged across a container's processes.

@@ -11,8 +11,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"drover.dev/drover/api/v1alpha1"
+	"drover.dev/drover/checkpoint/features"
 	"drover.dev/drover/checkpoint/proc"
-	"drover.dev/drover/shim/features"
 )
 
 var (

@@ -9,9 +9,9 @@ import (
 	"strings"
 
 	"drover.dev/drover/api/v1alpha1"
+	"drover.dev/drover/checkpoint/features"
 	"drover.dev/drover/checkpoint/hidden"
 	"drover.dev/drover/checkpoint/vmflags"
-	"drover.dev/drover/shim/features"
 )
 
 var (

@@ -12,10 +12,10 @@ import (
 
 	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/checkpoint"
+	"drover.dev/drover/checkpoint/features"
 	"drover.dev/drover/checkpoint/hidden"
 	"drover.dev/drover/checkpoint/proc"
 	"drover.dev/drover/checkpoint/unixdiag"
-	"drover.dev/drover/shim/features"
 )
 
 const (

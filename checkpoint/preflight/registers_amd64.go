@@ -12,8 +12,8 @@ import (
 
 	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/checkpoint"
+	"drover.dev/drover/checkpoint/features"
 	"drover.dev/drover/checkpoint/tracee"
-	"drover.dev/drover/shim/features"
 )
 
 const (

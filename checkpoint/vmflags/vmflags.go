@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"drover.dev/drover/shim/features"
+	"drover.dev/drover/checkpoint/features"
 )
 
 // kernelsOwn are the mappings that every process is given anew, whatever their flags.

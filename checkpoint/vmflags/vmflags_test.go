@@ -7,7 +7,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"drover.dev/drover/shim/features"
+	"drover.dev/drover/checkpoint/features"
 )
 
 func TestOnlyKnownMappingsPass(t *testing.T) {

@@ -3,12 +3,12 @@ package main
 import (
 	"github.com/spf13/cobra"
 
+	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/internal/settings"
-	agent "drover.dev/drover/kubelet-plugin"
 	"drover.dev/drover/transfer"
 )
 
-func addLimitFlags(command *cobra.Command, limits *agent.Limits) {
+func addLimitFlags(command *cobra.Command, limits *v1alpha1.MigrationLimits) {
 	limits.Outgoing, limits.Incoming = 2, 2
 	flags := command.PersistentFlags()
 	flags.Var((*settings.Count)(&limits.Outgoing), "max-outgoing", "how many pods may move live from this node at once, or 0 for any number")

@@ -117,8 +117,9 @@ func ifOffForGood(node string) string {
 
 // sourceMayBeFrozen reports whether the source has yet to learn that the target
 // aborted. It can learn that, and offer a pod that it has deleted, only while the attempt lasts.
+// A source that takes a stored checkpoint back reports Undone before it thaws.
 func (d *decider) sourceMayBeFrozen() bool {
-	return d.ledger.UndoneFrom == v1alpha1.PhaseCopying && d.status.CurrentSource().State != v1alpha1.SourceUndone &&
+	return d.ledger.UndoneFrom == v1alpha1.PhaseCopying && !d.status.CurrentSource().CleanedUp &&
 		(!deleted(d.Source) || d.deletedForCommit()) && !d.Cluster.OutOfService(d.status.SourceNode)
 }
 

@@ -13,8 +13,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"drover.dev/drover/api/v1alpha1"
+	"drover.dev/drover/checkpoint/features"
 	"drover.dev/drover/controller/replica"
-	"drover.dev/drover/shim/features"
 )
 
 // The controllers that Drover knows.

@@ -36,7 +36,7 @@ func reportConnections(measured map[int][]carried) (string, []verdict) {
 		})
 	}
 	text := table([]string{"Connections", "Moves", "Lost", "Worst stall, ms", "`frozenMilliseconds`", "Difference, ms"}, rows)
-	return text + "\n" + verdictTable("Target for connections", verdicts), verdicts
+	return text, verdicts
 }
 
 func millis(d time.Duration) float64 { return d.Seconds() * 1000 }

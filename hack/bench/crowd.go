@@ -68,7 +68,7 @@ func runCrowd(ctx context.Context, lab *cluster.Lab, o options) (err error) {
 		o.document = filepath.Join(filepath.Dir(o.document), "files.md")
 	}
 	header := []string{"Case", "Time, s", "Source agent's peak, MiB", "Target agent's peak, MiB", "Outcome"}
-	return o.conclude(table(header, b.rows)+"\n"+verdictTable("Target for many files", verdicts), verdicts)
+	return o.conclude(table(header, b.rows), verdicts)
 }
 
 func (b *crowdBench) measure(ctx context.Context, count int) ([]verdict, error) {

@@ -79,7 +79,7 @@ func runDrains(ctx context.Context, lab *cluster.Lab, o options) error {
 	if o.document != "" {
 		o.document = filepath.Join(filepath.Dir(o.document), "draining.md")
 	}
-	return o.conclude(table([]string{"Drain", "Pods", "Restarted", "Time, s", "Worst pause, ms"}, rows)+"\n"+verdictTable("Target for drains", verdicts), verdicts)
+	return o.conclude(table([]string{"Drain", "Pods", "Restarted", "Time, s", "Worst pause, ms"}, rows), verdicts)
 }
 
 // withDeployment calls measure with that many pods on the first node.

@@ -140,12 +140,12 @@ func runPauses(ctx context.Context, lab *cluster.Lab, o options) error {
 		}
 	}
 	verdicts := append(judge(measured), judgeStarts(started)...)
-	return o.conclude(report(measured, verdicts), verdicts)
+	return o.conclude(report(measured), verdicts)
 }
 
 func (o options) conclude(text string, verdicts []verdict) error {
 	text += "\n" + describeMachine()
-	fmt.Print("\n", text)
+	fmt.Print("\n", text, "\n", verdictTable(verdicts))
 	if o.document != "" {
 		if err := updateDocument(o.document, text); err != nil {
 			return err

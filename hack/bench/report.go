@@ -19,7 +19,7 @@ const (
 )
 
 // report returns Markdown that also reads well in a terminal.
-func report(measured results, verdicts []verdict) string {
+func report(measured results) string {
 	var rows [][]string
 	for _, t := range measured.trials() {
 		samples, frozen, load, heap := measured[t], "", "", ""
@@ -31,11 +31,7 @@ func report(measured results, verdicts []verdict) string {
 	}
 	text := "Each figure is the median, with the range in brackets.\n\n" + table([]string{"Redis", "Tool", "Moves", "Client's pause, ms",
 		"`frozenMilliseconds`", "Whole move, ms", "Write rate after, %", "Memory loaded in, ms", "Agent heap, MiB"}, rows)
-	text += "\n![The pause against size](" + plotFile + ")\n" + stepTable(measured)
-	if len(verdicts) == 0 {
-		return text + "\nNo target was checked: they need Drover.\n"
-	}
-	return text + "\n" + verdictTable("Target", verdicts)
+	return text + "\n![The pause against size](" + plotFile + ")\n" + stepTable(measured)
 }
 
 // stepTable gives the median of each step that the PodMigrations reported.
@@ -62,7 +58,8 @@ func stepTable(measured results) string {
 	return "\n" + table(header, rows)
 }
 
-func verdictTable(title string, verdicts []verdict) string {
+// verdictTable is for the terminal. The manual has the figures alone.
+func verdictTable(verdicts []verdict) string {
 	var rows [][]string
 	for _, v := range verdicts {
 		outcome := "MISSED"
@@ -71,7 +68,7 @@ func verdictTable(title string, verdicts []verdict) string {
 		}
 		rows = append(rows, []string{v.target, v.measured, outcome})
 	}
-	return table([]string{title, "Measured", "Outcome"}, rows)
+	return table([]string{"Target", "Measured", "Outcome"}, rows)
 }
 
 func table(header []string, rows [][]string) string {

@@ -22,28 +22,19 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"drover.dev/drover/api/v1alpha1"
+	"drover.dev/drover/kubelet-plugin/attempt"
 )
 
-// Role is a node's part in a migration.
-type Role string
-
-// The roles, named as their fields of the status.
-const (
-	Source Role = "source"
-	Target Role = "target"
-)
-
-// Cluster watches nothing that concerns other nodes.
+// Cluster implements attempt.Cluster. It watches nothing that concerns other nodes.
 type Cluster struct {
-	// Client reads from the API server itself, never from a cache.
-	Client client.Client
+	api client.Client
 	// Node is this node's name.
 	Node   string
 	Events record.EventRecorder
 
 	// A field selector cannot say "or", so each role has its own cache. The
 	// source's holds the pods too.
-	caches map[Role]cache.Cache
+	caches map[attempt.Role]cache.Cache
 
 	mu      sync.Mutex
 	changed chan struct{}
@@ -60,7 +51,7 @@ func New(config *rest.Config, node string) (*Cluster, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &Cluster{Client: live, Node: node, caches: map[Role]cache.Cache{}, changed: make(chan struct{})}
+	c := &Cluster{api: live, Node: node, caches: map[attempt.Role]cache.Cache{}, changed: make(chan struct{})}
 	core, err := typedcorev1.NewForConfig(config)
 	if err != nil {
 		return nil, err
@@ -68,7 +59,7 @@ func New(config *rest.Config, node string) (*Cluster, error) {
 	events := record.NewBroadcaster()
 	events.StartRecordingToSink(&typedcorev1.EventSinkImpl{Interface: core.Events("")})
 	c.Events = events.NewRecorder(scheme, corev1.EventSource{Component: "drover-agent", Host: node})
-	for role, field := range map[Role]string{Source: v1alpha1.FieldSourceNode, Target: v1alpha1.FieldTargetNode} {
+	for role, field := range map[attempt.Role]string{attempt.Source: v1alpha1.FieldSourceNode, attempt.Target: v1alpha1.FieldTargetNode} {
 		c.caches[role], err = cache.New(config, cache.Options{
 			Scheme: scheme, Mapper: staticMapper(),
 			DefaultTransform: cache.TransformStripManagedFields(),
@@ -94,7 +85,7 @@ func staticMapper() meta.RESTMapper {
 }
 
 // Watch calls observe for every change to a PodMigration, until ctx ends.
-func (c *Cluster) Watch(ctx context.Context, observe func(Role, *v1alpha1.PodMigration)) error {
+func (c *Cluster) Watch(ctx context.Context, observe func(attempt.Role, *v1alpha1.PodMigration)) error {
 	group, ctx := errgroup.WithContext(ctx)
 	for role, roleCache := range c.caches {
 		err := c.inform(ctx, roleCache, &v1alpha1.PodMigration{}, func(object any) { observe(role, object.(*v1alpha1.PodMigration)) })
@@ -102,13 +93,13 @@ func (c *Cluster) Watch(ctx context.Context, observe func(Role, *v1alpha1.PodMig
 			return err
 		}
 	}
-	if err := c.inform(ctx, c.caches[Source], &corev1.Pod{}, func(any) {}); err != nil {
+	if err := c.inform(ctx, c.caches[attempt.Source], &corev1.Pod{}, func(any) {}); err != nil {
 		return err
 	}
 	for _, roleCache := range c.caches {
 		group.Go(func() error { return roleCache.Start(ctx) })
 	}
-	if c.caches[Source].WaitForCacheSync(ctx) && c.caches[Target].WaitForCacheSync(ctx) {
+	if c.caches[attempt.Source].WaitForCacheSync(ctx) && c.caches[attempt.Target].WaitForCacheSync(ctx) {
 		c.mu.Lock()
 		c.synced = true
 		c.mu.Unlock()
@@ -154,10 +145,21 @@ func (c *Cluster) Await(ctx context.Context, done func() bool) error {
 	}
 }
 
+// API reads from the API server itself.
+func (c *Cluster) API() client.Client { return c.api }
+
+// Migration returns a cached one, or nil.
+func (c *Cluster) Migration(role attempt.Role, name types.NamespacedName) *v1alpha1.PodMigration {
+	if m := new(v1alpha1.PodMigration); c.cached(role, name, m) {
+		return m
+	}
+	return nil
+}
+
 // Pod returns a pod of this node from the cache, or nil if it has none with that UID.
 func (c *Cluster) Pod(namespace, name string, uid types.UID) *corev1.Pod {
 	pod := &corev1.Pod{}
-	if !c.cached(Source, types.NamespacedName{Namespace: namespace, Name: name}, pod) || pod.UID != uid {
+	if !c.cached(attempt.Source, types.NamespacedName{Namespace: namespace, Name: name}, pod) || pod.UID != uid {
 		return nil
 	}
 	return pod
@@ -166,13 +168,13 @@ func (c *Cluster) Pod(namespace, name string, uid types.UID) *corev1.Pod {
 // MayBeFrozen reports whether a live move has come far enough to have paused the pod.
 func (c *Cluster) MayBeFrozen(pod *corev1.Pod) bool {
 	var migrations v1alpha1.PodMigrationList
-	err := c.caches[Source].List(context.Background(), &migrations, client.InNamespace(pod.Namespace), client.UnsafeDisableDeepCopy)
+	err := c.caches[attempt.Source].List(context.Background(), &migrations, client.InNamespace(pod.Namespace), client.UnsafeDisableDeepCopy)
 	return err == nil && slices.ContainsFunc(migrations.Items, func(m v1alpha1.PodMigration) bool {
 		return m.Moving() && m.Status.SourcePodUID == pod.UID && m.Status.Strategy == v1alpha1.StrategyLive && (len(m.Status.TargetIPs) > 0 || m.Status.Checkpoint != nil)
 	})
 }
 
-func (c *Cluster) cached(role Role, name types.NamespacedName, into client.Object) bool {
+func (c *Cluster) cached(role attempt.Role, name types.NamespacedName, into client.Object) bool {
 	c.mu.Lock()
 	synced := c.synced
 	c.mu.Unlock()
@@ -182,7 +184,7 @@ func (c *Cluster) cached(role Role, name types.NamespacedName, into client.Objec
 // FollowPods calls changed for each of the node's pods, now and when it changes, and
 // gone when it is removed. The calls come one at a time, and must not change the pod.
 func (c *Cluster) FollowPods(ctx context.Context, changed func(*corev1.Pod), gone func(types.UID)) error {
-	informer, err := c.caches[Source].GetInformer(ctx, &corev1.Pod{}, cache.BlockUntilSynced(false))
+	informer, err := c.caches[attempt.Source].GetInformer(ctx, &corev1.Pod{}, cache.BlockUntilSynced(false))
 	if err != nil {
 		return err
 	}

@@ -14,7 +14,11 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"drover.dev/drover/api/v1alpha1"
+	"drover.dev/drover/kubelet-plugin/attempt"
 	"drover.dev/drover/network"
+	"drover.dev/drover/network/flows"
+	"drover.dev/drover/network/kernel"
+	"drover.dev/drover/network/lock"
 	connectionsv1 "drover.dev/drover/proto/connections/v1"
 	"drover.dev/drover/transfer"
 )
@@ -26,14 +30,14 @@ type Arrival struct {
 	sourceKey ed25519.PublicKey
 	policy    v1alpha1.ConnectionPolicy
 	dir       string
-	inlet     *network.Inlet
+	inlet     *lock.Inlet
 
 	mu sync.Mutex
 	surveyor
 	findings []finding
-	loops    []network.Loop
+	loops    []flows.Loop
 	// unaccepted is known only of a stored checkpoint.
-	unaccepted []network.Flow
+	unaccepted []flows.Flow
 	// next maps the wire tuple of each carried flow to its new one. It is nil until the switch.
 	next map[network.Tuple]network.Tuple
 	lost []*connectionsv1.Tuple
@@ -41,20 +45,20 @@ type Arrival struct {
 
 // Expect gets ready for the connections of a migration's pod. dir is the attempt's work folder.
 // The result must be closed, once the old address no longer forwards.
-func (k *Keeper) Expect(attempt Attempt, m *v1alpha1.PodMigration, sourceKey ed25519.PublicKey, replacement network.Pod, dir string) (*Arrival, error) {
+func (k *Keeper) Expect(id attempt.ID, m *v1alpha1.PodMigration, sourceKey ed25519.PublicKey, replacement network.Pod, dir string) (*Arrival, error) {
 	a := &Arrival{sourceKey: sourceKey, policy: m.Spec.Connections, dir: dir,
-		surveyor: surveyor{Keeper: k, attempt: attempt, sourceNode: m.Status.SourceNode, from: replacement}}
+		surveyor: surveyor{Keeper: k, id: id, sourceNode: m.Status.SourceNode, from: replacement}}
 	var err error
-	if a.inlet, err = network.OpenInlet(replacement); err != nil {
+	if a.inlet, err = lock.OpenInlet(replacement); err != nil {
 		return nil, err
 	}
-	k.arrivals.Store(attempt, a)
+	k.arrivals.Store(id, a)
 	return a, nil
 }
 
 // Recover is Switch for an agent that has restarted since the pod was restored.
-func (k *Keeper) Recover(ctx context.Context, attempt Attempt, replacement network.Pod, dir string) {
-	a := &Arrival{dir: dir, surveyor: surveyor{Keeper: k, attempt: attempt, from: replacement}}
+func (k *Keeper) Recover(ctx context.Context, id attempt.ID, replacement network.Pod, dir string) {
+	a := &Arrival{dir: dir, surveyor: surveyor{Keeper: k, id: id, from: replacement}}
 	defer a.close()
 	if err := a.load(); err == nil {
 		a.Switch(ctx)
@@ -65,7 +69,7 @@ func (k *Keeper) Recover(ctx context.Context, attempt Attempt, replacement netwo
 
 // Close ends the attempt's calls.
 func (a *Arrival) Close(ctx context.Context) {
-	a.arrivals.Delete(a.attempt)
+	a.arrivals.Delete(a.id)
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.unpin(ctx)
@@ -158,7 +162,7 @@ func (a *Arrival) Switch(ctx context.Context) {
 	planned := slices.Clone(a.findings)
 	// An agent that is stopping must not give connections up: its successor will carry them.
 	err := a.carry(context.WithoutCancel(ctx), a.findings, a.loops)
-	var aborted []network.Flow
+	var aborted []flows.Flow
 	for i, f := range a.findings {
 		if f.reset == "" && err == nil {
 			a.next[f.Wire] = f.Next
@@ -170,14 +174,14 @@ func (a *Arrival) Switch(ctx context.Context) {
 		}
 	}
 	// Without the file, a restart leaves the connections alone once they are in use.
-	if err := errors.Join(err, network.Abort(a.from, aborted), os.RemoveAll(filepath.Join(a.dir, planFile))); err != nil {
+	if err := errors.Join(err, flows.Abort(a.from, aborted), os.RemoveAll(filepath.Join(a.dir, planFile))); err != nil {
 		log.FromContext(ctx).Error(err, "Failed to carry the pod's connections")
 	}
 }
 
 // carry works on this node's ends while the other nodes work on theirs.
-func (a *Arrival) carry(ctx context.Context, findings []finding, loops []network.Loop) error {
-	var routes, crossing []network.Route
+func (a *Arrival) carry(ctx context.Context, findings []finding, loops []flows.Loop) error {
+	var routes, crossing []flows.Route
 	for _, f := range findings {
 		if f.reset == "" {
 			routes = append(routes, f.Route)
@@ -189,7 +193,7 @@ func (a *Arrival) carry(ctx context.Context, findings []finding, loops []network
 	var switching sync.WaitGroup
 	defer switching.Wait()
 	switching.Go(func() { a.switchOver(ctx, findings) })
-	return errors.Join(network.Admit(crossing), network.Carry(a.from, routes, loops))
+	return errors.Join(flows.Admit(crossing), flows.Carry(a.from, routes, loops))
 }
 
 var errNotResumed = errors.New("the pod has not resumed here")
@@ -199,7 +203,7 @@ func (a *Arrival) deliver(_ context.Context, request *connectionsv1.DeliverReque
 		return nil, errNotResumed
 	}
 	for _, frame := range request.GetFrames() {
-		if next, carried := a.next[network.Frame(frame).Tuple().Reverse()]; carried {
+		if next, carried := a.next[kernel.Frame(frame).Tuple().Reverse()]; carried {
 			a.inlet.Deliver(frame, next.Reverse())
 		}
 	}
@@ -210,16 +214,16 @@ func (a *Arrival) open(ctx context.Context, request *connectionsv1.OpenRequest) 
 	if a.next == nil {
 		return nil, errNotResumed
 	}
-	flows, err := decodeFlows(request.GetFlows())
-	if err != nil || len(flows) != len(request.GetFrames()) {
+	listed, err := decodeFlows(request.GetFlows())
+	if err != nil || len(listed) != len(request.GetFrames()) {
 		return nil, errMalformed
 	}
 	for i, frame := range request.GetFrames() {
-		if syn := network.Frame(frame); flows[i].Kind != network.Opening || !syn.Opens() || syn.Tuple().Reverse() != flows[i].Wire {
+		if syn := kernel.Frame(frame); listed[i].Kind != flows.Opening || !syn.Opens() || syn.Tuple().Reverse() != listed[i].Wire {
 			return nil, errMalformed
 		}
 	}
-	findings := a.survey(ctx, flows)
+	findings := a.survey(ctx, listed)
 	if err := a.carry(ctx, findings, nil); err != nil {
 		return nil, err
 	}

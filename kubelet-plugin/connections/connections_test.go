@@ -16,7 +16,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client/fake"
 
 	"drover.dev/drover/api/v1alpha1"
+	"drover.dev/drover/kubelet-plugin/attempt"
 	"drover.dev/drover/network"
+	"drover.dev/drover/network/flows"
 	connectionsv1 "drover.dev/drover/proto/connections/v1"
 	"drover.dev/drover/transfer"
 )
@@ -29,7 +31,7 @@ const (
 	peerAt  = "198.51.100.1:4000"
 )
 
-var attempt = Attempt{types.NamespacedName{Namespace: "shop", Name: "move"}, "uid", 1}
+var id = attempt.ID{Name: types.NamespacedName{Namespace: "shop", Name: "move"}, UID: "uid", Number: 1}
 
 func keyOf(node string) ed25519.PublicKey {
 	return slices.Concat([]byte(node), make([]byte, ed25519.PublicKeySize-len(node)))
@@ -39,8 +41,8 @@ func tcp(from, to string) network.Tuple {
 	return network.Tuple{Protocol: network.TCP, Src: netip.MustParseAddrPort(from), Dst: netip.MustParseAddrPort(to)}
 }
 
-func route(old, next network.Tuple) network.Route {
-	return network.Route{Flow: network.Flow{Socket: old, Wire: old, Far: old}, Next: next}
+func route(old, next network.Tuple) flows.Route {
+	return flows.Route{Flow: flows.Flow{Socket: old, Wire: old, Far: old}, Next: next}
 }
 
 // peerNode returns the keeper of a third node, during a migration.
@@ -49,7 +51,7 @@ func peerNode(t *testing.T) (*Keeper, *v1alpha1.PodMigration) {
 	scheme := runtime.NewScheme()
 	require.NoError(t, v1alpha1.AddToScheme(scheme))
 	m := &v1alpha1.PodMigration{
-		ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "move", UID: attempt.UID},
+		ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "move", UID: id.UID},
 		Status: v1alpha1.PodMigrationStatus{
 			Phase: v1alpha1.PhaseCopying, Attempt: 1, SourceNode: "source", TargetNode: "target",
 			SourceIPs: []string{"192.0.2.1"}, TargetIPs: []string{"192.0.2.2"},
@@ -71,20 +73,20 @@ func TestOnlyAMigrationsNodesMayAskAndOnlyAboutItsPod(t *testing.T) {
 	hidden.Hidden = true
 	for name, c := range map[string]struct {
 		caller           string
-		attempt          Attempt
-		route            network.Route
+		id               attempt.ID
+		route            flows.Route
 		locates, changes bool
 	}{
-		"the target":                 {"target", attempt, own, true, true},
-		"the source":                 {"source", attempt, own, true, false},
-		"another node":               {"bystander", attempt, own, false, false},
-		"another attempt":            {"target", Attempt{attempt.Name, attempt.UID, 2}, own, false, false},
-		"another migration":          {"target", Attempt{attempt.Name, "other", 1}, own, false, false},
-		"no migration":               {"target", Attempt{types.NamespacedName{Namespace: "shop", Name: "none"}, attempt.UID, 1}, own, false, false},
-		"another pod's flow":         {"target", attempt, route(tcp(otherAt, peerAt), own.Next), false, false},
-		"to another pod":             {"target", attempt, route(own.Far, tcp(otherAt, peerAt)), true, false},
-		"from another peer":          {"target", attempt, route(own.Far, tcp(newAt, otherAt)), true, false},
-		"hidden, but not the source": {"target", attempt, hidden, false, false},
+		"the target":                 {"target", id, own, true, true},
+		"the source":                 {"source", id, own, true, false},
+		"another node":               {"bystander", id, own, false, false},
+		"another attempt":            {"target", attempt.ID{Name: id.Name, UID: id.UID, Number: 2}, own, false, false},
+		"another migration":          {"target", attempt.ID{Name: id.Name, UID: "other", Number: 1}, own, false, false},
+		"no migration":               {"target", attempt.ID{Name: types.NamespacedName{Namespace: "shop", Name: "none"}, UID: id.UID, Number: 1}, own, false, false},
+		"another pod's flow":         {"target", id, route(tcp(otherAt, peerAt), own.Next), false, false},
+		"to another pod":             {"target", id, route(own.Far, tcp(otherAt, peerAt)), true, false},
+		"from another peer":          {"target", id, route(own.Far, tcp(newAt, otherAt)), true, false},
+		"hidden, but not the source": {"target", id, hidden, false, false},
 	} {
 		t.Run(name, func(t *testing.T) {
 			k, _ := peerNode(t)
@@ -95,12 +97,12 @@ func TestOnlyAMigrationsNodesMayAskAndOnlyAboutItsPod(t *testing.T) {
 					require.ErrorIs(t, err, errDenied)
 				}
 			}
-			flows := []*connectionsv1.Flow{encodeRoute(c.route)}
-			_, err := k.ends.locate(t.Context(), keyOf(c.caller), &connectionsv1.LocateRequest{Attempt: c.attempt.encode(), Flows: flows})
+			listed := []*connectionsv1.Flow{encodeRoute(c.route)}
+			_, err := k.ends.locate(t.Context(), keyOf(c.caller), &connectionsv1.LocateRequest{Attempt: encodeAttempt(c.id), Flows: listed})
 			allowed(c.locates, err)
-			_, err = k.ends.admit(keyOf(c.caller), &connectionsv1.AdmitRequest{Attempt: c.attempt.encode(), Flow: flows[0]})
+			_, err = k.ends.admit(keyOf(c.caller), &connectionsv1.AdmitRequest{Attempt: encodeAttempt(c.id), Flow: listed[0]})
 			allowed(false, err) // No end was found.
-			response, err := k.ends.switchOver(t.Context(), keyOf(c.caller), &connectionsv1.SwitchRequest{Attempt: c.attempt.encode(), Flows: flows})
+			response, err := k.ends.switchOver(t.Context(), keyOf(c.caller), &connectionsv1.SwitchRequest{Attempt: encodeAttempt(c.id), Flows: listed})
 			allowed(c.changes, err)
 			require.NotContains(t, response.GetSwitched(), true)
 		})
@@ -109,13 +111,13 @@ func TestOnlyAMigrationsNodesMayAskAndOnlyAboutItsPod(t *testing.T) {
 
 func TestAGrantEndsWithItsMigration(t *testing.T) {
 	k, m := peerNode(t)
-	request := &connectionsv1.SwitchRequest{Attempt: attempt.encode(), Flows: []*connectionsv1.Flow{encodeRoute(route(tcp(oldAt, peerAt), tcp(newAt, peerAt)))}}
+	request := &connectionsv1.SwitchRequest{Attempt: encodeAttempt(id), Flows: []*connectionsv1.Flow{encodeRoute(route(tcp(oldAt, peerAt), tcp(newAt, peerAt)))}}
 	_, err := k.ends.switchOver(t.Context(), keyOf("target"), request)
 	require.NoError(t, err)
 
 	m.Status.Phase = v1alpha1.PhaseSucceeded
 	require.NoError(t, k.api.Update(t.Context(), m))
-	k.ends.grants[attempt].terms.read = time.Now().Add(-2 * grantFreshness)
+	k.ends.grants[id].terms.read = time.Now().Add(-2 * grantFreshness)
 	_, err = k.ends.switchOver(t.Context(), keyOf("target"), request)
 	require.ErrorIs(t, err, errDenied)
 }
@@ -147,16 +149,16 @@ func TestMalformedFlowsAreRefused(t *testing.T) {
 
 func TestPeersTakeTurns(t *testing.T) {
 	var node turns
-	require.True(t, node.pin("a", attempt))
+	require.True(t, node.pin("a", id))
 	require.False(t, node.take("a", false))
 	require.True(t, node.take("b", false))
-	require.False(t, node.pin("b", attempt))
+	require.False(t, node.pin("b", id))
 
-	node.unpin(attempt)
+	node.unpin(id)
 	require.True(t, node.take("a", false))
 	node.yield("b")
-	require.True(t, node.pin("b", attempt))
-	node.pins[pin{"b", attempt.UID}] = time.Now().Add(-2 * pinLifetime)
+	require.True(t, node.pin("b", id))
+	node.pins[pin{"b", id.UID}] = time.Now().Add(-2 * pinLifetime)
 	require.True(t, node.take("b", false), "the pin of an agent that died")
 }
 
@@ -166,7 +168,7 @@ func TestTally(t *testing.T) {
 	datagrams.Socket.Protocol = network.UDP
 	unknown := &connectionsv1.Outcome{ResetReason: string(v1alpha1.ResetPeerUnknown)}
 	report := tally(
-		network.Census{Flows: []network.Flow{flow, flow, flow, flow, datagrams}, Loops: make([]network.Loop, 1), Unaccepted: []network.Flow{flow}},
+		flows.Census{Flows: []flows.Flow{flow, flow, flow, flow, datagrams}, Loops: make([]flows.Loop, 1), Unaccepted: []flows.Flow{flow}},
 		[]*connectionsv1.Outcome{{}, {Relay: "edge"}, unknown, unknown, unknown})
 	require.Equal(t, &v1alpha1.ConnectionReport{Kept: 3, Relayed: 1, RelayNodes: []string{"edge"}, Reset: 3, Resets: []v1alpha1.ConnectionReset{
 		{Reason: v1alpha1.ResetPeerUnknown, Message: v1alpha1.ResetPeerUnknown.Explain(), Count: 2, Peers: []string{peerAt}},

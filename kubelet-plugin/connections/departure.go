@@ -12,7 +12,10 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"drover.dev/drover/api/v1alpha1"
+	"drover.dev/drover/kubelet-plugin/attempt"
 	"drover.dev/drover/network"
+	"drover.dev/drover/network/flows"
+	"drover.dev/drover/network/lock"
 	connectionsv1 "drover.dev/drover/proto/connections/v1"
 	"drover.dev/drover/transfer"
 )
@@ -29,16 +32,16 @@ const (
 
 // Departure is the source's side of one attempt. Its methods are called in order, and Close in any case.
 type Departure struct {
-	keeper  *Keeper
-	attempt Attempt
-	policy  v1alpha1.ConnectionPolicy
-	pod     network.Pod
-	lock    *network.Lock
-	target  connectionsv1.ArrivalClient
+	keeper *Keeper
+	id     attempt.ID
+	policy v1alpha1.ConnectionPolicy
+	pod    network.Pod
+	lock   *lock.Lock
+	target connectionsv1.ArrivalClient
 
 	offering sync.WaitGroup
 	offerErr error
-	census   network.Census
+	census   flows.Census
 	outcomes []*connectionsv1.Outcome
 
 	relaying     sync.WaitGroup
@@ -48,8 +51,8 @@ type Departure struct {
 }
 
 // Depart does nothing to the pod yet.
-func (k *Keeper) Depart(attempt Attempt, policy v1alpha1.ConnectionPolicy, pod network.Pod, lock *network.Lock, target grpc.ClientConnInterface) *Departure {
-	return &Departure{keeper: k, attempt: attempt, policy: policy, pod: pod, lock: lock, target: connectionsv1.NewArrivalClient(target), stopRelaying: func() {}}
+func (k *Keeper) Depart(id attempt.ID, policy v1alpha1.ConnectionPolicy, pod network.Pod, lock *lock.Lock, target grpc.ClientConnInterface) *Departure {
+	return &Departure{keeper: k, id: id, policy: policy, pod: pod, lock: lock, target: connectionsv1.NewArrivalClient(target), stopRelaying: func() {}}
 }
 
 // Rehearse has the peers found and the paths tested while the pod runs. It returns when it is this
@@ -81,7 +84,7 @@ func (d *Departure) offer(ctx context.Context, last bool) error {
 		return err
 	}
 	response, err := d.target.Offer(ctx, &connectionsv1.OfferRequest{
-		Attempt: d.attempt.encode(), Flows: each(census.Flows, encodeFlow), Loops: each(census.Loops, encodeLoop), Last: last,
+		Attempt: encodeAttempt(d.id), Flows: each(census.Flows, encodeFlow), Loops: each(census.Loops, encodeLoop), Last: last,
 	}, transfer.Repeatable{})
 	if err == nil && len(response.GetOutcomes()) != len(census.Flows) {
 		err = errMalformed
@@ -117,24 +120,24 @@ func (d *Departure) AwaitOffer() error {
 	return nil
 }
 
-func (d *Departure) carried() []network.Flow {
-	var flows []network.Flow
+func (d *Departure) carried() []flows.Flow {
+	var listed []flows.Flow
 	for i, f := range d.census.Flows {
 		if d.outcomes[i].GetResetReason() == "" {
-			flows = append(flows, f)
+			listed = append(listed, f)
 		}
 	}
-	return flows
+	return listed
 }
 
-func (d *Departure) uncarried() []network.Flow {
-	flows := slices.Clone(d.census.Unaccepted)
+func (d *Departure) uncarried() []flows.Flow {
+	listed := slices.Clone(d.census.Unaccepted)
 	for i, f := range d.census.Flows {
 		if d.outcomes[i].GetResetReason() != "" {
-			flows = append(flows, f)
+			listed = append(listed, f)
 		}
 	}
-	return flows
+	return listed
 }
 
 // Report is what will become of the connections after AwaitOffer, and what has after Forward.

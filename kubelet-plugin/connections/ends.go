@@ -8,7 +8,9 @@ import (
 
 	"google.golang.org/grpc"
 
-	"drover.dev/drover/network"
+	"drover.dev/drover/kubelet-plugin/attempt"
+	"drover.dev/drover/network/flows"
+	"drover.dev/drover/network/lock"
 	connectionsv1 "drover.dev/drover/proto/connections/v1"
 	"drover.dev/drover/transfer"
 )
@@ -17,29 +19,29 @@ import (
 type ends struct {
 	*Keeper
 	mu     sync.Mutex
-	grants map[Attempt]*grant
+	grants map[attempt.ID]*grant
 }
 
 func (e *ends) locate(ctx context.Context, caller ed25519.PublicKey, request *connectionsv1.LocateRequest) (*connectionsv1.LocateResponse, error) {
-	flows, err := decodeFlows(request.GetFlows())
+	listed, err := decodeFlows(request.GetFlows())
 	if err != nil {
 		return nil, err
 	}
-	attempt := decodeAttempt(request.GetAttempt())
-	g := e.grant(attempt)
+	id := decodeAttempt(request.GetAttempt())
+	g := e.grant(id)
 	defer g.mu.Unlock()
-	if err := e.authorize(ctx, g, attempt, caller, flows); err != nil {
+	if err := e.authorize(ctx, g, id, caller, listed); err != nil {
 		return nil, err
 	}
-	found, err := g.node.Locate(flows, g.terms.addrsOf(caller))
+	found, err := g.node.Locate(listed, g.terms.addrsOf(caller))
 	if err != nil {
 		return nil, err
 	}
 	response := &connectionsv1.LocateResponse{}
 	for i, end := range found {
-		moving := end.Pod != "" && g.terms.targetKey.Equal(caller) && !e.turns.pin(end.Pod, attempt)
+		moving := end.Pod != "" && g.terms.targetKey.Equal(caller) && !e.turns.pin(end.Pod, id)
 		if end.Next.Valid() && !moving {
-			g.located[network.Route{Flow: flows[i], Next: end.Next}] = true
+			g.located[flows.Route{Flow: listed[i], Next: end.Next}] = true
 		}
 		response.Ends = append(response.Ends, &connectionsv1.End{Next: encodeTuple(end.Next), Relayed: end.Relayed, Moving: moving, InPod: end.Pod != ""})
 	}
@@ -56,11 +58,11 @@ func (e *ends) admit(caller ed25519.PublicKey, request *connectionsv1.AdmitReque
 	if !g.offered(caller, routes[0]) {
 		return nil, errDenied
 	}
-	return &connectionsv1.AdmitResponse{}, network.AdmitPathTest(routes[0])
+	return &connectionsv1.AdmitResponse{}, lock.AdmitPathTest(routes[0])
 }
 
 // offered reports whether Locate gave the caller this route.
-func (g *grant) offered(caller ed25519.PublicKey, r network.Route) bool {
+func (g *grant) offered(caller ed25519.PublicKey, r flows.Route) bool {
 	return g.located[r] && slices.Contains(g.terms.addrsOf(caller), r.Next.Src.Addr())
 }
 
@@ -69,22 +71,22 @@ func (e *ends) switchOver(ctx context.Context, caller ed25519.PublicKey, request
 	if err != nil {
 		return nil, err
 	}
-	attempt := decodeAttempt(request.GetAttempt())
-	g := e.grant(attempt)
+	id := decodeAttempt(request.GetAttempt())
+	g := e.grant(id)
 	defer g.mu.Unlock()
 	// After a restart of this agent, the API server has to vouch for the routes.
-	if g.terms.targetKey == nil || slices.ContainsFunc(routes, func(r network.Route) bool { return !g.offered(caller, r) }) {
-		if err := e.authorize(ctx, g, attempt, caller, each(routes, flowOf)); err != nil {
+	if g.terms.targetKey == nil || slices.ContainsFunc(routes, func(r flows.Route) bool { return !g.offered(caller, r) }) {
+		if err := e.authorize(ctx, g, id, caller, each(routes, flowOf)); err != nil {
 			return nil, err
 		}
 	}
-	astray := func(r network.Route) bool {
+	astray := func(r flows.Route) bool {
 		return !r.Next.Valid() || !slices.Contains(g.terms.targetIPs, r.Next.Src.Addr()) || !r.Hidden && r.Next.Dst.Addr() != r.Far.Dst.Addr()
 	}
 	if !g.terms.targetKey.Equal(caller) || slices.ContainsFunc(routes, astray) {
 		return nil, errDenied
 	}
-	defer e.turns.unpin(attempt)
+	defer e.turns.unpin(id)
 	clear(g.located)
 	switched, err := g.node.Switch(routes)
 	return &connectionsv1.SwitchResponse{Switched: switched}, err

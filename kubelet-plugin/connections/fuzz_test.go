@@ -8,6 +8,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"drover.dev/drover/network"
+	"drover.dev/drover/network/flows"
 	connectionsv1 "drover.dev/drover/proto/connections/v1"
 )
 
@@ -15,8 +16,8 @@ func FuzzDecodeOffer(f *testing.F) {
 	for _, ends := range [][2]string{{"10.0.0.1:80", "10.0.0.2:4000"}, {"[fd00::1]:80", "[fd00::2]:4000"}} {
 		tuple := network.Tuple{Protocol: network.TCP, Src: netip.MustParseAddrPort(ends[0]), Dst: netip.MustParseAddrPort(ends[1])}
 		seed, err := proto.Marshal(&connectionsv1.OfferRequest{
-			Flows: []*connectionsv1.Flow{encodeRoute(network.Route{Flow: network.Flow{Socket: tuple, Wire: tuple, Far: tuple}, Next: tuple})},
-			Loops: []*connectionsv1.Loop{encodeLoop(network.Loop{Client: tuple, Server: tuple.Reverse()})},
+			Flows: []*connectionsv1.Flow{encodeRoute(flows.Route{Flow: flows.Flow{Socket: tuple, Wire: tuple, Far: tuple}, Next: tuple})},
+			Loops: []*connectionsv1.Loop{encodeLoop(flows.Loop{Client: tuple, Server: tuple.Reverse()})},
 		})
 		require.NoError(f, err)
 		f.Add(seed)

@@ -17,7 +17,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"drover.dev/drover/api/v1alpha1"
-	"drover.dev/drover/network"
+	"drover.dev/drover/kubelet-plugin/attempt"
+	"drover.dev/drover/network/flows"
 )
 
 const (
@@ -42,20 +43,20 @@ type grant struct {
 	mu    sync.Mutex
 	terms terms
 	// node and located spare a switch, which is inside the pause, the API server and containerd.
-	node    network.Node
-	located map[network.Route]bool
+	node    flows.Node
+	located map[flows.Route]bool
 }
 
-func (e *ends) readTerms(ctx context.Context, attempt Attempt) (terms, error) {
+func (e *ends) readTerms(ctx context.Context, id attempt.ID) (terms, error) {
 	ctx, cancel := context.WithTimeout(ctx, apiTimeout)
 	defer cancel()
 	var m v1alpha1.PodMigration
-	if err := e.api.Get(ctx, attempt.Name, &m); apierrors.IsNotFound(err) {
+	if err := e.api.Get(ctx, id.Name, &m); apierrors.IsNotFound(err) {
 		return terms{}, errDenied
 	} else if err != nil {
 		return terms{}, fmt.Errorf("read the PodMigration: %w", err)
 	}
-	if m.UID != attempt.UID || m.Status.Attempt != attempt.Number || m.Status.Phase.Final() || m.Status.CurrentSource().CleanedUp {
+	if m.UID != id.UID || m.Status.Attempt != id.Number || m.Status.Phase.Final() || m.Status.CurrentSource().CleanedUp {
 		return terms{}, errDenied
 	}
 	t := terms{read: time.Now(), sourceNode: m.Status.SourceNode, sourceIPs: parseAddrs(m.Status.SourceIPs), targetIPs: parseAddrs(m.Status.TargetIPs)}
@@ -92,17 +93,17 @@ func (t terms) addrsOf(caller ed25519.PublicKey) []netip.Addr {
 }
 
 // covers reports whether a flow is the moving pod's, as seen from the given node.
-func (t terms) covers(node string, f network.Flow) bool {
+func (t terms) covers(node string, f flows.Flow) bool {
 	return slices.Contains(t.sourceIPs, f.Far.Src.Addr()) && (!f.Hidden || node == t.sourceNode)
 }
 
 // grant returns an attempt's grant, locked.
-func (e *ends) grant(attempt Attempt) *grant {
+func (e *ends) grant(id attempt.ID) *grant {
 	e.mu.Lock()
-	g, ok := e.grants[attempt]
+	g, ok := e.grants[id]
 	if !ok {
-		g = &grant{located: map[network.Route]bool{}}
-		e.grants[attempt] = g
+		g = &grant{located: map[flows.Route]bool{}}
+		e.grants[id] = g
 	}
 	e.mu.Unlock()
 	g.mu.Lock()
@@ -110,20 +111,20 @@ func (e *ends) grant(attempt Attempt) *grant {
 }
 
 // authorize checks a call against terms that are fresh, and lists the node's pods anew.
-func (e *ends) authorize(ctx context.Context, g *grant, attempt Attempt, caller ed25519.PublicKey, flows []network.Flow) error {
+func (e *ends) authorize(ctx context.Context, g *grant, id attempt.ID, caller ed25519.PublicKey, listed []flows.Flow) error {
 	if time.Since(g.terms.read) > grantFreshness || len(g.terms.addrsOf(caller)) == 0 {
-		fresh, err := e.readTerms(ctx, attempt)
+		fresh, err := e.readTerms(ctx, id)
 		if err != nil {
 			return err
 		}
 		g.terms = fresh
 	}
-	if len(g.terms.addrsOf(caller)) == 0 || slices.ContainsFunc(flows, func(f network.Flow) bool { return !g.terms.covers(e.node, f) }) {
+	if len(g.terms.addrsOf(caller)) == 0 || slices.ContainsFunc(listed, func(f flows.Flow) bool { return !g.terms.covers(e.node, f) }) {
 		return errDenied
 	}
 	pods, err := e.pods(ctx)
 	if err == nil {
-		g.node = network.Node{Pods: pods}
+		g.node = flows.Node{Pods: pods}
 	}
 	return err
 }
@@ -131,7 +132,7 @@ func (e *ends) authorize(ctx context.Context, g *grant, attempt Attempt, caller 
 func (e *ends) forgetOldGrants() {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	maps.DeleteFunc(e.grants, func(_ Attempt, g *grant) bool {
+	maps.DeleteFunc(e.grants, func(_ attempt.ID, g *grant) bool {
 		if !g.mu.TryLock() {
 			return false
 		}

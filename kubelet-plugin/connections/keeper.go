@@ -13,12 +13,14 @@ import (
 	"time"
 
 	"google.golang.org/grpc"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
+	"drover.dev/drover/kubelet-plugin/attempt"
 	"drover.dev/drover/network"
+	"drover.dev/drover/network/flows"
+	"drover.dev/drover/network/responder"
 	connectionsv1 "drover.dev/drover/proto/connections/v1"
 	"drover.dev/drover/transfer"
 )
@@ -26,19 +28,12 @@ import (
 // sweepInterval is how long an end outlasts its socket.
 const sweepInterval = 5 * time.Second
 
-// Attempt names one attempt of one PodMigration.
-type Attempt struct {
-	Name   types.NamespacedName
-	UID    types.UID
-	Number int32
-}
-
 // Keeper is one node's part in all of that.
 type Keeper struct {
 	node      string
 	api       client.Client
 	identity  *transfer.Identity
-	responder *network.Responder
+	responder *responder.Responder
 	// pods lists the node's pods that have a network namespace of their own.
 	pods func(context.Context) ([]network.Pod, error)
 
@@ -51,12 +46,12 @@ type Keeper struct {
 }
 
 // NewKeeper contacts nothing yet.
-func NewKeeper(node string, api client.Client, identity *transfer.Identity, responder *network.Responder, pods func(context.Context) ([]network.Pod, error)) *Keeper {
+func NewKeeper(node string, api client.Client, identity *transfer.Identity, responder *responder.Responder, pods func(context.Context) ([]network.Pod, error)) *Keeper {
 	k := &Keeper{
 		node: node, api: api, identity: identity, responder: responder, pods: pods,
 		directory: directory{api: api}, networks: networks{changed: make(chan struct{}, 1)},
 	}
-	k.ends = &ends{Keeper: k, grants: map[Attempt]*grant{}}
+	k.ends = &ends{Keeper: k, grants: map[attempt.ID]*grant{}}
 	return k
 }
 
@@ -70,8 +65,8 @@ func (k *Keeper) Register(server *grpc.Server) {
 // authorized on its own.
 func (k *Keeper) Knows(key ed25519.PublicKey) bool { return k.directory.knows(key) }
 
-func (k *Keeper) takeCensus(pod network.Pod) (network.Census, error) {
-	census, err := network.TakeCensus(pod)
+func (k *Keeper) takeCensus(pod network.Pod) (flows.Census, error) {
+	census, err := flows.TakeCensus(pod)
 	if err != nil {
 		return census, err
 	}
@@ -89,7 +84,7 @@ func (k *Keeper) Run(ctx context.Context) error {
 		}
 		k.networks.notice(pods)
 		for _, pod := range pods {
-			if _, err := network.Sweep(pod); err != nil {
+			if _, err := flows.Sweep(pod); err != nil {
 				log.FromContext(ctx).Error(err, "Failed to remove the rules of closed connections", "podUID", pod.UID)
 			}
 		}

@@ -7,6 +7,7 @@ import (
 	"sync"
 
 	"drover.dev/drover/network"
+	"drover.dev/drover/network/flows"
 )
 
 // networks is what the node last published as its own.
@@ -45,7 +46,7 @@ func (n *networks) notice(pods []network.Pod) {
 // Networks returns what the node is to publish, so that others find the ends that it has: its pod
 // ranges, and the addresses of the node and its pods that lie outside them.
 func (k *Keeper) Networks(ctx context.Context, podCIDRs []string) ([]string, error) {
-	own, err := network.NodeAddresses()
+	own, err := flows.NodeAddresses()
 	if err != nil {
 		return nil, err
 	}

@@ -12,6 +12,9 @@ import (
 
 	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/network"
+	"drover.dev/drover/network/flows"
+	"drover.dev/drover/network/kernel"
+	"drover.dev/drover/network/lock"
 	connectionsv1 "drover.dev/drover/proto/connections/v1"
 )
 
@@ -30,7 +33,7 @@ type relay struct {
 	*Departure
 	carried map[network.Tuple]bool
 	// seen and seenBefore hold the segments of this period of seenMemory, and of the last.
-	seen, seenBefore map[network.Transmission]bool
+	seen, seenBefore map[kernel.Transmission]bool
 	period           time.Time
 }
 
@@ -56,7 +59,7 @@ func (d *Departure) Forward(ctx context.Context, to []netip.Addr) error {
 		var renewing sync.WaitGroup
 		lease, stop := context.WithCancel(ctx)
 		renewing.Go(func() {
-			wait.UntilWithContext(lease, func(context.Context) { _ = d.lock.KeepIntercepting() }, network.InterceptLease/4)
+			wait.UntilWithContext(lease, func(context.Context) { _ = d.lock.KeepIntercepting() }, lock.InterceptLease/4)
 		})
 		err := r.run(ctx, ofCarried, rest, carried)
 		stop()
@@ -65,7 +68,7 @@ func (d *Departure) Forward(ctx context.Context, to []netip.Addr) error {
 			log.FromContext(ctx).Error(err, "Failed to pass on what came to the old address")
 		}
 	})
-	return errors.Join(err, network.Abort(d.pod, uncarried))
+	return errors.Join(err, flows.Abort(d.pod, uncarried))
 }
 
 // Opened returns how many connections have come to the old address since Forward. A nil Departure has seen none.
@@ -77,9 +80,9 @@ func (d *Departure) Opened() int64 {
 }
 
 // split leaves out retransmissions, which in a long pause are most of what is held.
-func (r *relay) split(frames []network.Frame) (ofCarried, rest []network.Frame) {
+func (r *relay) split(frames []kernel.Frame) (ofCarried, rest []kernel.Frame) {
 	if time.Since(r.period) > seenMemory {
-		r.seen, r.seenBefore, r.period = map[network.Transmission]bool{}, r.seen, time.Now()
+		r.seen, r.seenBefore, r.period = map[kernel.Transmission]bool{}, r.seen, time.Now()
 	}
 	for _, frame := range frames {
 		if id, known := frame.Transmission(); known {
@@ -98,10 +101,10 @@ func (r *relay) split(frames []network.Frame) (ofCarried, rest []network.Frame) 
 }
 
 // deliverSome makes one call, and returns the frames that are left and the flows that the target could not switch.
-func (r *relay) deliverSome(ctx context.Context, frames []network.Frame) ([]network.Frame, []*connectionsv1.Tuple, error) {
+func (r *relay) deliverSome(ctx context.Context, frames []kernel.Frame) ([]kernel.Frame, []*connectionsv1.Tuple, error) {
 	ctx, cancel := context.WithTimeout(ctx, relayTimeout)
 	defer cancel()
-	request := &connectionsv1.DeliverRequest{Attempt: r.attempt.encode()}
+	request := &connectionsv1.DeliverRequest{Attempt: encodeAttempt(r.id)}
 	for size := 0; len(frames) > 0 && size < deliveryBytes; frames = frames[1:] {
 		request.Frames = append(request.Frames, frames[0])
 		size += len(frames[0])
@@ -115,25 +118,25 @@ func (r *relay) giveUp(lost []*connectionsv1.Tuple) error {
 	for _, wire := range lost {
 		delete(r.carried, decodeTuple(wire))
 	}
-	var flows []network.Flow
+	var listed []flows.Flow
 	for i, f := range r.census.Flows {
 		if r.outcomes[i].GetResetReason() == "" && !r.carried[f.Wire] {
 			r.outcomes[i] = &connectionsv1.Outcome{ResetReason: string(v1alpha1.ResetPeerUnreachable)}
-			flows = append(flows, f)
+			listed = append(listed, f)
 		}
 	}
-	return r.lock.Unspare(flows)
+	return r.lock.Unspare(listed)
 }
 
 // run begins with the frames that are left from the pause, and the flows that were carried in it.
-func (r *relay) run(ctx context.Context, ofCarried, rest []network.Frame, carried []network.Flow) error {
+func (r *relay) run(ctx context.Context, ofCarried, rest []kernel.Frame, carried []flows.Flow) error {
 	for ctx.Err() == nil {
 		// What cannot be delivered is ordinary lost packets.
 		for err := error(nil); len(ofCarried) > 0 && err == nil; {
 			ofCarried, _, err = r.deliverSome(ctx, ofCarried)
 		}
 		opened, others := r.open(context.WithoutCancel(ctx), rest)
-		if err := errors.Join(r.lock.Replay(others), network.Forget(append(carried, opened...))); err != nil {
+		if err := errors.Join(r.lock.Replay(others), flows.Forget(append(carried, opened...))); err != nil {
 			return err
 		}
 		frames, err := r.lock.Held(relayPoll)
@@ -147,8 +150,8 @@ func (r *relay) run(ctx context.Context, ofCarried, rest []network.Frame, carrie
 }
 
 // open carries the connections that the SYNs among the frames begin. The rest is for the forward.
-func (r *relay) open(ctx context.Context, frames []network.Frame) (opened []network.Flow, rest []network.Frame) {
-	var syns []network.Frame
+func (r *relay) open(ctx context.Context, frames []kernel.Frame) (opened []flows.Flow, rest []kernel.Frame) {
+	var syns []kernel.Frame
 	for _, frame := range frames {
 		if frame.Opens() {
 			syns = append(syns, frame)
@@ -162,11 +165,11 @@ func (r *relay) open(ctx context.Context, frames []network.Frame) (opened []netw
 	r.opened.Add(int64(len(syns)))
 	ctx, cancel := context.WithTimeout(ctx, relayTimeout)
 	defer cancel()
-	flows, err := network.TraceOpenings(each(syns, network.Frame.Tuple))
+	listed, err := flows.TraceOpenings(each(syns, kernel.Frame.Tuple))
 	var response *connectionsv1.OpenResponse
 	if err == nil {
 		response, err = r.target.Open(ctx, &connectionsv1.OpenRequest{
-			Attempt: r.attempt.encode(), Flows: each(flows, encodeFlow), Frames: each(syns, func(f network.Frame) []byte { return f }),
+			Attempt: encodeAttempt(r.id), Flows: each(listed, encodeFlow), Frames: each(syns, func(f kernel.Frame) []byte { return f }),
 		})
 	}
 	if err != nil {
@@ -174,7 +177,7 @@ func (r *relay) open(ctx context.Context, frames []network.Frame) (opened []netw
 	}
 	for i, syn := range syns {
 		if carried := response.GetCarried(); i < len(carried) && carried[i] {
-			opened = append(opened, flows[i])
+			opened = append(opened, listed[i])
 		} else {
 			rest = append(rest, syn)
 		}

@@ -5,6 +5,7 @@ import (
 
 	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/network"
+	"drover.dev/drover/network/flows"
 	connectionsv1 "drover.dev/drover/proto/connections/v1"
 )
 
@@ -17,7 +18,7 @@ func (f finding) outcome() *connectionsv1.Outcome {
 }
 
 // tally takes an outcome for each of the census's flows.
-func tally(census network.Census, outcomes []*connectionsv1.Outcome) *v1alpha1.ConnectionReport {
+func tally(census flows.Census, outcomes []*connectionsv1.Outcome) *v1alpha1.ConnectionReport {
 	report := &v1alpha1.ConnectionReport{Kept: int32(len(census.Loops))}
 	for i, f := range census.Flows {
 		switch reason, relay := outcomes[i].GetResetReason(), outcomes[i].GetRelay(); {
@@ -41,7 +42,7 @@ func tally(census network.Census, outcomes []*connectionsv1.Outcome) *v1alpha1.C
 	return report
 }
 
-func countReset(report *v1alpha1.ConnectionReport, reason v1alpha1.ResetReason, f network.Flow) {
+func countReset(report *v1alpha1.ConnectionReport, reason v1alpha1.ResetReason, f flows.Flow) {
 	i := slices.IndexFunc(report.Resets, func(r v1alpha1.ConnectionReset) bool { return r.Reason == reason })
 	if i < 0 {
 		i, report.Resets = len(report.Resets), append(report.Resets, v1alpha1.ConnectionReset{Reason: reason, Message: reason.Explain()})

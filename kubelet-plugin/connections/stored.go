@@ -7,31 +7,25 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"drover.dev/drover/api/v1alpha1"
+	"drover.dev/drover/kubelet-plugin/attempt"
 	"drover.dev/drover/network"
+	"drover.dev/drover/network/flows"
 	connectionsv1 "drover.dev/drover/proto/connections/v1"
 )
 
-// Stored is a frozen pod's connections, as a stored checkpoint has them.
-type Stored struct {
-	// Offer is the last OfferRequest.
-	Offer []byte `json:"offer"`
-	// Unaccepted is a Plan whose flows no process held.
-	Unaccepted []byte `json:"unaccepted,omitempty"`
-}
-
 // Store follows AwaitOffer.
-func (d *Departure) Store() (Stored, error) { return store(d.census) }
+func (d *Departure) Store() (attempt.Connections, error) { return store(d.census) }
 
 // Store is for a frozen and locked pod that has no Departure any more.
-func (k *Keeper) Store(pod network.Pod) (Stored, error) {
+func (k *Keeper) Store(pod network.Pod) (attempt.Connections, error) {
 	census, err := k.takeCensus(pod)
 	if err != nil {
-		return Stored{}, err
+		return attempt.Connections{}, err
 	}
 	return store(census)
 }
 
-func store(census network.Census) (stored Stored, err error) {
+func store(census flows.Census) (stored attempt.Connections, err error) {
 	offer := &connectionsv1.OfferRequest{Flows: each(census.Flows, encodeFlow), Loops: each(census.Loops, encodeLoop), Last: true}
 	if stored.Offer, err = proto.Marshal(offer); err != nil {
 		return stored, err
@@ -41,7 +35,7 @@ func store(census network.Census) (stored Stored, err error) {
 }
 
 // Inherit takes the place of the source's offers, when the source's pod is gone.
-func (a *Arrival) Inherit(ctx context.Context, stored Stored) (err error) {
+func (a *Arrival) Inherit(ctx context.Context, stored attempt.Connections) (err error) {
 	offer, unaccepted := &connectionsv1.OfferRequest{}, &connectionsv1.Plan{}
 	if proto.Unmarshal(stored.Offer, offer) != nil || proto.Unmarshal(stored.Unaccepted, unaccepted) != nil {
 		return errMalformed
@@ -62,6 +56,6 @@ func (a *Arrival) Inherit(ctx context.Context, stored Stored) (err error) {
 func (a *Arrival) Report() *v1alpha1.ConnectionReport {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	flows := each(a.findings, func(f finding) network.Flow { return f.Flow })
-	return tally(network.Census{Flows: flows, Loops: a.loops, Unaccepted: a.unaccepted}, each(a.findings, finding.outcome))
+	listed := each(a.findings, func(f finding) flows.Flow { return f.Flow })
+	return tally(flows.Census{Flows: listed, Loops: a.loops, Unaccepted: a.unaccepted}, each(a.findings, finding.outcome))
 }

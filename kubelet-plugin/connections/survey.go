@@ -12,7 +12,10 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"drover.dev/drover/api/v1alpha1"
+	"drover.dev/drover/kubelet-plugin/attempt"
 	"drover.dev/drover/network"
+	"drover.dev/drover/network/flows"
+	"drover.dev/drover/network/lock"
 	connectionsv1 "drover.dev/drover/proto/connections/v1"
 	"drover.dev/drover/transfer"
 )
@@ -23,7 +26,7 @@ const peerTimeout = 3 * time.Second
 // surveyor finds the other ends of a pod's flows, and tests the paths to them from a pod on this node.
 type surveyor struct {
 	*Keeper
-	attempt    Attempt
+	id         attempt.ID
 	sourceNode string
 	from       network.Pod
 	nodes      roster
@@ -47,7 +50,7 @@ type path struct{ ipv6, toPod bool }
 // finding is what is to become of a flow.
 type finding struct {
 	// Next is zero unless the flow is to be carried.
-	network.Route
+	flows.Route
 	node    string
 	relayed bool
 	reset   v1alpha1.ResetReason
@@ -116,14 +119,14 @@ func (f *finding) drop(why v1alpha1.ResetReason) { f.Next, f.reset = network.Tup
 func encodeFinding(f *finding) *connectionsv1.Flow { return encodeRoute(f.Route) }
 
 // survey returns a finding for each flow.
-func (s *surveyor) survey(ctx context.Context, flows []network.Flow) []finding {
+func (s *surveyor) survey(ctx context.Context, listed []flows.Flow) []finding {
 	owners := map[netip.Addr]string{}
-	findings := each(flows, func(f network.Flow) finding {
+	findings := each(listed, func(f flows.Flow) finding {
 		peer := f.Far.Dst.Addr()
 		if _, ok := owners[peer]; !ok {
 			owners[peer] = s.nodes.owner(peer)
 		}
-		found := finding{Route: network.Route{Flow: f}, node: owners[peer]}
+		found := finding{Route: flows.Route{Flow: f}, node: owners[peer]}
 		switch {
 		case f.Kubelet:
 			found.reset = v1alpha1.ResetRequested
@@ -142,7 +145,7 @@ func (s *surveyor) locate(ctx context.Context, l *link, group []*finding) error 
 	if l.silent {
 		return errors.New("its agent did not answer earlier")
 	}
-	response, err := l.Locate(ctx, &connectionsv1.LocateRequest{Attempt: s.attempt.encode(), Flows: each(group, encodeFinding)})
+	response, err := l.Locate(ctx, &connectionsv1.LocateRequest{Attempt: encodeAttempt(s.id), Flows: each(group, encodeFinding)})
 	if err != nil {
 		l.silent = ctx.Err() != nil
 		return err
@@ -181,13 +184,13 @@ func (s *surveyor) pathIsOpen(ctx context.Context, l *link, f *finding, p path) 
 	if open, tested := l.paths[p]; tested {
 		return open, nil
 	}
-	if _, err := l.Admit(ctx, &connectionsv1.AdmitRequest{Attempt: s.attempt.encode(), Flow: encodeFinding(f)}); err != nil {
+	if _, err := l.Admit(ctx, &connectionsv1.AdmitRequest{Attempt: encodeAttempt(s.id), Flow: encodeFinding(f)}); err != nil {
 		return false, err
 	}
-	if err := network.AdmitPathTest(f.Route); err != nil {
+	if err := lock.AdmitPathTest(f.Route); err != nil {
 		return false, err
 	}
-	open, err := network.TestPath(s.from, f.Next)
+	open, err := lock.TestPath(s.from, f.Next)
 	if err == nil {
 		l.paths[p] = open
 	}
@@ -199,7 +202,7 @@ func (s *surveyor) pathIsOpen(ctx context.Context, l *link, f *finding, p path) 
 func (s *surveyor) switchOver(ctx context.Context, findings []finding) {
 	s.atEachNode(ctx, findings, func(ctx context.Context, l *link, group []*finding) error {
 		// An agent that is restarting is worth the wait.
-		response, err := l.Switch(ctx, &connectionsv1.SwitchRequest{Attempt: s.attempt.encode(), Flows: each(group, encodeFinding)}, grpc.WaitForReady(true))
+		response, err := l.Switch(ctx, &connectionsv1.SwitchRequest{Attempt: encodeAttempt(s.id), Flows: each(group, encodeFinding)}, grpc.WaitForReady(true))
 		if err != nil {
 			return err
 		}
@@ -222,7 +225,7 @@ func (s *surveyor) unpin(ctx context.Context) {
 	var calls sync.WaitGroup
 	for _, l := range s.links {
 		if !l.silent {
-			calls.Go(func() { _, _ = l.Switch(ctx, &connectionsv1.SwitchRequest{Attempt: s.attempt.encode()}) })
+			calls.Go(func() { _, _ = l.Switch(ctx, &connectionsv1.SwitchRequest{Attempt: encodeAttempt(s.id)}) })
 		}
 	}
 	calls.Wait()
@@ -230,14 +233,14 @@ func (s *surveyor) unpin(ctx context.Context) {
 
 // Predict says what a move would do with the pod's connections now. It tests the paths from the
 // pod's present node, since the next one is not known.
-func (k *Keeper) Predict(ctx context.Context, attempt Attempt, pod network.Pod, policy v1alpha1.ConnectionPolicy) (*v1alpha1.ConnectionReport, error) {
+func (k *Keeper) Predict(ctx context.Context, id attempt.ID, pod network.Pod, policy v1alpha1.ConnectionPolicy) (*v1alpha1.ConnectionReport, error) {
 	census, err := k.takeCensus(pod)
 	if err != nil {
 		return nil, err
 	}
 	findings := refuse(census.Flows)
 	if policy != v1alpha1.ConnectionsReset {
-		s := &surveyor{Keeper: k, attempt: attempt, sourceNode: k.node, from: pod}
+		s := &surveyor{Keeper: k, id: id, sourceNode: k.node, from: pod}
 		defer s.close()
 		if s.nodes, err = k.directory.refresh(ctx); err != nil {
 			return nil, err
@@ -248,8 +251,8 @@ func (k *Keeper) Predict(ctx context.Context, attempt Attempt, pod network.Pod, 
 	return tally(census, each(findings, finding.outcome)), nil
 }
 
-func refuse(flows []network.Flow) []finding {
-	return each(flows, func(f network.Flow) finding {
-		return finding{Route: network.Route{Flow: f}, reset: v1alpha1.ResetRequested}
+func refuse(listed []flows.Flow) []finding {
+	return each(listed, func(f flows.Flow) finding {
+		return finding{Route: flows.Route{Flow: f}, reset: v1alpha1.ResetRequested}
 	})
 }

@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
+
+	"drover.dev/drover/kubelet-plugin/attempt"
 )
 
 // pinLifetime frees a pod whose peer's agent has died in the middle of a move.
@@ -50,7 +52,7 @@ func (t *turns) yield(pod string) {
 }
 
 // pin fails during the pod's own turn.
-func (t *turns) pin(pod string, by Attempt) bool {
+func (t *turns) pin(pod string, by attempt.ID) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.pausing[pod] {
@@ -63,7 +65,7 @@ func (t *turns) pin(pod string, by Attempt) bool {
 	return true
 }
 
-func (t *turns) unpin(by Attempt) {
+func (t *turns) unpin(by attempt.ID) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	maps.DeleteFunc(t.pins, func(p pin, _ time.Time) bool { return p.by == by.UID })

@@ -7,7 +7,9 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
+	"drover.dev/drover/kubelet-plugin/attempt"
 	"drover.dev/drover/network"
+	"drover.dev/drover/network/flows"
 	connectionsv1 "drover.dev/drover/proto/connections/v1"
 )
 
@@ -21,12 +23,12 @@ func each[From, To any](from []From, f func(From) To) []To {
 	return to
 }
 
-func (a Attempt) encode() *connectionsv1.Attempt {
+func encodeAttempt(a attempt.ID) *connectionsv1.Attempt {
 	return &connectionsv1.Attempt{Namespace: a.Name.Namespace, Name: a.Name.Name, Uid: string(a.UID), Number: a.Number}
 }
 
-func decodeAttempt(a *connectionsv1.Attempt) Attempt {
-	return Attempt{types.NamespacedName{Namespace: a.GetNamespace(), Name: a.GetName()}, types.UID(a.GetUid()), a.GetNumber()}
+func decodeAttempt(a *connectionsv1.Attempt) attempt.ID {
+	return attempt.ID{Name: types.NamespacedName{Namespace: a.GetNamespace(), Name: a.GetName()}, UID: types.UID(a.GetUid()), Number: a.GetNumber()}
 }
 
 func encodeTuple(t network.Tuple) *connectionsv1.Tuple {
@@ -58,23 +60,23 @@ func alike(a, b network.Tuple) bool {
 	return a.Valid() && b.Valid() && a.Protocol == b.Protocol && a.Src.Addr().Is4() == b.Src.Addr().Is4()
 }
 
-func encodeFlow(f network.Flow) *connectionsv1.Flow { return encodeRoute(network.Route{Flow: f}) }
+func encodeFlow(f flows.Flow) *connectionsv1.Flow { return encodeRoute(flows.Route{Flow: f}) }
 
-func encodeRoute(r network.Route) *connectionsv1.Flow {
+func encodeRoute(r flows.Route) *connectionsv1.Flow {
 	return &connectionsv1.Flow{
 		Kind: connectionsv1.Flow_Kind(r.Kind), Inbound: r.Inbound, Hidden: r.Hidden, Admitted: r.Admitted, Kubelet: r.Kubelet, Mark: r.Mark,
 		Socket: encodeTuple(r.Socket), Wire: encodeTuple(r.Wire), Far: encodeTuple(r.Far), Next: encodeTuple(r.Next),
 	}
 }
 
-func decodeRoutes(flows []*connectionsv1.Flow) ([]network.Route, error) {
-	routes := make([]network.Route, len(flows))
-	for i, f := range flows {
-		r := network.Route{Next: decodeTuple(f.GetNext()), Flow: network.Flow{
-			Kind: network.FlowKind(f.GetKind()), Inbound: f.GetInbound(), Hidden: f.GetHidden(), Admitted: f.GetAdmitted(), Kubelet: f.GetKubelet(), Mark: f.GetMark(),
+func decodeRoutes(listed []*connectionsv1.Flow) ([]flows.Route, error) {
+	routes := make([]flows.Route, len(listed))
+	for i, f := range listed {
+		r := flows.Route{Next: decodeTuple(f.GetNext()), Flow: flows.Flow{
+			Kind: flows.FlowKind(f.GetKind()), Inbound: f.GetInbound(), Hidden: f.GetHidden(), Admitted: f.GetAdmitted(), Kubelet: f.GetKubelet(), Mark: f.GetMark(),
 			Socket: decodeTuple(f.GetSocket()), Wire: decodeTuple(f.GetWire()), Far: decodeTuple(f.GetFar()),
 		}}
-		if !alike(r.Socket, r.Wire) || !alike(r.Wire, r.Far) || f.GetNext() != nil && !alike(r.Far, r.Next) || r.Kind < 0 || r.Kind > network.Opening {
+		if !alike(r.Socket, r.Wire) || !alike(r.Wire, r.Far) || f.GetNext() != nil && !alike(r.Far, r.Next) || r.Kind < 0 || r.Kind > flows.Opening {
 			return nil, errMalformed
 		}
 		routes[i] = r
@@ -82,21 +84,21 @@ func decodeRoutes(flows []*connectionsv1.Flow) ([]network.Route, error) {
 	return routes, nil
 }
 
-func flowOf(r network.Route) network.Flow { return r.Flow }
+func flowOf(r flows.Route) flows.Flow { return r.Flow }
 
-func decodeFlows(flows []*connectionsv1.Flow) ([]network.Flow, error) {
-	routes, err := decodeRoutes(flows)
+func decodeFlows(listed []*connectionsv1.Flow) ([]flows.Flow, error) {
+	routes, err := decodeRoutes(listed)
 	return each(routes, flowOf), err
 }
 
-func encodeLoop(l network.Loop) *connectionsv1.Loop {
+func encodeLoop(l flows.Loop) *connectionsv1.Loop {
 	return &connectionsv1.Loop{Client: encodeTuple(l.Client), Server: encodeTuple(l.Server)}
 }
 
-func decodeLoops(encoded []*connectionsv1.Loop) ([]network.Loop, error) {
-	loops := make([]network.Loop, len(encoded))
+func decodeLoops(encoded []*connectionsv1.Loop) ([]flows.Loop, error) {
+	loops := make([]flows.Loop, len(encoded))
 	for i, l := range encoded {
-		loops[i] = network.Loop{Client: decodeTuple(l.GetClient()), Server: decodeTuple(l.GetServer())}
+		loops[i] = flows.Loop{Client: decodeTuple(l.GetClient()), Server: decodeTuple(l.GetServer())}
 		if !alike(loops[i].Client, loops[i].Server) {
 			return nil, errMalformed
 		}

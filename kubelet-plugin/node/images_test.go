@@ -9,7 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"drover.dev/drover/kubelet-plugin/journal"
+	"drover.dev/drover/kubelet-plugin/attempt/journal"
 )
 
 // oneImageVolume is a runtime whose containers mount one image, under a name that is not its ID.

@@ -24,7 +24,7 @@ import (
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"drover.dev/drover/checkpoint/bundle"
-	"drover.dev/drover/kubelet-plugin/journal"
+	"drover.dev/drover/kubelet-plugin/attempt/journal"
 )
 
 // ErrNoSandbox means that the node does not run the pod.

@@ -1,15 +1,22 @@
 package simulation
 
 import (
+	"context"
+	"fmt"
 	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"drover.dev/drover/api/v1alpha1"
-	"drover.dev/drover/kubelet-plugin/commit"
-	"drover.dev/drover/kubelet-plugin/orders"
+	"drover.dev/drover/kubelet-plugin/attempt"
+	"drover.dev/drover/kubelet-plugin/attempt/journal"
+	"drover.dev/drover/kubelet-plugin/dispatch"
+	"drover.dev/drover/kubelet-plugin/guard"
+	"drover.dev/drover/kubelet-plugin/source"
+	"drover.dev/drover/kubelet-plugin/target"
 )
 
 const stopPatience = 10 * time.Second
@@ -24,43 +31,15 @@ type node struct {
 	// versions is what a watch from this node is sent. nil stands for a removal.
 	versions []*v1alpha1.PodMigration
 
-	journal []record
-	// staging lists the attempts that have a folder.
-	staging []int32
-	// checkpoint is what a source has salvaged.
-	checkpoint *snapshot
+	journal []journal.Record
+	// folders holds those of attempts, by number.
+	folders map[int32]*folder
 	// agent is nil while neither an agent nor its guard is at work.
 	agent *agent
 }
 
-// record is journal.Record.
-type record struct {
-	attempt int32
-	pod     *pod
-	// sandbox is 0 until a replacement's is known.
-	sandbox int
-	// restarts tells the container that is being moved from a later one.
-	restarts           int32
-	peer               *node
-	source             commit.SourceState
-	target             commit.TargetState
-	problem            *v1alpha1.Problem
-	deleted, cleanedUp bool
-	// stored means that the target restores from a checkpoint.
-	stored bool
-}
-
-// shim returns the pod's sandbox if it is still the recorded one. Otherwise what
-// is done to the result is lost, as tellShim loses it.
-func (r *record) shim() *sandbox {
-	if r.sandbox == 0 || r.pod.id != r.sandbox {
-		return &sandbox{}
-	}
-	return &r.pod.sandbox
-}
-
 func (w *world) addNode(name string) {
-	n := &node{world: w, name: name, on: true, versions: make([]*v1alpha1.PodMigration, 1, 24)}
+	n := &node{world: w, name: name, on: true, versions: make([]*v1alpha1.PodMigration, 1, 24), folders: map[int32]*folder{}}
 	w.nodes = append(w.nodes, n)
 	n.startAgent(0)
 }
@@ -69,195 +48,167 @@ func (w *world) nodeNamed(name string) *node { return w.nodes[slices.Index(nodeN
 
 func (n *node) online() bool { return n.api.outages == 0 && n.apiCuts == 0 }
 
-func (n *node) forget(attempt int32) {
-	n.journal = slices.DeleteFunc(n.journal, func(r record) bool { return r.attempt == attempt })
-}
-
-// put is journal.Put.
-func (p *process) put(action string, r record) bool {
-	fate := p.try(action, fails|unanswered)
-	if fate != fails {
-		p.node.forget(r.attempt)
-		p.node.journal = append(p.node.journal, r)
-	}
-	return fate == 0
-}
-
-func (n *node) stage(attempt int32) {
-	if !slices.Contains(n.staging, attempt) {
-		n.staging = append(n.staging, attempt)
-	}
-}
-
-func (n *node) unstage(attempt int32) {
-	n.staging = slices.DeleteFunc(n.staging, func(other int32) bool { return other == attempt })
-}
-
-// agent is one run of drover-agent.
+// agent is one run of drover-agent. It is the attempt.Cluster and the attempt.Journal of that run.
 type agent struct {
-	*node
+	*program
+	host       attempt.Host
+	dispatcher *dispatch.Dispatcher
+	stop       context.CancelFunc
 	// guard means that it stands in for a dead agent: it takes up the journal's attempts, and begins no others.
-	guard   bool
+	guard, stopping bool
+
 	watcher *process
 	// seen indexes node.versions.
-	seen    int
-	synced  bool
-	working []int32
-	targets []*target
-
-	stopping bool
-	moving   int
+	seen   int
+	synced bool
+	pods   map[types.UID]*corev1.Pod
+	cached signal
 }
 
 // startAgent starts one whose first list of PodMigrations is so many versions old.
 func (n *node) startAgent(staleness int) {
-	a := &agent{node: n, seen: max(len(n.versions)-1-staleness, 0)}
+	a := &agent{program: n.newProgram("the agent on "+n.name, n), seen: max(len(n.versions)-1-staleness, 0), pods: map[types.UID]*corev1.Pod{}, cached: newSignal()}
 	n.agent = a
+	a.host = attempt.Host{Node: n.name, Journal: a, Watchdog: &guard.Watchdog{}, Ended: func(context.Context, attempt.End) {}, Busy: attempt.NewLock()}
+	a.host.Stopping, a.stop = context.WithCancel(context.Background())
+	a.dispatcher = &dispatch.Dispatcher{Cluster: a, Journal: a, Source: source.Source{Host: a.host, Machine: machine{a}}, Target: target.New(a.host, machine{a})}
+
 	watch := chore{"update the agent's cache", a.watch}
-	a.watcher = a.own(n.daemon("the watch on "+n.name, func() chore {
+	a.watcher = n.daemon("the watch on "+n.name, func() chore {
 		if n.online() && a.behind() {
 			return watch
 		}
 		return chore{}
-	}))
-	for _, r := range n.journal {
-		if r.source != "" {
-			a.work("the source", r.attempt, func(p *process) { a.recoverSource(p, r) })
-		} else {
-			a.work("the target", r.attempt, func(p *process) { a.recoverTarget(p, r) })
-		}
-	}
-}
-
-func (a *agent) own(p *process) *process {
-	p.agent, p.node = a, a.node
-	return p
+	})
+	a.watcher.program, a.watcher.node = a.program, n
+	records := slices.Clone(n.journal)
+	a.soon(func() { a.dispatcher.Recover(a.lifetime, records) })
 }
 
 func (a *agent) kill() {
-	a.agent = nil
-	for _, p := range a.processes {
-		if p.agent == a {
-			p.kill()
-		}
-	}
+	a.node.agent = nil
+	a.program.kill()
+}
+
+// beginStop calls exit when the agent has done what it does on SIGTERM.
+func (a *agent) beginStop(exit func()) {
+	a.stopping = true
+	a.soon(a.stop)
+	waiting, free := context.WithCancel(a.lifetime)
+	a.start(func() {
+		defer a.host.Busy.Take()()
+		free()
+		<-a.lifetime.Done()
+	})
+	a.start(func() {
+		sleep(waiting, stopPatience)
+		_ = a.change("exit", exit)
+	})
 }
 
 func (a *agent) behind() bool {
-	return !a.synced || a.seen < len(a.versions)-1 ||
-		slices.ContainsFunc(a.pods, func(p *pod) bool { return p.node == a.node && p.cached != p.object })
+	return !a.synced || a.seen < len(a.node.versions)-1 ||
+		slices.ContainsFunc(a.world.pods, func(p *pod) bool { return p.node == a.node && a.pods[p.uid] != p.object })
 }
 
 func (a *agent) watch() {
 	if a.synced {
-		a.seen = len(a.versions) - 1
+		a.seen = len(a.node.versions) - 1
 	}
 	a.synced = true
-	for _, p := range a.pods {
+	for _, p := range a.world.pods {
 		if p.node == a.node {
-			p.cached = p.object
+			a.pods[p.uid] = p.object
 		}
 	}
-	a.observe(a.latest())
+	a.cached.raise(a.world)
+	for _, role := range []attempt.Role{attempt.Source, attempt.Target} {
+		if m := a.Migration(role, migrationName); m != nil && !a.guard {
+			a.soon(func() { a.dispatcher.Observe(a.lifetime, role, m) })
+		}
+	}
 }
 
-func (a *agent) latest() *v1alpha1.PodMigration {
-	if !a.synced {
+func (a *agent) API() client.Client { return apiClient{program: a.program} }
+
+func (a *agent) Migration(role attempt.Role, _ types.NamespacedName) *v1alpha1.PodMigration {
+	m := a.node.versions[a.seen]
+	if !a.synced || m == nil || role == attempt.Source && m.Status.SourceNode != a.node.name || role == attempt.Target && m.Status.TargetNode != a.node.name {
 		return nil
 	}
-	return a.versions[a.seen]
+	return m
 }
 
-func (a *agent) current(attempt int32) *v1alpha1.PodMigration {
-	if m := a.latest(); orders.Running(m, attempt) {
-		return m
+func (a *agent) Pod(_, _ string, uid types.UID) *corev1.Pod { return a.pods[uid] }
+
+func (a *agent) Await(ctx context.Context, done func() bool) error {
+	for !a.synced || !done() {
+		select {
+		case <-a.cached.changed:
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
 	}
 	return nil
 }
 
-func (a *agent) cachedPod(p *pod) *corev1.Pod {
-	if !a.synced {
+func (a *agent) Put(record journal.Record) error {
+	action := fmt.Sprint("record ", record.Source, record.Target)
+	if record.CleanedUp {
+		action += " and cleaned up"
+	}
+	return a.do(action, fails|unanswered, func() error {
+		a.node.forget(record.Attempt)
+		a.node.journal = append(a.node.journal, record)
+		a.noteRecord(record)
 		return nil
-	}
-	return p.cached
-}
-
-func (a *agent) observe(m *v1alpha1.PodMigration) {
-	if a.guard || a.stopping || m == nil || m.Status.Phase.Final() || m.Status.Phase == v1alpha1.PhasePending || m.Status.Strategy != v1alpha1.StrategyLive {
-		return
-	}
-	switch attempt := m.Status.Attempt; {
-	case slices.Contains(a.working, attempt):
-	case m.Status.SourceNode == a.name && m.Status.Checkpoint == nil:
-		a.work("the source", attempt, func(p *process) { a.serveSource(p, attempt) })
-	case m.Status.TargetNode == a.name && m.Status.TargetPodUID != "":
-		a.work("the target", attempt, func(p *process) { a.serveTarget(p, attempt) })
-	}
-}
-
-func (a *agent) work(actor string, attempt int32, serve func(*process)) {
-	a.working = append(a.working, attempt)
-	a.own(a.spawn(actor, func(p *process) {
-		serve(p)
-		p.forever(func() bool {
-			p.await("see that the attempt is over", 0, func() bool { return a.synced && a.current(attempt) == nil })
-			return p.confirmOver(attempt)
-		})
-		a.targets = slices.DeleteFunc(a.targets, func(t *target) bool { return t.record.attempt == attempt })
-		p.step("forget the attempt")
-		a.forget(attempt)
-		a.working = slices.DeleteFunc(a.working, func(other int32) bool { return other == attempt })
-	}))
-}
-
-func (p *process) confirmOver(attempt int32) bool {
-	return p.request("confirm that the attempt is over", fails, func() bool { return !orders.Running(p.api.migration, attempt) })
-}
-
-// publishOnce is cluster.PublishOnce. set returns false if the CRD's rules refuse the report.
-func (p *process) publishOnce(action string, attempt int32, set func(*v1alpha1.PodMigrationStatus) bool) bool {
-	return p.request(action, fails|unanswered|late, func() bool {
-		if p.api.migration == nil || p.api.migration.Status.Attempt != attempt {
-			return false
-		}
-		m := *p.api.migration
-		accepted := set(&m.Status)
-		if accepted {
-			p.storeMigration(&m)
-		}
-		return accepted
 	})
 }
 
-func (p *process) publish(action string, attempt int32, set func(*v1alpha1.PodMigrationStatus) bool) {
-	p.forever(func() bool { return p.publishOnce(action, attempt, set) || p.confirmOver(attempt) })
+func (a *agent) Delete(key journal.Key) error {
+	return a.change("forget the attempt", func() { a.node.forget(key) })
 }
 
-func (a *agent) restarted() *v1alpha1.Problem {
-	return &v1alpha1.Problem{Reason: v1alpha1.ReasonAgentRestarted}
+func (n *node) forget(key journal.Key) {
+	n.journal = slices.DeleteFunc(n.journal, func(r journal.Record) bool { return r.Attempt == key })
 }
 
-// plan is agent.Plan. The shim asks again while the answer is undecided.
-func (a *agent) plan(p *pod) shimMode {
-	if a == nil || !a.online() || p.object == nil {
-		return undecided
+// machine is the agent's source.Machine and target.Machine.
+type machine struct{ *agent }
+
+// located is a pod as a record knows it.
+type located struct {
+	*pod
+	as journal.Pod
+}
+
+func (w *world) locate(as journal.Pod) located {
+	return located{w.pods[slices.IndexFunc(w.pods, func(p *pod) bool { return p.uid == as.UID })], as}
+}
+
+// shim returns the pod's sandbox if it is still the recorded one. Otherwise what is done to the result is lost.
+func (l located) shim() *sandbox {
+	if l.id == 0 || l.as.Sandbox != l.describe().Sandbox {
+		return &sandbox{}
 	}
-	for _, t := range a.targets {
-		switch {
-		case t.record.pod != p:
-		case t.record.target == commit.TargetResumed && t.decided:
-			return ordinary
-		case t.shielded || t.decided:
-			return parking
-		default:
-			return undecided
+	return &l.sandbox
+}
+
+// missing names the recorded containers that have ended.
+func (l located) missing() (names []string) {
+	now := l.describe().Containers
+	for _, c := range l.as.Containers {
+		if !slices.Contains(now, c) {
+			names = append(names, c.Name)
 		}
 	}
-	switch owner := metav1.GetControllerOfNoCopy(p.object); {
-	case owner != nil && owner.Kind == "PodMigration":
-		return undecided
-	case a.api.migration != nil && a.status.TargetPodUID == p.uid && a.status.Phase != v1alpha1.PhaseSucceeded:
-		return undecided
+	return names
+}
+
+func imagesOf(pod journal.Pod) map[string]string {
+	images := map[string]string{}
+	for _, c := range pod.Containers {
+		images[c.Name] = c.ImageID
 	}
-	return ordinary
+	return images
 }

@@ -1,18 +1,22 @@
 package simulation
 
 import (
-	"maps"
 	"slices"
+	"strconv"
 	"time"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 
 	"drover.dev/drover/api/v1alpha1"
-	"drover.dev/drover/controller/preflight"
 )
 
 const migrationUID = "migration"
+
+var migrationName = types.NamespacedName{Name: "move"}
 
 // api is the API server. Its objects are replaced and never changed, so a reader
 // that keeps one has a stale read.
@@ -21,38 +25,32 @@ type api struct {
 	outages int
 	// migration is nil once it is gone.
 	migration *v1alpha1.PodMigration
-	// version is the PodMigration's resource version. changes counts the writes to any object.
-	version, changes int
-	cluster          preflight.Cluster
-	// template is what the ControllerRevision holds.
-	template *corev1.Pod
+	template  *appsv1.ControllerRevision
+	// version is the latest resource version.
+	version int
+	signal
 }
 
 var nodeNames = []string{"node1", "node2", "node3"}
 
-var healthyCluster = func() preflight.Cluster {
-	cluster := preflight.Cluster{Nodes: map[string]*corev1.Node{}, Agents: map[string]*v1alpha1.MigrationNode{}}
-	for _, name := range nodeNames {
-		cluster.Nodes[name] = &corev1.Node{Status: corev1.NodeStatus{Conditions: []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}}}
-		cluster.Agents[name] = &v1alpha1.MigrationNode{
-			ObjectMeta: metav1.ObjectMeta{Name: name},
-			Status:     v1alpha1.MigrationNodeStatus{Conditions: []metav1.Condition{{Type: v1alpha1.ConditionReady, Status: metav1.ConditionTrue}}},
-		}
-	}
-	return cluster
-}()
-
 func (w *world) createCluster() {
-	w.api.cluster = healthyCluster
+	w.api.signal = newSignal()
 	for _, name := range nodeNames {
 		w.addNode(name)
 	}
 	w.createOldPod()
 	w.storeMigration(&v1alpha1.PodMigration{
-		ObjectMeta: metav1.ObjectMeta{Name: "move", UID: migrationUID},
+		ObjectMeta: metav1.ObjectMeta{Name: migrationName.Name, UID: migrationUID, CreationTimestamp: metav1.NewTime(w.time())},
 		Spec:       v1alpha1.PodMigrationSpec{PodName: w.old().name, Strategy: w.strategy, TargetNode: w.targetNode, TimeoutSeconds: timeoutSeconds, AllowRestart: w.evicted},
 	})
 	w.daemon("Kubernetes", w.controlPlaneChores)
+}
+
+// noteChange returns a new resource version.
+func (w *world) noteChange() string {
+	w.api.version++
+	w.api.raise(w)
+	return strconv.Itoa(w.api.version)
 }
 
 // changeMigration applies a change to a copy of the PodMigration, which must exist.
@@ -63,13 +61,11 @@ func (w *world) changeMigration(change func(*v1alpha1.PodMigration)) {
 }
 
 func (w *world) storeMigration(m *v1alpha1.PodMigration) {
-	w.status = &m.Status
+	w.status, m.ResourceVersion = &m.Status, w.noteChange()
 	if m.DeletionTimestamp != nil && len(m.Finalizers) == 0 {
 		m = nil
 	}
 	w.api.migration = m
-	w.api.version++
-	w.api.changes++
 	for _, n := range w.nodes {
 		// Each node watches with a field selector.
 		if m != nil && (m.Status.SourceNode == n.name || m.Status.TargetNode == n.name) {
@@ -96,8 +92,10 @@ func (p *pod) change(change func(*corev1.Pod)) {
 }
 
 func (p *pod) store(object *corev1.Pod) {
+	if version := p.noteChange(); object != nil {
+		object.ResourceVersion = version
+	}
 	p.object = object
-	p.api.changes++
 }
 
 func (p *pod) deleted() bool { return p.object == nil || p.object.DeletionTimestamp != nil }
@@ -115,7 +113,7 @@ func (p *pod) delete(grace time.Duration) {
 
 func (w *world) podNamed(name string) *pod {
 	for _, p := range slices.Backward(w.pods) {
-		if p.name == name {
+		if p.name == name && p.object != nil {
 			return p
 		}
 	}
@@ -125,15 +123,16 @@ func (w *world) podNamed(name string) *pod {
 // taint declares a node out of service.
 func (w *world) taint(n *node) {
 	n.tainted = true
-	w.api.cluster.Nodes = maps.Clone(w.api.cluster.Nodes)
-	w.api.cluster.Nodes[n.name] = &corev1.Node{Spec: corev1.NodeSpec{Taints: []corev1.Taint{{Key: corev1.TaintNodeOutOfService}}}}
-	w.api.changes++
+	w.noteChange()
 }
 
 // controlPlaneChores are those of the scheduler and the two garbage collectors.
 func (w *world) controlPlaneChores() chore {
 	if w.api.outages > 0 {
 		return chore{}
+	}
+	if w.api.migration == nil && w.api.template != nil {
+		return chore{"collect the template", func() { w.api.template = nil }}
 	}
 	for _, p := range w.pods {
 		switch {
@@ -155,8 +154,8 @@ func (p *pod) ownedByMigration() bool {
 
 func (p *pod) schedule() {
 	scheduled := corev1.PodCondition{Type: corev1.PodScheduled, Status: corev1.ConditionFalse, Reason: corev1.PodReasonUnschedulable}
-	for _, n := range p.nodes[1:] {
-		if !n.tainted && (p.targetNode == "" || p.targetNode == n.name) {
+	for _, n := range slices.Concat(p.nodes[1:], p.nodes[:1]) {
+		if fits, _ := nodeaffinity.GetRequiredNodeAffinity(p.object).Match(n.object()); fits && !n.tainted {
 			scheduled = corev1.PodCondition{Type: corev1.PodScheduled, Status: corev1.ConditionTrue, LastTransitionTime: metav1.NewTime(p.time())}
 			p.bind(n)
 			break
@@ -170,19 +169,18 @@ func (p *pod) schedule() {
 	})
 }
 
-// request has the API server do something for the process, and reports whether
-// the process learns that it did.
-//
-// A request is late only if it is a report: an agent cancels those in flight. Any
-// other takes effect before it fails, or not at all.
-func (p *process) request(action string, risks mishap, do func() bool) bool {
-	fate := p.try(action, risks)
-	switch {
-	case p.api.outages > 0 || p.node != nil && p.node.apiCuts > 0 || fate == fails:
-		return false
-	case fate == late:
-		p.after(p.delay, "a late request arrives: "+action, func() { _ = p.api.outages == 0 && do() })
-		return false
+func (n *node) object() *corev1.Node {
+	object := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: n.name, Labels: map[string]string{v1alpha1.LabelNode: n.name}}}
+	if n.tainted {
+		object.Spec.Taints = []corev1.Taint{{Key: corev1.TaintNodeOutOfService}}
+	} else {
+		object.Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}
 	}
-	return do() && fate != unanswered
+	return object
+}
+
+func (n *node) published() *v1alpha1.MigrationNode {
+	return &v1alpha1.MigrationNode{ObjectMeta: metav1.ObjectMeta{Name: n.name}, Status: v1alpha1.MigrationNodeStatus{
+		Address: n.name, Features: []v1alpha1.Feature{v1alpha1.FeatureSequential}, Conditions: []metav1.Condition{{Type: v1alpha1.ConditionReady, Status: metav1.ConditionTrue}},
+	}}
 }

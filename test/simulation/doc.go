@@ -1,8 +1,7 @@
-// Package simulation runs whole migrations through seeded schedules of faults,
-// with no cluster, and checks the guarantees after every step.
+// Package simulation runs whole migrations under faults, with no cluster. The source, the target, the dispatcher and
+// the controller's reconciler are the product's own, on goroutines and a fake clock. All around them is a model: the API
+// server, the kubelets, the shims, the disks and the network.
 //
-// Every decision is the product's: packages commit, orders and plan. What does
-// the I/O around them is modelled, function by function under the same names, on
-// the agent's source*.go and target*.go and the controller's reconcile.go and
-// act.go. A change to the order of steps there needs the same change here.
+// Each call from the product into the model waits until the schedule lets it through, so that a fault can strike
+// between any two.
 package simulation

@@ -53,15 +53,12 @@ var faultKinds = []*faultKind{
 		if a == nil || a.stopping {
 			return false
 		}
-		a.stopping, w.agentRestarted = true, true
-		a.own(w.spawn("", func(p *process) {
-			p.await("a stopped agent has finished", stopPatience, func() bool { return a.moving == 0 })
-			w.after(0, "a stopped agent exits", func() { _ = n.agent == a && n.crash(lasts, 0, true) })
-		})).action = "an agent begins to stop"
+		w.agentRestarted = true
+		a.beginStop(func() { n.crash(lasts, 0, true) })
 		return true
 	}},
 	{"the controller is killed, and is back after TIME", 4, 0, func(w *world, _ *process, _ *node, lasts time.Duration) bool {
-		if w.controller.ended {
+		if w.controller.dead {
 			return false
 		}
 		w.controller.kill()
@@ -83,9 +80,6 @@ var faultKinds = []*faultKind{
 		}
 		return n.agent != nil
 	}},
-	{"other migrations take the nodes' turns for TIME", 2, 0, func(w *world, _ *process, _ *node, lasts time.Duration) bool {
-		return w.outage(&w.crowds, lasts, "a turn is free")
-	}},
 	{"other migrations take the staging space for TIME", 2, 0, func(w *world, _ *process, _ *node, lasts time.Duration) bool {
 		return w.outage(&w.fullDisks, lasts, "space is free")
 	}},
@@ -101,7 +95,10 @@ var faultKinds = []*faultKind{
 		return n.harm(func(p *pod) bool { return !p.deleted() }, func(p *pod) { p.unwanted = true; p.delete(lasts) })
 	}},
 	{"the program on NODE exits or is killed", 3, 0, func(_ *world, _ *process, n *node, _ time.Duration) bool {
-		return n.harm((*pod).up, func(p *pod) { p.container = exited })
+		return n.harm(func(p *pod) bool { return p.first().up() }, func(p *pod) { p.states[0] = exited })
+	}},
+	{"the second container on NODE exits or is killed", 2, 0, func(_ *world, _ *process, n *node, _ time.Duration) bool {
+		return n.harm(func(p *pod) bool { return p.states[1].up() }, func(p *pod) { p.states[1] = exited })
 	}},
 	{"NODE loses power for TIME", 2, 0, func(w *world, _ *process, n *node, lasts time.Duration) bool {
 		return n.powerOff(lasts, "a node boots", func() { n.on, n.rebooted = true, true; n.restartAgent(0) })
@@ -157,10 +154,12 @@ func (n *node) powerOff(lasts time.Duration, then string, do func()) bool {
 		return false
 	}
 	n.notePowerOff()
-	n.on, n.agent, n.agentRestarted = false, nil, true
+	if n.on, n.agentRestarted = false, true; n.agent != nil {
+		n.agent.kill()
+	}
 	for _, p := range n.processes {
 		if p.node == n {
-			p.kill()
+			p.ended.Store(true)
 		}
 	}
 	n.harm(func(*pod) bool { return true }, func(p *pod) { p.sandbox = sandbox{} })
@@ -201,14 +200,12 @@ func (w *world) dueFault(p *process, pending []fault) (due fault, found bool) {
 // inject strikes. Unless the fault is the fate of its action, the process has not run.
 func (w *world) inject(f fault, p *process) {
 	w.struck++
-	if w.lastFault = w.now; w.log != nil {
-		w.note("FAULT", f.at.actor+": "+f.at.action+": "+f.what())
-	}
+	w.lastFault, w.trail[len(w.trail)-1].fault = w.now, "FAULT: "+f.what()
 	if f.kind.mishap == 0 {
 		w.disturbed = f.kind.strike(w, p, w.nodes[f.node], f.lasts) || w.disturbed
 	} else if p.risks&f.kind.mishap != 0 {
 		p.fate, w.delay, w.disturbed = f.kind.mishap, f.lasts, true
-		p.run()
+		p.chore.do()
 		w.steps++
 	}
 }

@@ -8,7 +8,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"drover.dev/drover/api/v1alpha1"
-	"drover.dev/drover/kubelet-plugin/commit"
+	"drover.dev/drover/kubelet-plugin/attempt/commit"
+	"drover.dev/drover/kubelet-plugin/attempt/journal"
 )
 
 // history is what really happened, whatever the parts of the system believe.
@@ -19,6 +20,8 @@ type history struct {
 	struck                               int
 	disturbed, cancelled, agentRestarted bool
 
+	// flushed is the moment that the shared volume has.
+	flushed int
 	// captured means that the old pod was frozen, and the attempt has not been undone.
 	captured bool
 	// retired means that the controller has deleted the old pod.
@@ -43,6 +46,12 @@ type history struct {
 	coldStart *pod
 }
 
+func (h *history) noteRecord(record journal.Record) {
+	if record.Source == commit.SourceUndone {
+		h.givenUp = record.Attempt.Number
+	}
+}
+
 func (h *history) sourceUndone() bool { return h.status.CurrentSource().State == v1alpha1.SourceUndone }
 
 // unconfirmed means that the status says that the target's node has fallen silent.
@@ -51,17 +60,17 @@ func (h *history) unconfirmed() bool { return strings.Contains(h.status.Message,
 func (h *history) committed() bool { return h.successor != nil }
 
 func (w *world) resumed(p *pod) {
-	w.successor, w.resumedWhole = p, p.state == snapshot{p.state.memory, p.state.memory, p.state.memory}
-	w.wentBack = p.state.memory != w.old().ranUntil
+	moment, whole := w.moment(p.state)
+	w.successor, w.resumedWhole, w.wentBack = p, whole, moment != w.old().ranUntil
 }
 
 func (n *node) notePowerOff() {
 	old, last, attempt := n.old(), n.pods[len(n.pods)-1], n.status.Attempt
-	if n != old.node || last.node == n || last.container != restored || n.givenUp == attempt || old.harmed {
+	if n != old.node || last.node == n || last.first() != restored || n.givenUp == attempt || old.harmed {
 		return
 	}
 	// A target that has just restarted has yet to abort.
-	if a := last.node.agent; !last.node.recorded(attempt, commit.TargetHeld) && (a == nil || a.target(attempt) == nil || a.target(attempt).record.target.Final()) {
+	if !last.node.recorded(attempt, commit.TargetHeld) && (last.node.agent == nil || last.node.agent != last.restorer) || last.node.recorded(attempt, commit.TargetAborted) {
 		return
 	}
 	n.orphan = last
@@ -75,7 +84,7 @@ func (n *node) noteCrash() {
 }
 
 func (n *node) recorded(attempt int32, states ...commit.TargetState) bool {
-	return slices.ContainsFunc(n.journal, func(r record) bool { return r.attempt == attempt && slices.Contains(states, r.target) })
+	return slices.ContainsFunc(n.journal, func(r journal.Record) bool { return r.Attempt.Number == attempt && slices.Contains(states, r.Target) })
 }
 
 func (w *world) thawed() { w.thawedAfterCommit = w.thawedAfterCommit || w.committed() }
@@ -106,6 +115,7 @@ var checkers = []checker{
 	{"NoSilentColdStart", noSilentColdStart, statusTellsWhatWasDone},
 	{"NothingLeftBehind", nil, nothingLeftBehind},
 	{"OutOfTheWay", outOfTheWay, nil},
+	{"ExactOrRefused", neverRunsLocked, nil},
 	{"StateIsKept", nil, stateIsKept},
 	{"EndsByItself", nil, endsByItself},
 }
@@ -116,7 +126,7 @@ func always(c *checker) func(*world) string { return c.always }
 func atEnd(c *checker) func(*world) string  { return c.atEnd }
 
 func (w *world) check(when func(*checker) func(*world) string) {
-	if old := w.old(); old.container == running && old.original {
+	if old := w.old(); old.first() == running && old.original {
 		old.ranUntil = w.steps + 1
 	}
 	for i := range checkers {
@@ -135,10 +145,10 @@ func oneCopy(w *world) string {
 		return "the kubelet restarted the old pod after the commit"
 	case w.thawedAfterCommit && !w.successor.node.tainted:
 		return "the old pod was thawed after the program had resumed elsewhere"
-	case old.container != running || !old.original:
-	case w.committed() && w.successor.container == running:
+	case old.first() != running || !old.original:
+	case w.committed() && w.successor.first() == running:
 		return "the program runs in both pods"
-	case w.owner == "Job" && !old.harmed && slices.ContainsFunc(w.pods[1:], func(p *pod) bool { return p.container == running }):
+	case w.owner == "Job" && !old.harmed && slices.ContainsFunc(w.pods[1:], func(p *pod) bool { return p.first() == running }):
 		return "a Job's replacement runs beside the old pod"
 	}
 	return ""
@@ -167,7 +177,7 @@ func undoUntilCommit(w *world) string {
 		// The replacement was lost between the target's record and the thaw, which is after the commit.
 	case old.deleted():
 		return "the old pod was deleted, and nothing took over"
-	case old.container != running || old.restarts > 0 || old.locked:
+	case old.first() != running || old.starts[0] > 1 || old.locked:
 		return "the old pod does not run on as it was"
 	case old.ownedByMigration() || (len(old.object.OwnerReferences) == 0) != (w.owner == "") || len(old.object.Labels) == 0:
 		return "the old pod has lost its owner or its Services"
@@ -189,7 +199,7 @@ func wholeBeforeResume(w *world) string {
 func nothingLostAfterCommit(w *world) string {
 	switch p := w.successor; {
 	case p == nil || p.harmed:
-	case p.container != running || !p.original || p.deleted() || p.ownedByMigration():
+	case p.first() != running || !p.original || p.deleted() || p.ownedByMigration():
 		return "the program resumed, and was then lost although nothing harmed it"
 	case w.status.Phase == v1alpha1.PhaseFailed && p.node != w.old().node:
 		return "the program runs on in the replacement, and the migration failed"
@@ -214,6 +224,14 @@ func statusTellsWhatWasDone(w *world) string {
 	return ""
 }
 
+// neverRunsLocked holds that a program notices nothing but time. Behind the lock its datagrams would be refused.
+func neverRunsLocked(w *world) string {
+	if slices.ContainsFunc(w.pods, func(p *pod) bool { return p.first() == running && p.locked && !p.harmed }) {
+		return "the program runs behind its network lock"
+	}
+	return ""
+}
+
 // stateIsKept holds that state is given up only when something else is about to end the pod, or its owner asked.
 func stateIsKept(w *world) string {
 	old, last := w.old(), w.pods[len(w.pods)-1]
@@ -222,10 +240,10 @@ func stateIsKept(w *world) string {
 		return "the source died, and the target's whole copy was not resumed"
 	}
 	switch {
-	case old.harmed, slices.ContainsFunc(w.pods, func(p *pod) bool { return p.container == running && p.original && !p.deleted() }):
+	case old.harmed, slices.ContainsFunc(w.pods, func(p *pod) bool { return p.first() == running && p.original && !p.deleted() }):
 	case w.status.Reason == v1alpha1.ReasonCheckpointLost && w.status.Ledger.Sequence.SourceTries == 3:
 	case w.status.Strategy == v1alpha1.StrategyHandoff && w.status.Checkpoint == nil:
-		if !w.evicted && w.owner != "ReplicaSet" {
+		if !w.evicted && (w.owner == "" || w.owner == "Job") {
 			return "a pod that nothing recreates was restarted, and nobody had asked for that"
 		}
 	case w.committed() && w.successor.harmed && !w.thawedAfterCommit, last.harmed && w.status.CurrentTarget().State == v1alpha1.TargetResumed,
@@ -244,8 +262,8 @@ func nothingLeftBehind(w *world) string {
 		return "the PodMigration keeps its finalizer"
 	}
 	for _, n := range w.nodes {
-		if n.on && len(n.journal)+len(n.staging) > 0 {
-			return fmt.Sprintf("%s keeps %d records and %d staging folders", n.name, len(n.journal), len(n.staging))
+		if n.on && len(n.journal)+len(n.folders) > 0 {
+			return fmt.Sprintf("%s keeps %d records and %d staging folders", n.name, len(n.journal), len(n.folders))
 		}
 	}
 	remaining := 0
@@ -254,7 +272,7 @@ func nothingLeftBehind(w *world) string {
 		case p.node != nil && !p.node.on:
 		case p.fenced || p.locked || p.diverted:
 			return "pod " + p.name + " keeps a fence or network rules"
-		case p.container == frozen || p.container == restored || p.container == parked:
+		case p.first() == frozen || p.first() == restored || p.first() == parked:
 			return "pod " + p.name + " stays frozen or parked"
 		case p.ownedByMigration():
 			return "pod " + p.name + " still belongs to the PodMigration"
@@ -280,7 +298,7 @@ func outOfTheWay(w *world) string {
 	for _, p := range w.pods {
 		switch {
 		case p.deleted() || p.node == nil || !p.node.on:
-		case p.container == frozen || p.container == restored || p.locked:
+		case p.first() == frozen || p.first() == restored || p.locked:
 			return "pod " + p.name + " is frozen after its migration has ended"
 		case p.fenced || p.mode == holding || p.mode == parking || metav1.HasAnnotation(p.object.ObjectMeta, v1alpha1.AnnotationAwaitRestore):
 			return "pod " + p.name + " could not restart without an agent after its migration has ended"
@@ -308,13 +326,13 @@ func endsByItself(w *world) string {
 	case v1alpha1.ReasonCancelled:
 		truth = w.cancelled
 	case v1alpha1.ReasonDeadlineExceeded:
-		truth = status.CompletionTime.Sub(epoch).Seconds() >= timeoutSeconds
+		truth = status.CompletionTime.Sub(w.epoch).Seconds() >= timeoutSeconds
 	case v1alpha1.ReasonPodStopped, v1alpha1.ReasonPodNotFound, v1alpha1.ReasonPodNotRunning:
 		truth = w.old().harmed || w.deletedForCommit
 	case v1alpha1.ReasonTargetLost, v1alpha1.ReasonReplacementLost:
 		truth = replacementHarmed
 	case v1alpha1.ReasonCheckpointLost:
-		truth = w.salvaged && (!w.committed() || w.successor.harmed)
+		truth = w.status.Checkpoint != nil && (!w.committed() || w.successor.harmed)
 	case v1alpha1.ReasonAgentRestarted:
 		truth = w.agentRestarted
 	case v1alpha1.ReasonNeedsDroverRuntime:

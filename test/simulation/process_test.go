@@ -1,38 +1,35 @@
 package simulation
 
 import (
-	"fmt"
-	"iter"
-	"runtime/debug"
+	"cmp"
+	"context"
+	"errors"
+	"sync/atomic"
 	"time"
+
+	"github.com/go-logr/logr"
+	"sigs.k8s.io/controller-runtime/pkg/log"
 )
 
-// point is a place where a process lets others run: just before it does something.
+// point is a place where the schedule chooses: just before somebody does something.
 type point struct{ actor, action string }
 
-// process is a goroutine of the system. Only one runs at a time, from one point
-// to the next, so a seed fixes the whole interleaving.
+// process is something that wants to act. Only the schedule's goroutine acts, while all others are blocked, so the
+// product's goroutines may read the model freely and never write to it.
 type process struct {
-	*world
 	point
-	// agent or node, if set, is what the process dies with.
-	agent *agent
-	node  *node
-
-	// The process can run once until holds or the alarm has passed, but not while it is stalled.
-	until          func() bool
+	// program or node, if set, is what the process dies with.
+	program *program
+	node    *node
+	// It cannot run while it is stalled. An alarm has it asked again.
 	alarm, stalled time.Duration
-
 	// risks is what can go wrong with the next action, and fate what does.
 	risks, fate mishap
-	// did is the action before.
-	did string
 
-	// A daemon has chores instead of a coroutine.
-	chores    func() chore
-	chore     chore
-	coroutine *coroutine
-	ended     bool
+	chores func() chore
+	chore  chore
+	// ended is also set by a caller that has given up.
+	ended atomic.Bool
 }
 
 // chore is a daemon's next action. It has none if the name is empty.
@@ -53,153 +50,125 @@ const (
 	late
 	// repeated means that it works, and arrives once more later.
 	repeated
+
+	anyMishap = fails | unanswered | late | repeated
 )
 
-func (w *world) spawn(actor string, body func(*process)) *process {
-	p := &process{world: w, point: point{actor, "begin"}, coroutine: w.pool.take()}
-	p.coroutine.job = func() { body(p) }
+func (w *world) daemon(actor string, chores func() chore) *process {
+	p := &process{point: point{actor: actor}, chores: chores}
 	w.processes = append(w.processes, p)
 	return p
 }
 
-func (w *world) daemon(actor string, chores func() chore) *process {
-	p := &process{world: w, point: point{actor: actor}, chores: chores}
-	w.processes = append(w.processes, p)
+func once(at point, do func(fate mishap)) *process {
+	p := &process{point: at}
+	only := chore{at.action, func() { p.ended.Store(true); do(p.fate) }}
+	p.chores = func() chore { return only }
 	return p
 }
 
 // after does something once, when the time has passed.
-func (w *world) after(delay time.Duration, what string, do func()) {
-	var p *process
-	once := chore{what, func() { p.ended = true; do() }}
-	p = w.daemon("", func() chore { return once })
+func (w *world) after(delay time.Duration, what string, do func()) *process {
+	p := once(point{action: what}, func(mishap) { do() })
 	p.stalled = w.now + delay
+	w.processes = append(w.processes, p)
+	return p
 }
 
-func (p *process) runnable() bool {
-	switch {
-	case p.ended || p.now < p.stalled:
+func (p *process) runnable(now time.Duration) bool {
+	if now < p.stalled {
 		return false
-	case p.chores != nil:
-		p.chore = p.chores()
-		return p.chore.name != ""
 	}
-	return p.until == nil || p.alarm != 0 && p.now >= p.alarm || p.until()
+	p.chore = p.chores()
+	return p.chore.name != ""
 }
 
-// run does the next action.
-func (p *process) run() {
-	if p.chores != nil {
-		p.chore.do()
-		return
-	}
-	p.did = p.action
-	if p.coroutine.resume(); p.coroutine.job == nil {
-		p.ended = true
-		p.pool.give(p.coroutine)
-	}
+// program is one run of an agent or of the controller.
+type program struct {
+	*world
+	name string
+	// node is nil for the controller.
+	node     *node
+	lifetime context.Context
+	end      context.CancelFunc
+	dead     bool
 }
 
-func (p *process) kill() {
-	if !p.ended && p.coroutine != nil {
-		p.coroutine.abandon()
-		p.pool.give(p.coroutine)
+func (w *world) newProgram(name string, n *node) *program {
+	p := &program{world: w, name: name, node: n}
+	p.lifetime, p.end = context.WithCancel(log.IntoContext(context.Background(), logr.Discard()))
+	w.programs = append(w.programs, p)
+	return p
+}
+
+// start runs a part of the product, once the schedule's turn is over.
+func (p *program) start(part func()) { p.soon(func() { go part() }) }
+
+// kill lets the program's goroutines run to their ends. Nothing that they do has any effect.
+func (p *program) kill() {
+	p.dead = true
+	p.soon(p.end)
+}
+
+var errMishap = errors.New("it went wrong")
+
+// try has the schedule do something for one of the product's goroutines, and returns what that returned.
+func (p *program) try(ctx context.Context, action string, risks mishap, do func(fate mishap) error) error {
+	if err := cmp.Or(p.lifetime.Err(), ctx.Err()); err != nil {
+		return err
 	}
-	p.ended = true
-}
-
-// step must come before each effect, so that a fault can strike between any two.
-func (p *process) step(action string) { p.try(action, 0) }
-
-// try is step for an action that can go wrong. It returns how it does, or 0.
-func (p *process) try(action string, risks mishap) mishap {
-	p.action, p.risks, p.fate = action, risks, 0
-	p.coroutine.pause()
-	p.risks = 0
-	return p.fate
-}
-
-// await waits for the condition, and for no longer than a timeout other than 0.
-func (p *process) await(action string, timeout time.Duration, condition func() bool) bool {
-	if condition() {
-		return true
-	}
-	if p.until = condition; timeout > 0 {
-		p.alarm = p.now + timeout
-	}
-	p.step(action)
-	p.until, p.alarm = nil, 0
-	return condition()
-}
-
-func never() bool { return false }
-
-// forever is retry.Forever. Its waits are long, to keep schedules short.
-func (p *process) forever(attempt func() bool) {
-	for wait := time.Second; !attempt(); wait = min(2*wait, time.Minute) {
-		p.await("try again", wait, never)
-	}
-}
-
-// coroutine runs one job after another, since a new stack costs more than a schedule.
-type coroutine struct {
-	job       func()
-	next      func() (struct{}, bool)
-	yield     func(struct{}) bool
-	stop      func()
-	abandoned bool
-}
-
-type abandonment struct{}
-
-func (c *coroutine) resume() { c.next() }
-
-func (c *coroutine) pause() {
-	if c.yield(struct{}{}); c.abandoned {
-		panic(abandonment{})
-	}
-}
-
-func (c *coroutine) abandon() {
-	c.abandoned = true
-	c.resume()
-}
-
-func (c *coroutine) work() {
-	defer func() {
-		if cause := recover(); cause != nil && cause != (abandonment{}) {
-			panic(fmt.Sprintf("%v\n%s", cause, debug.Stack()))
-		}
-		c.job, c.abandoned = nil, false
-	}()
-	if !c.abandoned {
-		c.job()
-	}
-}
-
-// pool holds the idle coroutines of one goroutine.
-type pool []*coroutine
-
-func (p *pool) take() *coroutine {
-	if last := len(*p) - 1; last >= 0 {
-		c := (*p)[last]
-		*p = (*p)[:last]
-		return c
-	}
-	c := &coroutine{}
-	c.next, c.stop = iter.Pull(func(yield func(struct{}) bool) {
-		c.yield = yield
-		for c.work(); yield(struct{}{}); {
-			c.work()
-		}
+	answer := make(chan error, 1)
+	call := once(point{p.name, action}, func(fate mishap) {
+		err := do(fate)
+		p.soon(func() { answer <- err })
 	})
-	return c
+	call.program, call.node, call.risks = p, p.node, risks
+	p.calls <- call
+	select {
+	case err := <-answer:
+		return err
+	case <-ctx.Done():
+	case <-p.lifetime.Done():
+	}
+	call.ended.Store(true)
+	return cmp.Or(ctx.Err(), p.lifetime.Err())
 }
 
-func (p *pool) give(c *coroutine) { *p = append(*p, c) }
+// do is try for a step on the program's own machine, which nothing interrupts.
+func (p *program) do(action string, risks mishap, effect func() error) error {
+	return p.try(p.lifetime, action, risks, func(fate mishap) error {
+		if fate == fails {
+			return errMishap
+		}
+		if err := effect(); err != nil || fate == 0 {
+			return err
+		}
+		return errMishap
+	})
+}
 
-func (p *pool) close() {
-	for _, c := range *p {
-		c.stop()
+// change is do for a step that cannot go wrong.
+func (p *program) change(action string, effect func()) error {
+	return p.do(action, 0, func() error { effect(); return nil })
+}
+
+// outageDelay is how long it takes to notice that the other side does not answer.
+const outageDelay = 3 * time.Second
+
+func sleep(ctx context.Context, duration time.Duration) {
+	select {
+	case <-time.After(duration):
+	case <-ctx.Done():
 	}
+}
+
+// signal tells goroutines that something has changed.
+type signal struct{ changed chan struct{} }
+
+func newSignal() signal { return signal{make(chan struct{})} }
+
+func (s *signal) raise(w *world) {
+	old := s.changed
+	s.changed = make(chan struct{})
+	w.soon(func() { close(old) })
 }

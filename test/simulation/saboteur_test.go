@@ -15,20 +15,20 @@ type saboteur struct {
 	left, gap int
 	// idleUntil keeps the first gap from counting, to gather faults where the stakes are highest.
 	idleUntil func(*world) bool
-	// observe, if set, is told each fault.
-	observe func(fault, *process)
 }
 
 // stepsOfAMove is about how many steps a migration without faults takes.
-const stepsOfAMove = 150
+const stepsOfAMove = 300
 
 func newSaboteur(random *rand.Rand) *saboteur {
 	s := &saboteur{random: random, left: 1 + random.IntN(maxFaults), gap: random.IntN(stepsOfAMove)}
 	switch random.IntN(5) {
 	case 0:
-		s.gap, s.idleUntil = random.IntN(25), func(w *world) bool { return w.status.Phase == v1alpha1.PhaseCopying || w.status.Attempt > 1 }
+		s.gap, s.idleUntil = random.IntN(100), func(w *world) bool { return w.status.Phase == v1alpha1.PhaseCopying || w.status.Attempt > 1 }
 	case 1, 2:
-		s.gap, s.idleUntil = random.IntN(25), func(w *world) bool { return w.pods[len(w.pods)-1].container == restored || w.status.Attempt > 1 }
+		s.gap, s.idleUntil = random.IntN(25), func(w *world) bool {
+			return w.pods[len(w.pods)-1].first() == restored || w.status.Attempt > 1 || w.status.CurrentTarget().State == v1alpha1.TargetStored
+		}
 	}
 	return s
 }
@@ -57,12 +57,10 @@ func (s *saboteur) choose(w *world, p *process) (fault, bool) {
 		}
 	}
 	for _, passed := range w.trail {
-		if passed == p.point {
+		if passed.point == p.point {
 			f.nth++
 		}
 	}
-	if w.faults = append(w.faults, f); s.observe != nil {
-		s.observe(f, p)
-	}
+	w.faults = append(w.faults, f)
 	return f, true
 }

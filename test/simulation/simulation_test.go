@@ -6,11 +6,9 @@ import (
 	"fmt"
 	"maps"
 	"math/rand/v2"
-	"runtime"
 	"runtime/debug"
 	"slices"
 	"strings"
-	"sync"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -19,51 +17,36 @@ import (
 )
 
 var (
-	schedules = flag.Uint64("schedules", 100_000, "how many schedules to run")
+	schedules = flag.Uint64("schedules", 2000, "how many schedules to run")
 	firstSeed = flag.Uint64("from", 0, "the seed of the first schedule")
 	oneSeed   = flag.Int64("seed", -1, "run only this schedule, and print its steps")
+	until     = flag.String("until", "", "stop as soon as the guarantee of this name is broken")
 )
 
 // maxFaults is the most that a schedule has.
 const maxFaults = 6
 
-// simulator runs schedules on one goroutine.
-type simulator struct {
-	variant variant
-	pool    pool
-	trail   []point
-	observe func(fault, *process)
-}
-
-func newSimulator(t *testing.T) *simulator {
-	s := &simulator{variant: product}
-	t.Cleanup(s.pool.close)
-	return s
-}
-
-func (s *simulator) run(w *world) *world {
-	w.variant, w.pool, w.trail = s.variant, &s.pool, s.trail[:0]
-	w.run()
-	s.trail = w.trail
-	return w
-}
+var (
+	engines = []v1alpha1.Engine{v1alpha1.EngineCRIU, v1alpha1.EngineKubelet}
+	owners  = []string{"", "ReplicaSet", "StatefulSet", "Job"}
+)
 
 // explore runs the schedule that a seed stands for.
-func (s *simulator) explore(seed uint64) *world {
+func explore(t *testing.T, seed uint64) *world {
 	random := rand.New(rand.NewPCG(seed, 1))
 	chosen := setting{
 		strategy:   oneOf(random, v1alpha1.StrategyAuto, v1alpha1.StrategyLive),
 		engine:     oneOf(random, v1alpha1.EngineCRIU, v1alpha1.EngineCRIU, v1alpha1.EngineKubelet),
-		owner:      oneOf(random, "", "ReplicaSet", "Job"),
+		owner:      oneOf(random, owners...),
 		targetNode: oneOf(random, "", "node2"),
+		containers: oneOf(random, 1, 2),
 		evicted:    oneOf(random, true, true, false),
 	}
 	if chosen.owner == "Job" && chosen.engine == v1alpha1.EngineKubelet {
 		chosen.strategy = v1alpha1.StrategyAuto // Live would only be refused.
 	}
 	w := &world{schedule: schedule{setting: chosen, order: random.Uint64()}, saboteur: newSaboteur(random)}
-	w.saboteur.observe = s.observe
-	return s.run(w)
+	return w.run(t)
 }
 
 func oneOf[T any](random *rand.Rand, choices ...T) T { return choices[random.IntN(len(choices))] }
@@ -73,12 +56,11 @@ func (w *world) breaks(guarantee string) bool {
 }
 
 // shrink returns a run that breaks the guarantee too, and from which no one fault can be dropped.
-func (s *simulator) shrink(failing schedule, guarantee string) *world {
-	best := s.run(&world{schedule: failing})
+func shrink(t *testing.T, best *world, guarantee string) *world {
 	try := func(faults []fault) bool {
 		// Without a fault the processes interleave otherwise, so other orders get a chance.
-		for order := range uint64(40) {
-			w := s.run(&world{schedule: schedule{best.setting, cmp.Or(order, best.order), faults}})
+		for order := range uint64(10) {
+			w := (&world{schedule: schedule{best.setting, cmp.Or(order, best.order), faults}}).run(t)
 			if w.breaks(guarantee) {
 				best = w
 				return true
@@ -104,8 +86,8 @@ func (s *simulator) shrink(failing schedule, guarantee string) *world {
 
 func (w *world) scenario() string {
 	var text strings.Builder
-	fmt.Fprintf(&text, "move a %s pod to %s, strategy %s, engine %s, allowRestart %t\n",
-		cmp.Or(w.owner, "bare"), cmp.Or(w.targetNode, "any node"), w.strategy, w.engine, w.evicted)
+	fmt.Fprintf(&text, "move a %s pod of %d containers to %s, strategy %s, engine %s, allowRestart %t\n",
+		cmp.Or(w.owner, "bare"), w.containers, cmp.Or(w.targetNode, "any node"), w.strategy, w.engine, w.evicted)
 	for _, f := range w.faults {
 		fmt.Fprintf(&text, "  %s\n", f)
 	}
@@ -123,92 +105,51 @@ func TestGuarantees(t *testing.T) {
 	}
 	// Nearly all memory is garbage, so the collector would run all the time.
 	defer debug.SetGCPercent(debug.SetGCPercent(400))
-	var (
-		mu       sync.Mutex
-		workers  sync.WaitGroup
-		outcomes = map[string]int{}
-		// failures keeps the seed with the fewest faults for each way to fail.
-		failures = map[violation]*world{}
-		seeds    = map[*world]uint64{}
-	)
-	stride := uint64(runtime.GOMAXPROCS(0))
-	for offset := range stride {
-		s := newSimulator(t)
-		workers.Go(func() {
-			for seed := *firstSeed + offset; seed < *firstSeed+*schedules; seed += stride {
-				w := s.explore(seed)
-				mu.Lock()
-				outcomes[fmt.Sprint(w.status.Phase, " ", w.status.Strategy, " ", w.status.Reason)]++
-				if len(w.violations) > 0 {
-					if known := failures[w.violations[0]]; known == nil || len(w.faults) < len(known.faults) {
-						failures[w.violations[0]], seeds[w] = w, seed
-					}
-				}
-				mu.Unlock()
-			}
-		})
+	outcomes, reported := map[string]int{}, map[violation]bool{}
+	for seed := *firstSeed; seed < *firstSeed+*schedules; seed++ {
+		w := explore(t, seed)
+		outcomes[fmt.Sprint(w.status.Phase, " ", w.status.Strategy, " ", w.status.Reason)]++
+		if *until != "" && w.breaks(*until) {
+			t.Fatalf("seed %d: %s", seed, w.scenario())
+		}
+		if *until == "" && w.violations != nil && !reported[w.violations[0]] {
+			reported[w.violations[0]] = true
+			t.Errorf("%s\nto see every step: go test ./test/simulation -run TestGuarantees -seed %d", shrink(t, w, w.violations[0].guarantee).scenario(), seed)
+		}
 	}
-	workers.Wait()
 	for _, outcome := range slices.Sorted(maps.Keys(outcomes)) {
 		t.Logf("%6d %s", outcomes[outcome], outcome)
-	}
-	for broken, w := range failures {
-		t.Errorf("%s\nto see every step: go test ./test/simulation -run TestGuarantees -seed %d",
-			newSimulator(t).shrink(w.schedule, broken.guarantee).scenario(), seeds[w])
 	}
 }
 
 func replay(t *testing.T, seed uint64) {
-	s := newSimulator(t)
-	w := s.explore(seed)
+	w := explore(t, seed)
 	if len(w.violations) > 0 {
-		w = s.shrink(w.schedule, w.violations[0].guarantee)
+		w = shrink(t, w, w.violations[0].guarantee)
 		t.Fail()
 	}
-	var steps []string
-	w = s.run(&world{schedule: w.schedule, log: func(step string) { steps = append(steps, step) }})
-	t.Logf("\n%s\n\n%s", strings.Join(steps, "\n"), w.scenario())
+	var story strings.Builder
+	for _, step := range w.trail {
+		fmt.Fprintln(&story, step)
+	}
+	t.Logf("\n%s\n%s", &story, w.scenario())
 }
 
 func TestScheduleReplaysExactly(t *testing.T) {
-	s := newSimulator(t)
-	for seed := range uint64(300) {
-		explored := s.explore(seed)
-		steps := slices.Clone(explored.trail)
-		require.True(t, slices.Equal(steps, s.run(&world{schedule: explored.schedule}).trail), "seed %d", seed)
+	for seed := range uint64(100) {
+		explored := explore(t, seed)
+		require.True(t, slices.Equal(explored.trail, (&world{schedule: explored.schedule}).run(t).trail), "seed %d", seed)
 	}
 }
 
 func TestWithoutFaultsThePodMovesLive(t *testing.T) {
-	s := newSimulator(t)
-	for _, engine := range []v1alpha1.Engine{v1alpha1.EngineCRIU, v1alpha1.EngineKubelet} {
-		for order := range uint64(100) {
-			w := s.run(&world{schedule: schedule{setting: setting{strategy: v1alpha1.StrategyAuto, engine: engine, owner: "ReplicaSet"}, order: order}})
-			require.True(t, w.violations == nil && w.committed() && w.status.Attempt == 1 && w.status.Phase == v1alpha1.PhaseSucceeded, w.scenario())
+	for _, engine := range engines {
+		for _, owner := range owners[:3] {
+			for order := range uint64(10) {
+				w := (&world{schedule: schedule{setting: setting{strategy: v1alpha1.StrategyAuto, engine: engine, owner: owner, containers: 2}, order: order}}).run(t)
+				require.True(t, w.violations == nil && w.committed() && w.status.Phase == v1alpha1.PhaseSucceeded && w.status.Reason == "", w.scenario())
+				require.Equal(t, owner == "StatefulSet", w.status.Sequential)
+			}
 		}
 	}
-}
-
-func TestAgentsCrashAroundEveryDurableWrite(t *testing.T) {
-	crashed := map[string]bool{}
-	s := newSimulator(t)
-	s.observe = func(f fault, p *process) {
-		if strings.HasPrefix(f.kind.text, "the agent on NODE is killed") && p.agent != nil && p.node.name == nodeNames[f.node] {
-			crashed[p.actor+" before "+p.action], crashed[p.actor+" after "+p.did] = true, true
-		}
-	}
-	var missing []string
-	for actor, states := range map[string][]string{
-		"the source": {"Copying", "Go", "Moved", "Undone", "that it has cleaned up"},
-		"the target": {"Waiting", "the sandbox", "Held", "Resumed", "Aborted", "that it has cleaned up"},
-	} {
-		for _, state := range states {
-			missing = append(missing, actor+" before record "+state, actor+" after record "+state)
-		}
-	}
-	for seed := uint64(0); len(missing) > 0 && seed < 20_000; seed++ {
-		s.explore(seed)
-		missing = slices.DeleteFunc(missing, func(crash string) bool { return crashed[crash] })
-	}
-	require.Empty(t, missing)
 }

@@ -1,0 +1,117 @@
+package migration
+
+import (
+	"context"
+	"fmt"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"drover.dev/drover/api/v1alpha1"
+	"drover.dev/drover/controller/plan"
+	"drover.dev/drover/controller/replica"
+)
+
+const (
+	// movedGraceSeconds is the least that the frozen old pod of a live move is
+	// given. It forwards traffic until its agent ends it, which is much sooner.
+	movedGraceSeconds = 15
+	// parkedGraceSeconds is for a replacement that never ran. Zero would remove
+	// the object before the kubelet has cleared up.
+	parkedGraceSeconds = 1
+)
+
+// act carries out a decision whose status is stored. It returns the decision
+// that follows from the answer, if there is one.
+func (r *Reconciler) act(ctx context.Context, world plan.World, decision *plan.Decision) (*plan.Decision, error) {
+	status := &world.Migration.Status
+	live := status.Strategy == v1alpha1.StrategyLive
+	switch decision.Action {
+	case plan.None:
+		return nil, nil
+	case plan.Propose:
+		return r.create(ctx, world, decision.Pod, client.DryRunAll)
+	case plan.CreateReplacement:
+		return r.create(ctx, world, decision.Pod)
+	case plan.DeleteReplacement:
+		if live {
+			return nil, r.delete(ctx, world.Replacement, client.GracePeriodSeconds(parkedGraceSeconds))
+		}
+		return nil, r.discard(ctx, world.Replacement)
+	case plan.OpenGate:
+		return nil, r.openGate(ctx, world.Replacement)
+	case plan.SwapOwners:
+		return nil, r.swapOwners(ctx, world)
+	case plan.FindServices:
+		labels, err := r.serviceLabels(ctx, world.Source)
+		return new(plan.Leave(world, labels)), err
+	case plan.LeaveServices:
+		return nil, r.patch(ctx, world.Source, func(pod *corev1.Pod) {
+			for key := range status.Ledger.Labels {
+				delete(pod.Labels, key)
+			}
+		})
+	case plan.ReturnSource:
+		return nil, r.returnSource(ctx, world)
+	case plan.DeleteSource:
+		if grace := world.Source.Spec.TerminationGracePeriodSeconds; live && grace != nil && *grace < movedGraceSeconds {
+			return nil, r.delete(ctx, world.Source, client.GracePeriodSeconds(movedGraceSeconds))
+		}
+		return nil, r.delete(ctx, world.Source)
+	case plan.StartReplacement:
+		return nil, r.patch(ctx, world.Replacement, func(pod *corev1.Pod) {
+			metav1.SetMetaDataAnnotation(&pod.ObjectMeta, v1alpha1.AnnotationStart, replica.Started)
+		})
+	case plan.RecordTemplate:
+		return r.recordTemplate(ctx, world, decision.Pod)
+	case plan.Vacate:
+		return nil, r.vacate(ctx, world)
+	case plan.ForceVacate:
+		return nil, r.forceVacate(ctx, world)
+	case plan.TidyReplacement:
+		return nil, r.patch(ctx, world.Replacement, func(pod *corev1.Pod) {
+			delete(pod.Annotations, v1alpha1.AnnotationAwaitRestore)
+			restoreDeletionCost(pod, &status.Ledger)
+		})
+	}
+	return nil, fmt.Errorf("unknown action %q", decision.Action)
+}
+
+func (r *Reconciler) create(ctx context.Context, world plan.World, sent *corev1.Pod, options ...client.CreateOption) (*plan.Decision, error) {
+	admitted := sent.DeepCopy()
+	err := r.api.Create(ctx, admitted, options...)
+	if err == nil {
+		return new(plan.Admitted(world, sent, admitted)), nil
+	}
+	problem := replica.Rejection(err)
+	if apierrors.IsAlreadyExists(err) {
+		problem = v1alpha1.Problemf(v1alpha1.ReasonReplacementLost, "Another pod has the replacement's name, %s", sent.Name)
+	}
+	if problem == nil {
+		return nil, err
+	}
+	return new(plan.Rejected(world, problem)), nil
+}
+
+func (r *Reconciler) openGate(ctx context.Context, pod *corev1.Pod) error {
+	opened := pod.DeepCopy()
+	opened.Status.Conditions = append(opened.Status.Conditions, corev1.PodCondition{
+		Type: v1alpha1.ReadinessGate, Status: corev1.ConditionTrue, LastTransitionTime: metav1.NewTime(r.now()),
+	})
+	return r.api.Status().Patch(ctx, opened, client.StrategicMergeFrom(pod, client.MergeFromWithOptimisticLock{}))
+}
+
+// patch changes a pod's metadata. Lists are merged by key, so the kubelet's
+// status updates cause no conflict, and the UID keeps it off a pod of the same name.
+func (r *Reconciler) patch(ctx context.Context, pod *corev1.Pod, change func(*corev1.Pod)) error {
+	before, after := pod.DeepCopy(), pod.DeepCopy()
+	before.UID = ""
+	change(after)
+	return r.api.Patch(ctx, after, client.StrategicMergeFrom(before))
+}
+
+func (r *Reconciler) delete(ctx context.Context, pod *corev1.Pod, options ...client.DeleteOption) error {
+	return client.IgnoreNotFound(r.api.Delete(ctx, pod, append(options, client.Preconditions{UID: &pod.UID})...))
+}

@@ -1,0 +1,223 @@
+package migration
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"drover.dev/drover/api/v1alpha1"
+	"drover.dev/drover/controller/drain"
+	"drover.dev/drover/controller/plan"
+	"drover.dev/drover/controller/preflight"
+	"drover.dev/drover/controller/queue"
+	"drover.dev/drover/controller/replica"
+)
+
+// get returns the named object, or nil if there is none.
+func get[T any, P interface {
+	*T
+	client.Object
+}](ctx context.Context, reader client.Reader, namespace, name string) (P, error) {
+	if name == "" {
+		return nil, nil
+	}
+	object := P(new(T))
+	if err := reader.Get(ctx, client.ObjectKey{Namespace: namespace, Name: name}, object); err != nil {
+		return nil, client.IgnoreNotFound(err)
+	}
+	return object, nil
+}
+
+func (r *Reconciler) observe(ctx context.Context, migration *v1alpha1.PodMigration) (world plan.World, err error) {
+	world = plan.World{Now: r.now(), Migration: migration}
+	status := &migration.Status
+	if status.Phase == "" {
+		return world, nil
+	}
+
+	source, err := get[corev1.Pod](ctx, r.api, migration.Namespace, migration.Spec.PodName)
+	if err != nil {
+		return world, err
+	}
+	if source != nil && (status.SourcePodUID == "" || status.SourcePodUID == source.UID) {
+		world.Source = source
+	}
+	replacement, err := get[corev1.Pod](ctx, r.api, migration.Namespace, status.TargetPod)
+	if err != nil {
+		return world, err
+	}
+	// A sequential move's earlier pods have the replacement's name, and its owner too.
+	if replacement != nil && (status.TargetPodUID == replacement.UID || status.TargetPodUID == "" && replica.MadeFor(replacement, migration) &&
+		replacement.UID != status.SourcePodUID && replacement.UID != status.Ledger.Sequence.PreviousPodUID) {
+		world.Replacement = replacement
+	}
+	if world.Cluster, err = r.Cluster(ctx); err != nil {
+		return world, err
+	}
+	if world.Unreserved = r.unreserved(ctx, &world); status.Phase == v1alpha1.PhaseReplacing {
+		err = r.observeReplacing(ctx, &world)
+	} else if world.Source != nil {
+		if world.Budgets, err = r.budgets(ctx, source); err == nil && status.Ledger.LeaderGroup != "" && queue.Beginning(migration) {
+			world.Leadership, err = r.leadership(ctx, migration, source)
+		}
+	}
+	if err != nil {
+		return world, err
+	}
+
+	// Where a stale node would be taken for a verdict, it is read again.
+	if status.Phase != v1alpha1.PhasePending {
+		if node := status.TargetNode; node != "" && world.Cluster.OutOfService(node) {
+			err = r.refresh(ctx, world.Cluster, node)
+		}
+		// A pod that is gone may be the first news of its node's loss.
+		if node := status.SourceNode; err == nil && (status.Phase == v1alpha1.PhaseCopying || status.Ledger.UndoneFrom == v1alpha1.PhaseCopying) &&
+			(world.Source == nil || world.Cluster.OutOfService(node)) {
+			err = r.refresh(ctx, world.Cluster, node)
+		}
+		placing := (status.Phase == v1alpha1.PhaseScheduling || status.Phase == v1alpha1.PhaseHandingOff) && status.TargetNode == ""
+		if err == nil && world.Source != nil && (placing || plan.LooksAtVolumes(status)) {
+			if world.Survey.Volumes, err = r.volumes(ctx, source); err == nil {
+				_, err = r.place(ctx, &world)
+			}
+		}
+		return world, err
+	}
+	if world.Source == nil {
+		return world, nil
+	}
+	if err := errors.Join(r.refresh(ctx, world.Cluster, source.Spec.NodeName), r.refresh(ctx, world.Cluster, migration.Spec.TargetNode)); err != nil {
+		return world, err
+	}
+	if world.Survey, err = r.survey(ctx, migration, source); err != nil {
+		return world, err
+	}
+	_, err = r.place(ctx, &world)
+	return world, err
+}
+
+func (r *Reconciler) budgets(ctx context.Context, pod *corev1.Pod) ([]policyv1.PodDisruptionBudget, error) {
+	var all policyv1.PodDisruptionBudgetList
+	err := r.cache.List(ctx, &all, client.InNamespace(pod.Namespace), client.UnsafeDisableDeepCopy)
+	return preflight.BudgetsOf(pod, all.Items), err
+}
+
+// place sets world.Placement and the survey's Sharer, once world.Survey has the volumes. It returns the neighbours that matter to that.
+func (r *Reconciler) place(ctx context.Context, world *plan.World) ([]corev1.Pod, error) {
+	var neighbours corev1.PodList
+	claims := preflight.SingleNodeClaims(world.Source, world.Survey.Volumes)
+	if preflight.NeedsNeighbours(world.Source) || claims != nil {
+		if err := r.api.List(ctx, &neighbours, client.InNamespace(world.Source.Namespace)); err != nil {
+			return nil, err
+		}
+	}
+	if len(world.Survey.Volumes) > 0 {
+		var nodes storagev1.CSINodeList
+		var attachments storagev1.VolumeAttachmentList
+		if err := errors.Join(r.cache.List(ctx, &nodes, client.UnsafeDisableDeepCopy), r.cache.List(ctx, &attachments, client.UnsafeDisableDeepCopy)); err != nil {
+			return nil, err
+		}
+		world.Cluster.Attachments = preflight.NewAttachments(nodes.Items, attachments.Items)
+	}
+	others := slices.DeleteFunc(neighbours.Items, func(pod corev1.Pod) bool { return replica.MadeFor(&pod, world.Migration) })
+	world.Survey.Sharer = preflight.Sharer(world.Source, claims, others)
+	world.Placement = world.Cluster.Place(world.Source, world.Migration.Spec.TargetNode, world.Survey.Volumes, others)
+	return others, nil
+}
+
+// Cluster returns the nodes as the cache has them.
+func (r *Reconciler) Cluster(ctx context.Context) (preflight.Cluster, error) {
+	var nodes corev1.NodeList
+	var agents v1alpha1.MigrationNodeList
+	var drains v1alpha1.NodeDrainList
+	shared := client.UnsafeDisableDeepCopy
+	err := errors.Join(r.cache.List(ctx, &nodes, shared), r.cache.List(ctx, &agents, shared), r.cache.List(ctx, &drains, shared))
+	cluster := preflight.Cluster{Nodes: map[string]*corev1.Node{}, Agents: map[string]*v1alpha1.MigrationNode{}, Drains: map[string]string{}}
+	for i := range drains.Items {
+		if d := &drains.Items[i]; drain.Imminent(d, r.now()) {
+			cluster.Drains[d.Spec.NodeName] = d.Name
+		}
+	}
+	for i := range nodes.Items {
+		cluster.Nodes[nodes.Items[i].Name] = &nodes.Items[i]
+	}
+	for i := range agents.Items {
+		cluster.Agents[agents.Items[i].Name] = &agents.Items[i]
+	}
+	return cluster, err
+}
+
+func (r *Reconciler) refresh(ctx context.Context, cluster preflight.Cluster, name string) error {
+	node, nodeErr := get[corev1.Node](ctx, r.api, "", name)
+	agent, agentErr := get[v1alpha1.MigrationNode](ctx, r.api, "", name)
+	delete(cluster.Nodes, name)
+	if node != nil {
+		cluster.Nodes[name], cluster.Agents[name] = node, agent
+	}
+	return errors.Join(nodeErr, agentErr)
+}
+
+func (r *Reconciler) survey(ctx context.Context, migration *v1alpha1.PodMigration, pod *corev1.Pod) (survey plan.Survey, err error) {
+	if migration.Spec.AfterDeletion {
+		survey.Successor, err = r.successor(ctx, pod)
+		return survey, err
+	}
+	if survey.Rollout, err = r.rollout(ctx, pod); err != nil {
+		return survey, err
+	}
+	if survey.Rival, err = r.rival(ctx, migration, pod); err != nil {
+		return survey, err
+	}
+	if survey.Volumes, err = r.volumes(ctx, pod); err != nil {
+		return survey, err
+	}
+	survey.Recreate, err = r.recreates(ctx, pod)
+	return survey, err
+}
+
+// rival names an unfinished migration that has claimed the pod, as its source or its replacement.
+func (r *Reconciler) rival(ctx context.Context, migration *v1alpha1.PodMigration, pod *corev1.Pod) (string, error) {
+	if migration.Status.SourcePodUID != "" && !migration.Spec.DryRun {
+		return "", nil
+	}
+	var same, onto v1alpha1.PodMigrationList
+	if err := errors.Join(
+		r.api.List(ctx, &same, client.InNamespace(pod.Namespace), client.MatchingFields{v1alpha1.FieldPodName: pod.Name}),
+		r.api.List(ctx, &onto, client.InNamespace(pod.Namespace), client.MatchingFields{v1alpha1.FieldTargetNode: pod.Spec.NodeName}),
+	); err != nil {
+		return "", err
+	}
+	for _, other := range append(same.Items, onto.Items...) {
+		if other.UID == migration.UID || !other.Moving() {
+			continue
+		}
+		// Resource versions cannot be ordered, and creation times only by the second.
+		askedFirst := other.Spec.PodName == pod.Name && other.Status.SourcePodUID == "" && other.CreationTimestamp.Before(&migration.CreationTimestamp)
+		if askedFirst || other.Status.SourcePodUID == pod.UID || other.Status.TargetPodUID == pod.UID {
+			return other.Name, nil
+		}
+	}
+	return "", nil
+}
+
+func (r *Reconciler) volumes(ctx context.Context, pod *corev1.Pod) (map[string]*corev1.PersistentVolume, error) {
+	bound := map[string]*corev1.PersistentVolume{}
+	for _, volume := range pod.Spec.Volumes {
+		if volume.PersistentVolumeClaim == nil {
+			continue
+		}
+		claim, err := get[corev1.PersistentVolumeClaim](ctx, r.api, pod.Namespace, volume.PersistentVolumeClaim.ClaimName)
+		if err == nil && claim != nil && claim.DeletionTimestamp == nil {
+			bound[claim.Name], err = get[corev1.PersistentVolume](ctx, r.api, "", claim.Spec.VolumeName)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	return bound, nil
+}

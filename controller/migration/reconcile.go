@@ -1,0 +1,181 @@
+// Package migration reconciles PodMigrations: it observes, has package plan decide, stores the status, and then acts.
+package migration
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/tools/events"
+	"k8s.io/utils/keymutex"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
+	"drover.dev/drover/api/v1alpha1"
+	"drover.dev/drover/controller/plan"
+)
+
+// tick is how often an unfinished migration looks at the clock and the nodes.
+const tick = time.Second
+
+// Limits bound the migrations of a cluster. Zero means no limit.
+type Limits struct {
+	AtOnce                        int32
+	PerMinute, PerMinuteFromANode int32
+}
+
+// Reconciler is safe for concurrent use.
+type Reconciler struct {
+	// api reads from the API server, and cache from memory.
+	api    client.Client
+	cache  client.Reader
+	events events.EventRecorder
+	watch  func(migration reconcile.Request, pods ...string)
+	// podLocks keeps two migrations of one pod from both finding no rival.
+	podLocks keymutex.KeyMutex
+	turns    turns
+	now      func() time.Time
+}
+
+// NewReconciler takes a function that has a migration reconciled when one of the named pods changes.
+func NewReconciler(api client.Client, cache client.Reader, events events.EventRecorder, watch func(migration reconcile.Request, pods ...string), limits Limits) *Reconciler {
+	const podLocks = 256
+	return &Reconciler{
+		api: api, cache: cache, events: events, watch: watch, podLocks: keymutex.NewHashed(podLocks), now: time.Now,
+		turns: turns{clusterLimit: limits.AtOnce, rates: rates{perCluster: limits.PerMinute, perNode: limits.PerMinuteFromANode}},
+	}
+}
+
+// Reconcile implements reconcile.Reconciler.
+func (r *Reconciler) Reconcile(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
+	migration, err := r.unsettled(ctx, request)
+	if err != nil {
+		return reconcile.Result{}, err
+	}
+	if migration == nil {
+		r.watch(request)
+		return reconcile.Result{}, nil
+	}
+	switch err := r.advance(ctx, request, migration); {
+	case apierrors.IsConflict(err):
+		return reconcile.Result{RequeueAfter: tick / 20}, nil
+	case err != nil:
+		return reconcile.Result{}, err
+	case plan.AwaitsReservation(&migration.Status):
+		return reconcile.Result{RequeueAfter: tick / 20}, nil
+	}
+	return reconcile.Result{RequeueAfter: tick}, nil
+}
+
+// unsettled reads a migration from the API server, or returns nil if nothing is left to do.
+func (r *Reconciler) unsettled(ctx context.Context, request reconcile.Request) (migration *v1alpha1.PodMigration, err error) {
+	for _, reader := range []client.Reader{r.cache, r.api} {
+		migration = &v1alpha1.PodMigration{}
+		if err := reader.Get(ctx, request.NamespacedName, migration); err != nil {
+			return nil, client.IgnoreNotFound(err)
+		}
+		if migration.Status.Phase.Final() && !controllerutil.ContainsFinalizer(migration, v1alpha1.Finalizer) {
+			return nil, nil
+		}
+	}
+	return migration, nil
+}
+
+func (r *Reconciler) advance(ctx context.Context, request reconcile.Request, migration *v1alpha1.PodMigration) error {
+	if migration.Status.Phase.Final() {
+		if migration.Status.Ledger.Sequence.Template != "" {
+			if err := r.deleteTemplate(ctx, migration); err != nil {
+				return err
+			}
+		}
+		return r.markUnfinished(ctx, migration, false)
+	}
+	if !migration.Spec.DryRun && migration.DeletionTimestamp == nil {
+		if err := r.markUnfinished(ctx, migration, true); err != nil {
+			return err
+		}
+	}
+	if migration.Status.SourcePodUID != "" && !migration.Spec.DryRun {
+		r.watch(request, migration.Spec.PodName, migration.Status.TargetPod, migration.Status.Ledger.Sequence.PreviousPod)
+	}
+	if migration.Status.Phase == v1alpha1.PhasePending || plan.Forecasts(migration) {
+		pod := migration.Namespace + "/" + migration.Spec.PodName
+		if migration.Spec.AfterDeletion {
+			pod = migration.Namespace // Two deleted pods must not find the same successor.
+		} else if drain := metav1.GetControllerOfNoCopy(migration); drain != nil && migration.Spec.DryRun {
+			pod = string(drain.UID) // Nor two pods of a drain the same room.
+		}
+		r.podLocks.LockKey(pod)
+		defer r.podLocks.UnlockKey(pod) //nolint:errcheck // A hashed mutex returns no error.
+	}
+
+	err := r.step(ctx, migration)
+	if err != nil && !apierrors.IsConflict(err) && migration.Status.Phase != "" {
+		return errors.Join(err, r.store(ctx, migration, plan.Stalled(migration, r.now(), err).Status))
+	}
+	return err
+}
+
+// step takes one decision, and those that follow from the answer to its action.
+func (r *Reconciler) step(ctx context.Context, migration *v1alpha1.PodMigration) error {
+	world, err := r.observe(ctx, migration)
+	if err == nil && world.Source != nil && plan.Forecasts(migration) {
+		err = r.findRoom(ctx, &world)
+	}
+	if err != nil {
+		return err
+	}
+	stored, err := r.takeTurn(ctx, &world)
+	if err != nil {
+		return err
+	}
+	defer stored()
+	for decision := new(plan.Decide(world)); decision != nil; {
+		if err := r.store(ctx, migration, decision.Status); err != nil {
+			return err
+		}
+		action := decision.Action
+		if decision, err = r.act(ctx, world, decision); err != nil {
+			return fmt.Errorf("%s: %w", action, err)
+		}
+	}
+	return nil
+}
+
+// store writes the controller's part of the status, if the migration is still as it was read.
+func (r *Reconciler) store(ctx context.Context, migration *v1alpha1.PodMigration, status v1alpha1.PodMigrationStatus) error {
+	status.Conditions = slices.Clone(migration.Status.Conditions)
+	if status.SetConditions(migration.Generation); equality.Semantic.DeepEqual(migration.Status, status) {
+		return nil
+	}
+	next := migration.DeepCopy()
+	next.Status = status
+	if err := r.api.Status().Patch(ctx, next, client.MergeFromWithOptions(migration, client.MergeFromWithOptimisticLock{})); err != nil {
+		return err
+	}
+	r.announce(ctx, &migration.Status, next)
+	*migration = *next
+	return nil
+}
+
+// markUnfinished sets or removes the finalizer, and the label by which admission finds the reservation.
+func (r *Reconciler) markUnfinished(ctx context.Context, migration *v1alpha1.PodMigration, unfinished bool) error {
+	before := migration.DeepCopy()
+	if unfinished {
+		controllerutil.AddFinalizer(migration, v1alpha1.Finalizer)
+		metav1.SetMetaDataLabel(&migration.ObjectMeta, v1alpha1.LabelUnfinished, "true")
+	} else {
+		controllerutil.RemoveFinalizer(migration, v1alpha1.Finalizer)
+		delete(migration.Labels, v1alpha1.LabelUnfinished)
+	}
+	if equality.Semantic.DeepEqual(before.ObjectMeta, migration.ObjectMeta) {
+		return nil
+	}
+	return r.api.Patch(ctx, migration, client.MergeFromWithOptions(before, client.MergeFromWithOptimisticLock{}))
+}

@@ -1,0 +1,75 @@
+package migration
+
+import (
+	"context"
+	"maps"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"drover.dev/drover/api/v1alpha1"
+	"drover.dev/drover/controller/plan"
+)
+
+// findRoom sets world.Room. A dry run creates no pod, so it cannot ask the scheduler.
+func (r *Reconciler) findRoom(ctx context.Context, world *plan.World) (err error) {
+	pod, migration := world.Source, world.Migration
+	if world.Survey.Volumes, err = r.volumes(ctx, pod); err != nil {
+		return err
+	}
+	neighbours, err := r.place(ctx, world)
+	if err != nil {
+		return err
+	}
+	candidates := slices.Sorted(maps.Keys(world.Cluster.Nodes))
+	if needs, problem := world.Cluster.Needs(pod, migration.Status.CurrentSource()); problem == nil && migration.Status.Strategy == v1alpha1.StrategyLive {
+		candidates = world.Cluster.Census(needs).Fit
+	}
+	candidates = slices.DeleteFunc(candidates, func(name string) bool {
+		target := migration.Spec.TargetNode
+		return name == pod.Spec.NodeName || world.Placement.Barred[name] != nil || target != "" && name != target
+	})
+	promised, err := r.promisedRoom(ctx, migration, pod.Spec.NodeName)
+	if err != nil {
+		return err
+	}
+	for _, pods := range promised {
+		neighbours = append(neighbours, slices.DeleteFunc(slices.Clone(pods), func(other corev1.Pod) bool { return other.Namespace != pod.Namespace })...)
+	}
+	world.Room, err = world.Cluster.FindRoom(pod, candidates, neighbours, func(node string) ([]corev1.Pod, error) {
+		pods, err := r.podsOn(ctx, node)
+		return append(pods, promised[node]...), err
+	})
+	return err
+}
+
+func (r *Reconciler) podsOn(ctx context.Context, node string) ([]corev1.Pod, error) {
+	var pods corev1.PodList
+	err := r.api.List(ctx, &pods, client.MatchingFields{"spec.nodeName": node})
+	return pods.Items, err
+}
+
+// promisedRoom returns, by node, the pods for which the other dry runs of the same drain have found room there.
+func (r *Reconciler) promisedRoom(ctx context.Context, migration *v1alpha1.PodMigration, source string) (map[string][]corev1.Pod, error) {
+	drain := metav1.GetControllerOfNoCopy(migration)
+	if drain == nil {
+		return nil, nil
+	}
+	var others v1alpha1.PodMigrationList
+	if err := r.api.List(ctx, &others, client.MatchingFields{v1alpha1.FieldSourceNode: source}); err != nil {
+		return nil, err
+	}
+	leaving, err := r.podsOn(ctx, source)
+	promised := map[string][]corev1.Pod{}
+	for _, other := range others.Items {
+		owner, node := metav1.GetControllerOfNoCopy(&other), other.Status.Ledger.Room
+		i := slices.IndexFunc(leaving, func(pod corev1.Pod) bool { return pod.UID == other.Status.SourcePodUID })
+		if owner != nil && owner.UID == drain.UID && node != "" && i >= 0 {
+			leaving[i].Spec.NodeName = node
+			promised[node] = append(promised[node], leaving[i])
+		}
+	}
+	return promised, err
+}

@@ -1,0 +1,109 @@
+package migration
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"strings"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"drover.dev/drover/api/v1alpha1"
+	"drover.dev/drover/controller/plan"
+	"drover.dev/drover/controller/replica"
+)
+
+const (
+	reservationPolicy = "drover-reservation"
+	templateVersion   = 1
+)
+
+// unreserved asks the API server, by a dry run, whether it would still admit a pod that
+// the reservation is to keep out. Its policy sees a new status only after a moment.
+func (r *Reconciler) unreserved(ctx context.Context, world *plan.World) bool {
+	status := &world.Migration.Status
+	if world.Replacement == nil || !plan.AwaitsReservation(status) {
+		return false
+	}
+	err := r.api.Create(ctx, replica.Intruder(world.Replacement, status.Reservation, status.Ledger.Owners), client.DryRunAll)
+	return err == nil || !strings.Contains(err.Error(), "'"+reservationPolicy+"'")
+}
+
+// templateOf names where the replacement's spec is kept while no pod has it. Every node
+// can read a PodMigration, and a spec may hold secrets. A ControllerRevision cannot be
+// edited either, so with its UID in the status nobody can slip another spec in.
+func templateOf(migration *v1alpha1.PodMigration) *appsv1.ControllerRevision {
+	return &appsv1.ControllerRevision{ObjectMeta: metav1.ObjectMeta{Namespace: migration.Namespace, Name: "drover-" + string(migration.UID)}}
+}
+
+func (r *Reconciler) recordTemplate(ctx context.Context, world plan.World, pod *corev1.Pod) (*plan.Decision, error) {
+	data, err := json.Marshal(pod)
+	if err := errors.Join(err, r.deleteTemplate(ctx, world.Migration)); err != nil {
+		return nil, err
+	}
+	revision := templateOf(world.Migration)
+	revision.OwnerReferences = []metav1.OwnerReference{replica.Owner(world.Migration)}
+	revision.Revision, revision.Data = templateVersion, runtime.RawExtension{Raw: data}
+	if err := r.api.Create(ctx, revision); err != nil {
+		if problem := replica.Rejection(err); problem != nil {
+			return new(plan.Rejected(world, problem)), nil
+		}
+		return nil, err
+	}
+	return new(plan.Recorded(world, revision.UID)), nil
+}
+
+func (r *Reconciler) deleteTemplate(ctx context.Context, migration *v1alpha1.PodMigration) error {
+	return client.IgnoreNotFound(r.api.Delete(ctx, templateOf(migration)))
+}
+
+// observeReplacing adds the pod that must go first, and the template of the next.
+func (r *Reconciler) observeReplacing(ctx context.Context, world *plan.World) error {
+	migration := world.Migration
+	sequence := &migration.Status.Ledger.Sequence
+	if migration.Status.TargetPodUID != "" {
+		return nil
+	}
+	previous, err := get[corev1.Pod](ctx, r.api, migration.Namespace, sequence.PreviousPod)
+	if err != nil {
+		return err
+	}
+	if previous != nil && previous.UID == sequence.PreviousPodUID {
+		world.Previous = previous
+	}
+	revision, err := get[appsv1.ControllerRevision](ctx, r.api, migration.Namespace, templateOf(migration).Name)
+	if revision == nil || revision.UID != sequence.Template {
+		return err
+	}
+	world.Template = &corev1.Pod{}
+	return json.Unmarshal(revision.Data.Raw, world.Template)
+}
+
+// vacate deletes both pods at once, since a live move's pause lasts until they are gone.
+func (r *Reconciler) vacate(ctx context.Context, world plan.World) error {
+	if pod := world.Source; pod != nil && pod.DeletionTimestamp == nil {
+		if err := r.release(ctx, world.Migration, pod); err != nil {
+			return err
+		}
+		if err := r.delete(ctx, pod); err != nil {
+			return err
+		}
+	}
+	if pod := world.Previous; pod != nil && pod.DeletionTimestamp == nil {
+		return r.delete(ctx, pod, client.GracePeriodSeconds(parkedGraceSeconds))
+	}
+	return nil
+}
+
+func (r *Reconciler) forceVacate(ctx context.Context, world plan.World) (err error) {
+	for _, pod := range []*corev1.Pod{world.Source, world.Previous} {
+		if pod != nil {
+			err = errors.Join(err, r.delete(ctx, pod, client.GracePeriodSeconds(0)))
+		}
+	}
+	return err
+}

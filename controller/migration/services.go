@@ -1,0 +1,74 @@
+package migration
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	networkingv1 "k8s.io/api/networking/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+)
+
+// serviceLabels returns the labels to take off a pod so that it leaves its
+// Services before it is told to stop.
+func (r *Reconciler) serviceLabels(ctx context.Context, pod *corev1.Pod) (map[string]string, error) {
+	var services corev1.ServiceList
+	var policies networkingv1.NetworkPolicyList
+	if err := errors.Join(r.api.List(ctx, &services, client.InNamespace(pod.Namespace)), r.api.List(ctx, &policies)); err != nil {
+		return nil, err
+	}
+	return labelsToLeave(pod, services.Items, policies.Items), nil
+}
+
+// labelsToLeave picks one label of each Service that selects the pod. It picks
+// none by which a network policy may select the pod; from a Service that has no
+// other, the pod leaves only as it is deleted.
+func labelsToLeave(pod *corev1.Pod, services []corev1.Service, policies []networkingv1.NetworkPolicy) map[string]string {
+	guarded := policyKeys(pod.Namespace, policies)
+	picked := map[string]string{}
+	for _, service := range services {
+		selector := service.Spec.Selector
+		if !labels.SelectorFromSet(selector).Matches(labels.Set(pod.Labels)) {
+			continue
+		}
+		keys := slices.Sorted(maps.Keys(selector))
+		if i := slices.IndexFunc(keys, func(key string) bool { return !guarded.Has(key) }); i >= 0 {
+			picked[keys[i]] = selector[keys[i]]
+		}
+	}
+	return picked
+}
+
+func policyKeys(namespace string, policies []networkingv1.NetworkPolicy) sets.Set[string] {
+	keys := sets.New[string]()
+	add := func(selector *metav1.LabelSelector) {
+		keys.Insert(slices.Collect(maps.Keys(selector.MatchLabels))...)
+		for _, requirement := range selector.MatchExpressions {
+			keys.Insert(requirement.Key)
+		}
+	}
+	for _, policy := range policies {
+		local := policy.Namespace == namespace
+		if local {
+			add(&policy.Spec.PodSelector)
+		}
+		var peers []networkingv1.NetworkPolicyPeer
+		for _, rule := range policy.Spec.Ingress {
+			peers = append(peers, rule.From...)
+		}
+		for _, rule := range policy.Spec.Egress {
+			peers = append(peers, rule.To...)
+		}
+		for _, peer := range peers {
+			if peer.PodSelector != nil && (local || peer.NamespaceSelector != nil) {
+				add(peer.PodSelector)
+			}
+		}
+	}
+	return keys
+}

@@ -1,0 +1,108 @@
+package migration
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strconv"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	batchv1 "k8s.io/api/batch/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"drover.dev/drover/api/v1alpha1"
+	"drover.dev/drover/controller/preflight"
+)
+
+// recreates reports whether the pod is of a Deployment with the Recreate strategy.
+func (r *Reconciler) recreates(ctx context.Context, pod *corev1.Pod) (bool, error) {
+	owner, kind := preflight.Controller(pod.OwnerReferences)
+	if kind != preflight.KindReplicaSet {
+		return false, nil
+	}
+	set, err := get[appsv1.ReplicaSet](ctx, r.api, pod.Namespace, owner.Name)
+	if set == nil {
+		return false, err
+	}
+	if owner, kind = preflight.Controller(set.OwnerReferences); kind != preflight.KindDeployment {
+		return false, nil
+	}
+	deployment, err := get[appsv1.Deployment](ctx, r.api, pod.Namespace, owner.Name)
+	return deployment != nil && deployment.Spec.Strategy.Type == appsv1.RecreateDeploymentStrategyType, err
+}
+
+// replicas returns how many pods their controller wants running, if it is one that Drover can ask.
+func (r *Reconciler) replicas(ctx context.Context, namespace string, owners []metav1.OwnerReference) (wanted int32, known bool, err error) {
+	switch owner, kind := preflight.Controller(owners); kind {
+	case preflight.KindReplicaSet:
+		set, err := get[appsv1.ReplicaSet](ctx, r.api, namespace, owner.Name)
+		if set == nil {
+			return 0, false, err
+		}
+		return ptr.Deref(set.Spec.Replicas, 1), true, nil
+	case preflight.KindJob:
+		job, err := get[batchv1.Job](ctx, r.api, namespace, owner.Name)
+		if job == nil {
+			return 0, false, err
+		}
+		wanted = ptr.Deref(job.Spec.Parallelism, 1)
+		if completions := job.Spec.Completions; completions != nil {
+			wanted = min(wanted, *completions-job.Status.Succeeded)
+		}
+		return wanted, true, nil
+	}
+	return 0, false, nil
+}
+
+// rollout describes the revision that the pod's StatefulSet would recreate it with, if that is another.
+func (r *Reconciler) rollout(ctx context.Context, pod *corev1.Pod) (string, error) {
+	owner, kind := preflight.Controller(pod.OwnerReferences)
+	if kind != preflight.KindStatefulSet {
+		return "", nil
+	}
+	set, err := get[appsv1.StatefulSet](ctx, r.api, pod.Namespace, owner.Name)
+	if set == nil {
+		return "", err
+	}
+	if set.Status.ObservedGeneration < set.Generation {
+		return "", errors.New("StatefulSet " + set.Name + " has changed, and its controller has not seen that yet")
+	}
+	if rolling := set.Spec.UpdateStrategy.RollingUpdate; rolling != nil {
+		ordinal, err := strconv.Atoi(pod.Labels[appsv1.PodIndexLabel])
+		if first := ptr.Deref(set.Spec.Ordinals, appsv1.StatefulSetOrdinals{}).Start; err == nil && int32(ordinal)-first < ptr.Deref(rolling.Partition, 0) {
+			return "", nil
+		}
+	}
+	if pod.Labels[appsv1.StatefulSetRevisionLabel] == set.Status.UpdateRevision {
+		return "", nil
+	}
+	return "revision " + set.Status.UpdateRevision + " of StatefulSet " + set.Name, nil
+}
+
+// successor returns a pod that a deleted pod's controller has made since, and that no other handoff has claimed.
+func (r *Reconciler) successor(ctx context.Context, pod *corev1.Pod) (*corev1.Pod, error) {
+	owner, kind := preflight.Controller(pod.OwnerReferences)
+	if kind.Empty() || pod.DeletionTimestamp == nil {
+		return nil, nil
+	}
+	var pods corev1.PodList
+	var migrations v1alpha1.PodMigrationList
+	if err := errors.Join(r.api.List(ctx, &pods, client.InNamespace(pod.Namespace)), r.api.List(ctx, &migrations, client.InNamespace(pod.Namespace))); err != nil {
+		return nil, err
+	}
+	deletedAt := pod.DeletionTimestamp.Add(-time.Duration(ptr.Deref(pod.DeletionGracePeriodSeconds, 0)) * time.Second)
+	candidates := slices.DeleteFunc(pods.Items, func(other corev1.Pod) bool {
+		sibling, _ := preflight.Controller(other.OwnerReferences)
+		return sibling.UID != owner.UID || other.DeletionTimestamp != nil || other.CreationTimestamp.Time.Before(deletedAt) ||
+			other.Annotations[batchv1.JobCompletionIndexAnnotation] != pod.Annotations[batchv1.JobCompletionIndexAnnotation] ||
+			slices.ContainsFunc(migrations.Items, func(m v1alpha1.PodMigration) bool { return m.Status.TargetPodUID == other.UID })
+	})
+	if len(candidates) == 0 {
+		return nil, nil
+	}
+	return new(slices.MaxFunc(candidates, func(a, b corev1.Pod) int { return a.CreationTimestamp.Compare(b.CreationTimestamp.Time) })), nil
+}

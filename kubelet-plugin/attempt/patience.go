@@ -1,0 +1,34 @@
+package attempt
+
+import (
+	"context"
+	"time"
+
+	"drover.dev/drover/api/v1alpha1"
+)
+
+const (
+	// CallTimeout bounds one try at telling someone something while a pod may be frozen.
+	CallTimeout = 5 * time.Second
+	// StepPatience bounds a step of the pause whose work does not grow with the pod.
+	StepPatience = time.Minute
+	// slowestCRIURate is in bytes a second.
+	slowestCRIURate = 50 << 20
+)
+
+// CRIUPatience bounds a step whose work does, such as a dump or a restore.
+func CRIUPatience(measured v1alpha1.SourceReport) time.Duration {
+	return StepPatience + time.Duration(measured.MemoryBytes/slowestCRIURate)*time.Second
+}
+
+// headStart covers a resumed pod's first page faults, and the relay of the packets that were held for it.
+const headStart = 50 * time.Millisecond
+
+// YieldToResumedPod comes before the report that a pod has moved. That report sets the API server,
+// the controller and both kubelets to work, on cores that the pod needs before its clients get an answer.
+func YieldToResumedPod(ctx context.Context) {
+	select {
+	case <-time.After(headStart):
+	case <-ctx.Done():
+	}
+}

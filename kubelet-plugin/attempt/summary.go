@@ -1,0 +1,56 @@
+package attempt
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"time"
+
+	"drover.dev/drover/checkpoint"
+)
+
+const (
+	summaryVersion  = 1
+	maxSummaryBytes = 256 << 20
+)
+
+// SummaryPart is the last part of a stored checkpoint.
+var SummaryPart = checkpoint.Part{Kind: checkpoint.PartFiles, Name: "summary of the pod"}
+
+// Summary has what a source would tell a target in calls.
+type Summary struct {
+	Version int `json:"version"`
+	// Images holds the image ID of each container.
+	Images         map[string]string `json:"images"`
+	BoundAddresses []string          `json:"boundAddresses"`
+	NetworkSetup   []byte            `json:"networkSetup"`
+	Connections    Connections       `json:"connections"`
+	// FrozenAt is by the source's clock.
+	FrozenAt time.Time `json:"frozenAt"`
+}
+
+// Connections are a frozen pod's.
+type Connections struct {
+	// Offer is the last OfferRequest.
+	Offer []byte `json:"offer"`
+	// Unaccepted is a Plan whose flows no process held.
+	Unaccepted []byte `json:"unaccepted,omitempty"`
+}
+
+// Send completes a checkpoint.
+func (s Summary) Send(ctx context.Context, sink checkpoint.Sink) error {
+	s.Version = summaryVersion
+	return sink(ctx, SummaryPart, func(w io.Writer) error { return json.NewEncoder(w).Encode(s) })
+}
+
+// ReadSummary reads what Send has sent.
+func ReadSummary(part io.Reader) (s Summary, err error) {
+	if err := json.NewDecoder(io.LimitReader(part, maxSummaryBytes)).Decode(&s); err != nil {
+		return s, fmt.Errorf("read the stored checkpoint's summary, of at most %d bytes: %w", maxSummaryBytes, err)
+	}
+	if s.Version != summaryVersion {
+		return s, fmt.Errorf("the stored checkpoint's summary has version %d, and this release reads only %d", s.Version, summaryVersion)
+	}
+	return s, nil
+}

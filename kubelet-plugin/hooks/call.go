@@ -1,0 +1,73 @@
+// Package hooks calls a pod's handoff hook.
+package hooks
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/netip"
+	"time"
+
+	"drover.dev/drover/api/v1alpha1"
+	"drover.dev/drover/kubelet-plugin/podhttp"
+)
+
+const (
+	// CallTimeout bounds one call. A hook that needs longer answers 202.
+	CallTimeout = 10 * time.Second
+	// Interval is the wait after a 202.
+	Interval = 200 * time.Millisecond
+)
+
+// Request is the body of the call.
+type Request struct {
+	Migration string    `json:"migration"`
+	Peer      Peer      `json:"peer"`
+	Deadline  time.Time `json:"deadline"`
+}
+
+// Peer is the replacement.
+type Peer struct {
+	Name string `json:"name"`
+	IP   string `json:"ip"`
+}
+
+// Call asks until the hook answers 200, and returns why if it does not. Once
+// stop is closed it makes no new call, but waits for the answer to one in flight.
+func Call(ctx context.Context, hook v1alpha1.Hook, pod netip.Addr, request Request, stop <-chan struct{}) error {
+	request.Deadline = request.Deadline.UTC()
+	body, err := json.Marshal(request)
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithDeadline(ctx, request.Deadline)
+	defer cancel()
+	for {
+		if done, err := callOnce(ctx, hook, pod, body); done || err != nil {
+			return err
+		}
+		select {
+		case <-time.After(Interval):
+		case <-stop:
+			return errors.New("the hook had not finished when the handoff was given up")
+		case <-ctx.Done():
+			return errors.New("the hook still answered 202 at the deadline")
+		}
+	}
+}
+
+func callOnce(ctx context.Context, hook v1alpha1.Hook, pod netip.Addr, body []byte) (done bool, err error) {
+	ctx, cancel := context.WithTimeout(ctx, CallTimeout)
+	defer cancel()
+	response, err := podhttp.Do(ctx, hook, pod, body)
+	if err != nil {
+		return false, fmt.Errorf("the hook did not answer: %w", err)
+	}
+	defer func() { _ = response.Body.Close() }()
+	if response.StatusCode == http.StatusOK || response.StatusCode == http.StatusAccepted {
+		return response.StatusCode == http.StatusOK, nil
+	}
+	return false, fmt.Errorf("the hook answered %d: %q", response.StatusCode, podhttp.Excerpt(response))
+}

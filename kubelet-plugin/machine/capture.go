@@ -1,0 +1,64 @@
+package machine
+
+import (
+	"context"
+	"runtime"
+	"time"
+
+	"drover.dev/drover/checkpoint"
+	"drover.dev/drover/checkpoint/memory"
+	"drover.dev/drover/checkpoint/preflight"
+	"drover.dev/drover/kubelet-plugin/budget"
+)
+
+// capture implements source.Capture.
+type capture struct {
+	*checkpoint.Capture
+	pod checkpoint.Pod
+	// shared holds where each container mounts the volumes that the target will mount too.
+	shared map[string][]string
+	prover *Prover
+	// Both may be nil.
+	share   *budget.Share
+	flusher *checkpoint.Flusher
+}
+
+func (c *capture) Pace(ctx context.Context, anew bool) (memory.Tracking, time.Duration) {
+	proof := c.prover.proven()
+	pause := proof.Pause
+	if anew {
+		if fresh, err := c.prover.test(ctx); err == nil {
+			pause = fresh.Pause
+		}
+	}
+	// Each container's CRIU keeps more than one core busy.
+	turns := max(1, 1.5*float64(len(c.pod.Containers))/float64(runtime.NumCPU()))
+	return proof.Tracking, time.Duration(turns * float64(pause))
+}
+
+func (c *capture) Flush(ctx context.Context) (err error) {
+	if c.flusher == nil {
+		if c.flusher, err = c.pod.NewFlusher(c.shared); err != nil {
+			return err
+		}
+	}
+	return c.flusher.Flush(ctx)
+}
+
+func (c *capture) Dump(ctx context.Context) error {
+	if err := preflight.CheckVectors(c.pod); err != nil {
+		return err
+	}
+	return c.Capture.Dump(ctx)
+}
+
+func (c *capture) InspectFrozen() (findings preflight.Findings, err error) {
+	err = findings.InspectFrozen(c.pod)
+	return findings, err
+}
+
+func (c *capture) Close() {
+	c.share.Release()
+	c.flusher.Close()
+	c.Capture.Close()
+}

@@ -1,0 +1,142 @@
+package machine
+
+import (
+	"context"
+	"errors"
+	"os"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+
+	"drover.dev/drover/api/v1alpha1"
+	"drover.dev/drover/checkpoint"
+	"drover.dev/drover/checkpoint/memory"
+	"drover.dev/drover/checkpoint/preflight"
+	"drover.dev/drover/controller/replica"
+	"drover.dev/drover/kubelet-plugin/attempt/journal"
+	"drover.dev/drover/kubelet-plugin/budget"
+	"drover.dev/drover/kubelet-plugin/node"
+	"drover.dev/drover/kubelet-plugin/source"
+	"drover.dev/drover/kubelet-plugin/target"
+	shimv1 "drover.dev/drover/proto/shim/v1"
+	"drover.dev/drover/shim/fence"
+)
+
+// oldPod implements source.Pod.
+type oldPod struct {
+	pod     journal.Pod
+	engine  checkpoint.Engine
+	dir     folder
+	runtime *node.Runtime
+	prover  *Prover
+	space   space
+	// streams are the node's from before the pause.
+	streams node.Streams
+}
+
+func (p *oldPod) Fence() error { return fence.Node.Set(string(p.pod.UID)) }
+
+func (p *oldPod) Unfence() error { return fence.Node.Clear(string(p.pod.UID)) }
+
+func (p *oldPod) Fenced() bool { return fence.Node.IsSet(string(p.pod.UID)) }
+
+func (p *oldPod) Hold(ctx context.Context, object *corev1.Pod) error {
+	return callShim(ctx, p.pod, shimv1.PodService.Hold, &shimv1.HoldRequest{Commands: target.ExecCommands(object)})
+}
+
+func (p *oldPod) Release(ctx context.Context) error {
+	return tellShim(ctx, p.pod, shimv1.PodService.Release)
+}
+
+func (p *oldPod) Inspect(ctx context.Context, object *corev1.Pod) (preflight.Findings, error) {
+	return inspectRunning(ctx, object, p.pod)
+}
+
+func (p *oldPod) Images(ctx context.Context, object *corev1.Pod) (map[string]string, error) {
+	return p.runtime.Images(ctx, object, p.pod)
+}
+
+func (p *oldPod) Capture(ctx context.Context, m *v1alpha1.PodMigration, object *corev1.Pod, measured v1alpha1.SourceReport, to checkpoint.Sink) (source.Capture, error) {
+	c := &capture{pod: sourcePod(object, p.pod), shared: replica.SharedMounts(object), prover: p.prover}
+	trees, err := c.pod.Trees()
+	if err != nil {
+		return nil, err
+	}
+	engine := p.engine
+	var need budget.Need
+	if m.Status.Sequential {
+		need.Staged = measured.StagedBytes()
+	}
+	if _, stock := engine.(checkpoint.KubeletEngine); stock {
+		// containerd writes the checkpoint, and then an archive of it.
+		need.Placed = 2 * measured.MemoryBytes
+	} else {
+		verify := m.Spec.VerifyMemory || object.Annotations[v1alpha1.AnnotationVerifyMemory] == "true"
+		engine = checkpoint.CRIUEngine{Memory: memory.Options{Tracking: p.prover.proven().Tracking, Verify: verify}}
+	}
+	if need != (budget.Need{}) {
+		waiting := func() { log.FromContext(ctx).Info("Waiting for room for the checkpoint") }
+		if c.share, err = p.space.now(ctx).Reserve(ctx, string(p.dir), 0, need, waiting); err != nil {
+			return nil, err
+		}
+	}
+	c.Capture = checkpoint.NewCapture(engine, c.pod, trees, string(p.dir), to)
+	return c, nil
+}
+
+func (p *oldPod) Redeliver(ctx context.Context, object *corev1.Pod, to checkpoint.Sink) error {
+	engine, stock := p.engine.(checkpoint.KubeletEngine)
+	if !stock {
+		return errors.ErrUnsupported
+	}
+	return engine.Redeliver(ctx, sourcePod(object, p.pod), string(p.dir), to)
+}
+
+func (p *oldPod) Thaw(ctx context.Context) error {
+	return checkpoint.Thaw(ctx, p.engine, p.pod.Checkpoint(), string(p.dir))
+}
+
+func (p *oldPod) MissingContainer() string {
+	for _, c := range p.pod.Checkpoint().Containers {
+		if _, err := c.Cgroup(); err != nil {
+			return c.Name
+		}
+	}
+	return ""
+}
+
+func (p *oldPod) Gone() bool {
+	return !slices.ContainsFunc(p.pod.Checkpoint().Containers, func(c checkpoint.Container) bool { return !c.Ended() })
+}
+
+func (p *oldPod) SandboxEnded(ctx context.Context) bool {
+	_, err := p.runtime.SandboxID(ctx, p.pod.UID)
+	return errors.Is(err, node.ErrNoSandbox)
+}
+
+// oldDisk implements source.Disk.
+type oldDisk struct {
+	pod journal.Pod
+	dir folder
+}
+
+func (d oldDisk) NewSpool() (source.Spool, error) {
+	if err := d.RemoveSpool(); err != nil {
+		return nil, err
+	}
+	return checkpoint.NewSpool(d.dir.spool())
+}
+
+func (d oldDisk) Sealed() bool {
+	_, err := checkpoint.OpenSpool(d.dir.spool())
+	return err == nil
+}
+
+func (d oldDisk) RemoveSpool() error { return os.RemoveAll(d.dir.spool()) }
+
+func (d oldDisk) RemoveArchives() error {
+	return checkpoint.RemoveArchives(d.pod.Checkpoint(), string(d.dir))
+}
+
+func (d oldDisk) Remove() error { return checkpoint.RemoveWorkDir(string(d.dir)) }

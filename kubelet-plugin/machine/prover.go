@@ -1,0 +1,48 @@
+package machine
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+
+	"drover.dev/drover/checkpoint/memory"
+	"drover.dev/drover/checkpoint/selftest"
+)
+
+// Prover runs the self-test, and remembers what it found.
+type Prover struct {
+	Dir string
+	// Only, if set, is the only way to find written pages that it tries.
+	Only memory.Tracking
+
+	// running keeps tests apart, since their containers have fixed names.
+	running sync.Mutex
+	proof   atomic.Pointer[selftest.Result]
+}
+
+// Prove tests the node. Captures go by the latest result.
+func (p *Prover) Prove(ctx context.Context) (selftest.Result, error) {
+	proof, err := p.test(ctx)
+	if err == nil {
+		p.proof.Store(&proof)
+	}
+	return proof, err
+}
+
+func (p *Prover) test(ctx context.Context) (selftest.Result, error) {
+	p.running.Lock()
+	defer p.running.Unlock()
+	ways := memory.Trackings()
+	if p.Only != "" {
+		ways = []memory.Tracking{p.Only}
+	}
+	return selftest.Prove(ctx, p.Dir, ways)
+}
+
+// proven returns what the self-test found. Until it has passed, that is hashing and no known pause.
+func (p *Prover) proven() selftest.Result {
+	if result := p.proof.Load(); result != nil {
+		return *result
+	}
+	return selftest.Result{Tracking: memory.Hashing}
+}

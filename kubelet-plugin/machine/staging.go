@@ -1,0 +1,105 @@
+package machine
+
+import (
+	"context"
+	"errors"
+	"io"
+
+	"drover.dev/drover/api/v1alpha1"
+	"drover.dev/drover/checkpoint"
+	"drover.dev/drover/kubelet-plugin/attempt"
+	"drover.dev/drover/kubelet-plugin/attempt/journal"
+	"drover.dev/drover/kubelet-plugin/budget"
+)
+
+// staging implements target.Staging.
+type staging struct {
+	node  string
+	dir   folder
+	space space
+	// folderOf finds that of another attempt of the same migration.
+	folderOf func(attempt int32) folder
+
+	share *budget.Share
+	// At most one of these receives.
+	*checkpoint.Staging
+	spool *checkpoint.Spool
+	// stored is an earlier attempt's spool.
+	stored *checkpoint.Spool
+}
+
+func (s *staging) Dir() string { return string(s.dir) }
+
+func (s *staging) Reserve(ctx context.Context, m *v1alpha1.PodMigration, waiting func()) (err error) {
+	measured := m.Status.CurrentSource()
+	need := budget.Need{Staged: measured.MemoryBytes, Placed: measured.FileBytes, Memory: measured.MemoryBytes}
+	if m.Status.Sequential {
+		// The files are stored, and later put in their places.
+		need.Staged += measured.FileBytes
+	}
+	s.share, err = s.space.now(ctx).Reserve(ctx, s.Dir(), measured.StagedBytes(), need, waiting)
+	return err
+}
+
+func (s *staging) Open(replacement journal.Pod) error {
+	pod := replacement.Checkpoint()
+	trees, err := pod.Trees()
+	if err != nil {
+		return err
+	}
+	if s.Staging, err = checkpoint.NewStaging(pod.Containers, trees, s.Dir()); err != nil {
+		return err
+	}
+	return s.ChargeTo(pod.Sandbox)
+}
+
+func (s *staging) OpenSpool() (err error) {
+	s.spool, err = checkpoint.NewSpool(s.dir.spool())
+	return err
+}
+
+func (s *staging) Receive(ctx context.Context, part checkpoint.Part, r io.Reader) error {
+	if s.spool != nil {
+		return budget.NameFullDisk(s.node, s.spool.Receive(part, s.share.Staged(r)))
+	}
+	charged := s.share.Staged
+	if part.Kind == checkpoint.PartFiles {
+		charged = s.share.Placed
+	}
+	return budget.NameFullDisk(s.node, s.Staging.Receive(ctx, part, charged(r)))
+}
+
+func (s *staging) Seal() error {
+	if _, err := summaryIn(s.spool); err != nil {
+		return err
+	}
+	return s.spool.Seal()
+}
+
+func summaryIn(spool *checkpoint.Spool) (attempt.Summary, error) {
+	file, err := spool.Open(attempt.SummaryPart)
+	if err != nil {
+		return attempt.Summary{}, err
+	}
+	defer func() { _ = file.Close() }()
+	return attempt.ReadSummary(file)
+}
+
+func (s *staging) OpenStored(number int32) (_ attempt.Summary, err error) {
+	if s.stored, err = checkpoint.OpenSpool(s.folderOf(number).spool()); err != nil {
+		return attempt.Summary{}, err
+	}
+	return summaryIn(s.stored)
+}
+
+func (s *staging) Replay(ctx context.Context) error {
+	return s.stored.Replay(ctx, s.Staging, s.Dir(), attempt.SummaryPart)
+}
+
+func (s *staging) Remove() (err error) {
+	defer s.share.Release()
+	if s.Staging != nil {
+		err, s.Staging = s.Close(), nil
+	}
+	return errors.Join(err, checkpoint.RemoveWorkDir(s.Dir()))
+}

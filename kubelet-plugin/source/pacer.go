@@ -1,0 +1,87 @@
+package source
+
+import (
+	"context"
+	"time"
+
+	"drover.dev/drover/api/v1alpha1"
+	"drover.dev/drover/checkpoint/memory"
+	"drover.dev/drover/kubelet-plugin/source/converge"
+)
+
+const (
+	// A pod that is slowed gets firstMillicores for each container, and a quarter as much each time down to leastMillicores.
+	firstMillicores = 500
+	leastMillicores = 10
+)
+
+// pacer makes the rounds of a pre-copy.
+type pacer struct {
+	*books
+	peer    Peer
+	capture Capture
+	plan    converge.Plan
+	maySlow bool
+	// tracking is the node's way.
+	tracking memory.Tracking
+	// lastRound is how long the latest pass over the pod took.
+	lastRound time.Duration
+}
+
+func newPacer(ctx context.Context, b *books, peer Peer, capture Capture, spec v1alpha1.PodMigrationSpec) *pacer {
+	p := &pacer{books: b, peer: peer, capture: capture, maySlow: spec.AllowSlowdown}
+	if spec.MaxPause != nil {
+		p.plan.Budget = spec.MaxPause.Duration
+	}
+	// The first self-test ran on a cold node, under another load.
+	p.tracking, p.plan.Floor = capture.Pace(ctx, spec.MaxPause != nil)
+	return p
+}
+
+// converge makes at least one round, and returns nil once the pod may be frozen.
+func (p *pacer) converge(ctx context.Context) error {
+	for {
+		decision, err := p.round(ctx)
+		report := &p.report.Pause
+		switch {
+		case err != nil || decision == converge.Pause:
+			return err
+		case decision == converge.Repeat:
+		case decision == converge.SlowDown && p.maySlow && report.SlowedToMillicores != leastMillicores:
+			if report.SlowedToMillicores == 0 {
+				report.SlowedToMillicores = firstMillicores
+			} else {
+				report.SlowedToMillicores = max(report.SlowedToMillicores/4, leastMillicores)
+			}
+			if err := p.capture.SlowDown(report.SlowedToMillicores); err != nil {
+				return err
+			}
+		default:
+			return v1alpha1.Problemf(v1alpha1.ReasonPauseTooLong,
+				"the pause would last about %d ms, and spec.maxPause is %s; the least on this node is %d ms, the pod changes %d MiB/s and the link carries %d MiB/s",
+				report.PredictedMilliseconds, p.plan.Budget, p.plan.Floor.Milliseconds(), report.DirtyBytesPerSecond>>20, report.LinkBytesPerSecond>>20)
+		}
+	}
+}
+
+func (p *pacer) round(ctx context.Context) (converge.Decision, error) {
+	began, before := time.Now(), p.peer.SentBytes()
+	err := p.capture.Precopy(ctx)
+	p.lastRound = time.Since(began)
+	if p.rounds.Add(1); err != nil {
+		return 0, err
+	}
+	decision := p.plan.After(converge.Round{
+		Began: began, Ended: time.Now(), Sent: p.peer.SentBytes() - before,
+		Bulk: max(p.report.MemoryBytes-p.capture.Tally().Resident, 0),
+	})
+	report := &p.report.Pause
+	report.DirtyBytesPerSecond, report.LinkBytesPerSecond = int64(p.plan.DirtyRate()), int64(p.plan.LinkRate())
+	report.PredictedMilliseconds = p.plan.Predicted().Milliseconds()
+	if p.capture.Tally().Unwritten > 0 {
+		report.Tracking = v1alpha1.Tracking(p.tracking)
+	} else if report.Tracking == "" && p.record.Engine == v1alpha1.EngineCRIU {
+		report.Tracking = v1alpha1.Tracking(memory.Hashing)
+	}
+	return decision, nil
+}

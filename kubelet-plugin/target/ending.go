@@ -1,0 +1,147 @@
+package target
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"sync"
+	"time"
+
+	"sigs.k8s.io/controller-runtime/pkg/log"
+
+	"drover.dev/drover/api/v1alpha1"
+	"drover.dev/drover/kubelet-plugin/attempt"
+	"drover.dev/drover/kubelet-plugin/attempt/commit"
+	"drover.dev/drover/kubelet-plugin/attempt/journal"
+	"drover.dev/drover/kubelet-plugin/retry"
+)
+
+// ending reports the verdict, and removes what the attempt has left.
+type ending struct {
+	*decision
+	node     string
+	intake   *intake
+	ended    func(context.Context, attempt.End)
+	loadTime time.Duration
+}
+
+// finish waits for the verdict first.
+func (e *ending) finish(ctx context.Context) {
+	if <-e.undecided.Done(); ctx.Err() != nil {
+		return
+	}
+	record := e.snapshot()
+	report := v1alpha1.TargetReport{Attempt: e.Number, State: v1alpha1.TargetResumed, Problem: record.Problem}
+	switch record.Target {
+	case commit.TargetAborted:
+		report.State = v1alpha1.TargetAborted
+	case commit.TargetStored:
+		report.State = v1alpha1.TargetStored
+	default:
+		report.FrozenMilliseconds, report.Connections = e.measure(record)
+	}
+	log.FromContext(ctx).Info("The attempt is decided", "state", report.State, "problem", report.Problem)
+	if !record.CleanedUp {
+		e.ended(ctx, attempt.End{Handle: e.Handle, State: string(report.State), Problem: record.Problem})
+	}
+
+	var publishing sync.WaitGroup
+	publishing.Go(func() {
+		if record.Target == commit.TargetResumed {
+			attempt.YieldToResumedPod(ctx)
+		}
+		attempt.Publish(ctx, e.Handle, report)
+	})
+	err := retry.Forever(ctx, "clean up", func() error { return e.cleanUp(ctx, &record) })
+	if publishing.Wait(); err == nil {
+		report.Problem, report.CleanedUp, report.LoadMilliseconds = record.Problem, true, e.loadTime.Milliseconds()
+		attempt.Publish(ctx, e.Handle, report)
+	}
+}
+
+// measure follows the resume at once, unless the agent restarted in between. It returns
+// nothing if a source said "go" in time, since that measures for itself.
+func (e *ending) measure(record journal.Record) (frozenMilliseconds int64, connections *v1alpha1.ConnectionReport) {
+	since := record.FrozenAt
+	if e.kept {
+		since = e.intake.arrivedAt
+	}
+	if since.IsZero() {
+		return 0, nil
+	}
+	connections, known := e.Network.Report()
+	if !known {
+		return 0, nil
+	}
+	return max(time.Since(since).Milliseconds(), 1), connections
+}
+
+func (e *ending) cleanUp(ctx context.Context, record *journal.Record) error {
+	if !record.CleanedUp {
+		if err := e.removeTraces(ctx, record); err != nil {
+			return err
+		}
+		if record.Target == commit.TargetResumed {
+			record.Problem = e.awaitProbation(ctx, record.Pod, record.Problem)
+		}
+	}
+	record.CleanedUp = true
+	return e.journal.Put(*record)
+}
+
+// removeTraces also notes in the record if the resumed pod lost a container.
+func (e *ending) removeTraces(ctx context.Context, record *journal.Record) error {
+	if record.Target == commit.TargetAborted {
+		if err := e.Containers.Discard(ctx, record.Pod); err != nil {
+			return err
+		}
+	}
+	if record.Target == commit.TargetStored {
+		_ = e.Network.ForgetLock() // It would keep the placeholder's namespace alive.
+		if err := e.AwaitCheckpointUnneeded(ctx); err != nil {
+			return err
+		}
+	}
+	var errs []error
+	if record.Pod.NetNS != "" {
+		errs = append(errs, e.Network.Undivert(record.Pod))
+	}
+	// Loading memory is more urgent than the rest, and competes with it.
+	if record.Target == commit.TargetResumed {
+		began := time.Now()
+		lost, err := e.Containers.AwaitLoaded(ctx, record.Pod)
+		e.loadTime += time.Since(began)
+		record.Problem, errs = lost, append(errs, err)
+	}
+	e.intake.close()
+	errs = append(errs, e.Network.ForgetLock())
+	// A discarded copy keeps its lock, which goes with its namespace. Its sockets are
+	// closing, and would end the connections that the source still has.
+	if record.Pod.NetNS != "" && record.Target == commit.TargetResumed {
+		errs = append(errs, e.Network.RemoveLock(record.Pod))
+	}
+	return errors.Join(append(errs, e.Staging.Remove())...)
+}
+
+// probation is how long a pod runs with all its memory before the target says that it has arrived.
+const probation = time.Second
+
+// awaitProbation adds to what was lost while memory loaded how each container has failed by then.
+// The kubelet may report that only after the migration has ended.
+func (e *ending) awaitProbation(ctx context.Context, pod journal.Pod, lost *v1alpha1.Problem) *v1alpha1.Problem {
+	select {
+	case <-time.After(probation):
+	case <-ctx.Done():
+	}
+	if object := e.Cached(pod); object != nil && object.DeletionTimestamp != nil {
+		return lost
+	}
+	ends := e.Containers.Failures(ctx, pod)
+	if ends == nil {
+		return lost
+	}
+	if lost != nil {
+		ends = append(ends, lost.Message)
+	}
+	return v1alpha1.Problemf(v1alpha1.ReasonTargetLost, "right after the pod resumed on %s, %s", e.node, strings.Join(ends, "; "))
+}

@@ -1,0 +1,99 @@
+package target
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"sync"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"drover.dev/drover/api/v1alpha1"
+	"drover.dev/drover/controller/replica"
+	"drover.dev/drover/kubelet-plugin/attempt/journal"
+)
+
+// parking has the kubelet build the replacement, with nothing running in it.
+type parking struct {
+	*decision
+	// asked is closed when the shim has asked for its plan, and shielded when
+	// the pod's containers may be reported started.
+	asked, shielded chan struct{}
+	ask             func()
+}
+
+func newParking(d *decision) *parking {
+	p := &parking{decision: d, asked: make(chan struct{}), shielded: make(chan struct{})}
+	p.ask = sync.OnceFunc(func() { close(p.asked) })
+	return p
+}
+
+// park returns nil once the kubelet has nothing more to do for the replacement, and that suits the source.
+func (p *parking) park(ctx context.Context, m *v1alpha1.PodMigration, source v1alpha1.SourceReport) error {
+	select {
+	case <-p.asked:
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	_, pod, err := p.find(ctx, func(*corev1.Pod) bool { return true })
+	if err != nil {
+		return err
+	}
+	if err := p.Network.Shield(pod); err != nil {
+		return err
+	}
+	close(p.shielded)
+
+	// The kubelet reports a container running only after its postStart hook.
+	object, pod, err := p.find(ctx, allRunning)
+	if err != nil {
+		return err
+	}
+	if missing := pod.FirstMissing(replica.Awaited(object)...); missing != "" {
+		return v1alpha1.Problemf(v1alpha1.ReasonReplacementLost, "in the replacement, container %s is not running", missing)
+	}
+	own, err := p.Containers.Images(ctx, object, pod)
+	if err != nil {
+		return err
+	}
+	for _, name := range slices.Sorted(maps.Keys(source.Images)) {
+		if source.Images[name] != own[name] {
+			return v1alpha1.Problemf(v1alpha1.ReasonImageMismatch, "container %s has image %s on %s, and %s on %s",
+				name, source.Images[name], m.Status.SourceNode, own[name], m.Status.TargetNode)
+		}
+	}
+	if err := p.Containers.Suit(object, pod, source); err != nil {
+		return err
+	}
+	return p.Network.Expect(m, p.snapshot())
+}
+
+// find waits until the replacement meets the condition, and records how it runs.
+func (p *parking) find(ctx context.Context, condition func(*corev1.Pod) bool) (object *corev1.Pod, pod journal.Pod, err error) {
+	pod = p.snapshot().Pod
+	err = p.Cluster.Await(ctx, func() bool {
+		object = p.Cached(pod)
+		return object != nil && condition(object)
+	})
+	if err != nil {
+		return nil, pod, err
+	}
+	found, err := p.Containers.Find(ctx, object)
+	if err != nil {
+		return nil, pod, err
+	}
+	if pod.Sandbox != "" && pod.Sandbox != found.Sandbox {
+		return nil, pod, v1alpha1.Problemf(v1alpha1.ReasonReplacementLost, "the kubelet has recreated the replacement's sandbox")
+	}
+	return object, found, p.update(func(record *journal.Record) { record.Pod = found })
+}
+
+func allRunning(pod *corev1.Pod) bool {
+	statuses := slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses)
+	finished := replica.FinishedBefore(pod)
+	return !slices.ContainsFunc(replica.LongRunning(&pod.Spec), func(c corev1.Container) bool {
+		return !slices.ContainsFunc(statuses, func(s corev1.ContainerStatus) bool {
+			return s.Name == c.Name && (finished.Has(c.Name) && s.State.Terminated != nil || !finished.Has(c.Name) && s.State.Running != nil)
+		})
+	})
+}

@@ -1,0 +1,77 @@
+package flows
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"drover.dev/drover/network"
+	"drover.dev/drover/network/kernel"
+)
+
+// Carry makes the replacement's ends of flows and loops, once their sockets are restored and
+// before its lock is released. It may be repeated until then.
+func Carry(pod network.Pod, routes []Route, loops []Loop) error {
+	tablesMu.RLock()
+	defer tablesMu.RUnlock()
+	var entries []kernel.Entry
+	for _, r := range routes {
+		if r.Kind == Opening {
+			continue // Its socket will be made for the new tuple.
+		}
+		sends := r.Socket
+		if sends.Src.Addr().IsUnspecified() {
+			sends.Src = netip.AddrPortFrom(r.Next.Src.Addr(), sends.Src.Port())
+		}
+		e := kernel.Joining(sends, r.Next.Reverse(), r.idleTimeout())
+		e.Mark = r.Mark
+		if r.Kind == Connected {
+			e = whileSocketLasts(e)
+		}
+		if r.Inbound {
+			e = e.Reversed()
+		}
+		entries = append(entries, e)
+	}
+	for _, loop := range loops {
+		e := whileSocketLasts(kernel.Joining(loop.Client, loop.Server, 0))
+		e.Mark = loopMark
+		entries = append(entries, e)
+	}
+	if err := putEnds(pod, entries); err != nil {
+		return fmt.Errorf("carry connections: %w", err)
+	}
+	return nil
+}
+
+// Admit lets flows whose other end is on another node pass this node's stateful filters, as they
+// passed those of the node that the pod has left.
+func Admit(routes []Route) error {
+	routes = slices.DeleteFunc(slices.Clone(routes), func(r Route) bool { return !r.Admitted })
+	node, err := kernel.OpenStack()
+	if err != nil {
+		return err
+	}
+	defer node.Close()
+	if err := node.Put(kernel.Collect(routes, Route.passage)); err != nil {
+		return fmt.Errorf("admit connections: %w", err)
+	}
+	return nil
+}
+
+// Abort ends TCP connections that are not carried. The program gets ECONNABORTED, and the peer a
+// reset if the lock lets it pass, as it does once it forwards.
+func Abort(pod network.Pod, flows []Flow) error {
+	if len(flows) == 0 {
+		return nil
+	}
+	inside, err := kernel.PodStack(pod)
+	if err == nil {
+		defer inside.Close()
+		err = inside.Abort(kernel.Collect(flows, func(f Flow) network.Tuple { return f.Socket }))
+	}
+	if err != nil {
+		return fmt.Errorf("abort connections: %w", err)
+	}
+	return nil
+}

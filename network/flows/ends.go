@@ -1,0 +1,296 @@
+package flows
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/vishvananda/netlink"
+
+	"drover.dev/drover/network"
+	"drover.dev/drover/network/kernel"
+)
+
+// A carried flow has two ends, and each is one conntrack entry: a tuple that faces the socket and
+// never changes, and one that faces the wire and has only present addresses. An end is in a pod's
+// namespace if the socket is. It is in the node's if the socket is there, or if the node
+// translates the flow for a peer outside the cluster.
+
+// Route is a flow, and the tuple with which the replacement is to send it.
+type Route struct {
+	Flow
+	Next network.Tuple
+}
+
+// End is where a flow's other end was found.
+type End struct {
+	// Next is zero if the flow has no end here that could follow the pod.
+	Next network.Tuple
+	// Pod is the UID of the pod that has the end, or empty for the node.
+	Pod string
+	// Relayed means that the peer is elsewhere, and this node translates for it.
+	Relayed bool
+}
+
+// Node is this node, as the home of other ends.
+type Node struct {
+	// Pods are its pods that have a network namespace of their own.
+	Pods []network.Pod
+}
+
+// end is what resolve finds out.
+type end struct {
+	pod *network.Pod
+	// emits is what the peer's side hands to the node, and inner what its socket sends.
+	emits, inner network.Tuple
+	// tracked is the entry that the end has so far.
+	tracked        *kernel.Entry
+	socket         kernel.Presence
+	found, relayed bool
+}
+
+// tablesMu keeps Sweep from removing the rules that a new entry needs.
+var tablesMu sync.RWMutex
+
+// resolve finds the ends that packets with the given tuples reach.
+func (n Node) resolve(node *kernel.Stack, flows []Flow, arriving []network.Tuple) ([]end, error) {
+	entries, err := node.Get(arriving)
+	if err != nil {
+		return nil, err
+	}
+	pods := map[netip.Addr]*network.Pod{}
+	for i, pod := range n.Pods {
+		for _, addr := range pod.Addrs {
+			pods[addr] = &n.Pods[i]
+		}
+	}
+	ends := make([]end, len(flows))
+	for i, t := range arriving {
+		e := end{emits: entries[i].Opposite(t), tracked: entries[i]}
+		e.inner = e.emits
+		if e.emits.Src.Addr() == t.Dst.Addr() {
+			e.pod = pods[t.Dst.Addr()]
+		}
+		ends[i] = e
+	}
+	for pod, group := range byPod(ends) {
+		if err := network.IgnoreGone(inspect(node, pod, group)); err != nil {
+			return nil, err
+		}
+	}
+	for i, f := range flows {
+		e := &ends[i]
+		renamed := e.emits.Dst.Addr() != arriving[i].Src.Addr()
+		e.relayed = e.pod == nil && e.socket == kernel.NoSocket && renamed
+		e.found = e.relayed || e.socket != kernel.NoSocket
+		if f.Far.Protocol == network.UDP {
+			// kube-proxy moves a Service's UDP flows to a live endpoint. One that is carried stays
+			// with its peer for good, which is right only where the sockets have chosen each other.
+			mutual := f.Kind == Connected && e.socket == kernel.ConnectedSocket
+			direct := !renamed && f.Far == f.Wire && (f.Kind == Connected || e.socket == kernel.ConnectedSocket)
+			e.found = e.found && (mutual || direct || e.relayed && f.Kind == Connected)
+		}
+	}
+	return ends, nil
+}
+
+func byPod(ends []end) map[*network.Pod][]*end {
+	groups := map[*network.Pod][]*end{}
+	for i, e := range ends {
+		groups[e.pod] = append(groups[e.pod], &ends[i])
+	}
+	return groups
+}
+
+// inspect looks for the sockets of ends in one pod, or in the node if that is nil.
+func inspect(home *kernel.Stack, pod *network.Pod, ends []*end) (err error) {
+	if pod != nil {
+		if home, err = kernel.PodStack(*pod); err != nil {
+			return err
+		}
+		defer home.Close()
+		entries, err := home.Get(kernel.Collect(ends, func(e *end) network.Tuple { return e.emits.Reverse() }))
+		if err != nil {
+			return err
+		}
+		for i, e := range ends {
+			e.inner, e.tracked = entries[i].Opposite(e.emits.Reverse()), entries[i]
+		}
+	}
+	found, err := home.Sockets(kernel.Collect(ends, func(e *end) network.Tuple { return e.inner }))
+	if err != nil {
+		return err
+	}
+	var own []netip.Addr
+	if pod == nil && slices.Contains(found, kernel.UnconnectedSocket) {
+		if own, err = NodeAddresses(); err != nil {
+			return err
+		}
+	}
+	for i, e := range ends {
+		// A socket that is bound to any address is found by any address.
+		if pod != nil || found[i] == kernel.ConnectedSocket || slices.Contains(own, e.inner.Src.Addr()) {
+			e.socket = found[i]
+		}
+	}
+	return nil
+}
+
+// NodeAddresses returns the addresses of the caller's namespace.
+func NodeAddresses() ([]netip.Addr, error) {
+	assigned, err := netlink.AddrList(nil, netlink.FAMILY_ALL)
+	addrs := kernel.Collect(assigned, func(a netlink.Addr) netip.Addr { return kernel.ToAddr(a.IP) })
+	return slices.DeleteFunc(addrs, func(a netip.Addr) bool { return !a.IsGlobalUnicast() }), err
+}
+
+// Locate finds the other ends of flows whose pod is about to have the addresses in to. It changes nothing.
+func (n Node) Locate(flows []Flow, to []netip.Addr) ([]End, error) {
+	node, err := kernel.OpenStack()
+	if err != nil {
+		return nil, err
+	}
+	defer node.Close()
+	ends, err := n.resolve(node, flows, kernel.Collect(flows, func(f Flow) network.Tuple { return f.Far }))
+	if err != nil {
+		return nil, fmt.Errorf("locate connections: %w", err)
+	}
+	located := make([]End, len(flows))
+	facing := map[netip.Addr]netip.Addr{}
+	for i, e := range ends {
+		far := flows[i].Far
+		addr, ok := kernel.SameFamily(to, far.Src.Addr())
+		if !ok || !e.found {
+			continue
+		}
+		located[i] = End{Next: network.Tuple{Protocol: far.Protocol, Src: netip.AddrPortFrom(addr, far.Src.Port()), Dst: far.Dst}, Relayed: e.relayed}
+		if e.pod != nil {
+			located[i].Pod = e.pod.UID
+		} else if flows[i].Hidden {
+			// The address that the pod knows is the outside peer's, or one that only this node's pods reach.
+			if !facing[addr].IsValid() {
+				routes, err := netlink.RouteGet(addr.AsSlice())
+				if err != nil {
+					return nil, fmt.Errorf("find the route to %s: %w", addr, err)
+				}
+				facing[addr] = kernel.ToAddr(routes[0].Src)
+			}
+			located[i].Next.Dst = netip.AddrPortFrom(facing[addr], far.Dst.Port())
+		}
+	}
+	return located, avoidClashes(node, flows, located)
+}
+
+// avoidClashes moves a flow to another port at this end if its tuple is taken.
+func avoidClashes(node *kernel.Stack, flows []Flow, ends []End) error {
+	var unsettled []*End
+	for i, e := range ends {
+		if e.Next.Valid() && e.Next != flows[i].Far {
+			unsettled = append(unsettled, &ends[i])
+		}
+	}
+	chosen := map[network.Tuple]bool{}
+	for len(unsettled) > 0 {
+		taken, err := node.Get(kernel.Collect(unsettled, func(e *End) network.Tuple { return e.Next }))
+		if err != nil {
+			return err
+		}
+		var again []*End
+		for i, e := range unsettled {
+			if taken[i] != nil || chosen[e.Next] {
+				e.Next.Dst = netip.AddrPortFrom(e.Next.Dst.Addr(), max(e.Next.Dst.Port()+1, 1))
+				again = append(again, e)
+			} else {
+				chosen[e.Next] = true
+			}
+		}
+		unsettled = again
+	}
+	return nil
+}
+
+// Switch points the ends of flows at the replacement, which must send nothing on them before.
+// It reports for each whether it has an end here. It may be repeated.
+func (n Node) Switch(routes []Route) ([]bool, error) {
+	tablesMu.RLock()
+	defer tablesMu.RUnlock()
+	node, err := kernel.OpenStack()
+	if err != nil {
+		return nil, err
+	}
+	defer node.Close()
+	flows := kernel.Collect(routes, func(r Route) Flow { return r.Flow })
+	ends, err := n.resolve(node, flows, kernel.Collect(routes, func(r Route) network.Tuple { return r.Far }))
+	if err != nil {
+		return nil, fmt.Errorf("switch connections: %w", err)
+	}
+	switched := make([]bool, len(routes))
+	inPods := map[*network.Pod][]kernel.Entry{}
+	var onNode []kernel.Entry
+	var stale []network.Tuple
+	var missing []int
+	for i, e := range ends {
+		r := routes[i]
+		switch switched[i] = e.found; {
+		case !e.found:
+			missing = append(missing, i)
+		case e.pod == nil:
+			onNode = append(onNode, e.entry(r))
+		case r.Next.Dst.Addr() != r.Far.Dst.Addr():
+			switched[i] = false
+		default:
+			inPods[e.pod] = append(inPods[e.pod], e.entry(r))
+			stale = append(stale, r.Far)
+			if r.Admitted {
+				onNode = append(onNode, r.passage())
+			}
+		}
+	}
+	errs := []error{node.Put(onNode)}
+	for pod, entries := range inPods {
+		errs = append(errs, network.IgnoreGone(putEnds(*pod, entries)))
+	}
+	errs = append(errs, node.Remove(stale))
+
+	earlier, err := n.resolve(node, kernel.Collect(missing, func(i int) Flow { return flows[i] }), kernel.Collect(missing, func(i int) network.Tuple { return routes[i].Next }))
+	for i, e := range earlier {
+		switched[missing[i]] = e.found
+	}
+	if err := errors.Join(append(errs, err)...); err != nil {
+		return nil, fmt.Errorf("switch connections: %w", err)
+	}
+	return switched, nil
+}
+
+func (e end) entry(r Route) kernel.Entry {
+	next := kernel.Joining(r.Next, e.inner, r.idleTimeout())
+	if e.pod != nil && e.socket == kernel.ConnectedSocket {
+		next = whileSocketLasts(next)
+	}
+	if e.tracked != nil {
+		next.Mark = e.tracked.Mark
+	}
+	if r.Inbound {
+		return next.Reversed()
+	}
+	return next
+}
+
+// passage is the entry by which a node's stateful filters know the flow as one that they admitted.
+func (r Route) passage() kernel.Entry {
+	e := kernel.Joining(r.Next, r.Next.Reverse(), r.idleTimeout())
+	if r.Inbound {
+		return e.Reversed()
+	}
+	return e
+}
+
+// idleTimeout holds until the first packet. From then on the namespace's own timeouts do.
+func (f Flow) idleTimeout() time.Duration {
+	if f.Kind == Connected && f.Far.Protocol == network.TCP {
+		return 24 * time.Hour
+	}
+	return 2 * time.Minute
+}

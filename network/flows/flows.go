@@ -1,0 +1,294 @@
+// Package flows finds a pod's connections, and points both ends of each at its replacement.
+package flows
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"drover.dev/drover/network"
+	"drover.dev/drover/network/address"
+	"drover.dev/drover/network/kernel"
+)
+
+// FlowKind says what the pod has at its end of a flow.
+type FlowKind int
+
+const (
+	// Connected is a TCP connection, or a connected UDP socket.
+	Connected FlowKind = iota
+	// Unconnected is a UDP socket that has exchanged datagrams with the peer.
+	Unconnected
+	// Opening is a SYN that the pod has not seen yet.
+	Opening
+)
+
+// Flow is the traffic between a pod and one socket elsewhere. Its tuples are those of the packets
+// that the pod sends.
+type Flow struct {
+	Kind FlowKind
+	// Inbound means that the peer opened the flow.
+	Inbound bool
+	// Socket is what the pod's socket sends. It has no source address if the socket takes any.
+	Socket network.Tuple
+	// Wire is what leaves the pod, after the translation that an earlier move left.
+	Wire network.Tuple
+	// Far is what reaches the peer's node, after a Service's translation.
+	Far network.Tuple
+	// Hidden means that this node shows the peer another address than the pod's, so that the
+	// flow's other end is to be sought here.
+	Hidden bool
+	// Admitted means that packets have passed both ways, so that policy allowed the flow.
+	Admitted bool
+	// Kubelet means that the peer is this node's kubelet. Such a connection must not be carried:
+	// the kubelet would use it again for the old pod's preStop hook.
+	Kubelet bool
+	// Mark is the connection mark that the pod's own firewall gave the flow.
+	Mark uint32
+}
+
+// Loop is a connection of a pod with itself, by way of its own address or a Service. Its tuples
+// are what the two sockets send.
+type Loop struct{ Client, Server network.Tuple }
+
+// Census lists a pod's flows. Those between loopback addresses need no care and are left out,
+// unless the pod's firewall redirects them.
+type Census struct {
+	Flows []Flow
+	Loops []Loop
+	// Unaccepted are connections that no process holds yet, and so no checkpoint.
+	Unaccepted []Flow
+	// Closing are connections that no process holds any more, and whose last bytes are on their way.
+	Closing []Flow
+}
+
+// TakeCensus lists the pod's flows. It is exact only while the pod is frozen and locked.
+func TakeCensus(pod network.Pod) (census Census, err error) {
+	var tcp, udp []kernel.Socket
+	err = pod.Enter(func() error {
+		return kernel.WithDiag(func(d kernel.Diag) (err error) {
+			const unconnected = 1<<unix.BPF_TCP_CLOSE | 1<<unix.BPF_TCP_TIME_WAIT | 1<<kernel.BoundInactive
+			// The restored socket sends its SYN again, which then is a new connection like any other.
+			if tcp, err = d.List(unix.IPPROTO_TCP, kernel.AllStates&^unconnected&^(1<<unix.BPF_TCP_SYN_SENT)); err == nil {
+				udp, err = d.List(unix.IPPROTO_UDP, kernel.AllStates)
+			}
+			return err
+		})
+	})
+	if err == nil {
+		err = kernel.WithStacks(pod, func(inside, node *kernel.Stack) error { return census.take(pod, inside, node, tcp, udp) })
+	}
+	if err != nil {
+		return Census{}, fmt.Errorf("list the pod's connections: %w", err)
+	}
+	return census, nil
+}
+
+func (c *Census) take(pod network.Pod, inside, node *kernel.Stack, tcp, udp []kernel.Socket) error {
+	listening := map[uint16]bool{}
+	for _, s := range tcp {
+		listening[s.Local().Port()] = listening[s.Local().Port()] || s.State == unix.BPF_TCP_LISTEN
+	}
+	var flows []Flow
+	unheld := map[network.Tuple]kernel.Socket{}
+	for protocol, sockets := range map[network.Protocol][]kernel.Socket{network.TCP: tcp, network.UDP: udp} {
+		for _, s := range sockets {
+			sends := network.Tuple{Protocol: protocol, Src: s.Local(), Dst: s.Remote()}
+			if sends.Dst.Port() == 0 {
+				continue
+			}
+			flows = append(flows, Flow{Socket: sends, Inbound: protocol == network.TCP && listening[sends.Src.Port()]})
+			if s.Inode == 0 {
+				unheld[sends] = s
+			}
+		}
+	}
+	entries, err := inside.Get(kernel.Collect(flows, func(f Flow) network.Tuple { return f.Socket }))
+	if err != nil {
+		return err
+	}
+	for i := range flows {
+		flows[i].Wire = entries[i].Opposite(flows[i].Socket).Reverse()
+		if entries[i] != nil && entries[i].Mark != loopMark {
+			flows[i].Mark = entries[i].Mark
+		}
+		// An adopted address is translated only once a packet has been sent, and on loopback without conntrack.
+		untracked := entries[i] == nil || entries[i].Mark != loopMark && entries[i].Status&kernel.StatusTranslated == 0
+		if from := &flows[i].Wire.Src; untracked && !slices.Contains(pod.Addrs, from.Addr()) && from.Addr().IsGlobalUnicast() {
+			if present, ok := kernel.SameFamily(pod.Addrs, from.Addr()); ok {
+				*from = netip.AddrPortFrom(present, from.Port())
+			}
+		}
+	}
+	flows = slices.DeleteFunc(flows, func(f Flow) bool {
+		return f.Socket.Src.Addr().IsLoopback() && f.Socket.Dst.Addr().IsLoopback() && f.Wire == f.Socket
+	})
+	more, err := unconnectedFlows(pod, inside, node, udp, flows)
+	if err != nil {
+		return err
+	}
+	flows = append(flows, more...)
+	answers, err := trace(node, flows)
+	if err != nil {
+		return err
+	}
+	c.sort(flows, answers, unheld)
+	return nil
+}
+
+// trace follows each flow through the node's conntrack, and returns what its other end sends.
+func trace(node *kernel.Stack, flows []Flow) ([]network.Tuple, error) {
+	entries, err := node.Get(kernel.Collect(flows, func(f Flow) network.Tuple { return f.Wire }))
+	if err != nil {
+		return nil, err
+	}
+	answers := make([]network.Tuple, len(flows))
+	for i, e := range entries {
+		f := &flows[i]
+		answers[i] = e.Opposite(f.Wire)
+		f.Far = answers[i].Reverse()
+		if f.Hidden = f.Far.Src.Addr() != f.Wire.Src.Addr(); f.Hidden {
+			f.Far = f.Wire
+		}
+		f.Admitted = f.Wire.Protocol == network.TCP || e != nil && e.Status&kernel.StatusSeenReply != 0
+		if f.Wire.Protocol == network.UDP && e != nil {
+			f.Inbound = e.Reply == f.Wire
+		}
+	}
+	return answers, nil
+}
+
+// sort files each flow. One is half of a loop if its answers come from another of the pod's flows.
+func (c *Census) sort(flows []Flow, answers []network.Tuple, unheld map[network.Tuple]kernel.Socket) {
+	senders := map[network.Tuple]Flow{}
+	for _, f := range flows {
+		senders[f.Wire] = f
+	}
+	for _, f := range flows {
+		senders[f.Socket] = f
+	}
+	looped := map[network.Tuple]bool{}
+	for i, f := range flows {
+		other, loops := senders[answers[i]]
+		switch s, free := unheld[f.Socket]; {
+		case free && s.Closing():
+			c.Closing = append(c.Closing, f)
+		case free:
+			c.Unaccepted = append(c.Unaccepted, f)
+		case !loops:
+			c.Flows = append(c.Flows, f)
+		case looped[f.Socket] || f.Kind != Connected || other.Kind != Connected:
+		case f.Inbound:
+			c.Loops = append(c.Loops, Loop{other.Socket, f.Socket})
+			looped[other.Socket] = true
+		default:
+			c.Loops = append(c.Loops, Loop{f.Socket, other.Socket})
+			looped[other.Socket] = true
+		}
+	}
+}
+
+// unconnectedFlows finds the peers of unconnected UDP sockets, whom only the node's conntrack knows.
+func unconnectedFlows(pod network.Pod, inside, node *kernel.Stack, udp []kernel.Socket, known []Flow) ([]Flow, error) {
+	bound := map[uint16]netip.Addr{}
+	for _, s := range udp {
+		if s.Remote().Port() == 0 && !s.Local().Addr().IsLoopback() {
+			bound[s.Local().Port()] = s.Local().Addr()
+		}
+	}
+	if len(bound) == 0 {
+		return nil, nil
+	}
+	tracked, err := node.List()
+	if err != nil {
+		return nil, err
+	}
+	connected := map[network.Tuple]bool{}
+	for _, f := range known {
+		connected[f.Wire] = true
+	}
+	var flows []Flow
+	for _, e := range tracked {
+		for _, t := range []network.Tuple{e.Original, e.Reply} {
+			if _, ok := bound[t.Src.Port()]; ok && t.Protocol == network.UDP && !connected[t] && slices.Contains(pod.Addrs, t.Src.Addr()) {
+				flows = append(flows, Flow{Kind: Unconnected, Wire: t})
+			}
+		}
+	}
+	entries, err := inside.Get(kernel.Collect(flows, func(f Flow) network.Tuple { return f.Wire.Reverse() }))
+	if err != nil {
+		return nil, err
+	}
+	for i := range flows {
+		f := &flows[i]
+		f.Socket = entries[i].Opposite(f.Wire.Reverse())
+		if port := f.Socket.Src.Port(); bound[port].IsUnspecified() {
+			f.Socket.Src = netip.AddrPortFrom(unspecified(f.Socket.Src.Addr()), port)
+		}
+	}
+	return flows, nil
+}
+
+func unspecified(like netip.Addr) netip.Addr {
+	if like.Is4() {
+		return netip.IPv4Unspecified()
+	}
+	return netip.IPv6Unspecified()
+}
+
+// TraceOpenings returns the flows that SYNs with the given tuples begin.
+func TraceOpenings(syns []network.Tuple) ([]Flow, error) {
+	node, err := kernel.OpenStack()
+	if err != nil {
+		return nil, err
+	}
+	defer node.Close()
+	flows := kernel.Collect(syns, func(t network.Tuple) Flow {
+		return Flow{Kind: Opening, Inbound: true, Socket: t.Reverse(), Wire: t.Reverse()}
+	})
+	_, err = trace(node, flows)
+	return flows, err
+}
+
+// Forget deletes the node's conntrack entries for flows that have been carried away, so that the
+// next holder of the pod's address inherits none.
+func Forget(flows []Flow) error {
+	if len(flows) == 0 {
+		return nil
+	}
+	node, err := kernel.OpenStack()
+	if err != nil {
+		return err
+	}
+	defer node.Close()
+	return node.Remove(kernel.Collect(flows, func(f Flow) network.Tuple { return f.Wire }))
+}
+
+// UsedAddresses returns every address that a socket of the pod has or may soon have.
+func UsedAddresses(pod network.Pod) ([]netip.Addr, error) {
+	used := slices.Clone(pod.Addrs)
+	err := pod.Enter(func() error {
+		adopted, err := address.AdoptedAddresses()
+		if err != nil || len(adopted) == 0 {
+			return err
+		}
+		return kernel.WithDiag(func(d kernel.Diag) error {
+			tcp, tcpErr := d.List(unix.IPPROTO_TCP, kernel.AllStates&^(1<<unix.BPF_TCP_TIME_WAIT))
+			udp, udpErr := d.List(unix.IPPROTO_UDP, kernel.AllStates)
+			for _, s := range slices.Concat(tcp, udp) {
+				addr := s.Local().Addr()
+				if addr.IsLoopback() {
+					addr = s.Remote().Addr()
+				}
+				if slices.Contains(adopted, addr) && !slices.Contains(used, addr) {
+					used = append(used, addr)
+				}
+			}
+			return errors.Join(tcpErr, udpErr)
+		})
+	})
+	return used, err
+}

@@ -1,0 +1,9 @@
+package flows
+
+import (
+	"testing"
+
+	"drover.dev/drover/network/networktest"
+)
+
+func TestMain(m *testing.M) { networktest.Main(m) }

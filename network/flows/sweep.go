@@ -1,0 +1,159 @@
+package flows
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/google/nftables"
+	"github.com/google/nftables/expr"
+
+	"drover.dev/drover/network"
+	"drover.dev/drover/network/kernel"
+)
+
+const (
+	// endLifetime is how long the end of a socket lasts if nothing sweeps. The kernel allows 24 days.
+	endLifetime = 20 * 24 * time.Hour
+	// loopMark is on the conntrack entry of a Loop.
+	loopMark = 0xD207E2
+)
+
+// renewing has the tuples of ends that are being replaced.
+var renewing = kernel.TupleSet{Table: kernel.CarryTable, Name: "renewing", Forgets: true}
+
+// whileSocketLasts exempts an entry from conntrack's timeouts. Were it to expire before its
+// socket, the socket would send to an address that another pod may have by now.
+func whileSocketLasts(e kernel.Entry) kernel.Entry {
+	e.Status |= kernel.StatusFixedTimeout
+	e.Timeout = endLifetime
+	return e
+}
+
+// enableEnds makes the calling thread's namespace heed its conntrack entries.
+func enableEnds(conn *nftables.Conn) error {
+	if present, err := kernel.HasTable(conn, kernel.CarryTable); present || err != nil {
+		return err
+	}
+	conn.FlushTable(conn.AddTable(kernel.CarryTable))
+	// Any NAT chain turns translation on, and any rule about conntrack turns tracking on.
+	kernel.AddChain(conn, kernel.CarryTable, "translate", nftables.ChainTypeNAT, nftables.ChainHookOutput, -100)
+	// An adopted address is delivered to only with the mark.
+	kernel.AddChain(conn, kernel.CarryTable, "loops", nftables.ChainTypeRoute, nftables.ChainHookOutput, kernel.AfterOwnChains).
+		Rule(kernel.Clause{&expr.Ct{Key: expr.CtKeyMARK, Register: 1}, kernel.Equals(kernel.Native32(loopMark))}, kernel.SetMark(kernel.AdoptedMark))
+	return conn.Flush()
+}
+
+func putEnds(p network.Pod, entries []kernel.Entry) error {
+	if len(entries) == 0 {
+		return nil
+	}
+	return p.Enter(func() error {
+		if err := kernel.WithoutWait(enableEnds); err != nil {
+			return err
+		}
+		inside, err := kernel.OpenStack()
+		if err != nil {
+			return err
+		}
+		defer inside.Close()
+		return inside.Put(entries)
+	})
+}
+
+// Sweep removes the ends in a pod whose sockets have closed, and with the last of them the rules.
+// It goes by the kernel's state alone, and returns how many ends are left.
+func Sweep(pod network.Pod) (left int, err error) {
+	err = pod.Enter(func() error {
+		return kernel.WithoutWait(func(conn *nftables.Conn) error {
+			if present, err := kernel.HasTable(conn, kernel.CarryTable); !present || err != nil {
+				return err
+			}
+			inside, err := kernel.OpenStack()
+			if err != nil {
+				return err
+			}
+			defer inside.Close()
+			if left, err = sweepEnds(conn, inside); left > 0 || err != nil {
+				return err
+			}
+			tablesMu.Lock()
+			defer tablesMu.Unlock()
+			if left, err = sweepEnds(conn, inside); left > 0 || err != nil {
+				return err
+			}
+			kernel.DeleteTable(conn, kernel.CarryTable)
+			return conn.Flush()
+		})
+	})
+	if network.IgnoreGone(err) != nil {
+		return 0, fmt.Errorf("sweep carried connections: %w", err)
+	}
+	return left, nil
+}
+
+func sweepEnds(conn *nftables.Conn, inside *kernel.Stack) (left int, err error) {
+	entries, err := inside.List()
+	if err != nil {
+		return 0, err
+	}
+	entries = slices.DeleteFunc(entries, func(e kernel.Entry) bool { return e.Status&(kernel.StatusFixedTimeout|kernel.StatusTranslated) == 0 })
+	var tuples []network.Tuple
+	for _, e := range entries {
+		tuples = append(tuples, e.Original, e.Reply)
+	}
+	found, err := inside.Sockets(tuples)
+	if err != nil {
+		return 0, err
+	}
+	var ended []network.Tuple
+	var aging []kernel.Entry
+	for i, e := range entries {
+		fixed := e.Status&kernel.StatusFixedTimeout != 0
+		switch socket := max(found[2*i], found[2*i+1]); {
+		case fixed && socket != kernel.ConnectedSocket:
+			ended = append(ended, e.Original)
+		case fixed && e.Timeout < endLifetime/2:
+			aging = append(aging, e)
+			left++
+		case socket != kernel.NoSocket:
+			left++ // Also a flow that was moved to another port because of an end.
+		}
+	}
+	return left, errors.Join(inside.Remove(ended), renew(conn, inside, aging))
+}
+
+// renew replaces entries, since a fixed timeout cannot be extended. A packet that came in between
+// would pass untranslated, so the flows' packets are dropped for that moment.
+func renew(conn *nftables.Conn, inside *kernel.Stack, aging []kernel.Entry) error {
+	if len(aging) == 0 {
+		return nil
+	}
+	for _, f := range kernel.Families {
+		if err := conn.AddSet(renewing.Set(f), nil); err != nil {
+			return err
+		}
+	}
+	for name, hook := range map[string]*nftables.ChainHook{"renew-in": nftables.ChainHookPrerouting, "renew-out": nftables.ChainHookOutput} {
+		guard := kernel.AddChain(conn, kernel.CarryTable, name, nftables.ChainTypeFilter, hook, -450)
+		conn.FlushChain(guard.Chain)
+		for _, f := range kernel.Families {
+			guard.Rule(renewing.Has(f), kernel.Drop)
+		}
+	}
+	var tuples []network.Tuple
+	for i, e := range aging {
+		tuples = append(tuples, e.Original, e.Reply)
+		aging[i] = whileSocketLasts(kernel.Joining(e.Original, e.Reply, 0))
+		aging[i].Mark = e.Mark
+	}
+	if err := renewing.Edit(conn, conn.SetAddElements, tuples); err != nil {
+		return err
+	}
+	err := inside.Put(aging)
+	for _, f := range kernel.Families {
+		conn.FlushSet(renewing.Set(f))
+	}
+	return errors.Join(err, conn.Flush())
+}

@@ -1,0 +1,33 @@
+package kernel
+
+import (
+	"encoding/binary"
+
+	"github.com/google/nftables/expr"
+)
+
+// The marks that Drover's packages give packets, and the like. They are in one place so that none is given twice.
+const (
+	// RepairMark is on the packets that CRIU sends to restore a connection.
+	RepairMark = 0xC114
+	// HeldMark is on packets that arrived while the lock was engaged.
+	HeldMark = 0xD207E1
+	// ForwardZone keeps forwarded flows apart from those tracked before the commit, so that a UDP
+	// peer which never paused counts as new.
+	ForwardZone   = 0xD207
+	LoopbackIndex = 1
+	// AdoptedMark is on packets that were translated to an adopted address. No others are
+	// delivered to it.
+	AdoptedMark = 1 << 28
+	// AfterOwnChains lets the pod's own rules decide first, and keeps Drover's marks from them.
+	AfterOwnChains = 10000
+)
+
+// ForwardZone as rules use it.
+var (
+	NativeZone    = binary.NativeEndian.AppendUint16(nil, ForwardZone)
+	InForwardZone = Clause{&expr.Ct{Key: expr.CtKeyZONE, Register: 1}, Equals(NativeZone)}
+)
+
+// CarryTable has the rules that carried connections need.
+var CarryTable = InetTable("drover-carry-v1")

@@ -1,0 +1,110 @@
+package lock
+
+import (
+	"encoding/binary"
+	"errors"
+
+	"github.com/google/nftables"
+	"github.com/google/nftables/expr"
+	"golang.org/x/sys/unix"
+
+	"drover.dev/drover/network"
+	"drover.dev/drover/network/kernel"
+)
+
+// A socket whose segment the lock refused tries again only when its timer fires, which for a
+// restored one is a second later. So the lock notes the headers of those segments, among them the
+// window probe that every restored connection sends, and Release uses their sequence numbers to
+// make both sides speak.
+
+// maxStifled bounds the noted headers of each address family.
+const maxStifled = 1 << 18
+
+func stifledSet(f kernel.Family) *nftables.Set {
+	header := nftables.TypeIP6Addr // for its size: the TCP header up to the checksum
+	return &nftables.Set{
+		Table: lockTable, Name: "stifled-" + f.Name, Dynamic: true, Size: maxStifled,
+		KeyType: nftables.MustConcatSetType(f.AddrType, f.AddrType, header),
+	}
+}
+
+func addStifleRules(output kernel.Chain) {
+	for _, f := range kernel.Families {
+		load, next := f.LoadAddresses()
+		output.Rule(stageEngaged.reached(), kernel.TCPFlags(kernel.FlagSYN|kernel.FlagRST|kernel.FlagACK, kernel.FlagACK), load, kernel.Clause{
+			&expr.Payload{DestRegister: next, Base: expr.PayloadBaseTransportHeader, Offset: 0, Len: 16},
+			&expr.Dynset{SrcRegKey: 1, SetName: stifledSet(f).Name, Operation: unix.NFT_DYNSET_OP_ADD},
+		})
+	}
+}
+
+// stifledSegments returns the earliest segment that each connection could not send.
+func stifledSegments(conn *nftables.Conn) (map[network.Tuple]kernel.Segment, error) {
+	be := binary.BigEndian
+	earliest := map[network.Tuple]kernel.Segment{}
+	for _, f := range kernel.Families {
+		elements, err := conn.GetSetElements(stifledSet(f))
+		if err != nil {
+			return nil, err
+		}
+		for _, e := range elements {
+			tcp := e.Key[2*f.Size:]
+			t := network.Tuple{Protocol: network.TCP, Src: kernel.Endpoint(e.Key[:f.Size], tcp), Dst: kernel.Endpoint(e.Key[f.Size:2*f.Size], tcp[2:])}
+			s := kernel.Segment{Tuple: t, Seq: be.Uint32(tcp[4:]), Ack: be.Uint32(tcp[8:]), Flags: kernel.FlagACK, Window: be.Uint16(tcp[14:])}
+			if other, seen := earliest[t]; !seen || int32(s.Seq-other.Seq) < 0 {
+				earliest[t] = s
+			}
+		}
+	}
+	return earliest, nil
+}
+
+// prompt sends each side a keepalive in the other's name. Either answers with an acknowledgement,
+// upon which the other sends what it has. It runs in the pod's namespace.
+func prompt(stifled map[network.Tuple]kernel.Segment) error {
+	type kind struct {
+		family byte
+		mark   int
+	}
+	sockets := map[kind]int{}
+	send := func(s kernel.Segment, mark int) error {
+		k := kind{kernel.TupleFamily(s.Tuple).Proto, mark}
+		if _, open := sockets[k]; !open {
+			fd, err := unix.Socket(int(k.family), unix.SOCK_RAW|unix.SOCK_CLOEXEC, unix.IPPROTO_RAW)
+			if err != nil {
+				return err
+			}
+			sockets[k] = fd
+			if err := unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_MARK, mark); err != nil {
+				return err
+			}
+		}
+		return s.Send(sockets[k])
+	}
+	inside, err := kernel.OpenStack()
+	if err != nil {
+		return err
+	}
+	defer inside.Close()
+	var tuples []network.Tuple
+	for t := range stifled {
+		tuples = append(tuples, t)
+	}
+	// A connection that was aborted has no translation, so its keepalive would leave with the old address.
+	found, err := inside.Sockets(tuples)
+	if err != nil {
+		return err
+	}
+	var errs []error
+	for i, t := range tuples {
+		if s := stifled[t]; found[i] == kernel.ConnectedSocket {
+			errs = append(errs,
+				send(kernel.Segment{Tuple: t, Seq: s.Seq - 1, Ack: s.Ack, Flags: kernel.FlagACK, Window: s.Window}, 0),
+				send(kernel.Segment{Tuple: t.Reverse(), Seq: s.Ack - 2, Ack: s.Seq, Flags: kernel.FlagACK, Window: 0}, kernel.RepairMark))
+		}
+	}
+	for _, fd := range sockets {
+		errs = append(errs, unix.Close(fd))
+	}
+	return errors.Join(errs...)
+}

@@ -1,0 +1,106 @@
+package simulation
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"io"
+	"slices"
+	"strconv"
+
+	"drover.dev/drover/checkpoint"
+	"drover.dev/drover/kubelet-plugin/source"
+)
+
+// snapshot holds, for each part of a pod, the last step in which the program had run when that part was read.
+type snapshot map[checkpoint.Part]int
+
+var (
+	filesPart = checkpoint.Part{Kind: checkpoint.PartFiles, Name: "root"}
+	// volumePart is not sent: both nodes mount it.
+	volumePart = checkpoint.Part{Kind: checkpoint.PartFiles, Name: "volume"}
+)
+
+func (w *world) partsOf(kind checkpoint.PartKind) (parts []checkpoint.Part) {
+	for _, name := range containerNames[:w.containers] {
+		parts = append(parts, checkpoint.Part{Kind: kind, Name: name})
+	}
+	return parts
+}
+
+// moment reports whether all parts are there, and of the same one.
+func (w *world) moment(s snapshot) (moment int, whole bool) {
+	all := slices.Concat(w.partsOf(checkpoint.PartMemory), w.partsOf(checkpoint.PartImages), []checkpoint.Part{volumePart})
+	return s[filesPart], s[filesPart] != 0 && !slices.ContainsFunc(all, func(part checkpoint.Part) bool { return s[part] != s[filesPart] })
+}
+
+func send(ctx context.Context, to checkpoint.Sink, moment int, parts ...checkpoint.Part) error {
+	for _, part := range parts {
+		if err := to(ctx, part, func(w io.Writer) error { _, err := fmt.Fprint(w, moment); return err }); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// passes holds the last pass over each part, as it came.
+type passes map[checkpoint.Part][]byte
+
+func (p passes) snapshot() snapshot {
+	s := snapshot{}
+	for part, pass := range p {
+		s[part], _ = strconv.Atoi(string(pass))
+	}
+	return s
+}
+
+// folder is an attempt's on one node.
+type folder struct {
+	staged, spooled passes
+	sealed          bool
+	// dumped is the moment of the images.
+	dumped int
+}
+
+func (n *node) folder(attempt int32) *folder {
+	if n.folders[attempt] == nil {
+		n.folders[attempt] = &folder{staged: passes{}, spooled: passes{}}
+	}
+	return n.folders[attempt]
+}
+
+// disk is an attempt's source.Disk and source.Spool.
+type disk struct {
+	*agent
+	attempt int32
+}
+
+func (d disk) NewSpool() (source.Spool, error) { return d, d.RemoveSpool() }
+
+func (d disk) RemoveSpool() error {
+	return d.change("empty the spool", func() { f := d.node.folder(d.attempt); f.spooled, f.sealed = passes{}, false })
+}
+
+func (d disk) Tee(sink checkpoint.Sink) checkpoint.Sink {
+	return func(ctx context.Context, part checkpoint.Part, write func(io.Writer) error) error {
+		var pass bytes.Buffer
+		if err := sink(ctx, part, func(w io.Writer) error { return write(io.MultiWriter(w, &pass)) }); err != nil {
+			return err
+		}
+		return d.change("spool a part", func() { d.node.folder(d.attempt).spooled[part] = pass.Bytes() })
+	}
+}
+
+func (d disk) Seal() error {
+	return d.change("seal the spool", func() { d.node.folder(d.attempt).sealed, d.salvaged = true, d.salvaged || d.deletedForCommit })
+}
+
+func (d disk) Sealed() bool {
+	return d.node.folders[d.attempt] != nil && d.node.folders[d.attempt].sealed
+}
+
+func (d disk) RemoveArchives() error { return nil }
+
+func (d disk) Remove() error {
+	return d.change("remove its folder", func() { delete(d.node.folders, d.attempt) })
+}
