@@ -24,7 +24,7 @@ protoc = $(BUF) generate --path $(2) --template \
 
 generate: $(CONTROLLER_GEN) $(BUF) $(PROTOC_GEN_GO) $(PROTOC_GEN_GO_GRPC) $(PROTOC_GEN_GO_TTRPC)
 	$(CONTROLLER_GEN) object crd paths=./api/... output:crd:dir=deploy/kubernetes/crds
-	go run ./hack/apidoc deploy/kubernetes/crds/*.yaml >docs/api.md
+	go run ./hack/apidoc deploy/kubernetes/crds/*.yaml >docs/reference/api.md
 	$(call protoc,PROTOC_GEN_GO,proto)
 	$(call protoc,PROTOC_GEN_GO_GRPC,proto/agent/v1)
 	$(call protoc,PROTOC_GEN_GO_GRPC,proto/connections/v1)
@@ -37,7 +37,7 @@ PACKAGES ?= ./...
 lint: $(GOLANGCI_LINT)
 	GOLANGCI_LINT_CACHE=$(abspath bin/lint-cache) $(GOLANGCI_LINT) run $(PACKAGES)
 
-CHECKSUM_GENERATED := find api proto deploy/kubernetes/crds docs/api.md -type f -exec sha256sum {} + | sort -k2
+CHECKSUM_GENERATED := find api proto deploy/kubernetes/crds docs/reference/api.md -type f -exec sha256sum {} + | sort -k2
 
 verify: lint
 	go vet -tags defects,dist,faults,programs,upgrade,vm ./...
@@ -89,7 +89,7 @@ test-faults: host-packages build
 # $(call tests-tagged,TAG) is a pattern for the end-to-end tests that need the build tag.
 tests-tagged = ^($(shell grep -lx '//go:build $(1)' test/*_test.go | xargs sed -n 's/^func \(Test[A-Za-z0-9]*\).*/\1/p' | paste -sd'|'))$$
 
-# Programs from Debian, each moved twice under load. Rewrites their table in docs/compatibility.md.
+# Programs from Debian, each moved twice under load. Rewrites their table in docs/reference/programs.md.
 test-programs: host-packages build
 	$(call in-lab,go test -count=1 -v -parallel=2 -timeout=45m -tags programs ./test -run '^TestPrograms')
 

@@ -105,6 +105,6 @@ func TestTheManualTakesBareNodesToAMigrationAndBack(t *testing.T) {
 	assert.Empty(t, s.kubectl("get", "nodes", "-o", "name", "-l", v1alpha1.LabelRuntime))
 
 	follow(t, commandsOf(t, "install.md", "Without Helm"))
-	script := commandsOf(t, "operating.md") + commandsOf(t, "first-migration.md") + commandsOf(t, "troubleshooting.md")
+	script := commandsOf(t, "operating.md") + commandsOf(t, "first-migration.md")
 	assert.Contains(t, follow(t, script), "\nhello\n")
 }

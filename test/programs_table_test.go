@@ -18,7 +18,7 @@ import (
 )
 
 const (
-	compatibilityPage = "../docs/compatibility.md"
+	programsPage = "../docs/reference/programs.md"
 	tableBegin        = "<!-- begin results: written by make test-programs and make test-vm -->\n"
 	tableHead         = "| Program | Debian version | Load | What is checked | Lane | Result |\n|---|---|---|---|---|---|\n"
 	tableEnd          = "<!-- end results -->\n"
@@ -50,11 +50,11 @@ func beginLane(t *testing.T) lane {
 }
 
 func readTable(t *testing.T) (before string, rows []string, after string) {
-	page, err := os.ReadFile(compatibilityPage)
+	page, err := os.ReadFile(programsPage)
 	require.NoError(t, err)
 	before, rest, hasBegin := strings.Cut(string(page), tableBegin+tableHead)
 	table, after, hasEnd := strings.Cut(rest, tableEnd)
-	require.True(t, hasBegin && hasEnd, "%s has no table of results", compatibilityPage)
+	require.True(t, hasBegin && hasEnd, "%s has no table of results", programsPage)
 	return before, slices.Collect(strings.Lines(table)), after
 }
 
@@ -77,5 +77,5 @@ func recordOutcome(t *testing.T, p program, lane lane) {
 	})
 	rows = append(rows, "| "+strings.Join([]string{p.name, version, p.load, p.checked, string(lane), result}, " | ")+" |\n")
 	slices.SortFunc(rows, func(a, b string) int { return strings.Compare(strings.ToLower(a), strings.ToLower(b)) })
-	require.NoError(t, os.WriteFile(compatibilityPage, []byte(before+tableBegin+tableHead+strings.Join(rows, "")+tableEnd+after), 0o644))
+	require.NoError(t, os.WriteFile(programsPage, []byte(before+tableBegin+tableHead+strings.Join(rows, "")+tableEnd+after), 0o644))
 }

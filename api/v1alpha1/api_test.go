@@ -27,10 +27,10 @@ func TestEveryReasonIsExplainedInTheManual(t *testing.T) {
 	}
 	assert.ElementsMatch(t, declared, explained)
 
-	manual, err := os.ReadFile("../../docs/reasons.md")
+	manual, err := os.ReadFile("../../docs/reference/reasons.md")
 	require.NoError(t, err)
 	_, table, _ := strings.Cut(string(manual), "|---|---|---|---|\n")
-	assert.Equal(t, want.String(), table, "the last table of docs/reasons.md")
+	assert.Equal(t, want.String(), table, "the last table of docs/reference/reasons.md")
 }
 
 func TestAHookNamesOnlyAPortAndAPath(t *testing.T) {

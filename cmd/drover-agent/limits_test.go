@@ -26,7 +26,7 @@ func TestABadLimitNamesItsFlag(t *testing.T) {
 }
 
 func TestEveryFlagIsInTheManual(t *testing.T) {
-	manual, err := os.ReadFile("../../docs/settings.md")
+	manual, err := os.ReadFile("../../docs/reference/settings.md")
 	require.NoError(t, err)
 	flags := regexp.MustCompile(`(?m)^ +(--[a-z-]+)`).FindAllStringSubmatch(newCommand().LocalFlags().FlagUsages(), -1)
 	require.NotEmpty(t, flags)

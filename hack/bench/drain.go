@@ -77,7 +77,7 @@ func runDrains(ctx context.Context, lab *cluster.Lab, o options) error {
 	}
 	verdicts = append(verdicts, verdict{"That drain copies for three minutes", fmt.Sprintf("%.0f s", slow[0].took.Seconds()), slow[0].took >= slowDrainTime})
 	if o.document != "" {
-		o.document = filepath.Join(filepath.Dir(o.document), "draining.md")
+		o.document = filepath.Join(filepath.Dir(o.document), "../draining.md")
 	}
 	return o.conclude(table([]string{"Drain", "Pods", "Restarted", "Time, s", "Worst pause, ms"}, rows), verdicts)
 }

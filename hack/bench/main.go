@@ -59,7 +59,7 @@ func main() {
 	cmd.Flags().DurationVar(&o.timeLimit, "time-limit", 0, "time after which only each size's first run still begins; 0 for none")
 	cmd.Flags().BoolVar(&o.variants, "variants", true, "also measure Drover over 1 Gbit/s, with four containers, and starting a pod")
 	cmd.Flags().StringSliceVar(&o.tools, "tools", []string{string(drover), string(podman)}, "what to move it with")
-	cmd.Flags().StringVar(&o.document, "document", "docs/performance.md", "page whose results to replace; empty for none")
+	cmd.Flags().StringVar(&o.document, "document", "docs/reference/performance.md", "page whose results to replace; empty for none")
 	cmd.Flags().IntSliceVar(&o.connections, "connections", []int{1, 5000}, "numbers of connections to carry through a move; 0 for no such case")
 	cmd.Flags().BoolVar(&o.noPauses, "only-connections", false, "leave out the comparison with Podman")
 	cmd.Flags().IntVar(&o.drainPods, "drain-pods", 50, "how many small pods to drain from a node; 0 for no such case")
@@ -113,7 +113,7 @@ func runConnections(ctx context.Context, lab *cluster.Lab, o options) error {
 		return err
 	}
 	if o.document != "" {
-		o.document = filepath.Join(filepath.Dir(o.document), "connections.md")
+		o.document = filepath.Join(filepath.Dir(o.document), "../connections.md")
 	}
 	return o.conclude(reportConnections(measured))
 }
