@@ -37,7 +37,11 @@ func publish(ctx context.Context, m *machine.Machine, port uint16) error {
 	var ready metav1.Condition
 	for due, tick := true, time.Tick(publishInterval); ; {
 		if due && ready.Status != metav1.ConditionTrue {
-			ready = prove(ctx, m.Prover, &facts)
+			// A test that the agent's own stop cut short says nothing of the node, and
+			// `drover-agent install` would take its result for the next agent's.
+			if ready = prove(ctx, m.Prover, &facts); ctx.Err() != nil {
+				return ctx.Err()
+			}
 			noteSelfTest(ctx, ready)
 		}
 		if err := retry.Forever(ctx, "publish the MigrationNode", func() error { return publishOnce(ctx, m, port, facts, ready) }); err != nil {
@@ -61,7 +65,9 @@ func prove(ctx context.Context, prover *machine.Prover, facts *v1alpha1.Migratio
 		proof, err = prover.Prove(ctx)
 	}
 	if err != nil {
-		log.FromContext(ctx).Error(err, "The self-test failed; no pod will move live from or to this node")
+		if ctx.Err() == nil {
+			log.FromContext(ctx).Error(err, "The self-test failed; no pod will move live from or to this node")
+		}
 		return metav1.Condition{
 			Type: v1alpha1.ConditionReady, Status: metav1.ConditionFalse, Reason: "SelfTestFailed",
 			Message: v1alpha1.ProblemOf(err, v1alpha1.ReasonNodeNotCapable).Message,
