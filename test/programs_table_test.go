@@ -19,9 +19,9 @@ import (
 
 const (
 	programsPage = "../docs/reference/programs.md"
-	tableBegin        = "<!-- begin results: written by make test-programs and make test-vm -->\n"
-	tableHead         = "| Program | Debian version | Load | What is checked | Lane | Result |\n|---|---|---|---|---|---|\n"
-	tableEnd          = "<!-- end results -->\n"
+	tableBegin   = "<!-- begin results: written by make test-programs and make test-vm -->\n"
+	tableHead    = "| Program | Debian version | Load | What is checked | Lane | Result |\n|---|---|---|---|---|---|\n"
+	tableEnd     = "<!-- end results -->\n"
 )
 
 // lane is where a program was moved.
