@@ -11,7 +11,6 @@ import (
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 
-	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/checkpoint/carry"
 	"drover.dev/drover/checkpoint/criu"
 	"drover.dev/drover/checkpoint/criu/image"
@@ -19,6 +18,7 @@ import (
 	"drover.dev/drover/checkpoint/proc"
 	"drover.dev/drover/checkpoint/shared"
 	"drover.dev/drover/checkpoint/sleepers"
+	"drover.dev/drover/internal/errclass"
 )
 
 // freezeTimeout bounds the wait for a task that is stuck in the kernel.
@@ -163,7 +163,7 @@ func (c *Capture) withFiles(ctx context.Context, final bool, do func(context.Con
 				return err
 			})
 			if errors.Is(err, files.ErrTooManyNames) {
-				return v1alpha1.Problemf(v1alpha1.ReasonTooLarge, "%v", files.ErrTooManyNames)
+				return errclass.TooLarge.Errorf("%v", files.ErrTooManyNames)
 			} else if err != nil {
 				return fmt.Errorf("%s: %w", name, err)
 			}

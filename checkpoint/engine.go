@@ -3,14 +3,12 @@ package checkpoint
 import (
 	"context"
 
-	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/checkpoint/criu"
 )
 
 // Engine captures the processes of containers. It never harms them: whatever was
 // done, by this process or an earlier one, Thaw lets a container run on.
 type Engine interface {
-	Name() v1alpha1.Engine
 	// Open begins a capture, with dir as its work folder.
 	Open(pod Pod, c Container, dir criu.Dir) ContainerCapture
 	// Thaw undoes a capture that is closed or whose process has died, and removes

@@ -7,7 +7,6 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/checkpoint/carry"
 	"drover.dev/drover/checkpoint/criu"
 	"drover.dev/drover/checkpoint/freezer"
@@ -21,9 +20,6 @@ import (
 type CRIUEngine struct {
 	Memory memory.Options
 }
-
-// Name implements Engine.
-func (CRIUEngine) Name() v1alpha1.Engine { return v1alpha1.EngineCRIU }
 
 // Open implements Engine.
 func (e CRIUEngine) Open(pod Pod, c Container, dir criu.Dir) ContainerCapture {

@@ -15,10 +15,10 @@ import (
 	"github.com/containerd/containerd/api/types/task"
 	"github.com/containerd/containerd/v2/pkg/namespaces"
 
-	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/checkpoint/carry"
 	"drover.dev/drover/checkpoint/criu"
 	"drover.dev/drover/checkpoint/proc"
+	"drover.dev/drover/internal/errclass"
 )
 
 // KubeletEngine captures containers on the stock runtime, through the kubelet
@@ -32,9 +32,6 @@ type KubeletEngine struct {
 	CRIUConfig string
 }
 
-// Name implements Engine.
-func (KubeletEngine) Name() v1alpha1.Engine { return v1alpha1.EngineKubelet }
-
 // MissingOptions lists the CRIU options that the node's configuration lacks. The
 // API has no way to pass them.
 func (e KubeletEngine) MissingOptions() ([]string, error) {
@@ -43,7 +40,7 @@ func (e KubeletEngine) MissingOptions() ([]string, error) {
 		return nil, err
 	}
 	if strings.ContainsAny(string(text), "\r\uFEFF") {
-		return nil, v1alpha1.Problemf(v1alpha1.ReasonNeedsDroverRuntime, "%s on the node has Windows line ends or a byte order mark, which CRIU cannot read", e.CRIUConfig)
+		return nil, errclass.NeedsDroverRuntime.Errorf("%s on the node has Windows line ends or a byte order mark, which CRIU cannot read", e.CRIUConfig)
 	}
 	missing := criu.DumpOptions()
 	for line := range strings.Lines(string(text)) {
@@ -123,7 +120,7 @@ func (k *kubeletCapture) Prepare(context.Context) error {
 		return err
 	}
 	if criu.HasOwnOptions(spec) {
-		return v1alpha1.Problemf(v1alpha1.ReasonNeedsDroverRuntime, "container %s sets CRIU's options by an annotation", k.container.Name)
+		return errclass.NeedsDroverRuntime.Errorf("container %s sets CRIU's options by an annotation", k.container.Name)
 	}
 	return k.dir.Create()
 }

@@ -5,7 +5,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"drover.dev/drover/api/v1alpha1"
+	"drover.dev/drover/api/allow"
 	"drover.dev/drover/checkpoint/criu/image"
 	"drover.dev/drover/checkpoint/facade"
 	"drover.dev/drover/checkpoint/proc"
@@ -14,8 +14,8 @@ import (
 // facadeWaivers has the word by which an owner does without each need, in the order in which they are reported.
 var facadeWaivers = []struct {
 	need facade.Need
-	word v1alpha1.Allowance
-}{{facade.NeedFileIdentity, v1alpha1.AllowFileIdentity}, {facade.NeedStartTime, v1alpha1.AllowStartTime}}
+	word allow.Word
+}{{facade.NeedFileIdentity, allow.FileIdentity}, {facade.NeedStartTime, allow.StartTime}}
 
 // FacadeReliance says what would go wrong on a target without the facade, and is not allowed to. It is empty if nothing would.
 func (p Pod) FacadeReliance() (string, error) {

@@ -12,9 +12,9 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/checkpoint/bundle"
 	"drover.dev/drover/checkpoint/criu"
+	"drover.dev/drover/internal/errclass"
 )
 
 func tarOf(t testing.TB, header tar.Header, content string) []byte {
@@ -58,7 +58,7 @@ func TestAStockPodCannotChooseItsCRIUOptions(t *testing.T) {
 		return KubeletEngine{}.Open(Pod{}, c, criu.Dir(t.TempDir())).Prepare(t.Context())
 	}
 	require.NoError(t, prepare(`"a": "b"`))
-	assert.Equal(t, v1alpha1.ReasonNeedsDroverRuntime, v1alpha1.ProblemOf(prepare(`"org.criu.config": "/mine"`), "").Reason)
+	assert.Equal(t, errclass.NeedsDroverRuntime, errclass.Of(prepare(`"org.criu.config": "/mine"`), "").Class)
 }
 
 // requireOnlyImages requires root to hold nothing but private plain files among dir's images, of so many bytes at most.

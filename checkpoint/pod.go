@@ -12,7 +12,7 @@ import (
 
 	"github.com/prometheus/procfs"
 
-	"drover.dev/drover/api/v1alpha1"
+	"drover.dev/drover/api/allow"
 	"drover.dev/drover/checkpoint/bundle"
 	"drover.dev/drover/checkpoint/files"
 	"drover.dev/drover/checkpoint/freezer"
@@ -29,7 +29,9 @@ type Pod struct {
 	// EmptyDirs holds the folder of each emptyDir volume, by volume name.
 	EmptyDirs map[string]string
 	// Allowed is what the owner accepts. Only an inspection and a capture read it.
-	Allowed v1alpha1.Allowances
+	Allowed allow.Words
+	// Moved means that its processes started in another pod.
+	Moved bool
 }
 
 // Container is one container of a Pod.

@@ -27,7 +27,6 @@ const publishInterval = 30 * time.Second
 // publish keeps the node's MigrationNode true. It writes only on change.
 func publish(ctx context.Context, m *machine.Machine, port uint16) error {
 	facts := v1alpha1.MigrationNodeStatus{PublicKey: m.Identity.Public, AgentVersion: version.Version, Limits: m.Limits}
-	facts.Features = []v1alpha1.Feature{v1alpha1.FeatureSequential}
 	if err := facade.Check(); err != nil {
 		log.FromContext(ctx).Error(err, "This node cannot keep inode numbers and start times; pods that rely on them will not move here")
 	} else {

@@ -17,6 +17,7 @@ import (
 	nodev1 "k8s.io/api/node/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"drover.dev/drover/api/allow"
 	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/hack/lab/cluster"
 	"drover.dev/drover/hack/talker/talk"
@@ -220,7 +221,7 @@ func TestARuntimeWithItsOwnBinaryOrBaseSpecIsReplacedOnlyIfAsked(t *testing.T) {
 		assert.Regexp(t, own+".*add other-runtime to its annotation", m.Status.Message)
 	}
 	before := s.state(pods["binary"])
-	s.kubectl("annotate", "pod", "binary", v1alpha1.AnnotationAllow+"=other-runtime")
+	s.kubectl("annotate", "pod", "binary", allow.Annotation+"=other-runtime")
 	s.requireSame(addressOf(s.move(pods["binary"], node2.Name), subjectPort), before)
 }
 

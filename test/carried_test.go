@@ -6,6 +6,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	corev1 "k8s.io/api/core/v1"
 
+	"drover.dev/drover/api/allow"
 	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/internal/cli"
 )
@@ -105,8 +106,8 @@ func TestWhatARestoreWouldFailOnOrChangeIsRefusedFirst(t *testing.T) {
 		assert.Equal(t, c.reason, forecasts[name].Reason, name)
 		assert.Contains(t, forecasts[name].Message, c.message, name)
 	}
-	for name, word := range map[string]v1alpha1.Allowance{"user-client": v1alpha1.AllowPeerCredentials, "given-away": v1alpha1.AllowIPCCreator} {
-		s.kubectl("annotate", "pod", name, v1alpha1.AnnotationAllow+"="+string(word))
+	for name, word := range map[string]allow.Word{"user-client": allow.PeerCredentials, "given-away": allow.IPCCreator} {
+		s.kubectl("annotate", "pod", name, allow.Annotation+"="+string(word))
 		s.move(s.pod(name), node2.Name)
 	}
 }

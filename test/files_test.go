@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 
+	"drover.dev/drover/api/allow"
 	"drover.dev/drover/api/v1alpha1"
 )
 
@@ -171,7 +172,7 @@ func TestWatchesMove(t *testing.T) {
 	f.sh("touch /disk/unread")
 	m := s.failed(s.begin(live(pod, node1.Name)), v1alpha1.ReasonUnsupportedFile)
 	assert.Contains(t, m.Status.Message, "has unread inotify events")
-	s.kubectl("annotate", "pod", pod.Name, v1alpha1.AnnotationAllow+"="+string(v1alpha1.AllowLostEvents))
+	s.kubectl("annotate", "pod", pod.Name, allow.Annotation+"="+string(allow.LostEvents))
 	pod = s.move(pod, node1.Name)
 	assert.Equal(t, []string{"overflow"}, f.events(), "a watcher is told that it has lost events")
 }

@@ -6,6 +6,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	corev1 "k8s.io/api/core/v1"
 
+	"drover.dev/drover/api/allow"
 	"drover.dev/drover/api/v1alpha1"
 )
 
@@ -45,6 +46,6 @@ func TestANodeThatCannotKeepIdentitiesTakesOnlyPodsThatDoWithout(t *testing.T) {
 
 	assert.Regexp(t, `in container main, process 1 \(resident\) has "/held\d+" open.* add file-identity`, m.Status.Message)
 	s.checkResidents(pod, instances)
-	s.kubectl("annotate", "pod", pod.Name, v1alpha1.AnnotationAllow+"="+string(v1alpha1.AllowFileIdentity))
+	s.kubectl("annotate", "pod", pod.Name, allow.Annotation+"="+string(allow.FileIdentity))
 	assert.Equal(t, instances, s.residents(s.move(pod, node2.Name)))
 }

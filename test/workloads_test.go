@@ -17,6 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"drover.dev/drover/api/allow"
 	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/hack/lab/cluster"
 )
@@ -142,11 +143,11 @@ func TestAnUnknownOwnerAndAHostPortAreRefusedUnlessThePodOptsIn(t *testing.T) {
 	before := s.state(pod)
 
 	s.requireRefused(pod, live(pod, ""), v1alpha1.ReasonUnsupportedOwner)
-	s.kubectl("annotate", "pod", pod.Name, v1alpha1.AnnotationAllow+"=unknown-owner")
+	s.kubectl("annotate", "pod", pod.Name, allow.Annotation+"=unknown-owner")
 	s.requireRefused(pod, live(pod, ""), v1alpha1.ReasonHostPort)
-	s.kubectl("annotate", "--overwrite", "pod", pod.Name, v1alpha1.AnnotationAllow+"=unknown-owner, hostport")
+	s.kubectl("annotate", "--overwrite", "pod", pod.Name, allow.Annotation+"=unknown-owner, hostport")
 	assert.Contains(t, s.requireRefused(pod, live(pod, ""), v1alpha1.ReasonInvalidAnnotation).Status.Message, `"hostport"`)
-	s.kubectl("annotate", "--overwrite", "pod", pod.Name, v1alpha1.AnnotationAllow+"=Unknown-Owner, host-port")
+	s.kubectl("annotate", "--overwrite", "pod", pod.Name, allow.Annotation+"=Unknown-Owner, host-port")
 	_, moved := s.succeeded(s.begin(live(pod, "")), v1alpha1.StrategyLive)
 
 	assert.Equal(t, pod.Name, moved.Name)

@@ -9,7 +9,7 @@ import (
 	"golang.org/x/sync/semaphore"
 	"google.golang.org/grpc"
 
-	"drover.dev/drover/api/v1alpha1"
+	"drover.dev/drover/internal/errclass"
 	agentv1 "drover.dev/drover/proto/agent/v1"
 )
 
@@ -20,7 +20,7 @@ type Peer struct {
 }
 
 // Client is a source's connection to the target of one attempt. Errors of the
-// link and of the target are *v1alpha1.Problem.
+// link and of the target are *errclass.Error.
 //
 // Begin, Send and Restore outlast a broken connection. The commit's calls try
 // once, since their caller has other ways to learn the verdict.
@@ -108,7 +108,7 @@ func (c *Client) Commit(ctx context.Context) (Verdict, error) {
 }
 
 // Abort asks the target to give up. An error leaves the outcome unknown.
-func (c *Client) Abort(ctx context.Context, cause *v1alpha1.Problem) (Verdict, error) {
+func (c *Client) Abort(ctx context.Context, cause *errclass.Error) (Verdict, error) {
 	return decodeVerdict(c.target.Abort(ctx, &agentv1.AbortRequest{Attempt: c.attempt, Problem: encodeProblem(cause)}))
 }
 

@@ -11,7 +11,7 @@ import (
 	"google.golang.org/grpc/connectivity"
 	"google.golang.org/grpc/status"
 
-	"drover.dev/drover/api/v1alpha1"
+	"drover.dev/drover/internal/errclass"
 )
 
 // How long a link may be down, once that has been noticed, before the attempt is given up.
@@ -103,7 +103,7 @@ func (l *link) persist(ctx context.Context, try func() (progressed bool, err err
 		if time.Since(down) < allowed {
 			return err
 		}
-		return v1alpha1.Problemf(v1alpha1.ReasonTransferFailed, "the link to the target's agent was down for %s: %s", allowed, status.Convert(err).Message())
+		return errclass.TransferFailed.Errorf("the link to the target's agent was down for %s: %s", allowed, status.Convert(err).Message())
 	}
 }
 

@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"google.golang.org/protobuf/proto"
 
-	"drover.dev/drover/api/v1alpha1"
+	"drover.dev/drover/internal/errclass"
 	agentv1 "drover.dev/drover/proto/agent/v1"
 )
 
@@ -70,7 +70,7 @@ func TestAnOutageIsWaitedOutInPrecopyAndNotInThePause(t *testing.T) {
 	wire.down.Store(true)
 	wire.cut()
 	err := client.Send(t.Context(), nil, writing(make([]byte, 2*window)))
-	assert.Equal(t, v1alpha1.ReasonTransferFailed, v1alpha1.ProblemOf(err, "").Reason)
+	assert.Equal(t, errclass.TransferFailed, errclass.Of(err, "").Class)
 	assert.ErrorContains(t, err, "was down for 20ms")
 }
 

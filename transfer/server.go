@@ -13,7 +13,7 @@ import (
 	"google.golang.org/grpc/peer"
 	"google.golang.org/grpc/status"
 
-	"drover.dev/drover/api/v1alpha1"
+	"drover.dev/drover/internal/errclass"
 	agentv1 "drover.dev/drover/proto/agent/v1"
 )
 
@@ -34,7 +34,7 @@ type Receiver interface {
 	Restore(ctx context.Context) error
 	Ask() (verdict Verdict, decided bool)
 	Commit(ctx context.Context) (Verdict, error)
-	Abort(ctx context.Context, cause *v1alpha1.Problem) (Verdict, error)
+	Abort(ctx context.Context, cause *errclass.Error) (Verdict, error)
 }
 
 // Receivers holds the attempts whose target this node is.

@@ -15,7 +15,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"drover.dev/drover/api/v1alpha1"
+	"drover.dev/drover/internal/errclass"
 	agentv1 "drover.dev/drover/proto/agent/v1"
 )
 
@@ -60,7 +60,7 @@ func (f *fakeTarget) Commit(context.Context) (Verdict, error)  { return Verdict{
 
 func (f *fakeTarget) Launch(context.Context, map[string][]byte) error { return nil }
 
-func (f *fakeTarget) Abort(_ context.Context, cause *v1alpha1.Problem) (Verdict, error) {
+func (f *fakeTarget) Abort(_ context.Context, cause *errclass.Error) (Verdict, error) {
 	f.decide()
 	return Verdict{Aborted: cause}, nil
 }
@@ -128,7 +128,7 @@ func TestAFailedWriterNeverLooksLikeAnEnd(t *testing.T) {
 }
 
 func TestTheTargetsProblemReachesASourceThatIsStillWriting(t *testing.T) {
-	full := v1alpha1.Problemf(v1alpha1.ReasonInsufficientSpace, "full")
+	full := errclass.Class("InsufficientSpace").Errorf("full")
 	target, peer := serve(t, func(io.Reader) error { return full })
 	err := dial(t, target.source, peer, 1).Send(t.Context(), nil, func(w io.Writer) error {
 		_, err := io.CopyN(w, rand.NewChaCha8([32]byte{}), 100*window)
@@ -142,7 +142,7 @@ func TestOnlyThePinnedPeersTalk(t *testing.T) {
 	verdict, err := dial(t, target.source, peer, 1).Commit(t.Context())
 	require.NoError(t, err)
 	assert.Nil(t, verdict.Aborted)
-	cause := v1alpha1.Problemf(v1alpha1.ReasonDumpFailed, "why")
+	cause := errclass.Class("DumpFailed").Errorf("why")
 	verdict, err = dial(t, target.source, peer, 1).Abort(t.Context(), cause)
 	require.NoError(t, err)
 	assert.Equal(t, cause, verdict.Aborted)

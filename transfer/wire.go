@@ -9,7 +9,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"drover.dev/drover/api/v1alpha1"
+	"drover.dev/drover/internal/errclass"
 	agentv1 "drover.dev/drover/proto/agent/v1"
 )
 
@@ -57,15 +57,15 @@ func chunkChecksum(seed uint32, chunk *agentv1.Frame) uint32 {
 
 // Verdict is the target's final answer. A nil Aborted means that it has resumed the pod.
 type Verdict struct {
-	Aborted *v1alpha1.Problem
+	Aborted *errclass.Error
 }
 
-func encodeProblem(p *v1alpha1.Problem) *agentv1.Problem {
-	return &agentv1.Problem{Reason: string(p.Reason), Message: p.Message}
+func encodeProblem(p *errclass.Error) *agentv1.Problem {
+	return &agentv1.Problem{Reason: string(p.Class), Message: p.Message}
 }
 
-func decodeProblem(p *agentv1.Problem) *v1alpha1.Problem {
-	return v1alpha1.Problemf(v1alpha1.Reason(p.GetReason()), "%s", p.GetMessage())
+func decodeProblem(p *agentv1.Problem) *errclass.Error {
+	return errclass.Class(p.GetReason()).Errorf("%s", p.GetMessage())
 }
 
 // encodeError lets a handler's Problem cross the wire.
@@ -73,7 +73,7 @@ func encodeError(err error) error {
 	if err == nil {
 		return nil
 	}
-	problem := v1alpha1.ProblemOf(err, v1alpha1.ReasonTransferFailed)
+	problem := errclass.Of(err, errclass.TransferFailed)
 	detailed, err := status.New(codes.Aborted, problem.Message).WithDetails(encodeProblem(problem))
 	if err != nil {
 		return err
@@ -86,7 +86,7 @@ func decodeError(err error) error {
 	if err == nil {
 		return nil
 	}
-	if problem, ok := errors.AsType[*v1alpha1.Problem](err); ok {
+	if problem, ok := errors.AsType[*errclass.Error](err); ok {
 		return problem
 	}
 	failure := status.Convert(err)
@@ -95,5 +95,5 @@ func decodeError(err error) error {
 			return decodeProblem(problem)
 		}
 	}
-	return v1alpha1.Problemf(v1alpha1.ReasonTransferFailed, "the target's agent: %s", failure.Message())
+	return errclass.TransferFailed.Errorf("the target's agent: %s", failure.Message())
 }

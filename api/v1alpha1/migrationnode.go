@@ -6,15 +6,11 @@ import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 // with a real dump and restore. Otherwise its message says what failed.
 const ConditionReady = "Ready"
 
-// Feature is something that only some nodes, or some releases of the agent, can do.
+// Feature is something that only some nodes can do.
 type Feature string
 
-const (
-	// FeatureSequential is storing a checkpoint, and restoring a stored one.
-	FeatureSequential Feature = "Sequential"
-	// FeatureFacade is keeping what the kernel tells a moved pod, such as the inode numbers of its open files.
-	FeatureFacade Feature = "Facade"
-)
+// FeatureFacade is keeping what the kernel tells a moved pod, such as the inode numbers of its open files.
+const FeatureFacade Feature = "Facade"
 
 // SecurityModule is what labels a node's processes.
 type SecurityModule string

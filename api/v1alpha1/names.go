@@ -49,9 +49,6 @@ const (
 	// start its containers. They cannot restart without it.
 	AnnotationStart = "drover.dev/start"
 
-	// AnnotationAllow lists, with commas, what a pod accepts in order to be moved; see Allowance.
-	AnnotationAllow = "drover.dev/allow"
-
 	// LabelOnEviction says what an eviction does to a pod; see EvictionPolicy.
 	LabelOnEviction = "drover.dev/on-eviction"
 

@@ -1,9 +1,10 @@
 package v1alpha1
 
 import (
-	"errors"
 	"fmt"
 	"strings"
+
+	"drover.dev/drover/internal/errclass"
 )
 
 // maxProblemMessage bounds what a problem adds to a status, in bytes.
@@ -22,18 +23,23 @@ type Problem struct {
 func Problemf(reason Reason, format string, args ...any) *Problem {
 	message := fmt.Sprintf(format, args...)
 	if len(message) > maxProblemMessage {
-		message = message[:maxProblemMessage] + "..."
+		message = message[:maxProblemMessage-3] + "..."
 	}
 	return &Problem{Reason: reason, Message: strings.ToValidUTF8(message, "?")}
 }
 
-// ProblemOf returns the Problem that err wraps, or else err under the given reason.
+// ProblemOf returns the Problem or the classed error that err wraps, or else err under the given reason.
 func ProblemOf(err error, otherwise Reason) *Problem {
-	if problem, ok := errors.AsType[*Problem](err); ok {
-		return problem
-	}
-	return Problemf(otherwise, "%v", err)
+	classed := errclass.Of(err, errclass.Class(otherwise))
+	return Problemf(Reason(classed.Class), "%s", classed.Message)
 }
+
+// Classed returns the problem as the layers below the API know it.
+func (p *Problem) Classed() *errclass.Error {
+	return &errclass.Error{Class: errclass.Class(p.Reason), Message: p.Message}
+}
+
+func (p *Problem) Unwrap() error { return p.Classed() }
 
 func (p *Problem) Error() string { return string(p.Reason) + ": " + p.Message }
 

@@ -92,7 +92,6 @@ const (
 	ReasonTooLarge             Reason = "TooLarge"
 	ReasonSysVIPC              Reason = "SysVIPC"
 	ReasonOwnNetworkSetup      Reason = "OwnNetworkSetup"
-	ReasonSingleNodeVolume     Reason = "SingleNodeVolume"
 	ReasonUnsupportedHostname  Reason = "UnsupportedHostname"
 )
 

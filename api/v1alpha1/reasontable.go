@@ -53,7 +53,6 @@ func Reasons() []ReasonInfo {
 		{ReasonTooLarge, RecourseHandoff, "The pod has more files, processes, threads or memory mappings than a live move takes.", "Put large trees on a claim, or split the pod."},
 		{ReasonSysVIPC, RecourseHandoff, "The pod has a POSIX message queue, or System V objects under settings that CRIU cannot handle.", "Remove the queue, or the sysctl that the message names."},
 		{ReasonOwnNetworkSetup, RecourseHandoff, "The pod has links, qdiscs or other network set-up that its replacement would lack.", "Remove what this message names, or choose a node that is set up like this one."},
-		{ReasonSingleNodeVolume, RecourseHandoff, "A volume attaches to one node at a time, which takes a sequential move, and the source's agent is too old for one.", "Upgrade drover-agent, or use a ReadWriteMany volume."},
 		{ReasonUnsupportedHostname, RecourseHandoff, "The pod's host name has a dot, and no other pod can be given such a name.", "Set spec.hostname, or name the pod without dots."},
 
 		{ReasonDumpFailed, RecourseRetry, "CRIU could not capture the pod.", "See CRIU's error lines in this message."},

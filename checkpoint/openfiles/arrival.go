@@ -7,11 +7,11 @@ import (
 	"io"
 	"slices"
 
-	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/checkpoint/bundle"
 	"drover.dev/drover/checkpoint/criu"
 	"drover.dev/drover/checkpoint/files"
 	"drover.dev/drover/checkpoint/freezer"
+	"drover.dev/drover/internal/errclass"
 )
 
 // Arrival is the target's side, for a whole pod. Its methods are called in this
@@ -67,7 +67,7 @@ func (a *Arrival) ReadNotes(container string, r io.Reader) (err error) {
 	}
 	for _, point := range c.notes.Binds {
 		if m := c.layout.at(point); m.point != point || m.origin == fromCRIU {
-			return v1alpha1.Problemf(v1alpha1.ReasonUnsupportedFile, "container %s has a mount at %q that the target's runtime does not give the replacement", container, point)
+			return errclass.UnsupportedFile.Errorf("container %s has a mount at %q that the target's runtime does not give the replacement", container, point)
 		}
 	}
 	return nil

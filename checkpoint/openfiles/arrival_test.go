@@ -14,11 +14,11 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/checkpoint/bundle"
 	"drover.dev/drover/checkpoint/criu"
 	"drover.dev/drover/checkpoint/criu/image"
 	"drover.dev/drover/checkpoint/files"
+	"drover.dev/drover/internal/errclass"
 )
 
 const (
@@ -107,8 +107,8 @@ func TestNotesThatDoNotFitAreRefused(t *testing.T) {
 	r := newReplacement(t)
 	assert.ErrorContains(t, r.receive(notes{Version: notesVersion + 1}), "version")
 	assert.ErrorContains(t, r.ReadNotes("main", bytes.NewReader([]byte("junk"))), "read the notes")
-	problem := v1alpha1.ProblemOf(r.receive(notes{Version: notesVersion, Binds: []string{"/injected"}}), "")
-	assert.Equal(t, v1alpha1.ReasonUnsupportedFile, problem.Reason)
+	problem := errclass.Of(r.receive(notes{Version: notesVersion, Binds: []string{"/injected"}}), "")
+	assert.Equal(t, errclass.UnsupportedFile, problem.Class)
 	assert.Contains(t, problem.Message, "/injected")
 }
 

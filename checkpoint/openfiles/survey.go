@@ -10,11 +10,11 @@ import (
 	"github.com/moby/sys/mountinfo"
 	"github.com/prometheus/procfs"
 
-	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/checkpoint/bundle"
 	"drover.dev/drover/checkpoint/criu"
 	"drover.dev/drover/checkpoint/files"
 	"drover.dev/drover/checkpoint/proc"
+	"drover.dev/drover/internal/errclass"
 )
 
 const deletedSuffix = " (deleted)"
@@ -41,7 +41,7 @@ func NewSurveyor(name string, b bundle.Bundle, trees map[string]files.Tree) *Sur
 // Survey is what a container held at one moment. It is exact if that was frozen.
 type Survey struct {
 	// Problems names what cannot move.
-	Problems []v1alpha1.Problem
+	Problems []errclass.Error
 	// Unlinked holds, by tree, the files without a name that must travel with it.
 	Unlinked      map[string][]files.Unlinked
 	UnlinkedBytes int64
@@ -51,10 +51,10 @@ type Survey struct {
 	notes notes
 }
 
-// Ghost is a removed file, with the reason to give if it turns out that it cannot move.
+// Ghost is a removed file, with the class to give if it turns out that it cannot move.
 type Ghost struct {
-	Name   string
-	Reason v1alpha1.Reason
+	Name  string
+	Class errclass.Class
 }
 
 // WriteNotes writes what Arrival.ReadNotes reads.
@@ -131,9 +131,9 @@ func (s *Surveyor) Take(pids []int) (*Survey, error) {
 	return survey, nil
 }
 
-func (s *surveying) refuse(reason v1alpha1.Reason, pid int, format string, args ...any) {
+func (s *surveying) refuse(class errclass.Class, pid int, format string, args ...any) {
 	comm, _ := os.ReadFile(fmt.Sprintf("/proc/%d/comm", pid))
-	s.Problems = append(s.Problems, *v1alpha1.Problemf(reason, "%q in container %s %s",
+	s.Problems = append(s.Problems, *class.Errorf("%q in container %s %s",
 		strings.TrimSuffix(string(comm), "\n"), s.name, fmt.Sprintf(format, args...)))
 }
 

@@ -9,9 +9,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/checkpoint/criu"
 	"drover.dev/drover/checkpoint/files"
+	"drover.dev/drover/internal/errclass"
 )
 
 var errTooMuchContent = errors.New("too much content")
@@ -51,16 +51,16 @@ func (s *surveying) noteFile(l link, pinned *os.File, st *unix.Statx_t) error {
 	if st.Nlink == 0 && name != m.point {
 		s.removed[id] = removedFile{name, kind == unix.S_IFDIR}
 	}
-	carried, unmovable := m.origin == fromTree && kind == unix.S_IFREG, v1alpha1.ReasonUnsupportedFile
+	carried, unmovable := m.origin == fromTree && kind == unix.S_IFREG, errclass.UnsupportedFile
 	if carried || kind == unix.S_IFDIR {
-		unmovable = v1alpha1.ReasonNeedsDroverRuntime
+		unmovable = errclass.NeedsDroverRuntime
 	}
 
 	switch {
 	case m.origin == fromVolume && kind == unix.S_IFREG:
 		content, err := s.readContent(procPath(pinned))
 		if errors.Is(err, errTooMuchContent) {
-			s.refuse(v1alpha1.ReasonUnsupportedFile, l.pid, "holds %q, which makes over %d bytes of open files in the kubelet's volumes", name, maxContentBytes)
+			s.refuse(errclass.UnsupportedFile, l.pid, "holds %q, which makes over %d bytes of open files in the kubelet's volumes", name, maxContentBytes)
 			return nil
 		}
 		s.notes.Provided = append(s.notes.Provided, provided{id, name, content, fs.FileMode(st.Mode).Perm(), int(st.Uid), int(st.Gid)})
@@ -68,7 +68,7 @@ func (s *surveying) noteFile(l link, pinned *os.File, st *unix.Statx_t) error {
 	case m.origin == fromVolume, on.FSType == "proc", on.FSType == "devpts", name == m.point:
 		// The target needs no note on these. A removed subPath is noteMounts' concern.
 	case on.FSType == "hugetlbfs":
-		s.refuse(v1alpha1.ReasonUnsupportedFile, l.pid, "holds %q, a removed file of huge pages", name)
+		s.refuse(errclass.UnsupportedFile, l.pid, "holds %q, a removed file of huge pages", name)
 	case s.ownOptions && kind == unix.S_IFDIR:
 		s.notes.Nameless = append(s.notes.Nameless, nameless{ID: id, MountID: on.ID, Was: name, IsDir: true})
 	case s.ownOptions && carried:

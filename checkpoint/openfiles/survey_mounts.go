@@ -5,7 +5,7 @@ import (
 	"regexp"
 	"strings"
 
-	"drover.dev/drover/api/v1alpha1"
+	"drover.dev/drover/internal/errclass"
 )
 
 // emptyDirPrefix matches the way to an emptyDir on disk within its file system.
@@ -37,5 +37,5 @@ func (s *surveying) noteMounts() error {
 }
 
 func (s *surveying) refuseMount(format string, args ...any) {
-	s.Problems = append(s.Problems, *v1alpha1.Problemf(v1alpha1.ReasonUnsupportedFile, "container %s "+format, append([]any{s.name}, args...)...))
+	s.Problems = append(s.Problems, *errclass.UnsupportedFile.Errorf("container %s "+format, append([]any{s.name}, args...)...))
 }

@@ -14,9 +14,9 @@ import (
 	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 
-	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/checkpoint/criu"
 	"drover.dev/drover/checkpoint/criu/image"
+	"drover.dev/drover/internal/errclass"
 )
 
 const inotifyLink = "anon_inode:inotify"
@@ -46,7 +46,7 @@ func (s *surveying) listWatches(proc procfs.Proc, fd int) error {
 			continue
 		}
 		if mask&unix.IN_ONESHOT != 0 {
-			s.refuse(v1alpha1.ReasonUnsupportedFile, w.pid, "has an inotify watch with IN_ONESHOT")
+			s.refuse(errclass.UnsupportedFile, w.pid, "has an inotify watch with IN_ONESHOT")
 		}
 		s.watchers[id] = w
 	}
@@ -89,10 +89,10 @@ func (s *surveying) noteWatches() {
 		if !removed {
 			note.Path = s.watched[id]
 		}
-		if reason, problem := s.judgeWatch(note, last.lastName, w); problem != "" {
+		if class, problem := s.judgeWatch(note, last.lastName, w); problem != "" {
 			// A running program may have given the watch up meanwhile.
 			if info, _ := w.info(); strings.Contains(info, w.line) {
-				s.refuse(reason, w.pid, "watches %s", problem)
+				s.refuse(class, w.pid, "watches %s", problem)
 			}
 			continue
 		}
@@ -120,18 +120,18 @@ func (s *surveying) isFolder(m *mountinfo.Info) bool {
 // judgeWatch foretells whether CRIU can dump a watch. It first opens the watch's
 // file handle in each mounted folder of that file system. If none takes it, it
 // asks for a path; if one does, it makes do without, except on tmpfs.
-func (s *surveying) judgeWatch(w watch, lastName string, by watcher) (v1alpha1.Reason, string) {
+func (s *surveying) judgeWatch(w watch, lastName string, by watcher) (errclass.Class, string) {
 	name := cmp.Or(w.Path, lastName)
 	if name == "" {
-		return v1alpha1.ReasonUnsupportedFile, fmt.Sprintf("inode %d, which has no name in the container", w.ID.Inode)
+		return errclass.UnsupportedFile, fmt.Sprintf("inode %d, which has no name in the container", w.ID.Inode)
 	}
 	if !strings.Contains(by.line, "f_handle:") {
-		return v1alpha1.ReasonUnsupportedFile, fmt.Sprintf("%q, for which this kernel shows no file handle (Linux 6.7 does)", name)
+		return errclass.UnsupportedFile, fmt.Sprintf("%q, for which this kernel shows no file handle (Linux 6.7 does)", name)
 	}
 	folder := s.folderWithHandles(w.ID.Device)
 	if w.Path == "" {
 		if folder == nil || folder.FSType == "tmpfs" {
-			return v1alpha1.ReasonUnsupportedFile, fmt.Sprintf("%q, which has been removed", name)
+			return errclass.UnsupportedFile, fmt.Sprintf("%q, which has been removed", name)
 		}
 		return "", ""
 	}
@@ -139,13 +139,13 @@ func (s *surveying) judgeWatch(w watch, lastName string, by watcher) (v1alpha1.R
 	switch {
 	case err != nil: // The program still runs, and has just removed it.
 	case st.Mode&unix.S_IFMT == unix.S_IFLNK:
-		return v1alpha1.ReasonUnsupportedFile, fmt.Sprintf("the symbolic link %q itself", name)
+		return errclass.UnsupportedFile, fmt.Sprintf("the symbolic link %q itself", name)
 	case folder != nil && folder.FSType == "tmpfs" && st.Mode&unix.S_IFMT != unix.S_IFDIR && st.Attributes&unix.STATX_ATTR_MOUNT_ROOT != 0:
-		return v1alpha1.ReasonUnsupportedFile, fmt.Sprintf("%q, a subPath file of a volume in memory that is also mounted at %s", name, folder.Mountpoint)
+		return errclass.UnsupportedFile, fmt.Sprintf("%q, a subPath file of a volume in memory that is also mounted at %s", name, folder.Mountpoint)
 	case folder == nil && st.Dev_major<<20|st.Dev_minor != w.ID.Device:
-		return v1alpha1.ReasonUnsupportedFile, fmt.Sprintf("%q, on a file system with more than one device number", name)
+		return errclass.UnsupportedFile, fmt.Sprintf("%q, on a file system with more than one device number", name)
 	case folder == nil && !s.ownOptions:
-		return v1alpha1.ReasonNeedsDroverRuntime, fmt.Sprintf("%q, which is not in a volume's folder", name)
+		return errclass.NeedsDroverRuntime, fmt.Sprintf("%q, which is not in a volume's folder", name)
 	}
 	return "", ""
 }

@@ -8,20 +8,21 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"drover.dev/drover/api/v1alpha1"
+	"drover.dev/drover/api/allow"
 	"drover.dev/drover/checkpoint"
 	"drover.dev/drover/checkpoint/proc"
+	"drover.dev/drover/internal/errclass"
 )
 
 // inspectCreators finds objects that remember who made them, where it matters that a restore makes them as root.
 // No interface sets that afterwards.
 func (c *commons) inspectCreators(pod checkpoint.Pod) error {
-	if !pod.Allowed.Has(v1alpha1.AllowPeerCredentials) {
+	if !pod.Allowed.Has(allow.PeerCredentials) {
 		for _, inode := range slices.Sorted(maps.Keys(c.unixSockets)) {
 			c.inspectPeer(c.unixSockets[inode])
 		}
 	}
-	if pod.Allowed.Has(v1alpha1.AllowIPCCreator) {
+	if pod.Allowed.Has(allow.IPCCreator) {
 		return nil
 	}
 	pid, err := pod.Containers[0].Bundle.Pid()
@@ -33,8 +34,8 @@ func (c *commons) inspectCreators(pod checkpoint.Pod) error {
 		for kind, owner := range map[string]int{"shm": 7, "msg": 7, "sem": 4} {
 			for _, row := range ipcTable(kind) {
 				if user, creator := row[owner], row[owner+2]; creator != "0" && creator != user {
-					c.Add(v1alpha1.ReasonSysVIPC, "System V object %s %s was made by user %s for user %s, and its maker would lose its rights to it (%s)",
-						kind, row[1], creator, user, v1alpha1.AllowIPCCreator.Hint())
+					c.Add(errclass.SysVIPC, "System V object %s %s was made by user %s for user %s, and its maker would lose its rights to it (%s)",
+						kind, row[1], creator, user, allow.IPCCreator.Hint())
 				}
 			}
 		}
@@ -53,11 +54,11 @@ func (c *commons) inspectPeer(d descriptor) {
 		if err := errors.Join(ownErr, peerErr, err); err != nil || peer.Uid == 0 || peer.Uid == ^uint32(0) {
 			return err
 		}
-		hint := v1alpha1.AllowPeerCredentials.Hint()
+		hint := allow.PeerCredentials.Hint()
 		if name := unixName(own); name != "" {
-			c.addPassing(v1alpha1.ReasonUnsupportedSocket, "%s has a connection on %q from user %d, whom SO_PEERCRED would show as root (%s)", d.title, name, peer.Uid, hint)
+			c.addPassing(errclass.UnsupportedSocket, "%s has a connection on %q from user %d, whom SO_PEERCRED would show as root (%s)", d.title, name, peer.Uid, hint)
 		} else if unixName(other) == "" && !d.isUser(peer.Uid) {
-			c.addPassing(v1alpha1.ReasonUnsupportedSocket, "%s has a socket pair from user %d, whom SO_PEERCRED would show as root (%s)", d.title, peer.Uid, hint)
+			c.addPassing(errclass.UnsupportedSocket, "%s has a socket pair from user %d, whom SO_PEERCRED would show as root (%s)", d.title, peer.Uid, hint)
 		}
 		return nil
 	})

@@ -10,9 +10,9 @@ import (
 	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 
-	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/checkpoint/features"
 	"drover.dev/drover/checkpoint/proc"
+	"drover.dev/drover/internal/errclass"
 )
 
 var (
@@ -52,16 +52,16 @@ func (c *container) inspectDescriptor(p process, fd string) error {
 	case slices.ContainsFunc(c.namespaces, func(own ownNamespace) bool { return own.id == name }):
 		return nil
 	case !strings.HasPrefix(name, "/") && !strings.HasPrefix(name, "anon_inode:"):
-		c.Add(v1alpha1.ReasonUnsupportedFile, "%s holds %s, which is no file and none of its own namespaces", p.title, name)
+		c.Add(errclass.UnsupportedFile, "%s holds %s, which is no file and none of its own namespaces", p.title, name)
 		return nil
 	case strings.HasPrefix(name, "/"):
 		info, _ := os.ReadFile(p.path("fdinfo/%s", fd)) // It may have been closed.
 		if writeLease.Match(info) {
-			c.Add(v1alpha1.ReasonUnsupportedFile, "%s holds a write lease on %q, which copying it would break", p.title, name)
+			c.Add(errclass.UnsupportedFile, "%s holds a write lease on %q, which copying it would break", p.title, name)
 		}
 		// The frozen source would keep the lock, and the restore would wait for it.
 		if strings.Contains(string(info), "\nlock:") && onSharedFileSystem(link) {
-			c.Add(v1alpha1.ReasonUnsupportedFile, "%s holds a lock on %q, on a file system that nodes share", p.title, name)
+			c.Add(errclass.UnsupportedFile, "%s holds a lock on %q, on a file system that nodes share", p.title, name)
 		}
 	}
 	return c.inspectLink(p, link)
@@ -81,11 +81,11 @@ func (c *container) inspectMappings(p process) error {
 		return err
 	}
 	if len(maps) > 0 && maps[len(maps)-1].EndAddr <= 1<<32 && slices.ContainsFunc(maps, func(m *procfs.ProcMap) bool { return m.Pathname == "[stack]" }) {
-		c.Add(v1alpha1.ReasonUnsupportedProcess, "%s is a 32-bit program", p.title)
+		c.Add(errclass.UnsupportedProcess, "%s is a 32-bit program", p.title)
 	}
 	for _, m := range maps {
 		if strings.HasPrefix(m.Pathname, "/[aio]") {
-			c.Add(v1alpha1.ReasonUnsupportedFile, "%s uses Linux AIO (%s)", p.title, features.AIO.Hint())
+			c.Add(errclass.UnsupportedFile, "%s uses Linux AIO (%s)", p.title, features.AIO.Hint())
 			continue
 		}
 		if m.Inode == 0 || strings.HasPrefix(m.Pathname, "/SYSV") {
@@ -110,9 +110,9 @@ func (c *container) inspectLink(p process, link string) error {
 	}
 	if object, ok := strings.CutPrefix(name, "anon_inode:"); ok {
 		if object = strings.Trim(object, "[]"); object == string(features.IOUring) {
-			c.Add(v1alpha1.ReasonUnsupportedFile, "%s uses io_uring (%s)", p.title, features.IOUring.Hint())
+			c.Add(errclass.UnsupportedFile, "%s uses io_uring (%s)", p.title, features.IOUring.Hint())
 		} else if !slices.Contains(movableKernelObjects, object) {
-			c.Add(v1alpha1.ReasonUnsupportedFile, "%s uses %s", p.title, object)
+			c.Add(errclass.UnsupportedFile, "%s uses %s", p.title, object)
 		}
 		return nil
 	}
@@ -124,11 +124,11 @@ func (c *container) inspectLink(p process, link string) error {
 	mounted := slices.ContainsFunc(c.mounts, func(m *mountinfo.Info) bool { return uint64(m.ID) == stat.Mnt_id })
 	switch {
 	case kind == unix.S_IFBLK, kind == unix.S_IFCHR && !movableDevice(unix.Mkdev(stat.Rdev_major, stat.Rdev_minor)):
-		c.Add(v1alpha1.ReasonDevice, "%s uses the device %q", p.title, name)
+		c.Add(errclass.Device, "%s uses the device %q", p.title, name)
 	case kind == unix.S_IFSOCK && strings.HasPrefix(name, "/"):
-		c.addPassing(v1alpha1.ReasonUnsupportedFile, "%s holds the socket's file %q with O_PATH", p.title, name)
+		c.addPassing(errclass.UnsupportedFile, "%s holds the socket's file %q with O_PATH", p.title, name)
 	case sillyName.MatchString(name):
-		c.Add(v1alpha1.ReasonUnsupportedFile, "%s holds %q, a removed file that NFS drops with the old pod", p.title, name)
+		c.Add(errclass.UnsupportedFile, "%s holds %q, a removed file that NFS drops with the old pod", p.title, name)
 	case !mounted && (kind == unix.S_IFREG || kind == unix.S_IFDIR) && strings.HasPrefix(name, "/") && !kernelFile.MatchString(name):
 		// A message queue is on a mount of the kernel's own, and is refused as what it is.
 		if system := new(unix.Statfs_t); unix.Statfs(link, system) == nil && system.Type == mqueueMagic {
@@ -136,7 +136,7 @@ func (c *container) inspectLink(p process, link string) error {
 		}
 		// A descriptor that was reused meanwhile has another name now.
 		if again, _ := os.Readlink(link); again == name {
-			c.Add(v1alpha1.ReasonUnsupportedFile, "%s holds %q, which is on no mount of that container", p.title, name)
+			c.Add(errclass.UnsupportedFile, "%s holds %q, which is on no mount of that container", p.title, name)
 		}
 	}
 	return nil

@@ -8,10 +8,10 @@ import (
 	"slices"
 	"strings"
 
-	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/checkpoint/features"
 	"drover.dev/drover/checkpoint/hidden"
 	"drover.dev/drover/checkpoint/vmflags"
+	"drover.dev/drover/internal/errclass"
 )
 
 var (
@@ -23,17 +23,17 @@ var (
 func (c *container) inspectFeatures() {
 	// Without the kernel's TLS module there is no such file.
 	if counters, _ := os.ReadFile(fmt.Sprintf("/proc/%d/net/tls_stat", c.initPid)); kernelTLS.Match(counters) {
-		c.Add(v1alpha1.ReasonUnsupportedSocket, "the pod has a connection that the kernel encrypts (kTLS)")
+		c.Add(errclass.UnsupportedSocket, "the pod has a connection that the kernel encrypts (kTLS)")
 	}
 	if c.spec.Linux.Seccomp != nil && c.spec.Linux.Seccomp.ListenerPath != "" {
-		c.Add(v1alpha1.ReasonUnsupportedProcess, "the seccomp profile of container %s has the listener %s", c.name, c.spec.Linux.Seccomp.ListenerPath)
+		c.Add(errclass.UnsupportedProcess, "the seccomp profile of container %s has the listener %s", c.name, c.spec.Linux.Seccomp.ListenerPath)
 	}
 	if c.mayUse(features.Keyrings) && c.hasSessionKeys() {
-		c.Add(v1alpha1.ReasonUnsupportedProcess, "container %s has keys in its session keyring (%s)", c.name, features.Keyrings.Hint())
+		c.Add(errclass.UnsupportedProcess, "container %s has keys in its session keyring (%s)", c.name, features.Keyrings.Hint())
 	}
 	for _, feature := range features.Invisible() {
 		if feature.IsEnabledBy(c.spec.Annotations) {
-			c.Add(v1alpha1.ReasonUnsupportedProcess, "container %s may use %s, which not every node can see (%s)", c.name, feature, feature.Hint())
+			c.Add(errclass.UnsupportedProcess, "container %s may use %s, which not every node can see (%s)", c.name, feature, feature.Hint())
 		}
 	}
 }
@@ -54,7 +54,7 @@ func (c *container) findHiddenFeatures() error {
 func (c *container) inspectHiddenFeatures(t thread) {
 	for _, feature := range features.Invisible() {
 		if slices.Contains(c.hidden[feature], t.tid) {
-			c.Add(v1alpha1.ReasonUnsupportedProcess, "%s uses %s (%s)", t.title, feature, feature.Hint())
+			c.Add(errclass.UnsupportedProcess, "%s uses %s (%s)", t.title, feature, feature.Hint())
 		}
 	}
 }
@@ -62,8 +62,7 @@ func (c *container) inspectHiddenFeatures(t thread) {
 // mayUse does not go by the profile of a container that was moved here. Its processes have kept the filter
 // that they started with, perhaps on the stock runtime.
 func (c *container) mayUse(feature features.Feature) bool {
-	_, moved := c.spec.Annotations[v1alpha1.AnnotationOrigin]
-	return moved || !feature.IsWithheldBy(c.spec)
+	return c.moved || !feature.IsWithheldBy(c.spec)
 }
 
 // hasSessionKeys looks at the keyring that runc has named after the container.
@@ -84,10 +83,10 @@ func (c *container) inspectMappingFlags(p process) error {
 		return err
 	}
 	if c.mayUse(features.ProtectionKeys) && protectionKey.Match(smaps) {
-		c.Add(v1alpha1.ReasonUnsupportedProcess, "%s uses memory protection keys (%s)", p.title, features.ProtectionKeys.Hint())
+		c.Add(errclass.UnsupportedProcess, "%s uses memory protection keys (%s)", p.title, features.ProtectionKeys.Hint())
 	}
 	if fault := vmflags.Uncarried(string(smaps)); fault != "" {
-		c.Add(v1alpha1.ReasonUnsupportedFile, "%s has %s", p.title, fault)
+		c.Add(errclass.UnsupportedFile, "%s has %s", p.title, fault)
 	}
 	return nil
 }
@@ -99,7 +98,7 @@ func (c *container) inspectLabel(p process) error {
 	}
 	text, err := os.ReadFile(p.path("attr/current"))
 	if label := strings.TrimRight(string(text), "\x00\n"); err == nil && domainOf(label) != domainOf(c.spec.Process.SelinuxLabel) {
-		c.Add(v1alpha1.ReasonUnsupportedProcess, "%s has the SELinux label %s, not its container's", p.title, label)
+		c.Add(errclass.UnsupportedProcess, "%s has the SELinux label %s, not its container's", p.title, label)
 	}
 	return err
 }

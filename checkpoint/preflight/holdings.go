@@ -10,12 +10,13 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"drover.dev/drover/api/v1alpha1"
+	"drover.dev/drover/api/allow"
 	"drover.dev/drover/checkpoint"
 	"drover.dev/drover/checkpoint/features"
 	"drover.dev/drover/checkpoint/hidden"
 	"drover.dev/drover/checkpoint/proc"
 	"drover.dev/drover/checkpoint/unixdiag"
+	"drover.dev/drover/internal/errclass"
 )
 
 const (
@@ -30,7 +31,8 @@ type commons struct {
 	*Findings
 	// stock is set for a pod that the Kubelet engine captures.
 	stock   bool
-	allowed v1alpha1.Allowances
+	allowed allow.Words
+	moved   bool
 	// frozen is set for the inspection inside the pause.
 	frozen bool
 	// sockets holds the inodes of those that have been judged.
@@ -49,7 +51,7 @@ type commons struct {
 func newCommons(f *Findings, pod checkpoint.Pod) (*commons, error) {
 	shim, err := pod.Sandbox.Shim()
 	return &commons{
-		Findings: f, stock: shim == stockShim, allowed: pod.Allowed, hiddenUsers: sync.OnceValues(hidden.Users),
+		Findings: f, stock: shim == stockShim, allowed: pod.Allowed, moved: pod.Moved, hiddenUsers: sync.OnceValues(hidden.Users),
 		sockets: map[uint64]bool{}, holders: map[object]process{}, unixSockets: map[uint32]descriptor{},
 		lockables: lockables{mapped: map[string]string{}, shown: map[string]bool{}},
 	}, err
@@ -110,7 +112,7 @@ func (c *container) inspectHoldings(p process) error {
 		}
 	}
 	if len(c.pipes) > maxPipes {
-		c.Add(v1alpha1.ReasonUnsupportedFile, "container %s reads more than %d pipes", c.name, maxPipes)
+		c.Add(errclass.UnsupportedFile, "container %s reads more than %d pipes", c.name, maxPipes)
 	}
 	maps, err := p.ProcMaps()
 	for _, m := range maps {
@@ -119,7 +121,7 @@ func (c *container) inspectHoldings(p process) error {
 		}
 		switch {
 		case m.Pathname == "[uprobes]":
-			c.Add(v1alpha1.ReasonUnsupportedProcess, "%s has been probed with uprobes", p.title)
+			c.Add(errclass.UnsupportedProcess, "%s has been probed with uprobes", p.title)
 		case m.Perms.Shared && strings.HasPrefix(m.Pathname, "/memfd:"):
 			c.inspectMemfd(p, p.path("map_files/%x-%x", m.StartAddr, m.EndAddr))
 		}
@@ -142,18 +144,18 @@ func (c *container) inspectHolding(d descriptor) error {
 	}
 	switch kind := stat.Mode & unix.S_IFMT; {
 	case system.Type == mqueueMagic && kind == unix.S_IFREG:
-		c.Add(v1alpha1.ReasonSysVIPC, "%s has a POSIX message queue open", d.title)
+		c.Add(errclass.SysVIPC, "%s has a POSIX message queue open", d.title)
 	case system.Type == unix.PIPEFS_MAGIC:
 		c.claim(d.process, object{"pipe", stat.Dev, stat.Ino})
 		flags := d.flags()
 		if flags&unix.O_DIRECT != 0 {
-			c.Add(v1alpha1.ReasonUnsupportedFile, "%s has a pipe in packet mode", d.title)
+			c.Add(errclass.UnsupportedFile, "%s has a pipe in packet mode", d.title)
 		}
 		if flags&unix.O_WRONLY == 0 {
 			c.pipes[stat.Ino] = true
 		}
 	case kind == unix.S_IFDIR && d.isNotified():
-		c.Add(v1alpha1.ReasonUnsupportedFile, "%s watches %q with F_NOTIFY", d.title, name)
+		c.Add(errclass.UnsupportedFile, "%s watches %q with F_NOTIFY", d.title, name)
 	case system.Type == unix.SOCKFS_MAGIC && kind == unix.S_IFSOCK:
 		c.claim(d.process, object{"socket", stat.Dev, stat.Ino})
 		return c.inspectSocket(d, stat.Ino)
@@ -176,7 +178,7 @@ func (c *container) inspectHolding(d descriptor) error {
 // inspectInotify finds a program that leaves events unread, which nobody but the kernel can queue again. One that
 // keeps up has a few at most when it is frozen, and is told of their loss as inotify always tells it.
 func (c *container) inspectInotify(d descriptor) {
-	if c.frozen || c.allowed.Has(v1alpha1.AllowLostEvents) {
+	if c.frozen || c.allowed.Has(allow.LostEvents) {
 		return
 	}
 	unread := d.query(func(fd int) (int, error) {
@@ -184,18 +186,18 @@ func (c *container) inspectInotify(d descriptor) {
 		return int(bytes), err
 	})
 	if unread > 0 {
-		c.addPassing(v1alpha1.ReasonUnsupportedFile, "%s has unread inotify events (%s)", d.title, v1alpha1.AllowLostEvents.Hint())
+		c.addPassing(errclass.UnsupportedFile, "%s has unread inotify events (%s)", d.title, allow.LostEvents.Hint())
 	}
 }
 
 func (c *container) inspectPidfd(d descriptor) {
 	if d.flags()&unix.O_EXCL != 0 {
-		c.Add(v1alpha1.ReasonUnsupportedFile, "%s has a pidfd of a single thread", d.title)
+		c.Add(errclass.UnsupportedFile, "%s has a pidfd of a single thread", d.title)
 	}
 	// One that has ended has no such link.
 	theirs, err := os.Readlink(fmt.Sprintf("/proc/%s/ns/pid", d.info("Pid")))
 	if own, _ := os.Readlink(d.path("ns/pid")); err == nil && own != "" && own != theirs {
-		c.Add(v1alpha1.ReasonUnsupportedFile, "%s has a pidfd of a process outside its container", d.title)
+		c.Add(errclass.UnsupportedFile, "%s has a pidfd of a process outside its container", d.title)
 	}
 }
 
@@ -223,6 +225,6 @@ func (c *commons) claim(p process, held object) {
 	if other, known := c.holders[held]; !known {
 		c.holders[held] = p
 	} else if other.container != p.container {
-		c.addPassing(v1alpha1.ReasonUnsupportedFile, "%s and %s hold the same %s", other.title, p.title, held.kind)
+		c.addPassing(errclass.UnsupportedFile, "%s and %s hold the same %s", other.title, p.title, held.kind)
 	}
 }

@@ -6,9 +6,9 @@ import (
 	"strconv"
 	"strings"
 
-	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/checkpoint"
 	"drover.dev/drover/checkpoint/proc"
+	"drover.dev/drover/internal/errclass"
 )
 
 // largestMessage is the size of the largest System V message that CRIU restores.
@@ -21,17 +21,17 @@ func (f *Findings) inspectIPC(pod checkpoint.Pod) error {
 		return err
 	}
 	if queues, _ := os.ReadDir(fmt.Sprintf("/proc/%d/root/dev/mqueue", pid)); len(queues) > 0 {
-		f.Add(v1alpha1.ReasonSysVIPC, "the pod has the POSIX message queue %q", "/"+queues[0].Name())
+		f.Add(errclass.SysVIPC, "the pod has the POSIX message queue %q", "/"+queues[0].Name())
 	}
 	return proc.InNamespace(fmt.Sprintf("/proc/%d/ns/ipc", pid), func() error {
 		// CRIU attaches a segment and detaches it again, which would then remove it.
 		if len(ipcTable("shm")) > 0 && kernelSetting("shm_rmid_forced") != 0 {
-			f.Add(v1alpha1.ReasonSysVIPC, "the pod has System V shared memory, and kernel.shm_rmid_forced is set")
+			f.Add(errclass.SysVIPC, "the pod has System V shared memory, and kernel.shm_rmid_forced is set")
 		}
 		for _, queue := range ipcTable("msg") {
 			const idColumn, bytesColumn = 1, 3
 			if bytes, _ := strconv.Atoi(queue[bytesColumn]); bytes > largestMessage && kernelSetting("msgmax") > largestMessage {
-				f.addPassing(v1alpha1.ReasonSysVIPC, "System V message queue %s may hold a message of more than %d bytes, which kernel.msgmax allows", queue[idColumn], largestMessage)
+				f.addPassing(errclass.SysVIPC, "System V message queue %s may hold a message of more than %d bytes, which kernel.msgmax allows", queue[idColumn], largestMessage)
 			}
 		}
 		return nil

@@ -5,7 +5,7 @@ import (
 
 	"github.com/opencontainers/runtime-spec/specs-go"
 
-	"drover.dev/drover/api/v1alpha1"
+	"drover.dev/drover/internal/errclass"
 )
 
 // inspectLimit finds a container that would not fit once the pages that cannot
@@ -27,7 +27,7 @@ func (c *container) inspectLimit(spec *specs.Spec) {
 		}
 	}
 	if needed > limit {
-		c.Add(v1alpha1.ReasonMemoryLimit, "container %s would need %d MiB, and its limit is %d MiB", c.name, needed>>20, limit>>20)
+		c.Add(errclass.MemoryLimit, "container %s would need %d MiB, and its limit is %d MiB", c.name, needed>>20, limit>>20)
 	}
 }
 

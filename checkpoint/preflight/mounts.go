@@ -10,7 +10,7 @@ import (
 	"github.com/moby/sys/mountinfo"
 	"github.com/opencontainers/runtime-spec/specs-go"
 
-	"drover.dev/drover/api/v1alpha1"
+	"drover.dev/drover/internal/errclass"
 )
 
 func (c *container) readMounts() error {
@@ -34,7 +34,7 @@ func (c *container) inspectMounts(spec *specs.Spec) {
 		if i := slices.Index(expected, m.Mountpoint); i >= 0 {
 			expected = slices.Delete(expected, i, i+1)
 		} else if !strings.HasPrefix(m.FSType, "cgroup") {
-			c.Add(v1alpha1.ReasonUnsupportedFile, "container %s has a mount at %s that its spec does not list", c.name, m.Mountpoint)
+			c.Add(errclass.UnsupportedFile, "container %s has a mount at %s that its spec does not list", c.name, m.Mountpoint)
 		}
 	}
 }

@@ -5,8 +5,8 @@ import (
 	"os"
 	"strings"
 
-	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/checkpoint/proc"
+	"drover.dev/drover/internal/errclass"
 )
 
 // ownNamespace is one that all of a container's threads must be in.
@@ -45,7 +45,7 @@ func (c *container) inspectNamespaces(t thread) error {
 			return err
 		}
 		if id != expected.id {
-			c.Add(v1alpha1.ReasonUnsupportedNamespace, "%s has a %s namespace of its own", t.title, strings.TrimSuffix(expected.link, "_for_children"))
+			c.Add(errclass.UnsupportedNamespace, "%s has a %s namespace of its own", t.title, strings.TrimSuffix(expected.link, "_for_children"))
 		}
 	}
 	return nil

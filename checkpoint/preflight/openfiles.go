@@ -27,11 +27,11 @@ func (f *Findings) inspectOpenFiles(pod checkpoint.Pod) error {
 		survey := open.Surveys[c.Name]
 		f.FileBytes += survey.UnlinkedBytes
 		for _, problem := range survey.Problems {
-			f.Add(problem.Reason, "%s", problem.Message)
+			f.Add(problem.Class, "%s", problem.Message)
 		}
 		for id, ghost := range survey.Ghosts {
 			if other, shared := holders[id]; shared {
-				f.Add(ghost.Reason, "containers %s and %s share the removed file %q, and would get a copy each", other, c.Name, ghost.Name)
+				f.Add(ghost.Class, "containers %s and %s share the removed file %q, and would get a copy each", other, c.Name, ghost.Name)
 			}
 			holders[id] = c.Name
 		}

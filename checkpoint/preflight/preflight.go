@@ -9,10 +9,10 @@ import (
 	"maps"
 	"slices"
 
-	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/checkpoint"
 	"drover.dev/drover/checkpoint/files"
 	"drover.dev/drover/checkpoint/proc"
+	"drover.dev/drover/internal/errclass"
 )
 
 // maxProblems is as many as a status holds.
@@ -20,45 +20,37 @@ const maxProblems = 16
 
 // Findings is the result of an inspection.
 type Findings struct {
-	Problems    []v1alpha1.Problem
-	Reliances   []v1alpha1.Reliance
-	MemoryBytes int64
-	FileBytes   int64
+	Problems []errclass.Error
+	// FacadeReliance says what would go wrong on a target without the facade, if anything would.
+	FacadeReliance string
+	MemoryBytes    int64
+	FileBytes      int64
 	// MayPass is set if a problem is one that healthy programs have for a moment.
 	MayPass bool
 }
 
 // Add records a problem, unless it is known or the list is full.
-func (f *Findings) Add(reason v1alpha1.Reason, format string, args ...any) {
-	problem := *v1alpha1.Problemf(reason, format, args...)
+func (f *Findings) Add(class errclass.Class, format string, args ...any) {
+	problem := *class.Errorf(format, args...)
 	if len(f.Problems) < maxProblems && !slices.Contains(f.Problems, problem) {
 		f.Problems = append(f.Problems, problem)
 	}
 }
 
-// Rely records that the pod can move only to a node with the feature. The message names the process and the
-// object. The first one for each feature is kept.
-func (f *Findings) Rely(feature v1alpha1.Feature, format string, args ...any) {
-	if !slices.ContainsFunc(f.Reliances, func(r v1alpha1.Reliance) bool { return r.Feature == feature }) {
-		message := v1alpha1.Problemf(v1alpha1.ReasonIncompatibleNode, format, args...).Message
-		f.Reliances = append(f.Reliances, v1alpha1.Reliance{Feature: feature, Message: message})
-	}
-}
-
-func (f *Findings) addPassing(reason v1alpha1.Reason, format string, args ...any) {
-	f.Add(reason, format, args...)
+func (f *Findings) addPassing(class errclass.Class, format string, args ...any) {
+	f.Add(class, format, args...)
 	f.MayPass = true
 }
 
-// Has reports whether a problem with that reason was found.
-func (f *Findings) Has(reason v1alpha1.Reason) bool {
-	return slices.ContainsFunc(f.Problems, func(p v1alpha1.Problem) bool { return p.Reason == reason })
+// Has reports whether a problem with that class was found.
+func (f *Findings) Has(class errclass.Class) bool {
+	return slices.ContainsFunc(f.Problems, func(p errclass.Error) bool { return p.Class == class })
 }
 
 // InspectProcesses looks at what the pod's processes hold at this moment.
 func (f *Findings) InspectProcesses(pod checkpoint.Pod) error {
 	if excess := processExcess(pod); excess != "" {
-		f.Add(v1alpha1.ReasonTooLarge, "%s", excess)
+		f.Add(errclass.TooLarge, "%s", excess)
 		return nil
 	}
 	common, err := newCommons(f, pod)
@@ -71,7 +63,7 @@ func (f *Findings) InspectProcesses(pod checkpoint.Pod) error {
 	}
 	for _, c := range pod.Containers {
 		if err := common.inspectContainer(c); proc.Gone(err) {
-			f.Add(v1alpha1.ReasonPodNotRunning, "container %s has ended", c.Name)
+			f.Add(errclass.PodNotRunning, "container %s has ended", c.Name)
 		} else if err != nil {
 			return fmt.Errorf("inspect container %s: %w", c.Name, err)
 		}
@@ -86,13 +78,13 @@ func (f *Findings) InspectProcesses(pod checkpoint.Pod) error {
 func (f *Findings) InspectFiles(ctx context.Context, pod checkpoint.Pod, tally *files.Tally) error {
 	trees, err := pod.Trees()
 	if notOverlay, ok := errors.AsType[*files.NotOverlayError](err); ok {
-		f.Add(v1alpha1.ReasonNodeNotCapable, "containerd does not use the overlayfs snapshotter: %v", notOverlay)
+		f.Add(errclass.NodeNotCapable, "containerd does not use the overlayfs snapshotter: %v", notOverlay)
 		return nil
 	} else if err != nil {
 		return err
 	}
 	if err = f.measure(ctx, trees, tally); errors.Is(err, files.ErrTooManyNames) {
-		f.Add(v1alpha1.ReasonTooLarge, "%v", files.ErrTooManyNames)
+		f.Add(errclass.TooLarge, "%v", files.ErrTooManyNames)
 		return nil
 	}
 	return err
@@ -108,7 +100,7 @@ func (f *Findings) measure(ctx context.Context, trees checkpoint.Trees, tally *f
 	for _, name := range slices.Sorted(maps.Keys(trees)) {
 		size, err := files.Measure(ctx, trees[name], tally)
 		if unsupported, ok := errors.AsType[*files.UnsupportedError](err); ok {
-			f.Add(v1alpha1.ReasonUnsupportedFile, "%s: %v", name, unsupported)
+			f.Add(errclass.UnsupportedFile, "%s: %v", name, unsupported)
 		} else if err != nil {
 			return fmt.Errorf("measure %s: %w", name, err)
 		}

@@ -7,7 +7,7 @@ import (
 	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 
-	"drover.dev/drover/api/v1alpha1"
+	"drover.dev/drover/internal/errclass"
 )
 
 // process is one process under inspection.
@@ -48,11 +48,11 @@ func (c *container) inspectProcess(pid int) error {
 
 	c.inspectState(p)
 	if !mayReadLimits(pid) {
-		c.Add(v1alpha1.ReasonUnsupportedProcess, "%s runs as %d:%d, and without CAP_SYS_RESOURCE this node can dump only processes of root",
+		c.Add(errclass.UnsupportedProcess, "%s runs as %d:%d, and without CAP_SYS_RESOURCE this node can dump only processes of root",
 			p.title, status.UIDs[0], status.GIDs[0])
 	}
 	if c.stock && !mayListPages(status.VmSize) {
-		c.Add(v1alpha1.ReasonUnsupportedProcess, "%s has reserved %d GiB of address space, which CRIU can dump only with vm.overcommit_memory=1", p.title, status.VmSize>>30)
+		c.Add(errclass.UnsupportedProcess, "%s has reserved %d GiB of address space, which CRIU can dump only with vm.overcommit_memory=1", p.title, status.VmSize>>30)
 	}
 	return inspectEach(p, c.inspectThreads, c.inspectKinship, c.inspectLabel, c.inspectDescriptors, c.inspectHoldings,
 		c.inspectMappings, c.inspectMappingFlags, c.inspectRegisters)

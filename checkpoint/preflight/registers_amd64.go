@@ -10,10 +10,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/checkpoint"
 	"drover.dev/drover/checkpoint/features"
 	"drover.dev/drover/checkpoint/tracee"
+	"drover.dev/drover/internal/errclass"
 )
 
 const (
@@ -35,9 +35,9 @@ func (c *container) inspectRegisters(p process) error {
 		return nil
 	}
 	if permitted, err := permittedState(p.PID); err != nil {
-		c.addPassing(v1alpha1.ReasonUnsupportedProcess, "%s cannot be asked whether it uses AMX: %v (%s)", p.title, err, features.AMX.Hint())
+		c.addPassing(errclass.UnsupportedProcess, "%s cannot be asked whether it uses AMX: %v (%s)", p.title, err, features.AMX.Hint())
 	} else if permitted&tileData != 0 {
-		c.Add(v1alpha1.ReasonUnsupportedProcess, "%s uses AMX (%s)", p.title, features.AMX.Hint())
+		c.Add(errclass.UnsupportedProcess, "%s uses AMX (%s)", p.title, features.AMX.Hint())
 	}
 	return nil
 }

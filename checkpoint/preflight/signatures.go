@@ -11,9 +11,9 @@ import (
 	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
 
-	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/checkpoint"
 	"drover.dev/drover/checkpoint/proc"
+	"drover.dev/drover/internal/errclass"
 )
 
 // diagnosisRequest is struct inet_diag_req_v2.
@@ -42,7 +42,7 @@ func (c *commons) inspectSignatures(pod checkpoint.Pod) error {
 			for _, socket := range sockets {
 				attributes, _ := nl.ParseRouteAttr(socket[headerSize:])
 				if slices.ContainsFunc(attributes, func(a syscall.NetlinkRouteAttr) bool { return a.Attr.Type == keysAttribute }) {
-					c.Add(v1alpha1.ReasonUnsupportedSocket, "the pod's TCP socket on port %d signs its segments (TCP_MD5SIG)", binary.BigEndian.Uint16(socket[portOffset:]))
+					c.Add(errclass.UnsupportedSocket, "the pod's TCP socket on port %d signs its segments (TCP_MD5SIG)", binary.BigEndian.Uint16(socket[portOffset:]))
 				}
 			}
 		}

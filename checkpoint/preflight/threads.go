@@ -11,8 +11,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/checkpoint/proc"
+	"drover.dev/drover/internal/errclass"
 )
 
 var carriedPolicies = []uint32{unix.SCHED_NORMAL, unix.SCHED_BATCH, unix.SCHED_IDLE, unix.SCHED_FIFO, unix.SCHED_RR}
@@ -74,7 +74,7 @@ func (c *container) inspectThread(t thread) error {
 		c.inspectSharing(t)
 	}
 	if !c.frozen && t.status.field("TracerPid") != "0" {
-		c.Add(v1alpha1.ReasonUnsupportedProcess, "%s is being traced", t.title)
+		c.Add(errclass.UnsupportedProcess, "%s is being traced", t.title)
 	}
 	c.inspectCPUModes(t)
 	c.inspectHiddenFeatures(t)
@@ -88,7 +88,7 @@ func (c *container) inspectThread(t thread) error {
 func (c *container) inspectSharing(t thread) {
 	for kind, what := range map[proc.Resource]string{proc.DescriptorTable: "a table of descriptors", proc.Folders: "a working folder"} {
 		if same, err := proc.Share(t.of.PID, t.tid, kind); err == nil && !same && !isEnding(t.of.PID) && !isEnding(t.tid) {
-			c.Add(v1alpha1.ReasonUnsupportedProcess, "%s has %s of its own", t.title, what)
+			c.Add(errclass.UnsupportedProcess, "%s has %s of its own", t.title, what)
 		}
 	}
 }
@@ -100,10 +100,10 @@ func (c *container) inspectKinship(p process) error {
 		return nil
 	}
 	if same, _ := proc.Share(p.PID, p.stat.PPID, proc.Folders); same && !isEnding(p.PID) {
-		c.addPassing(v1alpha1.ReasonUnsupportedProcess, "%s shares its working folder with its parent (CLONE_FS)", p.title)
+		c.addPassing(errclass.UnsupportedProcess, "%s shares its working folder with its parent (CLONE_FS)", p.title)
 	}
 	if signal, known := statField(p.PID, exitSignalField); known && signal != int(unix.SIGCHLD) {
-		c.addPassing(v1alpha1.ReasonUnsupportedProcess, "%s ends with signal %d to its parent, not SIGCHLD", p.title, signal)
+		c.addPassing(errclass.UnsupportedProcess, "%s ends with signal %d to its parent, not SIGCHLD", p.title, signal)
 	}
 	return nil
 }
@@ -130,10 +130,10 @@ func statField(tid, position int) (value int, known bool) {
 // inspectCPUModes finds the modes that a restored thread would start without.
 func (c *container) inspectCPUModes(t thread) {
 	if modes := t.status.field("x86_Thread_features"); modes != "" {
-		c.Add(v1alpha1.ReasonUnsupportedProcess, "%s has a shadow stack (%s)", t.title, modes)
+		c.Add(errclass.UnsupportedProcess, "%s has a shadow stack (%s)", t.title, modes)
 	}
 	if mask := t.status.field("untag_mask"); mask != "" && mask != ownStatus().field("untag_mask") {
-		c.Add(v1alpha1.ReasonUnsupportedProcess, "%s uses tagged addresses", t.title)
+		c.Add(errclass.UnsupportedProcess, "%s uses tagged addresses", t.title)
 	}
 	for name, restricted := range map[string][]string{
 		"Speculation_Store_Bypass":  {"thread mitigated", "thread force mitigated"},
@@ -141,7 +141,7 @@ func (c *container) inspectCPUModes(t thread) {
 	} {
 		mode := t.status.field(name)
 		if slices.Contains(restricted, mode) && mode != ownStatus().field(name) && (!strings.Contains(mode, "force") || !seccompHardens()) {
-			c.Add(v1alpha1.ReasonUnsupportedProcess, "%s has restricted speculation (%s)", t.title, name)
+			c.Add(errclass.UnsupportedProcess, "%s has restricted speculation (%s)", t.title, name)
 		}
 	}
 }
@@ -155,17 +155,17 @@ func (c *container) inspectScheduling(t thread) error {
 	realTime := attributes.Policy == unix.SCHED_FIFO || attributes.Policy == unix.SCHED_RR
 	switch {
 	case attributes.Policy == unix.SCHED_DEADLINE:
-		c.Add(v1alpha1.ReasonUnsupportedProcess, "%s runs under SCHED_DEADLINE", t.title)
+		c.Add(errclass.UnsupportedProcess, "%s runs under SCHED_DEADLINE", t.title)
 	case !slices.Contains(carriedPolicies, attributes.Policy):
-		c.Add(v1alpha1.ReasonUnsupportedProcess, "%s runs under scheduling policy %d", t.title, attributes.Policy)
+		c.Add(errclass.UnsupportedProcess, "%s runs under scheduling policy %d", t.title, attributes.Policy)
 	case !realTime && attributes.Util_min != 0, attributes.Util_max != 0 && attributes.Util_max != fullCapacity:
-		c.Add(v1alpha1.ReasonUnsupportedProcess, "%s has a utilization clamp", t.title)
+		c.Add(errclass.UnsupportedProcess, "%s has a utilization clamp", t.title)
 	}
 	// A restored thread gets the cookie of the shim, if that has one.
 	if cookie := coreCookie(t.tid); cookie != 0 {
 		const parentField = 4
 		if shim, known := statField(c.initPid, parentField); known && cookie != coreCookie(shim) {
-			c.Add(v1alpha1.ReasonUnsupportedProcess, "%s uses core scheduling", t.title)
+			c.Add(errclass.UnsupportedProcess, "%s uses core scheduling", t.title)
 		}
 	}
 	return nil

@@ -8,17 +8,17 @@ import (
 	"github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/sys/unix"
 
-	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/checkpoint"
+	"drover.dev/drover/internal/errclass"
 )
 
 // inspectState finds the states of a process in which CRIU cannot seize it.
 func (c *container) inspectState(p process) {
 	switch {
 	case p.stat.State == "Z" && p.stat.NumThreads > 1:
-		c.addPassing(v1alpha1.ReasonUnsupportedProcess, "the first thread of %s has ended before the others", p.title)
+		c.addPassing(errclass.UnsupportedProcess, "the first thread of %s has ended before the others", p.title)
 	case checkpoint.InParentsMemory(p.stat):
-		c.addPassing(v1alpha1.ReasonUnsupportedProcess, "%s runs in its parent's memory, as after vfork", p.title)
+		c.addPassing(errclass.UnsupportedProcess, "%s runs in its parent's memory, as after vfork", p.title)
 	}
 }
 
@@ -37,7 +37,7 @@ func (c *container) inspectSessions() {
 			}
 		}
 		if ancestor.PID != p.stat.Session {
-			c.addPassing(v1alpha1.ReasonUnsupportedProcess, "%s was adopted by a process of another session", p.title)
+			c.addPassing(errclass.UnsupportedProcess, "%s was adopted by a process of another session", p.title)
 		}
 	}
 }
@@ -46,15 +46,15 @@ func (c *container) inspectSessions() {
 func (c *container) inspectTerminal(spec *specs.Spec) {
 	first, running := c.processes[c.initPid]
 	if running && spec.Process.Terminal && !holdsOwnTerminal(first) {
-		c.Add(v1alpha1.ReasonTerminal, "%s does not hold the container's terminal as its own", first.title)
+		c.Add(errclass.Terminal, "%s does not hold the container's terminal as its own", first.title)
 	}
 	for _, p := range c.terminalAliases {
 		leader, known := c.processes[p.stat.Session]
 		switch {
 		case !known || p.stat.TTY == 0 || !holdsOwnTerminal(leader):
-			c.Add(v1alpha1.ReasonTerminal, "%s has /dev/tty open, and its session's leader does not hold that terminal", p.title)
+			c.Add(errclass.Terminal, "%s has /dev/tty open, and its session's leader does not hold that terminal", p.title)
 		case c.stock && (p.PID != leader.PID || p.stat.TPGID != leader.PID):
-			c.addPassing(v1alpha1.ReasonNeedsDroverRuntime, "%s has /dev/tty open, and is not a session's leader in the foreground", p.title)
+			c.addPassing(errclass.NeedsDroverRuntime, "%s has /dev/tty open, and is not a session's leader in the foreground", p.title)
 		}
 	}
 }

@@ -11,10 +11,10 @@ import (
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
 
-	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/checkpoint"
 	"drover.dev/drover/checkpoint/carry"
 	"drover.dev/drover/checkpoint/proc"
+	"drover.dev/drover/internal/errclass"
 )
 
 var (
@@ -30,7 +30,7 @@ func (c *container) inspectUndumpable(of checkpoint.Container) {
 		c.inspectTraps(p)
 		c.inspectTimers(p)
 		if folder, _ := os.Readlink(p.path("cwd")); threadFolder.MatchString(folder) {
-			c.addPassing(v1alpha1.ReasonUnsupportedFile, "%s works in %q, a thread's folder", p.title, folder)
+			c.addPassing(errclass.UnsupportedFile, "%s works in %q, a thread's folder", p.title, folder)
 		}
 		entries, _ := os.ReadDir(p.path("fd"))
 		for _, entry := range entries {
@@ -49,12 +49,12 @@ func (c *container) inspectUndumpable(of checkpoint.Container) {
 		return
 	}
 	for _, obstacle := range carry.Obstacles(cgroup) {
-		reason := v1alpha1.ReasonTerminal
+		class := errclass.Terminal
 		if obstacle.OfSocket {
-			reason = v1alpha1.ReasonUnsupportedSocket
+			class = errclass.UnsupportedSocket
 		}
 		if p, known := c.processes[obstacle.Pid]; known {
-			c.addPassing(reason, "%s %s", p.title, obstacle.Text)
+			c.addPassing(class, "%s %s", p.title, obstacle.Text)
 		}
 	}
 }
@@ -68,7 +68,7 @@ func (c *container) inspectTraps(p process) {
 			pending, _ := strconv.ParseUint(status(text).field(set), 16, 64)
 			for _, signal := range []unix.Signal{unix.SIGTRAP, unix.SIGCONT} {
 				if pending&(1<<(signal-1)) != 0 && (signal == unix.SIGTRAP || p.PID == c.initPid) {
-					c.addPassing(v1alpha1.ReasonUnsupportedProcess, "%s has a pending %s", p.title, unix.SignalName(signal))
+					c.addPassing(errclass.UnsupportedProcess, "%s has a pending %s", p.title, unix.SignalName(signal))
 				}
 			}
 		}
@@ -79,7 +79,7 @@ func (c *container) inspectTimers(p process) {
 	timers, _ := os.ReadFile(p.path("timers"))
 	for _, timer := range threadTimer.FindAllSubmatch(timers, -1) {
 		if _, err := os.Stat(p.path("task/%s", timer[1])); proc.Gone(err) && !isEnding(p.PID) {
-			c.addPassing(v1alpha1.ReasonUnsupportedProcess, "%s has a POSIX timer for a thread that has ended", p.title)
+			c.addPassing(errclass.UnsupportedProcess, "%s has a POSIX timer for a thread that has ended", p.title)
 		}
 	}
 }
@@ -104,7 +104,7 @@ func (c *container) inspectEpoll(d descriptor, all []os.DirEntry) {
 			return errno == 0 && order == 0 || errno != 0 && errno != unix.EBADF
 		}
 		if !settles(added) && !slices.ContainsFunc(all, func(e os.DirEntry) bool { fd, _ := strconv.Atoi(e.Name()); return settles(fd) }) && !settles(added) {
-			c.addPassing(v1alpha1.ReasonUnsupportedFile, "%s has closed descriptor %d, which its epoll set still watches for another process", d.title, added)
+			c.addPassing(errclass.UnsupportedFile, "%s has closed descriptor %d, which its epoll set still watches for another process", d.title, added)
 			return
 		}
 	}
@@ -115,13 +115,13 @@ func (c *container) inspectNodeDevice(d descriptor, name string) {
 	var stat unix.Statx_t
 	if unix.Statx(unix.AT_FDCWD, d.path("fd/%s", d.fd), 0, unix.STATX_TYPE|unix.STATX_MNT_ID, &stat) == nil && stat.Mode&unix.S_IFMT == unix.S_IFCHR &&
 		!slices.ContainsFunc(c.mounts, func(m *mountinfo.Info) bool { return uint64(m.ID) == stat.Mnt_id }) {
-		c.Add(v1alpha1.ReasonUnsupportedFile, "%s holds the node's own %q as descriptor %s, as a job does that an exec has left behind", d.title, name, d.fd)
+		c.Add(errclass.UnsupportedFile, "%s holds the node's own %q as descriptor %s, as a job does that an exec has left behind", d.title, name, d.fd)
 	}
 }
 
 // inspectLease finds one whose holder has been told to give it up. A restore would tell it again.
 func (c *container) inspectLease(d descriptor, name string) {
 	if info, _ := os.ReadFile(d.path("fdinfo/%s", d.fd)); brokenLease.Match(info) {
-		c.addPassing(v1alpha1.ReasonUnsupportedFile, "%s has a lease on %q that is being broken", d.title, name)
+		c.addPassing(errclass.UnsupportedFile, "%s has a lease on %q that is being broken", d.title, name)
 	}
 }

@@ -10,9 +10,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/checkpoint"
 	"drover.dev/drover/checkpoint/unixdiag"
+	"drover.dev/drover/internal/errclass"
 )
 
 // inspectUnixSockets judges the connections of the Unix sockets that the containers hold.
@@ -33,15 +33,15 @@ func (c *commons) inspectUnixSockets(pod checkpoint.Pod) error {
 			// The connection is new, and its other end may have been missed.
 		// What a listener accepts is in the network namespace of the client.
 		case !listed && holder.isSocket(inode), socket.Peer != 0 && !inPod:
-			c.addPassing(v1alpha1.ReasonUnsupportedSocket, "%s has a Unix socket connected to a process outside the pod", holder.title)
+			c.addPassing(errclass.UnsupportedSocket, "%s has a Unix socket connected to a process outside the pod", holder.title)
 		case socket.Peer == 0 || peer.container == holder.container:
 		case c.stock:
-			c.Add(v1alpha1.ReasonNeedsDroverRuntime, "%s has a Unix socket connected to %s", holder.title, peer.title)
+			c.Add(errclass.NeedsDroverRuntime, "%s has a Unix socket connected to %s", holder.title, peer.title)
 		case peer.awaitsDescriptors():
-			c.addPassing(v1alpha1.ReasonUnsupportedSocket, "%s has not received a descriptor that %s sent it", peer.title, holder.title)
+			c.addPassing(errclass.UnsupportedSocket, "%s has not received a descriptor that %s sent it", peer.title, holder.title)
 		}
 		if !socket.Listens && socket.Unread > 0 && holder.receivesCredentials() {
-			c.addPassing(v1alpha1.ReasonUnsupportedSocket, "%s has a Unix socket with unread credentials", holder.title)
+			c.addPassing(errclass.UnsupportedSocket, "%s has a Unix socket with unread credentials", holder.title)
 		}
 	}
 	return c.inspectBacklogs(pod, sockets)
@@ -65,7 +65,7 @@ func (c *commons) inspectBacklogs(pod checkpoint.Pod, first unixdiag.Sockets) er
 	}
 	for _, listener := range stuck {
 		if holder, ours := c.unixSockets[listener]; ours {
-			c.Add(v1alpha1.ReasonUnsupportedSocket, "%s does not accept a Unix connection whose client has sent data or closed", holder.title)
+			c.Add(errclass.UnsupportedSocket, "%s does not accept a Unix connection whose client has sent data or closed", holder.title)
 		}
 	}
 	return nil

@@ -8,7 +8,7 @@ import (
 	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 
-	"drover.dev/drover/api/v1alpha1"
+	"drover.dev/drover/internal/errclass"
 )
 
 // CRIU finds locks and notifications through a process's descriptors. It drops those
@@ -40,7 +40,7 @@ func (c *commons) inspectMappedLocks() error {
 	for _, lock := range fileLock.FindAllSubmatch(all, -1) {
 		if file := string(lock[1]); c.lockables.mapped[file] != "" && !c.lockables.shown[file] {
 			// It may have been taken since its descriptor was looked at.
-			c.addPassing(v1alpha1.ReasonUnsupportedFile, "%s, which has a lock that no descriptor of the pod holds", c.lockables.mapped[file])
+			c.addPassing(errclass.UnsupportedFile, "%s, which has a lock that no descriptor of the pod holds", c.lockables.mapped[file])
 		}
 	}
 	return err

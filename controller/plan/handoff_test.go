@@ -136,11 +136,10 @@ func TestStopFirst(t *testing.T) {
 		})
 	}
 	t.Run("with a single-node volume, and kept though never ready", func(t *testing.T) {
-		s := newScenario(t, v1alpha1.StrategyAuto)
+		s := newScenario(t, v1alpha1.StrategyHandoff)
 		s.Source.Spec.Volumes = []corev1.Volume{{VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: "data"}}}}
 		s.Survey.Volumes = map[string]*corev1.PersistentVolume{"data": {}}
 		s.expect(v1alpha1.PhaseHandingOff, Propose, CreateReplacement)
-		require.Equal(t, v1alpha1.ReasonSingleNodeVolume, s.status.Reason)
 		s.bind("node2")
 		s.expect(v1alpha1.PhaseFinishing, SwapOwners, DeleteSource)
 		s.Source = nil

@@ -87,10 +87,11 @@ func (d *decider) objections() []v1alpha1.Problem {
 		problems = append(problems, *d.Survey.Sharer)
 	}
 	movable := len(problems) == 0
-	problems = append(problems, slices.DeleteFunc(d.volumeProblems(), isSingleNodeVolume)...)
+	volumes, single := preflight.Volumes(d.Source, d.Survey.Volumes, d.Migration.Spec.Strategy)
+	problems = append(problems, volumes...)
 	if !d.live() {
-		if single := d.singleNodeVolume(); single != nil && d.handoffOrder() == v1alpha1.OrderHook {
-			problems = append(problems, *v1alpha1.Problemf(v1alpha1.ReasonUnsupportedVolume, "%s, and the handoff hook needs both pods to run at once", single.Message))
+		if single != "" && d.handoffOrder() == v1alpha1.OrderHook {
+			problems = append(problems, *v1alpha1.Problemf(v1alpha1.ReasonUnsupportedVolume, "%s, and the handoff hook needs both pods to run at once", single))
 		}
 		return problems
 	}
@@ -101,34 +102,6 @@ func (d *decider) objections() []v1alpha1.Problem {
 		}
 	}
 	return problems
-}
-
-func (d *decider) volumeProblems() []v1alpha1.Problem {
-	return preflight.Volumes(d.Source, d.Survey.Volumes, d.Migration.Spec.Strategy)
-}
-
-func isSingleNodeVolume(problem v1alpha1.Problem) bool {
-	return problem.Reason == v1alpha1.ReasonSingleNodeVolume
-}
-
-func (d *decider) singleNodeVolume() *v1alpha1.Problem {
-	problems := d.volumeProblems()
-	if i := slices.IndexFunc(problems, isSingleNodeVolume); i >= 0 {
-		return &problems[i]
-	}
-	return nil
-}
-
-// needs returns what a live attempt asks of its target, or why the source rules one out.
-func (d *decider) needs() (preflight.Needs, *v1alpha1.Problem) {
-	needs, problem := d.Cluster.Needs(d.Source, d.status.CurrentSource())
-	if needs.Sequential = d.status.Sequential; problem == nil && needs.Sequential && !slices.Contains(needs.Source.Status.Features, v1alpha1.FeatureSequential) {
-		problem = v1alpha1.Problemf(v1alpha1.ReasonIncompatibleNode, "The agent on %s is too old for a sequential move", d.Source.Spec.NodeName)
-		if d.status.Phase == v1alpha1.PhasePending {
-			problem = cmp.Or(d.singleNodeVolume(), problem)
-		}
-	}
-	return needs, problem
 }
 
 // nodeObjection returns why the nodes rule out a live move. With no target
@@ -154,7 +127,7 @@ func (d *decider) handoffOrder() v1alpha1.HandoffOrder {
 		return v1alpha1.OrderRecreate
 	case d.hasHook():
 		return v1alpha1.OrderHook
-	case owner == preflight.KindJob, d.Survey.Recreate, d.singleNodeVolume() != nil:
+	case owner == preflight.KindJob, d.Survey.Recreate, d.hasSingleNodeVolume():
 		return v1alpha1.OrderStopFirst
 	}
 	return v1alpha1.OrderStartFirst
@@ -179,7 +152,7 @@ func (d *decider) buildReplacement(action Action) {
 	} else {
 		if d.ledger.Order == "" {
 			d.ledger.Order = d.handoffOrder()
-			d.ledger.SingleNodeVolume = d.singleNodeVolume() != nil
+			d.ledger.SingleNodeVolume = d.hasSingleNodeVolume()
 		}
 		pod = replica.Handoff(d.Migration, d.Source, d.ledger.Order)
 		replica.Avoid(pod, d.Migration, d.Source, avoid)
@@ -238,4 +211,14 @@ func (d *decider) beginAttempt() {
 		d.enter(v1alpha1.PhaseQueued)
 		d.sayf("Asking for its turn.")
 	}
+}
+
+func (d *decider) hasSingleNodeVolume() bool {
+	_, single := preflight.Volumes(d.Source, d.Survey.Volumes, d.Migration.Spec.Strategy)
+	return single != ""
+}
+
+// needs returns what a live attempt asks of its target, or why the source rules one out.
+func (d *decider) needs() (preflight.Needs, *v1alpha1.Problem) {
+	return d.Cluster.Needs(d.Source, d.status.CurrentSource())
 }

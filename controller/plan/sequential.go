@@ -29,7 +29,7 @@ const (
 // sequence says why the attempt cannot have the pod and its replacement at once, if it cannot.
 func (d *decider) sequence() v1alpha1.Sequence {
 	_, owner := preflight.Controller(d.Source.OwnerReferences)
-	switch single := d.singleNodeVolume(); {
+	switch {
 	case owner == preflight.KindStatefulSet, preflight.Unknown(owner):
 		return v1alpha1.Sequence{Why: "its " + owner.Kind + " knows it by its name", KeepName: true}
 	case !d.live() && d.hasHook():
@@ -38,7 +38,7 @@ func (d *decider) sequence() v1alpha1.Sequence {
 		return v1alpha1.Sequence{Why: "it keeps its name", KeepName: true}
 	case d.Placement.Crowded != "":
 		return v1alpha1.Sequence{Why: "its own anti-affinity keeps a second pod out of its " + d.Placement.Crowded}
-	case single != nil && (d.live() || preflight.OnePodAtATime(d.Survey.Volumes)):
+	case d.hasSingleNodeVolume() && (d.live() || preflight.OnePodAtATime(d.Survey.Volumes)):
 		return v1alpha1.Sequence{Why: "a volume of its attaches to one node at a time"}
 	}
 	return v1alpha1.Sequence{}

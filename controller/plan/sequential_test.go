@@ -15,9 +15,6 @@ import (
 func stored(t *testing.T) *scenario {
 	s := newScenario(t, v1alpha1.StrategyAuto)
 	s.own("apps/v1", "StatefulSet")
-	for _, agent := range s.Cluster.Agents {
-		agent.Status.Features = []v1alpha1.Feature{v1alpha1.FeatureSequential}
-	}
 	s.expect(v1alpha1.PhasePreflight, Propose)
 	s.toCopying()
 	require.NotEqual(t, s.Source.Name, s.Replacement.Name, "it is a placeholder")
@@ -172,9 +169,3 @@ func TestADeadlineCountsTheQueue(t *testing.T) {
 	require.Contains(t, s.status.Message, "Others are ahead")
 }
 
-func TestAnOldAgentIsNamed(t *testing.T) {
-	s := newScenario(t, v1alpha1.StrategyLive)
-	s.Migration.Spec.KeepName = true
-	s.expectFailure(v1alpha1.ReasonIncompatibleNode)
-	require.Contains(t, s.status.Message, "too old")
-}

@@ -108,8 +108,6 @@ type Needs struct {
 	MemoryBytes, FileBytes int64
 	// Reliances are likewise empty until it has looked.
 	Reliances []v1alpha1.Reliance
-	// Sequential asks for an agent that can store a checkpoint.
-	Sequential bool
 }
 
 // Needs returns what a live move of the pod asks, or why its own node rules one out.
@@ -149,9 +147,6 @@ func (n Needs) differences(name string, target *v1alpha1.MigrationNodeStatus) (f
 	if target.Architecture != source.Architecture {
 		addf("is %s, not %s", target.Architecture, source.Architecture)
 		return found
-	}
-	if n.Sequential && !slices.Contains(target.Features, v1alpha1.FeatureSequential) {
-		addf("has an agent that is too old for a sequential move")
 	}
 	if target.Protocol != source.Protocol {
 		older := n.Source.Name

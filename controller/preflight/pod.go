@@ -12,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"drover.dev/drover/api/allow"
 	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/checkpoint/features"
 	"drover.dev/drover/controller/replica"
@@ -66,7 +67,7 @@ func Movable(pod *corev1.Pod) []v1alpha1.Problem {
 		found.addf(v1alpha1.ReasonDaemonSetPod, "Pod %s belongs to DaemonSet %s", pod.Name, owner.Name)
 	case kind == kindMigration:
 		found.addf(v1alpha1.ReasonAlreadyMigrating, "Pod %s is part of PodMigration %s", pod.Name, owner.Name)
-	case kind == kindNode, Unknown(kind) && !v1alpha1.AllowancesOf(pod.Annotations).Has(v1alpha1.AllowUnknownOwner):
+	case kind == kindNode, Unknown(kind) && !allow.Of(pod.Annotations).Has(allow.UnknownOwner):
 		found.addf(v1alpha1.ReasonUnsupportedOwner, "Pod %s belongs to %s %s", pod.Name, kind, owner.Name)
 	}
 	if state := notRunning(pod); state != "" {
@@ -77,8 +78,8 @@ func Movable(pod *corev1.Pod) []v1alpha1.Problem {
 			found.addf(v1alpha1.ReasonInvalidAnnotation, "The annotation %s is malformed: %v", v1alpha1.AnnotationHandoff, err)
 		}
 	}
-	if err := v1alpha1.AllowancesOf(pod.Annotations).Validate(); err != nil {
-		found.addf(v1alpha1.ReasonInvalidAnnotation, "The annotation %s is malformed: %v", v1alpha1.AnnotationAllow, err)
+	if err := allow.Of(pod.Annotations).Validate(); err != nil {
+		found.addf(v1alpha1.ReasonInvalidAnnotation, "The annotation %s is malformed: %v", allow.Annotation, err)
 	}
 	if _, err := features.Absent(pod.Annotations); err != nil {
 		found.addf(v1alpha1.ReasonInvalidAnnotation, "The annotation %s is malformed: %v", v1alpha1.AnnotationEnable, err)
@@ -138,7 +139,7 @@ func Live(pod *corev1.Pod) []v1alpha1.Problem {
 		}
 	}
 	for _, container := range replica.Running(pod) {
-		found = append(found, liveContainer(&container, v1alpha1.AllowancesOf(pod.Annotations).Has(v1alpha1.AllowHostPort))...)
+		found = append(found, liveContainer(&container, allow.Of(pod.Annotations).Has(allow.HostPort))...)
 	}
 	if hostname := replica.Hostname(pod); strings.Contains(hostname, ".") {
 		found.addf(v1alpha1.ReasonUnsupportedHostname, "The host name %s cannot be given to another pod", hostname)

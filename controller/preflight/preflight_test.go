@@ -42,19 +42,19 @@ func TestLiveNamesEveryProblem(t *testing.T) {
 
 func TestClaims(t *testing.T) {
 	type modes = []corev1.PersistentVolumeAccessMode
-	single, unsupported := []v1alpha1.Reason{v1alpha1.ReasonSingleNodeVolume}, []v1alpha1.Reason{v1alpha1.ReasonUnsupportedVolume}
+	unsupported := []v1alpha1.Reason{v1alpha1.ReasonUnsupportedVolume}
 	for name, test := range map[string]struct {
-		modes                 modes
-		local, readOnly, hook bool
-		want                  []v1alpha1.Reason
+		modes                         modes
+		local, readOnly, hook, single bool
+		want                          []v1alpha1.Reason
 	}{
 		"shared":                    {modes: modes{corev1.ReadWriteMany}},
 		"read by many":              {modes: modes{corev1.ReadOnlyMany, corev1.ReadWriteOnce}, readOnly: true},
-		"written, though readable":  {modes: modes{corev1.ReadOnlyMany, corev1.ReadWriteOnce}, want: single},
-		"single node":               {modes: modes{corev1.ReadWriteOnce}, want: single},
-		"single node, and the hook": {modes: modes{corev1.ReadWriteOnce}, hook: true, want: single},
+		"written, though readable":  {modes: modes{corev1.ReadOnlyMany, corev1.ReadWriteOnce}, single: true},
+		"single node":               {modes: modes{corev1.ReadWriteOnce}, single: true},
+		"single node, and the hook": {modes: modes{corev1.ReadWriteOnce}, hook: true, single: true},
 		"local":                     {modes: modes{corev1.ReadWriteOnce}, local: true, want: unsupported},
-		"single pod":                {modes: modes{corev1.ReadWriteOncePod}, want: single},
+		"single pod":                {modes: modes{corev1.ReadWriteOncePod}, single: true},
 	} {
 		pod := &corev1.Pod{Spec: corev1.PodSpec{Volumes: []corev1.Volume{{VolumeSource: corev1.VolumeSource{
 			PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: "data", ReadOnly: test.readOnly},
@@ -66,7 +66,9 @@ func TestClaims(t *testing.T) {
 		if test.hook {
 			pod.Annotations = map[string]string{v1alpha1.AnnotationHandoff: "80/"}
 		}
-		require.Equal(t, test.want, reasons(Volumes(pod, map[string]*corev1.PersistentVolume{"data": volume}, v1alpha1.StrategyAuto)), name)
+		problems, single := Volumes(pod, map[string]*corev1.PersistentVolume{"data": volume}, v1alpha1.StrategyAuto)
+		require.Equal(t, test.want, reasons(problems), name)
+		require.Equal(t, test.single, single != "", name)
 	}
 }
 
@@ -151,7 +153,9 @@ func TestOnlyKnownVolumesThatLoseNothingPass(t *testing.T) {
 			Volumes:        []corev1.Volume{{Name: "v", VolumeSource: test.source}},
 			InitContainers: []corev1.Container{{VolumeMounts: []corev1.VolumeMount{{Name: "v", ReadOnly: test.mountedReadOnly}}}},
 		}}
-		require.Equal(t, test.passes, Volumes(pod, nil, v1alpha1.StrategyAuto) == nil, name)
-		require.Equal(t, test.mayBeHandedOff, Volumes(pod, nil, v1alpha1.StrategyHandoff) == nil, name)
+		for strategy, passes := range map[v1alpha1.Strategy]bool{v1alpha1.StrategyAuto: test.passes, v1alpha1.StrategyHandoff: test.mayBeHandedOff} {
+			problems, _ := Volumes(pod, nil, strategy)
+			require.Equal(t, passes, problems == nil, "%s, %s", name, strategy)
+		}
 	}
 }

@@ -1,6 +1,7 @@
 package preflight
 
 import (
+	"cmp"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -11,9 +12,9 @@ import (
 )
 
 // Volumes returns what the pod's volumes rule out. bound holds the
-// PersistentVolume of each of its claims, by the claim's name. SingleNodeVolume
-// rules out only that the pod and its replacement run at once.
-func Volumes(pod *corev1.Pod, bound map[string]*corev1.PersistentVolume, asked v1alpha1.Strategy) []v1alpha1.Problem {
+// PersistentVolume of each of its claims, by the claim's name. singleNode describes
+// a claim that keeps the pod and its replacement from running at once, if one does.
+func Volumes(pod *corev1.Pod, bound map[string]*corev1.PersistentVolume, asked v1alpha1.Strategy) (_ []v1alpha1.Problem, singleNode string) {
 	var found problems
 	for _, volume := range pod.Spec.Volumes {
 		switch {
@@ -34,15 +35,15 @@ func Volumes(pod *corev1.Pod, bound map[string]*corev1.PersistentVolume, asked v
 			case persistent.Spec.Local != nil || persistent.Spec.HostPath != nil:
 				found.addf(v1alpha1.ReasonUnsupportedVolume, "Claim %s keeps its data on node %s", claim, pod.Spec.NodeName)
 			case allows(persistent, corev1.ReadWriteOncePod):
-				found.addf(v1alpha1.ReasonSingleNodeVolume, "Claim %s is ReadWriteOncePod", claim)
+				singleNode = cmp.Or(singleNode, "Claim "+claim+" is ReadWriteOncePod")
 			default:
-				found.addf(v1alpha1.ReasonSingleNodeVolume, "Claim %s is ReadWriteOnce", claim)
+				singleNode = cmp.Or(singleNode, "Claim "+claim+" is ReadWriteOnce")
 			}
 		case !isKnown(&volume.VolumeSource):
 			found.addf(v1alpha1.ReasonUnsupportedVolume, "Volume %s is of a kind that Drover does not know", volume.Name)
 		}
 	}
-	return found
+	return found, singleNode
 }
 
 // OnePodAtATime reports whether no second pod with these volumes can even be scheduled.

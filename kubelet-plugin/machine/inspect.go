@@ -11,11 +11,13 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"drover.dev/drover/api/allow"
 	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/checkpoint"
 	"drover.dev/drover/checkpoint/files"
 	"drover.dev/drover/checkpoint/preflight"
 	"drover.dev/drover/controller/replica"
+	"drover.dev/drover/internal/errclass"
 	"drover.dev/drover/kubelet-plugin/attempt"
 	"drover.dev/drover/kubelet-plugin/attempt/journal"
 	"drover.dev/drover/kubelet-plugin/inspections"
@@ -57,8 +59,10 @@ func (m *Machine) Preflight(ctx context.Context, handle attempt.Handle, migratio
 			_ = attempt.PublishOnce(ctx, handle, v1alpha1.SourceReport{Attempt: handle.Number, Beats: count, Queued: queued})
 		},
 	})
-	report.Problems, report.MemoryBytes, report.FileBytes = findings.Problems, findings.MemoryBytes, findings.FileBytes
-	report.Reliances = findings.Reliances
+	report.MemoryBytes, report.FileBytes, report.Reliances = findings.MemoryBytes, findings.FileBytes, source.Reliances(findings)
+	for _, problem := range findings.Problems {
+		report.Problems = append(report.Problems, *v1alpha1.ProblemOf(&problem, ""))
+	}
 	if err != nil {
 		report.Problems = []v1alpha1.Problem{*v1alpha1.ProblemOf(err, v1alpha1.ReasonNodeError)}
 	}
@@ -81,7 +85,7 @@ func (m *Machine) inspectSource(ctx context.Context, migration *v1alpha1.PodMigr
 		return preflight.Findings{}, err
 	}
 	findings, err := inspectRunning(ctx, object, pod)
-	if err != nil || findings.Has(v1alpha1.ReasonTooLarge) {
+	if err != nil || findings.Has(errclass.TooLarge) {
 		return findings, err
 	}
 	if engine == v1alpha1.EngineKubelet {
@@ -90,14 +94,14 @@ func (m *Machine) inspectSource(ctx context.Context, migration *v1alpha1.PodMigr
 			return findings, err
 		}
 		if len(missing) > 0 {
-			findings.Add(v1alpha1.ReasonNeedsDroverRuntime, "%s on the node lacks: %s", runcCRIUConfig, strings.Join(missing, ", "))
+			findings.Add(errclass.NeedsDroverRuntime, "%s on the node lacks: %s", runcCRIUConfig, strings.Join(missing, ", "))
 		}
 	}
-	if engine == v1alpha1.EngineKubelet && !v1alpha1.AllowancesOf(object.Annotations).Has(v1alpha1.AllowOtherRuntime) {
+	if engine == v1alpha1.EngineKubelet && !allow.Of(object.Annotations).Has(allow.OtherRuntime) {
 		if own, err := m.Runtime.OwnSetup(ctx, pod.Sandbox); err != nil {
 			return findings, err
 		} else if own != "" {
-			findings.Add(v1alpha1.ReasonUnsupportedRuntime, "%s, and a moved pod runs on Drover's runtime, which has not (%s)", own, v1alpha1.AllowOtherRuntime.Hint())
+			findings.Add(errclass.Class(v1alpha1.ReasonUnsupportedRuntime), "%s, and a moved pod runs on Drover's runtime, which has not (%s)", own, allow.OtherRuntime.Hint())
 		}
 	}
 	if migration.Spec.DryRun {
@@ -154,7 +158,8 @@ func hasSELinuxLabels(pod journal.Pod) (bool, error) {
 
 func sourcePod(object *corev1.Pod, pod journal.Pod) checkpoint.Pod {
 	allowing := pod.Checkpoint()
-	allowing.Allowed = v1alpha1.AllowancesOf(object.Annotations)
+	allowing.Allowed = allow.Of(object.Annotations)
+	_, allowing.Moved = object.Annotations[v1alpha1.AnnotationOrigin]
 	return allowing
 }
 
@@ -162,12 +167,12 @@ func sourcePod(object *corev1.Pod, pod journal.Pod) checkpoint.Pod {
 // a problem stands only if several looks in a row have found it, or others have kept coming for much longer.
 func inspectPatiently(ctx context.Context, pod checkpoint.Pod, patience time.Duration) (findings preflight.Findings, err error) {
 	const leastLooks, longerBy = 3, 5
-	began, streaks := time.Now(), map[v1alpha1.Problem]int{}
+	began, streaks := time.Now(), map[errclass.Error]int{}
 	_ = wait.PollUntilContextTimeout(ctx, execPollInterval, longerBy*patience, true, func(context.Context) (bool, error) {
 		findings = preflight.Findings{}
 		err = findings.InspectProcesses(pod)
 		earlier, lasts := streaks, false
-		streaks = map[v1alpha1.Problem]int{}
+		streaks = map[errclass.Error]int{}
 		for _, problem := range findings.Problems {
 			streaks[problem] = earlier[problem] + 1
 			lasts = lasts || streaks[problem] >= leastLooks
@@ -180,17 +185,15 @@ func inspectPatiently(ctx context.Context, pod checkpoint.Pod, patience time.Dur
 // inspectRunning looks at what can change from one moment to the next.
 func inspectRunning(ctx context.Context, object *corev1.Pod, pod journal.Pod) (findings preflight.Findings, err error) {
 	findings, err = inspectPatiently(ctx, sourcePod(object, pod), passingTime(object))
-	if err != nil || findings.Has(v1alpha1.ReasonTooLarge) {
+	if err != nil || findings.Has(errclass.TooLarge) {
 		return findings, err
 	}
-	if reliance, err := sourcePod(object, pod).FacadeReliance(); err != nil {
+	if findings.FacadeReliance, err = sourcePod(object, pod).FacadeReliance(); err != nil {
 		return findings, err
-	} else if reliance != "" {
-		findings.Rely(v1alpha1.FeatureFacade, "%s", reliance)
 	}
 	setup, err := unportableNetwork(object, pod)
 	if len(setup) > 0 {
-		findings.Add(v1alpha1.ReasonOwnNetworkSetup, "the pod has %s", strings.Join(setup, "; "))
+		findings.Add(errclass.Class(v1alpha1.ReasonOwnNetworkSetup), "the pod has %s", strings.Join(setup, "; "))
 	}
 	return findings, err
 }

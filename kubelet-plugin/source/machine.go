@@ -13,6 +13,7 @@ import (
 	"drover.dev/drover/checkpoint"
 	"drover.dev/drover/checkpoint/memory"
 	"drover.dev/drover/checkpoint/preflight"
+	"drover.dev/drover/internal/errclass"
 	"drover.dev/drover/kubelet-plugin/attempt"
 	"drover.dev/drover/kubelet-plugin/attempt/journal"
 	agentv1 "drover.dev/drover/proto/agent/v1"
@@ -153,7 +154,7 @@ type Peer interface {
 	Restore(context.Context) error
 	Ask(context.Context) (verdict transfer.Verdict, decided bool, err error)
 	Commit(context.Context) (transfer.Verdict, error)
-	Abort(context.Context, *v1alpha1.Problem) (transfer.Verdict, error)
+	Abort(context.Context, *errclass.Error) (transfer.Verdict, error)
 	SentBytes() int64
 	Resumptions() int32
 	Conn() grpc.ClientConnInterface

@@ -61,7 +61,7 @@ func objectionTo(findings preflight.Findings, target *v1alpha1.MigrationNode) er
 	if len(findings.Problems) > 0 {
 		return &findings.Problems[0]
 	}
-	if unmet := target.Status.UnmetReliances(findings.Reliances); len(unmet) > 0 {
+	if unmet := target.Status.UnmetReliances(Reliances(findings)); len(unmet) > 0 {
 		return v1alpha1.Problemf(v1alpha1.ReasonIncompatibleNode, "node %s %s", target.Name, strings.Join(unmet, ", and "))
 	}
 	return nil
@@ -76,4 +76,12 @@ func ContainerEnd(object *corev1.Pod, name string, pod journal.Pod, otherwise *v
 		return v1alpha1.Problemf(v1alpha1.ReasonContainerFinished, "container %s has finished", name)
 	}
 	return otherwise
+}
+
+// Reliances returns what the findings ask of a target.
+func Reliances(findings preflight.Findings) []v1alpha1.Reliance {
+	if findings.FacadeReliance == "" {
+		return nil
+	}
+	return []v1alpha1.Reliance{{Feature: v1alpha1.FeatureFacade, Message: v1alpha1.Problemf("", "%s", findings.FacadeReliance).Message}}
 }

@@ -42,7 +42,7 @@ func (v *vote) sendGo(ctx context.Context) commit.SourceEvent {
 		}
 	}
 	if verdict.Aborted != nil {
-		v.record.Problem = verdict.Aborted
+		v.record.Problem = v1alpha1.ProblemOf(verdict.Aborted, "")
 		return v.afterAbort(ctx)
 	}
 	v.record.Problem, v.record.ResumedAt = nil, time.Now()
@@ -68,7 +68,7 @@ func (v *vote) askTarget(ctx context.Context) (transfer.Verdict, error) {
 		}
 	}
 	if v.cannotCommit != nil {
-		return v.peer.Abort(ctx, v.cannotCommit)
+		return v.peer.Abort(ctx, v.cannotCommit.Classed())
 	}
 	return v.peer.Commit(ctx)
 }
@@ -136,7 +136,10 @@ func (v *vote) afterAbort(ctx context.Context) commit.SourceEvent {
 
 // verdictInStatus reads the target's answer from the PodMigration.
 func (v *vote) verdictInStatus() (verdict transfer.Verdict, known bool) {
-	verdict.Aborted, known = orders.Verdict(v.Latest(), v.Number)
+	aborted, known := orders.Verdict(v.Latest(), v.Number)
+	if aborted != nil {
+		verdict.Aborted = aborted.Classed()
+	}
 	return verdict, known
 }
 
@@ -144,5 +147,5 @@ func (v *vote) sendAbort(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, attempt.CallTimeout)
 	defer cancel()
 	// The target also learns it from the PodMigration.
-	_, _ = v.peer.Abort(ctx, v.record.Problem)
+	_, _ = v.peer.Abort(ctx, v.record.Problem.Classed())
 }

@@ -115,7 +115,7 @@ func (d *decision) verdict() (transfer.Verdict, error) {
 	case commit.TargetResumed:
 		return transfer.Verdict{}, nil
 	case commit.TargetAborted:
-		return transfer.Verdict{Aborted: record.Problem}, nil
+		return transfer.Verdict{Aborted: record.Problem.Classed()}, nil
 	}
 	return transfer.Verdict{}, errors.New("there is no verdict yet")
 }

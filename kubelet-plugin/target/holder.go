@@ -7,6 +7,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"drover.dev/drover/api/v1alpha1"
+	"drover.dev/drover/internal/errclass"
 	"drover.dev/drover/kubelet-plugin/attempt/commit"
 	"drover.dev/drover/kubelet-plugin/attempt/journal"
 	"drover.dev/drover/kubelet-plugin/attempt/orders"
@@ -76,8 +77,8 @@ func (h *holder) Commit(context.Context) (transfer.Verdict, error) {
 	return h.verdict()
 }
 
-func (h *holder) Abort(_ context.Context, cause *v1alpha1.Problem) (transfer.Verdict, error) {
-	h.step(commit.TargetGivesUp, cause)
+func (h *holder) Abort(_ context.Context, cause *errclass.Error) (transfer.Verdict, error) {
+	h.step(commit.TargetGivesUp, v1alpha1.ProblemOf(cause, ""))
 	return h.verdict()
 }
 

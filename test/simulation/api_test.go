@@ -181,6 +181,6 @@ func (n *node) object() *corev1.Node {
 
 func (n *node) published() *v1alpha1.MigrationNode {
 	return &v1alpha1.MigrationNode{ObjectMeta: metav1.ObjectMeta{Name: n.name}, Status: v1alpha1.MigrationNodeStatus{
-		Address: n.name, Features: []v1alpha1.Feature{v1alpha1.FeatureSequential}, Conditions: []metav1.Condition{{Type: v1alpha1.ConditionReady, Status: metav1.ConditionTrue}},
+		Address: n.name, Conditions: []metav1.Condition{{Type: v1alpha1.ConditionReady, Status: metav1.ConditionTrue}},
 	}}
 }

@@ -11,6 +11,7 @@ import (
 	"google.golang.org/grpc"
 
 	"drover.dev/drover/api/v1alpha1"
+	"drover.dev/drover/internal/errclass"
 	"drover.dev/drover/kubelet-plugin/attempt/journal"
 	"drover.dev/drover/kubelet-plugin/source"
 	agentv1 "drover.dev/drover/proto/agent/v1"
@@ -142,7 +143,7 @@ func (p *peer) Commit(ctx context.Context) (transfer.Verdict, error) {
 	return got.verdict, got.err
 }
 
-func (p *peer) Abort(ctx context.Context, cause *v1alpha1.Problem) (transfer.Verdict, error) {
+func (p *peer) Abort(ctx context.Context, cause *errclass.Error) (transfer.Verdict, error) {
 	_ = p.change("give the attempt up", func() { p.givenUp = p.attempt.GetNumber() })
 	got := p.call(ctx, "abort", anyMishap, func(ctx context.Context, r transfer.Receiver) (a answer) {
 		a.verdict, a.err = r.Abort(ctx, cause)
