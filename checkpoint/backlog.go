@@ -9,7 +9,7 @@ import (
 	"slices"
 	"time"
 
-	"drover.dev/drover/checkpoint/unixdiag"
+	"drover.dev/drover/checkpoint/proc/unixdiag"
 )
 
 const (

@@ -13,11 +13,11 @@ import (
 
 	"drover.dev/drover/checkpoint/carry"
 	"drover.dev/drover/checkpoint/criu"
-	"drover.dev/drover/checkpoint/criu/image"
+	"drover.dev/drover/checkpoint/criu/fixups/ipc"
 	"drover.dev/drover/checkpoint/files"
 	"drover.dev/drover/checkpoint/proc"
-	"drover.dev/drover/checkpoint/shared"
-	"drover.dev/drover/checkpoint/sleepers"
+	"drover.dev/drover/checkpoint/proc/sleepers"
+	"drover.dev/drover/checkpoint/state"
 	"drover.dev/drover/internal/errclass"
 )
 
@@ -29,13 +29,13 @@ const freezeTimeout = 5 * time.Second
 type Capture struct {
 	pod        Pod
 	dir        string
-	sink       Sink
+	sink       state.Sink
 	containers map[string]ContainerCapture
 	trees      map[string]*files.Sender
 	openFiles  *OpenFiles
 	carried    map[string]*carry.Source
 	sleepers   sleepers.Sleepers
-	dumps      []shared.Container
+	dumps      []ipc.Container
 	// listens is whether the pod has a Unix listener.
 	listens bool
 	// turn is how long runIf last let a container run.
@@ -43,13 +43,13 @@ type Capture struct {
 }
 
 // NewCapture begins a capture, with dir as its work folder.
-func NewCapture(engine Engine, pod Pod, trees Trees, dir string, sink Sink) *Capture {
+func NewCapture(engine Engine, pod Pod, trees Trees, dir string, sink state.Sink) *Capture {
 	c := &Capture{pod: pod, dir: dir, sink: sink, containers: map[string]ContainerCapture{}, trees: map[string]*files.Sender{}}
 	c.carried, c.sleepers = map[string]*carry.Source{}, sleepers.Find(nil)
 	for _, container := range pod.Containers {
 		c.carried[container.Name] = carry.NewSource(containerDir(dir, container.Name))
 		c.containers[container.Name] = engine.Open(pod, container, containerDir(dir, container.Name))
-		c.dumps = append(c.dumps, shared.Container{Bundle: container.Bundle, Images: image.Dir(containerDir(dir, container.Name).Images())})
+		c.dumps = append(c.dumps, ipc.Container{Bundle: container.Bundle, Images: containerDir(dir, container.Name).Images()})
 	}
 	c.openFiles = NewOpenFiles(pod, trees, dir)
 	for name, tree := range trees {
@@ -113,7 +113,7 @@ func (c *Capture) Dump(ctx context.Context) error {
 	if err := c.pod.noteFacades(c.dir, func() error { return c.each(func(cc ContainerCapture) error { return cc.Dump(ctx) }) }); err != nil {
 		return err
 	}
-	return errors.Join(c.finishCarrying(), shared.DropCopies(c.dumps))
+	return errors.Join(c.finishCarrying(), ipc.DropCopies(c.dumps))
 }
 
 // Deliver returns once the whole pod is on the other side. The last copy of the
@@ -158,7 +158,7 @@ func (c *Capture) withFiles(ctx context.Context, final bool, do func(context.Con
 	options.Mapped = c.sharedMappings()
 	for name, sender := range c.trees {
 		group.Go(func() error {
-			err := c.sink(ctx, Part{PartFiles, name}, func(w io.Writer) error {
+			err := c.sink(ctx, state.Tree(name), func(w io.Writer) error {
 				_, err := sender.Send(ctx, w, c.openFiles.passOptions(name, options))
 				return err
 			})

@@ -7,9 +7,8 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"drover.dev/drover/checkpoint/carry"
-	"drover.dev/drover/checkpoint/criu/image"
 	"drover.dev/drover/checkpoint/facade"
-	"drover.dev/drover/checkpoint/tracee"
+	"drover.dev/drover/checkpoint/proc/tracee"
 )
 
 // halt stops every thread of running containers so that no call fails for it, asks the processes what only
@@ -72,7 +71,7 @@ func (c *Capture) finishCarrying() error {
 func (s *Staging) withCarried(ctx context.Context, restore func() error) error {
 	targets := map[Container]*carry.Target{}
 	for c, dir := range s.folders {
-		target, err := carry.Prepare(image.Dir(dir.Images()))
+		target, err := carry.Prepare(dir.Images())
 		if err != nil {
 			return fmt.Errorf("container %s: %w", c.Name, err)
 		}

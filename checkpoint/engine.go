@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"drover.dev/drover/checkpoint/criu"
+	"drover.dev/drover/checkpoint/state"
 )
 
 // Engine captures the processes of containers. It never harms them: whatever was
@@ -20,14 +21,14 @@ type Engine interface {
 // Precopy any number of times, and Close also after an error.
 type ContainerCapture interface {
 	// Precopy sends what it can while the container runs.
-	Precopy(ctx context.Context, sink Sink) error
+	Precopy(ctx context.Context, sink state.Sink) error
 	// Prepare does what need not be inside the pause.
 	Prepare(ctx context.Context) error
 	Freeze(ctx context.Context) error
 	// Dump returns once CRIU has finished with the container's memory and files.
 	Dump(ctx context.Context) error
 	// Deliver returns once all process state is on the other side.
-	Deliver(ctx context.Context, sink Sink) error
+	Deliver(ctx context.Context, sink state.Sink) error
 	// Settle returns once the container is certain to stay frozen.
 	Settle() error
 	Close()

@@ -9,10 +9,11 @@ import (
 
 	"drover.dev/drover/checkpoint/carry"
 	"drover.dev/drover/checkpoint/criu"
-	"drover.dev/drover/checkpoint/freezer"
 	"drover.dev/drover/checkpoint/memory"
+	"drover.dev/drover/checkpoint/memory/segments"
 	"drover.dev/drover/checkpoint/proc"
-	"drover.dev/drover/checkpoint/segments"
+	"drover.dev/drover/checkpoint/proc/freezer"
+	"drover.dev/drover/checkpoint/state"
 )
 
 // CRIUEngine captures containers that run on the Drover shim. It copies their
@@ -23,7 +24,7 @@ type CRIUEngine struct {
 
 // Open implements Engine.
 func (e CRIUEngine) Open(pod Pod, c Container, dir criu.Dir) ContainerCapture {
-	capture := &criuCapture{pod: pod, container: c, dir: dir, memory: memory.NewSenderWith(e.Memory), segments: segments.NewSender()}
+	capture := &criuCapture{pod: pod, container: c, dir: dir, memory: memory.NewSender(e.Memory), segments: segments.NewSender()}
 	capture.segments.Verify = capture.memory.Verifies()
 	return capture
 }
@@ -53,7 +54,7 @@ type criuCapture struct {
 	dump   *criu.Dump
 }
 
-func (c *criuCapture) Precopy(ctx context.Context, sink Sink) error {
+func (c *criuCapture) Precopy(ctx context.Context, sink state.Sink) error {
 	pids, err := c.container.Pids()
 	if err != nil {
 		return err
@@ -68,7 +69,7 @@ func (c *criuCapture) Precopy(ctx context.Context, sink Sink) error {
 	if err := c.sendSegments(ctx, sink, c.segments.Precopy); err != nil {
 		return err
 	}
-	return sink(ctx, Part{PartMemory, c.container.Name}, func(w io.Writer) error { return c.memory.Precopy(ctx, w, pids) })
+	return sink(ctx, state.Memory(c.container.Name), func(w io.Writer) error { return c.memory.Precopy(ctx, w, pids) })
 }
 
 func (c *criuCapture) Prepare(context.Context) error {
@@ -115,17 +116,17 @@ func (c *criuCapture) Dump(ctx context.Context) error {
 	return c.dump.Start()
 }
 
-func (c *criuCapture) Deliver(ctx context.Context, sink Sink) error {
+func (c *criuCapture) Deliver(ctx context.Context, sink state.Sink) error {
 	pids, err := c.cgroup.Pids()
 	if err != nil {
 		return err
 	}
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error {
-		return sink(ctx, Part{PartImages, c.container.Name}, func(w io.Writer) error { return sendImages(w, c.dir) })
+		return sink(ctx, state.Images(c.container.Name), func(w io.Writer) error { return state.WriteImages(w, c.dir.Images()) })
 	})
 	group.Go(func() error {
-		return sink(ctx, Part{PartMemory, c.container.Name}, func(w io.Writer) error { return c.memory.Final(ctx, w, pids) })
+		return sink(ctx, state.Memory(c.container.Name), func(w io.Writer) error { return c.memory.Final(ctx, w, pids) })
 	})
 	group.Go(func() error { return c.sendSegments(ctx, sink, c.segments.Final) })
 	return group.Wait()

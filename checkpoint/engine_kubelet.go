@@ -18,6 +18,7 @@ import (
 	"drover.dev/drover/checkpoint/carry"
 	"drover.dev/drover/checkpoint/criu"
 	"drover.dev/drover/checkpoint/proc"
+	"drover.dev/drover/checkpoint/state"
 	"drover.dev/drover/internal/errclass"
 )
 
@@ -110,7 +111,7 @@ type kubeletCapture struct {
 	dir       criu.Dir
 }
 
-func (*kubeletCapture) Precopy(context.Context, Sink) error { return nil }
+func (*kubeletCapture) Precopy(context.Context, state.Sink) error { return nil }
 
 // Prepare refuses a container that would choose CRIU's options, and so the scripts
 // that it runs as root. A containerd that passes on all annotations allows that.
@@ -146,13 +147,13 @@ func (k *kubeletCapture) Dump(ctx context.Context) error {
 // archiveLink is not inside the folder, whose time tells when the dump began.
 func archiveLink(dir criu.Dir) string { return string(dir) + ".archive" }
 
-func (k *kubeletCapture) Deliver(ctx context.Context, sink Sink) error {
+func (k *kubeletCapture) Deliver(ctx context.Context, sink state.Sink) error {
 	archive, err := os.Open(archiveLink(k.dir))
 	if err != nil {
 		return err
 	}
 	defer func() { _ = archive.Close() }()
-	return sink(ctx, Part{PartImages, k.container.Name}, func(w io.Writer) error { return sendArchivedImages(w, archive, k.dir) })
+	return sink(ctx, state.Images(k.container.Name), func(w io.Writer) error { return state.WriteArchivedImages(w, archive, k.dir.Images()) })
 }
 
 func (*kubeletCapture) Settle() error { return nil }
@@ -161,7 +162,7 @@ func (*kubeletCapture) Close() {}
 
 // Redeliver delivers the whole of a pod that is still frozen from its dump, which a capture
 // in dir made, also in an earlier process. A second dump would hold the signals sent since.
-func (e KubeletEngine) Redeliver(ctx context.Context, pod Pod, dir string, sink Sink) error {
+func (e KubeletEngine) Redeliver(ctx context.Context, pod Pod, dir string, sink state.Sink) error {
 	trees, err := pod.Trees()
 	if err != nil {
 		return err

@@ -6,7 +6,6 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"drover.dev/drover/api/allow"
-	"drover.dev/drover/checkpoint/criu/image"
 	"drover.dev/drover/checkpoint/facade"
 	"drover.dev/drover/checkpoint/proc"
 )
@@ -65,7 +64,7 @@ func (p Pod) noteFacades(dir string, dump func() error) error {
 			continue
 		}
 		if err == nil {
-			if err = surveys[i].Write(image.Dir(containerDir(dir, c.Name).Images()), p.reliance(c, surveys[i])); err != nil {
+			if err = surveys[i].Write(containerDir(dir, c.Name).Images(), p.reliance(c, surveys[i])); err != nil {
 				err = fmt.Errorf("container %s: %w", c.Name, err)
 			}
 		}

@@ -14,6 +14,8 @@ import (
 
 	"drover.dev/drover/checkpoint/bundle"
 	"drover.dev/drover/checkpoint/criu"
+	"drover.dev/drover/checkpoint/criu/image"
+	"drover.dev/drover/checkpoint/state"
 	"drover.dev/drover/internal/errclass"
 )
 
@@ -38,17 +40,17 @@ func TestAnImageTakesNoMoreRoomThanItsStream(t *testing.T) {
 	header, err := tar.NewReader(bytes.NewReader(sparseImage(t))).Next()
 	require.NoError(t, err)
 	require.EqualValues(t, 16<<20, header.Size)
-	assert.ErrorContains(t, receiveImages(bytes.NewReader(sparseImage(t)), criu.Dir(t.TempDir())), "sparse")
+	assert.ErrorContains(t, state.ReadImages(bytes.NewReader(sparseImage(t)), image.Dir(t.TempDir())), "sparse")
 }
 
 func TestAnImageIsNeitherReplacedNorLinked(t *testing.T) {
 	dir := criu.Dir(t.TempDir())
 	require.NoError(t, dir.Create())
 	image := tarOf(t, tar.Header{Name: "core-1.img"}, "x")
-	require.NoError(t, receiveImages(bytes.NewReader(image), dir))
-	assert.ErrorIs(t, receiveImages(bytes.NewReader(image), dir), fs.ErrExist)
+	require.NoError(t, state.ReadImages(bytes.NewReader(image), dir.Images()))
+	assert.ErrorIs(t, state.ReadImages(bytes.NewReader(image), dir.Images()), fs.ErrExist)
 	link := tarOf(t, tar.Header{Name: "link", Typeflag: tar.TypeLink, Linkname: "core-1.img"}, "")
-	assert.ErrorContains(t, receiveImages(bytes.NewReader(link), dir), "not a plain file")
+	assert.ErrorContains(t, state.ReadImages(bytes.NewReader(link), dir.Images()), "not a plain file")
 }
 
 func TestAStockPodCannotChooseItsCRIUOptions(t *testing.T) {
@@ -64,8 +66,8 @@ func TestAStockPodCannotChooseItsCRIUOptions(t *testing.T) {
 // requireOnlyImages requires root to hold nothing but private plain files among dir's images, of so many bytes at most.
 func requireOnlyImages(t *testing.T, root string, dir criu.Dir, limit int) {
 	require.NoError(t, filepath.Walk(root, func(path string, info fs.FileInfo, err error) error {
-		if err == nil && path != root && path != string(dir) && path != dir.Images() {
-			require.Equal(t, dir.Images(), filepath.Dir(path))
+		if err == nil && path != root && path != string(dir) && path != string(dir.Images()) {
+			require.Equal(t, string(dir.Images()), filepath.Dir(path))
 			require.EqualValues(t, 0o600, info.Mode())
 			limit -= int(info.Size())
 		}
@@ -83,7 +85,7 @@ func FuzzReceiveImages(f *testing.F) {
 		root := t.TempDir()
 		dir := criu.Dir(filepath.Join(root, "main"))
 		require.NoError(t, dir.Create())
-		_ = receiveImages(bytes.NewReader(stream), dir)
+		_ = state.ReadImages(bytes.NewReader(stream), dir.Images())
 		requireOnlyImages(t, root, dir, len(stream))
 	})
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"drover.dev/drover/checkpoint/criu"
+	"drover.dev/drover/checkpoint/state"
 )
 
 func archive(t *testing.T, headers ...tar.Header) *bytes.Buffer {
@@ -37,19 +38,19 @@ func TestOnlyTheImagesOfAKubeletArchiveAreStaged(t *testing.T) {
 	var stream bytes.Buffer
 	own := criu.Dir(t.TempDir())
 	require.NoError(t, own.Create())
-	require.NoError(t, os.WriteFile(own.Images()+"/notes", nil, 0o600))
-	require.NoError(t, sendArchivedImages(&stream, archive(t,
+	require.NoError(t, os.WriteFile(string(own.Images())+"/notes", nil, 0o600))
+	require.NoError(t, state.WriteArchivedImages(&stream, archive(t,
 		tar.Header{Name: "spec.dump", Size: 1},
 		tar.Header{Name: "checkpoint/", Typeflag: tar.TypeDir},
 		tar.Header{Name: "checkpoint/link", Typeflag: tar.TypeSymlink, Linkname: "/etc"},
 		tar.Header{Name: "checkpoint/core-1.img", Size: 3, Mode: 0o4777},
-	), own))
+	), own.Images()))
 	staging, dir := stage(t)
-	require.NoError(t, staging.Receive(t.Context(), Part{PartImages, "main"}, &stream))
+	require.NoError(t, staging.Receive(t.Context(), state.Images("main"), &stream))
 
-	staged, err := filepath.Glob(dir.Images() + "/*")
+	staged, err := filepath.Glob(string(dir.Images()) + "/*")
 	require.NoError(t, err)
-	require.Equal(t, []string{dir.Images() + "/core-1.img", dir.Images() + "/notes"}, staged)
+	require.Equal(t, []string{string(dir.Images()) + "/core-1.img", string(dir.Images()) + "/notes"}, staged)
 	info, err := os.Stat(staged[0])
 	require.NoError(t, err)
 	assert.EqualValues(t, 0o600, info.Mode())
@@ -65,10 +66,10 @@ func TestStagingRefusesWhatLeadsElsewhere(t *testing.T) {
 		{Name: "device", Typeflag: tar.TypeChar},
 	} {
 		staging, _ := stage(t)
-		assert.ErrorContains(t, staging.Receive(t.Context(), Part{PartImages, "main"}, archive(t, header)), "not a plain file", header.Name)
+		assert.ErrorContains(t, staging.Receive(t.Context(), state.Images("main"), archive(t, header)), "not a plain file", header.Name)
 	}
 	staging, _ := stage(t)
-	assert.ErrorContains(t, staging.Receive(t.Context(), Part{PartMemory, "../main"}, archive(t)), "the replacement has no")
+	assert.ErrorContains(t, staging.Receive(t.Context(), state.Memory("../main"), archive(t)), "the replacement has no")
 }
 
 func TestCRIUOptionsAreReadAsPeopleWriteThem(t *testing.T) {

@@ -6,7 +6,7 @@ import (
 
 	"github.com/prometheus/procfs"
 
-	"drover.dev/drover/checkpoint/unixdiag"
+	"drover.dev/drover/checkpoint/proc/unixdiag"
 )
 
 // Launchable returns, by container, what the target needs to start the restores before the pause.
@@ -46,14 +46,14 @@ func (p Pod) sharesNoDescriptor() bool {
 	return withMemfds < 2
 }
 
-// held is what a container's processes have open or mapped.
-type held struct {
+// holdings are what a container's processes have open or mapped.
+type holdings struct {
 	sockets map[uint32]bool
 	memfd   bool
 }
 
-func (c Container) held() (held, error) {
-	h := held{sockets: map[uint32]bool{}}
+func (c Container) held() (holdings, error) {
+	h := holdings{sockets: map[uint32]bool{}}
 	pids, err := c.Pids()
 	for _, pid := range pids {
 		// A process that ends meanwhile holds nothing.
@@ -74,7 +74,7 @@ func (c Container) held() (held, error) {
 	return h, err
 }
 
-func (h held) leadsOutside(sockets unixdiag.Sockets) bool {
+func (h holdings) leadsOutside(sockets unixdiag.Sockets) bool {
 	for inode := range h.sockets {
 		if peer := sockets[inode].Peer; peer != 0 && !h.sockets[peer] {
 			return true

@@ -11,26 +11,24 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"drover.dev/drover/checkpoint/files"
-	"drover.dev/drover/checkpoint/openfiles"
+	"drover.dev/drover/checkpoint/files/held"
+	"drover.dev/drover/checkpoint/state"
 )
-
-// notesPart names the notes on a container's open files.
-func notesPart(container string) Part { return Part{PartFiles, "open files of " + container} }
 
 // OpenFiles surveys the files that a pod's containers hold, map, watch and mount.
 type OpenFiles struct {
 	pod       Pod
 	dir       string
-	surveyors map[string]*openfiles.Surveyor
+	surveyors map[string]*held.Surveyor
 	// Surveys holds the latest of each container.
-	Surveys map[string]*openfiles.Survey
+	Surveys map[string]*held.Survey
 }
 
 // NewOpenFiles takes the pod's trees, and the work folder of its capture if it has one.
 func NewOpenFiles(pod Pod, trees Trees, dir string) *OpenFiles {
-	o := &OpenFiles{pod: pod, dir: dir, surveyors: map[string]*openfiles.Surveyor{}, Surveys: map[string]*openfiles.Survey{}}
+	o := &OpenFiles{pod: pod, dir: dir, surveyors: map[string]*held.Surveyor{}, Surveys: map[string]*held.Survey{}}
 	for _, c := range pod.Containers {
-		o.surveyors[c.Name] = openfiles.NewSurveyor(c.Name, c.Bundle, trees)
+		o.surveyors[c.Name] = held.NewSurveyor(c.Name, c.Bundle, trees)
 	}
 	return o
 }
@@ -83,19 +81,19 @@ func (o *OpenFiles) passOptions(tree string, options files.PassOptions) files.Pa
 }
 
 // send also serves before the pause, when it lets the target refuse in time.
-func (o *OpenFiles) send(ctx context.Context, sink Sink) error {
+func (o *OpenFiles) send(ctx context.Context, sink state.Sink) error {
 	group, ctx := errgroup.WithContext(ctx)
 	for name, survey := range o.Surveys {
-		group.Go(func() error { return sink(ctx, notesPart(name), survey.WriteNotes) })
+		group.Go(func() error { return sink(ctx, state.Held(name), survey.WriteNotes) })
 	}
 	return group.Wait()
 }
 
 func (s *Staging) expectOpenFiles(containers []Container, trees Trees, dir string) {
-	s.arrival = openfiles.NewArrival(trees)
+	s.arrival = held.NewArrival(trees)
 	for _, c := range containers {
 		s.arrival.Expect(c.Name, c.Bundle, containerDir(dir, c.Name), c.Cgroup)
-		s.accept(notesPart(c.Name), func(_ context.Context, r io.Reader) error { return s.arrival.ReadNotes(c.Name, r) })
+		s.accept(state.Held(c.Name), func(_ context.Context, r io.Reader) error { return s.arrival.ReadNotes(c.Name, r) })
 	}
 }
 

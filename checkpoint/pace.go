@@ -5,7 +5,7 @@ import (
 	"fmt"
 
 	"drover.dev/drover/checkpoint/memory"
-	"drover.dev/drover/checkpoint/throttle"
+	"drover.dev/drover/checkpoint/proc/throttle"
 )
 
 // Tally adds up the latest pass over each container's memory. It is empty for an engine that makes none.

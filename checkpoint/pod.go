@@ -4,9 +4,7 @@
 package checkpoint
 
 import (
-	"context"
 	"fmt"
-	"io"
 	"maps"
 	"strings"
 
@@ -15,9 +13,9 @@ import (
 	"drover.dev/drover/api/allow"
 	"drover.dev/drover/checkpoint/bundle"
 	"drover.dev/drover/checkpoint/files"
-	"drover.dev/drover/checkpoint/freezer"
 	"drover.dev/drover/checkpoint/proc"
-	"drover.dev/drover/checkpoint/visitors"
+	"drover.dev/drover/checkpoint/proc/freezer"
+	"drover.dev/drover/checkpoint/proc/visitors"
 )
 
 // Pod is a pod as its node runs it.
@@ -89,26 +87,6 @@ func (c Container) processes() (own []int, sessions []visitors.Session, err erro
 	own, sessions = visitors.Split(pids, first)
 	return own, sessions, err
 }
-
-// PartKind is a kind of state.
-type PartKind int
-
-// The kinds of state.
-const (
-	PartMemory PartKind = iota + 1
-	PartImages
-	PartFiles
-)
-
-// Part names a container's memory or CRIU images, or one of Trees.
-type Part struct {
-	Kind PartKind
-	Name string
-}
-
-// Sink delivers one pass over a part, which write produces. It returns when the
-// other side has applied all of it. It is called concurrently for different parts.
-type Sink func(ctx context.Context, part Part, write func(io.Writer) error) error
 
 // Trees holds the file trees that belong to a pod, under names that are the same
 // for its replacement.

@@ -4,11 +4,9 @@ import (
 	"context"
 	"io"
 
-	"drover.dev/drover/checkpoint/segments"
+	"drover.dev/drover/checkpoint/memory/segments"
+	"drover.dev/drover/checkpoint/state"
 )
-
-// segmentsPart names a container's shared memory.
-func segmentsPart(container string) Part { return Part{PartFiles, "shared memory of " + container} }
 
 // surveySegments returns the sizes of the segments that the next pass sends.
 func (c *criuCapture) surveySegments() (map[segments.ID]int64, error) {
@@ -27,9 +25,9 @@ func (c *criuCapture) surveySegments() (map[segments.ID]int64, error) {
 	return c.segments.Survey(processes), nil
 }
 
-func (c *criuCapture) sendSegments(ctx context.Context, sink Sink, pass func(context.Context, io.Writer) error) error {
+func (c *criuCapture) sendSegments(ctx context.Context, sink state.Sink, pass func(context.Context, io.Writer) error) error {
 	if !c.segments.Used() {
 		return nil
 	}
-	return sink(ctx, segmentsPart(c.container.Name), func(w io.Writer) error { return pass(ctx, w) })
+	return sink(ctx, state.Segments(c.container.Name), func(w io.Writer) error { return pass(ctx, w) })
 }

@@ -8,22 +8,23 @@ import (
 	"sync"
 
 	"drover.dev/drover/checkpoint/bundle"
-	"drover.dev/drover/checkpoint/charge"
 	"drover.dev/drover/checkpoint/criu"
 	"drover.dev/drover/checkpoint/files"
+	"drover.dev/drover/checkpoint/files/held"
 	"drover.dev/drover/checkpoint/memory"
-	"drover.dev/drover/checkpoint/openfiles"
-	"drover.dev/drover/checkpoint/segments"
+	"drover.dev/drover/checkpoint/memory/charge"
+	"drover.dev/drover/checkpoint/memory/segments"
+	"drover.dev/drover/checkpoint/state"
 )
 
 // Staging receives a Capture for a parked pod. Files go straight to their
 // places; memory and images go to each container's folder, to be restored from.
 type Staging struct {
-	parts     map[Part]*stagedPart
+	parts     map[state.Part]*stagedPart
 	receivers []*files.Receiver
 	segments  []*segments.Receiver
 	account   *charge.Account
-	arrival   *openfiles.Arrival
+	arrival   *held.Arrival
 	// folders holds each container's.
 	folders map[Container]criu.Dir
 }
@@ -35,7 +36,7 @@ type stagedPart struct {
 
 // NewStaging accepts the parts that the given containers and trees have, and no others.
 func NewStaging(containers []Container, trees Trees, dir string) (*Staging, error) {
-	s := &Staging{parts: map[Part]*stagedPart{}, folders: map[Container]criu.Dir{}}
+	s := &Staging{parts: map[state.Part]*stagedPart{}, folders: map[Container]criu.Dir{}}
 	s.expectOpenFiles(containers, trees, dir)
 	for _, c := range containers {
 		own := containerDir(dir, c.Name)
@@ -43,11 +44,11 @@ func NewStaging(containers []Container, trees Trees, dir string) (*Staging, erro
 		if err := own.Create(); err != nil {
 			return nil, err
 		}
-		s.accept(Part{PartMemory, c.Name}, func(_ context.Context, r io.Reader) error { return memory.Receive(r, string(own)) })
-		s.accept(Part{PartImages, c.Name}, func(_ context.Context, r io.Reader) error { return receiveImages(r, own) })
+		s.accept(state.Memory(c.Name), func(_ context.Context, r io.Reader) error { return memory.Receive(r, string(own)) })
+		s.accept(state.Images(c.Name), func(_ context.Context, r io.Reader) error { return state.ReadImages(r, own.Images()) })
 		shared := segments.NewReceiver(string(own))
 		s.segments = append(s.segments, shared)
-		s.accept(segmentsPart(c.Name), func(_ context.Context, r io.Reader) error { return shared.Receive(r) })
+		s.accept(state.Segments(c.Name), func(_ context.Context, r io.Reader) error { return shared.Receive(r) })
 	}
 	for name, tree := range trees {
 		receiver, err := files.NewReceiver(tree.Root, files.Limits{})
@@ -55,7 +56,7 @@ func NewStaging(containers []Container, trees Trees, dir string) (*Staging, erro
 			return nil, errors.Join(err, s.Close())
 		}
 		s.receivers = append(s.receivers, receiver)
-		s.accept(Part{PartFiles, name}, receiver.Receive)
+		s.accept(state.Tree(name), receiver.Receive)
 	}
 	return s, nil
 }
@@ -76,12 +77,12 @@ func (s *Staging) ChargeTo(sandbox bundle.Bundle) error {
 	return err
 }
 
-func (s *Staging) accept(part Part, receive func(context.Context, io.Reader) error) {
+func (s *Staging) accept(part state.Part, receive func(context.Context, io.Reader) error) {
 	s.parts[part] = &stagedPart{receive: receive}
 }
 
 // Receive applies one pass over a part.
-func (s *Staging) Receive(ctx context.Context, part Part, r io.Reader) error {
+func (s *Staging) Receive(ctx context.Context, part state.Part, r io.Reader) error {
 	staged, ok := s.parts[part]
 	if !ok {
 		return fmt.Errorf("the replacement has no %q", part.Name)
@@ -106,4 +107,14 @@ func (s *Staging) Close() error {
 	}
 	s.parts, s.receivers, s.segments = nil, nil, nil
 	return errors.Join(errs...)
+}
+
+// MemoryDir returns the folder that takes a container's memory.
+func (s *Staging) MemoryDir(container string) (string, error) {
+	for c, dir := range s.folders {
+		if c.Name == container {
+			return string(dir), nil
+		}
+	}
+	return "", fmt.Errorf("the replacement has no %q", container)
 }

@@ -9,7 +9,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"drover.dev/drover/api/v1alpha1"
-	"drover.dev/drover/controller/replica"
+	"drover.dev/drover/controller/replacement"
 )
 
 // nodeLabeler keeps LabelNode on every Node, so that the scheduler knows it
@@ -17,7 +17,7 @@ import (
 type nodeLabeler struct{ api client.Client }
 
 func (l nodeLabeler) Reconcile(ctx context.Context, node *corev1.Node) (reconcile.Result, error) {
-	value := replica.NodeLabel(node.Name)
+	value := replacement.NodeLabel(node.Name)
 	if node.Labels[v1alpha1.LabelNode] == value {
 		return reconcile.Result{}, nil
 	}

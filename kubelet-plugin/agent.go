@@ -15,7 +15,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 
 	"drover.dev/drover/api/v1alpha1"
-	"drover.dev/drover/checkpoint/criu"
+	"drover.dev/drover/checkpoint/criu/fixups"
 	"drover.dev/drover/kubelet-plugin/attempt"
 	"drover.dev/drover/kubelet-plugin/attempt/journal"
 	"drover.dev/drover/kubelet-plugin/cluster"
@@ -118,7 +118,7 @@ func newAgent(stopping context.Context, config Config, watchdog *guard.Watchdog)
 		return nil, fmt.Errorf("read the kubelet's kubeconfig (--kubeconfig): %w", err)
 	}
 	credentials.QPS, credentials.Burst = 50, 100
-	if err := errors.Join(os.MkdirAll(config.StagingDir, 0o700), criu.LayYard(criu.Yard)); err != nil {
+	if err := errors.Join(os.MkdirAll(config.StagingDir, 0o700), fixups.LayYard(fixups.Yard)); err != nil {
 		return nil, err
 	}
 	a := &agent{config: config}

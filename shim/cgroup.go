@@ -20,7 +20,7 @@ import (
 	"github.com/containerd/typeurl/v2"
 	"google.golang.org/protobuf/proto"
 
-	"drover.dev/drover/checkpoint/freezer"
+	"drover.dev/drover/checkpoint/proc/freezer"
 )
 
 // cgroupMonitor supplies the statistics and OOM events of a restored container,

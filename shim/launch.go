@@ -9,7 +9,7 @@ import (
 	"google.golang.org/protobuf/types/known/emptypb"
 
 	"drover.dev/drover/checkpoint/criu"
-	"drover.dev/drover/checkpoint/shared"
+	"drover.dev/drover/checkpoint/criu/fixups/ipc"
 	shimv1 "drover.dev/drover/proto/shim/v1"
 )
 
@@ -33,7 +33,7 @@ func (p *pod) launch(id string, stdio []byte) (err error) {
 		return err
 	}
 	c, _ := p.container(id)
-	options, withdraw, err := shared.OfferSegments(string(p.stagedDir(c)))
+	options, withdraw, err := ipc.OfferSegments(string(p.stagedDir(c)))
 	if err != nil {
 		return fmt.Errorf("container %s: %w", c.name, err)
 	}

@@ -16,9 +16,8 @@ import (
 	"google.golang.org/protobuf/types/known/emptypb"
 
 	"drover.dev/drover/checkpoint/criu"
-	"drover.dev/drover/checkpoint/criu/image"
+	"drover.dev/drover/checkpoint/criu/fixups/ipc"
 	"drover.dev/drover/checkpoint/facade"
-	"drover.dev/drover/checkpoint/shared"
 	shimv1 "drover.dev/drover/proto/shim/v1"
 )
 
@@ -31,20 +30,20 @@ func (p *pod) Restore(_ context.Context, r *shimv1.RestoreRequest) (*emptypb.Emp
 	if err := p.checkRestorable(); err != nil {
 		return nil, err
 	}
-	var dumps []shared.Container
+	var dumps []ipc.Container
 	var containers []facade.Container
-	ids := map[shared.Container]string{}
+	ids := map[ipc.Container]string{}
 	for _, id := range r.GetContainerIds() {
 		if _, err := p.parked(id); err != nil {
 			return nil, err
 		}
 		c, _ := p.container(id)
-		dump := shared.Container{Bundle: c.bundle, Images: image.Dir(p.stagedDir(c).Images())}
+		dump := ipc.Container{Bundle: c.bundle, Images: p.stagedDir(c).Images()}
 		dumps, ids[dump] = append(dumps, dump), id
 		containers = append(containers, facade.Container{Bundle: dump.Bundle, Images: dump.Images})
 	}
 	return &emptypb.Empty{}, p.facade.Around(containers, func() error {
-		return shared.Restore(dumps, func(dump shared.Container, options []string) error { return p.restore(ids[dump], options) })
+		return ipc.Restore(dumps, func(dump ipc.Container, options []string) error { return p.restore(ids[dump], options) })
 	})
 }
 
@@ -109,7 +108,7 @@ func (p *pod) restoreParked(c container, parked *standIn, start func() error, op
 		}
 		return parked.launch.Restore(p.restorable, onKill, parked.launchOptions...)
 	}
-	offered, withdraw, err := shared.OfferSegments(string(p.stagedDir(c)))
+	offered, withdraw, err := ipc.OfferSegments(string(p.stagedDir(c)))
 	if err != nil {
 		return nil, err
 	}

@@ -23,7 +23,7 @@ import (
 	"drover.dev/drover/checkpoint/bundle"
 	"drover.dev/drover/checkpoint/criu"
 	"drover.dev/drover/checkpoint/features"
-	"drover.dev/drover/checkpoint/freezer"
+	"drover.dev/drover/checkpoint/proc/freezer"
 	shimv1 "drover.dev/drover/proto/shim/v1"
 	"drover.dev/drover/shim/finished"
 )
@@ -69,7 +69,7 @@ func (t *tasks) Create(ctx context.Context, r *taskapi.CreateTaskRequest) (*task
 	if park != nil {
 		// Given a checkpoint, the stock service mounts the root and prepares the
 		// streams, and leaves runc for Start.
-		r.Checkpoint = criu.Dir(filepath.Join(park.GetStagingDir(), c.name)).Images()
+		r.Checkpoint = string(criu.Dir(filepath.Join(park.GetStagingDir(), c.name)).Images())
 	}
 	response, err := p.stock.Create(ctx, r)
 	if err != nil || isSandbox {

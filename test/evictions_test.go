@@ -18,7 +18,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"drover.dev/drover/api/v1alpha1"
-	"drover.dev/drover/controller/replica"
+	"drover.dev/drover/controller/replacement"
 	"drover.dev/drover/hack/lab/cluster"
 	"drover.dev/drover/test/subject/report"
 )
@@ -199,7 +199,7 @@ func TestWhatAnEvictionDoes(t *testing.T) {
 			if len(pods) == 1 {
 				pod = &pods[0]
 			}
-			return expect(pod != nil && pod.Status.Phase == corev1.PodRunning && replica.Finished(pod).Has("done"), "no container has finished")
+			return expect(pod != nil && pod.Status.Phase == corev1.PodRunning && replacement.Finished(pod).Has("done"), "no container has finished")
 		})
 		before := s.state(pod)
 
@@ -207,7 +207,7 @@ func TestWhatAnEvictionDoes(t *testing.T) {
 
 		m := s.awaitPhase(s.migrationOf(pod), v1alpha1.PhaseSucceeded)
 		pod.Name = m.Status.TargetPod
-		pod = await(s, pod, "as finished as before", func(pod *corev1.Pod) bool { return replica.Finished(pod).Has("done") })
+		pod = await(s, pod, "as finished as before", func(pod *corev1.Pod) bool { return replacement.Finished(pod).Has("done") })
 		s.requireSame(addressOf(pod, subjectPort), before)
 	})
 	run("never passes a pod that blocks", func(s *space) {

@@ -9,7 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"drover.dev/drover/api/v1alpha1"
-	"drover.dev/drover/controller/replica"
+	"drover.dev/drover/controller/replacement"
 )
 
 func TestSessionsAreEndedAndProbesWaitedFor(t *testing.T) {
@@ -70,7 +70,7 @@ func TestAFinishedContainerStaysFinished(t *testing.T) {
 	mount(pod, "runs", corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}})
 	s.create(pod)
 	finished := func(pod *corev1.Pod) bool {
-		return pod.Status.Phase == corev1.PodRunning && replica.Finished(pod).String() == `{"done":0,"failed":3}`
+		return pod.Status.Phase == corev1.PodRunning && replacement.Finished(pod).String() == `{"done":0,"failed":3}`
 	}
 	pod = await(s, pod, "partly finished", finished)
 	before := s.state(pod)

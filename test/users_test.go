@@ -13,7 +13,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"drover.dev/drover/api/v1alpha1"
-	"drover.dev/drover/controller/replica"
+	"drover.dev/drover/controller/replacement"
 )
 
 // dryRunAs returns a client with that identity, whose writes are judged and not stored.
@@ -54,7 +54,7 @@ func TestAnEditorCannotSupplyTheReplacement(t *testing.T) {
 	eventually(t, func() error { return editor.Create(t.Context(), pod.DeepCopy()) })
 
 	claiming := pod.DeepCopy()
-	claiming.OwnerReferences = []metav1.OwnerReference{replica.Owner(m)}
+	claiming.OwnerReferences = []metav1.OwnerReference{replacement.Owner(m)}
 	eventually(t, func() error {
 		err := editor.Create(t.Context(), claiming.DeepCopy())
 		return expect(err != nil && strings.Contains(err.Error(), "only drover-controller may give"), "%v", err)

@@ -9,6 +9,8 @@ import (
 
 	"golang.org/x/sys/unix"
 	"k8s.io/utils/cpuset"
+
+	"drover.dev/drover/checkpoint/proc/reach"
 )
 
 // cpus is what a machine offers a container.
@@ -98,9 +100,9 @@ func setAffinity(tid int, to []int) error {
 }
 
 // confine sets the affinity of every thread.
-func (c container) confine(to []int) error {
+func confine(c reach.Container, to []int) error {
 	for _, pid := range c {
-		tids, err := numbersIn("/proc/%d/task", pid)
+		tids, err := reach.NumbersIn("/proc/%d/task", pid)
 		if err != nil {
 			return err
 		}

@@ -3,7 +3,10 @@ package carry
 import (
 	"errors"
 
-	"drover.dev/drover/checkpoint/freezer"
+	"drover.dev/drover/checkpoint/carry/sockets"
+	"drover.dev/drover/checkpoint/proc"
+	"drover.dev/drover/checkpoint/proc/freezer"
+	"drover.dev/drover/checkpoint/proc/reach"
 )
 
 // Obstacle is state that cannot be carried.
@@ -16,32 +19,26 @@ type Obstacle struct {
 	Text string
 }
 
-// refusal is the error for an Obstacle.
-type refusal string
-
-func (r refusal) Error() string { return "it " + string(r) }
-
 // Obstacles looks at a running container for what Source.Begin would fail on, and changes nothing. It passes
 // over whatever changes under it.
 func Obstacles(cgroup freezer.Cgroup) (found []Obstacle) {
-	c, err := containerOf(cgroup)
+	c, err := reach.In(cgroup)
 	if err != nil {
 		return nil
 	}
-	held, err := c.holdings()
+	held, err := c.Holdings()
 	if err != nil {
 		return nil
 	}
-	judge := func(all []descriptor, ofSocket bool, check func(fd int) error) {
+	judge := func(all []proc.Descriptor, ofSocket bool, check func(fd int) error) {
 		for _, d := range all {
-			if text, refused := errors.AsType[refusal](c.borrow(d, check)); refused {
+			if text, refused := errors.AsType[reach.Refusal](c.Borrow(d, check)); refused {
 				found = append(found, Obstacle{c[d.Pid], ofSocket, string(text)})
 			}
 		}
 	}
-	names := &socketNames{container: c}
-	judge(held.unixSockets, true, names.add)
-	judge(held.udp, true, func(fd int) error { _, err := isCorked(fd); return err })
-	judge(held.slaves, false, func(fd int) error { _, err := mayTakeInput(fd); return err })
+	judge(held.UnixSockets, true, sockets.Check(c))
+	judge(held.UDP, true, sockets.CheckUDP)
+	judge(held.Slaves, false, func(fd int) error { _, err := mayTakeInput(fd); return err })
 	return found
 }

@@ -15,7 +15,8 @@ import (
 	"k8s.io/utils/cpuset"
 
 	"drover.dev/drover/checkpoint/proc"
-	"drover.dev/drover/checkpoint/tracee"
+	"drover.dev/drover/checkpoint/proc/reach"
+	"drover.dev/drover/checkpoint/proc/tracee"
 )
 
 // policy is a NUMA memory policy as numa_maps shows it, such as "bind=static:0-1". The default one is "".
@@ -116,14 +117,14 @@ func (p policy) parse() (mode uint64, nodes [mostNodes / 64]uint64, err error) {
 }
 
 // apply makes a call that sets the policy. Where the machine has none of its nodes, it takes all that there are.
-func (p policy) apply(g *guest, call func(mode, nodes, count uint64) (uint64, error)) error {
+func (p policy) apply(g *reach.Guest, call func(mode, nodes, count uint64) (uint64, error)) error {
 	mode, nodes, err := p.parse()
 	if err != nil {
 		return err
 	}
 	for _, mask := range [][len(nodes)]uint64{nodes, {^uint64(0)}} {
 		var at uint64
-		if at, err = g.put(mask); err != nil {
+		if at, err = g.Put(mask); err != nil {
 			return err
 		}
 		if _, err = call(mode, at, mostNodes); !errors.Is(err, unix.EINVAL) {
@@ -136,20 +137,20 @@ func (p policy) apply(g *guest, call func(mode, nodes, count uint64) (uint64, er
 	return err
 }
 
-func (m mappingPolicy) set(g *guest) error {
+func (m mappingPolicy) set(g *reach.Guest) error {
 	return m.Policy.apply(g, func(mode, nodes, count uint64) (uint64, error) {
-		return g.call(unix.SYS_MBIND, m.Extent.Start, m.Extent.End-m.Extent.Start, mode, nodes, count, 0)
+		return g.Call(unix.SYS_MBIND, m.Extent.Start, m.Extent.End-m.Extent.Start, mode, nodes, count, 0)
 	})
 }
 
 func (t threadState) hasPolicy() bool { return t.Policy != "" }
 
-func (c container) setPolicies(halted tracee.Halted, threads []threadState) error {
+func setPolicies(c reach.Container, halted tracee.Halted, threads []threadState) error {
 	threads = slices.DeleteFunc(slices.Clone(threads), func(t threadState) bool { return !t.hasPolicy() })
-	return c.eachThread(threads, func(tid int, t threadState) error {
-		return halted.BorrowThread(tid, visit(tid, func(g *guest) error {
+	return eachThread(c, threads, func(tid int, t threadState) error {
+		return halted.BorrowThread(tid, reach.Visit(tid, func(g *reach.Guest) error {
 			return t.Policy.apply(g, func(mode, nodes, count uint64) (uint64, error) {
-				return g.call(unix.SYS_SET_MEMPOLICY, mode, nodes, count)
+				return g.Call(unix.SYS_SET_MEMPOLICY, mode, nodes, count)
 			})
 		}))
 	})

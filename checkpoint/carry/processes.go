@@ -10,7 +10,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"drover.dev/drover/checkpoint/proc"
-	"drover.dev/drover/checkpoint/tracee"
+	"drover.dev/drover/checkpoint/proc/reach"
+	"drover.dev/drover/checkpoint/proc/tracee"
 )
 
 // processState is what a process has set for all its threads.
@@ -82,15 +83,15 @@ func askProcess(halted tracee.Halted, pid int, seen foreseen, semaphores []semap
 	if len(semaphores) > 0 && lacksUndoList(pid) {
 		semaphores = nil
 	}
-	err = halted.Borrow(pid, visit(pid, func(g *guest) (err error) {
+	err = halted.Borrow(pid, reach.Visit(pid, func(g *reach.Guest) (err error) {
 		// A kernel that does not know the request has no such mode.
-		if p.DenyWriteExecute, err = g.call(unix.SYS_PRCTL, unix.PR_GET_MDWE); err != nil && !errors.Is(err, unix.EINVAL) {
+		if p.DenyWriteExecute, err = g.Call(unix.SYS_PRCTL, unix.PR_GET_MDWE); err != nil && !errors.Is(err, unix.EINVAL) {
 			return err
 		}
-		if p.LockFuture, err = g.futureLocking(); err != nil {
+		if p.LockFuture, err = futureLocking(g); err != nil {
 			return err
 		}
-		p.Adjustments, err = g.adjustments(semaphores)
+		p.Adjustments, err = adjustments(g, semaphores)
 		return err
 	}))
 	return p, err
@@ -114,42 +115,42 @@ func lockedOnFault(pid int) (extents []extent, err error) {
 }
 
 // futureLocking sees what becomes of a new mapping.
-func (g *guest) futureLocking() (flags uint64, err error) {
-	if err := g.mapPage(); errors.Is(err, unix.EAGAIN) {
+func futureLocking(g *reach.Guest) (flags uint64, err error) {
+	if err := g.MapPage(); errors.Is(err, unix.EAGAIN) {
 		return unix.MCL_FUTURE, nil // It would pass the limit on locked memory.
 	} else if errors.Is(err, unix.ENOMEM) {
 		return 0, nil // It can make none.
 	} else if err != nil {
 		return 0, err
 	}
-	if _, err := g.call(unix.SYS_MADVISE, g.page, pageSize, unix.MADV_DONTNEED); !errors.Is(err, unix.EINVAL) {
+	if _, err := g.Call(unix.SYS_MADVISE, g.Page, uint64(os.Getpagesize()), unix.MADV_DONTNEED); !errors.Is(err, unix.EINVAL) {
 		return 0, err
 	}
-	pagemap, err := os.Open(fmt.Sprintf("/proc/%d/pagemap", g.pid))
+	pagemap, err := os.Open(fmt.Sprintf("/proc/%d/pagemap", g.Pid))
 	if err != nil {
 		return 0, err
 	}
 	defer func() { _ = pagemap.Close() }()
 	var entry [8]byte
-	_, err = pagemap.ReadAt(entry[:], int64(g.page/pageSize)*int64(len(entry)))
+	_, err = pagemap.ReadAt(entry[:], int64(g.Page/uint64(os.Getpagesize()))*int64(len(entry)))
 	if present := binary.NativeEndian.Uint64(entry[:])>>63 != 0; present {
 		return unix.MCL_FUTURE, err
 	}
 	return unix.MCL_FUTURE | unix.MCL_ONFAULT, err
 }
 
-func (c container) setProcesses(halted tracee.Halted, states []processState) error {
+func setProcesses(c reach.Container, halted tracee.Halted, states []processState) error {
 	for _, p := range states {
-		if err := c.inside(halted, p.Pid, p.set); err != nil {
+		if err := c.Inside(halted, p.Pid, p.set); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (p processState) set(g *guest) error {
+func (p processState) set(g *reach.Guest) error {
 	const lockOnFault = 1 // MLOCK_ONFAULT
-	if err := g.adjust(p.Adjustments); err != nil {
+	if err := adjust(g, p.Adjustments); err != nil {
 		return fmt.Errorf("set what its end undoes on semaphores: %w", err)
 	}
 	for _, m := range p.Policies {
@@ -158,17 +159,17 @@ func (p processState) set(g *guest) error {
 		}
 	}
 	for _, e := range p.LockedOnFault {
-		if _, err := g.call(unix.SYS_MLOCK2, e.Start, e.End-e.Start, lockOnFault); err != nil {
+		if _, err := g.Call(unix.SYS_MLOCK2, e.Start, e.End-e.Start, lockOnFault); err != nil {
 			return fmt.Errorf("lock the mapping at %#x on fault: %w", e.Start, err)
 		}
 	}
 	if p.LockFuture != 0 {
-		if _, err := g.call(unix.SYS_MLOCKALL, p.LockFuture); err != nil {
+		if _, err := g.Call(unix.SYS_MLOCKALL, p.LockFuture); err != nil {
 			return fmt.Errorf("lock its future mappings: %w", err)
 		}
 	}
 	if p.DenyWriteExecute != 0 {
-		if _, err := g.call(unix.SYS_PRCTL, unix.PR_SET_MDWE, p.DenyWriteExecute); err != nil {
+		if _, err := g.Call(unix.SYS_PRCTL, unix.PR_SET_MDWE, p.DenyWriteExecute); err != nil {
 			return fmt.Errorf("deny it writable code (PR_SET_MDWE): %w", err)
 		}
 	}

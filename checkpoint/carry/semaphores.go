@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"drover.dev/drover/checkpoint/proc"
+	"drover.dev/drover/checkpoint/proc/reach"
 )
 
 // The kernel shows nobody what SEM_UNDO will add to a semaphore when a process ends. But it keeps that amount
@@ -82,23 +83,23 @@ func (s semaphore) shift(amounts ...int) []operation {
 	return append(list, operation{s.number, s.value, unix.IPC_NOWAIT})
 }
 
-func (g *guest) operate(set int, list []operation) error {
-	at, err := g.put(list)
+func operate(g *reach.Guest, set int, list []operation) error {
+	at, err := g.Put(list)
 	if err == nil {
-		_, err = g.call(unix.SYS_SEMTIMEDOP, uint64(set), at, uint64(len(list)), 0)
+		_, err = g.Call(unix.SYS_SEMTIMEDOP, uint64(set), at, uint64(len(list)), 0)
 	}
 	return err
 }
 
 // overflows reports whether shifting the adjustments of semaphores of one set would take any out of range.
-func (g *guest) overflows(some []semaphore, amounts ...int) (bool, error) {
+func overflows(g *reach.Guest, some []semaphore, amounts ...int) (bool, error) {
 	var list []operation
 	for _, s := range some {
 		list = append(list, s.shift(amounts...)...)
 	}
 	// No value is this high.
 	list = append(list, operation{some[0].number, lowestAmount, unix.IPC_NOWAIT})
-	switch err := g.operate(some[0].set, list); {
+	switch err := operate(g, some[0].set, list); {
 	case errors.Is(err, unix.ERANGE):
 		return true, nil
 	case errors.Is(err, unix.EAGAIN), errors.Is(err, unix.EACCES):
@@ -110,14 +111,14 @@ func (g *guest) overflows(some []semaphore, amounts ...int) (bool, error) {
 	}
 }
 
-func (g *guest) adjustments(all []semaphore) (found []adjustment, err error) {
+func adjustments(g *reach.Guest, all []semaphore) (found []adjustment, err error) {
 	for len(all) > 0 {
 		some := all[:min(len(all), probedAtOnce)]
 		if other := slices.IndexFunc(some, func(s semaphore) bool { return s.set != some[0].set }); other > 0 {
 			some = some[:other]
 		}
 		all = all[len(some):]
-		more, err := g.adjustmentsAmong(some)
+		more, err := adjustmentsAmong(g, some)
 		if err != nil {
 			return nil, err
 		}
@@ -126,18 +127,18 @@ func (g *guest) adjustments(all []semaphore) (found []adjustment, err error) {
 	return found, nil
 }
 
-func (g *guest) adjustmentsAmong(some []semaphore) ([]adjustment, error) {
-	if adjusted, err := g.overflows(some, highestAmount, lowestAmount-highestAmount); !adjusted || err != nil {
+func adjustmentsAmong(g *reach.Guest, some []semaphore) ([]adjustment, error) {
+	if adjusted, err := overflows(g, some, highestAmount, lowestAmount-highestAmount); !adjusted || err != nil {
 		return nil, err
 	}
 	if half := len(some) / 2; half > 0 {
-		first, err := g.adjustmentsAmong(some[:half])
-		second, secondErr := g.adjustmentsAmong(some[half:])
+		first, err := adjustmentsAmong(g, some[:half])
+		second, secondErr := adjustmentsAmong(g, some[half:])
 		return append(first, second...), errors.Join(err, secondErr)
 	}
 	var failure error
 	room := sort.Search(highestAmount-lowestAmount+1, func(shift int) bool {
-		over, err := g.overflows(some, shift+1)
+		over, err := overflows(g, some, shift+1)
 		failure = errors.Join(failure, err)
 		return over
 	})
@@ -151,16 +152,16 @@ func lacksUndoList(pid int) bool {
 	return same
 }
 
-func (g *guest) adjust(all []adjustment) error {
+func adjust(g *reach.Guest, all []adjustment) error {
 	for _, a := range all {
-		value, err := g.call(unix.SYS_SEMCTL, uint64(a.Set), uint64(a.Number), getValue, 0)
+		value, err := g.Call(unix.SYS_SEMCTL, uint64(a.Set), uint64(a.Number), getValue, 0)
 		if err != nil {
 			return err
 		}
 		if a.Amount < lowestAmount || a.Amount > highestAmount {
 			return unix.ERANGE
 		}
-		if err := g.operate(a.Set, semaphore{a.Set, a.Number, int16(value)}.shift(a.Amount)); err != nil {
+		if err := operate(g, a.Set, semaphore{a.Set, a.Number, int16(value)}.shift(a.Amount)); err != nil {
 			return err
 		}
 	}

@@ -10,10 +10,10 @@ import (
 	"golang.org/x/sys/unix"
 
 	"drover.dev/drover/checkpoint/criu"
-	"drover.dev/drover/checkpoint/criu/image"
-	"drover.dev/drover/checkpoint/freezer"
 	"drover.dev/drover/checkpoint/proc"
-	"drover.dev/drover/checkpoint/tracee"
+	"drover.dev/drover/checkpoint/proc/freezer"
+	"drover.dev/drover/checkpoint/proc/reach"
+	"drover.dev/drover/checkpoint/proc/tracee"
 )
 
 // Source reads one container. Its methods are called in this order, and Close also after an error.
@@ -30,7 +30,9 @@ type Source struct {
 }
 
 // NewSource takes the work folder of the container's dump.
-func NewSource(dir criu.Dir) *Source { return &Source{dir: dir} }
+func NewSource(dir criu.Dir) *Source {
+	return &Source{dir: dir, notes: notes{Version: notesVersion}, taken: notes{Version: notesVersion}}
+}
 
 // Foresee does, while the processes still run, what takes longer the more memory they have.
 func (s *Source) Foresee(pids []int) { s.foresight = foresee(pids) }
@@ -51,7 +53,7 @@ func (s *Source) Question(halted tracee.Halted, pids []int) error {
 		}
 		s.asked[pid] = true
 		if err := s.question(halted, pid, semaphores); err != nil && !proc.Gone(err) {
-			return fmt.Errorf("ask %s for its state: %w", title(pid), err)
+			return fmt.Errorf("ask %s for its state: %w", reach.Title(pid), err)
 		}
 	}
 	return nil
@@ -76,32 +78,31 @@ func (s *Source) question(halted tracee.Halted, pid int, semaphores []semaphore)
 
 // Begin readies the frozen container for its dump, and starts to read what the dump does not disturb.
 func (s *Source) Begin(cgroup freezer.Cgroup) error {
-	c, err := containerOf(cgroup)
+	c, err := reach.In(cgroup)
 	if err != nil {
 		return err
 	}
 	for _, pid := range c {
 		if !s.asked[pid] {
-			return fmt.Errorf("%s did not stop before the freeze", title(pid))
+			return fmt.Errorf("%s did not stop before the freeze", reach.Title(pid))
 		}
 	}
-	held, err := c.holdings()
+	held, err := c.Holdings()
 	if err != nil {
 		return err
 	}
-	s.notes.ProcFiles = held.procFiles
-	for _, step := range []func(container, *holdings) error{s.readOtherSockets, s.readUDPQueues, s.readPipes, s.takeCorks, s.takeTerminals, s.takeStops} {
+	s.notes.ProcFiles = held.ProcFiles
+	takeCorks := func(c reach.Container, held *reach.Holdings) error {
+		return s.taken.Sockets.TakeCorks(c, held, s.recordTaken)
+	}
+	for _, step := range []func(reach.Container, *reach.Holdings) error{s.notes.Sockets.Read, s.readPipes, takeCorks, s.takeTerminals, s.takeStops} {
 		if err := step(c, held); err != nil {
 			return err
 		}
 	}
-	s.reading.Go(func() error {
-		connections, err := c.readSockets(held.tcp)
-		s.notes.Sockets = append(s.notes.Sockets, connections...)
-		return err
-	})
+	s.reading.Go(func() error { return s.notes.Sockets.ReadTCP(c, held) })
 	s.reading.Go(func() (err error) {
-		s.notes.LastPid, err = c.lastPid()
+		s.notes.LastPid, err = lastPid(c)
 		return err
 	})
 	s.reading.Go(func() error { return s.readThreads(c) })
@@ -113,7 +114,7 @@ func (s *Source) Finish() error {
 	if err := s.reading.Wait(); err != nil {
 		return err
 	}
-	return s.notes.write(notesFile(image.Dir(s.dir.Images())))
+	return format.Save(notesFile(s.dir.Images()), &s.notes)
 }
 
 // Close waits for what is still being read.
@@ -123,25 +124,25 @@ func (s *Source) Close() { _ = s.reading.Wait() }
 func takenFile(dir criu.Dir) string { return string(dir) + ".taken" }
 
 // recordTaken lets Undo work in another process.
-func (s *Source) recordTaken() error { return s.taken.write(takenFile(s.dir)) }
+func (s *Source) recordTaken() error { return format.Save(takenFile(s.dir), &s.taken) }
 
 // Undo gives a frozen container back what a Source with that folder took, at most once. No dump may be running.
 func Undo(ctx context.Context, cgroup freezer.Cgroup, dir criu.Dir) error {
-	taken, err := readNotes(takenFile(dir))
+	taken, err := format.Load(takenFile(dir))
 	if taken == nil && err == nil {
 		return nil
 	}
 	if err := errors.Join(err, os.Remove(takenFile(dir))); err != nil {
 		return err
 	}
-	c, err := containerOf(cgroup)
+	c, err := reach.In(cgroup)
 	if err != nil {
 		return err
 	}
-	err = errors.Join(c.setSockets(taken.Sockets), c.refillTerminals(taken.Terminals))
+	err = errors.Join(taken.Sockets.Set(c), refillTerminals(c, taken.Terminals))
 	if len(taken.Stops) == 0 {
 		return err
 	}
-	return errors.Join(err, c.loosenStops(taken.Stops),
-		tracee.HoldOriginal(ctx, cgroup, func(halted tracee.Halted) error { return c.setStops(halted, taken.Stops) }))
+	return errors.Join(err, loosenStops(c, taken.Stops),
+		tracee.HoldOriginal(ctx, cgroup, func(halted tracee.Halted) error { return setStops(c, halted, taken.Stops) }))
 }

@@ -11,7 +11,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"drover.dev/drover/checkpoint/proc"
-	"drover.dev/drover/checkpoint/tracee"
+	"drover.dev/drover/checkpoint/proc/reach"
+	"drover.dev/drover/checkpoint/proc/tracee"
 )
 
 // stop is a process that a signal has stopped, and what its parent knows of that.
@@ -37,14 +38,14 @@ func readStop(halted tracee.Halted, pid int) (s stop, err error) {
 		return s, err
 	}
 	s.Parent, s.Announced = status.InnerID(), isPending(parent, unix.SIGCHLD)
-	err = halted.Borrow(parent, visit(parent, func(g *guest) error {
+	err = halted.Borrow(parent, reach.Visit(parent, func(g *reach.Guest) error {
 		var signal int32 // The first field of a siginfo_t.
-		info, err := g.put(signal)
+		info, err := g.Put(signal)
 		if err == nil {
-			_, err = g.call(unix.SYS_WAITID, unix.P_PID, uint64(s.Pid), info, unix.WSTOPPED|unix.WNOHANG|unix.WNOWAIT|unix.WALL, 0)
+			_, err = g.Call(unix.SYS_WAITID, unix.P_PID, uint64(s.Pid), info, unix.WSTOPPED|unix.WNOHANG|unix.WNOWAIT|unix.WALL, 0)
 		}
 		if err == nil {
-			err = g.fetch(&signal)
+			err = g.Fetch(&signal)
 		}
 		s.Waitable = signal != 0
 		return err
@@ -66,7 +67,7 @@ func isPending(pid int, signal unix.Signal) bool {
 	return pending&(1<<(signal-1)) != 0
 }
 
-func (s *Source) takeStops(c container, _ *holdings) error {
+func (s *Source) takeStops(c reach.Container, _ *reach.Holdings) error {
 	if len(s.notes.Stops) == 0 {
 		return nil
 	}
@@ -74,15 +75,15 @@ func (s *Source) takeStops(c container, _ *holdings) error {
 	if err := s.recordTaken(); err != nil {
 		return err
 	}
-	return c.loosenStops(s.notes.Stops)
+	return loosenStops(c, s.notes.Stops)
 }
 
 // loosenStops turns each stopped process of a frozen container into one that is about to stop, which CRIU
 // dumps as stopped. It runs no instruction in between, also if it is thawed. CRIU refuses a process that
 // SIGTTIN or SIGTTOU has stopped, and on cgroup v1 a tracer would wait forever for one that any signal has.
-func (c container) loosenStops(stops []stop) error {
+func loosenStops(c reach.Container, stops []stop) error {
 	for _, s := range stops {
-		pid, err := c.pid(s.Pid)
+		pid, err := c.Pid(s.Pid)
 		if err == nil {
 			err = errors.Join(unix.Kill(pid, unix.SIGCONT), unix.Kill(pid, unix.SIGSTOP))
 		}
@@ -94,9 +95,9 @@ func (c container) loosenStops(stops []stop) error {
 }
 
 // setStops stops each process by its own signal, and then keeps from the parents what they knew already.
-func (c container) setStops(halted tracee.Halted, stops []stop) error {
+func setStops(c reach.Container, halted tracee.Halted, stops []stop) error {
 	for _, s := range stops {
-		pid, err := c.pid(s.Pid)
+		pid, err := c.Pid(s.Pid)
 		if err == nil {
 			err = halted.Stop(pid, s.Signal)
 		}
@@ -108,16 +109,16 @@ func (c container) setStops(halted tracee.Halted, stops []stop) error {
 		if s.Parent == 0 {
 			continue
 		}
-		if err := c.inside(halted, s.Parent, s.forget); err != nil {
+		if err := c.Inside(halted, s.Parent, s.forget); err != nil {
 			return fmt.Errorf("take the news of a stop from its parent: %w", err)
 		}
 	}
 	return nil
 }
 
-func (s stop) forget(parent *guest) error {
+func (s stop) forget(parent *reach.Guest) error {
 	if !s.Waitable {
-		if _, err := parent.call(unix.SYS_WAITID, unix.P_PID, uint64(s.Pid), 0, unix.WSTOPPED|unix.WNOHANG|unix.WALL, 0); err != nil {
+		if _, err := parent.Call(unix.SYS_WAITID, unix.P_PID, uint64(s.Pid), 0, unix.WSTOPPED|unix.WNOHANG|unix.WALL, 0); err != nil {
 			return err
 		}
 	}
@@ -125,11 +126,11 @@ func (s stop) forget(parent *guest) error {
 		return nil
 	}
 	const setSize = 8
-	set, err := parent.put([3]uint64{1 << (unix.SIGCHLD - 1)}) // A timeout of zero follows it.
+	set, err := parent.Put([3]uint64{1 << (unix.SIGCHLD - 1)}) // A timeout of zero follows it.
 	if err != nil {
 		return err
 	}
-	if _, err := parent.call(unix.SYS_RT_SIGTIMEDWAIT, set, 0, set+setSize, setSize); !errors.Is(err, unix.EAGAIN) {
+	if _, err := parent.Call(unix.SYS_RT_SIGTIMEDWAIT, set, 0, set+setSize, setSize); !errors.Is(err, unix.EAGAIN) {
 		return err
 	}
 	return nil

@@ -7,12 +7,15 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"drover.dev/drover/checkpoint/proc"
+	"drover.dev/drover/checkpoint/proc/reach"
 )
 
 // terminal is what is unread at one end of a pseudo-terminal. CRIU would pass it through the line discipline
 // again, in the original too, which translates and echoes it twice. So it is taken out before the dump.
 type terminal struct {
-	At descriptor
+	At proc.Descriptor
 	// Output was unread at a master, and Input at a slave.
 	Output, Input []byte
 }
@@ -23,9 +26,9 @@ const (
 	refillPatience     = time.Second
 )
 
-func (s *Source) takeTerminals(c container, held *holdings) error {
+func (s *Source) takeTerminals(c reach.Container, held *reach.Holdings) error {
 	take := func(t terminal, drain func(fd int, t *terminal) error) error {
-		err := c.borrow(t.At, func(fd int) error { return drain(fd, &t) })
+		err := c.Borrow(t.At, func(fd int) error { return drain(fd, &t) })
 		if len(t.Input)+len(t.Output) == 0 {
 			return err
 		}
@@ -33,12 +36,12 @@ func (s *Source) takeTerminals(c container, held *holdings) error {
 		s.taken.Terminals = s.notes.Terminals
 		return errors.Join(err, s.recordTaken())
 	}
-	for _, d := range held.slaves {
+	for _, d := range held.Slaves {
 		if err := take(terminal{At: d}, drainInput); err != nil {
 			return err
 		}
 	}
-	for _, d := range held.masters {
+	for _, d := range held.Masters {
 		if err := take(terminal{At: d}, drainOutput); err != nil {
 			return err
 		}
@@ -49,7 +52,7 @@ func (s *Source) takeTerminals(c container, held *holdings) error {
 func drainOutput(master int, t *terminal) error {
 	packets, _ := unix.IoctlGetUint32(master, unix.TIOCGPKT)
 	buffer := make([]byte, lineDisciplineSize+1)
-	for readiness(master)&unix.POLLIN != 0 {
+	for reach.Readiness(master)&unix.POLLIN != 0 {
 		n, err := unix.Read(master, buffer)
 		if n <= 0 {
 			return err
@@ -70,11 +73,11 @@ func mayTakeInput(slave int) (bool, error) {
 	} else if err != nil {
 		return false, err
 	}
-	unread, err := unreadBytes(slave)
+	unread, err := reach.UnreadBytes(slave)
 	if unread < lineDisciplineSize-longestLine {
 		return true, err
 	} else if modes.Lflag&unix.ECHO != 0 {
-		return false, refusal("has a terminal that echoes, and is full of unread input")
+		return false, reach.Refusal("has a terminal that echoes, and is full of unread input")
 	}
 	return false, nil
 }
@@ -84,17 +87,17 @@ func drainInput(slave int, t *terminal) error {
 	if may, err := mayTakeInput(slave); !may || err != nil {
 		return err
 	}
-	own, err := reopen(slave, unix.O_RDONLY)
+	own, err := reach.Reopen(slave, unix.O_RDONLY)
 	if err != nil {
 		return err
 	}
-	defer closeFd(own)
+	defer reach.Close(own)
 	modes, err := unix.IoctlGetTermios(own, unix.TCGETS)
 	if err != nil {
 		return err
 	}
 	buffer := make([]byte, lineDisciplineSize+1)
-	for modes.Lflag&unix.ICANON != 0 && readiness(own) == unix.POLLIN {
+	for modes.Lflag&unix.ICANON != 0 && reach.Readiness(own) == unix.POLLIN {
 		n, err := unix.Read(own, buffer)
 		if err != nil {
 			return err
@@ -132,12 +135,12 @@ func withModes(fd int, change func(*unix.Termios), do func() error) error {
 	return errors.Join(do(), unix.IoctlSetTermios(fd, unix.TCSETS, before))
 }
 
-func (c container) refillTerminals(terminals []terminal) (err error) {
+func refillTerminals(c reach.Container, terminals []terminal) (err error) {
 	for _, t := range terminals {
 		if len(t.Output) > 0 {
-			err = errors.Join(err, c.borrow(t.At, t.refillOutput))
+			err = errors.Join(err, c.Borrow(t.At, t.refillOutput))
 		} else {
-			err = errors.Join(err, c.borrow(t.At, t.refillInput))
+			err = errors.Join(err, c.Borrow(t.At, t.refillInput))
 		}
 	}
 	return err
@@ -166,7 +169,7 @@ func (t terminal) refillOutput(master int) error {
 		return fmt.Errorf("open the terminal's other end: %w", errno)
 	}
 	slave := int(opened)
-	defer closeFd(slave)
+	defer reach.Close(slave)
 	return withModes(slave, func(m *unix.Termios) { m.Oflag &^= unix.OPOST }, func() error {
 		deadline := time.Now().Add(refillPatience)
 		for rest := t.Output; len(rest) > 0; {
@@ -201,7 +204,7 @@ func pieceSize(left int) int {
 // awaitReadable lets the kernel hand on what was written, which frees its buffers.
 func awaitReadable(master, count int, deadline time.Time) {
 	for time.Now().Before(deadline) {
-		if ready, err := unreadBytes(master); ready >= count || err != nil {
+		if ready, err := reach.UnreadBytes(master); ready >= count || err != nil {
 			return
 		}
 		_ = unix.Nanosleep(&unix.Timespec{Nsec: 1}, nil)

@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"drover.dev/drover/checkpoint/proc"
+	"drover.dev/drover/checkpoint/proc/reach"
 )
 
 // threadState has a zero for whatever is as usual.
@@ -38,19 +39,19 @@ const (
 	ioPriorityClassShift = 13
 )
 
-func (s *Source) readThreads(c container) (err error) {
+func (s *Source) readThreads(c reach.Container) (err error) {
 	if s.notes.CPUs, err = cpusOf(c[1]); err != nil {
 		return err
 	}
-	for _, inner := range c.innerPids() {
-		tids, err := numbersIn("/proc/%d/task", c[inner])
+	for _, inner := range c.InnerPids() {
+		tids, err := reach.NumbersIn("/proc/%d/task", c[inner])
 		if err != nil {
 			return err
 		}
 		for _, tid := range tids {
 			t, err := readThread(c[inner], tid, s.notes.CPUs)
 			if err != nil {
-				return fmt.Errorf("a thread of %s: %w", title(c[inner]), err)
+				return fmt.Errorf("a thread of %s: %w", reach.Title(c[inner]), err)
 			}
 			if t.Tid != 0 {
 				t.Pid = inner
@@ -96,7 +97,7 @@ func readThread(pid, tid int, machine cpus) (t threadState, err error) {
 	return t, err
 }
 
-func (c container) setThreads(origin cpus, threads []threadState) error {
+func setThreads(c reach.Container, origin cpus, threads []threadState) error {
 	here, err := cpusOf(c[1])
 	if err != nil {
 		return err
@@ -106,11 +107,11 @@ func (c container) setThreads(origin cpus, threads []threadState) error {
 		return err
 	}
 	if len(usable) < len(here.Allowed) {
-		if err := c.confine(usable); err != nil {
+		if err := confine(c, usable); err != nil {
 			return err
 		}
 	}
-	return c.eachThread(threads, func(tid int, t threadState) (err error) {
+	return eachThread(c, threads, func(tid int, t threadState) (err error) {
 		if len(t.Affinity) > 0 {
 			err = setAffinity(tid, origin.fit(t.Affinity, usable))
 		}
@@ -129,15 +130,15 @@ func (c container) setThreads(origin cpus, threads []threadState) error {
 }
 
 // eachThread gives do the ID that each thread has on the node.
-func (c container) eachThread(threads []threadState, do func(tid int, t threadState) error) error {
+func eachThread(c reach.Container, threads []threadState, do func(tid int, t threadState) error) error {
 	onNode := map[int]int{}
 	for _, t := range threads {
-		pid, err := c.pid(t.Pid)
+		pid, err := c.Pid(t.Pid)
 		if err != nil {
 			return err
 		}
 		if onNode[t.Pid] = pid; onNode[t.Tid] == 0 {
-			tids, _ := numbersIn("/proc/%d/task", pid)
+			tids, _ := reach.NumbersIn("/proc/%d/task", pid)
 			for _, tid := range tids {
 				if status, err := proc.StatusOf(tid); err == nil {
 					onNode[status.InnerID()] = tid
@@ -148,7 +149,7 @@ func (c container) eachThread(threads []threadState, do func(tid int, t threadSt
 			err = do(onNode[t.Tid], t)
 		}
 		if err != nil {
-			return fmt.Errorf("thread %d of %s: %w", t.Tid, title(pid), err)
+			return fmt.Errorf("thread %d of %s: %w", t.Tid, reach.Title(pid), err)
 		}
 	}
 	return nil

@@ -9,7 +9,7 @@ import (
 	"github.com/moby/sys/mountinfo"
 	"github.com/opencontainers/runtime-spec/specs-go"
 
-	"drover.dev/drover/checkpoint/freezer"
+	"drover.dev/drover/checkpoint/proc/freezer"
 )
 
 const cgroupRoot = "/sys/fs/cgroup"

@@ -3,6 +3,7 @@
 package criu
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -12,6 +13,8 @@ import (
 	"github.com/opencontainers/runtime-spec/specs-go"
 
 	"drover.dev/drover/checkpoint/bundle"
+	"drover.dev/drover/checkpoint/criu/fixups"
+	"drover.dev/drover/checkpoint/criu/image"
 )
 
 // GhostLimit is the size of the largest deleted file that a process may hold open.
@@ -31,7 +34,7 @@ func DumpOptions() []string {
 		"skip-in-flight",
 		"file-locks",
 		fmt.Sprint("ghost-limit ", GhostLimit),
-		"cgroup-yard " + Yard,
+		"cgroup-yard " + fixups.Yard,
 	}
 }
 
@@ -67,9 +70,27 @@ func quote(path string) string { return `"` + strings.ReplaceAll(path, `"`, `\"`
 type Dir string
 
 // Images is the folder of CRIU's images.
-func (d Dir) Images() string { return d.file("images") }
+func (d Dir) Images() image.Dir { return image.Dir(d.file("images")) }
 
 // Create makes the folder, for root alone.
-func (d Dir) Create() error { return os.MkdirAll(d.Images(), 0o700) }
+func (d Dir) Create() error { return os.MkdirAll(string(d.Images()), 0o700) }
 
 func (d Dir) file(name string) string { return filepath.Join(string(d), name) }
+
+// Adopted reports whether a container takes its CRIU options from Drover.
+func Adopted(b bundle.Bundle, spec *specs.Spec) bool {
+	return spec.Annotations[configAnnotation] == b.File(configFile)
+}
+
+// AddOptions adds to the options of a dump that is prepared and has not started.
+func AddOptions(b bundle.Bundle, options []string) error {
+	if len(options) == 0 {
+		return nil
+	}
+	file, err := os.OpenFile(b.File(configFile), os.O_WRONLY|os.O_APPEND, 0)
+	if err != nil {
+		return err
+	}
+	_, err = file.WriteString(strings.Join(options, "\n") + "\n")
+	return errors.Join(err, file.Close())
+}

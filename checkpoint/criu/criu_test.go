@@ -7,7 +7,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/moby/sys/mountinfo"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -40,19 +39,6 @@ func TestCgroupPathsOfBothDrivers(t *testing.T) {
 	assert.Equal(t, "/kubepods/pod1/abc", cgroupPath("/kubepods/pod1/abc"))
 	assert.Equal(t, "/kubepods.slice/kubepods-burstable.slice/kubepods-burstable-pod1_2.slice/cri-containerd-abc.scope",
 		cgroupPath("kubepods-burstable-pod1_2.slice:cri-containerd:abc"))
-}
-
-func TestTheYardLinksTheNodesOwnMounts(t *testing.T) {
-	assert.Equal(t, map[string]string{"unified": "/sys/fs/cgroup"},
-		yardLinks("0::/system.slice\n", []*mountinfo.Info{{FSType: "cgroup2", Mountpoint: "/sys/fs/cgroup"}}))
-	assert.Equal(t, map[string]string{"cpu,cpuacct": "/c", "cpuset": "/s", "systemd": "/n", "unified": "/u"},
-		yardLinks("3:cpu,cpuacct:/\n2:cpuset:/\n1:name=systemd:/\n0::/\n", []*mountinfo.Info{
-			{FSType: "tmpfs", Mountpoint: "/", VFSOptions: "ro"},
-			{FSType: "cgroup", Mountpoint: "/c", VFSOptions: "rw,cpu,cpuacct"},
-			{FSType: "cgroup", Mountpoint: "/s", VFSOptions: "rw,cpuset"},
-			{FSType: "cgroup", Mountpoint: "/n", VFSOptions: "rw,xattr,name=systemd"},
-			{FSType: "cgroup2", Mountpoint: "/u", VFSOptions: "rw,nsdelegate"},
-		}))
 }
 
 func TestTheShippedConfigurationHasTheDumpOptions(t *testing.T) {

@@ -6,21 +6,16 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"os"
 	"os/exec"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
 
-	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 
 	"drover.dev/drover/checkpoint/bundle"
-	"drover.dev/drover/checkpoint/criu/image"
-	"drover.dev/drover/checkpoint/segments"
-	"drover.dev/drover/checkpoint/vmflags"
+	"drover.dev/drover/checkpoint/criu/fixups"
 )
 
 const (
@@ -54,13 +49,8 @@ type Dump struct {
 	stopWatching  func() bool
 	stopHastening func()
 
-	view      view
-	gate      gate
-	abridged  []*abridgement
-	omission  omission
-	foresight foresight
-	// confirming checks the foresight.
-	confirming errgroup.Group
+	fixups.Smaps
+	gate fixups.Gate
 	// inPodNetwork is where CRIU runs.
 	inPodNetwork bool
 }
@@ -74,30 +64,30 @@ func PrepareDump(b bundle.Bundle, runtime bundle.Runtime, dir Dir) (_ *Dump, err
 	if err != nil {
 		return nil, err
 	}
-	options, err := devTTYOptions(b)
+	options, err := fixups.DevTTYOptions(b)
 	if err != nil {
 		return nil, err
 	}
 	if err := configure(b, spec, dir, dumpLog, append(options, fmt.Sprint("ps-socket ", pageServerFd))...); err != nil {
 		return nil, err
 	}
-	d := &Dump{bundle: b, dir: dir, inherited: make([]*os.File, gateFd-2), stopHastening: hastenBreakpoints()}
+	d := &Dump{Smaps: fixups.Smaps{Dir: string(dir)}, bundle: b, dir: dir, inherited: make([]*os.File, gateFd-2), stopHastening: hastenBreakpoints()}
 	defer func() {
 		if err != nil {
 			d.Close()
 		}
 	}()
-	if d.view, err = newView(); err != nil {
+	if d.View, err = fixups.NewView(); err != nil {
 		return nil, err
 	}
-	if path := podNetwork(spec); path != "" {
-		refreshKernelFacts()
-		if err := d.view.join(path); err != nil {
+	if path := fixups.PodNetwork(spec); path != "" {
+		fixups.RefreshKernelFacts()
+		if err := d.View.Join(path); err != nil {
 			return nil, err
 		}
 		d.inPodNetwork = true
 	}
-	if d.gate, d.inherited[gateFd-3], err = newGate(d.view, dir, b.File(configFile)); err != nil {
+	if d.gate, d.inherited[gateFd-3], err = fixups.NewGate(d.View, string(dir), b.File(configFile), gateFd); err != nil {
 		return nil, err
 	}
 	if d.status, d.inherited[statusFd-3], err = os.Pipe(); err != nil {
@@ -116,17 +106,17 @@ func PrepareDump(b bundle.Bundle, runtime bundle.Runtime, dir Dir) (_ *Dump, err
 	}
 
 	d.runc = exec.Command(runtime.Binary, "--root", runtime.Root, "--log", dir.file("runc.log"), "checkpoint",
-		"--image-path", dir.Images(), "--leave-running", "--lazy-pages", "--status-fd", strconv.Itoa(statusFd), b.ID())
+		"--image-path", string(dir.Images()), "--leave-running", "--lazy-pages", "--status-fd", strconv.Itoa(statusFd), b.ID())
 	d.runc.ExtraFiles = d.inherited
 	d.runc.Stderr = &d.stderr
 	d.runc.SysProcAttr = &unix.SysProcAttr{Setsid: true}
-	if err := d.view.inside(d.runc.Start); err != nil {
+	if err := d.View.Inside(d.runc.Start); err != nil {
 		return nil, err
 	}
 	// Without it a dump that hangs cannot be killed, which is no reason to fail this one.
 	_, _ = fmt.Fprint(d.inherited[lockFd-3], d.runc.Process.Pid)
 	d.closeInherited()
-	d.gate.awaitArrival()
+	d.gate.AwaitArrival()
 	return d, nil
 }
 
@@ -144,69 +134,13 @@ func (d *Dump) GiveUpWith(ctx context.Context) {
 	d.stopWatching = context.AfterFunc(ctx, func() { _ = AwaitDump(d.dir) })
 }
 
-// Foresee does the slow part of Abridge while the processes still run.
-func (d *Dump) Foresee(pids map[int]int) { d.foresight = foresee(pids) }
-
-// Omit makes Abridge leave out the segments, given with their sizes, of which CRIU needs to see no mapping.
-func (d *Dump) Omit(sizes map[segments.ID]int64) { d.omission = maps.Clone(sizes) }
-
-// Omitted returns those that Abridge has left out.
-func (d *Dump) Omitted() []segments.ID { return slices.Collect(maps.Keys(d.omission)) }
-
-// Abridge spares CRIU the walk over the memory of the frozen processes, which are given by their inner pids.
-func (d *Dump) Abridge(pids map[int]int) error {
-	var all []*abridgement
-	for innerPid, pid := range pids {
-		a, err := d.foresight.abridge(pid, innerPid)
-		if err != nil {
-			return err
-		}
-		if fault := vmflags.Uncarried(a.smaps); fault != "" {
-			return fmt.Errorf("process %d has %s", innerPid, fault)
-		}
-		d.omission.narrow(a)
-		all = append(all, a)
-	}
-	for _, a := range all {
-		var shown string
-		if shown, a.hidden = d.omission.split(a.smaps); len(a.ends)+len(a.hidden) == 0 {
-			continue
-		}
-		file := d.dir.file(fmt.Sprint("smaps-", a.innerPid))
-		if err := os.WriteFile(file, []byte(shown), 0o600); err != nil {
-			return err
-		}
-		if err := d.view.cover(fmt.Sprintf("/proc/%d/smaps", a.pid), file); err != nil {
-			return err
-		}
-		d.abridged = append(d.abridged, a)
-	}
-	return nil
-}
-
-func (d *Dump) completeImages() error {
-	for _, a := range d.abridged {
-		if err := a.complete(image.Dir(d.dir.Images())); err != nil {
-			return err
-		}
-		d.confirming.Go(a.confirm)
-	}
-	if err := d.omission.complete(image.Dir(d.dir.Images()), d.abridged); err != nil {
-		return err
-	}
-	if d.inPodNetwork {
-		return markNetworkExternal(image.Dir(d.dir.Images()))
-	}
-	return nil
-}
-
 // Start returns as soon as the images are complete.
 func (d *Dump) Start() error {
 	options, err := os.ReadFile(d.bundle.File(configFile))
 	if err != nil {
 		return err
 	}
-	if err := d.gate.open(options); err != nil {
+	if err := d.gate.Open(options); err != nil {
 		return cmp.Or(d.Wait(), err)
 	}
 	if n, _ := d.status.Read(make([]byte, 1)); n == 1 {
@@ -224,13 +158,13 @@ func (d *Dump) Wait() error {
 	if err := d.runc.Wait(); err != nil {
 		return WithLog(fmt.Errorf("runc checkpoint: %w: %s", err, lastLine(d.stderr.String())), d.dir.file(dumpLog))
 	}
-	return d.confirming.Wait()
+	return d.Confirm()
 }
 
 // Close waits for CRIU, releases the dump's descriptors and withdraws its options.
 func (d *Dump) Close() {
 	defer d.stopHastening()
-	d.gate.abandon()
+	d.gate.Abandon()
 	_ = d.Wait()
 	if d.stopWatching != nil {
 		d.stopWatching()
@@ -238,9 +172,9 @@ func (d *Dump) Close() {
 	_ = os.Remove(d.bundle.File(configFile))
 	d.closeInherited()
 	_ = d.status.Close()
-	if d.view != nil {
-		close(d.view)
-		d.view = nil
+	if d.View != nil {
+		close(d.View)
+		d.View = nil
 	}
 }
 
@@ -287,4 +221,12 @@ func lock(dir Dir) (*os.File, error) {
 func lastLine(text string) string {
 	text = strings.TrimSpace(text)
 	return text[strings.LastIndexByte(text, '\n')+1:]
+}
+
+func (d *Dump) completeImages() error {
+	images := d.dir.Images()
+	if err := d.Complete(images); err != nil || !d.inPodNetwork {
+		return err
+	}
+	return fixups.MarkNetworkExternal(images)
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"drover.dev/drover/checkpoint/criu/fixups"
 	"drover.dev/drover/checkpoint/criu/image"
 )
 
@@ -22,7 +23,7 @@ func TestARestoreTakesTheReplacementsLabels(t *testing.T) {
 	}
 	dir := image.Dir(t.TempDir())
 	require.NoError(t, image.Write(dir.File("fdinfo-2"), image.Header{}, []*fdinfo.FdinfoEntry{descriptor(nil), descriptor(new("system_u:system_r:container_t:s0:c1,c2"))}))
-	require.NoError(t, relabelSockets(dir, spec))
+	require.NoError(t, fixups.RelabelSockets(dir, spec))
 	descriptors, err := image.Entries[fdinfo.FdinfoEntry](dir.File("fdinfo-2"))
 	require.NoError(t, err)
 	assert.Nil(t, descriptors[0].XattrSecuritySelinux)

@@ -9,19 +9,20 @@ import (
 	"golang.org/x/sys/unix"
 
 	"drover.dev/drover/checkpoint/bundle"
+	"drover.dev/drover/checkpoint/criu/fixups"
 	"drover.dev/drover/checkpoint/criu/image"
 )
 
 // Stdio returns runc's note of the container's standard streams. It exists once the dump is prepared.
 func (d Dir) Stdio() ([]byte, error) { return os.ReadFile(d.stdio()) }
 
-func (d Dir) stdio() string { return image.Dir(d.Images()).Stdio() }
+func (d Dir) stdio() string { return d.Images().Stdio() }
 
 // Launch is a restore that was started before its images exist. runc has made the mount points and
 // the cgroup, and CRIU waits at a gate. It can inherit no further descriptor.
 type Launch struct {
 	setup *restoreSetup
-	gate  gate
+	gate  fixups.Gate
 	// ended is closed when runc has ended, with err.
 	ended chan struct{}
 	err   error
@@ -41,15 +42,15 @@ func LaunchRestore(ctx context.Context, b bundle.Bundle, dir Dir, stdio []byte, 
 		return nil, err
 	}
 	l := &Launch{setup: setup, ended: make(chan struct{})}
-	if l.gate, err = newNamedGate(b.File(configFile)); err != nil {
+	if l.gate, err = fixups.NewNamedGate(b.File(configFile)); err != nil {
 		setup.close()
 		return nil, err
 	}
 	go func() {
 		defer close(l.ended)
-		l.err = withoutHugePages(run)
+		l.err = fixups.WithoutHugePages(run)
 	}()
-	for !l.gate.reached() {
+	for !l.gate.Reached() {
 		select {
 		case <-l.ended:
 			l.Abandon()
@@ -76,7 +77,7 @@ func (l *Launch) Restore(ctx context.Context, onKill func(error), extra ...strin
 func (l *Launch) finish() error {
 	options, err := os.ReadFile(l.setup.bundle.File(configFile))
 	if err == nil {
-		err = l.gate.open(options)
+		err = l.gate.Open(options)
 	}
 	l.Abandon()
 	return cmp.Or(l.err, err)
@@ -84,7 +85,7 @@ func (l *Launch) finish() error {
 
 // Abandon makes a CRIU that still waits fail, and waits for runc to clean up. It may be repeated.
 func (l *Launch) Abandon() {
-	l.gate.abandon()
+	l.gate.Abandon()
 	<-l.ended
 	l.setup.close()
 }

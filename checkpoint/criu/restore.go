@@ -16,13 +16,12 @@ import (
 	"github.com/opencontainers/runtime-spec/specs-go"
 
 	"drover.dev/drover/checkpoint/bundle"
-	"drover.dev/drover/checkpoint/cow"
-	"drover.dev/drover/checkpoint/criu/image"
-	"drover.dev/drover/checkpoint/freezer"
+	"drover.dev/drover/checkpoint/criu/fixups"
+	"drover.dev/drover/checkpoint/criu/fixups/cow"
 	"drover.dev/drover/checkpoint/helper"
-	"drover.dev/drover/checkpoint/lazy"
 	"drover.dev/drover/checkpoint/memory"
-	"drover.dev/drover/checkpoint/sleepers"
+	"drover.dev/drover/checkpoint/memory/pager"
+	"drover.dev/drover/checkpoint/proc/freezer"
 )
 
 const restoreLog = "restore.log"
@@ -30,7 +29,7 @@ const restoreLog = "restore.log"
 // Restored is a container that has been restored and is held frozen.
 type Restored struct {
 	// pager is nil if the images held all memory.
-	pager *lazy.Pager
+	pager *pager.Pager
 
 	mu      sync.Mutex
 	cgroup  freezer.Cgroup
@@ -58,7 +57,7 @@ type restoreSetup struct {
 	spec    *specs.Spec
 	options []string
 	// pager is nil once a restore has taken it.
-	pager atomic.Pointer[lazy.Pager]
+	pager atomic.Pointer[pager.Pager]
 }
 
 func (s *restoreSetup) close() {
@@ -83,7 +82,7 @@ func prepareRestore(b bundle.Bundle, dir Dir) (*restoreSetup, error) {
 	// A kubelet that mounts a claim for a pod with an fsGroup gives that group all its files.
 	options = append(options, "action-script "+quote(hold), "skip-file-rwx-check")
 	options = append(options, labelOptions(spec)...)
-	pager, err := lazy.Start(cgroupPath(spec.Linux.CgroupsPath))
+	pager, err := pager.Start(cgroupPath(spec.Linux.CgroupsPath))
 	s := &restoreSetup{bundle: b, dir: dir, spec: spec, options: options}
 	s.pager.Store(pager)
 	return s, err
@@ -95,20 +94,15 @@ func (s *restoreSetup) restore(ctx context.Context, run func() error, onKill fun
 		defer hastenCgroupMoves(ctx, string(own))()
 	}
 	b, dir, spec, options := s.bundle, s.dir, s.spec, slices.Concat(s.options, extra)
-	if err := relabelSockets(image.Dir(dir.Images()), spec); err != nil {
-		return nil, err
-	}
-	if err := sleepers.Mend(dir.Images()); err != nil {
-		return nil, err
-	}
-	if err := errors.Join(prepareTerminals(image.Dir(dir.Images())), prepareTimers(image.Dir(dir.Images()))); err != nil {
+	images := dir.Images()
+	if err := errors.Join(fixups.RelabelSockets(images, spec), fixups.RepeatWaits(images), fixups.PrepareTerminals(images), fixups.PrepareTimers(images)); err != nil {
 		return nil, err
 	}
 	r := &Restored{}
 	var sharing *cow.Sharing
 	if staged, err := memory.Open(string(dir)); err == nil {
 		defer func() { _ = staged.Pages.Close() }()
-		if sharing, err = cow.Prepare(image.Dir(dir.Images()), staged); err != nil {
+		if sharing, err = cow.Prepare(dir.Images(), staged); err != nil {
 			return nil, fmt.Errorf("prepare shared pages: %w", err)
 		}
 		if r.pager = s.pager.Swap(nil); r.pager == nil {
@@ -126,7 +120,7 @@ func (s *restoreSetup) restore(ctx context.Context, run func() error, onKill fun
 	}
 	stop := context.AfterFunc(ctx, func() { interrupt(spec) })
 	defer stop()
-	if err := withoutHugePages(run); err != nil {
+	if err := fixups.WithoutHugePages(run); err != nil {
 		interrupt(spec) // A CRIU that was killed leaves its processes behind.
 		return nil, errors.Join(WithLog(err, dir.file(restoreLog)), r.Discard())
 	}

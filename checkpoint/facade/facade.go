@@ -11,8 +11,8 @@ import (
 	"drover.dev/drover/checkpoint/bundle"
 	"drover.dev/drover/checkpoint/criu/image"
 	"drover.dev/drover/checkpoint/facade/hook"
-	"drover.dev/drover/checkpoint/freezer"
 	"drover.dev/drover/checkpoint/proc"
+	"drover.dev/drover/checkpoint/proc/freezer"
 )
 
 // MeetingPlace is where the node's shims find their common hook.

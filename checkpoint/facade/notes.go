@@ -7,16 +7,13 @@
 package facade
 
 import (
-	"encoding/gob"
-	"errors"
+	"cmp"
 	"fmt"
-	"io"
-	"io/fs"
-	"os"
 	"path/filepath"
 
 	"drover.dev/drover/checkpoint/criu/image"
 	"drover.dev/drover/checkpoint/facade/hook"
+	"drover.dev/drover/checkpoint/state"
 )
 
 const (
@@ -25,9 +22,10 @@ const (
 
 	// MaxEntries bounds a container's table, which takes about 120 bytes of the kernel's memory for each:
 	// four for a held file, and one for a task or a name that a listing has yet to yield.
-	MaxEntries    = 4 << 20
-	maxNotesBytes = 64 * MaxEntries
+	MaxEntries = 4 << 20
 )
+
+var format = state.Notes[notes]{Subject: "what the container was told", Version: notesVersion, MaxBytes: 64 * MaxEntries}
 
 // notes are what one container was told. IDs are as it sees them.
 type notes struct {
@@ -68,31 +66,11 @@ func (n *notes) entries() int {
 	return count
 }
 
-func (n *notes) write(images image.Dir) error {
-	file, err := os.OpenFile(filepath.Join(string(images), notesFile), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
-	if err != nil {
-		return err
-	}
-	return errors.Join(gob.NewEncoder(file).Encode(n), file.Close())
-}
-
 // readNotes returns empty ones for a checkpoint that was stored without any.
 func readNotes(images image.Dir) (*notes, error) {
-	n := &notes{}
-	file, err := os.Open(filepath.Join(string(images), notesFile))
-	if errors.Is(err, fs.ErrNotExist) {
-		return n, nil
-	} else if err != nil {
-		return nil, err
-	}
-	defer func() { _ = file.Close() }()
-	switch err := gob.NewDecoder(io.LimitReader(file, maxNotesBytes)).Decode(n); {
-	case err != nil:
-		return nil, fmt.Errorf("read the notes on what the container was told: %w", err)
-	case n.Version != notesVersion:
-		return nil, fmt.Errorf("the notes on what the container was told have version %d, and this node reads version %d", n.Version, notesVersion)
-	case n.entries() > MaxEntries:
+	n, err := format.Load(filepath.Join(string(images), notesFile))
+	if n != nil && n.entries() > MaxEntries {
 		return nil, fmt.Errorf("the notes on what the container was told have over %d entries", MaxEntries)
 	}
-	return n, nil
+	return cmp.Or(n, &notes{}), err
 }

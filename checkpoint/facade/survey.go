@@ -2,6 +2,7 @@ package facade
 
 import (
 	"fmt"
+	"path/filepath"
 	"strings"
 
 	"github.com/prometheus/procfs"
@@ -134,7 +135,7 @@ func (s *Survey) Write(images image.Dir, reliance string) error {
 	if s.notes.entries() > MaxEntries {
 		return fmt.Errorf("it is listing folders that have over %d entries to go", MaxEntries)
 	}
-	return s.notes.write(images)
+	return format.Save(filepath.Join(string(images), notesFile), &s.notes)
 }
 
 // Close releases the survey.

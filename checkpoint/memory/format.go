@@ -9,6 +9,8 @@ package memory
 
 import (
 	"os"
+
+	"drover.dev/drover/checkpoint/state"
 )
 
 const (
@@ -23,21 +25,11 @@ const (
 
 var pageSize = uint64(os.Getpagesize())
 
-type frameKind uint16
-
 const (
-	framePages frameKind = iota + 1
+	framePages state.FrameKind = iota + 1
 	frameIndex
 	frameEnd
 	// frameProof may follow the index. After it come only a frameDigest for each block that a process has, and the end.
 	frameProof
 	frameDigest
 )
-
-// frameHeader precedes Length bytes. It is encoded little-endian.
-type frameHeader struct {
-	Version uint16
-	Kind    frameKind
-	Length  uint32
-	Offset  uint64
-}

@@ -1,6 +1,7 @@
 package memory
 
 import (
+	"drover.dev/drover/checkpoint/state"
 	"bytes"
 	"os"
 	"path/filepath"
@@ -40,10 +41,10 @@ func requireSoundOrRefused(t *testing.T, dir string) {
 
 func FuzzReceive(f *testing.F) {
 	var stream bytes.Buffer
-	out := &frameWriter{w: &stream}
-	require.NoError(f, out.write(framePages, pageSize-1, []byte{1}))
-	require.NoError(f, out.write(frameIndex, 0, indexOf(f, pageSize, pageSize, 0)))
-	require.NoError(f, out.write(frameEnd, 0, nil))
+	out := &state.FrameWriter{W: &stream}
+	require.NoError(f, out.Put(framePages, pageSize-1, []byte{1}))
+	require.NoError(f, out.Put(frameIndex, 0, indexOf(f, pageSize, pageSize, 0)))
+	require.NoError(f, out.Put(frameEnd, 0, nil))
 	f.Add(stream.Bytes())
 	f.Fuzz(func(t *testing.T, stream []byte) {
 		dir := t.TempDir()

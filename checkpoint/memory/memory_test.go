@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 	"google.golang.org/protobuf/proto"
 
+	"drover.dev/drover/checkpoint/state"
 	memoryv1 "drover.dev/drover/proto/memory/v1"
 )
 
@@ -30,7 +31,7 @@ func newArena(t *testing.T, pages uint64) *arena {
 	mapping, err := unix.Mmap(-1, 0, int(pages*pageSize), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = unix.Munmap(mapping) })
-	return &arena{t, mapping, t.TempDir(), NewSender()}
+	return &arena{t, mapping, t.TempDir(), NewSender(Options{})}
 }
 
 func (a *arena) start() uint64 { return uint64(uintptr(unsafe.Pointer(&a.pages[0]))) }
@@ -50,13 +51,13 @@ func (a *arena) pass(final bool) int {
 	p.regions = regions
 
 	var stream bytes.Buffer
-	out := &frameWriter{w: &stream}
+	out := &state.FrameWriter{W: &stream}
 	require.NoError(a.t, a.newPass(out, final).sendProcess(a.t.Context(), p))
 	sent := stream.Len()
 	if final {
 		require.NoError(a.t, a.sendIndex(out, []*process{{innerPid: p.innerPid}}))
 	}
-	require.NoError(a.t, out.write(frameEnd, 0, nil))
+	require.NoError(a.t, out.Put(frameEnd, 0, nil))
 	require.NoError(a.t, Receive(&stream, a.dir))
 	return sent
 }
@@ -108,7 +109,7 @@ func TestTheStagedMemoryEqualsTheLastState(t *testing.T) {
 
 func TestOnlyChangedPagesThatHoldSomethingAreSent(t *testing.T) {
 	a := newArena(t, 256)
-	frame := func(pages uint64) int { return binary.Size(frameHeader{}) + int(pages*pageSize) }
+	frame := func(pages uint64) int { return binary.Size(state.Frame{}) + int(pages*pageSize) }
 	clear(a.pages)
 	a.pages[0] = 1
 	assert.Equal(t, frame(1), a.pass(false))
@@ -120,17 +121,17 @@ func TestOnlyChangedPagesThatHoldSomethingAreSent(t *testing.T) {
 func TestPrecopyPassesOverAProcessThatHasEnded(t *testing.T) {
 	const noSuchPid = 1 << 30
 	var stream bytes.Buffer
-	require.NoError(t, NewSender().Precopy(t.Context(), &stream, []int{noSuchPid}))
+	require.NoError(t, NewSender(Options{}).Precopy(t.Context(), &stream, []int{noSuchPid}))
 	require.NoError(t, Receive(&stream, t.TempDir()))
-	assert.ErrorIs(t, NewSender().Final(t.Context(), &stream, []int{noSuchPid}), fs.ErrNotExist)
+	assert.ErrorIs(t, NewSender(Options{}).Final(t.Context(), &stream, []int{noSuchPid}), fs.ErrNotExist)
 }
 
 func TestABadStreamIsRefused(t *testing.T) {
-	for cause, header := range map[string]frameHeader{
+	for cause, header := range map[string]state.Frame{
 		"version 2":     {Version: 2, Kind: frameEnd},
 		"kind 9":        {Version: 1, Kind: 9},
 		"out of bounds": {Version: 1, Kind: framePages, Length: 1 << 30},
-		"at 9223372":    {Version: 1, Kind: framePages, Length: 1, Offset: 1 << 63},
+		"at -1":         {Version: 1, Kind: framePages, Length: 1, Offset: -1},
 		"read pages":    {Version: 1, Kind: framePages, Length: 4096},
 		"memory frame":  {Version: 1, Kind: framePages},
 	} {

@@ -7,18 +7,20 @@ import (
 	"math/bits"
 
 	"golang.org/x/sync/errgroup"
+
+	"drover.dev/drover/checkpoint/state"
 )
 
 // pass is one look at all of a container's memory.
 type pass struct {
 	*Sender
-	out *frameWriter
+	out *state.FrameWriter
 	// final means that the processes are frozen, and nothing may be left out.
 	final bool
 	seen  twins
 }
 
-func (s *Sender) newPass(out *frameWriter, final bool) *pass {
+func (s *Sender) newPass(out *state.FrameWriter, final bool) *pass {
 	s.passes, s.tally = s.passes+1, Tally{}
 	return &pass{Sender: s, out: out, final: final, seen: twins{}}
 }
@@ -126,7 +128,7 @@ func (s *pass) sendBlock(p *process, j job, buffer []byte) error {
 		return err
 	}
 	for first, count := range s.compare(j, buffer).runs {
-		if err := s.out.write(framePages, j.block.offset+first*pageSize, buffer[first*pageSize:(first+count)*pageSize]); err != nil {
+		if err := s.out.Put(framePages, j.block.offset+first*pageSize, buffer[first*pageSize:(first+count)*pageSize]); err != nil {
 			return err
 		}
 	}

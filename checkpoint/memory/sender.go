@@ -2,16 +2,15 @@ package memory
 
 import (
 	"context"
-	"encoding/binary"
 	"io"
 	"maps"
 	"runtime"
 	"slices"
-	"sync"
 
 	"google.golang.org/protobuf/proto"
 
 	"drover.dev/drover/checkpoint/fingerprint"
+	"drover.dev/drover/checkpoint/state"
 	memoryv1 "drover.dev/drover/proto/memory/v1"
 )
 
@@ -81,11 +80,8 @@ const busyPasses = 3
 // maxReaders is about as many as the memory bus can feed.
 const maxReaders = 8
 
-// NewSender returns a Sender that has sent nothing, and hashes.
-func NewSender() *Sender { return NewSenderWith(Options{}) }
-
-// NewSenderWith returns a Sender that has sent nothing. Close it.
-func NewSenderWith(options Options) *Sender {
+// NewSender returns a Sender that has sent nothing. Close it.
+func NewSender(options Options) *Sender {
 	s := &Sender{
 		spaces: map[int32]map[uint64]*block{}, key: fingerprint.NewKey(), entries: make([]byte, 64<<10), verify: options.Verify,
 		trackers: trackers{way: options.Tracking, attached: map[identity]tracker{}, attaches: map[identity]int{}},
@@ -109,11 +105,11 @@ func (s *Sender) Tally() Tally { return s.tally }
 // Precopy sends what changed in running processes since the last pass. It takes
 // one core, and leaves what vanishes under it to the final pass.
 func (s *Sender) Precopy(ctx context.Context, w io.Writer, pids []int) error {
-	out := &frameWriter{w: w}
+	out := &state.FrameWriter{W: w}
 	if _, err := s.newPass(out, false).run(ctx, pids); err != nil {
 		return err
 	}
-	return out.write(frameEnd, 0, nil)
+	return out.Put(frameEnd, 0, nil)
 }
 
 // Final sends what changed since the last pass, and then the index.
@@ -122,7 +118,7 @@ func (s *Sender) Precopy(ctx context.Context, w io.Writer, pids []int) error {
 // thread frozen inside poll or recv finishes that call, and writes its results,
 // when CRIU stops it.
 func (s *Sender) Final(ctx context.Context, w io.Writer, pids []int) error {
-	out := &frameWriter{w: w}
+	out := &state.FrameWriter{W: w}
 	processes, err := s.newPass(out, true).run(ctx, pids)
 	if err != nil {
 		return err
@@ -133,7 +129,7 @@ func (s *Sender) Final(ctx context.Context, w io.Writer, pids []int) error {
 	if s.verify {
 		return s.sendProof(ctx, out, pids)
 	}
-	return out.write(frameEnd, 0, nil)
+	return out.Put(frameEnd, 0, nil)
 }
 
 func (s *Sender) block(pid int32, address uint64) *block {
@@ -151,7 +147,7 @@ func (s *Sender) block(pid int32, address uint64) *block {
 	return b
 }
 
-func (s *Sender) sendIndex(out *frameWriter, processes []*process) error {
+func (s *Sender) sendIndex(out *state.FrameWriter, processes []*process) error {
 	index := &memoryv1.Index{Version: formatVersion, PageSize: uint32(pageSize)}
 	for _, p := range processes {
 		space := s.spaces[p.innerPid]
@@ -185,21 +181,5 @@ func (s *Sender) sendIndex(out *frameWriter, processes []*process) error {
 	if err != nil {
 		return err
 	}
-	return out.write(frameIndex, 0, data)
-}
-
-// frameWriter is safe for concurrent use.
-type frameWriter struct {
-	mu sync.Mutex
-	w  io.Writer
-}
-
-func (f *frameWriter) write(kind frameKind, offset uint64, data []byte) error {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if err := binary.Write(f.w, binary.LittleEndian, frameHeader{formatVersion, kind, uint32(len(data)), offset}); err != nil {
-		return err
-	}
-	_, err := f.w.Write(data)
-	return err
+	return out.Put(frameIndex, 0, data)
 }

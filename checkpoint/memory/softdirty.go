@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"drover.dev/drover/checkpoint/tracee"
+	"drover.dev/drover/checkpoint/proc/tracee"
 )
 
 // softDirty tracks by the kernel's soft-dirty bits.

@@ -1,7 +1,6 @@
 package memory
 
 import (
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
@@ -12,6 +11,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"drover.dev/drover/checkpoint/state"
 	memoryv1 "drover.dev/drover/proto/memory/v1"
 )
 
@@ -26,23 +26,20 @@ func Receive(r io.Reader, dir string) (err error) {
 
 	buffer := make([]byte, blockSize)
 	for {
-		var header frameHeader
-		if err := binary.Read(r, binary.LittleEndian, &header); err != nil {
-			return fmt.Errorf("read a memory frame: %w", err)
-		}
-		if header.Version != formatVersion {
-			return fmt.Errorf("memory stream has version %d, want %d", header.Version, formatVersion)
+		header, err := state.ReadFrame(r)
+		if err != nil {
+			return err
 		}
 		switch length := uint64(header.Length); {
 		case header.Kind == frameEnd:
 			return nil
 		case header.Kind == frameProof:
 			return checkProof(r, dir)
-		case header.Kind == framePages && length <= blockSize && header.Offset <= math.MaxInt64-length:
+		case header.Kind == framePages && length <= blockSize && uint64(header.Offset) <= math.MaxInt64-length:
 			if _, err := io.ReadFull(r, buffer[:length]); err != nil {
 				return fmt.Errorf("read pages: %w", err)
 			}
-			if _, err := pages.WriteAt(buffer[:length], int64(header.Offset)); err != nil {
+			if _, err := pages.WriteAt(buffer[:length], header.Offset); err != nil {
 				return err
 			}
 		case header.Kind == frameIndex && length <= maxIndexBytes:
@@ -54,7 +51,7 @@ func Receive(r io.Reader, dir string) (err error) {
 				return err
 			}
 		default:
-			return fmt.Errorf("memory frame of kind %d, with %d bytes at %d, is unknown or out of bounds", header.Kind, length, header.Offset)
+			return header.OutOfBounds()
 		}
 	}
 }

@@ -13,6 +13,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"drover.dev/drover/checkpoint/state"
 )
 
 // copier copies the field of a subject, and none of its runtime's memory, which does not stand still.
@@ -23,7 +25,7 @@ type copier struct {
 }
 
 func newCopier(t *testing.T, options Options) *copier {
-	c := &copier{startSubject(t), NewSenderWith(options), t.TempDir()}
+	c := &copier{startSubject(t), NewSender(options), t.TempDir()}
 	t.Cleanup(c.Close)
 	return c
 }
@@ -34,16 +36,16 @@ func (c *copier) tryPass(final bool) error {
 	defer p.close()
 	p.regions = slices.DeleteFunc(p.regions, func(r region) bool { return r.start < fieldStart || r.end > fieldStart+fieldBytes })
 	var stream bytes.Buffer
-	out := &frameWriter{w: &stream}
+	out := &state.FrameWriter{W: &stream}
 	if err := c.newPass(out, final).sendProcess(c.t.Context(), p); err != nil {
 		return err
 	}
 	require.NoError(c.t, c.sendIndex(out, []*process{{innerPid: p.innerPid}}))
 	if final {
-		require.NoError(c.t, out.write(frameProof, 0, nil))
+		require.NoError(c.t, out.Put(frameProof, 0, nil))
 		require.NoError(c.t, c.sendDigests(c.t.Context(), out, p))
 	}
-	require.NoError(c.t, out.write(frameEnd, 0, nil))
+	require.NoError(c.t, out.Put(frameEnd, 0, nil))
 	return Receive(&stream, c.dir)
 }
 
@@ -140,7 +142,7 @@ func TestTrackingDoesNotDivideAMappingThatHasJustGrown(t *testing.T) {
 		defer p.close()
 		require.Contains(t, p.regions, field)
 		p.regions = []region{{start: field.start, end: field.end - pageSize, readable: true}}
-		require.NoError(t, c.newPass(&frameWriter{w: io.Discard}, false).sendProcess(t.Context(), p))
+		require.NoError(t, c.newPass(&state.FrameWriter{W: io.Discard}, false).sendProcess(t.Context(), p))
 
 		regions, err := regionsOf(c.pid)
 		require.NoError(t, err)
@@ -198,6 +200,6 @@ func TestVerifyingCatchesPagesThatTheProcessDoesNotHave(t *testing.T) {
 	c := newCopier(t, Options{})
 	c.pass(true)
 	var stream bytes.Buffer
-	require.NoError(t, (&frameWriter{w: &stream}).write(frameEnd, 0, nil))
+	require.NoError(t, (&state.FrameWriter{W: &stream}).Put(frameEnd, 0, nil))
 	assert.ErrorContains(t, checkProof(&stream, c.dir), "of which the process has 0")
 }

@@ -12,6 +12,8 @@ import (
 	"sync/atomic"
 
 	"golang.org/x/sync/errgroup"
+
+	"drover.dev/drover/checkpoint/state"
 )
 
 // digest is the content of a frameDigest, whose offset is a block's address.
@@ -36,7 +38,7 @@ func sumOf(block []byte, pages pageSet) (sum [sha256.Size]byte) {
 }
 
 // sendDigests reads a frozen process afresh. It uses nothing that a tracker or a pass has noted.
-func (s *Sender) sendDigests(ctx context.Context, out *frameWriter, p *process) error {
+func (s *Sender) sendDigests(ctx context.Context, out *state.FrameWriter, p *process) error {
 	all, err := blind{}.survey(p, s.entries, true)
 	if err != nil {
 		return err
@@ -50,7 +52,7 @@ func (s *Sender) sendDigests(ctx context.Context, out *frameWriter, p *process) 
 		if err != nil {
 			return err
 		}
-		return out.write(frameDigest, found.address, data)
+		return out.Put(frameDigest, found.address, data)
 	}
 	var next atomic.Int64
 	readers, ctx := errgroup.WithContext(ctx)
@@ -68,8 +70,8 @@ func (s *Sender) sendDigests(ctx context.Context, out *frameWriter, p *process) 
 }
 
 // sendProof follows the index, and ends the pass.
-func (s *Sender) sendProof(ctx context.Context, out *frameWriter, pids []int) error {
-	if err := out.write(frameProof, 0, nil); err != nil {
+func (s *Sender) sendProof(ctx context.Context, out *state.FrameWriter, pids []int) error {
+	if err := out.Put(frameProof, 0, nil); err != nil {
 		return err
 	}
 	for _, pid := range pids {
@@ -82,7 +84,7 @@ func (s *Sender) sendProof(ctx context.Context, out *frameWriter, pids []int) er
 			return fmt.Errorf("verify the memory of process %d: %w", pid, err)
 		}
 	}
-	return out.write(frameEnd, 0, nil)
+	return out.Put(frameEnd, 0, nil)
 }
 
 // checkProof reads the rest of a pass, and compares its digests with what a restore would find in dir.
@@ -95,26 +97,26 @@ func checkProof(r io.Reader, dir string) error {
 
 	buffer, proven := make([]byte, blockSize), map[int32]uint64{}
 	for {
-		var header frameHeader
-		if err := binary.Read(r, binary.LittleEndian, &header); err != nil {
-			return fmt.Errorf("read a memory frame: %w", err)
+		header, err := state.ReadFrame(r)
+		if err != nil {
+			return err
 		}
 		if header.Kind == frameEnd {
 			return image.holdsOnly(proven)
 		}
 		var want digest
-		if header.Kind != frameDigest || int(header.Length) != binary.Size(want) || header.Offset != blockOf(header.Offset) {
-			return fmt.Errorf("memory frame of kind %d, with %d bytes at %d, is no digest", header.Kind, header.Length, header.Offset)
+		if header.Kind != frameDigest || int(header.Length) != binary.Size(want) || uint64(header.Offset) != blockOf(uint64(header.Offset)) {
+			return fmt.Errorf("memory frame of kind %d, with %d bytes at %d, is no digest", header.Kind, header.Length, uint64(header.Offset))
 		}
 		if err := binary.Read(r, binary.LittleEndian, &want); err != nil {
 			return fmt.Errorf("read a digest of memory: %w", err)
 		}
-		held, err := image.readBlock(want.Pid, header.Offset, buffer)
+		held, err := image.readBlock(want.Pid, uint64(header.Offset), buffer)
 		if err != nil {
 			return err
 		}
 		if sumOf(buffer, held) != want.Sum {
-			return fmt.Errorf("the copy of process %d's memory differs from it between %#x and %#x", want.Pid, header.Offset, header.Offset+blockSize)
+			return fmt.Errorf("the copy of process %d's memory differs from it between %#x and %#x", want.Pid, uint64(header.Offset), uint64(header.Offset)+blockSize)
 		}
 		proven[want.Pid] += uint64(held.bytes())
 	}

@@ -7,7 +7,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"drover.dev/drover/checkpoint/proc"
-	"drover.dev/drover/checkpoint/tracee"
+	"drover.dev/drover/checkpoint/proc/tracee"
 )
 
 // From linux/userfaultfd.h. The ioctl numbers hold on amd64 and arm64.

@@ -9,8 +9,8 @@ import (
 	"strings"
 
 	"drover.dev/drover/checkpoint/features"
-	"drover.dev/drover/checkpoint/hidden"
-	"drover.dev/drover/checkpoint/vmflags"
+	"drover.dev/drover/checkpoint/memory/vmflags"
+	"drover.dev/drover/checkpoint/proc/hidden"
 	"drover.dev/drover/internal/errclass"
 )
 

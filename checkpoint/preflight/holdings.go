@@ -13,9 +13,9 @@ import (
 	"drover.dev/drover/api/allow"
 	"drover.dev/drover/checkpoint"
 	"drover.dev/drover/checkpoint/features"
-	"drover.dev/drover/checkpoint/hidden"
 	"drover.dev/drover/checkpoint/proc"
-	"drover.dev/drover/checkpoint/unixdiag"
+	"drover.dev/drover/checkpoint/proc/hidden"
+	"drover.dev/drover/checkpoint/proc/unixdiag"
 	"drover.dev/drover/internal/errclass"
 )
 

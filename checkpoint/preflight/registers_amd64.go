@@ -12,7 +12,7 @@ import (
 
 	"drover.dev/drover/checkpoint"
 	"drover.dev/drover/checkpoint/features"
-	"drover.dev/drover/checkpoint/tracee"
+	"drover.dev/drover/checkpoint/proc/tracee"
 	"drover.dev/drover/internal/errclass"
 )
 

@@ -12,7 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"drover.dev/drover/checkpoint"
-	"drover.dev/drover/checkpoint/tracee"
+	"drover.dev/drover/checkpoint/proc/tracee"
 )
 
 // The register sets of SVE, and of SME's streaming mode and matrix. Each begins with the same header.

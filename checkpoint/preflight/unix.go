@@ -11,7 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"drover.dev/drover/checkpoint"
-	"drover.dev/drover/checkpoint/unixdiag"
+	"drover.dev/drover/checkpoint/proc/unixdiag"
 	"drover.dev/drover/internal/errclass"
 )
 

@@ -8,6 +8,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// Descriptor is one of a process's, whose pid is as seen inside its container.
+type Descriptor struct{ Pid, Fd int }
+
 // CopyDescriptor gives this process a descriptor for another's open file. It fails with EBADF if that is closed.
 func CopyDescriptor(pid, fd int) (int, error) {
 	process, err := unix.PidfdOpen(pid, 0)

@@ -16,7 +16,7 @@ import (
 	"drover.dev/drover/checkpoint"
 	"drover.dev/drover/checkpoint/bundle"
 	"drover.dev/drover/checkpoint/criu"
-	"drover.dev/drover/checkpoint/freezer"
+	"drover.dev/drover/checkpoint/proc/freezer"
 )
 
 // container runs Subject under runc, in a bundle laid out like containerd's.

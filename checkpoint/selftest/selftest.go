@@ -7,7 +7,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"path/filepath"
 	"time"
 
@@ -16,6 +15,7 @@ import (
 	"drover.dev/drover/checkpoint"
 	"drover.dev/drover/checkpoint/criu"
 	"drover.dev/drover/checkpoint/memory"
+	"drover.dev/drover/checkpoint/state"
 )
 
 const (
@@ -99,7 +99,7 @@ func move(ctx context.Context, dir string, result *Result) (err error) {
 
 	from := criu.Dir(filepath.Join(staged, target.Name))
 	restored, err := criu.Restore(ctx, target.Bundle, from,
-		func() error { return target.start(ctx, "restore", "--image-path", from.Images()) },
+		func() error { return target.start(ctx, "restore", "--image-path", string(from.Images())) },
 		func(error) {}) // A killed program gives no checksum.
 	if err != nil {
 		return fmt.Errorf("restore: %w", err)
@@ -125,12 +125,7 @@ func capture(ctx context.Context, source *container, work, staged string, tracki
 		return err
 	}
 	engine := checkpoint.CRIUEngine{Memory: memory.Options{Tracking: tracking, Verify: true}}
-	c := checkpoint.NewCapture(engine, pod, nil, work, func(ctx context.Context, part checkpoint.Part, write func(io.Writer) error) error {
-		r, w := io.Pipe()
-		defer func() { _ = r.Close() }()
-		go func() { _ = w.CloseWithError(write(w)) }()
-		return staging.Receive(ctx, part, r)
-	})
+	c := checkpoint.NewCapture(engine, pod, nil, work, state.Into(staging.Receive))
 	defer c.Close()
 	for _, step := range []func(context.Context) error{c.Precopy, c.Prepare, change, c.Freeze, c.Dump, c.Deliver} {
 		if err := step(ctx); err != nil {

@@ -15,7 +15,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"drover.dev/drover/api/v1alpha1"
-	"drover.dev/drover/controller/replica"
+	"drover.dev/drover/controller/replacement"
 )
 
 // lookAhead is how long before its start a drain keeps pods from moving to its node.
@@ -103,7 +103,7 @@ func (d *decider) list(selector labels.Selector) {
 		case !selector.Matches(labels.Set(pod.Labels)) || d.spec.ResourceName != "" && !requests:
 		case slices.ContainsFunc(d.Status.Pods, func(entry v1alpha1.DrainedPod) bool { return entry.UID == pod.UID }):
 		case d.migration(func(m *v1alpha1.PodMigration) bool {
-			return m.Moving() && (m.Status.TargetPodUID == pod.UID || replica.MadeFor(pod, m))
+			return m.Moving() && (m.Status.TargetPodUID == pod.UID || replacement.MadeFor(pod, m))
 		}) != nil:
 			// It is arriving, and will be given up or be a pod like any other.
 			if !d.spec.DryRun {

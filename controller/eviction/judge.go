@@ -10,9 +10,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"drover.dev/drover/api/v1alpha1"
+	"drover.dev/drover/controller/migration/queue"
 	"drover.dev/drover/controller/preflight"
-	"drover.dev/drover/controller/queue"
-	"drover.dev/drover/controller/replica"
+	"drover.dev/drover/controller/replacement"
 )
 
 // annotationAnswered on a PodMigration means that an evicter has been told that the pod is gone.
@@ -111,7 +111,7 @@ func (c Case) moves(m v1alpha1.PodMigration) bool {
 	case pod == nil:
 		return m.Spec.PodName == c.Name && m.Status.Sequential
 	default:
-		return m.Spec.PodName == pod.Name && cmp.Or(m.Status.SourcePodUID, pod.UID) == pod.UID || m.Status.TargetPodUID == pod.UID || replica.MadeFor(pod, &m)
+		return m.Spec.PodName == pod.Name && cmp.Or(m.Status.SourcePodUID, pod.UID) == pod.UID || m.Status.TargetPodUID == pod.UID || replacement.MadeFor(pod, &m)
 	}
 }
 
@@ -193,7 +193,7 @@ func (c Case) outwaited(m *v1alpha1.PodMigration) string {
 func (c Case) arrived(m *v1alpha1.PodMigration) bool {
 	pod := c.Pod
 	return pod != nil && m.Spec.PodName == pod.Name && pod.UID != m.Status.SourcePodUID && pod.Spec.NodeName != m.Status.SourceNode &&
-		(m.Status.TargetPodUID == pod.UID || replica.MadeFor(pod, m))
+		(m.Status.TargetPodUID == pod.UID || replacement.MadeFor(pod, m))
 }
 
 func gone(m *v1alpha1.PodMigration) Verdict {

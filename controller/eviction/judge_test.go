@@ -11,8 +11,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"drover.dev/drover/api/v1alpha1"
+	"drover.dev/drover/controller/migration/queue"
 	"drover.dev/drover/controller/preflight"
-	"drover.dev/drover/controller/queue"
 )
 
 // evicted returns a case whose first eviction has begun a move.

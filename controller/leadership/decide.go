@@ -13,7 +13,7 @@ import (
 
 	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/controller/preflight"
-	"drover.dev/drover/controller/replica"
+	"drover.dev/drover/controller/replacement"
 )
 
 const (
@@ -193,7 +193,7 @@ func (d *decider) uphold(leader *corev1.Pod) {
 			continue
 		}
 		// A member that restarted, or claims anew, has forgotten what it was told.
-		occasion := fmt.Sprint(replica.Restarts(pod))
+		occasion := fmt.Sprint(replacement.Restarts(pod))
 		if d.claims(pod) {
 			occasion += fmt.Sprint(" ", said.LastTransitionTime.Unix())
 			d.noteRival(pod, leader)

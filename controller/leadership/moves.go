@@ -7,7 +7,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"drover.dev/drover/api/v1alpha1"
-	"drover.dev/drover/controller/replica"
+	"drover.dev/drover/controller/replacement"
 )
 
 type migration = v1alpha1.PodMigration
@@ -41,7 +41,7 @@ func (d *decider) moving(pod types.UID) bool {
 // inTransit reports whether the pod is a live move's second face of a member.
 func (d *decider) inTransit(pod *corev1.Pod) bool {
 	return d.migration(func(m *migration) bool {
-		target := m.Status.TargetPodUID == pod.UID || replica.MadeFor(pod, m) && m.Status.SourcePodUID != pod.UID
+		target := m.Status.TargetPodUID == pod.UID || replacement.MadeFor(pod, m) && m.Status.SourcePodUID != pod.UID
 		return live(m) && m.Moving() && (target && !m.Status.Retiring() || m.Status.SourcePodUID == pod.UID && resumed(m))
 	}) != nil
 }

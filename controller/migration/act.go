@@ -10,8 +10,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"drover.dev/drover/api/v1alpha1"
-	"drover.dev/drover/controller/plan"
-	"drover.dev/drover/controller/replica"
+	"drover.dev/drover/controller/migration/plan"
+	"drover.dev/drover/controller/replacement"
 )
 
 const (
@@ -62,7 +62,7 @@ func (r *Reconciler) act(ctx context.Context, world plan.World, decision *plan.D
 		return nil, r.delete(ctx, world.Source)
 	case plan.StartReplacement:
 		return nil, r.patch(ctx, world.Replacement, func(pod *corev1.Pod) {
-			metav1.SetMetaDataAnnotation(&pod.ObjectMeta, v1alpha1.AnnotationStart, replica.Started)
+			metav1.SetMetaDataAnnotation(&pod.ObjectMeta, v1alpha1.AnnotationStart, replacement.Started)
 		})
 	case plan.RecordTemplate:
 		return r.recordTemplate(ctx, world, decision.Pod)
@@ -85,7 +85,7 @@ func (r *Reconciler) create(ctx context.Context, world plan.World, sent *corev1.
 	if err == nil {
 		return new(plan.Admitted(world, sent, admitted)), nil
 	}
-	problem := replica.Rejection(err)
+	problem := replacement.Rejection(err)
 	if apierrors.IsAlreadyExists(err) {
 		problem = v1alpha1.Problemf(v1alpha1.ReasonReplacementLost, "Another pod has the replacement's name, %s", sent.Name)
 	}

@@ -8,7 +8,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"drover.dev/drover/api/v1alpha1"
-	"drover.dev/drover/controller/plan"
+	"drover.dev/drover/controller/migration/plan"
 )
 
 // leadership looks up the group of a pod that is about to move.

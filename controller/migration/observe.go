@@ -12,10 +12,10 @@ import (
 
 	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/controller/drain"
-	"drover.dev/drover/controller/plan"
+	"drover.dev/drover/controller/migration/plan"
+	"drover.dev/drover/controller/migration/queue"
 	"drover.dev/drover/controller/preflight"
-	"drover.dev/drover/controller/queue"
-	"drover.dev/drover/controller/replica"
+	"drover.dev/drover/controller/replacement"
 )
 
 // get returns the named object, or nil if there is none.
@@ -47,14 +47,14 @@ func (r *Reconciler) observe(ctx context.Context, migration *v1alpha1.PodMigrati
 	if source != nil && (status.SourcePodUID == "" || status.SourcePodUID == source.UID) {
 		world.Source = source
 	}
-	replacement, err := get[corev1.Pod](ctx, r.api, migration.Namespace, status.TargetPod)
+	pod, err := get[corev1.Pod](ctx, r.api, migration.Namespace, status.TargetPod)
 	if err != nil {
 		return world, err
 	}
 	// A sequential move's earlier pods have the replacement's name, and its owner too.
-	if replacement != nil && (status.TargetPodUID == replacement.UID || status.TargetPodUID == "" && replica.MadeFor(replacement, migration) &&
-		replacement.UID != status.SourcePodUID && replacement.UID != status.Ledger.Sequence.PreviousPodUID) {
-		world.Replacement = replacement
+	if pod != nil && (status.TargetPodUID == pod.UID || status.TargetPodUID == "" && replacement.MadeFor(pod, migration) &&
+		pod.UID != status.SourcePodUID && pod.UID != status.Ledger.Sequence.PreviousPodUID) {
+		world.Replacement = pod
 	}
 	if world.Cluster, err = r.Cluster(ctx); err != nil {
 		return world, err
@@ -124,7 +124,7 @@ func (r *Reconciler) place(ctx context.Context, world *plan.World) ([]corev1.Pod
 		}
 		world.Cluster.Attachments = preflight.NewAttachments(nodes.Items, attachments.Items)
 	}
-	others := slices.DeleteFunc(neighbours.Items, func(pod corev1.Pod) bool { return replica.MadeFor(&pod, world.Migration) })
+	others := slices.DeleteFunc(neighbours.Items, func(pod corev1.Pod) bool { return replacement.MadeFor(&pod, world.Migration) })
 	world.Survey.Sharer = preflight.Sharer(world.Source, claims, others)
 	world.Placement = world.Cluster.Place(world.Source, world.Migration.Spec.TargetNode, world.Survey.Volumes, others)
 	return others, nil

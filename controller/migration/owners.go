@@ -11,9 +11,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
 	"drover.dev/drover/api/v1alpha1"
-	"drover.dev/drover/controller/plan"
+	"drover.dev/drover/controller/migration/plan"
 	"drover.dev/drover/controller/preflight"
-	"drover.dev/drover/controller/replica"
+	"drover.dev/drover/controller/replacement"
 )
 
 // swapOwners releases the old pod and then has the replacement adopted, so that
@@ -44,7 +44,7 @@ func (r *Reconciler) swapOwners(ctx context.Context, world plan.World) error {
 	return r.patch(ctx, world.Replacement, func(pod *corev1.Pod) {
 		giveToOwners(pod, ledger)
 		if _, kind := preflight.Controller(ledger.Owners); kind == preflight.KindReplicaSet {
-			metav1.SetMetaDataAnnotation(&pod.ObjectMeta, corev1.PodDeletionCost, replica.HighestDeletionCost)
+			metav1.SetMetaDataAnnotation(&pod.ObjectMeta, corev1.PodDeletionCost, replacement.HighestDeletionCost)
 		}
 	})
 }
@@ -52,7 +52,7 @@ func (r *Reconciler) swapOwners(ctx context.Context, world plan.World) error {
 // release gives the old pod to the migration, so that its owners do not count its end.
 func (r *Reconciler) release(ctx context.Context, migration *v1alpha1.PodMigration, source *corev1.Pod) error {
 	return client.IgnoreNotFound(r.patch(ctx, source, func(pod *corev1.Pod) {
-		pod.OwnerReferences = []metav1.OwnerReference{replica.Owner(migration)}
+		pod.OwnerReferences = []metav1.OwnerReference{replacement.Owner(migration)}
 		controllerutil.RemoveFinalizer(pod, batchv1.JobTrackingFinalizer)
 	}))
 }
@@ -89,7 +89,7 @@ func giveToOwners(pod *corev1.Pod, ledger *v1alpha1.Ledger) {
 }
 
 func restoreDeletionCost(pod *corev1.Pod, ledger *v1alpha1.Ledger) {
-	if pod.Annotations[corev1.PodDeletionCost] != replica.HighestDeletionCost {
+	if pod.Annotations[corev1.PodDeletionCost] != replacement.HighestDeletionCost {
 		return
 	}
 	pod.Annotations[corev1.PodDeletionCost] = ledger.DeletionCost
@@ -119,7 +119,7 @@ func (r *Reconciler) discardRunningSpare(ctx context.Context, ledger *v1alpha1.L
 			continue
 		}
 		siblings++
-		if pod.CreationTimestamp.Before(&since) || replica.IsReplacement(pod) ||
+		if pod.CreationTimestamp.Before(&since) || replacement.IsReplacement(pod) ||
 			pod.Annotations[batchv1.JobCompletionIndexAnnotation] != keeper.Annotations[batchv1.JobCompletionIndexAnnotation] {
 			continue
 		}

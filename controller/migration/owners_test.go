@@ -18,8 +18,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client/interceptor"
 
 	"drover.dev/drover/api/v1alpha1"
-	"drover.dev/drover/controller/plan"
-	"drover.dev/drover/controller/replica"
+	"drover.dev/drover/controller/migration/plan"
+	"drover.dev/drover/controller/replacement"
 )
 
 func TestSwapOwnersSurvivesACrashBetweenItsWrites(t *testing.T) {
@@ -43,15 +43,15 @@ func TestSwapOwnersSurvivesACrashBetweenItsWrites(t *testing.T) {
 			migration := &v1alpha1.PodMigration{ObjectMeta: metav1.ObjectMeta{Name: "move", UID: "move"}}
 			migration.Status.Ledger = v1alpha1.Ledger{Owners: owners, Since: metav1.NewMicroTime(start)}
 			source := ownedPod("old", time.Hour)
-			replacement := replica.Live(migration, source, replica.Origin{}, nil)
+			heir := replacement.Live(migration, source, replacement.Origin{}, nil)
 
 			crash := errors.New("crash")
 			owner := metav1.ObjectMeta{Namespace: "ns", Name: "owner"}
 			set := &appsv1.ReplicaSet{ObjectMeta: owner, Spec: appsv1.ReplicaSetSpec{Replicas: new(int32(3))}}
 			job := &batchv1.Job{ObjectMeta: owner, Spec: batchv1.JobSpec{Parallelism: new(int32(3))}}
-			api := fake.NewClientBuilder().WithObjects(set, job, source, replacement, ownedPod("sibling", time.Minute)).WithInterceptorFuncs(interceptor.Funcs{
+			api := fake.NewClientBuilder().WithObjects(set, job, source, heir, ownedPod("sibling", time.Minute)).WithInterceptorFuncs(interceptor.Funcs{
 				Patch: func(ctx context.Context, api client.WithWatch, pod client.Object, patch client.Patch, options ...client.PatchOption) error {
-					if crash != nil && pod.GetName() == replacement.Name {
+					if crash != nil && pod.GetName() == heir.Name {
 						return crash
 					}
 					return api.Patch(ctx, pod, patch, options...)
@@ -63,11 +63,11 @@ func TestSwapOwnersSurvivesACrashBetweenItsWrites(t *testing.T) {
 				return pod
 			}
 			swap := func() error {
-				return (&Reconciler{api: api}).swapOwners(ctx, plan.World{Migration: migration, Source: read("old"), Replacement: read(replacement.Name)})
+				return (&Reconciler{api: api}).swapOwners(ctx, plan.World{Migration: migration, Source: read("old"), Replacement: read(heir.Name)})
 			}
 
 			require.ErrorIs(t, swap(), crash)
-			require.Equal(t, []metav1.OwnerReference{replica.Owner(migration)}, read("old").OwnerReferences)
+			require.Equal(t, []metav1.OwnerReference{replacement.Owner(migration)}, read("old").OwnerReferences)
 			require.Empty(t, read("old").Finalizers)
 
 			require.NoError(t, api.Create(ctx, ownedPod("scaled-up", -time.Second)))
@@ -79,8 +79,8 @@ func TestSwapOwnersSurvivesACrashBetweenItsWrites(t *testing.T) {
 			require.NoError(t, swap())
 			require.Nil(t, read("spare"))
 			require.NotNil(t, read("sibling"))
-			require.Equal(t, owners, read(replacement.Name).OwnerReferences)
-			require.Equal(t, finalizers, read(replacement.Name).Finalizers)
+			require.Equal(t, owners, read(heir.Name).OwnerReferences)
+			require.Equal(t, finalizers, read(heir.Name).Finalizers)
 		})
 	}
 }

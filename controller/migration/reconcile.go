@@ -18,7 +18,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"drover.dev/drover/api/v1alpha1"
-	"drover.dev/drover/controller/plan"
+	"drover.dev/drover/controller/migration/plan"
 )
 
 // tick is how often an unfinished migration looks at the clock and the nodes.

@@ -10,7 +10,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"drover.dev/drover/api/v1alpha1"
-	"drover.dev/drover/controller/plan"
+	"drover.dev/drover/controller/migration/plan"
 )
 
 // findRoom sets world.Room. A dry run creates no pod, so it cannot ask the scheduler.

@@ -13,8 +13,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"drover.dev/drover/api/v1alpha1"
-	"drover.dev/drover/controller/plan"
-	"drover.dev/drover/controller/replica"
+	"drover.dev/drover/controller/migration/plan"
+	"drover.dev/drover/controller/replacement"
 )
 
 const (
@@ -29,7 +29,7 @@ func (r *Reconciler) unreserved(ctx context.Context, world *plan.World) bool {
 	if world.Replacement == nil || !plan.AwaitsReservation(status) {
 		return false
 	}
-	err := r.api.Create(ctx, replica.Intruder(world.Replacement, status.Reservation, status.Ledger.Owners), client.DryRunAll)
+	err := r.api.Create(ctx, replacement.Intruder(world.Replacement, status.Reservation, status.Ledger.Owners), client.DryRunAll)
 	return err == nil || !strings.Contains(err.Error(), "'"+reservationPolicy+"'")
 }
 
@@ -46,10 +46,10 @@ func (r *Reconciler) recordTemplate(ctx context.Context, world plan.World, pod *
 		return nil, err
 	}
 	revision := templateOf(world.Migration)
-	revision.OwnerReferences = []metav1.OwnerReference{replica.Owner(world.Migration)}
+	revision.OwnerReferences = []metav1.OwnerReference{replacement.Owner(world.Migration)}
 	revision.Revision, revision.Data = templateVersion, runtime.RawExtension{Raw: data}
 	if err := r.api.Create(ctx, revision); err != nil {
-		if problem := replica.Rejection(err); problem != nil {
+		if problem := replacement.Rejection(err); problem != nil {
 			return new(plan.Rejected(world, problem)), nil
 		}
 		return nil, err

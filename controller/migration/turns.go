@@ -10,8 +10,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"drover.dev/drover/api/v1alpha1"
-	"drover.dev/drover/controller/plan"
-	"drover.dev/drover/controller/queue"
+	"drover.dev/drover/controller/migration/plan"
+	"drover.dev/drover/controller/migration/queue"
 )
 
 // turns lets one migration at a time pass a gate of the queue.

@@ -10,7 +10,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"drover.dev/drover/api/v1alpha1"
-	"drover.dev/drover/controller/plan"
+	"drover.dev/drover/controller/migration/plan"
 )
 
 // listing answers each List with the same migrations.

@@ -11,7 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/version"
 
 	"drover.dev/drover/api/v1alpha1"
-	"drover.dev/drover/controller/replica"
+	"drover.dev/drover/controller/replacement"
 )
 
 // Cluster holds the nodes and what their agents publish, by name. Its objects
@@ -103,7 +103,7 @@ func (c Cluster) Capable(name string) *v1alpha1.Problem {
 // Needs is what a live move asks of its target.
 type Needs struct {
 	Source *v1alpha1.MigrationNode
-	Origin replica.Origin
+	Origin replacement.Origin
 	// MemoryBytes and FileBytes are zero until the source agent has measured them.
 	MemoryBytes, FileBytes int64
 	// Reliances are likewise empty until it has looked.
@@ -116,7 +116,7 @@ func (c Cluster) Needs(pod *corev1.Pod, measured v1alpha1.SourceReport) (Needs, 
 		return Needs{}, problem
 	}
 	source := c.Agents[pod.Spec.NodeName]
-	origin, problem := replica.OriginOf(pod, source)
+	origin, problem := replacement.OriginOf(pod, source)
 	return Needs{Source: source, Origin: origin, MemoryBytes: measured.MemoryBytes, FileBytes: measured.FileBytes, Reliances: measured.Reliances}, problem
 }
 

@@ -13,7 +13,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"drover.dev/drover/api/v1alpha1"
-	"drover.dev/drover/controller/replica"
+	"drover.dev/drover/controller/replacement"
 )
 
 // Placement is what the scheduler cannot tell from a replacement. It sees the old
@@ -39,7 +39,7 @@ func NeedsNeighbours(pod *corev1.Pod) bool {
 // Place judges the nodes for a pod that leaves its own. target may be empty. bound is as for Volumes.
 func (c Cluster) Place(pod *corev1.Pod, target string, bound map[string]*corev1.PersistentVolume, neighbours []corev1.Pod) Placement {
 	source := pod.Spec.NodeName
-	p := placer{Cluster: c, pod: replica.AsAsked(pod), neighbours: staying(pod, neighbours)}
+	p := placer{Cluster: c, pod: replacement.AsAsked(pod), neighbours: staying(pod, neighbours)}
 	placement := Placement{Barred: map[string]*v1alpha1.Problem{}, Unattachable: map[string]*v1alpha1.Problem{}}
 	spread := p.spreadViolations()
 	others := slices.DeleteFunc(slices.Sorted(maps.Keys(c.Nodes)), func(name string) bool { return name == source })

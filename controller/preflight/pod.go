@@ -15,7 +15,7 @@ import (
 	"drover.dev/drover/api/allow"
 	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/checkpoint/features"
-	"drover.dev/drover/controller/replica"
+	"drover.dev/drover/controller/replacement"
 )
 
 // The controllers that Drover knows.
@@ -102,8 +102,8 @@ func notRunning(pod *corev1.Pod) string {
 	if pod.Status.Phase != corev1.PodRunning {
 		return "is " + string(pod.Status.Phase)
 	}
-	statuses := replica.Statuses(pod)
-	for _, container := range replica.Running(pod) {
+	statuses := replacement.Statuses(pod)
+	for _, container := range replacement.Running(pod) {
 		if !slices.ContainsFunc(statuses, func(status corev1.ContainerStatus) bool {
 			return status.Name == container.Name && status.State.Running != nil && (status.Started == nil || *status.Started)
 		}) {
@@ -138,10 +138,10 @@ func Live(pod *corev1.Pod) []v1alpha1.Problem {
 			found.addf(v1alpha1.ReasonHostPath, "Volume %s is the node's %s", volume.Name, volume.HostPath.Path)
 		}
 	}
-	for _, container := range replica.Running(pod) {
+	for _, container := range replacement.Running(pod) {
 		found = append(found, liveContainer(&container, allow.Of(pod.Annotations).Has(allow.HostPort))...)
 	}
-	if hostname := replica.Hostname(pod); strings.Contains(hostname, ".") {
+	if hostname := replacement.Hostname(pod); strings.Contains(hostname, ".") {
 		found.addf(v1alpha1.ReasonUnsupportedHostname, "The host name %s cannot be given to another pod", hostname)
 	}
 	return found

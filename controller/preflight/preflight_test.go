@@ -8,7 +8,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"drover.dev/drover/api/v1alpha1"
-	"drover.dev/drover/controller/replica"
+	"drover.dev/drover/controller/replacement"
 )
 
 func reasons(problems []v1alpha1.Problem) (all []v1alpha1.Reason) {
@@ -82,7 +82,7 @@ func TestCompatible(t *testing.T) {
 			Conditions: []metav1.Condition{{Type: v1alpha1.ConditionReady, Status: metav1.ConditionTrue}},
 		}}
 	}
-	needs := Needs{Source: node(), MemoryBytes: 20, FileBytes: 10, Origin: replica.Origin{KernelVersion: "6.12.9+deb13-amd64", CRIUVersion: "4.2.1", CPUFeatures: "avx xsave"}}
+	needs := Needs{Source: node(), MemoryBytes: 20, FileBytes: 10, Origin: replacement.Origin{KernelVersion: "6.12.9+deb13-amd64", CRIUVersion: "4.2.1", CPUFeatures: "avx xsave"}}
 	needs.Origin.XSaveBytes, needs.Origin.SVEVectorBytes = 832, 32
 	needs.Reliances = []v1alpha1.Reliance{{Feature: v1alpha1.FeatureFacade}}
 	for name, test := range map[string]struct {

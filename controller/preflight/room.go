@@ -14,7 +14,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"drover.dev/drover/api/v1alpha1"
-	"drover.dev/drover/controller/replica"
+	"drover.dev/drover/controller/replacement"
 )
 
 // Room is a node that the scheduler would accept for a copy of a pod, or why there is none.
@@ -26,7 +26,7 @@ type Room struct {
 // FindRoom applies the default scheduler's filters to the candidates, in order, until one passes. neighbours are
 // as for Place, and podsOn returns the pods that a node has or is promised.
 func (c Cluster) FindRoom(pod *corev1.Pod, candidates []string, neighbours []corev1.Pod, podsOn func(node string) ([]corev1.Pod, error)) (Room, error) {
-	p := placer{Cluster: c, pod: replica.AsAsked(pod), neighbours: staying(pod, neighbours)}
+	p := placer{Cluster: c, pod: replacement.AsAsked(pod), neighbours: staying(pod, neighbours)}
 	affinities, misfits := p.affinities(), map[string][]string{}
 	for _, name := range candidates {
 		why := cmp.Or(p.unsuitable(name), affinities(c.Nodes[name]))
@@ -134,7 +134,7 @@ func requests(pod *corev1.Pod) corev1.ResourceList {
 }
 
 func hostPorts(pod *corev1.Pod) (ports []corev1.ContainerPort) {
-	for _, container := range replica.LongRunning(&pod.Spec) {
+	for _, container := range replacement.LongRunning(&pod.Spec) {
 		for _, port := range container.Ports {
 			if port.HostPort != 0 {
 				ports = append(ports, corev1.ContainerPort{HostPort: port.HostPort, Protocol: port.Protocol})

@@ -8,7 +8,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"drover.dev/drover/api/v1alpha1"
-	"drover.dev/drover/controller/replica"
+	"drover.dev/drover/controller/replacement"
 )
 
 // Volumes returns what the pod's volumes rule out. bound holds the
@@ -83,7 +83,7 @@ func isWritable(pod *corev1.Pod, volume *corev1.Volume) bool {
 	if ptr.Deref(volume.CSI.ReadOnly, false) {
 		return false
 	}
-	for container := range replica.Containers(&pod.Spec) {
+	for container := range replacement.Containers(&pod.Spec) {
 		if slices.ContainsFunc(container.VolumeMounts, func(m corev1.VolumeMount) bool { return m.Name == volume.Name && !m.ReadOnly }) {
 			return true
 		}

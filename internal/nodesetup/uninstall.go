@@ -13,7 +13,7 @@ import (
 
 	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/checkpoint"
-	"drover.dev/drover/checkpoint/criu"
+	"drover.dev/drover/checkpoint/criu/fixups"
 	"drover.dev/drover/checkpoint/facade"
 	"drover.dev/drover/internal/layout"
 	"drover.dev/drover/internal/nodesetup/containerdconf"
@@ -129,7 +129,7 @@ func (n Node) removeFiles(ctx context.Context, containerd facts) error {
 
 	// The state and staging folders are the operator's choice, and may hold other things.
 	own := []string{
-		filepath.Dir(health.File), criu.Yard, string(fence.Node), facade.MeetingPlace, "/var/log/" + layout.CRIULogs,
+		filepath.Dir(health.File), fixups.Yard, string(fence.Node), facade.MeetingPlace, "/var/log/" + layout.CRIULogs,
 		filepath.Join(n.Agent.StateDir, "journal.db"), filepath.Join(n.Agent.StateDir, "key.pem"), filepath.Join(n.Agent.StateDir, "agent.lock"),
 	}
 	if firstExisting(filepath.Join(layout.Root, layout.Packaged)) == "" {
@@ -144,7 +144,7 @@ func (n Node) removeFiles(ctx context.Context, containerd facts) error {
 	if _, err := apply(containerdconf.Files{layout.NodeSettings: "", receiptFile: ""}); err != nil {
 		return err
 	}
-	for _, dir := range []string{n.Agent.StagingDir, n.Agent.StateDir, filepath.Dir(criu.Yard), filepath.Dir(receiptFile), filepath.Dir(runcConfig)} {
+	for _, dir := range []string{n.Agent.StagingDir, n.Agent.StateDir, filepath.Dir(fixups.Yard), filepath.Dir(receiptFile), filepath.Dir(runcConfig)} {
 		_ = os.Remove(dir) // Only if it is empty.
 	}
 	return nil

@@ -7,16 +7,13 @@ import (
 	"io"
 	"time"
 
-	"drover.dev/drover/checkpoint"
+	"drover.dev/drover/checkpoint/state"
 )
 
 const (
 	summaryVersion  = 1
 	maxSummaryBytes = 256 << 20
 )
-
-// SummaryPart is the last part of a stored checkpoint.
-var SummaryPart = checkpoint.Part{Kind: checkpoint.PartFiles, Name: "summary of the pod"}
 
 // Summary has what a source would tell a target in calls.
 type Summary struct {
@@ -39,9 +36,9 @@ type Connections struct {
 }
 
 // Send completes a checkpoint.
-func (s Summary) Send(ctx context.Context, sink checkpoint.Sink) error {
+func (s Summary) Send(ctx context.Context, sink state.Sink) error {
 	s.Version = summaryVersion
-	return sink(ctx, SummaryPart, func(w io.Writer) error { return json.NewEncoder(w).Encode(s) })
+	return sink(ctx, state.Summary(), func(w io.Writer) error { return json.NewEncoder(w).Encode(s) })
 }
 
 // ReadSummary reads what Send has sent.

@@ -3,30 +3,18 @@ package attempt
 import (
 	"net/netip"
 
-	"drover.dev/drover/checkpoint"
+	"drover.dev/drover/checkpoint/state"
 	agentv1 "drover.dev/drover/proto/agent/v1"
 )
 
-var partKinds = map[checkpoint.PartKind]agentv1.Part_Kind{
-	checkpoint.PartMemory: agentv1.Part_KIND_MEMORY,
-	checkpoint.PartImages: agentv1.Part_KIND_IMAGES,
-	checkpoint.PartFiles:  agentv1.Part_KIND_FILES,
-}
-
 // EncodePart names a part to the target.
-func EncodePart(part checkpoint.Part) *agentv1.Part {
-	return &agentv1.Part{Kind: partKinds[part.Kind], Name: part.Name}
+func EncodePart(part state.Part) *agentv1.Part {
+	return &agentv1.Part{Kind: agentv1.Part_Kind(part.Kind), Name: part.Name}
 }
 
 // DecodePart undoes EncodePart.
-func DecodePart(sent *agentv1.Part) checkpoint.Part {
-	part := checkpoint.Part{Name: sent.GetName()}
-	for kind, wire := range partKinds {
-		if wire == sent.GetKind() {
-			part.Kind = kind
-		}
-	}
-	return part
+func DecodePart(sent *agentv1.Part) state.Part {
+	return state.Part{Kind: state.Kind(sent.GetKind()), Name: sent.GetName()}
 }
 
 // EncodeAddresses writes them as agents send them.

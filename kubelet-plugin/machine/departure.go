@@ -10,7 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"drover.dev/drover/api/v1alpha1"
-	"drover.dev/drover/controller/replica"
+	"drover.dev/drover/controller/replacement"
 	"drover.dev/drover/kubelet-plugin/attempt"
 	"drover.dev/drover/kubelet-plugin/attempt/journal"
 	"drover.dev/drover/kubelet-plugin/connections"
@@ -43,7 +43,7 @@ func (d *departure) Describe(object *corev1.Pod) (*agentv1.BeginRequest, error) 
 
 // Outdated costs nothing unless a running container may change the network.
 func (d *departure) Outdated(object *corev1.Pod, sent *agentv1.BeginRequest) (bool, error) {
-	if powersOf(replica.LongRunning(&object.Spec)...) == (setup.Powers{}) {
+	if powersOf(replacement.LongRunning(&object.Spec)...) == (setup.Powers{}) {
 		return false, nil
 	}
 	if encoded, err := encodeSetup(object, d.pod); err != nil || bytes.Equal(encoded, sent.GetNetworkSetup()) {

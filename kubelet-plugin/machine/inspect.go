@@ -16,7 +16,7 @@ import (
 	"drover.dev/drover/checkpoint"
 	"drover.dev/drover/checkpoint/files"
 	"drover.dev/drover/checkpoint/preflight"
-	"drover.dev/drover/controller/replica"
+	"drover.dev/drover/controller/replacement"
 	"drover.dev/drover/internal/errclass"
 	"drover.dev/drover/kubelet-plugin/attempt"
 	"drover.dev/drover/kubelet-plugin/attempt/journal"
@@ -129,7 +129,7 @@ func (m *Machine) Find(ctx context.Context, migration *v1alpha1.PodMigration) (*
 		return nil, pod, "", err
 	}
 	pod.Containers = slices.DeleteFunc(pod.Containers, func(c journal.Container) bool { return isEphemeral(object, c) })
-	if missing := pod.FirstMissing(replica.Running(object)...); missing != "" {
+	if missing := pod.FirstMissing(replacement.Running(object)...); missing != "" {
 		return nil, pod, "", source.ContainerEnd(object, missing, pod, v1alpha1.Problemf(v1alpha1.ReasonPodNotRunning, "container %s is not running", missing))
 	}
 	if pod.NetNS == "" {

@@ -80,7 +80,7 @@ func (m *Machine) Dial(record journal.Record) (source.Peer, error) {
 func (m *Machine) Arrive(id attempt.ID) target.Arriving {
 	dir := m.folder(id.Key())
 	return target.Arriving{
-		Containers: replacement{m.Name, m.Runtime},
+		Containers: newPod{m.Name, m.Runtime},
 		Network:    &arrival{id: id, dir: dir, keeper: m.Keeper, responder: m.Responder},
 		Staging: &staging{node: m.Name, dir: dir, space: m.space, folderOf: func(number int32) folder {
 			return m.folder(journal.Key{Migration: id.UID, Number: number})

@@ -13,7 +13,9 @@ import (
 	"drover.dev/drover/checkpoint"
 	"drover.dev/drover/checkpoint/memory"
 	"drover.dev/drover/checkpoint/preflight"
-	"drover.dev/drover/controller/replica"
+	"drover.dev/drover/checkpoint/state"
+	"drover.dev/drover/checkpoint/state/spool"
+	"drover.dev/drover/controller/replacement"
 	"drover.dev/drover/kubelet-plugin/attempt/journal"
 	"drover.dev/drover/kubelet-plugin/budget"
 	"drover.dev/drover/kubelet-plugin/node"
@@ -57,8 +59,8 @@ func (p *oldPod) Images(ctx context.Context, object *corev1.Pod) (map[string]str
 	return p.runtime.Images(ctx, object, p.pod)
 }
 
-func (p *oldPod) Capture(ctx context.Context, m *v1alpha1.PodMigration, object *corev1.Pod, measured v1alpha1.SourceReport, to checkpoint.Sink) (source.Capture, error) {
-	c := &capture{pod: sourcePod(object, p.pod), shared: replica.SharedMounts(object), prover: p.prover}
+func (p *oldPod) Capture(ctx context.Context, m *v1alpha1.PodMigration, object *corev1.Pod, measured v1alpha1.SourceReport, to state.Sink) (source.Capture, error) {
+	c := &capture{pod: sourcePod(object, p.pod), shared: replacement.SharedMounts(object), prover: p.prover}
 	trees, err := c.pod.Trees()
 	if err != nil {
 		return nil, err
@@ -85,7 +87,7 @@ func (p *oldPod) Capture(ctx context.Context, m *v1alpha1.PodMigration, object *
 	return c, nil
 }
 
-func (p *oldPod) Redeliver(ctx context.Context, object *corev1.Pod, to checkpoint.Sink) error {
+func (p *oldPod) Redeliver(ctx context.Context, object *corev1.Pod, to state.Sink) error {
 	engine, stock := p.engine.(checkpoint.KubeletEngine)
 	if !stock {
 		return errors.ErrUnsupported
@@ -125,11 +127,11 @@ func (d oldDisk) NewSpool() (source.Spool, error) {
 	if err := d.RemoveSpool(); err != nil {
 		return nil, err
 	}
-	return checkpoint.NewSpool(d.dir.spool())
+	return spool.New(d.dir.spool())
 }
 
 func (d oldDisk) Sealed() bool {
-	_, err := checkpoint.OpenSpool(d.dir.spool())
+	_, err := spool.Open(d.dir.spool())
 	return err == nil
 }
 

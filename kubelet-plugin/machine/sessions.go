@@ -11,8 +11,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"drover.dev/drover/checkpoint"
-	"drover.dev/drover/checkpoint/visitors"
-	"drover.dev/drover/controller/replica"
+	"drover.dev/drover/checkpoint/proc/visitors"
+	"drover.dev/drover/controller/replacement"
 	"drover.dev/drover/kubelet-plugin/attempt/journal"
 	"drover.dev/drover/kubelet-plugin/node"
 )
@@ -24,7 +24,7 @@ func isEphemeral(object *corev1.Pod, c journal.Container) bool {
 // passingTime is the age past which an exec can be neither a probe nor a short command.
 func passingTime(object *corev1.Pod) time.Duration {
 	longest := execPatience
-	for _, c := range replica.LongRunning(&object.Spec) {
+	for _, c := range replacement.LongRunning(&object.Spec) {
 		for _, probe := range []*corev1.Probe{c.ReadinessProbe, c.LivenessProbe} {
 			if probe != nil && probe.Exec != nil {
 				longest = max(longest, execPatience+time.Duration(probe.TimeoutSeconds)*time.Second)

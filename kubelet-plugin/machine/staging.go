@@ -7,6 +7,8 @@ import (
 
 	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/checkpoint"
+	"drover.dev/drover/checkpoint/state"
+	"drover.dev/drover/checkpoint/state/spool"
 	"drover.dev/drover/kubelet-plugin/attempt"
 	"drover.dev/drover/kubelet-plugin/attempt/journal"
 	"drover.dev/drover/kubelet-plugin/budget"
@@ -23,9 +25,9 @@ type staging struct {
 	share *budget.Share
 	// At most one of these receives.
 	*checkpoint.Staging
-	spool *checkpoint.Spool
+	spool *spool.Spool
 	// stored is an earlier attempt's spool.
-	stored *checkpoint.Spool
+	stored *spool.Spool
 }
 
 func (s *staging) Dir() string { return string(s.dir) }
@@ -54,16 +56,16 @@ func (s *staging) Open(replacement journal.Pod) error {
 }
 
 func (s *staging) OpenSpool() (err error) {
-	s.spool, err = checkpoint.NewSpool(s.dir.spool())
+	s.spool, err = spool.New(s.dir.spool())
 	return err
 }
 
-func (s *staging) Receive(ctx context.Context, part checkpoint.Part, r io.Reader) error {
+func (s *staging) Receive(ctx context.Context, part state.Part, r io.Reader) error {
 	if s.spool != nil {
 		return budget.NameFullDisk(s.node, s.spool.Receive(part, s.share.Staged(r)))
 	}
 	charged := s.share.Staged
-	if part.Kind == checkpoint.PartFiles {
+	if part.Kind == state.KindFiles {
 		charged = s.share.Placed
 	}
 	return budget.NameFullDisk(s.node, s.Staging.Receive(ctx, part, charged(r)))
@@ -76,8 +78,8 @@ func (s *staging) Seal() error {
 	return s.spool.Seal()
 }
 
-func summaryIn(spool *checkpoint.Spool) (attempt.Summary, error) {
-	file, err := spool.Open(attempt.SummaryPart)
+func summaryIn(stored *spool.Spool) (attempt.Summary, error) {
+	file, err := stored.Open(state.Summary())
 	if err != nil {
 		return attempt.Summary{}, err
 	}
@@ -86,14 +88,14 @@ func summaryIn(spool *checkpoint.Spool) (attempt.Summary, error) {
 }
 
 func (s *staging) OpenStored(number int32) (_ attempt.Summary, err error) {
-	if s.stored, err = checkpoint.OpenSpool(s.folderOf(number).spool()); err != nil {
+	if s.stored, err = spool.Open(s.folderOf(number).spool()); err != nil {
 		return attempt.Summary{}, err
 	}
 	return summaryIn(s.stored)
 }
 
 func (s *staging) Replay(ctx context.Context) error {
-	return s.stored.Replay(ctx, s.Staging, s.Dir(), attempt.SummaryPart)
+	return s.stored.Replay(ctx, s.Staging, state.Summary())
 }
 
 func (s *staging) Remove() (err error) {

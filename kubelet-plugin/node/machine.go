@@ -14,7 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"drover.dev/drover/api/v1alpha1"
-	"drover.dev/drover/checkpoint/freezer"
+	"drover.dev/drover/checkpoint/proc/freezer"
 )
 
 // minimumCRIU is 4.2, the first that dumps TCP sockets on current kernels.

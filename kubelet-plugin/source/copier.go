@@ -11,7 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"drover.dev/drover/api/v1alpha1"
-	"drover.dev/drover/checkpoint"
+	"drover.dev/drover/checkpoint/state"
 	"drover.dev/drover/kubelet-plugin/attempt"
 	agentv1 "drover.dev/drover/proto/agent/v1"
 )
@@ -78,8 +78,8 @@ func (c *copier) explain(err error) error {
 	return stopped
 }
 
-func (c *copier) sink() checkpoint.Sink {
-	send := func(ctx context.Context, part checkpoint.Part, write func(io.Writer) error) error {
+func (c *copier) sink() state.Sink {
+	send := func(ctx context.Context, part state.Part, write func(io.Writer) error) error {
 		return c.peer.Send(ctx, attempt.EncodePart(part), write)
 	}
 	if c.spool == nil {

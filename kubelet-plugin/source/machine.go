@@ -10,9 +10,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"drover.dev/drover/api/v1alpha1"
-	"drover.dev/drover/checkpoint"
 	"drover.dev/drover/checkpoint/memory"
 	"drover.dev/drover/checkpoint/preflight"
+	"drover.dev/drover/checkpoint/state"
 	"drover.dev/drover/internal/errclass"
 	"drover.dev/drover/kubelet-plugin/attempt"
 	"drover.dev/drover/kubelet-plugin/attempt/journal"
@@ -58,9 +58,9 @@ type Pod interface {
 	Images(context.Context, *corev1.Pod) (map[string]string, error)
 
 	// Capture sets aside the space that the measured pod needs on this node. Close the result.
-	Capture(ctx context.Context, m *v1alpha1.PodMigration, object *corev1.Pod, measured v1alpha1.SourceReport, to checkpoint.Sink) (Capture, error)
+	Capture(ctx context.Context, m *v1alpha1.PodMigration, object *corev1.Pod, measured v1alpha1.SourceReport, to state.Sink) (Capture, error)
 	// Redeliver delivers once more what the Kubelet engine has captured.
-	Redeliver(context.Context, *corev1.Pod, checkpoint.Sink) error
+	Redeliver(context.Context, *corev1.Pod, state.Sink) error
 	// Thaw undoes any part of a capture.
 	Thaw(context.Context) error
 	// Kill ends the frozen containers, and counts the attaches that end with them.
@@ -139,9 +139,9 @@ type Disk interface {
 	Remove() error
 }
 
-// Spool is a checkpoint.Spool.
+// Spool is a spool.Spool.
 type Spool interface {
-	Tee(checkpoint.Sink) checkpoint.Sink
+	Tee(state.Sink) state.Sink
 	Seal() error
 }
 

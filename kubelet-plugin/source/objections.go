@@ -11,7 +11,7 @@ import (
 
 	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/checkpoint/preflight"
-	"drover.dev/drover/controller/replica"
+	"drover.dev/drover/controller/replacement"
 	"drover.dev/drover/kubelet-plugin/attempt"
 	"drover.dev/drover/kubelet-plugin/attempt/journal"
 	"drover.dev/drover/kubelet-plugin/attempt/orders"
@@ -72,7 +72,7 @@ func ContainerEnd(object *corev1.Pod, name string, pod journal.Pod, otherwise *v
 	goesOn := slices.ContainsFunc(object.Spec.Containers, func(c corev1.Container) bool {
 		return c.Name != name && pod.FirstMissing(c) == ""
 	})
-	if goesOn && replica.MayFinish(object, name) {
+	if goesOn && replacement.MayFinish(object, name) {
 		return v1alpha1.Problemf(v1alpha1.ReasonContainerFinished, "container %s has finished", name)
 	}
 	return otherwise

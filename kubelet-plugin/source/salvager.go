@@ -11,7 +11,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"drover.dev/drover/api/v1alpha1"
-	"drover.dev/drover/checkpoint"
+	"drover.dev/drover/checkpoint/state"
 	"drover.dev/drover/kubelet-plugin/attempt"
 )
 
@@ -77,7 +77,7 @@ func (s *salvager) salvage(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	nowhere := func(_ context.Context, _ checkpoint.Part, write func(io.Writer) error) error {
+	nowhere := func(_ context.Context, _ state.Part, write func(io.Writer) error) error {
 		return write(io.Discard)
 	}
 	if err := s.redeliver(ctx, spool.Tee(nowhere)); err != nil {
@@ -86,7 +86,7 @@ func (s *salvager) salvage(ctx context.Context) error {
 	return spool.Seal()
 }
 
-func (s *salvager) redeliver(ctx context.Context, sink checkpoint.Sink) error {
+func (s *salvager) redeliver(ctx context.Context, sink state.Sink) error {
 	images, imagesErr := s.Pod.Images(ctx, s.object)
 	introduction, setupErr := s.Network.Describe(s.object)
 	flows, flowsErr := s.Network.Connections()

@@ -12,7 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"drover.dev/drover/api/v1alpha1"
-	"drover.dev/drover/controller/replica"
+	"drover.dev/drover/controller/replacement"
 	"drover.dev/drover/kubelet-plugin/attempt"
 	"drover.dev/drover/kubelet-plugin/attempt/commit"
 	"drover.dev/drover/kubelet-plugin/attempt/journal"
@@ -97,7 +97,7 @@ func (s Source) begin(ctx context.Context, b *books, m *v1alpha1.PodMigration) (
 }
 
 func changedSincePreflight(object *corev1.Pod, pod journal.Pod, images map[string]string) *v1alpha1.Problem {
-	for name := range replica.Finished(object) {
+	for name := range replacement.Finished(object) {
 		if _, ran := images[name]; ran {
 			return v1alpha1.Problemf(v1alpha1.ReasonContainerFinished, "container %s has finished", name)
 		}

@@ -7,7 +7,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"drover.dev/drover/api/v1alpha1"
-	"drover.dev/drover/checkpoint"
+	"drover.dev/drover/checkpoint/state"
 	"drover.dev/drover/kubelet-plugin/attempt"
 	"drover.dev/drover/kubelet-plugin/attempt/journal"
 	agentv1 "drover.dev/drover/proto/agent/v1"
@@ -75,7 +75,7 @@ type Staging interface {
 	// Open has Receive give the state to a pod, and OpenSpool has it stored instead.
 	Open(journal.Pod) error
 	OpenSpool() error
-	Receive(context.Context, checkpoint.Part, io.Reader) error
+	Receive(context.Context, state.Part, io.Reader) error
 	// Seal makes a whole spool durable.
 	Seal() error
 	// OpenStored opens what an earlier attempt has sealed, and Replay receives all of it.

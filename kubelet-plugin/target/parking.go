@@ -9,7 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"drover.dev/drover/api/v1alpha1"
-	"drover.dev/drover/controller/replica"
+	"drover.dev/drover/controller/replacement"
 	"drover.dev/drover/kubelet-plugin/attempt/journal"
 )
 
@@ -49,7 +49,7 @@ func (p *parking) park(ctx context.Context, m *v1alpha1.PodMigration, source v1a
 	if err != nil {
 		return err
 	}
-	if missing := pod.FirstMissing(replica.Awaited(object)...); missing != "" {
+	if missing := pod.FirstMissing(replacement.Awaited(object)...); missing != "" {
 		return v1alpha1.Problemf(v1alpha1.ReasonReplacementLost, "in the replacement, container %s is not running", missing)
 	}
 	own, err := p.Containers.Images(ctx, object, pod)
@@ -90,8 +90,8 @@ func (p *parking) find(ctx context.Context, condition func(*corev1.Pod) bool) (o
 
 func allRunning(pod *corev1.Pod) bool {
 	statuses := slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses)
-	finished := replica.FinishedBefore(pod)
-	return !slices.ContainsFunc(replica.LongRunning(&pod.Spec), func(c corev1.Container) bool {
+	finished := replacement.FinishedBefore(pod)
+	return !slices.ContainsFunc(replacement.LongRunning(&pod.Spec), func(c corev1.Container) bool {
 		return !slices.ContainsFunc(statuses, func(s corev1.ContainerStatus) bool {
 			return s.Name == c.Name && (finished.Has(c.Name) && s.State.Terminated != nil || !finished.Has(c.Name) && s.State.Running != nil)
 		})

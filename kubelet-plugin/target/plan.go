@@ -13,7 +13,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"drover.dev/drover/api/v1alpha1"
-	"drover.dev/drover/controller/replica"
+	"drover.dev/drover/controller/replacement"
 	"drover.dev/drover/kubelet-plugin/attempt/commit"
 	shimv1 "drover.dev/drover/proto/shim/v1"
 )
@@ -85,7 +85,7 @@ func planUnowned(ctx context.Context, api client.Reader, pod *corev1.Pod, migrat
 // ExecCommands lists a pod's exec probes and hooks.
 func ExecCommands(pod *corev1.Pod) []*shimv1.Command {
 	var commands []*shimv1.Command
-	for _, c := range replica.LongRunning(&pod.Spec) {
+	for _, c := range replacement.LongRunning(&pod.Spec) {
 		var actions []*corev1.ExecAction
 		for _, probe := range []*corev1.Probe{c.StartupProbe, c.ReadinessProbe, c.LivenessProbe} {
 			if probe != nil {

@@ -11,7 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"drover.dev/drover/api/v1alpha1"
-	"drover.dev/drover/checkpoint"
+	"drover.dev/drover/checkpoint/state"
 	"drover.dev/drover/kubelet-plugin/attempt"
 	"drover.dev/drover/kubelet-plugin/attempt/journal"
 	"drover.dev/drover/kubelet-plugin/target"
@@ -183,7 +183,7 @@ func (s *staging) OpenSpool() error {
 	return s.RemoveSpool()
 }
 
-func (s *staging) Receive(_ context.Context, part checkpoint.Part, r io.Reader) error {
+func (s *staging) Receive(_ context.Context, part state.Part, r io.Reader) error {
 	pass := must(io.ReadAll(r))
 	return s.do("stage a part", fails, func() error {
 		if f := s.node.folder(s.attempt); s.spooling {
@@ -200,7 +200,7 @@ func (s *staging) OpenStored(number int32) (attempt.Summary, error) {
 		return attempt.Summary{}, errors.New("there is no checkpoint")
 	}
 	s.stored = s.node.folders[number].spooled
-	return attempt.ReadSummary(bytes.NewReader(s.stored[attempt.SummaryPart]))
+	return attempt.ReadSummary(bytes.NewReader(s.stored[state.Summary()]))
 }
 
 func (s *staging) Replay(context.Context) error {

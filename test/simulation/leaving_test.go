@@ -12,9 +12,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"drover.dev/drover/api/v1alpha1"
-	"drover.dev/drover/checkpoint"
 	"drover.dev/drover/checkpoint/memory"
 	"drover.dev/drover/checkpoint/preflight"
+	"drover.dev/drover/checkpoint/state"
 	"drover.dev/drover/kubelet-plugin/attempt"
 	"drover.dev/drover/kubelet-plugin/attempt/journal"
 	"drover.dev/drover/kubelet-plugin/source"
@@ -105,11 +105,11 @@ func (o oldPod) Images(context.Context, *corev1.Pod) (map[string]string, error) 
 	return imagesOf(o.it.as), nil
 }
 
-func (o oldPod) Capture(_ context.Context, _ *v1alpha1.PodMigration, _ *corev1.Pod, _ v1alpha1.SourceReport, to checkpoint.Sink) (source.Capture, error) {
+func (o oldPod) Capture(_ context.Context, _ *v1alpha1.PodMigration, _ *corev1.Pod, _ v1alpha1.SourceReport, to state.Sink) (source.Capture, error) {
 	return capture{o, to}, o.change("make its folder", func() { o.node.folder(o.attempt) })
 }
 
-func (o oldPod) Redeliver(ctx context.Context, _ *corev1.Pod, to checkpoint.Sink) error {
+func (o oldPod) Redeliver(ctx context.Context, _ *corev1.Pod, to state.Sink) error {
 	return capture{o, to}.Deliver(ctx)
 }
 
@@ -136,7 +136,7 @@ func (o oldPod) SandboxEnded(context.Context) bool { return o.it.id == 0 }
 // capture implements source.Capture.
 type capture struct {
 	oldPod
-	to checkpoint.Sink
+	to state.Sink
 }
 
 func (capture) Pace(context.Context, bool) (memory.Tracking, time.Duration) {
@@ -148,7 +148,7 @@ func (c capture) pass(ctx context.Context) error {
 	if c.it.missing() != nil {
 		return errEnded
 	}
-	return send(ctx, c.to, c.it.ranUntil, append(c.partsOf(checkpoint.PartMemory), filesPart)...)
+	return send(ctx, c.to, c.it.ranUntil, append(c.partsOf(state.KindMemory), filesPart)...)
 }
 
 func (c capture) Precopy(ctx context.Context) error { return c.pass(ctx) }
@@ -181,7 +181,7 @@ func (c capture) Dump(ctx context.Context) error {
 func (capture) InspectFrozen() (preflight.Findings, error) { return preflight.Findings{}, nil }
 
 func (c capture) Deliver(ctx context.Context) error {
-	if err := send(ctx, c.to, c.node.folders[c.attempt].dumped, c.partsOf(checkpoint.PartImages)...); err != nil {
+	if err := send(ctx, c.to, c.node.folders[c.attempt].dumped, c.partsOf(state.KindImages)...); err != nil {
 		return err
 	}
 	return c.pass(ctx)

@@ -8,33 +8,33 @@ import (
 	"slices"
 	"strconv"
 
-	"drover.dev/drover/checkpoint"
+	"drover.dev/drover/checkpoint/state"
 	"drover.dev/drover/kubelet-plugin/source"
 )
 
 // snapshot holds, for each part of a pod, the last step in which the program had run when that part was read.
-type snapshot map[checkpoint.Part]int
+type snapshot map[state.Part]int
 
 var (
-	filesPart = checkpoint.Part{Kind: checkpoint.PartFiles, Name: "root"}
+	filesPart = state.Part{Kind: state.KindFiles, Name: "root"}
 	// volumePart is not sent: both nodes mount it.
-	volumePart = checkpoint.Part{Kind: checkpoint.PartFiles, Name: "volume"}
+	volumePart = state.Part{Kind: state.KindFiles, Name: "volume"}
 )
 
-func (w *world) partsOf(kind checkpoint.PartKind) (parts []checkpoint.Part) {
+func (w *world) partsOf(kind state.Kind) (parts []state.Part) {
 	for _, name := range containerNames[:w.containers] {
-		parts = append(parts, checkpoint.Part{Kind: kind, Name: name})
+		parts = append(parts, state.Part{Kind: kind, Name: name})
 	}
 	return parts
 }
 
 // moment reports whether all parts are there, and of the same one.
 func (w *world) moment(s snapshot) (moment int, whole bool) {
-	all := slices.Concat(w.partsOf(checkpoint.PartMemory), w.partsOf(checkpoint.PartImages), []checkpoint.Part{volumePart})
-	return s[filesPart], s[filesPart] != 0 && !slices.ContainsFunc(all, func(part checkpoint.Part) bool { return s[part] != s[filesPart] })
+	all := slices.Concat(w.partsOf(state.KindMemory), w.partsOf(state.KindImages), []state.Part{volumePart})
+	return s[filesPart], s[filesPart] != 0 && !slices.ContainsFunc(all, func(part state.Part) bool { return s[part] != s[filesPart] })
 }
 
-func send(ctx context.Context, to checkpoint.Sink, moment int, parts ...checkpoint.Part) error {
+func send(ctx context.Context, to state.Sink, moment int, parts ...state.Part) error {
 	for _, part := range parts {
 		if err := to(ctx, part, func(w io.Writer) error { _, err := fmt.Fprint(w, moment); return err }); err != nil {
 			return err
@@ -44,7 +44,7 @@ func send(ctx context.Context, to checkpoint.Sink, moment int, parts ...checkpoi
 }
 
 // passes holds the last pass over each part, as it came.
-type passes map[checkpoint.Part][]byte
+type passes map[state.Part][]byte
 
 func (p passes) snapshot() snapshot {
 	s := snapshot{}
@@ -81,8 +81,8 @@ func (d disk) RemoveSpool() error {
 	return d.change("empty the spool", func() { f := d.node.folder(d.attempt); f.spooled, f.sealed = passes{}, false })
 }
 
-func (d disk) Tee(sink checkpoint.Sink) checkpoint.Sink {
-	return func(ctx context.Context, part checkpoint.Part, write func(io.Writer) error) error {
+func (d disk) Tee(sink state.Sink) state.Sink {
+	return func(ctx context.Context, part state.Part, write func(io.Writer) error) error {
 		var pass bytes.Buffer
 		if err := sink(ctx, part, func(w io.Writer) error { return write(io.MultiWriter(w, &pass)) }); err != nil {
 			return err

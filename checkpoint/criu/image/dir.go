@@ -10,6 +10,8 @@ import (
 	core "github.com/checkpoint-restore/go-criu/v7/crit/images/criu-core"
 	"github.com/checkpoint-restore/go-criu/v7/crit/images/fdinfo"
 	"github.com/checkpoint-restore/go-criu/v7/crit/images/pstree"
+
+	"drover.dev/drover/checkpoint/proc"
 )
 
 // Bits of a mapping's status.
@@ -61,17 +63,14 @@ func (d Dir) Processes() ([]*pstree.PstreeEntry, error) {
 	return Entries[pstree.PstreeEntry](d.File("pstree"))
 }
 
-// Descriptor is a descriptor of a process, whose pid is as seen inside the container.
-type Descriptor struct{ Pid, Fd int }
-
-// Descriptors returns one descriptor for each open file description, by its ID.
-func (d Dir) Descriptors() (map[uint32]Descriptor, error) {
-	processes, err := d.Processes()
+// Holders returns all descriptors of each open file description, by its ID.
+func (d Dir) Holders() (map[uint32][]proc.Descriptor, error) {
+	tree, err := d.Processes()
 	if err != nil {
 		return nil, err
 	}
-	found := map[uint32]Descriptor{}
-	for _, process := range processes {
+	holders := map[uint32][]proc.Descriptor{}
+	for _, process := range tree {
 		ids, err := Entries[core.TaskKobjIdsEntry](d.File("ids-%d", process.GetPid()))
 		if err != nil {
 			return nil, err
@@ -82,9 +81,9 @@ func (d Dir) Descriptors() (map[uint32]Descriptor, error) {
 				return nil, err
 			}
 			for _, entry := range table {
-				found[entry.GetId()] = Descriptor{int(process.GetPid()), int(entry.GetFd())}
+				holders[entry.GetId()] = append(holders[entry.GetId()], proc.Descriptor{Pid: int(process.GetPid()), Fd: int(entry.GetFd())})
 			}
 		}
 	}
-	return found, nil
+	return holders, nil
 }

@@ -1,0 +1,82 @@
+package ipc
+
+import (
+	"fmt"
+
+	"golang.org/x/sys/unix"
+
+	"drover.dev/drover/checkpoint/proc"
+	"drover.dev/drover/checkpoint/proc/freezer"
+)
+
+// firstInherited is above the descriptors that runc and CRIU set up for themselves.
+const firstInherited = 2048
+
+// inheritance holds descriptors for CRIU to use in place of dumped ones. containerd
+// starts runc with no way to add any, so they stay open across exec. Each CRIU
+// closes those that it has no use for.
+type inheritance struct {
+	options map[Container][]string
+	fds     []int
+}
+
+// add offers a copy of fd for what CRIU calls name.
+func (i *inheritance) add(c Container, name string, fd int) error {
+	inherited, err := unix.FcntlInt(uintptr(fd), unix.F_DUPFD, firstInherited)
+	if err != nil {
+		return err
+	}
+	i.fds = append(i.fds, inherited)
+	i.options[c] = append(i.options[c], fmt.Sprintf("inherit-fd fd[%d]:%s", inherited, name))
+	return nil
+}
+
+func (i *inheritance) close() {
+	for _, fd := range i.fds {
+		_ = unix.Close(fd)
+	}
+	i.fds = nil
+}
+
+// restoredContainers remembers where restored, frozen containers hold their files.
+type restoredContainers map[Container]*restoredContainer
+
+type restoredContainer struct {
+	// pids holds this node's pids, by those inside the container.
+	pids        map[int]int
+	descriptors map[uint32]proc.Descriptor
+}
+
+func (r restoredContainers) of(c Container) (*restoredContainer, error) {
+	if known := r[c]; known != nil {
+		return known, nil
+	}
+	first, err := c.Bundle.Pid()
+	if err != nil {
+		return nil, err
+	}
+	cgroup, err := freezer.OfContainer(first, c.Bundle.ID())
+	if err != nil {
+		return nil, err
+	}
+	found := &restoredContainer{descriptors: map[uint32]proc.Descriptor{}}
+	if found.pids, err = cgroup.PidsByInnerPid(); err != nil {
+		return nil, err
+	}
+	holders, err := c.Images.Holders()
+	for id, all := range holders {
+		found.descriptors[id] = all[0]
+	}
+	r[c] = found
+	return found, err
+}
+
+// borrow returns a descriptor of the container's open file description with that ID.
+func (r restoredContainers) borrow(c Container, id uint32) (int, error) {
+	holder, err := r.of(c)
+	if err != nil {
+		return 0, err
+	}
+	descriptor := holder.descriptors[id]
+	return proc.CopyDescriptor(holder.pids[descriptor.Pid], descriptor.Fd)
+}

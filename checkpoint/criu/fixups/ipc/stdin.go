@@ -1,0 +1,59 @@
+package ipc
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+
+	"github.com/checkpoint-restore/go-criu/v7/crit/images/fdinfo"
+	pipedata "github.com/checkpoint-restore/go-criu/v7/crit/images/pipe-data"
+	"golang.org/x/sys/unix"
+
+	"drover.dev/drover/checkpoint/criu/image"
+)
+
+// refillStdin writes what was unread on a container's standard input. That pipe is
+// shared with the shim, so CRIU dumps its content but takes the new one as it is.
+func refillStdin(c Container, restored restoredContainers) error {
+	text, err := os.ReadFile(c.Images.Stdio())
+	var streams [3]string
+	if err := errors.Join(err, json.Unmarshal(text, &streams)); err != nil {
+		return err
+	}
+	var pipe uint32
+	if _, err := fmt.Sscanf(streams[0], "pipe:[%d]", &pipe); err != nil {
+		return nil // It has no standard input, or a terminal.
+	}
+	_, contents, err := image.ReadRecords(c.Images.File("pipes-data"), (*pipedata.PipeDataEntry).GetBytes)
+	unread := slices.IndexFunc(contents, func(r image.Record[*pipedata.PipeDataEntry]) bool {
+		return r.Entry.GetPipeId() == pipe && len(r.Data) > 0
+	})
+	if unread < 0 {
+		return err
+	}
+	files, err := image.Entries[fdinfo.FileEntry](c.Images.File("files"))
+	reader := slices.IndexFunc(files, func(f *fdinfo.FileEntry) bool { return f.GetPipe().GetPipeId() == pipe })
+	if reader < 0 {
+		return err
+	}
+	borrowed, err := restored.borrow(c, files[reader].GetId())
+	if err != nil {
+		return err
+	}
+	defer func() { _ = unix.Close(borrowed) }()
+	writer, err := unix.Open(fmt.Sprint("/proc/self/fd/", borrowed), unix.O_WRONLY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = unix.Close(writer) }()
+	content := contents[unread]
+	if _, err := unix.FcntlInt(uintptr(writer), unix.F_SETPIPE_SZ, int(content.Entry.GetSize())); err != nil {
+		return err
+	}
+	if n, err := unix.Write(writer, content.Data); n < len(content.Data) {
+		return errors.Join(fmt.Errorf("only %d of %d bytes fit", max(n, 0), len(content.Data)), err)
+	}
+	return nil
+}

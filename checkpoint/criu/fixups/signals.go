@@ -1,0 +1,96 @@
+package fixups
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/checkpoint-restore/go-criu/v7/crit/images/fdinfo"
+	filelock "github.com/checkpoint-restore/go-criu/v7/crit/images/file-lock"
+	"github.com/checkpoint-restore/go-criu/v7/crit/images/fown"
+	"github.com/checkpoint-restore/go-criu/v7/crit/images/pstree"
+
+	"drover.dev/drover/checkpoint/criu/image"
+	"drover.dev/drover/checkpoint/proc"
+)
+
+// OwnerIsThread is F_OWNER_TID.
+const OwnerIsThread = 0
+
+// ThreadOwner is a file whose signals go to a thread other than the first. CRIU would name the thread before it exists.
+type ThreadOwner struct {
+	At  proc.Descriptor
+	Tid uint32
+}
+
+func ownerOf(f *fdinfo.FileEntry) *fown.FownEntry {
+	return cmp.Or(f.GetReg().GetFown(), f.GetIsk().GetFown(), f.GetUsk().GetFown(), f.GetPipe().GetFown(), f.GetTty().GetFown(), f.GetMemfd().GetFown(),
+		f.GetNlsk().GetFown(), f.GetPsk().GetFown(), f.GetIfy().GetFown(), f.GetEfd().GetFown(), f.GetEpfd().GetFown(), f.GetSgfd().GetFown(), f.GetTfd().GetFown())
+}
+
+// PostponeOwners takes such owners out of the images.
+func PostponeOwners(images image.Dir) (postponed []ThreadOwner, err error) {
+	header, files, err := image.Read[fdinfo.FileEntry](images.File("files"))
+	isThreads := func(f *fdinfo.FileEntry) bool {
+		o := ownerOf(f)
+		return o.GetPid() != 0 && o.GetPidType() == OwnerIsThread
+	}
+	if err != nil || !slices.ContainsFunc(files, isThreads) {
+		return nil, err
+	}
+	tree, err := images.Processes()
+	if err != nil {
+		return nil, err
+	}
+	holders, err := images.Holders()
+	if err != nil {
+		return nil, err
+	}
+	for _, file := range files {
+		if file.Fifo != nil { // Its owner is with its path.
+			holders[file.Fifo.GetRegfId()] = holders[file.GetId()]
+		}
+	}
+	for _, file := range files {
+		owner := ownerOf(file)
+		if !isThreads(file) || slices.ContainsFunc(tree, func(p *pstree.PstreeEntry) bool { return p.GetPid() == owner.GetPid() }) {
+			continue
+		}
+		if held := holders[file.GetId()]; len(held) > 0 {
+			postponed = append(postponed, ThreadOwner{held[0], owner.GetPid()})
+		}
+		owner.Pid = new(uint32(0))
+	}
+	return postponed, image.Write(images.File("files"), header, files)
+}
+
+// TakeLeasesOnce leaves each lease to the first descriptor of its file. CRIU takes it through every
+// copy, and the lease's signal names the last.
+func TakeLeasesOnce(images image.Dir) error {
+	const leaseFlag = 8
+	isLease := func(lock *filelock.FileLockEntry) bool { return lock.GetFlag()&leaseFlag != 0 }
+	locks, err := image.Entries[filelock.FileLockEntry](images.File("filelocks"))
+	if !slices.ContainsFunc(locks, isLease) {
+		return err
+	}
+	holders, err := images.Holders()
+	if err != nil {
+		return err
+	}
+	fileOf := map[proc.Descriptor]uint32{}
+	for id, held := range holders {
+		for _, d := range held {
+			fileOf[d] = id
+		}
+	}
+	taken := map[uint32]bool{}
+	return image.Rewrite(images.File("filelocks"), func(locks []*filelock.FileLockEntry) ([]*filelock.FileLockEntry, error) {
+		return slices.DeleteFunc(locks, func(lock *filelock.FileLockEntry) bool {
+			id, known := fileOf[proc.Descriptor{Pid: int(lock.GetPid()), Fd: int(lock.GetFd())}]
+			if !known || !isLease(lock) {
+				return false
+			}
+			defer func() { taken[id] = true }()
+			return taken[id]
+		}), nil
+	})
+}

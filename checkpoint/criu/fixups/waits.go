@@ -1,0 +1,34 @@
+package fixups
+
+import (
+	core "github.com/checkpoint-restore/go-criu/v7/crit/images/criu-core"
+	"golang.org/x/sys/unix"
+
+	"drover.dev/drover/checkpoint/criu/image"
+	"drover.dev/drover/checkpoint/proc/sleepers"
+)
+
+// RepeatWaits has each thread that was dumped as its wait failed with EINTR make that call again, if its timeout
+// needs no shortening. Only amd64 has such threads.
+func RepeatWaits(images image.Dir) error {
+	const syscallSize = 2
+	for _, path := range images.Find("core-*") {
+		header, threads, err := image.Read[core.CoreEntry](path)
+		if err != nil {
+			return err
+		}
+		for _, thread := range threads {
+			r := thread.GetThreadInfo().GetGpregs()
+			// Where a signal's handler caused the EINTR, the kernel has forgotten the call.
+			if int64(r.GetAx()) != -int64(unix.EINTR) || r.GetMode().String() != "NATIVE" ||
+				!sleepers.IsRepeatable(r.GetOrigAx(), [6]uint64{r.GetDi(), r.GetSi(), r.GetDx(), r.GetR10()}) {
+				continue
+			}
+			r.Ax, r.Ip = new(r.GetOrigAx()), new(r.GetIp()-syscallSize)
+			if err := image.Write(path, header, threads); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}

@@ -1,0 +1,85 @@
+package preflight
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+
+	securejoin "github.com/cyphar/filepath-securejoin"
+	"github.com/moby/sys/mountinfo"
+	"github.com/opencontainers/runtime-spec/specs-go"
+
+	"drover.dev/drover/checkpoint"
+	"drover.dev/drover/checkpoint/files"
+	"drover.dev/drover/checkpoint/proc"
+	"drover.dev/drover/internal/errclass"
+)
+
+// inspectOpenFiles makes the survey that the pause will make.
+func (f *Findings) inspectOpenFiles(pod checkpoint.Pod) error {
+	trees, err := pod.Trees()
+	if _, notOverlay := errors.AsType[*files.NotOverlayError](err); notOverlay || proc.Gone(err) {
+		return nil // The other inspections name these.
+	} else if err != nil {
+		return err
+	}
+	open := checkpoint.NewOpenFiles(pod, trees, "")
+	if err := open.Survey(); proc.Gone(err) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	holders := map[files.FileID]string{}
+	for _, c := range pod.Containers {
+		survey := open.Surveys[c.Name]
+		f.FileBytes += survey.UnlinkedBytes
+		for _, problem := range survey.Problems {
+			f.Add(problem.Class, "%s", problem.Message)
+		}
+		for id, ghost := range survey.Ghosts {
+			if other, shared := holders[id]; shared {
+				f.Add(ghost.Class, "containers %s and %s share the removed file %q, and would get a copy each", other, c.Name, ghost.Name)
+			}
+			holders[id] = c.Name
+		}
+	}
+	return nil
+}
+
+func (c *container) readMounts() error {
+	table, err := os.Open(fmt.Sprintf("/proc/%d/mountinfo", c.initPid))
+	if err != nil {
+		return err
+	}
+	defer func() { _ = table.Close() }()
+	c.mounts, err = mountinfo.GetMountsFromReader(table, nil)
+	return err
+}
+
+// inspectMounts finds mounts that the replacement's spec would not provide: a
+// hook's or the program's, also on top of one that it lists.
+func (c *container) inspectMounts(spec *specs.Spec) {
+	expected := slices.Concat([]string{"/", "/dev/console"}, spec.Linux.MaskedPaths, spec.Linux.ReadonlyPaths)
+	for _, m := range spec.Mounts {
+		expected = append(expected, c.resolve(m.Destination))
+	}
+	for _, m := range c.mounts {
+		if i := slices.Index(expected, m.Mountpoint); i >= 0 {
+			expected = slices.Delete(expected, i, i+1)
+		} else if !strings.HasPrefix(m.FSType, "cgroup") {
+			c.Add(errclass.UnsupportedFile, "container %s has a mount at %s that its spec does not list", c.name, m.Mountpoint)
+		}
+	}
+}
+
+// resolve follows the symbolic links of a path inside the container, as runc did.
+func (c *container) resolve(inside string) string {
+	root := fmt.Sprintf("/proc/%d/root", c.initPid)
+	resolved, err := securejoin.SecureJoin(root, inside)
+	if err != nil {
+		return inside
+	}
+	return strings.TrimPrefix(resolved, root)
+}

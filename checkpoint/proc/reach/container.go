@@ -1,0 +1,127 @@
+// Package reach gets at a container's processes, their descriptors and their files from outside, by the pids that
+// they have inside it.
+package reach
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"drover.dev/drover/checkpoint/proc"
+	"drover.dev/drover/checkpoint/proc/freezer"
+	"drover.dev/drover/checkpoint/proc/visitors"
+)
+
+// Container holds the node's pids of a container's processes, by those inside it.
+type Container map[int]int
+
+func In(cgroup freezer.Cgroup) (Container, error) {
+	pids, err := cgroup.PidsByInnerPid()
+	if err == nil && pids[1] == 0 {
+		err = fmt.Errorf("the container's first process has ended: %w", unix.ESRCH)
+	}
+	own, _ := visitors.Split(slices.Sorted(maps.Values(pids)), pids[1])
+	maps.DeleteFunc(pids, func(_, pid int) bool { _, isOwn := slices.BinarySearch(own, pid); return !isOwn })
+	return pids, err
+}
+
+func (c Container) InnerPids() []int { return slices.Sorted(maps.Keys(c)) }
+
+// Pid fails for a process that notes name and the container lacks.
+func (c Container) Pid(inner int) (int, error) {
+	pid, has := c[inner]
+	if !has {
+		return 0, fmt.Errorf("process %d: %w", inner, unix.ESRCH)
+	}
+	return pid, nil
+}
+
+// InNamespace calls do on a thread that has entered one of the container's namespaces.
+func (c Container) InNamespace(kind string, do func() error) error {
+	return proc.InNamespace(fmt.Sprintf("/proc/%d/ns/%s", c[1], kind), do)
+}
+
+// Open opens a path as the container sees it.
+func (c Container) Open(path string, flags int) (int, error) {
+	root, err := unix.Open(fmt.Sprintf("/proc/%d/root", c[1]), unix.O_PATH|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return -1, err
+	}
+	defer Close(root)
+	for {
+		fd, err := unix.Openat2(root, path, &unix.OpenHow{Flags: uint64(flags | unix.O_CLOEXEC), Resolve: unix.RESOLVE_IN_ROOT | unix.RESOLVE_NO_MAGICLINKS})
+		if !errors.Is(err, unix.EAGAIN) { // Any rename on the node may cause that.
+			return fd, err
+		}
+	}
+}
+
+// Borrow calls use with a copy of the descriptor.
+func (c Container) Borrow(d proc.Descriptor, use func(fd int) error) error {
+	fd, err := proc.CopyDescriptor(c[d.Pid], d.Fd)
+	if err == nil {
+		err = use(fd)
+		Close(fd)
+	}
+	if err != nil {
+		return fmt.Errorf("descriptor %d of %s: %w", d.Fd, Title(c[d.Pid]), err)
+	}
+	return nil
+}
+
+// Reopen opens the file behind one of this process's descriptors anew, without waiting.
+func Reopen(fd, access int) (int, error) {
+	return unix.Open(LinkOf(fd), access|unix.O_NONBLOCK|unix.O_NOCTTY|unix.O_CLOEXEC, 0)
+}
+
+func LinkOf(fd int) string { return "/proc/self/fd/" + strconv.Itoa(fd) }
+
+func Close(fd int) { _ = unix.Close(fd) }
+
+// Readiness returns what poll says of a descriptor now.
+func Readiness(fd int) int16 {
+	poll := []unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}
+	for {
+		if _, err := unix.Poll(poll, 0); !errors.Is(err, unix.EINTR) {
+			return poll[0].Revents
+		}
+	}
+}
+
+// UnreadBytes is FIONREAD.
+func UnreadBytes(fd int) (int, error) {
+	count, err := unix.IoctlGetUint32(fd, unix.TIOCINQ)
+	return int(count), err
+}
+
+// Title names a process in a message.
+func Title(pid int) string {
+	name, _ := os.ReadFile(fmt.Sprintf("/proc/%d/comm", pid))
+	return strconv.Quote(strings.TrimSuffix(string(name), "\n"))
+}
+
+// NumbersIn lists a folder of /proc.
+func NumbersIn(format string, args ...any) ([]int, error) {
+	folder, err := os.Open(fmt.Sprintf(format, args...))
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = folder.Close() }()
+	names, err := folder.Readdirnames(-1)
+	numbers := make([]int, len(names))
+	for i, name := range names {
+		numbers[i], _ = strconv.Atoi(name)
+	}
+	return numbers, err
+}
+
+// Refusal is the error for state that cannot be carried. It continues a sentence about a process.
+type Refusal string
+
+func (r Refusal) Error() string { return "it " + string(r) }

@@ -1,0 +1,132 @@
+package sleepers
+
+import (
+	"encoding/binary"
+	"fmt"
+	"math"
+	"os"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// call is a system call. next is the address behind its instruction.
+type call struct {
+	number      uint64
+	args        [6]uint64
+	stack, next uint64
+}
+
+// currentCall returns the call in which a thread waits.
+func currentCall(tid int) (c call, waits bool) {
+	text, _ := os.ReadFile(fmt.Sprintf("/proc/%d/syscall", tid))
+	_, err := fmt.Sscan(string(text), &c.number, &c.args[0], &c.args[1], &c.args[2], &c.args[3], &c.args[4], &c.args[5], &c.stack, &c.next)
+	return c, err == nil
+}
+
+type timeUnit int
+
+const (
+	// untimed calls have no timeout among their arguments, or one that is a point in time.
+	untimed timeUnit = iota
+	milliseconds
+	// timespec is a pointer to one.
+	timespec
+)
+
+// limit says where a call has its timeout.
+type limit struct {
+	unit     timeUnit
+	argument int
+	// remainder means that the next argument points to where the kernel writes the time left.
+	remainder bool
+}
+
+// limit knows the calls that have done nothing if they are interrupted, and that the kernel or CRIU would end for it.
+func (c call) limit() (_ limit, known bool) {
+	switch c.number {
+	case sysPoll:
+		return limit{unit: milliseconds, argument: 2}, true
+	case sysEpollWait, unix.SYS_EPOLL_PWAIT:
+		return limit{unit: milliseconds, argument: 3}, true
+	case unix.SYS_EPOLL_PWAIT2, unix.SYS_SEMTIMEDOP:
+		return limit{unit: timespec, argument: 3}, true
+	case unix.SYS_RT_SIGTIMEDWAIT:
+		return limit{unit: timespec, argument: 2}, true
+	case unix.SYS_IO_GETEVENTS:
+		return limit{unit: timespec, argument: 4}, true
+	case unix.SYS_NANOSLEEP:
+		return limit{unit: timespec, argument: 0, remainder: true}, true
+	case unix.SYS_CLOCK_NANOSLEEP:
+		if c.args[1]&unix.TIMER_ABSTIME == 0 {
+			return limit{unit: timespec, argument: 2, remainder: true}, true
+		}
+	case unix.SYS_FUTEX:
+		const operation, wait, waitBitset = 0x7f, 0, 9
+		if c.args[1]&operation == wait {
+			return limit{unit: timespec, argument: 3}, true
+		}
+		return limit{}, c.args[1]&operation == waitBitset
+	case unix.SYS_SEMOP, unix.SYS_ACCEPT, unix.SYS_ACCEPT4, unix.SYS_CONNECT, unix.SYS_SENDFILE, unix.SYS_SPLICE,
+		unix.SYS_READ, unix.SYS_READV, unix.SYS_PREADV2, unix.SYS_RECVFROM, unix.SYS_RECVMSG, unix.SYS_RECVMMSG,
+		unix.SYS_WRITE, unix.SYS_WRITEV, unix.SYS_PWRITEV2, unix.SYS_SENDTO, unix.SYS_SENDMSG, unix.SYS_SENDMMSG:
+		return limit{}, true
+	}
+	return limit{}, false
+}
+
+func (l limit) hasRemainder(c call) bool { return l.remainder && c.args[l.argument+1] != 0 }
+
+// isCountdown reports whether the kernel writes the time left over the timeout, as sleep(3) has it do.
+func (l limit) isCountdown(c call) bool {
+	return l.remainder && c.args[l.argument] == c.args[l.argument+1]
+}
+
+// read returns no more than 0 for a call that waits without end.
+func (l limit) read(tid int, c call) time.Duration {
+	var spec unix.Timespec
+	switch value := c.args[l.argument]; {
+	case l.unit == milliseconds:
+		return time.Duration(int32(value)) * time.Millisecond
+	case l.unit == untimed, value == 0:
+	default:
+		_, _ = binary.Decode(peek(tid, value, binary.Size(spec)), binary.NativeEndian, &spec)
+	}
+	if spec.Sec >= math.MaxInt64/int64(time.Second) {
+		return 0
+	}
+	return time.Duration(spec.Nano())
+}
+
+// write leaves the program's own timespec alone.
+func (l limit) write(tid int, c *call, left time.Duration) bool {
+	if l.unit == milliseconds {
+		c.args[l.argument] = uint64((left + time.Millisecond - 1).Milliseconds())
+		return true
+	}
+	place, has := spareMemory(*c)
+	if !has {
+		return false
+	}
+	spec, _ := binary.Append(nil, binary.NativeEndian, unix.NsecToTimespec(int64(left)))
+	if _, err := unix.PtracePokeData(tid, uintptr(place), spec); err != nil {
+		return false
+	}
+	c.args[l.argument] = place
+	return true
+}
+
+// peek returns as much of a thread's memory as is mapped.
+func peek(tid int, address uint64, size int) []byte {
+	data := make([]byte, size)
+	n, _ := unix.ProcessVMReadv(tid, []unix.Iovec{{Base: &data[0], Len: uint64(size)}}, []unix.RemoteIovec{{Base: uintptr(address), Len: size}}, 0)
+	return data[:max(n, 0)]
+}
+
+// IsRepeatable reports whether a call may be made again as it is.
+func IsRepeatable(number uint64, args [6]uint64) bool {
+	c := call{number: number, args: args}
+	limit, known := c.limit()
+	short := limit.unit == milliseconds && time.Duration(int32(c.args[limit.argument]))*time.Millisecond <= longestRepeat
+	return known && (limit.unit == untimed || short || limit.isCountdown(c))
+}

@@ -1,0 +1,101 @@
+package state
+
+import (
+	"archive/tar"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+
+	"drover.dev/drover/checkpoint/criu/image"
+)
+
+// CRIU's images travel as a tar stream of plain files with plain names.
+
+const maxImageFiles = 1 << 20
+
+var imageName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]*$`)
+
+// conntrackImage matches what CRIU dumps of the pod's conntrack table, which it would restore
+// without its translations and with the old pod's addresses.
+var conntrackImage = regexp.MustCompile(`^netns-(ct|exp)-`)
+
+// WriteImages writes a container's.
+func WriteImages(w io.Writer, dir image.Dir) error {
+	out := tar.NewWriter(w)
+	if err := out.AddFS(os.DirFS(string(dir))); err != nil {
+		return err
+	}
+	return out.Close()
+}
+
+// WriteArchivedImages takes CRIU's images from an archive of the kubelet's, and Drover's own from dir.
+// The archive's spec and its copy of the root are never used.
+func WriteArchivedImages(w io.Writer, archive io.Reader, dir image.Dir) error {
+	in, out := tar.NewReader(archive), tar.NewWriter(w)
+	if err := out.AddFS(os.DirFS(string(dir))); err != nil {
+		return err
+	}
+	for {
+		header, err := in.Next()
+		if errors.Is(err, io.EOF) {
+			return out.Close()
+		} else if err != nil {
+			return fmt.Errorf("read the kubelet's archive: %w", err)
+		}
+		name, isImage := strings.CutPrefix(header.Name, "checkpoint/")
+		if !isImage || header.Typeflag != tar.TypeReg {
+			continue
+		}
+		if err := out.WriteHeader(&tar.Header{Name: name, Size: header.Size, Mode: 0o600}); err != nil {
+			return err
+		}
+		if _, err := io.Copy(out, in); err != nil {
+			return err
+		}
+	}
+}
+
+// ReadImages fills a folder that has none of them.
+func ReadImages(r io.Reader, dir image.Dir) error {
+	in := tar.NewReader(r)
+	for range maxImageFiles {
+		header, err := in.Next()
+		if errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
+			return fmt.Errorf("read images: %w", err)
+		}
+		if header.Typeflag != tar.TypeReg || !imageName.MatchString(header.Name) {
+			return fmt.Errorf("image %q is not a plain file with a plain name", header.Name)
+		}
+		if isSparse(header) {
+			return fmt.Errorf("image %q is a sparse file", header.Name)
+		}
+		if conntrackImage.MatchString(header.Name) {
+			continue
+		}
+		file, err := os.OpenFile(filepath.Join(string(dir), header.Name), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+		if err != nil {
+			return err
+		}
+		_, err = io.Copy(file, in)
+		if err := errors.Join(err, file.Close()); err != nil {
+			return err
+		}
+	}
+	return fmt.Errorf("there are more than %d images", maxImageFiles)
+}
+
+// isSparse reports a file whose holes the reader fills, so that a short stream could fill the disk.
+func isSparse(header *tar.Header) bool {
+	for key := range header.PAXRecords {
+		if strings.HasPrefix(key, "GNU.sparse.") {
+			return true
+		}
+	}
+	return false
+}

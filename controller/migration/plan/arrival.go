@@ -1,0 +1,82 @@
+package plan
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"drover.dev/drover/api/v1alpha1"
+	"drover.dev/drover/controller/replacement"
+)
+
+// arrival judges what a pod that has resumed has lost.
+type arrival struct{ *move }
+
+// unconfirmed reports whether the target has yet to say that the resumed pod lost nothing.
+func (a arrival) unconfirmed() bool { return a.live() && !a.status.CurrentTarget().CleanedUp }
+
+// loss returns what a resumed pod lost. Without the target's word, the pod's own status tells.
+func (a arrival) loss() *v1alpha1.Problem {
+	pod, reported := a.Replacement, a.status.CurrentTarget().Problem
+	switch {
+	case pod == nil:
+	case pod.Status.Phase == corev1.PodSucceeded && replacement.Restarts(pod) == 0:
+		return nil // It ran to its end, which the target cannot tell from a lost sandbox.
+	case reported != nil:
+		if end := a.endSinceResume(); end != "" && !strings.Contains(reported.Message, "exit code") {
+			return v1alpha1.Problemf(reported.Reason, "%s; %s", reported.Message, end)
+		}
+	case a.unconfirmed() && (replacement.Restarts(pod) > 0 || ended(pod)):
+		return v1alpha1.Problemf(v1alpha1.ReasonTargetLost, "Before the agent on %s had confirmed the arrival of %s, %s",
+			a.status.TargetNode, pod.Name, cmp.Or(a.endSinceResume(), "one of its containers ended"))
+	case a.live() && a.endSinceResume() != "":
+		return v1alpha1.Problemf(v1alpha1.ReasonTargetLost, "The pod resumed as %s on %s, and then %s", pod.Name, a.status.TargetNode, a.endSinceResume())
+	}
+	return reported
+}
+
+// endSinceResume says how the moved memory was lost, if it was, other than by a program
+// finishing its work. To say that the pod kept it would hide a cold start.
+func (a arrival) endSinceResume() string {
+	pod := a.Replacement
+	if deleted(pod) {
+		return ""
+	}
+	restarted := replacement.Restarts(pod) > a.ledger.ParkedRestarts
+	for _, status := range pod.Status.ContainerStatuses {
+		end := status.State.Terminated
+		if end != nil && !replacement.FinishedBefore(pod).Has(status.Name) && (end.ExitCode != 0 || pod.Spec.RestartPolicy == corev1.RestartPolicyAlways) {
+			return v1alpha1.ContainerEnd(status.Name, end.ExitCode, end.Reason)
+		}
+	}
+	for _, status := range replacement.Statuses(pod) {
+		if end := status.LastTerminationState.Terminated; end != nil && (restarted || status.State.Waiting != nil) {
+			return v1alpha1.ContainerEnd(status.Name, end.ExitCode, end.Reason)
+		}
+	}
+	if restarted {
+		return "one of its containers ended"
+	}
+	return ""
+}
+
+// sequenceFailure returns why a sequential live move failed although the pod exists again.
+func (a arrival) sequenceFailure() *v1alpha1.Problem {
+	setback := a.ledger.Sequence.Setback
+	if setback == nil || a.status.Checkpoint == nil {
+		return nil
+	}
+	cause := strings.TrimRight(setback.Message, ". \n")
+	restored := fmt.Sprintf("The pod was restored from its checkpoint as %s on %s", a.status.TargetPod, a.status.TargetNode)
+	switch {
+	case !a.live():
+		return v1alpha1.Problemf(v1alpha1.ReasonCheckpointLost, "Pod %s started afresh, after %s: %s", a.status.TargetPod, setback.Reason, cause)
+	case a.ledger.Cause != nil || a.loss() != nil:
+		return nil // That is graver.
+	case a.status.TargetNode == a.status.SourceNode || setback.Reason == v1alpha1.ReasonTargetLost:
+		return v1alpha1.Problemf(setback.Reason, "%s. %s", cause, restored)
+	}
+	return nil
+}

@@ -1,0 +1,198 @@
+package plan
+
+import (
+	"slices"
+	"strings"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"drover.dev/drover/api/v1alpha1"
+	"drover.dev/drover/controller/preflight"
+	"drover.dev/drover/controller/replacement"
+)
+
+// attempts begins attempts, gives them up, and chooses what follows.
+type attempts struct {
+	*move
+	deadline deadline
+	outcome  outcome
+}
+
+func (a attempts) start() {
+	a.status.StartTime = new(metav1.NewTime(a.Now))
+	a.status.Strategy = v1alpha1.StrategyLive
+	if a.Migration.Spec.Strategy == v1alpha1.StrategyHandoff {
+		a.status.Strategy = v1alpha1.StrategyHandoff
+	}
+	a.deadline.restart()
+	a.next()
+}
+
+func (a attempts) next() {
+	status := a.status
+	// No agent has heard of an attempt that is still Pending, so its number is free.
+	if status.Phase != v1alpha1.PhasePending {
+		status.Attempt++
+	}
+	status.Engine, status.HandoffPeerIP, status.TargetOutOfService = "", "", false
+	status.TargetNode, status.TargetPod, status.TargetPodUID = "", "", ""
+	status.SourceIPs, status.TargetIPs = nil, nil
+	status.Sequential, status.Reservation, status.HeldCopy = false, nil, ""
+	*a.ledger = v1alpha1.Ledger{Faults: a.ledger.Faults, Restarts: a.ledger.Restarts}
+	a.enter(v1alpha1.PhasePending)
+	a.sayf("Checking the pod and the nodes.")
+}
+
+// giveUp ends the attempt. From Scheduling on it has to be undone first.
+func (a attempts) giveUp(cause *v1alpha1.Problem) {
+	a.deadline.leaveQueue()
+	if a.status.Phase == v1alpha1.PhasePending || a.status.Phase == v1alpha1.PhasePreflight || a.status.Phase == v1alpha1.PhaseQueued {
+		a.conclude(*cause)
+		return
+	}
+	a.ledger.UndoneFrom, a.ledger.Cause = a.status.Phase, cause
+	a.enter(v1alpha1.PhaseUndoing)
+	a.sayUndoing("")
+}
+
+// cancelledOrLate gives up, and returns true, if the PodMigration was deleted or
+// its deadline passed while it waited for something.
+func (a attempts) cancelledOrLate(awaited string) bool {
+	switch {
+	case a.Migration.DeletionTimestamp != nil:
+		a.giveUp(cancelled())
+	case a.late():
+		a.giveUp(v1alpha1.Problemf(v1alpha1.ReasonDeadlineExceeded, "The migration was still waiting for %s after %s", awaited, a.allowance()))
+	default:
+		return false
+	}
+	return true
+}
+
+// await says what the attempt waits for, unless it is time to give up.
+func (a attempts) await(awaited string) {
+	if !a.cancelledOrLate(awaited) {
+		a.sayf("Waiting for %s.", awaited)
+	}
+}
+
+// conclude follows an attempt that left nothing behind with another, or fails.
+func (a attempts) conclude(problems ...v1alpha1.Problem) {
+	severity := []v1alpha1.Recourse{v1alpha1.RecourseNone, v1alpha1.RecourseHandoff, v1alpha1.RecourseRetry}
+	problems = slices.SortedStableFunc(slices.Values(problems), func(a, b v1alpha1.Problem) int {
+		return slices.Index(severity, a.Reason.Info().Recourse) - slices.Index(severity, b.Reason.Info().Recourse)
+	})
+	recourse := problems[0].Reason.Info().Recourse
+	// The scheduler chose a node that joined meanwhile and proved unfit. The next attempt avoids it.
+	if recourse == v1alpha1.RecourseHandoff && a.ledger.UndoneFrom == v1alpha1.PhaseScheduling &&
+		a.Migration.Spec.TargetNode == "" && problems[0].Reason != v1alpha1.ReasonAdmissionChangedPod {
+		recourse = v1alpha1.RecourseRetry
+	}
+	// Another pod took the budget's last disruption while this one was copied. The next attempt waits for one.
+	if problems[0].Reason == v1alpha1.ReasonDisruptionBudget && a.ledger.UndoneFrom != "" && !a.late() {
+		a.next()
+		return
+	}
+
+	switch {
+	case recourse == v1alpha1.RecourseNone:
+		a.outcome.fail(problems...)
+	case a.Migration.DeletionTimestamp != nil:
+		a.outcome.fail(*cancelled())
+	case recourse == v1alpha1.RecourseRetry && a.ledger.Faults+1 < maxAttempts && !a.late():
+		a.ledger.Faults++
+		a.next()
+	case a.live() && a.Migration.Spec.Strategy == v1alpha1.StrategyLive:
+		a.ledger.RestartWithheld = true
+		a.outcome.fail(problems...)
+	case a.live() && !a.Migration.Spec.AllowRestart && a.Source != nil && preflight.Irreplaceable(a.Source) != "":
+		a.ledger.RestartWithheld = true
+		a.outcome.fail(problems...)
+		a.status.Message += " The pod " + preflight.Irreplaceable(a.Source) + ", so it is left running. To restart it on another node " +
+			"without its memory and files, ask for strategy: Handoff (--strategy Handoff)."
+	case a.live():
+		a.status.Strategy, a.ledger.Faults = v1alpha1.StrategyHandoff, 0
+		a.outcome.setProblems(problems)
+		a.deadline.restart()
+		a.next()
+	default:
+		a.outcome.fail(problems...)
+	}
+}
+
+func (a attempts) sayUndoing(awaited string) {
+	why := "Another node has become fit to take the pod"
+	if cause := a.ledger.Cause; cause != nil {
+		why = strings.TrimRight(cause.Error(), ". \n")
+	}
+	if awaited != "" {
+		why += ". Waiting for " + awaited
+	}
+	a.sayf("Undoing attempt %d. %s.", a.status.Attempt, why)
+}
+
+// sourceStopped gives up, and returns true, if the old pod is going or gone.
+func (a attempts) sourceStopped() bool {
+	fate := fate(a.Source)
+	if fate != "" {
+		a.giveUp(v1alpha1.Problemf(v1alpha1.ReasonPodStopped, "Pod %s %s", a.Migration.Spec.PodName, fate))
+	}
+	return fate != ""
+}
+
+// sourceRestarted gives up, and returns true, if the processes that were judged are no longer those that run.
+func (a attempts) sourceRestarted() bool {
+	restarted := replacement.Restarts(a.Source) != a.ledger.Restarts
+	if restarted {
+		a.giveUp(v1alpha1.Problemf(v1alpha1.ReasonPodStopped, "A container of pod %s restarted", a.Source.Name))
+	}
+	return restarted
+}
+
+// containerFinished gives up, and returns true, if a container has finished since the source's agent saw it run.
+func (a attempts) containerFinished() bool {
+	for name := range replacement.Finished(a.Source) {
+		if _, ran := a.status.CurrentSource().Images[name]; ran {
+			a.giveUp(v1alpha1.Problemf(v1alpha1.ReasonContainerFinished, "Container %s has finished", name))
+			return true
+		}
+	}
+	return false
+}
+
+// agentGaveUp gives up, and returns true, if either agent has.
+func (a attempts) agentGaveUp() bool {
+	problems := a.agentProblems()
+	if len(problems) > 0 {
+		a.giveUp(mostTelling(problems))
+	}
+	return len(problems) > 0
+}
+
+// targetLeaves gives up, and returns true, if a drain of the target has begun.
+func (a attempts) targetLeaves() bool {
+	why := a.Cluster.Leaving(a.status.TargetNode)
+	if why != "" {
+		a.giveUp(v1alpha1.Problemf(v1alpha1.ReasonReplacementLost, "Node %s %s", a.status.TargetNode, why))
+	}
+	return why != ""
+}
+
+func cancelled() *v1alpha1.Problem {
+	return v1alpha1.Problemf(v1alpha1.ReasonCancelled, "The PodMigration was deleted")
+}
+
+func sourceProblems(report v1alpha1.SourceReport) []v1alpha1.Problem {
+	if len(report.Problems) == 0 {
+		return []v1alpha1.Problem{*v1alpha1.Problemf(v1alpha1.ReasonNodeError, "The source agent reported %s and gave no cause", report.State)}
+	}
+	return report.Problems
+}
+
+// mostTelling returns the first problem that is not the mere echo of another.
+func mostTelling(problems []v1alpha1.Problem) *v1alpha1.Problem {
+	echoes := []v1alpha1.Reason{v1alpha1.ReasonTransferFailed, v1alpha1.ReasonCancelled}
+	return new(slices.MinFunc(problems, func(a, b v1alpha1.Problem) int {
+		return slices.Index(echoes, a.Reason) - slices.Index(echoes, b.Reason)
+	}))
+}

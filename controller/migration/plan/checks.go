@@ -1,0 +1,123 @@
+package plan
+
+import (
+	"cmp"
+
+	"drover.dev/drover/api/v1alpha1"
+	"drover.dev/drover/controller/preflight"
+)
+
+// checks are the controller's own part of preflight.
+type checks struct {
+	*move
+	attempts attempts
+	outcome  outcome
+}
+
+// objections lists what rules out the attempt's strategy, short of asking an agent.
+func (c checks) objections() []v1alpha1.Problem {
+	problems := preflight.Movable(c.Source)
+	if target := c.Migration.Spec.TargetNode; target != "" {
+		if problem := cmp.Or(c.Cluster.Target(target, c.Source.Spec.NodeName), c.Placement.Barred[target]); problem != nil {
+			problems = append(problems, *problem)
+		}
+	} else if c.Placement.Hopeless != nil {
+		problems = append(problems, *c.Placement.Hopeless)
+	}
+	if c.Survey.Rollout != "" {
+		problems = append(problems, *v1alpha1.Problemf(v1alpha1.ReasonRolloutPending, "Pod %s is yet to get %s", c.Source.Name, c.Survey.Rollout))
+	}
+	if c.Survey.Sharer != nil {
+		problems = append(problems, *c.Survey.Sharer)
+	}
+	movable := len(problems) == 0
+	volumes, single := preflight.Volumes(c.Source, c.Survey.Volumes, c.Migration.Spec.Strategy)
+	problems = append(problems, volumes...)
+	if !c.live() {
+		if single != "" && c.handoffOrder() == v1alpha1.OrderHook {
+			problems = append(problems, *v1alpha1.Problemf(v1alpha1.ReasonUnsupportedVolume, "%s, and the handoff hook needs both pods to run at once", single))
+		}
+		return problems
+	}
+	problems = append(problems, preflight.Live(c.Source)...)
+	if movable {
+		if problem := c.nodeObjection(); problem != nil {
+			problems = append(problems, *problem)
+		}
+	}
+	return problems
+}
+
+// nodeObjection returns why the nodes rule out a live move. With no target
+// named, a lack of room or of agents does not: an autoscaler may add a node.
+func (c checks) nodeObjection() *v1alpha1.Problem {
+	needs, problem := c.needs()
+	if problem != nil {
+		return problem
+	}
+	if target := c.Migration.Spec.TargetNode; target != "" {
+		return c.Cluster.Compatible(target, needs)
+	}
+	if shortage := c.Cluster.Census(needs).Shortage(); shortage != nil && shortage.Reason == v1alpha1.ReasonIncompatibleNode {
+		return shortage
+	}
+	return nil
+}
+
+func (c checks) hasSingleNodeVolume() bool {
+	_, single := preflight.Volumes(c.Source, c.Survey.Volumes, c.Migration.Spec.Strategy)
+	return single != ""
+}
+
+// sequence says why the attempt cannot have the pod and its replacement at once, if it cannot.
+func (c checks) sequence() v1alpha1.Sequence {
+	_, owner := preflight.Controller(c.Source.OwnerReferences)
+	switch {
+	case owner == preflight.KindStatefulSet, preflight.Unknown(owner):
+		return v1alpha1.Sequence{Why: "its " + owner.Kind + " knows it by its name", KeepName: true}
+	case !c.live() && c.hasHook():
+		return v1alpha1.Sequence{} // The hook's state is worth more than a name.
+	case c.Migration.Spec.KeepName:
+		return v1alpha1.Sequence{Why: "it keeps its name", KeepName: true}
+	case c.Placement.Crowded != "":
+		return v1alpha1.Sequence{Why: "its own anti-affinity keeps a second pod out of its " + c.Placement.Crowded}
+	case c.hasSingleNodeVolume() && (c.live() || preflight.OnePodAtATime(c.Survey.Volumes)):
+		return v1alpha1.Sequence{Why: "a volume of its attaches to one node at a time"}
+	}
+	return v1alpha1.Sequence{}
+}
+
+func (c checks) handoffOrder() v1alpha1.HandoffOrder {
+	_, owner := preflight.Controller(c.Source.OwnerReferences)
+	switch {
+	case c.status.Sequential:
+		return v1alpha1.OrderRecreate
+	case c.hasHook():
+		return v1alpha1.OrderHook
+	case owner == preflight.KindJob, c.Survey.Recreate, c.hasSingleNodeVolume():
+		return v1alpha1.OrderStopFirst
+	}
+	return v1alpha1.OrderStartFirst
+}
+
+// forecast ends a dry run that has passed preflight.
+func (c checks) forecast() {
+	if needs, _ := c.needs(); c.live() && c.Migration.Spec.TargetNode == "" {
+		if shortage := c.Cluster.Census(needs).Shortage(); shortage != nil {
+			c.attempts.giveUp(shortage)
+			return
+		}
+	}
+	if problem := cmp.Or(c.Room.Lack, c.disruption()); problem != nil {
+		c.outcome.fail(*problem)
+		return
+	}
+	c.ledger.Room = c.Room.Node
+	c.outcome.succeed()
+}
+
+// Forecasts reports whether the next decision may end a dry run, and so needs World.Room.
+func Forecasts(m *v1alpha1.PodMigration) bool {
+	return m.Spec.DryRun && (m.Status.Phase == v1alpha1.PhasePending && m.Status.Strategy == v1alpha1.StrategyHandoff ||
+		m.Status.Phase == v1alpha1.PhasePreflight && m.Status.CurrentSource().State == v1alpha1.SourceChecked)
+}

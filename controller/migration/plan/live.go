@@ -1,0 +1,167 @@
+package plan
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"drover.dev/drover/api/v1alpha1"
+	"drover.dev/drover/controller/preflight"
+	"drover.dev/drover/controller/replacement"
+)
+
+// agentStartup is how long a node that has just joined is given to prove itself.
+const agentStartup = 2 * time.Minute
+
+// parking brings the replacement of a live move to where the agents take over.
+type parking struct {
+	*move
+	attempts attempts
+	placer   placer
+	turn     turn
+}
+
+func (p parking) scheduling() {
+	if p.attempts.sourceStopped() || p.attempts.sourceRestarted() || p.attempts.containerFinished() || p.attempts.agentGaveUp() || !p.placer.stands() {
+		return
+	}
+	needs, problem := p.needs()
+	if problem != nil {
+		p.attempts.giveUp(problem)
+		return
+	}
+	node := p.Replacement.Spec.NodeName
+	if node == "" {
+		p.awaitLiveNode(p.Cluster.Census(needs))
+		return
+	}
+
+	problem = p.Cluster.Compatible(node, needs)
+	switch {
+	case p.placer.misplaced():
+	case problem == nil:
+		p.status.TargetNode = node
+		p.enter(v1alpha1.PhaseParking)
+		p.sayf("Waiting for %s.", p.parked())
+	case problem.Reason != v1alpha1.ReasonNodeNotCapable || p.Migration.Spec.TargetNode != "" ||
+		p.late() || p.Now.Sub(p.boundAt()) >= agentStartup:
+		p.attempts.giveUp(problem)
+	default:
+		p.attempts.await(fmt.Sprintf("the agent on the new node %s to pass its self-test", node))
+	}
+}
+
+func (p parking) awaitLiveNode(census preflight.Census) {
+	if p.Migration.Spec.TargetNode == "" && p.Migration.DeletionTimestamp == nil {
+		if shortage := census.Shortage(); shortage != nil && p.late() {
+			p.attempts.giveUp(shortage)
+			return
+		}
+		// A pod's affinity cannot change, so a node that has become fit takes a new replacement.
+		if !p.late() && unschedulable(p.Replacement) != nil &&
+			slices.ContainsFunc(census.Fit, func(node string) bool {
+				return replacement.Avoids(p.Replacement, node) && p.Placement.Barred[node] == nil
+			}) {
+			p.attempts.giveUp(nil)
+			return
+		}
+	}
+	p.placer.awaitNode()
+}
+
+// boundAt returns when the replacement was given its node.
+func (p parking) boundAt() time.Time {
+	if scheduled := v1alpha1.PodCondition(p.Replacement, corev1.PodScheduled); scheduled != nil {
+		return scheduled.LastTransitionTime.Time
+	}
+	return p.ledger.Since.Time
+}
+
+func (p parking) await() {
+	if p.attempts.sourceStopped() || p.attempts.sourceRestarted() || p.attempts.containerFinished() || !p.placer.stands() || p.attempts.agentGaveUp() {
+		return
+	}
+	if p.attempts.cancelledOrLate(p.parked()+holdup(p.Replacement)) || p.attempts.targetLeaves() {
+		return
+	}
+	if p.turn.awaitsSpace() {
+		return
+	}
+	if p.status.CurrentTarget().State != v1alpha1.TargetParked || p.addressUnseen() {
+		p.sayf("Waiting for %s.", p.parked())
+		return
+	}
+	if p.turn.awaited() {
+		return
+	}
+	// The old pod may be gone by the time that another replacement is needed.
+	if (p.status.Sequential || p.status.Engine == v1alpha1.EngineKubelet) && p.ledger.Sequence.Template == "" {
+		p.placer.recordTemplate()
+		return
+	}
+	p.noteSource()
+	p.status.TargetIPs = podIPs(p.Replacement)
+	p.ledger.ParkedRestarts = replacement.Restarts(p.Replacement)
+	p.enter(v1alpha1.PhaseCopying)
+	if p.status.Engine == v1alpha1.EngineKubelet && !p.status.Sequential {
+		// Its agent deletes the old pod, at a moment of its own choice.
+		p.reserveOwner(p.status.Deadline.Add(patience))
+	}
+	p.sayf("Waiting for %s.", p.copied())
+}
+
+// copying watches the agents move the pod.
+type copying struct {
+	*move
+	finishing  finishing
+	heldCopy   heldCopy
+	sequential sequential
+	attempts   attempts
+	placer     placer
+}
+
+func (c copying) watch() {
+	if c.resumed() {
+		c.finishing.begin()
+		return
+	}
+	c.noteSource()
+	c.heldCopy.judge()
+	source := c.status.CurrentSource()
+	// The kubelet engine deletes the old pod on its way to the commit, and a stored pod needs its node no more.
+	mayBeGone := c.status.Engine == v1alpha1.EngineKubelet && !c.status.Sequential ||
+		source.State == v1alpha1.SourceStored && c.sourceGone() && !c.deletedByOwner()
+	if c.sequential.takeSalvage() || !mayBeGone && c.attempts.sourceStopped() {
+		return
+	}
+	switch {
+	case !c.placer.stands() || c.attempts.agentGaveUp():
+	case source.State == v1alpha1.SourceCommitted:
+		c.unanswered()
+	case source.State == v1alpha1.SourceStored && c.status.Sequential:
+		c.sequential.takeCheckpoint()
+	case c.copyHeld():
+		if !c.attempts.cancelledOrLate(c.copied()) {
+			c.heldCopy.say()
+		}
+	case c.attempts.targetLeaves():
+	default:
+		c.attempts.await(c.copied())
+	}
+}
+
+// unanswered waits for the target, or for the source to ask it to abort.
+func (c copying) unanswered() {
+	if c.ledger.Step != v1alpha1.StepUnanswered {
+		c.step(v1alpha1.StepUnanswered)
+	}
+	switch {
+	case c.attempts.cancelledOrLate("the agent on " + c.status.TargetNode + " to answer"):
+	case c.status.CurrentSource().Withdrawn():
+		c.attempts.giveUp(&c.status.CurrentSource().Problems[0])
+	default:
+		c.heldCopy.sayTargetSilent()
+	}
+}

@@ -1,0 +1,96 @@
+package plan
+
+import (
+	"fmt"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"drover.dev/drover/api/v1alpha1"
+	"drover.dev/drover/controller/preflight"
+)
+
+const (
+	// reservationPatience is how long the API server is given to enforce a reservation.
+	reservationPatience = 10 * time.Second
+	// ownerLag is how long a controller is given to notice the pod that it was handed.
+	ownerLag = time.Second
+)
+
+// move is the decision that is being made, which every workflow writes to.
+type move struct {
+	facts
+	action Action
+	pod    *corev1.Pod
+}
+
+func (m *move) enter(phase v1alpha1.Phase) {
+	m.status.Phase, m.ledger.Unplaced = phase, false
+	m.step("")
+}
+
+func (m *move) step(step v1alpha1.Step) {
+	m.ledger.Step, m.ledger.Since = step, metav1.NewMicroTime(m.Now)
+}
+
+// sayf sets the message. After a fallback, that begins with why the move is not live.
+func (m *move) sayf(format string, args ...any) {
+	m.status.Message = fmt.Sprintf(format, args...)
+	if len(m.status.Problems) > 0 {
+		m.status.Message = strings.TrimSpace(m.status.Problems[0].Explain() + " " + m.status.Message)
+	}
+}
+
+// noteSource keeps what Finishing needs to know of the old pod, which may be gone by then.
+func (m *move) noteSource() {
+	if m.Source == nil || m.holds(m.Source) {
+		return
+	}
+	m.ledger.Owners = m.Source.OwnerReferences
+	m.ledger.DeletionCost = m.Source.Annotations[corev1.PodDeletionCost]
+	if m.Source.DeletionTimestamp == nil {
+		m.ledger.SourceGated = v1alpha1.PodHas(m.Source, corev1.ContainersReady) && !v1alpha1.PodHas(m.Source, corev1.PodReady)
+	}
+	// This only ever turns true: while the pod is frozen, its agent passes its probes.
+	if m.Source.DeletionTimestamp == nil && !v1alpha1.PodHas(m.Source, corev1.ContainersReady) {
+		m.ledger.SourceUnready = true
+	}
+}
+
+// reserveOwner keeps the pod's controller from making a spare while it has a pod too few.
+// The time limit lets it scale again if this controller dies meanwhile.
+func (m *move) reserveOwner(until time.Time) {
+	if owner, kind := preflight.Controller(m.ledger.Owners); !kind.Empty() {
+		m.status.Reservation = &v1alpha1.Reservation{OwnerUID: owner.UID, Until: wholeSeconds(until)}
+	}
+}
+
+// reservePlace is for a sequential move, and has no time limit: a pod that started
+// cold would write to the volumes that the checkpoint expects to find unchanged.
+func (m *move) reservePlace() {
+	m.status.Reservation = &v1alpha1.Reservation{}
+	if m.ledger.Sequence.KeepName {
+		m.status.Reservation.PodName = m.Migration.Spec.PodName
+	}
+	// A StatefulSet can fill the gap only under that name, and may go on with its other pods.
+	if owner, kind := preflight.Controller(m.ledger.Owners); kind != preflight.KindStatefulSet {
+		m.status.Reservation.OwnerUID = owner.UID
+	}
+	if *m.status.Reservation == (v1alpha1.Reservation{}) {
+		m.status.Reservation = nil
+	}
+}
+
+func (m *move) releaseReservation() {
+	soon := wholeSeconds(m.Now.Add(ownerLag))
+	if r := m.status.Reservation; r != nil && (r.Until == nil || soon.Before(r.Until)) {
+		r.Until = soon
+	}
+}
+
+// AwaitsReservation reports whether the next decision needs World.Unreserved.
+func AwaitsReservation(status *v1alpha1.PodMigrationStatus) bool {
+	return status.Reservation != nil && (status.Ledger.Step == v1alpha1.StepReserving || status.Ledger.Step == v1alpha1.StepAdopting && !status.Sequential)
+}

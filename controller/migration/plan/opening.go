@@ -1,0 +1,167 @@
+package plan
+
+import (
+	"fmt"
+	"time"
+
+	"k8s.io/utils/ptr"
+
+	"drover.dev/drover/api/v1alpha1"
+	"drover.dev/drover/controller/preflight"
+	"drover.dev/drover/controller/replacement"
+)
+
+// quotaLag is how long a quota may go on counting the last attempt's replacement.
+const quotaLag = 10 * time.Second
+
+// retryDelay is the wait after the first fault, and a quarter of that after the second.
+const retryDelay = 2 * time.Second
+
+// opening is what every workflow does before it has a replacement.
+type opening struct {
+	*move
+	attempts  attempts
+	outcome   outcome
+	successor successor
+	checks    checks
+	placer    placer
+	turn      turn
+	deadline  deadline
+}
+
+// pending makes the controller's own checks, and proposes a replacement if they pass.
+func (o opening) pending() {
+	if o.awaitsStart() || o.attempts.cancelledOrLate("the controller's checks") {
+		return
+	}
+	if o.Source == nil && o.status.SourcePodUID == "" {
+		o.outcome.fail(*v1alpha1.Problemf(v1alpha1.ReasonPodNotFound, "There is no pod %s in namespace %s", o.Migration.Spec.PodName, o.Migration.Namespace))
+		return
+	}
+	if o.Migration.Spec.AfterDeletion {
+		o.successor.find()
+		return
+	}
+	// A retry must not pass off a program that has restarted as the one that was to move.
+	if o.status.SourcePodUID != "" && (o.attempts.sourceStopped() || o.live() && o.attempts.sourceRestarted()) {
+		return
+	}
+	// Without a wait, a fault of one second would use up every attempt.
+	if o.live() && !o.waited(time.Duration(o.ledger.Faults*o.ledger.Faults)*retryDelay) {
+		o.sayf("Waiting a moment before attempt %d.", o.status.Attempt)
+		return
+	}
+	if o.Survey.Rival != "" {
+		o.outcome.fail(*v1alpha1.Problemf(v1alpha1.ReasonAlreadyMigrating, "PodMigration %s is moving pod %s", o.Survey.Rival, o.Source.Name))
+		return
+	}
+	o.ledger.Sequence, o.ledger.LeaderGroup = o.checks.sequence(), o.Source.Labels[v1alpha1.LabelLeaderGroup]
+	o.status.Sequential = o.ledger.Sequence.Why != ""
+	if problems := o.checks.objections(); len(problems) > 0 {
+		o.attempts.conclude(problems...)
+		return
+	}
+	o.placer.build(Propose)
+}
+
+// awaitsStart reports whether the first attempt waits for the pod's containers, or has failed for them.
+func (o opening) awaitsStart() bool {
+	if o.Source == nil || o.status.SourcePodUID != "" || o.Migration.Spec.DryRun || o.Migration.DeletionTimestamp != nil || o.Survey.Rival != "" {
+		return false
+	}
+	state := preflight.Starting(o.Source)
+	if state != "" && o.late() {
+		o.outcome.fail(*v1alpha1.Problemf(v1alpha1.ReasonPodNotRunning, "After %s, pod %s %s", o.allowance(), o.Source.Name, state))
+	} else if state != "" {
+		o.sayf("Waiting for pod %s, which %s.", o.Source.Name, state)
+	}
+	return state != ""
+}
+
+func (o opening) beginAttempt() {
+	o.status.SourceNode, o.status.SourcePodUID = o.Source.Spec.NodeName, o.Source.UID
+	o.ledger.Priority = ptr.Deref(o.Source.Spec.Priority, 0)
+	switch {
+	case o.live():
+		o.ledger.Restarts = replacement.Restarts(o.Source)
+		o.status.SourceIPs = podIPs(o.Source)
+		o.enter(v1alpha1.PhasePreflight)
+		o.sayf("Waiting for %s.", o.inspection())
+	case o.Migration.Spec.DryRun:
+		o.checks.forecast()
+	default:
+		o.enter(v1alpha1.PhaseQueued)
+		o.sayf("Asking for its turn.")
+	}
+}
+
+// queued judges the pod and the nodes anew each time, since the wait may be long.
+func (o opening) queued() {
+	if target := o.Migration.Spec.TargetNode; target != "" {
+		if problem := o.Cluster.Target(target, o.status.SourceNode); problem != nil {
+			o.attempts.giveUp(problem)
+			return
+		}
+	}
+	switch {
+	case o.live():
+		o.preflight()
+	case o.attempts.sourceStopped() || !o.turn.mayBegin():
+	default:
+		o.status.TargetPod = replacement.Name(o.Migration, o.Source)
+		o.enter(v1alpha1.PhaseHandingOff)
+		o.sayf("Creating the replacement %s.", o.status.TargetPod)
+	}
+}
+
+func (o opening) preflight() {
+	if o.attempts.sourceStopped() || o.attempts.sourceRestarted() || o.status.Phase == v1alpha1.PhasePreflight && o.attempts.cancelledOrLate(o.inspection()) {
+		return
+	}
+	report := o.status.CurrentSource()
+	switch report.State {
+	case v1alpha1.SourceChecked:
+	case v1alpha1.SourceRefused, v1alpha1.SourceUndone:
+		o.deadline.leaveQueue()
+		problems := sourceProblems(report)
+		if o.status.Attempt > 1 && problems[0].Reason == v1alpha1.ReasonPodNotRunning {
+			problems = []v1alpha1.Problem{*v1alpha1.Problemf(v1alpha1.ReasonPodStopped, "The pod has stopped since the last attempt: %s", problems[0].Message)}
+		}
+		o.attempts.conclude(problems...)
+		return
+	default:
+		o.attempts.await(o.inspection())
+		return
+	}
+
+	if o.attempts.containerFinished() {
+		return
+	}
+	if _, owner := preflight.Controller(o.Source.OwnerReferences); owner == preflight.KindJob && report.Engine == v1alpha1.EngineKubelet && !o.status.Sequential {
+		o.attempts.giveUp(v1alpha1.Problemf(v1alpha1.ReasonNeedsDroverRuntime,
+			"A pod on the stock runtime is deleted before the commit, which its Job would count as a failure"))
+		return
+	}
+	if problem := o.checks.nodeObjection(); problem != nil {
+		o.attempts.giveUp(problem)
+		return
+	}
+	o.status.Engine = report.Engine
+	if o.Migration.Spec.DryRun {
+		o.checks.forecast()
+		return
+	}
+	if !o.turn.mayBegin() {
+		return
+	}
+	o.status.TargetPod = replacement.Name(o.Migration, o.Source)
+	o.enter(v1alpha1.PhaseScheduling)
+	o.sayf("Creating the replacement %s.", o.status.TargetPod)
+}
+
+func (o opening) inspection() string {
+	if o.status.CurrentSource().Queued {
+		return fmt.Sprintf("the agent on %s to inspect the pod, after those that are ahead of it", o.status.SourceNode)
+	}
+	return fmt.Sprintf("the agent on %s to inspect the pod", o.status.SourceNode)
+}

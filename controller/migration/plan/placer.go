@@ -1,0 +1,107 @@
+package plan
+
+import (
+	"maps"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"drover.dev/drover/api/v1alpha1"
+	"drover.dev/drover/controller/replacement"
+)
+
+// placer has the replacement made, and waits for the scheduler to place it.
+type placer struct {
+	*move
+	attempts attempts
+	checks   checks
+}
+
+// stands reports whether the replacement exists and can still take
+// over. Otherwise it has it created, or gives up.
+func (p placer) stands() bool {
+	if p.status.TargetPodUID == "" {
+		if p.Replacement == nil {
+			if !p.attempts.cancelledOrLate("the API server to create the replacement") {
+				p.build(CreateReplacement)
+			}
+			return false
+		}
+		p.status.TargetPodUID = p.Replacement.UID
+	}
+	problem := p.replacementProblem()
+	if problem != nil {
+		p.attempts.giveUp(problem)
+	}
+	return problem == nil
+}
+
+// build has the attempt's replacement proposed or created. That of a
+// sequential move is a placeholder.
+func (p placer) build(action Action) {
+	avoid := slices.Collect(maps.Keys(p.Placement.Barred))
+	var pod *corev1.Pod
+	if p.live() {
+		needs, problem := p.needs()
+		if problem != nil {
+			p.attempts.giveUp(problem)
+			return
+		}
+		pod = replacement.Live(p.Migration, p.Source, needs.Origin, append(avoid, p.Cluster.Census(needs).Unfit...))
+	} else {
+		if p.ledger.Order == "" {
+			p.ledger.Order = p.checks.handoffOrder()
+			p.ledger.SingleNodeVolume = p.checks.hasSingleNodeVolume()
+		}
+		pod = replacement.Handoff(p.Migration, p.Source, p.ledger.Order)
+		replacement.Avoid(pod, p.Migration, p.Source, avoid)
+	}
+	if p.status.Sequential {
+		replacement.MakePlaceholder(pod, p.Placement.Crowded != "")
+	}
+	p.action, p.pod = action, pod
+}
+
+// awaitNode waits for the scheduler. Only with no target named is a full cluster worth waiting out.
+func (p placer) awaitNode() {
+	refusal := unschedulable(p.Replacement)
+	p.ledger.Unplaced = refusal != nil
+	switch target := p.Migration.Spec.TargetNode; {
+	case refusal == nil || p.Migration.DeletionTimestamp != nil:
+		p.attempts.await("the scheduler to place the replacement " + p.status.TargetPod)
+	case target != "":
+		p.attempts.giveUp(v1alpha1.Problemf(v1alpha1.ReasonTargetFull, "The scheduler cannot place the replacement on %s: %s", target, refusal.Message))
+	case p.late():
+		p.attempts.giveUp(v1alpha1.Problemf(v1alpha1.ReasonTargetFull, "No node took the replacement in %s: %s", p.allowance(), refusal.Message))
+	default:
+		p.sayf("Waiting for a node with room for the replacement %s: %s", p.status.TargetPod, refusal.Message)
+	}
+}
+
+// misplaced gives up, and returns true, if the replacement was bound against its affinity.
+func (p placer) misplaced() bool {
+	node, target := p.Replacement.Spec.NodeName, p.Migration.Spec.TargetNode
+	wrong := node == p.status.SourceNode || (target != "" && node != target)
+	if problem := p.Placement.Barred[node]; problem != nil && !wrong {
+		// It came to be barred after the replacement was made. The next one avoids it.
+		p.attempts.giveUp(v1alpha1.Problemf(v1alpha1.ReasonReplacementLost, "%s", problem.Message))
+		return true
+	}
+	if wrong {
+		p.attempts.giveUp(v1alpha1.Problemf(v1alpha1.ReasonReplacementLost, "The replacement %s was bound to %s, against its node affinity", p.status.TargetPod, node))
+	}
+	return wrong
+}
+
+func (p placer) recordTemplate() {
+	var origin *replacement.Origin
+	if p.live() {
+		needs, problem := p.needs()
+		if problem != nil {
+			p.attempts.giveUp(problem)
+			return
+		}
+		origin = &needs.Origin
+	}
+	p.action, p.pod = RecordTemplate, replacement.Template(p.Migration, p.Source, origin, p.ledger.Sequence.KeepName)
+}

@@ -1,0 +1,161 @@
+package replacement
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"drover.dev/drover/api/v1alpha1"
+)
+
+// NodeLabel returns the value of LabelNode on the named node.
+func NodeLabel(node string) string {
+	if len(node) <= validation.LabelValueMaxLength {
+		return node
+	}
+	sum := sha256.Sum256([]byte(node))
+	return fmt.Sprintf("%.46s-%x", node, sum[:8])
+}
+
+// place narrows each of the pod's own node affinity terms, and drops what the
+// move to the source node added. Without a target it names only nodes to avoid,
+// and by a label of Drover's, as Karpenter provisions neither for matchFields
+// nor for kubernetes.io/hostname.
+func place(spec *corev1.PodSpec, source, target string, avoid []string) {
+	if target != "" {
+		avoid = nil
+	}
+	away := corev1.NodeSelectorRequirement{Key: v1alpha1.LabelNode, Operator: corev1.NodeSelectorOpNotIn}
+	for _, node := range append([]string{source}, avoid...) {
+		away.Values = append(away.Values, NodeLabel(node))
+	}
+	slices.Sort(away.Values)
+	away.Values = slices.Compact(away.Values)
+
+	unplace(spec, source)
+	if spec.Affinity == nil {
+		spec.Affinity = &corev1.Affinity{}
+	}
+	if spec.Affinity.NodeAffinity == nil {
+		spec.Affinity.NodeAffinity = &corev1.NodeAffinity{}
+	}
+	affinity := spec.Affinity.NodeAffinity
+	if affinity.RequiredDuringSchedulingIgnoredDuringExecution == nil {
+		affinity.RequiredDuringSchedulingIgnoredDuringExecution = &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{{}}}
+	} else {
+		// An empty term matches no node, and would match most once narrowed.
+		required := affinity.RequiredDuringSchedulingIgnoredDuringExecution
+		required.NodeSelectorTerms = slices.DeleteFunc(required.NodeSelectorTerms, func(term corev1.NodeSelectorTerm) bool {
+			return len(term.MatchExpressions)+len(term.MatchFields) == 0
+		})
+	}
+
+	terms := requiredTerms(spec)
+	for i := range terms {
+		term := &terms[i]
+		term.MatchExpressions = append(term.MatchExpressions, away)
+		if target != "" {
+			term.MatchFields = append(term.MatchFields, corev1.NodeSelectorRequirement{
+				Key: metav1.ObjectNameField, Operator: corev1.NodeSelectorOpIn, Values: []string{target},
+			})
+		}
+	}
+}
+
+// unplace takes back what place added for a move to the given node.
+func unplace(spec *corev1.PodSpec, node string) {
+	terms := requiredTerms(spec)
+	for i := range terms {
+		term := &terms[i]
+		if !slices.ContainsFunc(term.MatchExpressions, isAway) {
+			continue
+		}
+		term.MatchExpressions = slices.DeleteFunc(term.MatchExpressions, isAway)
+		if last := len(term.MatchFields) - 1; last >= 0 && isPin(term.MatchFields[last], node) {
+			term.MatchFields = term.MatchFields[:last]
+		}
+		if len(term.MatchExpressions)+len(term.MatchFields) == 0 {
+			spec.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution = nil // The pod had none of its own.
+		}
+	}
+}
+
+// AsAsked returns the pod without the node affinity that its last move gave it.
+func AsAsked(pod *corev1.Pod) *corev1.Pod {
+	pod = pod.DeepCopy()
+	unplace(&pod.Spec, pod.Spec.NodeName)
+	return pod
+}
+
+// Avoid keeps the replacement of a handoff off further nodes, unless its target is named.
+func Avoid(pod *corev1.Pod, migration *v1alpha1.PodMigration, source *corev1.Pod, nodes []string) {
+	if migration.Spec.TargetNode == "" {
+		place(&pod.Spec, source.Spec.NodeName, "", nodes)
+	}
+}
+
+// Avoids reports whether a move told the scheduler to keep the pod off the node.
+func Avoids(pod *corev1.Pod, node string) bool {
+	return slices.Contains(avoided(pod), NodeLabel(node))
+}
+
+// IsReplacement reports whether a migration made the pod.
+func IsReplacement(pod *corev1.Pod) bool { return len(avoided(pod)) > 0 }
+
+func avoided(pod *corev1.Pod) []string {
+	for _, term := range requiredTerms(&pod.Spec) {
+		if i := slices.IndexFunc(term.MatchExpressions, isAway); i >= 0 {
+			return term.MatchExpressions[i].Values
+		}
+	}
+	return nil
+}
+
+func requiredTerms(spec *corev1.PodSpec) []corev1.NodeSelectorTerm {
+	if spec.Affinity == nil || spec.Affinity.NodeAffinity == nil || spec.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution == nil {
+		return nil
+	}
+	return spec.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution.NodeSelectorTerms
+}
+
+func isAway(requirement corev1.NodeSelectorRequirement) bool {
+	return requirement.Key == v1alpha1.LabelNode && requirement.Operator == corev1.NodeSelectorOpNotIn
+}
+
+func isPin(requirement corev1.NodeSelectorRequirement, node string) bool {
+	return requirement.Operator == corev1.NodeSelectorOpIn && slices.Equal(requirement.Values, []string{node})
+}
+
+// settleLabelKeys drops matchLabelKeys, which the API server has merged into the
+// selectors and would reject the second time. Older servers do not merge those
+// of spread constraints, which therefore stay.
+func settleLabelKeys(pod *corev1.Pod) {
+	for i := range pod.Spec.TopologySpreadConstraints {
+		constraint := &pod.Spec.TopologySpreadConstraints[i]
+		constraint.MatchLabelKeys = slices.DeleteFunc(constraint.MatchLabelKeys, func(key string) bool {
+			return constraint.LabelSelector != nil && slices.ContainsFunc(constraint.LabelSelector.MatchExpressions,
+				func(requirement metav1.LabelSelectorRequirement) bool { return requirement.Key == key })
+		})
+	}
+	settle := func(required []corev1.PodAffinityTerm, preferred []corev1.WeightedPodAffinityTerm) {
+		for i := range required {
+			required[i].MatchLabelKeys, required[i].MismatchLabelKeys = nil, nil
+		}
+		for i := range preferred {
+			preferred[i].PodAffinityTerm.MatchLabelKeys, preferred[i].PodAffinityTerm.MismatchLabelKeys = nil, nil
+		}
+	}
+	if pod.Spec.Affinity == nil {
+		return
+	}
+	if near := pod.Spec.Affinity.PodAffinity; near != nil {
+		settle(near.RequiredDuringSchedulingIgnoredDuringExecution, near.PreferredDuringSchedulingIgnoredDuringExecution)
+	}
+	if apart := pod.Spec.Affinity.PodAntiAffinity; apart != nil {
+		settle(apart.RequiredDuringSchedulingIgnoredDuringExecution, apart.PreferredDuringSchedulingIgnoredDuringExecution)
+	}
+}

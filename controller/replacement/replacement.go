@@ -1,0 +1,177 @@
+// Package replacement derives a replacement pod from the pod that it replaces. It does no I/O.
+package replacement
+
+import (
+	"crypto/sha256"
+	"encoding/base32"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"drover.dev/drover/api/v1alpha1"
+)
+
+const suffixLength = 5
+
+// HighestDeletionCost makes a ReplicaSet delete any other pod that is as ready first.
+const HighestDeletionCost = "2147483647"
+
+var suffixEncoding = base32.NewEncoding("0123456789abcdefghjkmnpqrstvwxyz")
+
+// perPodAnnotations describe one pod, and would be false of its copy.
+var perPodAnnotations = []string{
+	v1alpha1.AnnotationAwaitRestore,
+	v1alpha1.AnnotationFinished,
+	v1alpha1.AnnotationOrigin,
+	v1alpha1.AnnotationKeptHostname,
+	v1alpha1.AnnotationStart,
+	v1alpha1.AnnotationRoleCall,
+	"cni.projectcalico.org/containerID",
+	"cni.projectcalico.org/podIP",
+	"cni.projectcalico.org/podIPs",
+	"k8s.ovn.org/pod-networks",
+	"k8s.v1.cni.cncf.io/network-status",
+}
+
+// Name returns the name of the current attempt's replacement. It is the same
+// each time, so creating the replacement twice makes one pod.
+func Name(migration *v1alpha1.PodMigration, source *corev1.Pod) string {
+	sum := sha256.Sum256(fmt.Appendf(nil, "%s/%d", migration.UID, migration.Status.Attempt))
+	prefix := namePrefix(source)
+	prefix = prefix[:min(len(prefix), validation.DNS1123LabelMaxLength-suffixLength)]
+	return prefix + suffixEncoding.EncodeToString(sum[:])[:suffixLength]
+}
+
+// namePrefix travels from pod to pod as generateName, so that names do not grow.
+func namePrefix(source *corev1.Pod) string {
+	if source.GenerateName != "" {
+		return source.GenerateName
+	}
+	return source.Name[:min(len(source.Name), validation.DNS1123LabelMaxLength)] + "-"
+}
+
+// Hostname returns the host name that the kubelet gave the pod.
+func Hostname(pod *corev1.Pod) string {
+	if pod.Spec.Hostname != "" {
+		return pod.Spec.Hostname
+	}
+	return strings.TrimRight(pod.Name[:min(len(pod.Name), validation.DNS1123LabelMaxLength)], "-.")
+}
+
+// Owner returns the reference by which a migration controls a pod.
+func Owner(migration *v1alpha1.PodMigration) metav1.OwnerReference {
+	return metav1.OwnerReference{
+		APIVersion: v1alpha1.GroupVersion.String(),
+		Kind:       "PodMigration",
+		Name:       migration.Name,
+		UID:        migration.UID,
+		Controller: new(true),
+	}
+}
+
+// MadeFor reports whether the pod has the reference that Owner returns. Admission lets
+// only the controller write that one, but anybody may put the UID under another kind.
+func MadeFor(pod *corev1.Pod, migration *v1alpha1.PodMigration) bool {
+	owner, own := metav1.GetControllerOfNoCopy(pod), Owner(migration)
+	return owner != nil && owner.UID == own.UID && owner.Kind == own.Kind && owner.APIVersion == own.APIVersion
+}
+
+// Live returns the pod that the source's processes are restored into. It is
+// never scheduled to the source's node or to one of those to avoid.
+func Live(migration *v1alpha1.PodMigration, source *corev1.Pod, origin Origin, avoid []string) *corev1.Pod {
+	pod := plainCopy(migration, source, avoid)
+	pod.Spec.RuntimeClassName = new(v1alpha1.RuntimeClass)
+	addGate(pod)
+	metav1.SetMetaDataAnnotation(&pod.ObjectMeta, v1alpha1.AnnotationAwaitRestore, migration.Name)
+	if ended := Finished(source); len(ended) > 0 {
+		pod.Annotations[v1alpha1.AnnotationFinished] = ended.String()
+	}
+	if hasHold(&source.Spec) {
+		// The processes have the hold's mount, so they can be restored only where it is.
+		addHold(&pod.Spec)
+		pod.Annotations[v1alpha1.AnnotationStart] = Started
+	}
+	origin.record(pod)
+	if pod.Spec.Hostname == "" {
+		pod.Spec.Hostname = Hostname(source)
+		pod.Annotations[v1alpha1.AnnotationKeptHostname] = "true"
+	}
+	return pod
+}
+
+// Handoff returns the pod that starts afresh in the source's place.
+func Handoff(migration *v1alpha1.PodMigration, source *corev1.Pod, order v1alpha1.HandoffOrder) *corev1.Pod {
+	pod := plainCopy(migration, source, nil)
+	for container := range Containers(&pod.Spec) {
+		container.Env = withoutEnv(container.Env, v1alpha1.EnvPredecessor)
+	}
+	switch order {
+	case v1alpha1.OrderHook:
+		addGate(pod)
+		for container := range Containers(&pod.Spec) {
+			// First, so that other variables can refer to it.
+			container.Env = slices.Insert(container.Env, 0, corev1.EnvVar{Name: v1alpha1.EnvPredecessor, Value: source.Status.PodIP})
+		}
+	case v1alpha1.OrderStopFirst, v1alpha1.OrderRecreate:
+		addHold(&pod.Spec)
+	}
+	return pod
+}
+
+// plainCopy returns the source as it was first asked for: without what the API
+// server, the scheduler and earlier moves added.
+func plainCopy(migration *v1alpha1.PodMigration, source *corev1.Pod, avoid []string) *corev1.Pod {
+	pod := &corev1.Pod{
+		ObjectMeta: metav1.ObjectMeta{
+			Name:            Name(migration, source),
+			GenerateName:    namePrefix(source),
+			Namespace:       source.Namespace,
+			Labels:          maps.Clone(source.Labels),
+			Annotations:     maps.Clone(source.Annotations),
+			OwnerReferences: []metav1.OwnerReference{Owner(migration)},
+		},
+		Spec: *source.Spec.DeepCopy(),
+	}
+	for _, key := range perPodAnnotations {
+		delete(pod.Annotations, key)
+	}
+	delete(pod.Labels, v1alpha1.LabelLeader)
+
+	spec := &pod.Spec
+	forgetAdmission(pod)
+	if metav1.HasAnnotation(source.ObjectMeta, v1alpha1.AnnotationKeptHostname) {
+		spec.Hostname = ""
+	}
+	removeGate(spec)
+	removeHold(spec)
+	place(spec, source.Spec.NodeName, migration.Spec.TargetNode, avoid)
+	return pod
+}
+
+// forgetAdmission drops what the API server and the scheduler added, and would refuse in a new pod.
+func forgetAdmission(pod *corev1.Pod) {
+	spec := &pod.Spec
+	spec.NodeName = ""
+	spec.EphemeralContainers = nil
+	spec.Priority, spec.PreemptionPolicy, spec.Overhead = nil, nil, nil
+	settleLabelKeys(pod)
+}
+
+func removeGate(spec *corev1.PodSpec) {
+	spec.ReadinessGates = slices.DeleteFunc(spec.ReadinessGates, func(gate corev1.PodReadinessGate) bool {
+		return gate.ConditionType == v1alpha1.ReadinessGate
+	})
+}
+
+func addGate(pod *corev1.Pod) {
+	pod.Spec.ReadinessGates = append(pod.Spec.ReadinessGates, corev1.PodReadinessGate{ConditionType: v1alpha1.ReadinessGate})
+}
+
+func withoutEnv(env []corev1.EnvVar, name string) []corev1.EnvVar {
+	return slices.DeleteFunc(env, func(variable corev1.EnvVar) bool { return variable.Name == name })
+}

@@ -1,0 +1,171 @@
+package replacement
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/utils/cpuset"
+
+	"drover.dev/drover/api/v1alpha1"
+)
+
+func migration(uid, target string) *v1alpha1.PodMigration {
+	return &v1alpha1.PodMigration{ObjectMeta: metav1.ObjectMeta{Name: "move", UID: types.UID(uid)}, Spec: v1alpha1.PodMigrationSpec{TargetNode: target}}
+}
+
+func sourcePod() *corev1.Pod {
+	zone := corev1.NodeSelectorRequirement{Key: "zone", Operator: corev1.NodeSelectorOpIn, Values: []string{"a"}}
+	return &corev1.Pod{
+		ObjectMeta: metav1.ObjectMeta{Name: "redis", Labels: map[string]string{"app": "redis"}},
+		Spec: corev1.PodSpec{
+			NodeName:            "node1",
+			Priority:            new(int32(5)),
+			Containers:          []corev1.Container{{Name: "main"}},
+			EphemeralContainers: []corev1.EphemeralContainer{{}},
+			Affinity: &corev1.Affinity{
+				NodeAffinity: &corev1.NodeAffinity{RequiredDuringSchedulingIgnoredDuringExecution: &corev1.NodeSelector{
+					NodeSelectorTerms: []corev1.NodeSelectorTerm{{MatchExpressions: []corev1.NodeSelectorRequirement{zone}}, {}},
+				}},
+				PodAntiAffinity: &corev1.PodAntiAffinity{RequiredDuringSchedulingIgnoredDuringExecution: []corev1.PodAffinityTerm{{MatchLabelKeys: []string{"app"}}}},
+			},
+		},
+		Status: corev1.PodStatus{PodIP: "10.0.0.1"},
+	}
+}
+
+func TestLiveCopy(t *testing.T) {
+	source := sourcePod()
+	pod := Live(migration("a", ""), source, Origin{}, []string{"node3"})
+	require.Equal(t, sourcePod(), source)
+	require.Equal(t, source.Labels, pod.Labels)
+	require.Equal(t, "redis", pod.Spec.Hostname)
+	require.Equal(t, "move", pod.Annotations[v1alpha1.AnnotationAwaitRestore])
+	require.Empty(t, pod.Spec.NodeName)
+	require.Nil(t, pod.Spec.Priority)
+	require.Nil(t, pod.Spec.EphemeralContainers)
+	require.Nil(t, pod.Spec.Affinity.PodAntiAffinity.RequiredDuringSchedulingIgnoredDuringExecution[0].MatchLabelKeys)
+	require.Equal(t, []corev1.NodeSelectorTerm{{MatchExpressions: []corev1.NodeSelectorRequirement{
+		{Key: "zone", Operator: corev1.NodeSelectorOpIn, Values: []string{"a"}},
+		{Key: v1alpha1.LabelNode, Operator: corev1.NodeSelectorOpNotIn, Values: []string{"node1", "node3"}},
+	}}}, requiredTerms(&pod.Spec))
+}
+
+func TestElevenMovesGiveTheSpecOfOne(t *testing.T) {
+	nodes := []string{"node2", "node1"}
+	pod := sourcePod()
+	var first *corev1.Pod
+	for i := range 11 {
+		pod = Live(migration(fmt.Sprint(i), nodes[i%2]), pod, Origin{}, nil)
+		pod.Spec.NodeName = nodes[i%2]
+		if i == 0 {
+			first = pod
+		}
+	}
+	require.Equal(t, first.Spec, pod.Spec)
+	require.Len(t, pod.Name, len(first.Name))
+	require.NotEqual(t, first.Name, pod.Name)
+}
+
+func TestHandoffKeepsNothingOfEarlierMoves(t *testing.T) {
+	want := Handoff(migration("z", ""), sourcePod(), v1alpha1.OrderStartFirst)
+	want.Spec.RuntimeClassName = new(v1alpha1.RuntimeClass)
+
+	pod := Handoff(migration("a", "node2"), sourcePod(), v1alpha1.OrderHook)
+	require.Equal(t, []corev1.EnvVar{{Name: v1alpha1.EnvPredecessor, Value: "10.0.0.1"}}, pod.Spec.Containers[0].Env)
+	pod.Spec.NodeName = "node2"
+	pod = Handoff(migration("b", "node3"), pod, v1alpha1.OrderStopFirst)
+	pod.Spec.NodeName = "node3"
+	pod = Live(migration("c", "node1"), pod, Origin{}, nil)
+	require.True(t, hasHold(&pod.Spec))
+	require.Equal(t, Started, pod.Annotations[v1alpha1.AnnotationStart])
+	pod.Spec.NodeName = "node1"
+	pod = Handoff(migration("z", ""), pod, v1alpha1.OrderStartFirst)
+
+	wantBytes, err := want.Marshal()
+	require.NoError(t, err)
+	gotBytes, err := pod.Marshal()
+	require.NoError(t, err)
+	require.Equal(t, wantBytes, gotBytes, pod.String())
+}
+
+func TestLongNamesStayValid(t *testing.T) {
+	source := sourcePod()
+	source.Name = strings.Repeat("a", 62) + "-" + strings.Repeat("b", 190)
+	source.Spec.NodeName = strings.Repeat("n.", 100) + "n"
+	pod := Live(migration("a", ""), source, Origin{}, nil)
+	require.Empty(t, validation.IsDNS1123Label(pod.Name))
+	require.Equal(t, strings.Repeat("a", 62), pod.Spec.Hostname)
+	require.Empty(t, validation.IsValidLabelValue(NodeLabel(source.Spec.NodeName)))
+	require.True(t, Avoids(pod, source.Spec.NodeName))
+}
+
+func TestOriginTravels(t *testing.T) {
+	origin := Origin{Node: "node1", CPUFeatures: "avx"}
+	here := &v1alpha1.MigrationNode{ObjectMeta: metav1.ObjectMeta{Name: "node2"}}
+	for want, change := range map[string]func(*corev1.Pod){
+		"node1 moved":     func(*corev1.Pod) {},
+		"node2 restarted": func(pod *corev1.Pod) { pod.Status.ContainerStatuses = []corev1.ContainerStatus{{RestartCount: 1}} },
+		"node2 copied":    func(pod *corev1.Pod) { pod.Name = "other" },
+	} {
+		pod := Live(migration("a", ""), sourcePod(), origin, nil)
+		change(pod)
+		got, problem := OriginOf(pod, here)
+		require.Nil(t, problem)
+		require.Equal(t, want[:5], got.Node, want)
+	}
+	_, problem := OriginOf(&corev1.Pod{ObjectMeta: metav1.ObjectMeta{Annotations: map[string]string{v1alpha1.AnnotationOrigin: "{"}}}, here)
+	require.Equal(t, v1alpha1.ReasonInvalidAnnotation, problem.Reason)
+}
+
+func TestAdmission(t *testing.T) {
+	sent := Live(migration("a", ""), sourcePod(), Origin{}, nil)
+	admitted := sent.DeepCopy()
+	admitted.Spec.Priority = new(int32(5))
+	admitted.Spec.Tolerations = []corev1.Toleration{{Key: "spot"}}
+	require.Nil(t, Alteration(sent, admitted))
+	admitted.Spec.Containers = append(admitted.Spec.Containers, corev1.Container{Name: "proxy"})
+	delete(admitted.Annotations, v1alpha1.AnnotationAwaitRestore)
+	require.Equal(t, "Admission changes the copy's containers, annotation drover.dev/await-restore", Alteration(sent, admitted).Message)
+
+	pods := corev1.Resource("pods")
+	require.Equal(t, v1alpha1.ReasonQuotaExceeded, Rejection(apierrors.NewForbidden(pods, "p", errors.New("exceeded quota: q"))).Reason)
+	require.Equal(t, v1alpha1.ReasonReplacementRejected, Rejection(apierrors.NewForbidden(pods, "p", errors.New("violates PodSecurity"))).Reason)
+	require.Nil(t, Rejection(apierrors.NewInternalError(errors.New("failed calling webhook"))))
+}
+
+func TestAnOriginWithoutRegisterSizesTakesThoseOfThePresentNode(t *testing.T) {
+	here := &v1alpha1.MigrationNode{Status: v1alpha1.MigrationNodeStatus{XSaveBytes: 832, SVEVectorBytes: 32}}
+	originWith := func(fields string) Origin {
+		origin, problem := OriginOf(&corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: "app", Annotations: map[string]string{
+			v1alpha1.AnnotationOrigin: `{"version":1,"pod":"app","node":"node1","kernel":"6.1","criu":"4.2.0",` + fields + `}`,
+		}}}, here)
+		require.Nil(t, problem)
+		return origin
+	}
+	require.True(t, originWith(`"cpu":"xsave"`).OutgrownBy(2696))
+	require.False(t, originWith(`"cpu":"xsave"`).OutgrownBy(832))
+	require.True(t, originWith(`"cpu":"xsave","xsave":576`).OutgrownBy(832))
+	require.False(t, originWith(`"cpu":"xsave xsavec"`).OutgrownBy(2696))
+	require.EqualValues(t, 32, originWith(`"cpu":"asimd sve"`).SVEVectorBytes)
+	require.Zero(t, originWith(`"cpu":"asimd"`).SVEVectorBytes)
+}
+
+func TestAProgramKnowsOnlyTheCPUsOfItsOrigin(t *testing.T) {
+	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: "app", Annotations: map[string]string{}}}
+	for _, possible := range []int32{8, 64} {
+		origin, problem := OriginOf(pod, &v1alpha1.MigrationNode{Status: v1alpha1.MigrationNodeStatus{PossibleCPUs: possible}})
+		require.Nil(t, problem)
+		require.True(t, origin.KnowsAnyOf(cpuset.New()))
+		require.True(t, origin.KnowsAnyOf(cpuset.New(7, 40)))
+		require.False(t, origin.KnowsAnyOf(cpuset.New(8, 40)), "on a node of %d", possible)
+		origin.record(pod)
+	}
+}

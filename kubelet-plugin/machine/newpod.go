@@ -1,0 +1,111 @@
+package machine
+
+import (
+	"context"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/cpuset"
+
+	"drover.dev/drover/api/v1alpha1"
+	"drover.dev/drover/controller/replacement"
+	"drover.dev/drover/kubelet-plugin/attempt/journal"
+	"drover.dev/drover/kubelet-plugin/node"
+	shimv1 "drover.dev/drover/proto/shim/v1"
+)
+
+// newPod implements target.Containers.
+type newPod struct {
+	node string
+	*node.Runtime
+}
+
+func (p newPod) Suit(object *corev1.Pod, pod journal.Pod, source v1alpha1.SourceReport) error {
+	if err := checkCPUs(object, pod); err != nil || !source.SELinuxLabels {
+		return err
+	}
+	// A pod must not run with labels that this node's runtime did not give it.
+	labelled, err := hasSELinuxLabels(pod)
+	if err == nil && !labelled {
+		return v1alpha1.Problemf(v1alpha1.ReasonIncompatibleNode, "the pod has SELinux labels, and containerd on %s gives none (enable_selinux)", p.node)
+	}
+	return err
+}
+
+// checkCPUs finds a container to which the kubelet has given only CPUs that no affinity can make fit.
+func checkCPUs(object *corev1.Pod, pod journal.Pod) error {
+	origin, problem := replacement.OriginOf(object, &v1alpha1.MigrationNode{})
+	if problem != nil {
+		return problem
+	}
+	for _, c := range pod.Containers {
+		spec, err := c.Bundle.Spec()
+		if err != nil {
+			return err
+		}
+		if spec.Linux.Resources == nil || spec.Linux.Resources.CPU == nil {
+			continue
+		}
+		given, err := cpuset.Parse(spec.Linux.Resources.CPU.Cpus)
+		if err != nil {
+			return err
+		}
+		if !origin.KnowsAnyOf(given) {
+			return v1alpha1.Problemf(v1alpha1.ReasonIncompatibleNode, "container %s is given the CPUs %s on %s, and its programs know only the %d of %s",
+				c.Name, given, object.Spec.NodeName, origin.PossibleCPUs, origin.Node)
+		}
+	}
+	return nil
+}
+
+func (newPod) Launch(ctx context.Context, pod journal.Pod, stdio map[string][]byte) error {
+	request := &shimv1.LaunchRequest{Stdio: map[string][]byte{}}
+	for _, c := range pod.Containers {
+		request.Stdio[c.Bundle.ID()] = stdio[c.Name]
+	}
+	return callShim(ctx, pod, shimv1.PodService.Launch, request)
+}
+
+func (newPod) Restore(ctx context.Context, pod journal.Pod) error {
+	request := &shimv1.RestoreRequest{}
+	for _, c := range pod.Containers {
+		request.ContainerIds = append(request.ContainerIds, c.Bundle.ID())
+	}
+	return callShim(ctx, pod, shimv1.PodService.Restore, request)
+}
+
+func (newPod) Frozen(pod journal.Pod) bool {
+	for _, c := range pod.Checkpoint().Containers {
+		cgroup, err := c.Cgroup()
+		if err != nil {
+			return false
+		}
+		if frozen, _ := cgroup.Frozen(); !frozen {
+			return false
+		}
+	}
+	return true
+}
+
+func (newPod) Resume(ctx context.Context, pod journal.Pod) error {
+	return tellShim(ctx, pod, shimv1.PodService.Resume)
+}
+
+func (newPod) Discard(ctx context.Context, pod journal.Pod) error {
+	return tellShim(ctx, pod, shimv1.PodService.Discard)
+}
+
+func (newPod) AwaitLoaded(ctx context.Context, pod journal.Pod) (*v1alpha1.Problem, error) {
+	return awaitLoaded(ctx, pod)
+}
+
+func (p newPod) Failures(ctx context.Context, pod journal.Pod) (ends []string) {
+	for _, c := range pod.Checkpoint().Containers {
+		if !c.Ending() {
+			continue
+		}
+		if code, reason, err := p.Exit(ctx, c.Bundle); err == nil && code != 0 {
+			ends = append(ends, v1alpha1.ContainerEnd(c.Name, code, reason))
+		}
+	}
+	return ends
+}
