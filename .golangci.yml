@@ -2,7 +2,7 @@ version: "2"
 
 run:
   allow-serial-runners: true
-  build-tags: [defects, dist, faults, programs, upgrade, vm]
+  build-tags: [defects]
 
 linters:
   default: standard
@@ -12,6 +12,7 @@ linters:
     - depguard
     - durationcheck
     - errorlint
+    - forbidigo
     - misspell
     - nolintlint
     - revive
@@ -23,6 +24,7 @@ linters:
         libraries:
           files: ["${base-path}/checkpoint/**", "${base-path}/network/**", "${base-path}/transfer/**"]
           deny:
+            - {pkg: drover.dev/drover/api/v1alpha1, desc: "class errors with internal/errclass"}
             - {pkg: drover.dev/drover/controller, desc: imports point down}
             - {pkg: drover.dev/drover/kubelet-plugin, desc: imports point down}
             - {pkg: drover.dev/drover/shim, desc: imports point down}
@@ -31,6 +33,12 @@ linters:
           deny:
             - {pkg: drover.dev/drover/kubelet-plugin/machine, desc: the simulation stands in for it}
             - {pkg: os, desc: the simulation sees only what goes through the interfaces}
+    forbidigo:
+      analyze-types: true
+      forbid:
+        - {pattern: '^image\.(Write|WriteRecords|Rewrite|EditInventory|Pagemap\.Write)$', msg: a change to CRIU's images belongs in checkpoint/criu/fixups}
+    staticcheck:
+      dot-import-whitelist: [drover.dev/drover/test/harness]
     misspell:
       ignore-rules: [mosquitto]
     nolintlint:
@@ -46,6 +54,9 @@ linters:
         - name: package-comments
         - name: receiver-naming
   exclusions:
+    rules:
+      - {linters: [forbidigo], path: '^checkpoint/criu/(fixups|image)/|_test\.go$'}
+      - {linters: [revive], path: ^test/harness/, text: '^exported:'}
     presets:
       - std-error-handling
 

@@ -40,7 +40,7 @@ lint: $(GOLANGCI_LINT)
 CHECKSUM_GENERATED := find api proto deploy/kubernetes/crds docs/reference/api.md -type f -exec sha256sum {} + | sort -k2
 
 verify: lint
-	go vet -tags defects,dist,faults,programs,upgrade,vm ./...
+	go vet -tags defects ./...
 	go mod tidy -diff
 	$(CHECKSUM_GENERATED) >bin/generated.sha256
 	$(MAKE) generate
@@ -48,9 +48,9 @@ verify: lint
 		{ echo 'Generated files were out of date: commit what `make generate` wrote.' >&2; exit 1; }
 
 test-unit: host-packages
-	go test $$(go list ./... | grep -vx drover.dev/drover/test)
+	CGO_ENABLED=1 go test -race $$(go list ./... | grep -vxE 'drover.dev/drover/test/(e2e|faults|programs|vm|dist|upgrade)')
 
-# What the lab needs to build its nodes, the network tests to build theirs, and test/churn. The lab fetches the rest itself.
+# What the lab needs to build its nodes, the network tests to build theirs, and test/guests/churn. The lab fetches the rest itself.
 HOST_PACKAGES := mmdebstrap debian-archive-keyring gpg e2fsprogs iproute2 nftables iptables gcc libc6-dev
 
 host-packages:
@@ -62,7 +62,7 @@ host-packages:
 in-lab = trap 'bin/lab down' EXIT; trap 'exit 130' INT TERM; bin/lab up $(2) && $(1)
 
 test: host-packages build test-unit
-	$(call in-lab,go test -count=1 -short -parallel=4 -timeout=35m ./test)
+	$(call in-lab,go test -count=1 -short -parallel=4 -timeout=35m ./test/e2e)
 
 # Every lane, one after the other, since they share the lab.
 test-all:
@@ -74,28 +74,25 @@ test-simulation:
 
 # Also those that `make test` skips, to keep CI short.
 test-e2e: host-packages build
-	$(call in-lab,go test -count=1 -parallel=4 -timeout=90m ./test)
+	$(call in-lab,go test -count=1 -parallel=4 -timeout=90m ./test/e2e)
 
 # The tests of connections again, under kube-proxy's other mode.
 test-iptables: host-packages build
-	$(call in-lab,bin/lab up --proxy-mode iptables && go test -count=1 -timeout=15m ./test -run '$(CONNECTION_TESTS)')
+	$(call in-lab,bin/lab up --proxy-mode iptables && go test -count=1 -timeout=15m ./test/e2e -run '$(CONNECTION_TESTS)')
 
-CONNECTION_TESTS = $(shell sed -n 's/^func \(Test[A-Za-z]*\).*/\1/p' test/connections_test.go test/clients_test.go | paste -sd'|')
+CONNECTION_TESTS = $(shell sed -n 's/^func \(Test[A-Za-z]*\).*/\1/p' test/e2e/connections_test.go test/e2e/clients_test.go | paste -sd'|')
 
 # Every fault in every phase, and the long run of moves.
 test-faults: host-packages build
-	$(call in-lab,go test -count=1 -timeout=120m -v -tags faults ./test -run '$(call tests-tagged,faults)')
-
-# $(call tests-tagged,TAG) is a pattern for the end-to-end tests that need the build tag.
-tests-tagged = ^($(shell grep -lx '//go:build $(1)' test/*_test.go | xargs sed -n 's/^func \(Test[A-Za-z0-9]*\).*/\1/p' | paste -sd'|'))$$
+	$(call in-lab,go test -count=1 -timeout=120m -v ./test/faults)
 
 # Programs from Debian, each moved twice under load. Rewrites their table in docs/reference/programs.md.
 test-programs: host-packages build
-	$(call in-lab,go test -count=1 -v -parallel=2 -timeout=45m -tags programs ./test -run '^TestPrograms')
+	$(call in-lab,go test -count=1 -v -parallel=2 -timeout=45m ./test/programs)
 
 # On nodes with Debian's kernel, systemd and cgroup v2, which also can dump the programs that drop root.
 test-vm: host-packages build
-	$(call in-lab,go test -count=1 -v -parallel=2 -timeout=90m -tags 'vm programs' ./test -run '$(VM_TESTS)',--vm)
+	$(call in-lab,go test -count=1 -v -parallel=2 -timeout=90m -p 1 ./test/vm ./test/programs -run '$(VM_TESTS)',--vm)
 
 VM_TESTS ?= ^TestVM|^TestProgramsThatDropRoot/postgresql
 
@@ -104,18 +101,18 @@ test-programs-vm:
 
 # Follows the manual on bare nodes, with the artifacts of `make dist`.
 test-dist: dist
-	$(call in-lab,go test -count=1 -v -timeout=15m -tags dist ./test -run '$(call tests-tagged,dist)',--no-drover)
+	$(call in-lab,go test -count=1 -v -timeout=15m ./test/dist,--no-drover)
 
 LAST_RELEASE := 35a23a8
 
 test-upgrade: host-packages build
 	rm -rf bin/released && mkdir bin/released && git archive $(LAST_RELEASE) | tar -x -C bin/released
 	$(MAKE) -C bin/released build VERSION=$(LAST_RELEASE)
-	trap 'bin/lab down' EXIT; bin/released/bin/lab up && go test -count=1 -v -tags upgrade ./test -run '$(call tests-tagged,upgrade)'
+	trap 'bin/lab down' EXIT; bin/released/bin/lab up && go test -count=1 -v ./test/upgrade
 
 # All of test-e2e from those artifacts, on the newest releases. The first run compiles them.
 test-newest: dist
-	$(call in-lab,go test -count=1 -parallel=4 -timeout=90m ./test,--dist dist --kubernetes 1.37.2 --containerd 2.4.2)
+	$(call in-lab,go test -count=1 -parallel=4 -timeout=90m ./test/e2e,--dist dist --kubernetes 1.37.2 --containerd 2.4.2)
 
 # Runs each fuzz target for that long. Their seeds run with the unit tests.
 FUZZTIME ?= 10s

@@ -23,6 +23,7 @@ import (
 	"google.golang.org/protobuf/types/known/anypb"
 
 	"drover.dev/drover/api/v1alpha1"
+	"drover.dev/drover/checkpoint/features"
 	shimv1 "drover.dev/drover/proto/shim/v1"
 	"drover.dev/drover/shim/fence"
 )
@@ -165,5 +166,6 @@ func TestTheShimLinksNoKubernetesPackage(t *testing.T) {
 	require.NoError(t, err)
 	assert.NotContains(t, string(packages), "k8s.io")
 	assert.Equal(t, v1alpha1.AnnotationAwaitRestore, shimv1.AnnotationAwaitRestore)
+	assert.Equal(t, v1alpha1.AnnotationEnable, features.Annotation)
 	assert.Equal(t, v1alpha1.AnnotationHandoff, shimv1.AnnotationHandoff)
 }

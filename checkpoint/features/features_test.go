@@ -10,12 +10,10 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/checkpoint/bundle"
 )
 
 func TestTheAnnotationNamesWhatIsTurnedOn(t *testing.T) {
-	require.Equal(t, v1alpha1.AnnotationEnable, Annotation)
 	for list, want := range map[string][]Feature{"": all, "mptcp": all[1:], " pkeys, io_uring,pkeys,mptcp": all[3:]} {
 		absent, err := Absent(map[string]string{Annotation: list})
 		require.NoError(t, err)

@@ -2,6 +2,7 @@ package selftest
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -9,7 +10,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"time"
+	"strings"
 
 	"github.com/opencontainers/runtime-spec/specs-go"
 
@@ -26,8 +27,9 @@ type container struct {
 	stdin, stdout *os.File
 }
 
-func newContainer(dir, id string) (*container, error) {
-	c := &container{Container: checkpoint.Container{Name: "subject", Bundle: bundle.Bundle(filepath.Join(dir, "bundles", id))}}
+func (p *pod) newContainer(name string) (*container, error) {
+	id := "drover-self-test-" + filepath.Base(p.dir) + "-" + name
+	c := &container{Container: checkpoint.Container{Name: name, Bundle: bundle.Bundle(filepath.Join(p.dir, id))}}
 	program, err := os.Executable()
 	if err != nil {
 		return nil, err
@@ -39,10 +41,13 @@ func newContainer(dir, id string) (*container, error) {
 		Mounts: []specs.Mount{
 			{Destination: "/proc", Type: "proc", Source: "proc"},
 			{Destination: "/dev", Type: "tmpfs", Source: "tmpfs"},
+			{Destination: "/dev/pts", Type: "devpts", Source: "devpts", Options: []string{"newinstance"}},
+			{Destination: volume, Type: "bind", Source: p.trees[volume].Root, Options: []string{"bind"}},
 			{Destination: "/subject", Type: "bind", Source: program, Options: []string{"bind", "ro"}},
 		},
 		Linux: &specs.Linux{CgroupsPath: "/" + id, Namespaces: []specs.LinuxNamespace{
-			{Type: specs.PIDNamespace}, {Type: specs.MountNamespace}, {Type: specs.NetworkNamespace},
+			{Type: specs.PIDNamespace}, {Type: specs.MountNamespace},
+			{Type: specs.NetworkNamespace, Path: linkTo(p.network)}, {Type: specs.IPCNamespace, Path: linkTo(p.ipc)},
 		}},
 	}
 	if freezer.Unified() {
@@ -51,7 +56,7 @@ func newContainer(dir, id string) (*container, error) {
 	err = errors.Join(
 		os.MkdirAll(c.Bundle.Rootfs(), 0o700),
 		writeJSON(c.Bundle.File("config.json"), spec),
-		writeJSON(c.Bundle.File("options.json"), bundle.Runtime{Root: filepath.Join(dir, "runc")}),
+		writeJSON(c.Bundle.File("options.json"), bundle.Runtime{Root: filepath.Join(p.dir, "runc")}),
 		criu.Adopt(c.Bundle),
 	)
 	if err != nil {
@@ -93,14 +98,20 @@ func (c *container) start(ctx context.Context, command ...string) error {
 	return nil
 }
 
-func (c *container) checksum(deadline time.Time, line string) (string, error) {
+// ask fails if the subject gives no checksum.
+func (c *container) ask(ctx context.Context, line command) (string, error) {
+	deadline, _ := ctx.Deadline()
 	if err := c.stdout.SetReadDeadline(deadline); err != nil {
 		return "", err
 	}
-	if _, err := c.stdin.WriteString(line + "\n"); err != nil {
+	if _, err := c.stdin.WriteString(string(line) + "\n"); err != nil {
 		return "", err
 	}
-	return bufio.NewReader(c.stdout).ReadString('\n')
+	answer, err := bufio.NewReader(c.stdout).ReadString('\n')
+	if !strings.HasPrefix(answer, checksumIs) {
+		return "", fmt.Errorf("the test program says %q: %w", answer, cmp.Or(err, errors.ErrUnsupported))
+	}
+	return answer, nil
 }
 
 // remove also removes a container of this name that an earlier run left.

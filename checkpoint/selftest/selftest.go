@@ -32,17 +32,11 @@ type Result struct {
 	Pause time.Duration
 }
 
-// Run uses dir, and removes it. The running program must be linked statically,
-// and must run Subject when given SubjectCommand.
-func Run(ctx context.Context, dir string) error {
-	_, err := Prove(ctx, dir, memory.Trackings())
-	return err
-}
-
-// Prove is like Run, and tries each of some ways of tracking until one works.
+// Prove tries each of some ways of tracking until one works. It uses dir, and removes it. The running
+// program must be linked statically, and must run Subject when given SubjectCommand.
 func Prove(ctx context.Context, dir string, ways []memory.Tracking) (result Result, err error) {
 	for _, result.Tracking = range ways {
-		if err = move(ctx, dir, &result); err == nil {
+		if result.Pause, err = move(ctx, dir, result.Tracking, []string{"plain"}, nil); err == nil {
 			break
 		}
 	}
@@ -50,6 +44,15 @@ func Prove(ctx context.Context, dir string, ways []memory.Tracking) (result Resu
 		err = fmt.Errorf("Drover needs Linux %d.%d or newer: %w", lowestMajor, lowestMinor, err) //nolint:staticcheck // It is a name.
 	}
 	return result, err
+}
+
+// ProveFixups moves a pod that needs the tricks of package fixups.
+func ProveFixups(ctx context.Context, dir string) error {
+	_, err := move(ctx, dir, memory.Hashing, []string{"host", "guest"}, []command{beHost, beGuest, welcome})
+	if err != nil {
+		return fmt.Errorf("this CRIU does not behave as Drover's fixups expect: %w", err)
+	}
+	return nil
 }
 
 // kernelIsOld only explains a failure. A vendor's kernel may have more than its number says.
@@ -61,79 +64,72 @@ func kernelIsOld() bool {
 	return err == nil && (major < lowestMajor || major == lowestMajor && minor < lowestMinor)
 }
 
-func move(ctx context.Context, dir string, result *Result) (err error) {
-	deadline := time.Now().Add(timeout)
-	ctx, cancel := context.WithDeadline(ctx, deadline)
+// move moves a pod with those containers, which are given the commands in turn, and returns its pause.
+func move(ctx context.Context, dir string, tracking memory.Tracking, names []string, commands []command) (pause time.Duration, err error) {
+	ctx, cancel := context.WithTimeout(ctx, timeout*time.Duration(len(names)))
 	defer cancel()
-
-	source, err := newContainer(dir, "drover-self-test-source")
-	if err != nil {
-		return err
-	}
-	target, err := newContainer(dir, "drover-self-test-target")
-	if err != nil {
-		return err
-	}
-	staged, work := filepath.Join(dir, "staged"), filepath.Join(dir, "work")
-	if err := errors.Join(source.remove(ctx), target.remove(ctx), checkpoint.RemoveWorkDir(staged), checkpoint.RemoveWorkDir(work)); err != nil {
-		return err
-	}
+	source, sourceErr := newPod(ctx, filepath.Join(dir, "source"), names)
+	target, targetErr := newPod(ctx, filepath.Join(dir, "target"), names)
 	defer func() { err = errors.Join(err, source.remove(ctx), target.remove(ctx), checkpoint.RemoveWorkDir(dir)) }()
-
-	if err := source.start(ctx, "run"); err != nil {
-		return err
+	staged, work := filepath.Join(dir, "staged"), filepath.Join(dir, "work")
+	err = errors.Join(sourceErr, targetErr, checkpoint.RemoveWorkDir(staged), checkpoint.RemoveWorkDir(work))
+	for _, c := range source.containers {
+		if err == nil {
+			err = c.start(ctx, "run")
+		}
 	}
-	if _, err := source.checksum(deadline, ""); err != nil {
-		return fmt.Errorf("the test program does not answer: %w", err)
+	for i, line := range append(commands, report) {
+		if err == nil {
+			_, err = source.containers[i%len(names)].ask(ctx, line)
+		}
 	}
-	var want string
-	var frozenAt time.Time
-	err = capture(ctx, source, work, staged, result.Tracking, func(context.Context) (err error) {
-		want, err = source.checksum(deadline, changeLine)
-		frozenAt = time.Now()
-		return err
-	})
 	if err != nil {
-		return fmt.Errorf("dump: %w", err)
+		return 0, err
+	}
+	staging, err := checkpoint.NewStaging(target.checkpoint().Containers, target.trees, staged)
+	if err != nil {
+		return 0, err
+	}
+	defer func() { err = errors.Join(err, staging.Close()) }()
+	want, frozenAt, err := capture(ctx, source, work, state.Into(staging.Receive), tracking)
+	if err != nil {
+		return 0, fmt.Errorf("dump: %w", err)
 	}
 
-	from := criu.Dir(filepath.Join(staged, target.Name))
-	restored, err := criu.Restore(ctx, target.Bundle, from,
-		func() error { return target.start(ctx, "restore", "--image-path", string(from.Images())) },
-		func(error) {}) // A killed program gives no checksum.
-	if err != nil {
-		return fmt.Errorf("restore: %w", err)
+	var restored []*criu.Restored
+	err = staging.WithOpenFiles(ctx, func() (err error) { restored, err = target.restore(ctx, staged); return err })
+	for _, r := range restored {
+		defer func() { err = errors.Join(err, r.Discard()) }()
+		if err == nil {
+			err = r.Resume()
+		}
 	}
-	defer func() { err = errors.Join(err, restored.Discard()) }()
-	if err := restored.Resume(); err != nil {
-		return err
+	if pause = time.Since(frozenAt); err != nil {
+		return 0, fmt.Errorf("restore: %w", err)
 	}
-	result.Pause = time.Since(frozenAt)
-	if got, err := target.checksum(deadline, ""); err != nil {
-		return fmt.Errorf("the restored program does not answer: %w", err)
-	} else if got != want {
-		return fmt.Errorf("the restored program's checksum is %q, not %q", got, want)
+	got, err := target.askAll(ctx, verify)
+	if err == nil && got != want {
+		err = fmt.Errorf("the restored program's checksum is %q, not %q", got, want)
 	}
-	return nil
+	return pause, err
 }
 
-// capture calls change between the pre-copy and the pause.
-func capture(ctx context.Context, source *container, work, staged string, tracking memory.Tracking, change func(context.Context) error) error {
-	pod := checkpoint.Pod{Containers: []checkpoint.Container{source.Container}}
-	staging, err := checkpoint.NewStaging(pod.Containers, nil, staged)
-	if err != nil {
+// capture has the programs change their memory between the pre-copy and the pause, and returns their checksums.
+func capture(ctx context.Context, source *pod, work string, sink state.Sink, tracking memory.Tracking) (sums string, frozenAt time.Time, err error) {
+	c := checkpoint.NewCapture(checkpoint.CRIUEngine{Memory: memory.Options{Tracking: tracking, Verify: true}}, source.checkpoint(), source.trees, work, sink)
+	defer c.Close()
+	changeMemory := func(ctx context.Context) (err error) {
+		sums, err = source.askAll(ctx, change)
+		frozenAt = time.Now()
 		return err
 	}
-	engine := checkpoint.CRIUEngine{Memory: memory.Options{Tracking: tracking, Verify: true}}
-	c := checkpoint.NewCapture(engine, pod, nil, work, state.Into(staging.Receive))
-	defer c.Close()
-	for _, step := range []func(context.Context) error{c.Precopy, c.Prepare, change, c.Freeze, c.Dump, c.Deliver} {
+	for _, step := range []func(context.Context) error{c.Precopy, c.Prepare, changeMemory, c.Freeze, c.Dump, c.Deliver} {
 		if err := step(ctx); err != nil {
-			return err
+			return "", frozenAt, err
 		}
 	}
 	if tracking != memory.Hashing && c.Tally().Unwritten == 0 {
 		err = fmt.Errorf("%s tracking vouched for no page", tracking)
 	}
-	return errors.Join(err, c.Settle(), staging.Close())
+	return sums, frozenAt, errors.Join(err, c.Settle())
 }

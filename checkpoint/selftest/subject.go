@@ -13,8 +13,21 @@ import (
 // SubjectCommand is the argument with which this program must run Subject.
 const SubjectCommand = "self-test-subject"
 
-// changeLine makes Subject change its memory before it answers.
-const changeLine = "change"
+// command is a line that Subject reads.
+type command string
+
+const (
+	report command = ""
+	// change changes its memory first.
+	change command = "change"
+	// These three begin exercises, and verify ends them.
+	beHost  command = "host"
+	beGuest command = "guest"
+	welcome command = "welcome"
+	verify  command = "verify"
+
+	checksumIs = "checksum "
+)
 
 // Subject is the program that the self-test moves. It has threads, a listening
 // socket, restartable sequences and random memory, whose checksum it writes for each line that it reads.
@@ -36,14 +49,26 @@ func Subject(in io.Reader, out io.Writer) error {
 	for i := range state {
 		state[i] = byte(rand.Uint32())
 	}
+	begun := map[string]func() bool{}
 	for lines := bufio.NewScanner(in); lines.Scan(); {
 		if err := registration.check(); err != nil {
 			return err
 		}
-		if lines.Text() == changeLine {
+		switch line := command(lines.Text()); line {
+		case change:
 			state[len(state)/2]++
+		case verify:
+			for name, holds := range begun {
+				if !holds() {
+					return fmt.Errorf("%s came out wrong", name)
+				}
+			}
+		default:
+			for name, begin := range exercises[line] {
+				begun[name] = begin()
+			}
 		}
-		if _, err := fmt.Fprintln(out, crc32.ChecksumIEEE(state)); err != nil {
+		if _, err := fmt.Fprint(out, checksumIs, crc32.ChecksumIEEE(state), "\n"); err != nil {
 			return err
 		}
 	}

@@ -24,6 +24,11 @@ type Prover struct {
 func (p *Prover) Prove(ctx context.Context) (selftest.Result, error) {
 	proof, err := p.test(ctx)
 	if err == nil {
+		p.running.Lock()
+		defer p.running.Unlock()
+		err = selftest.ProveFixups(ctx, p.Dir)
+	}
+	if err == nil {
 		p.proof.Store(&proof)
 	}
 	return proof, err

@@ -1,0 +1,12 @@
+package e2e
+
+import (
+	"testing"
+
+	. "drover.dev/drover/test/harness"
+)
+
+func TestASampleOfTheFaultMatrix(t *testing.T) {
+	AllowHolds(t)
+	AgentDies(Node1).Strike(t, []Point{AtRestore, AtBothHeld})
+}

@@ -1,0 +1,9 @@
+package vm
+
+import (
+	"testing"
+
+	"drover.dev/drover/test/harness"
+)
+
+func TestMain(m *testing.M) { harness.Main(m) }
