@@ -4,11 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
-	"path/filepath"
 	"slices"
 	"time"
 
+	"drover.dev/drover/checkpoint/proc"
 	"drover.dev/drover/checkpoint/proc/unixdiag"
 )
 
@@ -70,11 +69,10 @@ func (c *Capture) runIf(ctx context.Context, container Container, condition func
 }
 
 func holdsSocket(pid int, inodes []uint32) bool {
-	links, _ := filepath.Glob(fmt.Sprintf("/proc/%d/fd/*", pid))
-	return slices.ContainsFunc(links, func(link string) bool {
-		var inode uint32
-		name, _ := os.Readlink(link)
-		_, err := fmt.Sscanf(name, "socket:[%d]", &inode)
-		return err == nil && slices.Contains(inodes, inode)
-	})
+	for _, name := range proc.Descriptors(pid) {
+		if slices.Contains(inodes, proc.SocketOf(name)) {
+			return true
+		}
+	}
+	return false
 }

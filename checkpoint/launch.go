@@ -1,11 +1,9 @@
 package checkpoint
 
 import (
-	"fmt"
 	"strings"
 
-	"github.com/prometheus/procfs"
-
+	"drover.dev/drover/checkpoint/proc"
 	"drover.dev/drover/checkpoint/proc/unixdiag"
 )
 
@@ -57,18 +55,12 @@ func (c Container) held() (holdings, error) {
 	pids, err := c.Pids()
 	for _, pid := range pids {
 		// A process that ends meanwhile holds nothing.
-		proc, _ := procfs.NewProc(pid)
-		names, _ := proc.FileDescriptorTargets()
-		mappings, _ := proc.ProcMaps()
-		for _, m := range mappings {
-			names = append(names, m.Pathname)
+		for _, name := range proc.Descriptors(pid) {
+			h.sockets[proc.SocketOf(name)], h.memfd = true, h.memfd || strings.HasPrefix(name, "/memfd:")
 		}
-		for _, name := range names {
-			var inode uint32
-			if _, err := fmt.Sscanf(name, "socket:[%d]", &inode); err == nil {
-				h.sockets[inode] = true
-			}
-			h.memfd = h.memfd || strings.HasPrefix(name, "/memfd:")
+		mappings, _ := proc.Mappings(pid)
+		for _, m := range mappings {
+			h.sockets[proc.SocketOf(m.Pathname)], h.memfd = true, h.memfd || strings.HasPrefix(m.Pathname, "/memfd:")
 		}
 	}
 	return h, err

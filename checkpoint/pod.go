@@ -8,8 +8,6 @@ import (
 	"maps"
 	"strings"
 
-	"github.com/prometheus/procfs"
-
 	"drover.dev/drover/api/allow"
 	"drover.dev/drover/checkpoint/bundle"
 	"drover.dev/drover/checkpoint/files"
@@ -57,8 +55,7 @@ func (c Container) Ended() bool {
 func (c Container) Ending() bool {
 	const exiting = 0x4 // PF_EXITING
 	pid, _ := c.Bundle.Pid()
-	process, _ := procfs.NewProc(pid)
-	stat, _ := process.Stat()
+	stat, _ := proc.StatOf(pid)
 	return stat.Flags&exiting != 0 || c.Ended()
 }
 

@@ -24,8 +24,7 @@ func InParentsMemory(stat procfs.ProcStat) bool {
 func (c *Capture) finishVforks(ctx context.Context, container Container) error {
 	for deadline := time.Now().Add(vforkPatience); time.Now().Before(deadline); {
 		ran, err := c.runIf(ctx, container, func(pid int) bool {
-			task, _ := procfs.NewProc(pid)
-			stat, err := task.Stat()
+			stat, err := proc.StatOf(pid)
 			return err == nil && InParentsMemory(stat)
 		})
 		if !ran || err != nil {

@@ -7,7 +7,6 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 
 	"drover.dev/drover/checkpoint/proc"
@@ -54,8 +53,7 @@ func readStop(halted tracee.Halted, pid int) (s stop, err error) {
 }
 
 func parentOf(pid int) int {
-	task, _ := procfs.NewProc(pid)
-	stat, _ := task.Stat()
+	stat, _ := proc.StatOf(pid)
 	return stat.PPID
 }
 

@@ -8,9 +8,9 @@ import (
 
 	"github.com/dustin/go-humanize"
 	"github.com/opencontainers/runtime-spec/specs-go"
-	"github.com/prometheus/procfs"
 
 	"drover.dev/drover/checkpoint"
+	"drover.dev/drover/checkpoint/proc"
 	"drover.dev/drover/internal/errclass"
 )
 
@@ -39,8 +39,7 @@ func processExcess(pod checkpoint.Pod) string {
 	var threads, mappings int
 	buf := make([]byte, 64<<10)
 	for _, pid := range pids {
-		proc, _ := procfs.NewProc(pid)
-		stat, _ := proc.Stat()
+		stat, _ := proc.StatOf(pid)
 		own := countLines(fmt.Sprintf("/proc/%d/maps", pid), maxMappingsOfAProcess, buf)
 		switch threads, mappings = threads+stat.NumThreads, mappings+own; {
 		case threads > maxThreads:

@@ -2,9 +2,11 @@ package proc
 
 import (
 	"fmt"
+	"iter"
 	"os"
 	"strings"
 
+	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 )
 
@@ -28,6 +30,28 @@ func SameDescription(pid, fd, otherPid, otherFd int) bool {
 	return same
 }
 
+// Descriptors yields a process's, each with the name of what it leads to. It passes over what is closed meanwhile.
+func Descriptors(pid int) iter.Seq2[int, string] {
+	return func(yield func(int, string) bool) {
+		process, _ := procfs.NewProc(pid)
+		fds, _ := process.FileDescriptors()
+		for _, fd := range fds {
+			if name, err := os.Readlink(Link(pid, int(fd))); err == nil && !yield(int(fd), name) {
+				return
+			}
+		}
+	}
+}
+
+// Link is the path that leads to a process's open file.
+func Link(pid, fd int) string { return fmt.Sprintf("/proc/%d/fd/%d", pid, fd) }
+
+// SocketOf returns the inode of the socket with that name, or 0 for anything else.
+func SocketOf(name string) (inode uint32) {
+	_, _ = fmt.Sscanf(name, "socket:[%d]", &inode)
+	return inode
+}
+
 // DirectFile is a file that is open with O_DIRECT.
 type DirectFile struct {
 	// Link leads to it.
@@ -37,18 +61,15 @@ type DirectFile struct {
 
 // DirectFiles passes over what the process closes meanwhile.
 func DirectFiles(pid int) (files []DirectFile) {
-	folder := fmt.Sprintf("/proc/%d/", pid)
-	descriptors, _ := os.ReadDir(folder + "fd")
-	for _, fd := range descriptors {
-		link := folder + "fd/" + fd.Name()
-		if name, _ := os.Readlink(link); !strings.HasPrefix(name, "/") {
+	for fd, name := range Descriptors(pid) {
+		if !strings.HasPrefix(name, "/") {
 			continue
 		}
-		info, _ := os.ReadFile(folder + "fdinfo/" + fd.Name())
+		info, _ := os.ReadFile(fmt.Sprintf("/proc/%d/fdinfo/%d", pid, fd))
 		_, rest, _ := strings.Cut(string(info), "flags:")
 		var flags int
 		if _, _ = fmt.Sscanf(rest, "%o", &flags); flags&unix.O_DIRECT != 0 {
-			files = append(files, DirectFile{link, flags&unix.O_ACCMODE != unix.O_RDONLY})
+			files = append(files, DirectFile{Link(pid, fd), flags&unix.O_ACCMODE != unix.O_RDONLY})
 		}
 	}
 	return files

@@ -36,6 +36,15 @@ func (s Status) InnerID() int {
 	return int(s.NSpids[len(s.NSpids)-1])
 }
 
+// StatOf reads /proc/ID/stat. It is empty for a task that is gone.
+func StatOf(id int) (procfs.ProcStat, error) {
+	task, err := procfs.NewProc(id)
+	if err != nil {
+		return procfs.ProcStat{}, err
+	}
+	return task.Stat()
+}
+
 // Mappings reads /proc/PID/maps.
 func Mappings(pid int) ([]*procfs.ProcMap, error) {
 	process, err := procfs.NewProc(pid)

@@ -6,12 +6,12 @@ import (
 	"net/url"
 	"strconv"
 
-	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 	"k8s.io/apimachinery/pkg/util/sets"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"drover.dev/drover/checkpoint/bundle"
+	"drover.dev/drover/network/kernel"
 )
 
 // Streams are sessions of containerd's streaming server: the attaches, execs and port forwardings of all the node's pods.
@@ -39,18 +39,13 @@ func (r *Runtime) Streams(ctx context.Context, running bundle.Bundle) (Streams, 
 
 func streamsAt(port uint16) (Streams, error) {
 	open := Streams{port, sets.New[uint32]()}
-	for _, family := range []uint8{unix.AF_INET, unix.AF_INET6} {
-		sockets, err := netlink.SocketDiagTCP(family)
-		if err != nil && family == unix.AF_INET {
-			return Streams{}, fmt.Errorf("list the node's sockets: %w", err)
-		}
-		for _, socket := range sockets {
-			if socket.State == unix.BPF_TCP_ESTABLISHED && socket.ID.SourcePort == port {
-				open.sockets.Insert(socket.INode)
-			}
+	sockets, err := kernel.ListSockets(unix.IPPROTO_TCP, 1<<unix.BPF_TCP_ESTABLISHED, 0)
+	for _, socket := range sockets {
+		if socket.Local().Port() == port {
+			open.sockets.Insert(socket.Inode)
 		}
 	}
-	return open, nil
+	return open, err
 }
 
 // Len counts them.

@@ -68,15 +68,13 @@ type Census struct {
 // TakeCensus lists the pod's flows. It is exact only while the pod is frozen and locked.
 func TakeCensus(pod network.Pod) (census Census, err error) {
 	var tcp, udp []kernel.Socket
-	err = pod.Enter(func() error {
-		return kernel.WithDiag(func(d kernel.Diag) (err error) {
-			const unconnected = 1<<unix.BPF_TCP_CLOSE | 1<<unix.BPF_TCP_TIME_WAIT | 1<<kernel.BoundInactive
-			// The restored socket sends its SYN again, which then is a new connection like any other.
-			if tcp, err = d.List(unix.IPPROTO_TCP, kernel.AllStates&^unconnected&^(1<<unix.BPF_TCP_SYN_SENT)); err == nil {
-				udp, err = d.List(unix.IPPROTO_UDP, kernel.AllStates)
-			}
-			return err
-		})
+	err = pod.Enter(func() (err error) {
+		const unconnected = 1<<unix.BPF_TCP_CLOSE | 1<<unix.BPF_TCP_TIME_WAIT | 1<<kernel.BoundInactive
+		// The restored socket sends its SYN again, which then is a new connection like any other.
+		if tcp, err = kernel.ListSockets(unix.IPPROTO_TCP, kernel.AllStates&^unconnected&^(1<<unix.BPF_TCP_SYN_SENT), 0); err == nil {
+			udp, err = kernel.ListSockets(unix.IPPROTO_UDP, kernel.AllStates, 0)
+		}
+		return err
 	})
 	if err == nil {
 		err = kernel.WithStacks(pod, func(inside, node *kernel.Stack) error { return census.take(pod, inside, node, tcp, udp) })
@@ -275,20 +273,18 @@ func UsedAddresses(pod network.Pod) ([]netip.Addr, error) {
 		if err != nil || len(adopted) == 0 {
 			return err
 		}
-		return kernel.WithDiag(func(d kernel.Diag) error {
-			tcp, tcpErr := d.List(unix.IPPROTO_TCP, kernel.AllStates&^(1<<unix.BPF_TCP_TIME_WAIT))
-			udp, udpErr := d.List(unix.IPPROTO_UDP, kernel.AllStates)
-			for _, s := range slices.Concat(tcp, udp) {
-				addr := s.Local().Addr()
-				if addr.IsLoopback() {
-					addr = s.Remote().Addr()
-				}
-				if slices.Contains(adopted, addr) && !slices.Contains(used, addr) {
-					used = append(used, addr)
-				}
+		tcp, tcpErr := kernel.ListSockets(unix.IPPROTO_TCP, kernel.AllStates&^(1<<unix.BPF_TCP_TIME_WAIT), 0)
+		udp, udpErr := kernel.ListSockets(unix.IPPROTO_UDP, kernel.AllStates, 0)
+		for _, s := range slices.Concat(tcp, udp) {
+			addr := s.Local().Addr()
+			if addr.IsLoopback() {
+				addr = s.Remote().Addr()
 			}
-			return errors.Join(tcpErr, udpErr)
-		})
+			if slices.Contains(adopted, addr) && !slices.Contains(used, addr) {
+				used = append(used, addr)
+			}
+		}
+		return errors.Join(tcpErr, udpErr)
 	})
 	return used, err
 }

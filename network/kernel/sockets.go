@@ -7,32 +7,8 @@ import (
 	"net/netip"
 	"slices"
 
-	"github.com/mdlayher/netlink"
 	"golang.org/x/sys/unix"
 )
-
-// ResetConnections aborts the open TCP connections in the calling thread's namespace. The kernel
-// sends each peer a reset with the right sequence number, which NAT on the way accepts too. The
-// lock drops those of carried connections.
-func ResetConnections() error {
-	const unconnected = 1<<unix.BPF_TCP_LISTEN | 1<<unix.BPF_TCP_CLOSE | 1<<unix.BPF_TCP_TIME_WAIT | 1<<BoundInactive
-	return WithDiag(func(d Diag) error {
-		sockets, err := d.List(unix.IPPROTO_TCP, AllStates&^unconnected)
-		if err != nil {
-			return err
-		}
-		for _, s := range slices.DeleteFunc(sockets, Socket.Closing) {
-			_, err := d.request(unix.SOCK_DESTROY, netlink.Acknowledge, s, unix.IPPROTO_TCP, AllStates)
-			if errors.Is(err, unix.EOPNOTSUPP) && s.State != unix.BPF_TCP_ESTABLISHED {
-				continue // older kernels cannot abort what is left of a closed socket
-			}
-			if err != nil && !errors.Is(err, unix.ENOENT) && !errors.Is(err, unix.ESTALE) {
-				return fmt.Errorf("reset a connection of %s (the kernel needs CONFIG_INET_DIAG_DESTROY): %w", s.Local(), err)
-			}
-		}
-		return nil
-	})
-}
 
 // States of sockets, beyond the usual ones.
 const (
@@ -40,19 +16,18 @@ const (
 	BoundInactive = 13 // TCP_BOUND_INACTIVE
 )
 
-// Diag speaks sock_diag itself, because the netlink package can destroy only IPv4 sockets.
-type Diag struct{ conn *netlink.Conn }
-
 // Socket is what socket diagnosis says of one.
 type Socket struct {
 	family, State byte
 	id            [48]byte // struct inet_diag_sockid
 	Queued, Inode uint32
+	// Attributes has what else the kernel says of it.
+	Attributes []byte
 }
 
 // DecodeSocket reads a struct inet_diag_msg.
 func DecodeSocket(data []byte) Socket {
-	return Socket{data[0], data[1], [48]byte(data[4:]), binary.NativeEndian.Uint32(data[56:]), binary.NativeEndian.Uint32(data[68:])}
+	return Socket{data[0], data[1], [48]byte(data[4:]), binary.NativeEndian.Uint32(data[56:]), binary.NativeEndian.Uint32(data[68:]), data[72:]}
 }
 
 // Local is its own end.
@@ -74,33 +49,54 @@ func (s Socket) Closing() bool {
 	return s.Inode == 0 && states&(1<<uint32(s.State)) != 0
 }
 
-// WithDiag closes the connection afterwards.
-func WithDiag(f func(Diag) error) error {
-	conn, err := netlink.Dial(unix.NETLINK_SOCK_DIAG, nil)
+func (s Socket) request(kind uint16, protocol, extensions byte, states uint32) Request {
+	return Request{kind, 0, slices.Concat([]byte{s.family, protocol, extensions, 0}, Native32(states), s.id[:])} // struct inet_diag_req_v2
+}
+
+// Diagnose makes one request for a list of the sockets in the calling thread's namespace.
+func Diagnose(query []byte) ([][]byte, error) {
+	diag, err := OpenBatcher(unix.NETLINK_SOCK_DIAG)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	return errors.Join(f(Diag{conn}), conn.Close())
+	defer diag.Close()
+	return diag.Dump(Request{Kind: unix.SOCK_DIAG_BY_FAMILY, Data: query})
 }
 
-func (d Diag) request(kind netlink.HeaderType, flags netlink.HeaderFlags, s Socket, protocol byte, states uint32) ([]netlink.Message, error) {
-	return d.conn.Execute(netlink.Message{
-		Header: netlink.Header{Type: kind, Flags: netlink.Request | flags},
-		Data:   slices.Concat([]byte{s.family, protocol, 0, 0}, Native32(states), s.id[:]), // struct inet_diag_req_v2
-	})
-}
-
-// List takes a bit for each state that is wanted.
-func (d Diag) List(protocol byte, states uint32) ([]Socket, error) {
-	var sockets []Socket
+// ListSockets takes a bit for each state that is wanted, and one for each extension, if any.
+func ListSockets(protocol byte, states uint32, extensions byte) (sockets []Socket, err error) {
 	for _, f := range Families {
-		replies, err := d.request(unix.SOCK_DIAG_BY_FAMILY, netlink.Dump, Socket{family: f.Proto}, protocol, states)
+		replies, err := Diagnose(Socket{family: f.Proto}.request(0, protocol, extensions, states).Data)
 		if err != nil {
 			return nil, fmt.Errorf("list %s sockets: %w", f.Name, err)
 		}
-		for _, reply := range replies {
-			sockets = append(sockets, DecodeSocket(reply.Data))
-		}
+		sockets = append(sockets, Collect(replies, DecodeSocket)...)
 	}
 	return sockets, nil
+}
+
+// ResetConnections aborts the open TCP connections in the calling thread's namespace. The kernel
+// sends each peer a reset with the right sequence number, which NAT on the way accepts too. The
+// lock drops those of carried connections.
+func ResetConnections() error {
+	const unconnected = 1<<unix.BPF_TCP_LISTEN | 1<<unix.BPF_TCP_CLOSE | 1<<unix.BPF_TCP_TIME_WAIT | 1<<BoundInactive
+	sockets, err := ListSockets(unix.IPPROTO_TCP, AllStates&^unconnected, 0)
+	if err != nil {
+		return err
+	}
+	diag, err := OpenBatcher(unix.NETLINK_SOCK_DIAG)
+	if err != nil {
+		return err
+	}
+	defer diag.Close()
+	sockets = slices.DeleteFunc(sockets, Socket.Closing)
+	answers, err := diag.Do(Collect(sockets, func(s Socket) Request { return s.request(unix.SOCK_DESTROY, unix.IPPROTO_TCP, 0, AllStates) }))
+	for i, a := range answers {
+		// Older kernels cannot abort what is left of a closed socket.
+		spared := errors.Is(a.Err, unix.EOPNOTSUPP) && sockets[i].State != unix.BPF_TCP_ESTABLISHED
+		if a.Err != nil && !spared && !errors.Is(a.Err, unix.ENOENT) && !errors.Is(a.Err, unix.ESTALE) {
+			return fmt.Errorf("reset a connection of %s (the kernel needs CONFIG_INET_DIAG_DESTROY): %w", sockets[i].Local(), a.Err)
+		}
+	}
+	return err
 }

@@ -25,9 +25,7 @@ func (l *Lock) Drain(ctx context.Context) error {
 				return err
 			}
 			left := 0
-			err := network.EnterNamespace(l.ns, func() error {
-				return kernel.WithDiag(func(d kernel.Diag) (err error) { left, err = awaitAccepted(ctx, d); return err })
-			})
+			err := network.EnterNamespace(l.ns, func() (err error) { left, err = awaitAccepted(ctx); return err })
 			if left > 0 || err != nil {
 				return err
 			}
@@ -36,11 +34,11 @@ func (l *Lock) Drain(ctx context.Context) error {
 	})
 }
 
-func awaitAccepted(ctx context.Context, d kernel.Diag) (left int, err error) {
+func awaitAccepted(ctx context.Context) (left int, err error) {
 	for fewest, since := -1, time.Now(); ; time.Sleep(time.Millisecond) {
 		// Half-open ones first, since they become the others.
-		halfOpen, halfErr := d.List(unix.IPPROTO_TCP, 1<<unix.BPF_TCP_SYN_RECV)
-		listeners, err := d.List(unix.IPPROTO_TCP, 1<<unix.BPF_TCP_LISTEN)
+		halfOpen, halfErr := kernel.ListSockets(unix.IPPROTO_TCP, 1<<unix.BPF_TCP_SYN_RECV, 0)
+		listeners, err := kernel.ListSockets(unix.IPPROTO_TCP, 1<<unix.BPF_TCP_LISTEN, 0)
 		left = len(halfOpen)
 		for _, s := range listeners {
 			left += int(s.Queued)

@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/containerd/cgroups/v3"
 	"golang.org/x/sys/unix"
 )
 
@@ -46,16 +47,11 @@ func kubeletCgroup(pid int) (uint64, error) {
 }
 
 func cgroupPath(pid int) (string, error) {
-	data, err := os.ReadFile(fmt.Sprintf("/proc/%d/cgroup", pid))
-	if err != nil {
-		return "", err
+	_, path, err := cgroups.ParseCgroupFileUnified(fmt.Sprintf("/proc/%d/cgroup", pid))
+	if err == nil && path == "" {
+		err = fmt.Errorf("process %d is in no cgroup2 cgroup", pid)
 	}
-	for line := range strings.Lines(string(data)) {
-		if path, ok := strings.CutPrefix(line, "0::"); ok {
-			return strings.TrimSuffix(path, "\n"), nil
-		}
-	}
-	return "", fmt.Errorf("process %d is in no cgroup2 cgroup", pid)
+	return path, err
 }
 
 func cgroup2Root() (string, error) {

@@ -76,16 +76,13 @@ func (s *Setup) boundTargets(pod network.Pod) (found []string, err error) {
 			targets = append(targets, kernel.Collect(extensions, extension.targetPort)...)
 		}
 	}
-	err = kernel.WithDiag(func(d kernel.Diag) error {
-		listeners, err := d.List(unix.IPPROTO_TCP, 1<<unix.BPF_TCP_LISTEN)
-		for _, l := range listeners {
-			isPort := func(target []byte) bool { return bytes.Equal(target, kernel.Big16(l.Local().Port())) }
-			if slices.Contains(pod.Addrs, l.Local().Addr()) && slices.ContainsFunc(targets, isPort) {
-				found = append(found, fmt.Sprintf("a NAT rule that leads to %s, whose listener should take any address", l.Local()))
-			}
+	listeners, err := kernel.ListSockets(unix.IPPROTO_TCP, 1<<unix.BPF_TCP_LISTEN, 0)
+	for _, l := range listeners {
+		isPort := func(target []byte) bool { return bytes.Equal(target, kernel.Big16(l.Local().Port())) }
+		if slices.Contains(pod.Addrs, l.Local().Addr()) && slices.ContainsFunc(targets, isPort) {
+			found = append(found, fmt.Sprintf("a NAT rule that leads to %s, whose listener should take any address", l.Local()))
 		}
-		return err
-	})
+	}
 	return found, err
 }
 

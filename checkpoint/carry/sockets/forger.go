@@ -12,10 +12,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"drover.dev/drover/checkpoint/proc/reach"
+	"drover.dev/drover/network/kernel"
 )
-
-// repairMark is CRIU's. The pod's network lock lets such packets through, unknown to conntrack.
-const repairMark = 0xC114
 
 // forger sends UDP datagrams from any address to this thread's network namespace. It holds a raw socket by family.
 type forger map[int]int
@@ -36,7 +34,7 @@ func (f forger) socket(family int) (int, error) {
 		return -1, err
 	}
 	f[family] = fd
-	err = errors.Join(unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_MARK, repairMark), unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_SNDBUFFORCE, unlimitedBuffer))
+	err = errors.Join(unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_MARK, kernel.RepairMark), unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_SNDBUFFORCE, unlimitedBuffer))
 	if family == unix.AF_INET {
 		return fd, errors.Join(err, unix.SetsockoptInt(fd, unix.SOL_IP, unix.IP_TRANSPARENT, 1))
 	}
@@ -78,7 +76,7 @@ func (h headerField) control() []byte {
 // addressFacing returns this namespace's address on the route to a peer. Connecting sends nothing.
 func addressFacing(peer netip.Addr) netip.Addr {
 	dialer := net.Dialer{Control: func(_, _ string, raw syscall.RawConn) error {
-		return raw.Control(func(fd uintptr) { _ = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_MARK, repairMark) })
+		return raw.Control(func(fd uintptr) { _ = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_MARK, kernel.RepairMark) })
 	}}
 	if conn, err := dialer.Dial("udp", netip.AddrPortFrom(peer, 1).String()); err == nil {
 		defer func() { _ = conn.Close() }()

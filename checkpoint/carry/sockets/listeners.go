@@ -3,7 +3,6 @@ package sockets
 import (
 	"fmt"
 	"math"
-	"os"
 
 	"github.com/checkpoint-restore/go-criu/v7/crit/images/fdinfo"
 	"golang.org/x/sys/unix"
@@ -38,9 +37,8 @@ func readListener(c reach.Container, d proc.Descriptor, fd int) ([]listener, err
 	}
 	holder := d
 	if status, err := proc.StatusOf(int(caller.Pid)); err == nil && c[status.InnerID()] == int(caller.Pid) {
-		fds, _ := reach.NumbersIn("/proc/%d/fd", caller.Pid)
-		for _, theirs := range fds {
-			if name, _ := os.Readlink(fmt.Sprintf("/proc/%d/fd/%d", caller.Pid, theirs)); name == fmt.Sprintf("socket:[%d]", socket.Ino) {
+		for theirs, name := range proc.Descriptors(int(caller.Pid)) {
+			if uint64(proc.SocketOf(name)) == socket.Ino {
 				holder = proc.Descriptor{Pid: status.InnerID(), Fd: theirs}
 			}
 		}

@@ -4,7 +4,6 @@
 package image
 
 import (
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -30,41 +29,25 @@ type Message[T any] interface {
 
 // Read returns an image's entries.
 func Read[T any, M Message[T]](path string) (Header, []M, error) {
-	var header Header
-	data, err := os.ReadFile(path)
-	if err != nil {
-		return header, nil, err
-	}
-	n, err := binary.Decode(data, binary.LittleEndian, &header)
-	if err != nil {
-		return header, nil, fmt.Errorf("image %s is cut short", path)
-	}
+	header, rest, err := load(path)
 	var entries []M
-	for data = data[n:]; len(data) > 0; {
-		if len(data) < 4 || uint64(binary.LittleEndian.Uint32(data)) > uint64(len(data)-4) {
-			return header, nil, fmt.Errorf("image %s is cut short", path)
-		}
-		end := 4 + int(binary.LittleEndian.Uint32(data))
-		entry := M(new(T))
-		if err := (proto.UnmarshalOptions{AllowPartial: true}).Unmarshal(data[4:end], entry); err != nil {
-			return header, nil, fmt.Errorf("image %s: %w", path, err)
-		}
-		entries, data = append(entries, entry), data[end:]
+	for err == nil && len(rest) > 0 {
+		entries = append(entries, M(new(T)))
+		rest, err = decode(rest, entries[len(entries)-1])
+	}
+	if err != nil {
+		return header, nil, fmt.Errorf("image %s: %w", path, err)
 	}
 	return header, entries, nil
 }
 
 // Write replaces an image.
 func Write[M proto.Message](path string, header Header, entries []M) error {
-	data := binary.LittleEndian.AppendUint32(binary.LittleEndian.AppendUint32(nil, header[0]), header[1])
-	for _, entry := range entries {
-		encoded, err := proto.MarshalOptions{AllowPartial: true}.Marshal(entry)
-		if err != nil {
-			return fmt.Errorf("image %s: %w", path, err)
-		}
-		data = append(binary.LittleEndian.AppendUint32(data, uint32(len(encoded))), encoded...)
+	records := make([]Record[M], len(entries))
+	for i, entry := range entries {
+		records[i].Entry = entry
 	}
-	return replace(path, data)
+	return WriteRecords(path, header, records)
 }
 
 // replace does not truncate the old file, which would make ext4 write the new one to disk as it is closed.

@@ -47,7 +47,7 @@ func ReadRecords[T any, M Message[T]](path string, dataSize func(M) uint32) (Hea
 func WriteRecords[M proto.Message](path string, header Header, records []Record[M]) error {
 	data := binary.LittleEndian.AppendUint32(binary.LittleEndian.AppendUint32(nil, header[0]), header[1])
 	for _, record := range records {
-		encoded, err := proto.Marshal(record.Entry)
+		encoded, err := proto.MarshalOptions{AllowPartial: true}.Marshal(record.Entry)
 		if err != nil {
 			return fmt.Errorf("image %s: %w", path, err)
 		}
@@ -77,5 +77,5 @@ func decode(data []byte, entry proto.Message) (rest []byte, err error) {
 	if size > uint64(len(data)) {
 		return nil, errCutShort
 	}
-	return data[size:], proto.Unmarshal(data[:size], entry)
+	return data[size:], proto.UnmarshalOptions{AllowPartial: true}.Unmarshal(data[:size], entry)
 }

@@ -15,8 +15,9 @@ import (
 	"strconv"
 	"sync"
 
-	"github.com/containerd/cgroups/v3"
 	"golang.org/x/sys/unix"
+
+	"drover.dev/drover/checkpoint/proc/freezer"
 )
 
 // childName is the name under which this program starts itself as the child.
@@ -94,13 +95,9 @@ func (a *Account) Allocate(fd int, offset, length int64) error {
 }
 
 func (a *Account) start() error {
-	legacy, unified, err := cgroups.ParseCgroupFileUnified(fmt.Sprintf("/proc/%d/cgroup", a.pid))
+	cgroup, err := freezer.Folder(a.pid, "memory")
 	if err != nil {
 		return err
-	}
-	cgroup := filepath.Join("/sys/fs/cgroup", unified)
-	if path, ok := legacy["memory"]; ok {
-		cgroup = filepath.Join("/sys/fs/cgroup/memory", path)
 	}
 	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_SEQPACKET|unix.SOCK_CLOEXEC, 0)
 	if err != nil {

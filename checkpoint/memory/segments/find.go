@@ -86,12 +86,9 @@ func eachMapping(pids []int, visit func(id ID, pid int, m *procfs.ProcMap)) {
 
 // barOpen adds the segments of which a process has a descriptor.
 func barOpen(pid int, barred map[ID]bool) {
-	dir := fmt.Sprintf("/proc/%d/fd/", pid)
-	entries, _ := os.ReadDir(dir)
-	for _, entry := range entries {
-		path, _ := os.Readlink(dir + entry.Name())
+	for fd, path := range proc.Descriptors(pid) {
 		var stat unix.Stat_t
-		if _, isSegment := nameOf(path); isSegment && unix.Stat(dir+entry.Name(), &stat) == nil {
+		if _, isSegment := nameOf(path); isSegment && unix.Stat(proc.Link(pid, fd), &stat) == nil {
 			barred[IDOf(path, stat.Dev, stat.Ino)] = true
 		}
 	}

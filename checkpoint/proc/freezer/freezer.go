@@ -31,20 +31,23 @@ type Cgroup string
 // Unified reports whether this node runs cgroup v2 alone.
 func Unified() bool { return cgroups.Mode() == cgroups.Unified }
 
+// Folder returns that of a process's cgroup for a controller.
+func Folder(pid int, controller string) (string, error) {
+	legacy, unified, err := cgroups.ParseCgroupFileUnified(fmt.Sprintf("/proc/%d/cgroup", pid))
+	if err != nil || Unified() {
+		return filepath.Join(mountPoint, unified), err
+	}
+	path, ok := legacy[controller]
+	if !ok {
+		return "", fmt.Errorf("the %s cgroup controller is not mounted", controller)
+	}
+	return filepath.Join(mountPoint, controller, path), nil
+}
+
 // Of returns the cgroup of a process.
 func Of(pid int) (Cgroup, error) {
-	legacy, unified, err := cgroups.ParseCgroupFileUnified(fmt.Sprintf("/proc/%d/cgroup", pid))
-	if err != nil {
-		return "", err
-	}
-	if Unified() {
-		return At(unified), nil
-	}
-	path, ok := legacy["freezer"]
-	if !ok {
-		return "", errors.New("the freezer cgroup controller is not mounted")
-	}
-	return At(path), nil
+	folder, err := Folder(pid, "freezer")
+	return Cgroup(folder), err
 }
 
 // OfContainer is Of for a process of the container with that ID. It fails with ESRCH if the pid has been

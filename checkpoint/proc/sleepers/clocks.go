@@ -8,8 +8,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
+
+	"drover.dev/drover/checkpoint/proc"
 )
 
 // record is what the scheduler has noted of a thread, or zero.
@@ -47,8 +48,7 @@ type epoch struct{ at, measured time.Time }
 
 // timeOf converts a thread's lastRan. It returns zero if it cannot.
 func (s schedulerClocks) timeOf(tid int, ran time.Duration) time.Time {
-	proc, _ := procfs.NewProc(tid)
-	stat, err := proc.Stat()
+	stat, err := proc.StatOf(tid)
 	if err != nil || ran == 0 {
 		return time.Time{}
 	}

@@ -12,7 +12,6 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/containerd/cgroups/v3"
 	"github.com/google/renameio/v2"
 	"golang.org/x/sys/unix"
 
@@ -85,14 +84,13 @@ func Lift(dir string) error {
 
 // controlOf returns the file that begins with a process's quota, and the period of that.
 func controlOf(pid int) (file string, period int64, err error) {
-	legacy, unified, err := cgroups.ParseCgroupFileUnified(fmt.Sprintf("/proc/%d/cgroup", pid))
+	folder, err := freezer.Folder(pid, "cpu")
 	if err != nil {
 		return "", 0, err
 	}
-	file = filepath.Join("/sys/fs/cgroup", unified, "cpu.max")
+	file = filepath.Join(folder, "cpu.max")
 	periodFile := file
 	if !freezer.Unified() {
-		folder := filepath.Join("/sys/fs/cgroup/cpu", legacy["cpu"])
 		file, periodFile = filepath.Join(folder, "cpu.cfs_quota_us"), filepath.Join(folder, "cpu.cfs_period_us")
 	}
 	content, err := os.ReadFile(periodFile)

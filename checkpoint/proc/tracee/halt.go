@@ -9,7 +9,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 
 	"drover.dev/drover/checkpoint/proc"
@@ -147,8 +146,7 @@ func (h Halted) collect(pid, tid int, deadline time.Time) error {
 
 // isZombie finds a leader that has ended, which no wait reports while its process has other threads.
 func isZombie(tid int) bool {
-	task, _ := procfs.NewProc(tid)
-	stat, _ := task.Stat()
+	stat, _ := proc.StatOf(tid)
 	return stat.State == "Z"
 }
 

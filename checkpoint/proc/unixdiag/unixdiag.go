@@ -4,16 +4,14 @@ package unixdiag
 
 import (
 	"encoding/binary"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
 
-	"github.com/vishvananda/netlink"
-	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
 
 	"drover.dev/drover/checkpoint/proc"
+	"drover.dev/drover/network/kernel"
 )
 
 // Socket is one Unix socket.
@@ -31,48 +29,30 @@ type Socket struct {
 // Sockets holds sockets by inode.
 type Sockets map[uint32]Socket
 
-// request is struct unix_diag_req.
-type request [24]byte
-
-func (r request) Len() int          { return len(r) }
-func (r request) Serialize() []byte { return r[:] }
-
 // Of lists the sockets in the network namespace of a process.
 func Of(pid int) (Sockets, error) {
-	const allStates, headerSize = ^uint32(0), 16
-	query := request{unix.AF_UNIX}
-	binary.NativeEndian.PutUint32(query[4:], allStates)
-	binary.NativeEndian.PutUint32(query[12:], 1<<netlink.UNIX_DIAG_PEER|1<<netlink.UNIX_DIAG_ICONS|1<<netlink.UNIX_DIAG_RQLEN)
+	const headerSize, peer, waiting, lengths = 16, 2, 3, 4 // UNIX_DIAG_PEER, _ICONS and _RQLEN
+	// This is a struct unix_diag_req.
+	query := slices.Concat([]byte{unix.AF_UNIX, 0, 0, 0}, kernel.Native32(kernel.AllStates), make([]byte, 4), kernel.Native32(1<<peer|1<<waiting|1<<lengths), make([]byte, 8))
 	var messages [][]byte
-	err := proc.InNamespace(fmt.Sprintf("/proc/%d/ns/net", pid), func() (err error) {
-		dump := nl.NewNetlinkRequest(nl.SOCK_DIAG_BY_FAMILY, unix.NLM_F_DUMP)
-		dump.AddData(query)
-		messages, err = dump.Execute(unix.NETLINK_SOCK_DIAG, nl.SOCK_DIAG_BY_FAMILY)
-		return err
-	})
-	if err != nil && !errors.Is(err, nl.ErrDumpInterrupted) {
+	err := proc.InNamespace(fmt.Sprintf("/proc/%d/ns/net", pid), func() (err error) { messages, err = kernel.Diagnose(query); return err })
+	if err != nil {
 		return nil, fmt.Errorf("list Unix sockets: %w", err)
 	}
-	sockets := Sockets{}
+	sockets, number := Sockets{}, binary.NativeEndian.Uint32
 	for _, message := range messages {
-		attributes, err := nl.ParseRouteAttr(message[headerSize:])
-		if err != nil {
-			return nil, fmt.Errorf("list Unix sockets: %w", err)
-		}
-		socket := Socket{Listens: message[2] == netlink.TCP_LISTEN}
-		for _, attribute := range attributes {
-			switch attribute.Attr.Type {
-			case netlink.UNIX_DIAG_PEER:
-				socket.Peer = binary.NativeEndian.Uint32(attribute.Value)
-			case netlink.UNIX_DIAG_ICONS:
-				for inode := range slices.Chunk(attribute.Value, 4) {
-					socket.Waiting = append(socket.Waiting, binary.NativeEndian.Uint32(inode))
-				}
-			case netlink.UNIX_DIAG_RQLEN:
-				socket.Unread, socket.Unreceived = binary.NativeEndian.Uint32(attribute.Value), binary.NativeEndian.Uint32(attribute.Value[4:])
+		socket := Socket{Listens: message[2] == unix.BPF_TCP_LISTEN}
+		for kind, value := range kernel.Attributes(message[headerSize:]) {
+			switch kind {
+			case peer:
+				socket.Peer = number(value)
+			case waiting:
+				socket.Waiting = kernel.Collect(slices.Collect(slices.Chunk(value, 4)), number)
+			case lengths:
+				socket.Unread, socket.Unreceived = number(value), number(value[4:])
 			}
 		}
-		sockets[binary.NativeEndian.Uint32(message[4:])] = socket
+		sockets[number(message[4:])] = socket
 	}
 	return sockets, nil
 }
