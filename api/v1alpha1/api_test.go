@@ -11,6 +11,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"drover.dev/drover/internal/errclass"
 )
 
 func TestEveryReasonIsExplainedInTheManual(t *testing.T) {
@@ -55,4 +57,18 @@ func TestALongMessageIsCutToValidText(t *testing.T) {
 	message := Problemf(ReasonDumpFailed, "x%s", strings.Repeat("é", maxProblemMessage)).Message
 	assert.Less(t, len(message), maxProblemMessage+10)
 	assert.True(t, utf8.ValidString(message))
+}
+
+func TestAClassedErrorBecomesTheReasonOfItsName(t *testing.T) {
+	problem := ProblemOf(fmt.Errorf("in main: %w", errclass.Device.Errorf("it uses %s", "a GPU")), ReasonNodeError)
+	assert.Equal(t, &Problem{ReasonDevice, "it uses a GPU"}, problem)
+	assert.Equal(t, errclass.Device, errclass.Of(problem, "").Class)
+
+	source, err := os.ReadFile("../../internal/errclass/errclass.go")
+	require.NoError(t, err)
+	classes := regexp.MustCompile(`Class = "(\w+)"`).FindAllSubmatch(source, -1)
+	require.NotEmpty(t, classes)
+	for _, class := range classes {
+		assert.NotEmpty(t, Reason(class[1]).Info().Meaning, "%s is no reason", class[1])
+	}
 }
