@@ -133,7 +133,7 @@ func TestABadStreamIsRefused(t *testing.T) {
 		"out of bounds": {Version: 1, Kind: framePages, Length: 1 << 30},
 		"at -1":         {Version: 1, Kind: framePages, Length: 1, Offset: -1},
 		"read pages":    {Version: 1, Kind: framePages, Length: 4096},
-		"memory frame":  {Version: 1, Kind: framePages},
+		"read a frame":  {Version: 1, Kind: framePages},
 	} {
 		var stream bytes.Buffer
 		require.NoError(t, binary.Write(&stream, binary.LittleEndian, header))

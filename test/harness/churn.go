@@ -23,9 +23,9 @@ import (
 
 const churnImage = "lab.local/churn:1"
 
-var churnSeed = flag.Int("seed", 1, "the seed of the first pod that runs test/churn; further pods count up from it")
+var churnSeed = flag.Int("seed", 1, "the seed of the first pod that runs test/guests/churn; further pods count up from it")
 
-// churnReport is what test/churn says of itself.
+// churnReport is what test/guests/churn says of itself.
 type churnReport struct {
 	Instance string
 	// Raced counts the operations that began while memory was loading.
@@ -53,7 +53,7 @@ func (r churnReport) Mismatches() (found []string) {
 	return found
 }
 
-// churn is a run of test/churn, in whichever pod has it now.
+// churn is a run of test/guests/churn, in whichever pod has it now.
 type churn struct {
 	*Space
 	pod         *corev1.Pod
