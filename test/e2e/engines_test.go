@@ -42,7 +42,7 @@ func TestEngineMovesContainersAndFilesTogether(t *testing.T) {
 		pod := onRuntime(SubjectPod("pair", "--hold=deleted:/ghost"))
 		pod.Spec.InitContainers = []corev1.Container{{Name: "init", Image: SubjectImage, Command: Script("echo once >>/disk/file").Command}}
 		pod.Spec.Containers = append(pod.Spec.Containers, corev1.Container{Name: "sleeper", Image: SubjectImage, Command: []string{"sleep", "9999"}})
-		pod.Spec.Containers[0].ReadinessProbe = EverySecond(corev1.ProbeHandler{HTTPGet: HttpHit("ready")})
+		pod.Spec.Containers[0].ReadinessProbe = EverySecond(corev1.ProbeHandler{HTTPGet: HTTPHit("ready")})
 		Mount(pod, "disk", corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}})
 		pod = s.Start(pod)
 		s.Shell(pod, "main", "echo root >/file; echo shm >/dev/shm/file")

@@ -57,7 +57,7 @@ func TestAHandoffStartsTheReplacementFirst(t *testing.T) {
 	template := SubjectPod("web")
 	template.Spec.RuntimeClassName = nil
 	template.Spec.TerminationGracePeriodSeconds = new(int64(77))
-	template.Spec.Containers[0].ReadinessProbe = EverySecond(corev1.ProbeHandler{HTTPGet: HttpHit("ready")})
+	template.Spec.Containers[0].ReadinessProbe = EverySecond(corev1.ProbeHandler{HTTPGet: HTTPHit("ready")})
 	template.Spec.Containers[0].Lifecycle = &corev1.Lifecycle{PreStop: &corev1.LifecycleHandler{
 		Exec: Script("wget -qO- " + AddressOf(witness, SubjectPort) + "/hit/preStop-$(hostname)"),
 	}}

@@ -44,7 +44,7 @@ func busyPod() *corev1.Pod {
 	main := &pod.Spec.Containers[0]
 	main.StartupProbe = listening(9090)
 	main.LivenessProbe = EverySecond(corev1.ProbeHandler{GRPC: &corev1.GRPCAction{Port: 9090}})
-	main.ReadinessProbe = EverySecond(corev1.ProbeHandler{HTTPGet: HttpHit("ready")})
+	main.ReadinessProbe = EverySecond(corev1.ProbeHandler{HTTPGet: HTTPHit("ready")})
 	main.Lifecycle = &corev1.Lifecycle{PostStart: toSidecar("postStart"), PreStop: toSidecar("preStop")}
 	main.Resources.Limits = corev1.ResourceList{corev1.ResourceMemory: resource.MustParse("200Mi")}
 	pod.Spec.Containers = append(pod.Spec.Containers, corev1.Container{
@@ -157,7 +157,7 @@ func TestADeploymentKeepsItsMovedPod(t *testing.T) {
 	t.Parallel()
 	s := NewSpace(t)
 	template := SubjectPod("web")
-	template.Spec.Containers[0].ReadinessProbe = EverySecond(corev1.ProbeHandler{HTTPGet: HttpHit("ready")})
+	template.Spec.Containers[0].ReadinessProbe = EverySecond(corev1.ProbeHandler{HTTPGet: HTTPHit("ready")})
 	deployment := DeploymentOf(template, 2)
 	s.Create(deployment)
 	pods := s.AwaitPods(2)

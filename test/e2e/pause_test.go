@@ -21,10 +21,10 @@ import (
 func TestProbesKillNeitherCopyInALongPause(t *testing.T) {
 	s := NewSpace(t)
 	pod := SubjectPod("probed", "--grpc=:9090")
-	pod.Spec.Containers[0].StartupProbe = &corev1.Probe{PeriodSeconds: 1, FailureThreshold: 100, ProbeHandler: corev1.ProbeHandler{HTTPGet: HttpHit("started")}}
-	pod.Spec.Containers[0].ReadinessProbe = EverySecond(corev1.ProbeHandler{HTTPGet: HttpHit("ready")})
+	pod.Spec.Containers[0].StartupProbe = &corev1.Probe{PeriodSeconds: 1, FailureThreshold: 100, ProbeHandler: corev1.ProbeHandler{HTTPGet: HTTPHit("started")}}
+	pod.Spec.Containers[0].ReadinessProbe = EverySecond(corev1.ProbeHandler{HTTPGet: HTTPHit("ready")})
 	for name, handler := range map[string]corev1.ProbeHandler{
-		"http": {HTTPGet: HttpHit("live")},
+		"http": {HTTPGet: HTTPHit("live")},
 		"tcp":  {TCPSocket: &corev1.TCPSocketAction{Port: intstr.FromInt(SubjectPort)}},
 		"grpc": {GRPC: &corev1.GRPCAction{Port: 9090}},
 		"exec": {Exec: Script("true")},

@@ -63,7 +63,7 @@ func DeploymentOf(pod *corev1.Pod, replicas int32) *appsv1.Deployment {
 	}
 }
 
-func HttpHit(name string) *corev1.HTTPGetAction {
+func HTTPHit(name string) *corev1.HTTPGetAction {
 	return &corev1.HTTPGetAction{Path: "/hit/" + name, Port: intstr.FromInt(SubjectPort)}
 }
 
