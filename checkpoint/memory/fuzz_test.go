@@ -1,8 +1,8 @@
 package memory
 
 import (
-	"drover.dev/drover/checkpoint/state"
 	"bytes"
+	"drover.dev/drover/checkpoint/state"
 	"os"
 	"path/filepath"
 	"testing"

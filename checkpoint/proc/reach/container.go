@@ -21,6 +21,7 @@ import (
 // Container holds the node's pids of a container's processes, by those inside it.
 type Container map[int]int
 
+// In lists a cgroup's processes, but for those of execs.
 func In(cgroup freezer.Cgroup) (Container, error) {
 	pids, err := cgroup.PidsByInnerPid()
 	if err == nil && pids[1] == 0 {
@@ -31,6 +32,7 @@ func In(cgroup freezer.Cgroup) (Container, error) {
 	return pids, err
 }
 
+// InnerPids are in rising order.
 func (c Container) InnerPids() []int { return slices.Sorted(maps.Keys(c)) }
 
 // Pid fails for a process that notes name and the container lacks.
@@ -80,8 +82,10 @@ func Reopen(fd, access int) (int, error) {
 	return unix.Open(LinkOf(fd), access|unix.O_NONBLOCK|unix.O_NOCTTY|unix.O_CLOEXEC, 0)
 }
 
+// LinkOf is the path that leads to one of this process's open files.
 func LinkOf(fd int) string { return "/proc/self/fd/" + strconv.Itoa(fd) }
 
+// Close is for descriptors through which nothing was written that a failure could lose.
 func Close(fd int) { _ = unix.Close(fd) }
 
 // Readiness returns what poll says of a descriptor now.

@@ -21,6 +21,7 @@ type Guest struct {
 	Page uint64
 }
 
+// Visit adapts use to a borrowed thread, and frees the guest's page afterwards.
 func Visit(pid int, use func(*Guest) error) func(tracee.Call) error {
 	return func(call tracee.Call) error {
 		g := &Guest{Pid: pid, Call: call}
@@ -48,6 +49,7 @@ func (g *Guest) MapPage() (err error) {
 	return err
 }
 
+// Unmap frees the page, if there is one.
 func (g *Guest) Unmap() (err error) {
 	if g.Page != 0 {
 		_, err = g.Call(unix.SYS_MUNMAP, g.Page, pageSize)

@@ -16,14 +16,17 @@ type Replacement struct {
 	Holders []proc.Descriptor
 }
 
+// Replacements own their descriptors.
 type Replacements []Replacement
 
+// Close closes this process's.
 func (all *Replacements) Close() {
 	for _, r := range *all {
 		Close(r.Fd)
 	}
 }
 
+// Replace has each holder take its new file.
 func (c Container) Replace(halted tracee.Halted, all Replacements) error {
 	for _, r := range all {
 		for _, d := range r.Holders {
