@@ -143,7 +143,7 @@ func (c *churn) move(to *cluster.Machine) *Migration {
 		// The pause may catch a state that lasts only a moment.
 		c.Logf("the move to %s took %d attempts:\n%s", to.Name, m.Status.Attempt, c.Events(m))
 	}
-	c.pod = c.Space.Pod(m.Status.TargetPod)
+	c.pod = c.Pod(m.Status.TargetPod)
 	c.audit()
 	return m
 }

@@ -56,7 +56,7 @@ func KillFrozen(t *testing.T, node *cluster.Machine, pod types.UID) {
 		while [ -e /proc/"$pid" ]; do sleep 0.05; done; done`, string(pod), "container")
 }
 
-// deletionPolicy refuses to delete an annotated pod, with an error that may pass.
+// deletionPolicy refuses to delete a pod that is annotated with its own name, with an error that may pass.
 const deletionPolicy = `
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -66,7 +66,7 @@ spec:
     resourceRules: [{apiGroups: [""], apiVersions: [v1], operations: [DELETE], resources: [pods]}]
   validations:
     - reason: RequestEntityTooLarge
-      expression: "!('` + holdAnnotation + `' in oldObject.metadata.?annotations.orValue({}))"
+      expression: "oldObject.metadata.?annotations[?'` + holdAnnotation + `'].orValue('') != oldObject.metadata.name"
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
@@ -82,7 +82,7 @@ func DeleteForCommit(t *testing.T, strike func(*Cell)) *Cell {
 	pod.Spec.RuntimeClassName = nil
 	Mount(pod, "disk", corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}})
 	pod.Spec.Containers[0].Lifecycle = &corev1.Lifecycle{PostStart: &corev1.LifecycleHandler{Exec: Script("echo root >/file; echo disk >/disk/file")}}
-	metav1.SetMetaDataAnnotation(&pod.ObjectMeta, holdAnnotation, "")
+	metav1.SetMetaDataAnnotation(&pod.ObjectMeta, holdAnnotation, pod.Name)
 	c := ReachBothHeld(t, pod, nil)
 	c.deleteForCommit()
 	strike(c)

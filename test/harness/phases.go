@@ -103,7 +103,7 @@ func newCell(t *testing.T, at Point) *Cell {
 	}
 	switch c.At {
 	case AtDeleted:
-		c.Pod.Annotations, c.Source = map[string]string{holdAnnotation: ""}, Node3
+		c.Pod.Annotations, c.Source = map[string]string{holdAnnotation: c.Pod.Name}, Node3
 	case atPrecopy:
 		c.Pod = SubjectPod("moving", "--memory=64")
 	case AtCommitted, atQueued:

@@ -150,8 +150,7 @@ spec:
                 description: Features names what this node can do, and not every node
                   can.
                 items:
-                  description: Feature is something that only some nodes, or some
-                    releases of the agent, can do.
+                  description: Feature is something that only some nodes can do.
                   type: string
                 type: array
                 x-kubernetes-list-type: atomic

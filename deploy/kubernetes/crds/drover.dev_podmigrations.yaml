@@ -846,8 +846,8 @@ spec:
                         only on a node with a certain feature.
                       properties:
                         feature:
-                          description: Feature is something that only some nodes,
-                            or some releases of the agent, can do.
+                          description: Feature is something that only some nodes can
+                            do.
                           type: string
                         message:
                           description: Message names the process and the object.
