@@ -1,14 +1,10 @@
 package v1alpha1
 
 import (
-	"fmt"
 	"strings"
 
 	"drover.dev/drover/internal/errclass"
 )
-
-// maxProblemMessage bounds what a problem adds to a status, in bytes.
-const maxProblemMessage = 4096
 
 // Problem is a named cause. As an error it travels from where it was found to
 // the status.
@@ -21,11 +17,7 @@ type Problem struct {
 
 // Problemf returns a Problem with a formatted message, cut to 4 KiB.
 func Problemf(reason Reason, format string, args ...any) *Problem {
-	message := fmt.Sprintf(format, args...)
-	if len(message) > maxProblemMessage {
-		message = message[:maxProblemMessage-3] + "..."
-	}
-	return &Problem{Reason: reason, Message: strings.ToValidUTF8(message, "?")}
+	return &Problem{Reason: reason, Message: errclass.Class(reason).Errorf(format, args...).Message}
 }
 
 // ProblemOf returns the Problem or the classed error that err wraps, or else err under the given reason.

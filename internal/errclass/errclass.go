@@ -5,6 +5,7 @@ package errclass
 import (
 	"errors"
 	"fmt"
+	"strings"
 )
 
 // Class is a kind of error. One that comes from another agent may be any reason.
@@ -35,9 +36,16 @@ type Error struct {
 
 func (e *Error) Error() string { return string(e.Class) + ": " + e.Message }
 
-// Errorf returns an error of the class.
+// maxMessage bounds what an error adds to a status, in bytes.
+const maxMessage = 4096
+
+// Errorf returns an error of the class. Its message is valid UTF-8, as protocols and the API need, and cut to 4 KiB.
 func (c Class) Errorf(format string, args ...any) *Error {
-	return &Error{c, fmt.Sprintf(format, args...)}
+	message := fmt.Sprintf(format, args...)
+	if len(message) > maxMessage {
+		message = message[:maxMessage-len("...")] + "..."
+	}
+	return &Error{c, strings.ToValidUTF8(message, "?")}
 }
 
 // Of returns the classed error that err wraps, or else err in the given class.
