@@ -54,8 +54,8 @@ func TestAHookNamesOnlyAPortAndAPath(t *testing.T) {
 }
 
 func TestALongMessageIsCutToValidText(t *testing.T) {
-	message := Problemf(ReasonDumpFailed, "x%s", strings.Repeat("é", maxProblemMessage)).Message
-	assert.Less(t, len(message), maxProblemMessage+10)
+	message := Problemf(ReasonDumpFailed, "x%s", strings.Repeat("é", 4096)).Message
+	assert.Less(t, len(message), 4096+10)
 	assert.True(t, utf8.ValidString(message))
 }
 
