@@ -2,7 +2,6 @@ package selftest
 
 import (
 	"bufio"
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -108,8 +107,10 @@ func (c *container) ask(ctx context.Context, line command) (string, error) {
 		return "", err
 	}
 	answer, err := bufio.NewReader(c.stdout).ReadString('\n')
-	if !strings.HasPrefix(answer, checksumIs) {
-		return "", fmt.Errorf("the test program says %q: %w", answer, cmp.Or(err, errors.ErrUnsupported))
+	if err != nil {
+		return "", fmt.Errorf("the test program does not answer: %w", err)
+	} else if !strings.HasPrefix(answer, checksumIs) {
+		return "", fmt.Errorf("the test program says %q", strings.TrimSpace(answer))
 	}
 	return answer, nil
 }

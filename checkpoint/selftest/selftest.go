@@ -46,7 +46,7 @@ func Prove(ctx context.Context, dir string, ways []memory.Tracking) (result Resu
 	return result, err
 }
 
-// ProveFixups moves a pod that needs the tricks of package fixups.
+// ProveFixups moves a pod on which the tricks of package fixups are played.
 func ProveFixups(ctx context.Context, dir string) error {
 	_, err := move(ctx, dir, memory.Hashing, []string{"host", "guest"}, []command{beHost, beGuest, welcome})
 	if err != nil {

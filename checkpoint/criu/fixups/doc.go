@@ -1,6 +1,6 @@
 // Package fixups has every trick that is played on CRIU: the false files that it reads, and the changes to its
 // images. The linter keeps such changes out of other packages. All were tested on CRIU 4.2.1 with runc 1.3.
-// The self-test moves a pod that needs each one but those marked *, and fails if it comes out wrong.
+// The self-test moves a pod on which each is played but those marked *, and fails if it comes out wrong.
 //
 //	Trick                Cause
 //	Smaps.Abridge        A dump spends time on each resident page, and memory on each reserved one
