@@ -68,7 +68,10 @@ func TestTheFaultMatrixOfSequentialMovesAndTheKubeletEngine(t *testing.T) {
 	withReplacement := slices.DeleteFunc(slices.Clone(OtherPoints), func(at Point) bool { return at == Sequential+AtReplacing })
 	// The pod is restored where it was, and the migration says why.
 	wentBack := Ends{v1alpha1.ReasonReplacementLost, v1alpha1.ReasonRestoreFailed}
+	targetAgent := AgentDies(Node2)
+	targetAgent.Except = map[Point]Ends{Stock + AtDeleted: {Success, v1alpha1.ReasonAgentRestarted}}
 	strike(t, OtherPoints, map[string]Fault{
+		"target-agent":       targetAgent,
 		"criu":               {Points: []Point{Sequential + AtRestore, Stock + AtRestore, Stock + AtBothHeld}, Blow: killCRIU, Usually: moves},
 		"page-server":        {Points: withReplacement, Blow: killPageServer, Usually: moves, Except: map[Point]Ends{Stock + AtDeleted: wentBack}},
 		"delete-replacement": {Points: withReplacement, Blow: deleteReplacement, Usually: moves, Except: map[Point]Ends{Stock + AtDeleted: wentBack}},
@@ -87,19 +90,19 @@ func TestTheFaultMatrixOfSequentialMovesAndTheKubeletEngine(t *testing.T) {
 	})
 }
 
-// strike adds the outages to the blows, and lets each strike at its own points or else at all.
-func strike(t *testing.T, all []Point, blows map[string]Fault) {
+// strike adds the usual outages to those faults, and lets each strike at its own points or else at all.
+func strike(t *testing.T, all []Point, own map[string]Fault) {
 	faults := map[string]Fault{
 		"source-agent": AgentDies(Node1, Node3),
 		"target-agent": AgentDies(Node2),
 		"controller":   {Usually: moves, OfDrover: true, Outage: ControllerDies},
-		"containerd":   {Usually: moves, Outage: CrashOn(cluster.Containerd, Lab.Nodes...)},
+		"containerd":   {Usually: moves, KillsPaused: true, Outage: CrashOn(cluster.Containerd, Lab.Nodes...)},
 		"kubelet":      {Usually: moves, Outage: CrashOn(cluster.Kubelet, Lab.Nodes...)},
 		"api-server":   {Usually: moves, WithoutAPI: true, Outage: apiServerDies},
 		"link":         {Usually: moves, Outage: cutLinks},
 		"disk":         {Usually: Ends{Success, v1alpha1.ReasonInsufficientSpace}, Prepare: shrinkTargetDisk, Outage: fillTargetDisk},
 	}
-	maps.Copy(faults, blows)
+	maps.Copy(faults, own)
 	WithPlacesForAll(t)
 	AllowHolds(t)
 	for _, name := range slices.Sorted(maps.Keys(faults)) {
@@ -221,7 +224,9 @@ func endProgram(c *Cell) {
 		return
 	}
 	SignalProgram(c.T, c.Source, c.Pod.UID, "TERM")
-	if !c.Copies() {
+	if c.Way != "" && !c.Copies() {
+		Await(c.Space, c.Pod, "restarted", func(pod *corev1.Pod) bool { return Restarts(pod) > 0 })
+	} else if !c.Copies() {
 		awaitRestart(c, c.Pod.Name)
 	}
 }

@@ -57,7 +57,7 @@ func (w *Witness) checkOneCopy(m *Migration) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	assert.Empty(w, w.repeated, "OneCopy: the program ran in two places")
-	if MovedLive(m) {
+	if MovedLive(m) && !w.oldMayRestart {
 		assert.LessOrEqual(w, int(w.restarts[m.Status.SourcePodUID]), w.ended, "OneCopy: the kubelet restarted the old pod")
 	}
 }

@@ -24,6 +24,8 @@ type Fault struct {
 	WithoutAPI bool
 	// OfDrover means that the outage is of Drover alone, which other pods must not notice.
 	OfDrover bool
+	// KillsPaused means that it has the kubelet kill a pod that is paused on the stock runtime, and start that afresh.
+	KillsPaused bool
 	// Usually lists the true ends of a migration, and except those at certain points.
 	Usually Ends
 	Except  map[Point]Ends
@@ -74,7 +76,7 @@ func (f Fault) Strike(t *testing.T, points []Point) {
 	}
 	for _, c := range cells {
 		t.Run(string(c.Way+c.At), func(t *testing.T) {
-			c.T = t
+			c.T, c.oldMayRestart = t, f.KillsPaused && c.Way == Stock && c.Copies()
 			f.judge(c)
 		})
 	}

@@ -41,6 +41,8 @@ type Witness struct {
 	ended int
 	// doomed means that the test has taken from the program the only place where it could run.
 	doomed bool
+	// oldMayRestart is for the case that docs/guarantees.md admits. What then starts must not be heard.
+	oldMayRestart bool
 	// safeToRestart means that a controller other than a Job has owned one of the pods.
 	safeToRestart bool
 }
