@@ -1,6 +1,7 @@
 package checkpoint
 
 import (
+	"cmp"
 	"fmt"
 
 	"golang.org/x/sync/errgroup"
@@ -19,7 +20,11 @@ var facadeWaivers = []struct {
 // FacadeReliance says what would go wrong on a target without the facade, and is not allowed to. It is empty if nothing would.
 func (p Pod) FacadeReliance() (string, error) {
 	for _, c := range p.Containers {
-		survey, err := p.survey(c)
+		var survey *facade.Survey
+		listed, err := c.descriptors()
+		if err == nil {
+			survey, err = facade.Take(p.Sandbox, listed)
+		}
 		if proc.Gone(err) {
 			continue
 		} else if err != nil {
@@ -33,12 +38,12 @@ func (p Pod) FacadeReliance() (string, error) {
 	return "", nil
 }
 
-func (p Pod) survey(c Container) (*facade.Survey, error) {
+func (c Container) descriptors() (facade.Descriptors, error) {
 	pids, err := c.Pids()
 	if err != nil {
 		return nil, err
 	}
-	return facade.Take(p.Sandbox, pids)
+	return facade.List(pids)
 }
 
 func (p Pod) reliance(c Container, survey *facade.Survey) string {
@@ -54,11 +59,18 @@ func (p Pod) reliance(c Container, survey *facade.Survey) string {
 func (p Pod) noteFacades(dir string, dump func() error) error {
 	surveys := make([]*facade.Survey, len(p.Containers))
 	var group errgroup.Group
-	group.Go(dump)
+	var err error
 	for i, c := range p.Containers {
-		group.Go(func() (err error) { surveys[i], err = p.survey(c); return err })
+		var listed facade.Descriptors
+		if listed, err = c.descriptors(); err != nil {
+			break
+		}
+		group.Go(func() (err error) { surveys[i], err = facade.Take(p.Sandbox, listed); return err })
 	}
-	err := group.Wait()
+	if err == nil {
+		err = dump()
+	}
+	err = cmp.Or(err, group.Wait())
 	for i, c := range p.Containers {
 		if surveys[i] == nil {
 			continue

@@ -23,18 +23,12 @@ func identityOf(stat *unix.Stat_t) hook.Identity {
 	return hook.Identity{Device: hook.DeviceOf(stat.Dev), Inode: stat.Ino}
 }
 
-func descriptorPath(pid, fd int) string { return fmt.Sprintf("/proc/%d/fd/%d", pid, fd) }
-
 func mappingPath(pid int, m *procfs.ProcMap) string {
 	return fmt.Sprintf("/proc/%d/map_files/%x-%x", pid, m.StartAddr, m.EndAddr)
 }
 
 func (s *Survey) noteFiles(p process, mappings []*procfs.ProcMap) error {
-	descriptors, err := p.FileDescriptors()
-	if err != nil {
-		return err
-	}
-	for _, fd := range descriptors {
+	for _, fd := range p.descriptors {
 		if err := s.noteDescriptor(p, int(fd)); err != nil && !proc.Gone(err) {
 			return err
 		}
@@ -52,20 +46,17 @@ func (s *Survey) noteFiles(p process, mappings []*procfs.ProcMap) error {
 	return nil
 }
 
-// parasiteFile is open in a process for a moment of its dump.
-const parasiteFile = "/memfd:CRIUMFD"
-
 // isSharedMemory covers the code that CRIU maps into a process during a dump.
 func isSharedMemory(name string) bool {
 	return slices.ContainsFunc([]string{"/memfd:", "/dev/zero", "/SYSV", "/anon_hugepage"}, func(prefix string) bool { return strings.HasPrefix(name, prefix) })
 }
 
 func (s *Survey) noteDescriptor(p process, fd int) error {
-	name, err := os.Readlink(descriptorPath(p.PID, fd))
-	if err != nil || !strings.HasPrefix(name, "/") || strings.HasPrefix(name, parasiteFile) {
+	name, err := os.Readlink(proc.Link(p.PID, fd))
+	if err != nil || !strings.HasPrefix(name, "/") {
 		return err
 	}
-	kind, err := s.noteFile(descriptorPath(p.PID, fd), holding{Pid: p.innerPid, Fd: fd})
+	kind, err := s.noteFile(proc.Link(p.PID, fd), holding{Pid: p.innerPid, Fd: fd})
 	switch {
 	case err != nil:
 		return err
@@ -115,7 +106,7 @@ func (all *identities) find(files []heldFile, pids map[int]int) error {
 	mappings := map[int][]*procfs.ProcMap{}
 	for _, file := range files {
 		pid := pids[file.Holding.Pid]
-		path := descriptorPath(pid, file.Holding.Fd)
+		path := proc.Link(pid, file.Holding.Fd)
 		if file.Holding.Mapped {
 			if mappings[pid] == nil {
 				mappings[pid], _ = proc.Mappings(pid)

@@ -2,7 +2,9 @@ package facade
 
 import (
 	"fmt"
+	"maps"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/prometheus/procfs"
@@ -36,12 +38,31 @@ type Survey struct {
 // process is one under survey.
 type process struct {
 	procfs.Proc
-	innerPid int
-	stat     procfs.ProcStat
+	innerPid    int
+	stat        procfs.ProcStat
+	descriptors []uintptr
+}
+
+// Descriptors holds the descriptors of a container's processes, by pid.
+type Descriptors map[int][]uintptr
+
+// List must come before a dump, whose code opens files inside the processes. It leaves out those that have ended.
+func List(pids []int) (Descriptors, error) {
+	all := Descriptors{}
+	for _, pid := range pids {
+		task, err := procfs.NewProc(pid)
+		if err == nil {
+			all[pid], err = task.FileDescriptors()
+		}
+		if err != nil && !proc.Gone(err) {
+			return nil, err
+		}
+	}
+	return all, nil
 }
 
 // Take changes nothing, and may run beside CRIU's dump. Close the result.
-func Take(sandbox bundle.Bundle, pids []int) (*Survey, error) {
+func Take(sandbox bundle.Bundle, listed Descriptors) (*Survey, error) {
 	table, err := tableOf(sandbox)
 	if err != nil {
 		return nil, err
@@ -50,19 +71,19 @@ func Take(sandbox bundle.Bundle, pids []int) (*Survey, error) {
 		table: table, seen: map[hook.Identity]bool{}, needs: map[Need]string{},
 		notes: notes{Version: notesVersion, Threads: map[int]hook.Thread{}, Processes: map[int]hook.Process{}},
 	}
-	if err := s.surveyProcesses(pids); err != nil {
+	if err := s.surveyProcesses(listed); err != nil {
 		s.Close()
 		return nil, err
 	}
 	return s, nil
 }
 
-func (s *Survey) surveyProcesses(pids []int) error {
+func (s *Survey) surveyProcesses(listed Descriptors) error {
 	var processes []process
 	parents := map[int]bool{}
-	for _, pid := range pids {
+	for _, pid := range slices.Sorted(maps.Keys(listed)) {
 		task, err := procfs.NewProc(pid)
-		p := process{Proc: task}
+		p := process{Proc: task, descriptors: listed[pid]}
 		if err == nil {
 			p.stat, p.innerPid, err = describe(task)
 		}

@@ -73,7 +73,13 @@ func (newPod) Restore(ctx context.Context, pod journal.Pod) error {
 	return callShim(ctx, pod, shimv1.PodService.Restore, request)
 }
 
+// Frozen also needs the shim, without which the copy cannot resume.
 func (newPod) Frozen(pod journal.Pod) bool {
+	if shim, err := pod.Sandbox.DialShim(context.Background()); err == nil {
+		_ = shim.Close()
+	} else if shimGone(err) {
+		return false
+	}
 	for _, c := range pod.Checkpoint().Containers {
 		cgroup, err := c.Cgroup()
 		if err != nil {
