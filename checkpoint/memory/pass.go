@@ -37,6 +37,7 @@ func (s *pass) run(ctx context.Context, pids []int) ([]*process, error) {
 		} else if err != nil {
 			return nil, fmt.Errorf("open the memory of process %d: %w", pid, err)
 		}
+		p.alone = len(pids) == 1
 		err = s.sendProcess(ctx, p)
 		if p.close(); err != nil {
 			return nil, fmt.Errorf("copy the memory of process %d: %w", pid, err)

@@ -1,7 +1,6 @@
 package memory
 
 import (
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
@@ -14,18 +13,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"drover.dev/drover/checkpoint/proc"
-)
-
-// Bits of a /proc/PID/pagemap entry.
-const (
-	pagePresent   = 1 << 63
-	pageSwapped   = 1 << 62
-	pageGuard     = 1 << 58
-	pageProtected = 1 << 57
-	pageExclusive = 1 << 56
-	pageSoftDirty = 1 << 55
-
-	entrySize = 8
 )
 
 // region is a mapping whose pages CRIU leaves out of a lazy dump.
@@ -43,6 +30,8 @@ type process struct {
 	anonymous    uint64 // resident bytes
 	regions      []region
 	pagemap, mem *os.File
+	// alone means that it is its container's only process, and so shares no page with another.
+	alone bool
 }
 
 func openProcess(pid int) (*process, error) {
@@ -129,56 +118,6 @@ type residency struct {
 	protected, softDirty pageSet
 	// unwritten and watched are what a tracker makes of those.
 	unwritten, watched pageSet
-}
-
-// scan calls visit once for each block that has resident pages. entries is scratch
-// space, whose length is a multiple of a block's entries.
-func (p *process) scan(entries []byte, visit func(residency)) error {
-	var found residency
-	flush := func() {
-		if found.own|found.other != 0 {
-			visit(found)
-		}
-	}
-	for _, r := range p.regions {
-		for address := r.start; address < r.end; {
-			span := uint64(len(entries)) / entrySize * pageSize
-			if r.end-address > span {
-				if address = p.nextResident(address, r.end); address == r.end {
-					break
-				}
-			}
-			end := min(r.end, blockOf(address)+span)
-			batch := entries[:(end-address)/pageSize*entrySize]
-			if _, err := p.pagemap.ReadAt(batch, int64(address/pageSize*entrySize)); err != nil {
-				return err
-			}
-			for ; address < end; address, batch = address+pageSize, batch[entrySize:] {
-				entry := binary.NativeEndian.Uint64(batch)
-				if entry&(pagePresent|pageSwapped) == 0 || entry&pageGuard != 0 {
-					continue
-				}
-				if blockOf(address) != found.address {
-					flush()
-					found = residency{address: blockOf(address)}
-				}
-				bit := pageSet(1) << ((address - found.address) / pageSize)
-				if r.readable && entry&pageExclusive != 0 {
-					found.own |= bit
-				} else {
-					found.other |= bit
-				}
-				if r.followed && entry&pageProtected != 0 {
-					found.protected |= bit
-				}
-				if entry&pageSoftDirty != 0 {
-					found.softDirty |= bit
-				}
-			}
-		}
-	}
-	flush()
-	return nil
 }
 
 // read fills the wanted pages of block. process_vm_readv is the fast way, but

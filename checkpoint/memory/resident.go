@@ -14,11 +14,12 @@ func Resident(pid int) ([]Extent, error) {
 	}
 	defer p.close()
 	var all []Extent
-	err = p.scan(make([]byte, 16<<10), func(found residency) {
+	blocks, err := p.scan(make([]byte, 16<<10))
+	for _, found := range blocks {
 		for first, count := range (found.own | found.other).runs {
 			all = append(all, Extent{Address: found.address + first*pageSize, Length: count * pageSize})
 		}
-	})
+	}
 	return all, err
 }
 

@@ -33,12 +33,13 @@ func hasSoftDirty() bool {
 }
 
 func (softDirty) survey(p *process, entries []byte, final bool) (all []residency, err error) {
-	list := func() error {
-		return p.scan(entries, func(found residency) {
+	list := func() (err error) {
+		all, err = p.scan(entries)
+		for i, found := range all {
 			// A page that was discarded and then read is the zero page, which is not the process's own, and has no bit.
-			found.unwritten, found.watched = found.own&^found.softDirty, found.own
-			all = append(all, found)
-		})
+			all[i].unwritten, all[i].watched = found.own&^found.softDirty, found.own
+		}
+		return err
 	}
 	if final {
 		err = list()

@@ -41,10 +41,7 @@ type tracker interface {
 // blind is the tracker that vouches for nothing.
 type blind struct{}
 
-func (blind) survey(p *process, entries []byte, _ bool) (all []residency, err error) {
-	err = p.scan(entries, func(found residency) { all = append(all, found) })
-	return all, err
-}
+func (blind) survey(p *process, entries []byte, _ bool) ([]residency, error) { return p.scan(entries) }
 
 func (blind) close() {}
 

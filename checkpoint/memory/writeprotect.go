@@ -82,8 +82,9 @@ func (w writeProtection) survey(p *process, entries []byte, final bool) ([]resid
 		// If it fails, so does protecting.
 		_ = tracee.Halt(p.pid, func(tracee.Halted) error { return w.register(p) })
 	}
-	var all []residency
-	err := p.scan(entries, func(found residency) {
+	all, err := p.scan(entries)
+	for i := range all {
+		found := &all[i]
 		found.unwritten, found.watched = found.protected, found.protected
 		// Only resident pages are protected: the others would each need a page table entry.
 		for first, count := range ((found.own | found.other) &^ found.protected).runs {
@@ -91,8 +92,7 @@ func (w writeProtection) survey(p *process, entries []byte, final bool) ([]resid
 				found.watched |= (1<<count - 1) << first
 			}
 		}
-		all = append(all, found)
-	})
+	}
 	return all, err
 }
 
