@@ -67,7 +67,7 @@ func (c *Capture) Precopy(ctx context.Context) error {
 	}
 	err := c.withFiles(ctx, false, func(ctx context.Context, cc ContainerCapture) error { return cc.Precopy(ctx, c.sink) })
 	// This is the last moment outside the pause.
-	c.sleepers = sleepers.Find(c.pids())
+	c.sleepers = sleepers.Find(pidsOf(c.pod.Containers))
 	return err
 }
 
@@ -78,7 +78,9 @@ func (c *Capture) Prepare(ctx context.Context) error {
 		return err
 	}
 	c.listens = sockets.AnyListens()
-	c.foreseeCarried()
+	for _, container := range c.pod.Containers {
+		c.carried[container.Name].Foresee(pidsOf([]Container{container}))
+	}
 	return c.each(func(cc ContainerCapture) error { return cc.Prepare(ctx) })
 }
 
@@ -95,25 +97,24 @@ func (c *Capture) Freeze(ctx context.Context) error {
 	if err == nil && c.listens {
 		err = c.clearBacklogs(ctx)
 	}
-	for _, container := range c.pod.Containers {
-		if err == nil {
-			err = c.finishVforks(ctx, container)
-		}
+	if err != nil {
+		return err
 	}
-	return err
+	return each(c.pod.Containers, func(container Container) error { return c.finishVforks(ctx, container) })
 }
 
 // Dump dumps the frozen pod.
 func (c *Capture) Dump(ctx context.Context) error {
 	var priming errgroup.Group
 	priming.Go(c.openFiles.prime)
-	if err := errors.Join(c.beginCarrying(), priming.Wait()); err != nil {
+	if err := errors.Join(each(c.pod.Containers, c.beginCarrying), priming.Wait()); err != nil {
 		return err
 	}
 	if err := c.pod.noteFacades(c.dir, func() error { return c.each(func(cc ContainerCapture) error { return cc.Dump(ctx) }) }); err != nil {
 		return err
 	}
-	return errors.Join(c.finishCarrying(), ipc.DropCopies(c.dumps))
+	finishCarrying := func(container Container) error { return c.carried[container.Name].Finish() }
+	return errors.Join(each(c.pod.Containers, finishCarrying), ipc.DropCopies(c.dumps))
 }
 
 // Deliver returns once the whole pod is on the other side. The last copy of the
@@ -134,16 +135,7 @@ func (c *Capture) Close() {
 }
 
 func (c *Capture) each(do func(ContainerCapture) error) error {
-	var group errgroup.Group
-	for name, cc := range c.containers {
-		group.Go(func() error {
-			if err := do(cc); err != nil {
-				return fmt.Errorf("container %s: %w", name, err)
-			}
-			return nil
-		})
-	}
-	return group.Wait()
+	return together(c.pod.Containers, func(container Container) error { return do(c.containers[container.Name]) })
 }
 
 // withFiles makes a pass over every tree beside do.
@@ -153,7 +145,7 @@ func (c *Capture) withFiles(ctx context.Context, final bool, do func(context.Con
 	group.Go(func() error { return c.openFiles.send(ctx, c.sink) })
 	options := files.PassOptions{Final: final, MappedAt: files.Now(), Tally: &files.Tally{}}
 	if !final {
-		options.Writing = files.DirectWrites(c.pids())
+		options.Writing = files.DirectWrites(pidsOf(c.pod.Containers))
 	}
 	options.Mapped = c.sharedMappings()
 	for name, sender := range c.trees {
@@ -177,7 +169,7 @@ func (c *Capture) withFiles(ctx context.Context, final bool, do func(context.Con
 // What vanishes while it looks is mapped no longer.
 func (c *Capture) sharedMappings() []files.FileID {
 	var mapped []files.FileID
-	for _, pid := range c.pids() {
+	for _, pid := range pidsOf(c.pod.Containers) {
 		maps, _ := proc.Mappings(pid)
 		for _, m := range maps {
 			var stat unix.Stat_t
@@ -187,16 +179,6 @@ func (c *Capture) sharedMappings() []files.FileID {
 		}
 	}
 	return mapped
-}
-
-// pids leaves out containers that have ended, which their captures will report.
-func (c *Capture) pids() []int {
-	var all []int
-	for _, container := range c.pod.Containers {
-		pids, _ := container.Pids()
-		all = append(all, pids...)
-	}
-	return all
 }
 
 // Thaw undoes a capture that used dir, also one that an earlier process began.

@@ -2,9 +2,6 @@ package checkpoint
 
 import (
 	"context"
-	"fmt"
-
-	"golang.org/x/sync/errgroup"
 
 	"drover.dev/drover/checkpoint/carry"
 	"drover.dev/drover/checkpoint/facade"
@@ -14,84 +11,50 @@ import (
 // halt stops every thread of running containers so that no call fails for it, asks the processes what only
 // they can tell, and has freeze take over before it lets go.
 func (c *Capture) halt(ctx context.Context, containers []Container, freeze func() error) error {
-	list := func() (all []int) {
-		for _, container := range containers {
-			pids, _ := container.Pids() // The freeze reports a container that has ended.
-			all = append(all, pids...)
-		}
-		return all
-	}
-	return tracee.HaltAll(list, c.sleepers, func(halted tracee.Halted) error {
+	return tracee.HaltAll(func() []int { return pidsOf(containers) }, c.sleepers, func(halted tracee.Halted) error {
 		if err := facade.AwaitServed(ctx, c.pod.Sandbox); err != nil {
 			return err
 		}
-		for _, container := range containers {
+		err := each(containers, func(container Container) error {
 			pids, err := container.Pids()
-			if err == nil {
-				err = c.carried[container.Name].Question(halted, pids)
-			}
 			if err != nil {
-				return fmt.Errorf("container %s: %w", container.Name, err)
+				return err
 			}
+			return c.carried[container.Name].Question(halted, pids)
+		})
+		if err != nil {
+			return err
 		}
 		return freeze()
 	})
 }
 
-func (c *Capture) foreseeCarried() {
-	for _, container := range c.pod.Containers {
-		pids, _ := container.Pids()
-		c.carried[container.Name].Foresee(pids)
+func (c *Capture) beginCarrying(container Container) error {
+	cgroup, err := container.Cgroup()
+	if err != nil {
+		return err
 	}
-}
-
-func (c *Capture) beginCarrying() error {
-	for _, container := range c.pod.Containers {
-		cgroup, err := container.Cgroup()
-		if err == nil {
-			err = c.carried[container.Name].Begin(cgroup)
-		}
-		if err != nil {
-			return fmt.Errorf("container %s: %w", container.Name, err)
-		}
-	}
-	return nil
-}
-
-func (c *Capture) finishCarrying() error {
-	for name, source := range c.carried {
-		if err := source.Finish(); err != nil {
-			return fmt.Errorf("container %s: %w", name, err)
-		}
-	}
-	return nil
+	return c.carried[container.Name].Begin(cgroup)
 }
 
 // withCarried calls restore, and gives the frozen containers what CRIU has dropped.
 func (s *Staging) withCarried(ctx context.Context, restore func() error) error {
 	targets := map[Container]*carry.Target{}
-	for c, dir := range s.folders {
-		target, err := carry.Prepare(dir.Images())
-		if err != nil {
-			return fmt.Errorf("container %s: %w", c.Name, err)
-		}
-		targets[c] = target
+	err := each(s.containers, func(c Container) (err error) {
+		targets[c], err = carry.Prepare(containerDir(s.dir, c.Name).Images())
+		return err
+	})
+	if err != nil {
+		return err
 	}
 	if err := restore(); err != nil {
 		return err
 	}
-	var group errgroup.Group
-	for c, target := range targets {
-		group.Go(func() error {
-			cgroup, err := c.Cgroup()
-			if err == nil {
-				err = target.Complete(ctx, cgroup)
-			}
-			if err != nil {
-				return fmt.Errorf("container %s: %w", c.Name, err)
-			}
-			return nil
-		})
-	}
-	return group.Wait()
+	return together(s.containers, func(c Container) error {
+		cgroup, err := c.Cgroup()
+		if err != nil {
+			return err
+		}
+		return targets[c].Complete(ctx, cgroup)
+	})
 }

@@ -3,7 +3,6 @@ package checkpoint
 import (
 	"context"
 	"fmt"
-	"io"
 	"maps"
 	"slices"
 	"sync"
@@ -36,24 +35,20 @@ func NewOpenFiles(pod Pod, trees Trees, dir string) *OpenFiles {
 // Survey looks at all containers.
 func (o *OpenFiles) Survey() error {
 	var mu sync.Mutex
-	var group errgroup.Group
-	for _, c := range o.pod.Containers {
-		group.Go(func() error {
-			pids, err := c.Pids()
-			if err != nil {
-				return fmt.Errorf("container %s: %w", c.Name, err)
-			}
-			survey, err := o.surveyors[c.Name].Take(pids)
-			if err != nil {
-				return fmt.Errorf("open files of container %s: %w", c.Name, err)
-			}
-			mu.Lock()
-			defer mu.Unlock()
-			o.Surveys[c.Name] = survey
-			return nil
-		})
-	}
-	return group.Wait()
+	return together(o.pod.Containers, func(c Container) error {
+		pids, err := c.Pids()
+		if err != nil {
+			return err
+		}
+		survey, err := o.surveyors[c.Name].Take(pids)
+		if err != nil {
+			return fmt.Errorf("its open files: %w", err)
+		}
+		mu.Lock()
+		defer mu.Unlock()
+		o.Surveys[c.Name] = survey
+		return nil
+	})
 }
 
 // prime surveys the frozen pod, and tells CRIU what it has to know.
@@ -87,14 +82,6 @@ func (o *OpenFiles) send(ctx context.Context, sink state.Sink) error {
 		group.Go(func() error { return sink(ctx, state.Held(name), survey.WriteNotes) })
 	}
 	return group.Wait()
-}
-
-func (s *Staging) expectOpenFiles(containers []Container, trees Trees, dir string) {
-	s.arrival = held.NewArrival(trees)
-	for _, c := range containers {
-		s.arrival.Expect(c.Name, c.Bundle, containerDir(dir, c.Name), c.Cgroup)
-		s.accept(state.Held(c.Name), func(_ context.Context, r io.Reader) error { return s.arrival.ReadNotes(c.Name, r) })
-	}
 }
 
 // WithOpenFiles calls restore, which must leave the containers frozen, while the

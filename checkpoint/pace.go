@@ -2,7 +2,6 @@ package checkpoint
 
 import (
 	"errors"
-	"fmt"
 
 	"drover.dev/drover/checkpoint/memory"
 	"drover.dev/drover/checkpoint/proc/throttle"
@@ -21,20 +20,14 @@ func (c *Capture) Tally() (sum memory.Tally) {
 
 // SlowDown holds each container to millicores until Freeze, or Thaw.
 func (c *Capture) SlowDown(millicores int64) error {
-	for _, container := range c.pod.Containers {
+	return each(c.pod.Containers, func(container Container) error {
 		dir := containerDir(c.dir, container.Name)
 		pid, err := container.Bundle.Pid()
-		if err == nil {
-			err = dir.Create()
+		if err := errors.Join(err, dir.Create()); err != nil {
+			return err
 		}
-		if err == nil {
-			err = throttle.Limit(pid, container.Bundle.ID(), millicores, string(dir))
-		}
-		if err != nil {
-			return fmt.Errorf("slow container %s: %w", container.Name, err)
-		}
-	}
-	return nil
+		return throttle.Limit(pid, container.Bundle.ID(), millicores, string(dir))
+	})
 }
 
 // liftSlowdown also comes before a freeze: a task must run to be frozen, and CRIU's code runs in the container.

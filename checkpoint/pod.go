@@ -5,8 +5,9 @@ package checkpoint
 
 import (
 	"fmt"
-	"maps"
 	"strings"
+
+	"golang.org/x/sync/errgroup"
 
 	"drover.dev/drover/api/allow"
 	"drover.dev/drover/checkpoint/bundle"
@@ -37,13 +38,7 @@ type Container struct {
 }
 
 // Cgroup returns the cgroup of a running container.
-func (c Container) Cgroup() (freezer.Cgroup, error) {
-	pid, err := c.Bundle.Pid()
-	if err != nil {
-		return "", err
-	}
-	return freezer.OfContainer(pid, c.Bundle.ID())
-}
+func (c Container) Cgroup() (freezer.Cgroup, error) { return c.Bundle.Cgroup() }
 
 // Ended reports whether the container is known to be no more.
 func (c Container) Ended() bool {
@@ -85,6 +80,34 @@ func (c Container) processes() (own []int, sessions []visitors.Session, err erro
 	return own, sessions, err
 }
 
+// each visits containers in turn, and names the first that fails.
+func each(containers []Container, do func(Container) error) error {
+	for _, c := range containers {
+		if err := do(c); err != nil {
+			return fmt.Errorf("container %s: %w", c.Name, err)
+		}
+	}
+	return nil
+}
+
+// together is each in parallel.
+func together(containers []Container, do func(Container) error) error {
+	var group errgroup.Group
+	for _, c := range containers {
+		group.Go(func() error { return each([]Container{c}, do) })
+	}
+	return group.Wait()
+}
+
+// pidsOf leaves out containers that have ended, which their captures will report.
+func pidsOf(containers []Container) (all []int) {
+	for _, c := range containers {
+		pids, _ := c.Pids()
+		all = append(all, pids...)
+	}
+	return all
+}
+
 // Trees holds the file trees that belong to a pod, under names that are the same
 // for its replacement.
 type Trees map[string]files.Tree
@@ -104,31 +127,22 @@ func (p Pod) Trees() (Trees, error) {
 			trees["/dev/shm"] = files.Tree{Root: m.Source}
 		}
 	}
-	for _, c := range p.Containers {
-		own, err := c.trees()
-		if err != nil {
-			return nil, fmt.Errorf("container %s: %w", c.Name, err)
-		}
-		maps.Copy(trees, own)
-	}
-	return trees, nil
+	return trees, each(p.Containers, trees.add)
 }
 
-func (c Container) trees() (Trees, error) {
-	root, err := files.OverlayTree(c.Bundle.Rootfs())
-	if err != nil {
-		return nil, err
+func (t Trees) add(c Container) (err error) {
+	if t["root of "+c.Name], err = files.OverlayTree(c.Bundle.Rootfs()); err != nil {
+		return err
 	}
 	spec, err := c.Bundle.Spec()
 	if err != nil {
-		return nil, err
+		return err
 	}
-	trees := Trees{"root of " + c.Name: root}
 	for _, m := range spec.Mounts {
 		// containerd makes these for the VOLUMEs of an image.
 		if strings.Contains(m.Source, "/containers/"+c.Bundle.ID()+"/volumes/") {
-			trees[m.Destination+" of "+c.Name] = files.Tree{Root: m.Source}
+			t[m.Destination+" of "+c.Name] = files.Tree{Root: m.Source}
 		}
 	}
-	return trees, nil
+	return nil
 }

@@ -8,7 +8,6 @@ import (
 	"sync"
 
 	"drover.dev/drover/checkpoint/bundle"
-	"drover.dev/drover/checkpoint/criu"
 	"drover.dev/drover/checkpoint/files"
 	"drover.dev/drover/checkpoint/files/held"
 	"drover.dev/drover/checkpoint/memory"
@@ -25,8 +24,9 @@ type Staging struct {
 	segments  []*segments.Receiver
 	account   *charge.Account
 	arrival   *held.Arrival
-	// folders holds each container's.
-	folders map[Container]criu.Dir
+
+	containers []Container
+	dir        string
 }
 
 type stagedPart struct {
@@ -36,14 +36,14 @@ type stagedPart struct {
 
 // NewStaging accepts the parts that the given containers and trees have, and no others.
 func NewStaging(containers []Container, trees Trees, dir string) (*Staging, error) {
-	s := &Staging{parts: map[state.Part]*stagedPart{}, folders: map[Container]criu.Dir{}}
-	s.expectOpenFiles(containers, trees, dir)
+	s := &Staging{parts: map[state.Part]*stagedPart{}, arrival: held.NewArrival(trees), containers: containers, dir: dir}
 	for _, c := range containers {
 		own := containerDir(dir, c.Name)
-		s.folders[c] = own
 		if err := own.Create(); err != nil {
 			return nil, err
 		}
+		s.arrival.Expect(c.Name, c.Bundle, own, c.Cgroup)
+		s.accept(state.Held(c.Name), func(_ context.Context, r io.Reader) error { return s.arrival.ReadNotes(c.Name, r) })
 		s.accept(state.Memory(c.Name), func(_ context.Context, r io.Reader) error { return memory.Receive(r, string(own)) })
 		s.accept(state.Images(c.Name), func(_ context.Context, r io.Reader) error { return state.ReadImages(r, own.Images()) })
 		shared := segments.NewReceiver(string(own))
@@ -111,10 +111,8 @@ func (s *Staging) Close() error {
 
 // MemoryDir returns the folder that takes a container's memory.
 func (s *Staging) MemoryDir(container string) (string, error) {
-	for c, dir := range s.folders {
-		if c.Name == container {
-			return string(dir), nil
-		}
+	if s.parts[state.Memory(container)] == nil {
+		return "", fmt.Errorf("the replacement has no %q", container)
 	}
-	return "", fmt.Errorf("the replacement has no %q", container)
+	return string(containerDir(s.dir, container)), nil
 }

@@ -26,7 +26,7 @@ import (
 func (p *pod) Restore(_ context.Context, r *shimv1.RestoreRequest) (*emptypb.Empty, error) {
 	p.starting.Lock()
 	defer p.starting.Unlock()
-	defer p.abandonLaunches()
+	defer p.closeRestores()
 	if err := p.checkRestorable(); err != nil {
 		return nil, err
 	}
@@ -81,39 +81,38 @@ func (p *pod) starter(id string, parked *standIn) func() error {
 	}
 }
 
-func (p *pod) restore(id string, options []string) error {
+// withRestore prepares that of a parked container at its first use.
+func (p *pod) withRestore(id string, use func(*criu.Restore) error) error {
 	c, _ := p.container(id)
 	parked, err := p.parked(id)
-	if err != nil {
-		return err
+	if err == nil && parked.restore == nil {
+		parked.restore, err = criu.PrepareRestore(c.bundle, p.stagedDir(c), p.starter(id, parked))
 	}
-	restored, err := p.restoreParked(c, parked, p.starter(id, parked), options)
+	if err == nil {
+		err = use(parked.restore)
+	}
 	if err != nil {
 		return fmt.Errorf("container %s: %w", c.name, err)
 	}
-	c.restored = &restoredContainer{restored, newCgroupMonitor(p.lifetime, p.publisher, id, restored.Cgroup())}
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.containers[id] = c
 	return nil
 }
 
-func (p *pod) restoreParked(c container, parked *standIn, start func() error, options []string) (*criu.Restored, error) {
-	onKill := func(err error) {
-		p.noteLoss(fmt.Errorf("container %s was killed, because its memory could not be loaded: %w", c.name, err))
-	}
-	if parked.launch != nil {
-		if len(options) > 0 {
-			return nil, errors.New("it began to share a Unix socket or a memfd with another just before the pause")
+func (p *pod) restore(id string, options []string) error {
+	c, _ := p.container(id)
+	return p.withRestore(id, func(restore *criu.Restore) error {
+		defer restore.Close()
+		restored, err := restore.Finish(p.restorable, func(err error) {
+			p.noteLoss(fmt.Errorf("container %s was killed, because its memory could not be loaded: %w", c.name, err))
+		}, options...)
+		if err != nil {
+			return err
 		}
-		return parked.launch.Restore(p.restorable, onKill, parked.launchOptions...)
-	}
-	offered, withdraw, err := ipc.OfferSegments(string(p.stagedDir(c)))
-	if err != nil {
-		return nil, err
-	}
-	defer withdraw()
-	return criu.Restore(p.restorable, c.bundle, p.stagedDir(c), start, onKill, append(offered, options...)...)
+		c.restored = &restoredContainer{restored, newCgroupMonitor(p.lifetime, p.publisher, id, restored.Cgroup())}
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		p.containers[id] = c
+		return nil
+	})
 }
 
 // Resume implements shimv1.PodService.
@@ -161,7 +160,7 @@ func (p *pod) Discard(context.Context, *emptypb.Empty) (*emptypb.Empty, error) {
 	if p.currentMode() != modeParked {
 		return &emptypb.Empty{}, nil
 	}
-	p.abandonLaunches()
+	p.closeRestores()
 	return &emptypb.Empty{}, p.eachRestored((*criu.Restored).Discard)
 }
 

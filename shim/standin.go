@@ -31,9 +31,9 @@ type standIn struct {
 	finalStatus uint32
 	// over is closed when it has exited, or a real process has taken its place.
 	over chan struct{}
-	// launch is nil unless its restore was started early, with launchOptions. The pod's starting guards both.
-	launch        *criu.Launch
-	launchOptions []string
+	// restore is nil until it has been prepared. The pod's starting guards it. It must be closed before the
+	// container's deletion, which the stock service holds back while runc runs.
+	restore *criu.Restore
 
 	mu         sync.Mutex
 	status     task.Status
@@ -50,13 +50,6 @@ func (s *standIn) start() {
 	defer s.mu.Unlock()
 	if s.status == task.Status_CREATED {
 		s.status = task.Status_RUNNING
-	}
-}
-
-// abandonLaunch must precede the container's deletion, which the stock service holds back while runc runs.
-func (s *standIn) abandonLaunch() {
-	if s.launch != nil {
-		s.launch.Abandon()
 	}
 }
 

@@ -154,7 +154,7 @@ func (t *tasks) Kill(ctx context.Context, r *taskapi.KillRequest) (*emptypb.Empt
 	p.starting.RLock()
 	defer p.starting.RUnlock()
 	if s := p.standIn(r.ID, r.ExecID); s != nil {
-		s.abandonLaunch()
+		s.restore.Close()
 		if !p.exit(ctx, processID{r.ID, r.ExecID}, s, 128+r.Signal) {
 			return nil, errgrpc.ToGRPCf(errdefs.ErrNotFound, "process already finished")
 		}

@@ -13,6 +13,9 @@ import (
 
 	"github.com/containerd/ttrpc"
 	"github.com/opencontainers/runtime-spec/specs-go"
+
+	"drover.dev/drover/checkpoint/proc"
+	"drover.dev/drover/checkpoint/proc/freezer"
 )
 
 const shimPathFile = "shim-binary-path"
@@ -43,6 +46,47 @@ func (b Bundle) Pid() (int, error) {
 		return 0, err
 	}
 	return strconv.Atoi(strings.TrimSpace(string(text)))
+}
+
+// Cgroup returns that of a running container.
+func (b Bundle) Cgroup() (freezer.Cgroup, error) {
+	pid, err := b.Pid()
+	if err != nil {
+		return "", err
+	}
+	return freezer.OfContainer(pid, b.ID())
+}
+
+// PidsByInnerPid lists the processes of a running container.
+func (b Bundle) PidsByInnerPid() (map[int]int, error) {
+	cgroup, err := b.Cgroup()
+	if err != nil {
+		return nil, err
+	}
+	return cgroup.PidsByInnerPid()
+}
+
+// InNamespace calls do on a thread that has entered a namespace which the container has from its pod.
+func (b Bundle) InNamespace(kind specs.LinuxNamespaceType, do func() error) error {
+	spec, err := b.Spec()
+	if err != nil {
+		return err
+	}
+	path := Joined(spec, kind)
+	if path == "" {
+		return fmt.Errorf("the container does not join its pod's %s namespace", kind)
+	}
+	return proc.InNamespace(path, do)
+}
+
+// Joined returns the path of a namespace that a container has joined, or "".
+func Joined(spec *specs.Spec, kind specs.LinuxNamespaceType) string {
+	for _, ns := range spec.Linux.Namespaces {
+		if ns.Type == kind {
+			return ns.Path
+		}
+	}
+	return ""
 }
 
 // Shim returns the name of the container's shim program.

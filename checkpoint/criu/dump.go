@@ -12,6 +12,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/sys/unix"
 
 	"drover.dev/drover/checkpoint/bundle"
@@ -80,7 +81,7 @@ func PrepareDump(b bundle.Bundle, runtime bundle.Runtime, dir Dir) (_ *Dump, err
 	if d.View, err = fixups.NewView(); err != nil {
 		return nil, err
 	}
-	if path := fixups.PodNetwork(spec); path != "" {
+	if path := bundle.Joined(spec, specs.NetworkNamespace); path != "" {
 		fixups.RefreshKernelFacts()
 		if err := d.View.Join(path); err != nil {
 			return nil, err

@@ -8,7 +8,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"drover.dev/drover/checkpoint/bundle"
 	"drover.dev/drover/checkpoint/criu/fixups"
 	"drover.dev/drover/checkpoint/criu/image"
 )
@@ -18,74 +17,65 @@ func (d Dir) Stdio() ([]byte, error) { return os.ReadFile(d.stdio()) }
 
 func (d Dir) stdio() string { return d.Images().Stdio() }
 
-// Launch is a restore that was started before its images exist. runc has made the mount points and
-// the cgroup, and CRIU waits at a gate. It can inherit no further descriptor.
-type Launch struct {
-	setup *restoreSetup
-	gate  fixups.Gate
+// launch is a runc that was started before its images exist. It has made the mount points and the cgroup.
+type launch struct {
+	gate fixups.Gate
 	// ended is closed when runc has ended, with err.
 	ended chan struct{}
 	err   error
 }
 
-// LaunchRestore calls run, which is as for Restore, and returns once CRIU waits. stdio is what the
-// dump's Dir.Stdio returns. Abandon the result in the end.
-func LaunchRestore(ctx context.Context, b bundle.Bundle, dir Dir, stdio []byte, run func() error) (*Launch, error) {
+// Launch starts runc ahead, and returns once CRIU waits at a gate. That can inherit no further descriptor.
+// stdio is what the dump's Dir.Stdio returns.
+func (s *Restore) Launch(ctx context.Context, stdio []byte) error {
+	if s.launch != nil {
+		return nil
+	}
 	image.Warm()
+	config := s.bundle.File(configFile)
+	defer s.withdraw()
 	// Both names are free again for the real files, once runc and CRIU have opened these.
-	defer func() { _, _ = os.Remove(dir.stdio()), os.Remove(b.File(configFile)) }()
-	if err := os.WriteFile(dir.stdio(), stdio, 0o600); err != nil {
-		return nil, err
+	defer func() { _, _ = os.Remove(s.dir.stdio()), os.Remove(config) }()
+	if err := os.WriteFile(s.dir.stdio(), stdio, 0o600); err != nil {
+		return err
 	}
-	setup, err := prepareRestore(b, dir)
+	gate, err := fixups.NewNamedGate(config)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	l := &Launch{setup: setup, ended: make(chan struct{})}
-	if l.gate, err = fixups.NewNamedGate(b.File(configFile)); err != nil {
-		setup.close()
-		return nil, err
-	}
+	l, run := &launch{gate: gate, ended: make(chan struct{})}, s.run
+	s.launch, s.run = l, func() error { return l.finish(config) }
 	go func() {
 		defer close(l.ended)
 		l.err = fixups.WithoutHugePages(run)
 	}()
-	for !l.gate.Reached() {
+	for !gate.Reached() {
 		select {
 		case <-l.ended:
-			l.Abandon()
-			return nil, cmp.Or(l.err, errors.New("runc restore ended without images"))
+			return cmp.Or(l.err, errors.New("runc restore ended without images"))
 		case <-ctx.Done():
 			// Without its images CRIU can restore nothing, whether it finds the gate or not.
-			_ = os.Remove(b.File(configFile))
-			interrupt(setup.spec)
-			l.Abandon()
-			return nil, context.Cause(ctx)
+			_ = os.Remove(config)
+			interrupt(s.spec)
+			return context.Cause(ctx)
 		default:
 			_, _ = unix.Poll(nil, 1)
 		}
 	}
-	return l, nil
+	return nil
 }
 
-// Restore does the rest of what the function Restore does.
-func (l *Launch) Restore(ctx context.Context, onKill func(error), extra ...string) (*Restored, error) {
-	return l.setup.restore(ctx, l.finish, onKill, extra)
-}
-
-// finish lets CRIU go on with the options that have been set, and waits for runc.
-func (l *Launch) finish() error {
-	options, err := os.ReadFile(l.setup.bundle.File(configFile))
+// finish lets CRIU go on with the options in a file, and waits for runc.
+func (l *launch) finish(config string) error {
+	options, err := os.ReadFile(config)
 	if err == nil {
 		err = l.gate.Open(options)
 	}
-	l.Abandon()
+	l.abandon()
 	return cmp.Or(l.err, err)
 }
 
-// Abandon makes a CRIU that still waits fail, and waits for runc to clean up. It may be repeated.
-func (l *Launch) Abandon() {
+func (l *launch) abandon() {
 	l.gate.Abandon()
 	<-l.ended
-	l.setup.close()
 }

@@ -18,6 +18,7 @@ import (
 	"drover.dev/drover/checkpoint/bundle"
 	"drover.dev/drover/checkpoint/criu/fixups"
 	"drover.dev/drover/checkpoint/criu/fixups/cow"
+	"drover.dev/drover/checkpoint/criu/fixups/ipc"
 	"drover.dev/drover/checkpoint/helper"
 	"drover.dev/drover/checkpoint/memory"
 	"drover.dev/drover/checkpoint/memory/pager"
@@ -36,37 +37,24 @@ type Restored struct {
 	failure error
 }
 
-// Restore restores a container from dir. run must execute `runc restore
-// --detach` on the bundle, with dir's images and the bundle's init.pid. If the
-// container has to be killed later, because its memory could not be loaded,
-// onKill is told why. Ending ctx interrupts the restore. extra holds further
-// CRIU options.
-func Restore(ctx context.Context, b bundle.Bundle, dir Dir, run func() error, onKill func(error), extra ...string) (*Restored, error) {
-	s, err := prepareRestore(b, dir)
-	if err != nil {
-		return nil, err
-	}
-	defer s.close()
-	return s.restore(ctx, run, onKill, extra)
-}
-
-// restoreSetup is what a restore needs besides its images.
-type restoreSetup struct {
+// Restore is one of a container from a work folder. Close it in the end.
+type Restore struct {
 	bundle  bundle.Bundle
 	dir     Dir
+	run     func() error
 	spec    *specs.Spec
 	options []string
-	// pager is nil once a restore has taken it.
+	// withdraw ends the offer of pre-copied shared memory to each CRIU that starts.
+	withdraw func()
+	// pager is nil once Finish has taken it.
 	pager atomic.Pointer[pager.Pager]
+	// launch is nil unless runc was started ahead.
+	launch *launch
 }
 
-func (s *restoreSetup) close() {
-	if unused := s.pager.Swap(nil); unused != nil {
-		unused.Close()
-	}
-}
-
-func prepareRestore(b bundle.Bundle, dir Dir) (*restoreSetup, error) {
+// PrepareRestore needs no images yet. run must execute `runc restore --detach` on the bundle, with dir's
+// images and the bundle's init.pid.
+func PrepareRestore(b bundle.Bundle, dir Dir, run func() error) (*Restore, error) {
 	spec, err := b.Spec()
 	if err != nil {
 		return nil, err
@@ -79,16 +67,42 @@ func prepareRestore(b bundle.Bundle, dir Dir) (*restoreSetup, error) {
 	if err != nil {
 		return nil, err
 	}
-	// A kubelet that mounts a claim for a pod with an fsGroup gives that group all its files.
-	options = append(options, "action-script "+quote(hold), "skip-file-rwx-check")
-	options = append(options, labelOptions(spec)...)
 	pager, err := pager.Start(cgroupPath(spec.Linux.CgroupsPath))
-	s := &restoreSetup{bundle: b, dir: dir, spec: spec, options: options}
+	if err != nil {
+		return nil, err
+	}
+	segments, withdraw, err := ipc.OfferSegments(string(dir))
+	if err != nil {
+		pager.Close()
+		return nil, err
+	}
+	// A kubelet that mounts a claim for a pod with an fsGroup gives that group all its files.
+	options = slices.Concat(options, segments, labelOptions(spec), []string{"action-script " + quote(hold), "skip-file-rwx-check"})
+	s := &Restore{bundle: b, dir: dir, run: run, spec: spec, options: options, withdraw: sync.OnceFunc(withdraw)}
 	s.pager.Store(pager)
-	return s, err
+	return s, nil
 }
 
-func (s *restoreSetup) restore(ctx context.Context, run func() error, onKill func(error), extra []string) (*Restored, error) {
+// Close makes a CRIU that still waits fail, and waits for runc to clean up. It may be repeated, and called on nil.
+func (s *Restore) Close() {
+	if s == nil {
+		return
+	}
+	if s.launch != nil {
+		s.launch.abandon()
+	}
+	s.withdraw()
+	if unused := s.pager.Swap(nil); unused != nil {
+		unused.Close()
+	}
+}
+
+// Finish restores the container, with extra as further CRIU options. If it has to be killed later, because its
+// memory could not be loaded, onKill is told why. Ending ctx interrupts the restore.
+func (s *Restore) Finish(ctx context.Context, onKill func(error), extra ...string) (_ *Restored, err error) {
+	if s.launch != nil && len(extra) > 0 {
+		return nil, errors.New("it began to share a Unix socket or a memfd with another just before the pause")
+	}
 	defer hastenBreakpoints()()
 	if own, err := freezer.Of(os.Getpid()); err == nil {
 		defer hastenCgroupMoves(ctx, string(own))()
@@ -99,6 +113,11 @@ func (s *restoreSetup) restore(ctx context.Context, run func() error, onKill fun
 		return nil, err
 	}
 	r := &Restored{}
+	defer func() {
+		if err != nil {
+			err = errors.Join(err, r.Discard())
+		}
+	}()
 	var sharing *cow.Sharing
 	if staged, err := memory.Open(string(dir)); err == nil {
 		defer func() { _ = staged.Pages.Close() }()
@@ -109,37 +128,37 @@ func (s *restoreSetup) restore(ctx context.Context, run func() error, onKill fun
 			return nil, errors.New("the restore was abandoned")
 		}
 		if err := r.pager.Listen(string(dir), func(err error) { r.fail(err); onKill(err) }); err != nil {
-			return nil, errors.Join(err, r.Discard())
+			return nil, err
 		}
 		options = append(options, "lazy-pages")
 	} else if !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
 	if err := configure(b, spec, dir, restoreLog, options...); err != nil {
-		return nil, errors.Join(err, r.Discard())
+		return nil, err
 	}
 	stop := context.AfterFunc(ctx, func() { interrupt(spec) })
 	defer stop()
-	if err := fixups.WithoutHugePages(run); err != nil {
+	if err := fixups.WithoutHugePages(s.run); err != nil {
 		interrupt(spec) // A CRIU that was killed leaves its processes behind.
-		return nil, errors.Join(WithLog(err, dir.file(restoreLog)), r.Discard())
+		return nil, WithLog(err, dir.file(restoreLog))
 	}
 	if err := r.confirmHeld(ctx, b); err != nil {
-		return nil, errors.Join(err, r.Discard())
+		return nil, err
 	}
 	if sharing != nil {
 		if err := sharing.Settle(r.cgroup); err != nil {
-			return nil, errors.Join(err, r.Discard())
+			return nil, err
 		}
 	}
 	if r.pager != nil {
 		if err := r.pager.Settle(); err != nil {
-			return nil, errors.Join(err, r.Discard())
+			return nil, err
 		}
 	}
 	// The hold is for this restore, not for a later checkpoint of the container.
 	if err := os.Remove(b.File(configFile)); err != nil {
-		return nil, errors.Join(err, r.Discard())
+		return nil, err
 	}
 	return r, nil
 }
@@ -183,11 +202,7 @@ func installHold(dir Dir) (script string, err error) {
 }
 
 func (r *Restored) confirmHeld(ctx context.Context, b bundle.Bundle) error {
-	pid, err := b.Pid()
-	if err != nil {
-		return err
-	}
-	cgroup, err := freezer.OfContainer(pid, b.ID())
+	cgroup, err := b.Cgroup()
 	if err != nil {
 		return fmt.Errorf("the restored container could not be held: %w", err)
 	}

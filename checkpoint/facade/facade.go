@@ -3,16 +3,14 @@ package facade
 import (
 	"errors"
 	"fmt"
-	"slices"
 	"sync"
 
 	"github.com/opencontainers/runtime-spec/specs-go"
+	"golang.org/x/sync/errgroup"
 
 	"drover.dev/drover/checkpoint/bundle"
 	"drover.dev/drover/checkpoint/criu/image"
 	"drover.dev/drover/checkpoint/facade/hook"
-	"drover.dev/drover/checkpoint/proc"
-	"drover.dev/drover/checkpoint/proc/freezer"
 )
 
 // MeetingPlace is where the node's shims find their common hook.
@@ -53,16 +51,8 @@ func Prepare(sandbox bundle.Bundle) *Facade {
 }
 
 func (f *Facade) join() (s share, err error) {
-	spec, err := f.sandbox.Spec()
-	if err != nil {
-		return s, err
-	}
-	i := slices.IndexFunc(spec.Linux.Namespaces, func(ns specs.LinuxNamespace) bool { return ns.Type == specs.NetworkNamespace && ns.Path != "" })
-	if i < 0 {
-		return s, errors.New("the pod has no network namespace of its own")
-	}
 	var network hook.Network
-	if err := proc.InNamespace(spec.Linux.Namespaces[i].Path, func() (err error) { network, err = hook.OwnNetwork(); return err }); err != nil {
+	if err := f.sandbox.InNamespace(specs.NetworkNamespace, func() (err error) { network, err = hook.OwnNetwork(); return err }); err != nil {
 		return s, err
 	}
 	if s.hook, err = hook.Join(MeetingPlace); err != nil {
@@ -105,13 +95,9 @@ type Container struct {
 // On a node that cannot, they go without, unless one relies on it.
 func (f *Facade) Around(containers []Container, restore func() error) error {
 	var r *raising
-	prepared := make(chan error)
-	go func() {
-		var err error
-		r, err = f.prepare(containers)
-		prepared <- err
-	}()
-	err := errors.Join(restore(), <-prepared)
+	var preparing errgroup.Group
+	preparing.Go(func() (err error) { r, err = f.prepare(containers); return err })
+	err := errors.Join(restore(), preparing.Wait())
 	if r == nil {
 		return err
 	}
@@ -162,15 +148,7 @@ func (f *Facade) prepare(containers []Container) (*raising, error) {
 }
 
 func (r *raising) add(b bundle.Bundle, n *notes) error {
-	first, err := b.Pid()
-	if err != nil {
-		return err
-	}
-	cgroup, err := freezer.OfContainer(first, b.ID())
-	if err != nil {
-		return err
-	}
-	pids, err := cgroup.PidsByInnerPid()
+	pids, err := b.PidsByInnerPid()
 	if err != nil {
 		return err
 	}
@@ -179,7 +157,7 @@ func (r *raising) add(b bundle.Bundle, n *notes) error {
 			return fmt.Errorf("the folder that process %d is listing: %w", l.Pid, err)
 		}
 	}
-	c, err := readClock(first)
+	c, err := readClock(pids[1])
 	if err != nil {
 		return err
 	}

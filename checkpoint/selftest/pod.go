@@ -83,15 +83,15 @@ func (p *pod) restore(ctx context.Context, staged string) (all []*criu.Restored,
 	}
 	err = ipc.Restore(dumps, func(dump ipc.Container, options []string) error {
 		c := p.containers[slices.Index(dumps, dump)]
-		from := filepath.Join(staged, c.Name)
-		offered, withdraw, err := ipc.OfferSegments(from)
+		restore, err := criu.PrepareRestore(c.Bundle, criu.Dir(filepath.Join(staged, c.Name)), func() error {
+			return c.start(ctx, "restore", "--image-path", string(dump.Images))
+		})
 		if err != nil {
 			return err
 		}
-		defer withdraw()
-		run := func() error { return c.start(ctx, "restore", "--image-path", string(dump.Images)) }
+		defer restore.Close()
 		// A program that is killed gives no checksum.
-		restored, err := criu.Restore(ctx, c.Bundle, criu.Dir(from), run, func(error) {}, append(offered, options...)...)
+		restored, err := restore.Finish(ctx, func(error) {}, options...)
 		mu.Lock()
 		defer mu.Unlock()
 		if err == nil {

@@ -1,7 +1,6 @@
 package fixups
 
 import (
-	"errors"
 	"slices"
 
 	"github.com/checkpoint-restore/go-criu/v7/crit/images/fdinfo"
@@ -49,15 +48,10 @@ func OpenWithoutWriter(images image.Dir, quiet map[proc.Descriptor]bool) (idle m
 	if err != nil || len(plain) == 0 {
 		return nil, err
 	}
-	for _, table := range images.Find("fdinfo-*") {
-		err = errors.Join(err, image.Rewrite(table, func(entries []*fdinfo.FdinfoEntry) ([]*fdinfo.FdinfoEntry, error) {
-			for _, entry := range entries {
-				if id := plain[entry.GetId()]; id != 0 {
-					entry.Id, entry.Type = &id, fdinfo.FdTypes_REG.Enum()
-				}
-			}
-			return entries, nil
-		}))
-	}
-	return idle, err
+	return idle, image.Edit(images.Find("fdinfo-*"), func(entry *fdinfo.FdinfoEntry) bool {
+		if id := plain[entry.GetId()]; id != 0 {
+			entry.Id, entry.Type = &id, fdinfo.FdTypes_REG.Enum()
+		}
+		return true
+	})
 }

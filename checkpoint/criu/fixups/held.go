@@ -103,18 +103,14 @@ func repointWatches(instance *fsnotify.InotifyFileEntry, places Places) error {
 
 // KeepExternalMounts deals with subPath mounts of a volume that the kubelet has updated
 // since. CRIU would make the removed file again, where the target's own is.
-func KeepExternalMounts(images image.Dir) (err error) {
-	for _, name := range images.Find("mountpoints-*") {
-		err = errors.Join(err, image.Rewrite(name, func(mounts []*mnt.MntEntry) ([]*mnt.MntEntry, error) {
-			for _, m := range mounts {
-				if m.ExtKey != nil {
-					m.Deleted = nil
-				}
-			}
-			return mounts, nil
-		}))
-	}
-	return err
+func KeepExternalMounts(images image.Dir) error {
+	return image.Edit(images.Find("mountpoints-*"), func(m *mnt.MntEntry) bool {
+		if m.ExtKey == nil || m.Deleted == nil {
+			return false
+		}
+		m.Deleted = nil
+		return true
+	})
 }
 
 // WriteWatchPaths fills the cache, in a dump's work folder, in which CRIU looks up the path of a watched inode.

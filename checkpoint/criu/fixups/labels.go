@@ -12,18 +12,10 @@ func RelabelSockets(dir image.Dir, spec *specs.Spec) error {
 	if spec.Process.SelinuxLabel == "" {
 		return nil
 	}
-	for _, path := range dir.Find("fdinfo-*") {
-		err := image.Rewrite(path, func(descriptors []*fdinfo.FdinfoEntry) ([]*fdinfo.FdinfoEntry, error) {
-			for _, d := range descriptors {
-				if d.XattrSecuritySelinux != nil {
-					d.XattrSecuritySelinux = &spec.Process.SelinuxLabel
-				}
-			}
-			return descriptors, nil
-		})
-		if err != nil {
-			return err
+	return image.Edit(dir.Find("fdinfo-*"), func(d *fdinfo.FdinfoEntry) bool {
+		if d.XattrSecuritySelinux != nil {
+			d.XattrSecuritySelinux = &spec.Process.SelinuxLabel
 		}
-	}
-	return nil
+		return true
+	})
 }

@@ -6,7 +6,6 @@ import (
 
 	"github.com/checkpoint-restore/go-criu/v7/crit/images/inventory"
 	"github.com/checkpoint-restore/go-criu/v7/crit/images/netdev"
-	"github.com/opencontainers/runtime-spec/specs-go"
 
 	"drover.dev/drover/checkpoint/criu/image"
 )
@@ -15,16 +14,6 @@ import (
 const runcNetworkKey = "extRootNetNS"
 
 var networkHeader = image.Header{0x54564319, 0x55933752}
-
-// PodNetwork returns the path of the network namespace that a container has joined, or "".
-func PodNetwork(spec *specs.Spec) string {
-	for _, ns := range spec.Linux.Namespaces {
-		if ns.Type == specs.NetworkNamespace {
-			return ns.Path
-		}
-	}
-	return ""
-}
 
 // RefreshKernelFacts has a CRIU that was just upgraded probe the kernel here, and not in a pod's
 // network. It keeps what it finds for the whole node. If it fails, the dump will say why.

@@ -60,12 +60,10 @@ func KeepSocketFiles(images image.Dir, sockets []uint64) error {
 	if len(sockets) == 0 {
 		return nil
 	}
-	return image.Rewrite(images.File("files"), func(files []*fdinfo.FileEntry) ([]*fdinfo.FileEntry, error) {
-		for _, file := range files {
-			if file.Usk != nil && slices.Contains(sockets, uint64(file.Usk.GetIno())) {
-				file.Usk.Deleted = nil
-			}
+	return image.Edit(images.Find("files"), func(file *fdinfo.FileEntry) bool {
+		if file.Usk != nil && slices.Contains(sockets, uint64(file.Usk.GetIno())) {
+			file.Usk.Deleted = nil
 		}
-		return files, nil
+		return true
 	})
 }

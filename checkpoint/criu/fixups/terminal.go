@@ -58,16 +58,12 @@ func PrepareTerminals(dir image.Dir) error {
 	if err != nil {
 		return err
 	}
-	for _, table := range dir.Find("fdinfo-*") {
-		err := image.Rewrite(table, func(descriptors []*fdinfo.FdinfoEntry) ([]*fdinfo.FdinfoEntry, error) {
-			for _, descriptor := range descriptors {
-				descriptor.Id = new(cmp.Or(merged[descriptor.GetId()], descriptor.GetId()))
-			}
-			return descriptors, nil
-		})
-		if err != nil {
-			return err
-		}
+	err = image.Edit(dir.Find("fdinfo-*"), func(descriptor *fdinfo.FdinfoEntry) bool {
+		descriptor.Id = new(cmp.Or(merged[descriptor.GetId()], descriptor.GetId()))
+		return true
+	})
+	if err != nil {
+		return err
 	}
 	return image.Rewrite(dir.File("tty-info"), func(all []*tty.TtyInfoEntry) ([]*tty.TtyInfoEntry, error) {
 		return slices.DeleteFunc(all, isDevTTY), nil

@@ -1,36 +1,20 @@
 package fixups
 
 import (
-	"errors"
-	"io/fs"
-
 	"github.com/checkpoint-restore/go-criu/v7/crit/images/fdinfo"
-	"github.com/checkpoint-restore/go-criu/v7/crit/images/timerfd"
 	"golang.org/x/sys/unix"
 
 	"drover.dev/drover/checkpoint/criu/image"
 )
 
 // PrepareTimers corrects the timerfds that CRIU would restore wrongly.
-func PrepareTimers(dir image.Dir) error {
-	header, files, err := image.Read[fdinfo.FileEntry](dir.File("files"))
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil // CRIU will say so.
-	}
-	found := false
-	for _, file := range files {
-		if file.Tfd != nil {
-			correctTimer(file.Tfd)
-			found = true
-		}
-	}
-	if !found {
-		return err
-	}
-	return image.Write(dir.File("files"), header, files)
-}
+func PrepareTimers(dir image.Dir) error { return image.Edit(dir.Find("files"), correctTimer) }
 
-func correctTimer(timer *timerfd.TimerfdEntry) {
+func correctTimer(file *fdinfo.FileEntry) bool {
+	timer := file.Tfd
+	if timer == nil {
+		return false
+	}
 	idle := timer.GetVsec() == 0 && timer.GetVnsec() == 0
 	// The kernel starts a periodic timer's next round only when it is read. Until then
 	// it shows no time left, which CRIU takes for disarmed.
@@ -42,4 +26,5 @@ func correctTimer(timer *timerfd.TimerfdEntry) {
 	if idle || timer.GetClockid() != unix.CLOCK_REALTIME {
 		timer.SettimeFlags = new(uint32(0))
 	}
+	return true
 }

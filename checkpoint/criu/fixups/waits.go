@@ -12,23 +12,14 @@ import (
 // needs no shortening. Only amd64 has such threads.
 func RepeatWaits(images image.Dir) error {
 	const syscallSize = 2
-	for _, path := range images.Find("core-*") {
-		header, threads, err := image.Read[core.CoreEntry](path)
-		if err != nil {
-			return err
+	return image.Edit(images.Find("core-*"), func(thread *core.CoreEntry) bool {
+		r := thread.GetThreadInfo().GetGpregs()
+		// Where a signal's handler caused the EINTR, the kernel has forgotten the call.
+		if int64(r.GetAx()) != -int64(unix.EINTR) || r.GetMode().String() != "NATIVE" ||
+			!sleepers.IsRepeatable(r.GetOrigAx(), [6]uint64{r.GetDi(), r.GetSi(), r.GetDx(), r.GetR10()}) {
+			return false
 		}
-		for _, thread := range threads {
-			r := thread.GetThreadInfo().GetGpregs()
-			// Where a signal's handler caused the EINTR, the kernel has forgotten the call.
-			if int64(r.GetAx()) != -int64(unix.EINTR) || r.GetMode().String() != "NATIVE" ||
-				!sleepers.IsRepeatable(r.GetOrigAx(), [6]uint64{r.GetDi(), r.GetSi(), r.GetDx(), r.GetR10()}) {
-				continue
-			}
-			r.Ax, r.Ip = new(r.GetOrigAx()), new(r.GetIp()-syscallSize)
-			if err := image.Write(path, header, threads); err != nil {
-				return err
-			}
-		}
-	}
-	return nil
+		r.Ax, r.Ip = new(r.GetOrigAx()), new(r.GetIp()-syscallSize)
+		return true
+	})
 }

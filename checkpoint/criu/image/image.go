@@ -69,3 +69,21 @@ func Rewrite[T any, M Message[T]](path string, edit func([]M) ([]M, error)) erro
 	}
 	return Write(path, header, entries)
 }
+
+// Edit shows each entry of the images to change, and writes those images in which that has returned true.
+func Edit[T any, M Message[T]](paths []string, change func(M) bool) error {
+	for _, path := range paths {
+		header, entries, err := Read[T, M](path)
+		changed := false
+		for _, entry := range entries {
+			changed = change(entry) || changed
+		}
+		if changed {
+			err = Write(path, header, entries)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}

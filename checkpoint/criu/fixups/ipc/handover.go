@@ -6,7 +6,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"drover.dev/drover/checkpoint/proc"
-	"drover.dev/drover/checkpoint/proc/freezer"
 )
 
 // firstInherited is above the descriptors that runc and CRIU set up for themselves.
@@ -51,18 +50,11 @@ func (r restoredContainers) of(c Container) (*restoredContainer, error) {
 	if known := r[c]; known != nil {
 		return known, nil
 	}
-	first, err := c.Bundle.Pid()
+	pids, err := c.Bundle.PidsByInnerPid()
 	if err != nil {
 		return nil, err
 	}
-	cgroup, err := freezer.OfContainer(first, c.Bundle.ID())
-	if err != nil {
-		return nil, err
-	}
-	found := &restoredContainer{descriptors: map[uint32]proc.Descriptor{}}
-	if found.pids, err = cgroup.PidsByInnerPid(); err != nil {
-		return nil, err
-	}
+	found := &restoredContainer{pids: pids, descriptors: map[uint32]proc.Descriptor{}}
 	holders, err := c.Images.Holders()
 	for id, all := range holders {
 		found.descriptors[id] = all[0]

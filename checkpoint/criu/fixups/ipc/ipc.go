@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 
@@ -19,20 +18,6 @@ import (
 type Container struct {
 	Bundle bundle.Bundle
 	Images image.Dir
-}
-
-// namespace returns the path of a namespace that the container has from its sandbox.
-func (c Container) namespace(kind specs.LinuxNamespaceType) (string, error) {
-	spec, err := c.Bundle.Spec()
-	if err != nil {
-		return "", err
-	}
-	for _, ns := range spec.Linux.Namespaces {
-		if ns.Type == kind && ns.Path != "" {
-			return ns.Path, nil
-		}
-	}
-	return "", fmt.Errorf("the container does not join its pod's %s namespace", kind)
 }
 
 // plan is how to restore a pod's containers so that they share what they shared.

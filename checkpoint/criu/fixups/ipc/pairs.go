@@ -10,7 +10,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"drover.dev/drover/checkpoint/criu/image"
-	"drover.dev/drover/checkpoint/proc"
 )
 
 type packet = image.Record[*skpacket.SkPacketEntry]
@@ -38,12 +37,8 @@ func (p *plan) makePairs(pairs [][2]end) error {
 			unread[e.container] = queues
 		}
 	}
-	network, err := pairs[0][0].container.namespace(specs.NetworkNamespace)
-	if err != nil {
-		return err
-	}
 	// The next dump looks for sockets in the pod's network namespace.
-	return proc.InNamespace(network, func() error {
+	return pairs[0][0].container.Bundle.InNamespace(specs.NetworkNamespace, func() error {
 		for _, pair := range pairs {
 			if err := p.makePair(pair, unread); err != nil {
 				return fmt.Errorf("socket %d: %w", pair[0].entry.GetIno(), err)

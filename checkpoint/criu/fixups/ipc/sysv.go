@@ -17,7 +17,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"drover.dev/drover/checkpoint/criu/image"
-	"drover.dev/drover/checkpoint/proc"
 )
 
 const (
@@ -136,28 +135,20 @@ func removeIPCImages(dir image.Dir) error {
 // a shared mapping among its own; for any other it takes the segment's ID from the
 // field for a descriptor, and PROT_EXEC to mean that it is writable.
 func attachExisting(dir image.Dir) error {
-	for _, path := range dir.Find("mm-*") {
-		err := image.Rewrite(path, func(spaces []*mm.MmEntry) ([]*mm.MmEntry, error) {
-			for _, space := range spaces {
-				for _, m := range space.GetVmas() {
-					if !isSegment(m) {
-						continue
-					}
-					*m.Status &^= image.MappingSharedAnonymous
-					if m.Fd = new(int64(m.GetShmid())); m.GetPgoff() > 0 {
-						*m.Fd = attachedAlready
-					} else if m.Fdflags == nil || m.GetFdflags() == unix.O_RDWR {
-						*m.Prot |= unix.PROT_EXEC
-					}
-				}
+	return image.Edit(dir.Find("mm-*"), func(space *mm.MmEntry) bool {
+		for _, m := range space.GetVmas() {
+			if !isSegment(m) {
+				continue
 			}
-			return spaces, nil
-		})
-		if err != nil {
-			return err
+			*m.Status &^= image.MappingSharedAnonymous
+			if m.Fd = new(int64(m.GetShmid())); m.GetPgoff() > 0 {
+				*m.Fd = attachedAlready
+			} else if m.Fdflags == nil || m.GetFdflags() == unix.O_RDWR {
+				*m.Prot |= unix.PROT_EXEC
+			}
 		}
-	}
-	return nil
+		return true
+	})
 }
 
 // complete sets what CRIU dumps but does not restore: the mark on a removed
@@ -176,11 +167,7 @@ func (o *ipcObjects) complete() error {
 			return err
 		}
 	}
-	path, err := o.host.namespace(specs.IPCNamespace)
-	if err != nil {
-		return err
-	}
-	return proc.InNamespace(path, func() error {
+	return o.host.Bundle.InNamespace(specs.IPCNamespace, func() error {
 		for _, segment := range segments {
 			if id := segment.GetDesc().GetId(); segment.GetDesc().GetMode()&shmRemoved != 0 {
 				if _, err := unix.SysvShmCtl(int(id), unix.IPC_RMID, nil); err != nil {
