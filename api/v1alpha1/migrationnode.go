@@ -1,6 +1,10 @@
 package v1alpha1
 
-import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+import (
+	"slices"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
 
 // ConditionReady is True on a MigrationNode whose agent has proved the node
 // with a real dump and restore. Otherwise its message says what failed.
@@ -121,4 +125,48 @@ type MigrationNodeStatus struct {
 	// +listMapKey=type
 	// +optional
 	Conditions []metav1.Condition `json:"conditions,omitempty"`
+}
+
+// MigrationLimits bound the live moves of one node. Zero means no limit.
+type MigrationLimits struct {
+	// Outgoing is how many pods may move from the node at once.
+	// +optional
+	Outgoing int32 `json:"outgoing,omitempty"`
+	// Incoming is how many pods may move to the node at once.
+	// +optional
+	Incoming int32 `json:"incoming,omitempty"`
+	// Bandwidth is what the node sends in pre-copy, in bytes a second.
+	// +optional
+	Bandwidth int64 `json:"bandwidth,omitempty"`
+	// StagingBytes is the space that the arriving pods may take together.
+	// +optional
+	StagingBytes int64 `json:"stagingBytes,omitempty"`
+}
+
+// ProtocolVersion is raised by each change to what agents send each other.
+const ProtocolVersion = 4
+
+// Protocol says which other agents an agent can talk to: those with the same.
+type Protocol struct {
+	Version int32 `json:"version"`
+}
+
+// OwnProtocol is that of this release.
+func OwnProtocol() Protocol { return Protocol{Version: ProtocolVersion} }
+
+// Reliance is something in a pod that stays right only on a node with a certain feature.
+type Reliance struct {
+	Feature Feature `json:"feature"`
+	// Message names the process and the object.
+	Message string `json:"message"`
+}
+
+// UnmetReliances returns a clause about this node for each reliance whose feature it lacks.
+func (s *MigrationNodeStatus) UnmetReliances(reliances []Reliance) (clauses []string) {
+	for _, reliance := range reliances {
+		if !slices.Contains(s.Features, reliance.Feature) {
+			clauses = append(clauses, "lacks the feature "+string(reliance.Feature)+": "+reliance.Message)
+		}
+	}
+	return clauses
 }

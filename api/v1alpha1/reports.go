@@ -95,6 +95,9 @@ type SourceReport struct {
 	CleanedUp bool `json:"cleanedUp,omitempty"`
 }
 
+// StagedBytes is the space that the pod is expected to take on its target.
+func (r SourceReport) StagedBytes() int64 { return r.MemoryBytes + r.FileBytes }
+
 // TargetState is where the target node stands in one attempt.
 type TargetState string
 
