@@ -30,7 +30,6 @@ import (
 	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/controller/drain"
 	"drover.dev/drover/controller/eviction"
-	"drover.dev/drover/controller/expiry"
 	"drover.dev/drover/controller/leadership"
 	"drover.dev/drover/controller/metrics"
 	"drover.dev/drover/controller/migration"
@@ -49,10 +48,7 @@ type Options struct {
 	KeepFinished time.Duration
 	// HealthAddress and MetricsAddress are listened on, unless they are "0".
 	HealthAddress, MetricsAddress string
-	// MaxMigrations is how many pods may move live at once, or 0 for any number.
-	MaxMigrations int32
-	// MovesPerMinute and NodeMovesPerMinute bound the moves that begin in the cluster and on each node, unless they are 0.
-	MovesPerMinute, NodeMovesPerMinute int32
+	Limits                        migration.Limits
 	// WebhookPort is listened on, unless it is 0.
 	WebhookPort int
 	Evictions   eviction.Settings
@@ -114,8 +110,7 @@ func setUp(ctx context.Context, mgr manager.Manager, options Options) error {
 	}
 
 	watches, events := migration.NewPodWatches(metadataClient), mgr.GetEventRecorder(name)
-	migrations := migration.NewReconciler(live, mgr.GetCache(), events, watches.Set,
-		migration.Limits{AtOnce: options.MaxMigrations, PerMinute: options.MovesPerMinute, PerMinuteFromANode: options.NodeMovesPerMinute})
+	migrations := migration.NewReconciler(live, mgr.GetCache(), events, watches.Set, options.Limits)
 	return errors.Join(
 		builder.ControllerManagedBy(mgr).For(&v1alpha1.PodMigration{}).WatchesRawSource(watches).
 			WithOptions(prompt()).Complete(migrations),
@@ -125,7 +120,7 @@ func setUp(ctx context.Context, mgr manager.Manager, options Options) error {
 		(&leadership.Reconciler{API: live, Cluster: migrations.Cluster, Events: events}).Register(mgr, prompt()),
 		serveWebhooks(mgr, live, migrations, options),
 		builder.ControllerManagedBy(mgr).For(&corev1.Node{}).Complete(reconcile.AsReconciler(mgr.GetClient(), nodeLabeler{live})),
-		expiry.SetUp(mgr, options.KeepFinished),
+		expire(mgr, options.KeepFinished),
 		metrics.SetUp(mgr),
 		mgr.AddHealthzCheck("ping", healthz.Ping),
 		mgr.AddReadyzCheck("ping", healthz.Ping),

@@ -9,7 +9,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/webhook"
+	runtimeadmission "sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 
+	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/controller/admission"
 	"drover.dev/drover/controller/migration"
 )
@@ -21,10 +23,10 @@ func serveWebhooks(mgr manager.Manager, api client.Client, migrations *migration
 	}
 	certificate := &admission.Certificate{API: api, Namespace: options.Namespace}
 	server := webhook.NewServer(webhook.Options{Port: options.WebhookPort, TLSOpts: []func(*tls.Config){certificate.Configure}})
-	server.Register(admission.EvictionsPath, oneCallEach(&webhook.Admission{Handler: &admission.Evictions{
+	server.Register("/evictions", oneCallEach(&webhook.Admission{Handler: &admission.Evictions{
 		API: api, Cache: mgr.GetCache(), Cluster: migrations.Cluster, Settings: options.Evictions,
 	}}))
-	server.Register(admission.OptInPath, admission.OptIn())
+	server.Register("/opt-in", &webhook.Admission{Handler: runtimeadmission.HandlerFunc(optIn)})
 	synced := func(request *http.Request) error {
 		if !mgr.GetCache().WaitForCacheSync(request.Context()) {
 			return context.Cause(request.Context())
@@ -32,6 +34,11 @@ func serveWebhooks(mgr manager.Manager, api client.Client, migrations *migration
 		return nil
 	}
 	return errors.Join(mgr.Add(certificate), mgr.Add(server), mgr.AddReadyzCheck("certificate", certificate.Ready), mgr.AddReadyzCheck("cache", synced))
+}
+
+// optIn gives a pod the Drover runtime. deploy/kubernetes/opt-in.yaml says which pods come here.
+func optIn(context.Context, webhook.AdmissionRequest) webhook.AdmissionResponse {
+	return webhook.Patched("", webhook.JSONPatchOp{Operation: "add", Path: "/spec/runtimeClassName", Value: v1alpha1.RuntimeClass})
 }
 
 // oneCallEach has the API server dial anew each time. Over a kept connection it would go on calling

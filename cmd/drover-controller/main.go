@@ -17,20 +17,21 @@ import (
 
 	"drover.dev/drover/controller"
 	"drover.dev/drover/controller/eviction"
+	"drover.dev/drover/controller/migration"
 	"drover.dev/drover/internal/settings"
 	"drover.dev/drover/internal/version"
 )
 
 func main() {
-	options := controller.Options{MaxMigrations: 20, MovesPerMinute: 600, NodeMovesPerMinute: 120}
+	options := controller.Options{Limits: migration.Limits{AtOnce: 20, PerMinute: 600, PerMinuteFromANode: 120}}
 	flag.StringVar(&options.Namespace, "namespace", "drover-system", "namespace of the leader election lease")
 	options.KeepFinished = 24 * time.Hour
 	flag.Var((*settings.Period)(&options.KeepFinished), "keep-finished", "how long a PodMigration stays after its end, or 0 for ever")
 	flag.StringVar(&options.HealthAddress, "health-address", ":8081", "address of /healthz and /readyz, or 0 for none")
 	flag.StringVar(&options.MetricsAddress, "metrics-address", ":8080", "address of /metrics, or 0 for none")
-	flag.Var((*settings.Count)(&options.MaxMigrations), "max-migrations", "how many pods may move live at once in the cluster, or 0 for any number")
-	flag.Var((*settings.Count)(&options.MovesPerMinute), "moves-per-minute", "how many moves may begin in the cluster in a minute, or 0 for any number")
-	flag.Var((*settings.Count)(&options.NodeMovesPerMinute), "node-moves-per-minute", "how many moves may begin on one node in a minute, or 0 for any number")
+	flag.Var((*settings.Count)(&options.Limits.AtOnce), "max-migrations", "how many pods may move live at once in the cluster, or 0 for any number")
+	flag.Var((*settings.Count)(&options.Limits.PerMinute), "moves-per-minute", "how many moves may begin in the cluster in a minute, or 0 for any number")
+	flag.Var((*settings.Count)(&options.Limits.PerMinuteFromANode), "node-moves-per-minute", "how many moves may begin on one node in a minute, or 0 for any number")
 	flag.IntVar(&options.WebhookPort, "webhook-port", 9443, "port of the admission webhooks, or 0 for none")
 	flag.DurationVar(&options.Evictions.Stall, "eviction-stall", 2*time.Minute, "how long an eviction or a drain waits for a move that makes no progress")
 	flag.DurationVar(&options.Evictions.Timeout, "eviction-timeout", 0, "how long an eviction waits for any move, with its time in the queue, or 0 for as long as that makes progress")

@@ -24,9 +24,6 @@ import (
 	"drover.dev/drover/controller/preflight"
 )
 
-// EvictionsPath is where Evictions is served.
-const EvictionsPath = "/evictions"
-
 // Evictions turns evictions into migrations.
 type Evictions struct {
 	// API reads from the API server, and Cache from memory.

@@ -98,7 +98,7 @@ func (r *Reconciler) create(ctx context.Context, world plan.World, sent *corev1.
 func (r *Reconciler) openGate(ctx context.Context, pod *corev1.Pod) error {
 	opened := pod.DeepCopy()
 	opened.Status.Conditions = append(opened.Status.Conditions, corev1.PodCondition{
-		Type: v1alpha1.ReadinessGate, Status: corev1.ConditionTrue, LastTransitionTime: metav1.NewTime(r.now()),
+		Type: v1alpha1.ReadinessGate, Status: corev1.ConditionTrue, LastTransitionTime: metav1.Now(),
 	})
 	return r.api.Status().Patch(ctx, opened, client.StrategicMergeFrom(pod, client.MergeFromWithOptimisticLock{}))
 }

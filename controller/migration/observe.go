@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
@@ -34,7 +35,7 @@ func get[T any, P interface {
 }
 
 func (r *Reconciler) observe(ctx context.Context, migration *v1alpha1.PodMigration) (world plan.World, err error) {
-	world = plan.World{Now: r.now(), Migration: migration}
+	world = plan.World{Now: time.Now(), Migration: migration}
 	status := &migration.Status
 	if status.Phase == "" {
 		return world, nil
@@ -139,7 +140,7 @@ func (r *Reconciler) Cluster(ctx context.Context) (preflight.Cluster, error) {
 	err := errors.Join(r.cache.List(ctx, &nodes, shared), r.cache.List(ctx, &agents, shared), r.cache.List(ctx, &drains, shared))
 	cluster := preflight.Cluster{Nodes: map[string]*corev1.Node{}, Agents: map[string]*v1alpha1.MigrationNode{}, Drains: map[string]string{}}
 	for i := range drains.Items {
-		if d := &drains.Items[i]; drain.Imminent(d, r.now()) {
+		if d := &drains.Items[i]; drain.Imminent(d, time.Now()) {
 			cluster.Drains[d.Spec.NodeName] = d.Name
 		}
 	}

@@ -19,12 +19,7 @@ type rates struct {
 	nodes   map[string]*rate.Limiter
 }
 
-func perMinute(moves int32) *rate.Limiter {
-	if moves == 0 {
-		return rate.NewLimiter(rate.Inf, 1)
-	}
-	return rate.NewLimiter(rate.Limit(moves)/60, int(moves))
-}
+func perMinute(moves int32) *rate.Limiter { return rate.NewLimiter(rate.Limit(moves)/60, int(moves)) }
 
 func (r *rates) limiters(node string) (ofCluster, ofNode *rate.Limiter) {
 	if r.cluster == nil {

@@ -26,7 +26,9 @@ const tick = time.Second
 
 // Limits bound the migrations of a cluster. Zero means no limit.
 type Limits struct {
-	AtOnce                        int32
+	// AtOnce is how many pods may move live at once.
+	AtOnce int32
+	// PerMinute and PerMinuteFromANode bound the moves that begin in the cluster and on each node.
 	PerMinute, PerMinuteFromANode int32
 }
 
@@ -40,14 +42,13 @@ type Reconciler struct {
 	// podLocks keeps two migrations of one pod from both finding no rival.
 	podLocks keymutex.KeyMutex
 	turns    turns
-	now      func() time.Time
 }
 
 // NewReconciler takes a function that has a migration reconciled when one of the named pods changes.
 func NewReconciler(api client.Client, cache client.Reader, events events.EventRecorder, watch func(migration reconcile.Request, pods ...string), limits Limits) *Reconciler {
 	const podLocks = 256
 	return &Reconciler{
-		api: api, cache: cache, events: events, watch: watch, podLocks: keymutex.NewHashed(podLocks), now: time.Now,
+		api: api, cache: cache, events: events, watch: watch, podLocks: keymutex.NewHashed(podLocks),
 		turns: turns{clusterLimit: limits.AtOnce, rates: rates{perCluster: limits.PerMinute, perNode: limits.PerMinuteFromANode}},
 	}
 }
@@ -63,12 +64,10 @@ func (r *Reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 		return reconcile.Result{}, nil
 	}
 	switch err := r.advance(ctx, request, migration); {
-	case apierrors.IsConflict(err):
+	case apierrors.IsConflict(err), err == nil && plan.AwaitsReservation(&migration.Status):
 		return reconcile.Result{RequeueAfter: tick / 20}, nil
 	case err != nil:
 		return reconcile.Result{}, err
-	case plan.AwaitsReservation(&migration.Status):
-		return reconcile.Result{RequeueAfter: tick / 20}, nil
 	}
 	return reconcile.Result{RequeueAfter: tick}, nil
 }
@@ -117,7 +116,7 @@ func (r *Reconciler) advance(ctx context.Context, request reconcile.Request, mig
 
 	err := r.step(ctx, migration)
 	if err != nil && !apierrors.IsConflict(err) && migration.Status.Phase != "" {
-		return errors.Join(err, r.store(ctx, migration, plan.Stalled(migration, r.now(), err).Status))
+		return errors.Join(err, r.store(ctx, migration, plan.Stalled(migration, time.Now(), err).Status))
 	}
 	return err
 }

@@ -129,10 +129,11 @@ func (c Cluster) Compatible(name string, needs Needs) *v1alpha1.Problem {
 	if differences := needs.differences(name, target); differences != nil {
 		return v1alpha1.Problemf(v1alpha1.ReasonIncompatibleNode, "Node %s %s", name, strings.Join(differences, ", and "))
 	}
-	if staged := needs.MemoryBytes + needs.FileBytes; target.FreeDiskBytes < staged {
+	staged := needs.MemoryBytes + needs.FileBytes
+	if target.FreeDiskBytes < staged {
 		return v1alpha1.Problemf(v1alpha1.ReasonInsufficientSpace, "Node %s has %d MiB of free disk above its kubelet's eviction threshold, and the pod needs %d MiB", name, target.FreeDiskBytes>>20, staged>>20)
 	}
-	if staged, limit := needs.MemoryBytes+needs.FileBytes, target.Limits.StagingBytes; limit > 0 && limit < staged {
+	if limit := target.Limits.StagingBytes; limit > 0 && limit < staged {
 		return v1alpha1.Problemf(v1alpha1.ReasonInsufficientSpace, "Node %s has a --staging-limit of %d MiB, and the pod needs %d MiB", name, limit>>20, staged>>20)
 	}
 	if target.FreeMemoryBytes < needs.MemoryBytes {

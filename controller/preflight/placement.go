@@ -136,14 +136,6 @@ func (p placer) spreadViolations() map[string]*v1alpha1.Problem {
 	return violations
 }
 
-// selfRepelling returns the pod's required anti-affinity terms that match a copy of it.
-func selfRepelling(pod *corev1.Pod) []corev1.PodAffinityTerm {
-	_, repelling := requiredPodTerms(pod)
-	return slices.DeleteFunc(slices.Clone(repelling), func(term corev1.PodAffinityTerm) bool {
-		return !selects(term.LabelSelector, pod)
-	})
-}
-
 // confine sets Crowded if only the pod itself keeps its replacement off the open nodes
 // that could take it. It then bars all others, as the placeholder has no anti-affinity.
 func (p placer) confine(placement *Placement, source string, open []string) {
@@ -151,7 +143,11 @@ func (p placer) confine(placement *Placement, source string, open []string) {
 		return
 	}
 	key, shared := "", map[string]bool{}
-	for _, term := range selfRepelling(p.pod) {
+	_, repelling := requiredPodTerms(p.pod)
+	for _, term := range repelling {
+		if !selects(term.LabelSelector, p.pod) {
+			continue // It does not repel a copy of the pod.
+		}
 		taken := p.count(term.LabelSelector, term.TopologyKey, func(*corev1.Node) bool { return true })
 		open = slices.DeleteFunc(open, func(name string) bool { return taken[p.Nodes[name].Labels[term.TopologyKey]] > 0 })
 		for _, name := range open {

@@ -139,7 +139,7 @@ func Live(pod *corev1.Pod) []v1alpha1.Problem {
 		}
 	}
 	for _, container := range replacement.Running(pod) {
-		found = append(found, liveContainer(&container, allow.Of(pod.Annotations).Has(allow.HostPort))...)
+		found.addContainer(&container, allow.Of(pod.Annotations).Has(allow.HostPort))
 	}
 	if hostname := replacement.Hostname(pod); strings.Contains(hostname, ".") {
 		found.addf(v1alpha1.ReasonUnsupportedHostname, "The host name %s cannot be given to another pod", hostname)
@@ -147,19 +147,18 @@ func Live(pod *corev1.Pod) []v1alpha1.Problem {
 	return found
 }
 
-func liveContainer(container *corev1.Container, hostPorts bool) problems {
-	var found problems
+func (p *problems) addContainer(container *corev1.Container, hostPorts bool) {
 	// An init container may be: the agents carry what it did to the pod, and compare the limits of the nodes.
 	if context := container.SecurityContext; context != nil && context.Privileged != nil && *context.Privileged {
-		found.addf(v1alpha1.ReasonDevice, "Container %s is privileged", container.Name)
+		p.addf(v1alpha1.ReasonDevice, "Container %s is privileged", container.Name)
 	}
 	for _, port := range container.Ports {
 		if port.HostPort != 0 && !hostPorts {
-			found.addf(v1alpha1.ReasonHostPort, "Container %s has host port %d", container.Name, port.HostPort)
+			p.addf(v1alpha1.ReasonHostPort, "Container %s has host port %d", container.Name, port.HostPort)
 		}
 	}
 	for _, device := range container.VolumeDevices {
-		found.addf(v1alpha1.ReasonDevice, "Container %s has the block device %s", container.Name, device.DevicePath)
+		p.addf(v1alpha1.ReasonDevice, "Container %s has the block device %s", container.Name, device.DevicePath)
 	}
 	var extended []string
 	for name := range container.Resources.Limits {
@@ -169,7 +168,6 @@ func liveContainer(container *corev1.Container, hostPorts bool) problems {
 	}
 	if extended != nil {
 		slices.Sort(extended)
-		found.addf(v1alpha1.ReasonDevice, "Container %s uses %s", container.Name, strings.Join(extended, ", "))
+		p.addf(v1alpha1.ReasonDevice, "Container %s uses %s", container.Name, strings.Join(extended, ", "))
 	}
-	return found
 }

@@ -1,6 +1,7 @@
 package replacement
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"fmt"
 	"slices"
@@ -8,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/utils/ptr"
 
 	"drover.dev/drover/api/v1alpha1"
 )
@@ -37,12 +39,8 @@ func place(spec *corev1.PodSpec, source, target string, avoid []string) {
 	away.Values = slices.Compact(away.Values)
 
 	unplace(spec, source)
-	if spec.Affinity == nil {
-		spec.Affinity = &corev1.Affinity{}
-	}
-	if spec.Affinity.NodeAffinity == nil {
-		spec.Affinity.NodeAffinity = &corev1.NodeAffinity{}
-	}
+	spec.Affinity = cmp.Or(spec.Affinity, &corev1.Affinity{})
+	spec.Affinity.NodeAffinity = cmp.Or(spec.Affinity.NodeAffinity, &corev1.NodeAffinity{})
 	affinity := spec.Affinity.NodeAffinity
 	if affinity.RequiredDuringSchedulingIgnoredDuringExecution == nil {
 		affinity.RequiredDuringSchedulingIgnoredDuringExecution = &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{{}}}
@@ -149,13 +147,11 @@ func settleLabelKeys(pod *corev1.Pod) {
 			preferred[i].PodAffinityTerm.MatchLabelKeys, preferred[i].PodAffinityTerm.MismatchLabelKeys = nil, nil
 		}
 	}
-	if pod.Spec.Affinity == nil {
-		return
-	}
-	if near := pod.Spec.Affinity.PodAffinity; near != nil {
+	affinity := ptr.Deref(pod.Spec.Affinity, corev1.Affinity{})
+	if near := affinity.PodAffinity; near != nil {
 		settle(near.RequiredDuringSchedulingIgnoredDuringExecution, near.PreferredDuringSchedulingIgnoredDuringExecution)
 	}
-	if apart := pod.Spec.Affinity.PodAntiAffinity; apart != nil {
+	if apart := affinity.PodAntiAffinity; apart != nil {
 		settle(apart.RequiredDuringSchedulingIgnoredDuringExecution, apart.PreferredDuringSchedulingIgnoredDuringExecution)
 	}
 }

@@ -2,6 +2,7 @@
 package replacement
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/base32"
 	"fmt"
@@ -49,18 +50,12 @@ func Name(migration *v1alpha1.PodMigration, source *corev1.Pod) string {
 
 // namePrefix travels from pod to pod as generateName, so that names do not grow.
 func namePrefix(source *corev1.Pod) string {
-	if source.GenerateName != "" {
-		return source.GenerateName
-	}
-	return source.Name[:min(len(source.Name), validation.DNS1123LabelMaxLength)] + "-"
+	return cmp.Or(source.GenerateName, source.Name[:min(len(source.Name), validation.DNS1123LabelMaxLength)]+"-")
 }
 
 // Hostname returns the host name that the kubelet gave the pod.
 func Hostname(pod *corev1.Pod) string {
-	if pod.Spec.Hostname != "" {
-		return pod.Spec.Hostname
-	}
-	return strings.TrimRight(pod.Name[:min(len(pod.Name), validation.DNS1123LabelMaxLength)], "-.")
+	return cmp.Or(pod.Spec.Hostname, strings.TrimRight(pod.Name[:min(len(pod.Name), validation.DNS1123LabelMaxLength)], "-."))
 }
 
 // Owner returns the reference by which a migration controls a pod.

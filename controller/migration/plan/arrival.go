@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"drover.dev/drover/api/v1alpha1"
+	"drover.dev/drover/controller/preflight"
 	"drover.dev/drover/controller/replacement"
 )
 
@@ -28,7 +29,7 @@ func (a arrival) loss() *v1alpha1.Problem {
 		if end := a.endSinceResume(); end != "" && !strings.Contains(reported.Message, "exit code") {
 			return v1alpha1.Problemf(reported.Reason, "%s; %s", reported.Message, end)
 		}
-	case a.unconfirmed() && (replacement.Restarts(pod) > 0 || ended(pod)):
+	case a.unconfirmed() && (replacement.Restarts(pod) > 0 || preflight.Finished(pod)):
 		return v1alpha1.Problemf(v1alpha1.ReasonTargetLost, "Before the agent on %s had confirmed the arrival of %s, %s",
 			a.status.TargetNode, pod.Name, cmp.Or(a.endSinceResume(), "one of its containers ended"))
 	case a.live() && a.endSinceResume() != "":

@@ -55,6 +55,14 @@ func (a attempts) giveUp(cause *v1alpha1.Problem) {
 	a.sayUndoing("")
 }
 
+// stoppedBy gives up, and returns true, if there is a problem.
+func (a attempts) stoppedBy(problem *v1alpha1.Problem) bool {
+	if problem != nil {
+		a.giveUp(problem)
+	}
+	return problem != nil
+}
+
 // cancelledOrLate gives up, and returns true, if the PodMigration was deleted or
 // its deadline passed while it waited for something.
 func (a attempts) cancelledOrLate(awaited string) bool {

@@ -102,11 +102,8 @@ func (c checks) handoffOrder() v1alpha1.HandoffOrder {
 
 // forecast ends a dry run that has passed preflight.
 func (c checks) forecast() {
-	if needs, _ := c.needs(); c.live() && c.Migration.Spec.TargetNode == "" {
-		if shortage := c.Cluster.Census(needs).Shortage(); shortage != nil {
-			c.attempts.giveUp(shortage)
-			return
-		}
+	if needs, _ := c.needs(); c.live() && c.Migration.Spec.TargetNode == "" && c.attempts.stoppedBy(c.Cluster.Census(needs).Shortage()) {
+		return
 	}
 	if problem := cmp.Or(c.Room.Lack, c.disruption()); problem != nil {
 		c.outcome.fail(*problem)

@@ -53,10 +53,9 @@ func Decide(world World) Decision {
 func Stalled(migration *v1alpha1.PodMigration, now time.Time, err error) Decision {
 	w := newWorkflows(World{Now: now, Migration: migration})
 	cause := v1alpha1.Problemf("", "%v", err).Message
-	if w.status.Phase == v1alpha1.PhasePending && w.attempts.cancelledOrLate("a request that keeps failing: "+cause) {
-		return w.decision()
+	if w.status.Phase != v1alpha1.PhasePending || !w.attempts.cancelledOrLate("a request that keeps failing: "+cause) {
+		w.sayf("Retrying a request that failed: %s", cause)
 	}
-	w.sayf("Retrying a request that failed: %s", cause)
 	return w.decision()
 }
 

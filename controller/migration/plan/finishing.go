@@ -9,6 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"drover.dev/drover/api/v1alpha1"
+	"drover.dev/drover/controller/preflight"
 	"drover.dev/drover/controller/replacement"
 )
 
@@ -44,8 +45,7 @@ func (f finishing) notePause() {
 func (f finishing) proceed() {
 	if f.live() {
 		f.notePause()
-	} else if problem := f.lostBeforeRetiring(); problem != nil {
-		f.attempts.giveUp(problem)
+	} else if f.attempts.stoppedBy(f.lostBeforeRetiring()) {
 		return
 	}
 	switch f.ledger.Step {
@@ -86,7 +86,7 @@ func (f finishing) open() {
 	case deleted(pod) || f.Cluster.OutOfService(f.status.TargetNode):
 		f.ledger.Cause = v1alpha1.Problemf(v1alpha1.ReasonTargetLost, "The pod resumed as %s on %s, which was then deleted or declared out of service", f.status.TargetPod, f.status.TargetNode)
 		f.step(v1alpha1.StepRetiring)
-	case !gated || ended(pod):
+	case !gated || preflight.Finished(pod):
 		f.beginAdopting()
 	case v1alpha1.PodHas(pod, v1alpha1.ReadinessGate):
 		if unready || f.serves(pod) || f.waited(f.readinessPatience()) {
@@ -105,7 +105,7 @@ func (f finishing) open() {
 // Another controller's readiness gate, such as a load balancer's, can take minutes.
 func (f finishing) readinessPatience() time.Duration {
 	if slices.ContainsFunc(f.Replacement.Spec.ReadinessGates, func(gate corev1.PodReadinessGate) bool { return gate.ConditionType != v1alpha1.ReadinessGate }) {
-		return max(patience, time.Duration(f.Migration.Spec.TimeoutSeconds)*time.Second)
+		return max(patience, f.timeout())
 	}
 	return patience
 }
@@ -161,7 +161,7 @@ func (f finishing) retiring() {
 	switch pod := f.Source; {
 	case !deleted(pod):
 		f.action = DeleteSource
-	case pod == nil && (stopFirst || f.ledger.Order == v1alpha1.OrderRecreate), stopFirst && ended(pod):
+	case pod == nil && (stopFirst || f.ledger.Order == v1alpha1.OrderRecreate), stopFirst && preflight.Finished(pod):
 		f.step(v1alpha1.StepStarting)
 	case stopFirst && f.Now.After(pod.DeletionTimestamp.Add(patience)):
 		// No bound: a node that does not answer may still be running the pod.
@@ -199,7 +199,7 @@ func (f finishing) starting() {
 
 func (f finishing) cleaning() {
 	switch pod := f.Replacement; {
-	case f.Source != nil && ended(f.Source) && !f.waited(patience):
+	case f.Source != nil && preflight.Finished(f.Source) && !f.waited(patience):
 		f.sayf("Waiting for the old pod %s to be removed.", f.Source.Name)
 	case f.untidyAgents() != "" && !f.waited(patience):
 		f.sayf("Waiting for %s.", f.untidyAgents())

@@ -28,8 +28,7 @@ func (p parking) scheduling() {
 		return
 	}
 	needs, problem := p.needs()
-	if problem != nil {
-		p.attempts.giveUp(problem)
+	if p.attempts.stoppedBy(problem) {
 		return
 	}
 	node := p.Replacement.Spec.NodeName
@@ -55,8 +54,7 @@ func (p parking) scheduling() {
 
 func (p parking) awaitLiveNode(census preflight.Census) {
 	if p.Migration.Spec.TargetNode == "" && p.Migration.DeletionTimestamp == nil {
-		if shortage := census.Shortage(); shortage != nil && p.late() {
-			p.attempts.giveUp(shortage)
+		if p.late() && p.attempts.stoppedBy(census.Shortage()) {
 			return
 		}
 		// A pod's affinity cannot change, so a node that has become fit takes a new replacement.
@@ -83,10 +81,7 @@ func (p parking) await() {
 	if p.attempts.sourceStopped() || p.attempts.sourceRestarted() || p.attempts.containerFinished() || !p.placer.stands() || p.attempts.agentGaveUp() {
 		return
 	}
-	if p.attempts.cancelledOrLate(p.parked()+holdup(p.Replacement)) || p.attempts.targetLeaves() {
-		return
-	}
-	if p.turn.awaitsSpace() {
+	if p.attempts.cancelledOrLate(p.parked()+holdup(p.Replacement)) || p.attempts.targetLeaves() || p.turn.awaitsSpace() {
 		return
 	}
 	if p.status.CurrentTarget().State != v1alpha1.TargetParked || p.addressUnseen() {

@@ -97,19 +97,20 @@ func (o opening) beginAttempt() {
 
 // queued judges the pod and the nodes anew each time, since the wait may be long.
 func (o opening) queued() {
-	if target := o.Migration.Spec.TargetNode; target != "" {
-		if problem := o.Cluster.Target(target, o.status.SourceNode); problem != nil {
-			o.attempts.giveUp(problem)
-			return
-		}
-	}
-	switch {
+	switch target := o.Migration.Spec.TargetNode; {
+	case target != "" && o.attempts.stoppedBy(o.Cluster.Target(target, o.status.SourceNode)):
 	case o.live():
 		o.preflight()
-	case o.attempts.sourceStopped() || !o.turn.mayBegin():
-	default:
+	case !o.attempts.sourceStopped():
+		o.replaceInTurn(v1alpha1.PhaseHandingOff)
+	}
+}
+
+// replaceInTurn names the replacement, and enters the phase that creates it, once the attempt has its turn.
+func (o opening) replaceInTurn(phase v1alpha1.Phase) {
+	if o.turn.mayBegin() {
 		o.status.TargetPod = replacement.Name(o.Migration, o.Source)
-		o.enter(v1alpha1.PhaseHandingOff)
+		o.enter(phase)
 		o.sayf("Creating the replacement %s.", o.status.TargetPod)
 	}
 }
@@ -142,21 +143,15 @@ func (o opening) preflight() {
 			"A pod on the stock runtime is deleted before the commit, which its Job would count as a failure"))
 		return
 	}
-	if problem := o.checks.nodeObjection(); problem != nil {
-		o.attempts.giveUp(problem)
+	if o.attempts.stoppedBy(o.checks.nodeObjection()) {
 		return
 	}
 	o.status.Engine = report.Engine
 	if o.Migration.Spec.DryRun {
 		o.checks.forecast()
-		return
+	} else {
+		o.replaceInTurn(v1alpha1.PhaseScheduling)
 	}
-	if !o.turn.mayBegin() {
-		return
-	}
-	o.status.TargetPod = replacement.Name(o.Migration, o.Source)
-	o.enter(v1alpha1.PhaseScheduling)
-	o.sayf("Creating the replacement %s.", o.status.TargetPod)
 }
 
 func (o opening) inspection() string {

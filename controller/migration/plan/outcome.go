@@ -49,7 +49,10 @@ func (o outcome) succeed() {
 		if o.status.Sequential {
 			o.status.Message += " As " + o.ledger.Sequence.Why + ", its pause includes the old pod's end and the new one's set-up."
 		}
-		o.status.Message += o.rescueNote()
+		// A resume without the source's word may have cost something.
+		if o.status.HeldCopy == v1alpha1.HeldCopyResume && !o.sourceCommitted() {
+			o.status.Message += " Node " + o.status.SourceNode + " was lost before the commit, so the pod resumed as it was frozen. If it ran on there after that, it knows nothing of it."
+		}
 		o.reportConnections()
 		if report := o.status.Source; report != nil && report.EndedSessions > 0 {
 			o.status.Message += fmt.Sprintf(" Execs, attaches and ephemeral containers that were ended: %d.", report.EndedSessions)
@@ -72,14 +75,6 @@ func (o outcome) reportConnections() {
 	if summary := o.status.Connections.Summary(); summary != "" {
 		o.status.Message += " " + summary
 	}
-}
-
-// rescueNote says what a resume without the source's word may have cost.
-func (o outcome) rescueNote() string {
-	if o.status.HeldCopy != v1alpha1.HeldCopyResume || o.sourceCommitted() {
-		return ""
-	}
-	return " Node " + o.status.SourceNode + " was lost before the commit, so the pod resumed as it was frozen. If it ran on there after that, it knows nothing of it."
 }
 
 // foreseeEviction returns what `kubectl drain` would do to the pod of a dry run that has ended.

@@ -29,11 +29,7 @@ func (p placer) stands() bool {
 		}
 		p.status.TargetPodUID = p.Replacement.UID
 	}
-	problem := p.replacementProblem()
-	if problem != nil {
-		p.attempts.giveUp(problem)
-	}
-	return problem == nil
+	return !p.attempts.stoppedBy(p.replacementProblem())
 }
 
 // build has the attempt's replacement proposed or created. That of a
@@ -43,8 +39,7 @@ func (p placer) build(action Action) {
 	var pod *corev1.Pod
 	if p.live() {
 		needs, problem := p.needs()
-		if problem != nil {
-			p.attempts.giveUp(problem)
+		if p.attempts.stoppedBy(problem) {
 			return
 		}
 		pod = replacement.Live(p.Migration, p.Source, needs.Origin, append(avoid, p.Cluster.Census(needs).Unfit...))
@@ -81,24 +76,23 @@ func (p placer) awaitNode() {
 // misplaced gives up, and returns true, if the replacement was bound against its affinity.
 func (p placer) misplaced() bool {
 	node, target := p.Replacement.Spec.NodeName, p.Migration.Spec.TargetNode
-	wrong := node == p.status.SourceNode || (target != "" && node != target)
-	if problem := p.Placement.Barred[node]; problem != nil && !wrong {
-		// It came to be barred after the replacement was made. The next one avoids it.
-		p.attempts.giveUp(v1alpha1.Problemf(v1alpha1.ReasonReplacementLost, "%s", problem.Message))
-		return true
-	}
-	if wrong {
+	switch barred := p.Placement.Barred[node]; {
+	case node == p.status.SourceNode || target != "" && node != target:
 		p.attempts.giveUp(v1alpha1.Problemf(v1alpha1.ReasonReplacementLost, "The replacement %s was bound to %s, against its node affinity", p.status.TargetPod, node))
+	case barred != nil:
+		// It came to be barred after the replacement was made. The next one avoids it.
+		p.attempts.giveUp(v1alpha1.Problemf(v1alpha1.ReasonReplacementLost, "%s", barred.Message))
+	default:
+		return false
 	}
-	return wrong
+	return true
 }
 
 func (p placer) recordTemplate() {
 	var origin *replacement.Origin
 	if p.live() {
 		needs, problem := p.needs()
-		if problem != nil {
-			p.attempts.giveUp(problem)
+		if p.attempts.stoppedBy(problem) {
 			return
 		}
 		origin = &needs.Origin

@@ -6,9 +6,9 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/types"
 
 	"drover.dev/drover/api/v1alpha1"
+	"drover.dev/drover/controller/preflight"
 	"drover.dev/drover/controller/replacement"
 )
 
@@ -34,26 +34,15 @@ func fate(pod *corev1.Pod) string {
 	switch {
 	case deleted(pod):
 		return "was deleted"
-	case ended(pod) && pod.Status.Message != "":
+	case preflight.Finished(pod) && pod.Status.Message != "":
 		return "has ended: " + pod.Status.Message
-	case ended(pod):
+	case preflight.Finished(pod):
 		return "has ended"
 	}
 	return ""
 }
 
-func uidOf(pod *corev1.Pod) types.UID {
-	if pod == nil {
-		return ""
-	}
-	return pod.UID
-}
-
 func deleted(pod *corev1.Pod) bool { return pod == nil || pod.DeletionTimestamp != nil }
-
-func ended(pod *corev1.Pod) bool {
-	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
-}
 
 // holdup says, in brackets, why one of the pod's containers does not run.
 func holdup(pod *corev1.Pod) string {

@@ -65,12 +65,10 @@ func (s sequential) reserved() bool {
 	case s.ledger.Sequence.Template == "":
 		s.placer.recordTemplate()
 	case s.ledger.Step != v1alpha1.StepReserving:
-		if problem := s.lastLookAtVolumes(); problem != nil {
-			s.attempts.giveUp(problem)
-			break
+		if !s.attempts.stoppedBy(s.lastLookAtVolumes()) {
+			s.step(v1alpha1.StepReserving)
+			s.reservePlace()
 		}
-		s.step(v1alpha1.StepReserving)
-		s.reservePlace()
 	case !s.Unreserved:
 		return true
 	case s.waited(reservationPatience):
@@ -148,10 +146,12 @@ func (s sequential) replacing() {
 	switch {
 	case s.ledger.Step == v1alpha1.StepVacating:
 		s.vacating()
-	case s.status.TargetPodUID == "" && s.Replacement == nil:
+	case s.status.TargetPodUID != "":
+		s.placing()
+	case s.Replacement == nil:
 		s.createFromTemplate()
 	default:
-		s.status.TargetPodUID = cmp.Or(s.status.TargetPodUID, uidOf(s.Replacement))
+		s.status.TargetPodUID = s.Replacement.UID
 		s.placing()
 	}
 }
@@ -232,11 +232,8 @@ func (s sequential) tryFailed() bool {
 	if tries := s.ledger.Sequence.SourceTries; tries == 0 || tries == 1 && s.status.TargetNode == s.status.SourceNode {
 		allowed = firstTryPatience
 	}
-	problem := s.replacementProblem()
 	switch {
-	case s.attempts.agentGaveUp():
-	case problem != nil:
-		s.attempts.giveUp(problem)
+	case s.attempts.agentGaveUp() || s.attempts.stoppedBy(s.replacementProblem()):
 	case s.waited(allowed):
 		s.attempts.giveUp(v1alpha1.Problemf(v1alpha1.ReasonDeadlineExceeded, "The pod had not resumed on %s after %s%s", s.status.TargetNode, allowed, holdup(s.Replacement)))
 	default:

@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"drover.dev/drover/api/v1alpha1"
+	"drover.dev/drover/controller/preflight"
 	"drover.dev/drover/controller/replacement"
 )
 
@@ -47,7 +48,7 @@ func (s successor) handOver() {
 	case s.Migration.DeletionTimestamp != nil:
 		s.outcome.fail(*cancelled())
 	// The hook may have answered just before the pod ended.
-	case (s.Source == nil || ended(s.Source)) && (s.status.HandoffPeerIP == "" || s.waited(hookGrace)):
+	case (s.Source == nil || preflight.Finished(s.Source)) && (s.status.HandoffPeerIP == "" || s.waited(hookGrace)):
 		s.outcome.fail(*v1alpha1.Problemf(v1alpha1.ReasonPodStopped, "Pod %s ended before it had handed over", s.Migration.Spec.PodName))
 	case fate(successor) != "":
 		s.outcome.fail(*v1alpha1.Problemf(v1alpha1.ReasonNoSuccessor, "The successor %s %s", s.status.TargetPod, fate(successor)))

@@ -89,7 +89,7 @@ func (t turn) awaited() bool {
 	return true
 }
 
-// awaitsSpace is like awaitsTurn, for the queue that the target's agent keeps.
+// awaitsSpace is like awaited, for the queue that the target's agent keeps.
 func (t turn) awaitsSpace() bool {
 	if t.status.CurrentTarget().State != v1alpha1.TargetAwaitingSpace {
 		return false

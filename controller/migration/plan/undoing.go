@@ -7,6 +7,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"drover.dev/drover/api/v1alpha1"
+	"drover.dev/drover/controller/preflight"
 )
 
 // hookGrace is how long a call to the handoff hook that is under way may still answer.
@@ -104,7 +105,7 @@ func (u undoing) awaitOutcome() bool {
 // discarded its copy, which ends a pod that is not restarted.
 func (u undoing) blameDiscard() {
 	cause, pod, problems := u.ledger.Cause, u.Replacement, u.agentProblems()
-	if cause == nil || cause.Reason != v1alpha1.ReasonReplacementLost || deleted(pod) || !ended(pod) || pod.Status.Reason != "" || len(problems) == 0 {
+	if cause == nil || cause.Reason != v1alpha1.ReasonReplacementLost || deleted(pod) || !preflight.Finished(pod) || pod.Status.Reason != "" || len(problems) == 0 {
 		return
 	}
 	if problem := mostTelling(problems); problem.Reason != v1alpha1.ReasonCancelled {

@@ -38,17 +38,9 @@ func (p pool) of(m *migration) pool {
 // places counts what is taken by those that are under way or ahead.
 type places struct {
 	Queue
-	taken map[pool]int32
-	// staged is nil if space is not counted.
-	staged map[string]int64
-}
-
-func newPlaces(q Queue, countsSpace bool) *places {
-	p := &places{Queue: q, taken: map[pool]int32{}}
-	if countsSpace {
-		p.staged = map[string]int64{}
-	}
-	return p
+	firstGate bool
+	taken     map[pool]int32
+	staged    map[string]int64
 }
 
 func (p *places) claim(m *migration, inCluster bool) {
@@ -58,7 +50,8 @@ func (p *places) claim(m *migration, inCluster bool) {
 			p.taken[from.of(m)]++
 		}
 	}
-	if p.staged != nil {
+	// At the second gate the target's agent has reserved the space.
+	if p.firstGate {
 		p.staged[target(m)] += m.Status.CurrentSource().StagedBytes()
 	}
 }

@@ -107,8 +107,7 @@ func (q Queue) Wait(m *migration) *v1alpha1.Problem {
 	}), m)
 	q.inTurn(waiting, holding)
 
-	// At the second gate the target's agent has reserved the space.
-	taken := newPlaces(q, first)
+	taken := places{Queue: q, firstGate: first, taken: map[pool]int32{}, staged: map[string]int64{}}
 	for _, other := range holding {
 		taken.claim(other, true)
 	}

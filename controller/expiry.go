@@ -1,5 +1,4 @@
-// Package expiry deletes PodMigrations some time after they have ended.
-package expiry
+package controller
 
 import (
 	"context"
@@ -14,8 +13,8 @@ import (
 	"drover.dev/drover/api/v1alpha1"
 )
 
-// SetUp has a finished PodMigration deleted once it has been kept that long, or never if keep is 0.
-func SetUp(mgr manager.Manager, keep time.Duration) error {
+// expire has a finished PodMigration deleted once it has been kept that long, or never if keep is 0.
+func expire(mgr manager.Manager, keep time.Duration) error {
 	if keep == 0 {
 		return nil
 	}
