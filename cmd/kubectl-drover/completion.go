@@ -54,8 +54,8 @@ func namesOf(kube *genericclioptions.ConfigFlags, kind schema.GroupVersionKind) 
 		defer cancel()
 		var list metav1.PartialObjectMetadataList
 		list.SetGroupVersionKind(kind)
-		api, namespace, err := connect(kube)
-		if err != nil || api.List(ctx, &list, client.InNamespace(namespace)) != nil {
+		c, err := connect(kube)
+		if err != nil || c.API.List(ctx, &list, client.InNamespace(c.namespace)) != nil {
 			return nil, cobra.ShellCompDirectiveError
 		}
 		for _, object := range list.Items {

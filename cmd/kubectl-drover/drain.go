@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"os"
 
 	"github.com/spf13/cobra"
@@ -16,15 +17,11 @@ func drainCommand(kube *genericclioptions.ConfigFlags) *cobra.Command {
 		Use:   "drain NODE",
 		Short: "Cordon a node and move its pods away",
 		Args:  cobra.ExactArgs(1),
-		RunE: func(command *cobra.Command, args []string) error {
-			api, _, err := connect(kube)
-			if err != nil {
-				return err
-			}
+		RunE: connected(kube, func(ctx context.Context, c cluster, args []string) error {
 			request.Spec.NodeName = args[0]
 			width, height, _ := term.GetSize(int(os.Stdout.Fd())) // 0 unless it is a terminal.
-			return cli.Drain(command.Context(), api, request, &cli.DrainTable{Out: os.Stdout, Width: width, Height: height})
-		},
+			return cli.Drain(ctx, c.API, request, &cli.DrainTable{Out: os.Stdout, Width: width, Height: height})
+		}),
 	}
 	flags, spec := command.Flags(), &request.Spec
 	flags.Int32Var(&spec.Concurrency, "concurrency", 4, "how many pods move at once")

@@ -13,9 +13,9 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 	"k8s.io/cli-runtime/pkg/genericclioptions"
+	"k8s.io/client-go/kubernetes"
 	_ "k8s.io/client-go/plugin/pkg/client/auth" // kubectl's own credential providers.
 	"k8s.io/klog/v2"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"drover.dev/drover/internal/cli"
@@ -53,14 +53,10 @@ func migrateCommand(kube *genericclioptions.ConfigFlags) *cobra.Command {
 		Use:   "migrate POD",
 		Short: "Move a pod to another node, live if it can be",
 		Args:  cobra.ExactArgs(1),
-		RunE: func(command *cobra.Command, args []string) error {
-			api, namespace, err := connect(kube)
-			if err != nil {
-				return err
-			}
+		RunE: connected(kube, func(ctx context.Context, c cluster, args []string) error {
 			width, _, _ := term.GetSize(int(os.Stdout.Fd())) // 0 unless it is a terminal.
-			return cli.Migrate(command.Context(), api, namespace, args[0], request, &cli.Progress{Out: os.Stdout, Width: width})
-		},
+			return cli.Migrate(ctx, c.API, c.namespace, args[0], request, &cli.Progress{Out: os.Stdout, Width: width})
+		}),
 	}
 	addRequestFlags(command, &request)
 	command.Flags().DurationVar(&request.Timeout, "timeout", 10*time.Minute, "time allowed to reach the commit, and again for a handoff after that")
@@ -84,14 +80,14 @@ func checkCommand(kube *genericclioptions.ConfigFlags) *cobra.Command {
 			} else if output != "" {
 				return fmt.Errorf("--output must be json, not %q", output)
 			}
-			api, namespace, err := connect(kube)
+			c, err := connect(kube)
 			if err != nil {
 				return err
 			}
-			if selection.Namespace = namespace; len(args) == 1 {
+			if selection.Namespace = c.namespace; len(args) == 1 {
 				selection.Pod = args[0]
 			}
-			report, err := cli.Check(command.Context(), api, selection, request)
+			report, err := cli.Check(command.Context(), c.API, selection, request)
 			if err != nil {
 				return err
 			}
@@ -117,14 +113,34 @@ func addRequestFlags(command *cobra.Command, request *cli.Request) {
 	command.Flags().StringVar(&request.Strategy, "strategy", "Auto", "Auto (live, else handoff), Live (live or fail) or Handoff")
 }
 
-func connect(kube *genericclioptions.ConfigFlags) (api client.WithWatch, namespace string, err error) {
-	if namespace, _, err = kube.ToRawKubeConfigLoader().Namespace(); err != nil {
-		return nil, "", err
+// cluster is what kubectl's flags name. Making one sends no request.
+type cluster struct {
+	cli.Installation
+	namespace string
+}
+
+func connect(kube *genericclioptions.ConfigFlags) (c cluster, err error) {
+	if c.namespace, _, err = kube.ToRawKubeConfigLoader().Namespace(); err != nil {
+		return c, err
 	}
 	config, err := kube.ToRESTConfig()
 	if err != nil {
-		return nil, "", err
+		return c, err
 	}
-	api, err = cli.NewClient(config)
-	return api, namespace, err
+	if c.API, err = cli.NewClient(config); err != nil {
+		return c, err
+	}
+	c.Kube, err = kubernetes.NewForConfig(config)
+	return c, err
+}
+
+// connected makes a command of a function that needs the cluster.
+func connected(kube *genericclioptions.ConfigFlags, run func(ctx context.Context, c cluster, args []string) error) func(*cobra.Command, []string) error {
+	return func(command *cobra.Command, args []string) error {
+		c, err := connect(kube)
+		if err != nil {
+			return err
+		}
+		return run(command.Context(), c, args)
+	}
 }

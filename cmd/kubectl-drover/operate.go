@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -10,7 +11,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/cli-runtime/pkg/genericclioptions"
 	"k8s.io/cli-runtime/pkg/printers"
-	"k8s.io/client-go/kubernetes"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"drover.dev/drover/api/v1alpha1"
@@ -37,38 +37,34 @@ func statusCommand(kube *genericclioptions.ConfigFlags) *cobra.Command {
 			case logs && (formatted || len(args) == 0):
 				return errors.New("--logs takes the name of a migration, and no --output")
 			}
-			api, namespace, err := connect(kube)
+			c, err := connect(kube)
 			if err != nil {
 				return err
 			}
 			if len(args) == 0 {
 				if all {
-					namespace = metav1.NamespaceAll
+					c.namespace = metav1.NamespaceAll
 				}
-				migrations, err := cli.Migrations(command.Context(), api, namespace)
+				migrations, err := cli.Migrations(command.Context(), c.API, c.namespace)
 				if err != nil {
 					return err
 				}
 				if formatted {
-					return printAs(printer, api, migrations...)
+					return printAs(printer, c.API, migrations...)
 				}
 				return cli.WriteMigrations(os.Stdout, migrations)
 			}
-			migration, err := cli.FindMigration(command.Context(), api, namespace, args[0])
+			migration, err := cli.FindMigration(command.Context(), c.API, c.namespace, args[0])
 			if err != nil {
 				return err
 			}
 			if formatted {
-				return printAs(printer, api, *migration)
+				return printAs(printer, c.API, *migration)
 			}
 			if err := cli.WriteMigration(os.Stdout, migration); err != nil || !logs {
 				return err
 			}
-			in, err := installation(kube)
-			if err != nil {
-				return err
-			}
-			return cli.WriteCRIULogs(command.Context(), os.Stdout, in.Kube.CoreV1().RESTClient(), migration)
+			return cli.WriteCRIULogs(command.Context(), os.Stdout, c.Kube.CoreV1().RESTClient(), migration)
 		},
 	}
 	output.AddFlags(command)
@@ -93,18 +89,14 @@ func cancelCommand(kube *genericclioptions.ConfigFlags) *cobra.Command {
 		Use:   "cancel MIGRATION | POD",
 		Short: "Cancel a migration that has not committed",
 		Args:  cobra.ExactArgs(1),
-		RunE: func(command *cobra.Command, args []string) error {
-			api, namespace, err := connect(kube)
-			if err != nil {
-				return err
-			}
-			migration, err := cli.FindMigration(command.Context(), api, namespace, args[0])
+		RunE: connected(kube, func(ctx context.Context, c cluster, args []string) error {
+			migration, err := cli.FindMigration(ctx, c.API, c.namespace, args[0])
 			if err != nil {
 				return err
 			}
 			width, _, _ := term.GetSize(int(os.Stdout.Fd())) // 0 unless it is a terminal.
-			return cli.Cancel(command.Context(), api, migration, &cli.Progress{Out: os.Stdout, Width: width})
-		},
+			return cli.Cancel(ctx, c.API, migration, &cli.Progress{Out: os.Stdout, Width: width})
+		}),
 	}
 }
 
@@ -113,15 +105,11 @@ func doctorCommand(kube *genericclioptions.ConfigFlags) *cobra.Command {
 		Use:   "doctor",
 		Short: "Check the cluster, and say how to mend what is wrong",
 		Args:  cobra.NoArgs,
-		RunE: func(command *cobra.Command, _ []string) error {
-			in, err := installation(kube)
-			if err != nil {
-				return err
-			}
+		RunE: connected(kube, func(ctx context.Context, c cluster, _ []string) error {
 			report := &doctor.Report{Out: os.Stdout}
-			in.Examine(command.Context(), report)
+			c.Examine(ctx, report)
 			return report.Err()
-		},
+		}),
 	}
 }
 
@@ -135,25 +123,13 @@ func versionCommand(kube *genericclioptions.ConfigFlags) *cobra.Command {
 			if _, err := fmt.Println("Plugin:    ", version.Version); err != nil || clientOnly {
 				return err
 			}
-			in, err := installation(kube)
+			c, err := connect(kube)
 			if err != nil {
 				return err
 			}
-			return in.WriteVersions(command.Context(), os.Stdout)
+			return c.WriteVersions(command.Context(), os.Stdout)
 		},
 	}
 	command.Flags().BoolVar(&clientOnly, "client", false, "do not ask the cluster")
 	return command
-}
-
-func installation(kube *genericclioptions.ConfigFlags) (in cli.Installation, err error) {
-	config, err := kube.ToRESTConfig()
-	if err != nil {
-		return in, err
-	}
-	if in.API, err = cli.NewClient(config); err != nil {
-		return in, err
-	}
-	in.Kube, err = kubernetes.NewForConfig(config)
-	return in, err
 }

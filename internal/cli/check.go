@@ -12,6 +12,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"drover.dev/drover/api/v1alpha1"
+	"drover.dev/drover/controller/preflight"
 )
 
 // checksAtOnce bounds the dry runs that exist at one time.
@@ -119,6 +120,6 @@ func (s Selection) pods(ctx context.Context, api client.Client) ([]corev1.Pod, e
 	}
 	return slices.DeleteFunc(list.Items, func(pod corev1.Pod) bool {
 		// A pod that is on its way out may be in a namespace that takes no more PodMigrations.
-		return pod.DeletionTimestamp != nil || pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
+		return pod.DeletionTimestamp != nil || preflight.Finished(&pod)
 	}), nil
 }

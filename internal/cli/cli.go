@@ -85,13 +85,18 @@ func create(ctx context.Context, api client.Client, namespace string, spec v1alp
 	if spec.DryRun {
 		prefix = "check-"
 	}
-	prefix += strings.TrimRight(spec.PodName[:min(len(spec.PodName), 48)], ".-") + "-"
-	migration := &v1alpha1.PodMigration{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, GenerateName: prefix}, Spec: spec}
-	err := api.Create(ctx, migration)
+	migration := &v1alpha1.PodMigration{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, GenerateName: prefix + nameStem(spec.PodName)}, Spec: spec}
+	return migration, orNotInstalled(api.Create(ctx, migration))
+}
+
+// nameStem leaves room for a prefix, and for the suffix that the API server generates.
+func nameStem(name string) string { return strings.TrimRight(name[:min(len(name), 48)], ".-") + "-" }
+
+func orNotInstalled(err error) error {
 	if meta.IsNoMatchError(err) {
-		return nil, errNotInstalled
+		return errNotInstalled
 	}
-	return migration, err
+	return err
 }
 
 func remove(ctx context.Context, api client.Client, object client.Object) error {

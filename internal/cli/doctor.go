@@ -36,7 +36,7 @@ var guardPolicies = []string{"drover-own-migrationnode", "drover-own-report", "d
 
 // Installation is Drover in a cluster.
 type Installation struct {
-	API  client.Reader
+	API  client.WithWatch
 	Kube kubernetes.Interface
 }
 
@@ -170,10 +170,8 @@ func agentVersions(agents v1alpha1.MigrationNodeList) (lines []string) {
 // WriteVersions prints the controller's image and the agents' versions.
 func (in Installation) WriteVersions(ctx context.Context, out io.Writer) error {
 	var agents v1alpha1.MigrationNodeList
-	if err := in.API.List(ctx, &agents); meta.IsNoMatchError(err) {
-		return errNotInstalled
-	} else if err != nil {
-		return err
+	if err := in.API.List(ctx, &agents); err != nil {
+		return orNotInstalled(err)
 	}
 	var text string
 	deployment, err := in.Kube.AppsV1().Deployments(systemNamespace).Get(ctx, controllerName, metav1.GetOptions{})

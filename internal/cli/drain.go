@@ -1,17 +1,14 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"strings"
-	"text/tabwriter"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -84,11 +81,9 @@ func Drain(ctx context.Context, api client.Client, request DrainRequest, table *
 	if err != nil {
 		return err
 	}
-	drain := &v1alpha1.NodeDrain{ObjectMeta: metav1.ObjectMeta{GenerateName: strings.TrimRight(spec.NodeName[:min(len(spec.NodeName), 48)], ".-") + "-"}, Spec: spec}
-	if err := api.Create(ctx, drain); meta.IsNoMatchError(err) {
-		return errNotInstalled
-	} else if err != nil {
-		return err
+	drain := &v1alpha1.NodeDrain{ObjectMeta: metav1.ObjectMeta{GenerateName: nameStem(spec.NodeName)}, Spec: spec}
+	if err := api.Create(ctx, drain); err != nil {
+		return orNotInstalled(err)
 	}
 	key, created := client.ObjectKeyFromObject(drain), time.Now()
 	defer func() {
@@ -152,9 +147,7 @@ func (t *DrainTable) show(status *v1alpha1.NodeDrainStatus, dryRun bool) {
 		}
 	case len(lines) < t.Height:
 		for _, line := range lines {
-			// A line that wrapped could not be redrawn.
-			runes := []rune(line)
-			text.WriteString(string(runes[:min(len(runes), t.Width-1)]) + "\n")
+			text.WriteString(clip(line, t.Width) + "\n")
 		}
 		t.drawn = len(lines)
 	case !dryRun:
@@ -188,24 +181,15 @@ func (t *DrainTable) writeChanges(text *strings.Builder, status *v1alpha1.NodeDr
 }
 
 func tableOf(status *v1alpha1.NodeDrainStatus, dryRun bool) []string {
-	var text strings.Builder
-	table := tabwriter.NewWriter(&text, 0, 0, 3, ' ', 0)
-	header := "NAMESPACE\tPOD\tOUTCOME\tNODE\tPAUSE\tREASON"
+	rows := "NAMESPACE\tPOD\tOUTCOME\tNODE\tPAUSE\tREASON"
 	if dryRun {
-		header += "\tKUBECTL DRAIN"
+		rows += "\tKUBECTL DRAIN"
 	}
-	_, _ = fmt.Fprintln(table, header)
 	for _, pod := range status.Pods {
-		last := string(cmp.Or(pod.Reason, "-"))
+		rows += "\n" + row(pod.Namespace, pod.Name, string(pod.Outcome), pod.TargetNode, pause(pod.FrozenMilliseconds), string(pod.Reason))
 		if dryRun {
-			last += "\t" + string(cmp.Or(pod.OnEviction, "-"))
+			rows += "\t" + row(string(pod.OnEviction))
 		}
-		pause := "-"
-		if pod.FrozenMilliseconds > 0 {
-			pause = fmt.Sprint(pod.FrozenMilliseconds, " ms")
-		}
-		_, _ = fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%s\n", pod.Namespace, pod.Name, pod.Outcome, cmp.Or(pod.TargetNode, "-"), pause, last)
 	}
-	_ = table.Flush() // A strings.Builder takes everything.
-	return strings.Split(printable(text.String()+status.Message), "\n")
+	return strings.Split(printable(aligned(rows)+status.Message), "\n")
 }

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"io"
 	"strings"
-	"unicode"
 
 	"github.com/dustin/go-humanize"
 
@@ -37,9 +36,7 @@ func (p *Progress) show(status *v1alpha1.PodMigrationStatus) {
 	if status.Phase != p.phase {
 		p.settle()
 	}
-	// A line that wrapped could not be redrawn.
-	runes := []rune(strings.ReplaceAll(text, "\n", " "))
-	_, _ = fmt.Fprintf(p.Out, "\r\x1b[K%s", string(runes[:min(len(runes), p.Width-1)]))
+	_, _ = fmt.Fprintf(p.Out, "\r\x1b[K%s", clip(strings.ReplaceAll(text, "\n", " "), p.Width))
 	p.phase, p.open = status.Phase, true
 }
 
@@ -69,13 +66,3 @@ func (p *Progress) settle() {
 
 // line drops a write error: a closed pipe is no reason to stop following.
 func (p *Progress) line(text string) { _, _ = fmt.Fprintln(p.Out, text) }
-
-// printable keeps text that came from a pod, such as a hook's answer, from steering the terminal.
-func printable(text string) string {
-	return strings.Map(func(r rune) rune {
-		if r != '\n' && unicode.IsControl(r) {
-			return ' '
-		}
-		return r
-	}, text)
-}

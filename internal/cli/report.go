@@ -1,12 +1,10 @@
 package cli
 
 import (
-	"cmp"
 	"encoding/json"
 	"fmt"
 	"io"
 	"strings"
-	"text/tabwriter"
 
 	"drover.dev/drover/api/v1alpha1"
 )
@@ -89,52 +87,38 @@ func (r *Report) WriteJSON(out io.Writer) error {
 // WriteText prints a table, and then what stands in the way of each pod that would not move live,
 // or not keep all its connections for good.
 func (r *Report) WriteText(out io.Writer) error {
-	var rows, notes strings.Builder
-	rows.WriteString("NAMESPACE\tPOD\tNODE\tOUTCOME\tENGINE\tREASON\tKUBECTL DRAIN\n")
-	for _, forecast := range r.Pods {
-		fmt.Fprintf(&rows, "%s\t%s\t%s\t%s\t%s\t%s\t%s\n", forecast.Namespace, forecast.Pod, cmp.Or(forecast.Node, "-"),
-			forecast.Outcome, cmp.Or(forecast.Engine, "-"), cmp.Or(forecast.Reason, "-"), cmp.Or(forecast.OnEviction, "-"))
-		if warning := evictionWarning(forecast.OnEviction); forecast.Outcome == OutcomeLive && warning != "" {
-			fmt.Fprintf(&notes, "\n%s/%s: %s\n", forecast.Namespace, forecast.Pod, warning)
-		}
-		if forecast.Outcome == OutcomeLive {
-			if forecast.Sequential {
-				fmt.Fprintf(&notes, "\n%s/%s: %s\n", forecast.Namespace, forecast.Pod, forecast.Message)
-			} else if c := forecast.Connections; c != nil && c.Reset+c.Relayed > 0 {
-				fmt.Fprintf(&notes, "\n%s/%s: %s\n", forecast.Namespace, forecast.Pod, c.Summary())
+	rows := []string{"NAMESPACE\tPOD\tNODE\tOUTCOME\tENGINE\tREASON\tKUBECTL DRAIN"}
+	var notes strings.Builder
+	note := func(f Forecast, text string) { fmt.Fprintf(&notes, "\n%s/%s: %s\n", f.Namespace, f.Pod, text) }
+	for _, f := range r.Pods {
+		rows = append(rows, row(f.Namespace, f.Pod, f.Node, string(f.Outcome), string(f.Engine), string(f.Reason), string(f.OnEviction)))
+		if f.Outcome != OutcomeLive {
+			note(f, f.summary())
+			for _, finding := range f.Problems {
+				fmt.Fprintf(&notes, "  %s: %s\n    Fix: %s\n", finding.Reason, finding.Message, finding.Advice)
 			}
 			continue
 		}
-		fmt.Fprintf(&notes, "\n%s/%s: %s\n", forecast.Namespace, forecast.Pod, forecast.summary())
-		for _, finding := range forecast.Problems {
-			fmt.Fprintf(&notes, "  %s: %s\n    Fix: %s\n", finding.Reason, finding.Message, finding.Advice)
+		switch f.OnEviction {
+		case v1alpha1.OutcomeEvicted, v1alpha1.OutcomeLost, v1alpha1.OutcomeHandedOff:
+			note(f, "kubectl drain would end it without its memory and files. To have it moved instead, label it "+v1alpha1.LabelOnEviction+"=migrate.")
+		}
+		if f.Sequential {
+			note(f, f.Message)
+		} else if c := f.Connections; c != nil && c.Reset+c.Relayed > 0 {
+			note(f, c.Summary())
 		}
 	}
-	for _, forecast := range r.Pods {
-		if len(forecast.Autoscalers) > 0 {
-			fmt.Fprintf(&notes, "\n%s/%s: An autoscaler may never evict it.\n", forecast.Namespace, forecast.Pod)
+	for _, f := range r.Pods {
+		if len(f.Autoscalers) > 0 {
+			note(f, "An autoscaler may never evict it.")
 		}
-		for _, obstacle := range forecast.Autoscalers {
+		for _, obstacle := range f.Autoscalers {
 			fmt.Fprintf(&notes, "  %s\n    Fix: %s\n", obstacle.Message, obstacle.Advice)
 		}
 	}
-	table := tabwriter.NewWriter(out, 0, 0, 3, ' ', 0)
-	if _, err := io.WriteString(table, rows.String()); err != nil {
-		return err
-	}
-	if err := table.Flush(); err != nil {
-		return err
-	}
-	_, err := io.WriteString(out, printable(notes.String()))
+	_, err := io.WriteString(out, aligned(rows...)+printable(notes.String()))
 	return err
-}
-
-// evictionWarning is for a pod that could move live.
-func evictionWarning(outcome v1alpha1.Outcome) string {
-	if outcome != v1alpha1.OutcomeEvicted && outcome != v1alpha1.OutcomeLost && outcome != v1alpha1.OutcomeHandedOff {
-		return ""
-	}
-	return "kubectl drain would end it without its memory and files. To have it moved instead, label it " + v1alpha1.LabelOnEviction + "=migrate."
 }
 
 func (f *Forecast) summary() string {

@@ -8,12 +8,10 @@ import (
 	"io"
 	"slices"
 	"strings"
-	"text/tabwriter"
 	"time"
 
 	"github.com/dustin/go-humanize"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/util/duration"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -25,10 +23,8 @@ import (
 // Migrations returns those of a namespace, or of all if it is empty, the oldest first. Dry runs are left out.
 func Migrations(ctx context.Context, api client.Reader, namespace string) ([]v1alpha1.PodMigration, error) {
 	var list v1alpha1.PodMigrationList
-	if err := api.List(ctx, &list, client.InNamespace(namespace)); meta.IsNoMatchError(err) {
-		return nil, errNotInstalled
-	} else if err != nil {
-		return nil, err
+	if err := api.List(ctx, &list, client.InNamespace(namespace)); err != nil {
+		return nil, orNotInstalled(err)
 	}
 	slices.SortStableFunc(list.Items, func(a, b v1alpha1.PodMigration) int { return a.CreationTimestamp.Compare(b.CreationTimestamp.Time) })
 	return slices.DeleteFunc(list.Items, func(m v1alpha1.PodMigration) bool { return m.Spec.DryRun }), nil
@@ -63,22 +59,21 @@ func FindMigration(ctx context.Context, api client.Reader, namespace, argument s
 
 // WriteMigrations prints a table.
 func WriteMigrations(out io.Writer, migrations []v1alpha1.PodMigration) error {
-	table := tabwriter.NewWriter(out, 0, 0, 3, ' ', 0)
-	_, _ = fmt.Fprintln(table, "NAMESPACE\tNAME\tPOD\tPHASE\tSTRATEGY\tFROM\tTO\tPAUSE\tREASON\tAGE") // Flush reports errors.
+	rows := []string{"NAMESPACE\tNAME\tPOD\tPHASE\tSTRATEGY\tFROM\tTO\tPAUSE\tREASON\tAGE"}
 	for _, m := range migrations {
 		s := m.Status
-		_, _ = fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%s\t%s\t%s\t%s\t%s\n", m.Namespace, m.Name, m.Spec.PodName, cmp.Or(s.Phase, "-"), cmp.Or(s.Strategy, "-"),
-			cmp.Or(s.SourceNode, "-"), cmp.Or(s.TargetNode, "-"), cmp.Or(pause(&s), "-"), cmp.Or(printable(string(s.Reason)), "-"),
-			duration.HumanDuration(time.Since(m.CreationTimestamp.Time)))
+		rows = append(rows, row(m.Namespace, m.Name, m.Spec.PodName, string(s.Phase), string(s.Strategy), s.SourceNode, s.TargetNode,
+			pause(s.FrozenMilliseconds), printable(string(s.Reason)), duration.HumanDuration(time.Since(m.CreationTimestamp.Time))))
 	}
-	return table.Flush()
+	_, err := io.WriteString(out, aligned(rows...))
+	return err
 }
 
-func pause(status *v1alpha1.PodMigrationStatus) string {
-	if status.FrozenMilliseconds == 0 {
+func pause(milliseconds int64) string {
+	if milliseconds == 0 {
 		return ""
 	}
-	return fmt.Sprintf("%d ms", status.FrozenMilliseconds)
+	return fmt.Sprintf("%d ms", milliseconds)
 }
 
 // WriteMigration prints what is known of one migration.
@@ -104,7 +99,7 @@ func WriteMigration(out io.Writer, m *v1alpha1.PodMigration) error {
 	if s.Source != nil && s.Source.SentBytes > 0 {
 		field("Sent", fmt.Sprintf("%s; pre-copy rounds: %d", humanize.IBytes(uint64(s.Source.SentBytes)), s.Source.Rounds))
 	}
-	field("Pause", pause(s))
+	field("Pause", pause(s.FrozenMilliseconds))
 	field("Reason", string(s.Reason))
 	field("Message", s.Message)
 	for _, problem := range s.Problems[min(1, len(s.Problems)):] {
