@@ -14,8 +14,10 @@ import (
 
 	"drover.dev/drover/checkpoint/selftest"
 	"drover.dev/drover/internal/heap"
+	"drover.dev/drover/internal/settings"
 	"drover.dev/drover/internal/version"
 	agent "drover.dev/drover/kubelet-plugin"
+	"drover.dev/drover/transfer"
 )
 
 const (
@@ -63,7 +65,13 @@ func newCommand() *cobra.Command {
 	flags.StringVar(&config.KubeletRoot, "kubelet-root", "/var/lib/kubelet", "the kubelet's --root-dir")
 	flags.StringVar(&config.runcDir, "runc-dir", "", "the folder that has runc, if that is not on the PATH")
 	flags.Var((*trackingFlag)(&config.Tracking), "tracking", "how to find written pages, if not in the best way that works: Userfaultfd, SoftDirty or Hashing")
-	addLimitFlags(command, &config.Limits)
+	config.Limits.Outgoing, config.Limits.Incoming = 2, 2
+	flags.Var((*settings.Count)(&config.Limits.Outgoing), "max-outgoing", "how many pods may move live from this node at once, or 0 for any number")
+	flags.Var((*settings.Count)(&config.Limits.Incoming), "max-incoming", "how many pods may move live to this node at once, or 0 for any number")
+	flags.Var(settings.Bytes{Value: &config.Limits.Bandwidth, Least: transfer.MinBandwidth}, "bandwidth",
+		"the bytes a second that this node sends for all running pods together, such as 100Mi, or 0 for no limit")
+	flags.Var(settings.Bytes{Value: &config.Limits.StagingBytes, Least: 1 << 20}, "staging-limit",
+		"the space that all arriving pods may take together, such as 64Gi, or 0 for all that is free")
 
 	command.CompletionOptions.DisableDefaultCmd = true
 	command.AddCommand(installCommand(&config), uninstallCommand(&config), doctorCommand(&config), idleCommand())

@@ -1,7 +1,9 @@
-// Package layout names Drover's files on a node.
+// Package layout names Drover's files on a node, and reads those that may be missing.
 package layout
 
 import (
+	"errors"
+	"io/fs"
 	"os"
 	"path"
 )
@@ -34,6 +36,15 @@ const (
 	// CRIULogs is the folder, below /var/log, in which the logs of failed attempts are kept. The kubelet serves it.
 	CRIULogs = "drover"
 )
+
+// Read returns a file's text, which is empty if there is no such file.
+func Read(file string) (string, error) {
+	content, err := os.ReadFile(file)
+	if errors.Is(err, fs.ErrNotExist) {
+		return "", nil
+	}
+	return string(content), err
+}
 
 // PreferOwnCRIU makes this process and the runc that it starts find Drover's CRIU before the system's.
 func PreferOwnCRIU() { PrependPath(path.Join(Root, path.Dir(Helper))) }

@@ -13,7 +13,6 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials/insecure"
 	"k8s.io/apimachinery/pkg/util/version"
-	"k8s.io/apimachinery/pkg/util/wait"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"drover.dev/drover/api/v1alpha1"
@@ -158,13 +157,7 @@ func (d daemon) restart(ctx context.Context, hasRuntime *bool) error {
 	if _, err := systemctl(ctx, "restart", d.Unit); err != nil {
 		return err
 	}
-	var now facts
-	var err error
-	_ = wait.PollUntilContextTimeout(ctx, pollInterval, startTimeout, true, func(ctx context.Context) (bool, error) {
-		now, err = d.ask(ctx)
-		return err == nil, nil
-	})
-	switch {
+	switch now, err := awaitStart(ctx, d.ask); {
 	case err != nil:
 		return fmt.Errorf("containerd did not come back (see `journalctl -u %s`): %w", d.Unit, err)
 	case hasRuntime != nil && now.hasRuntime != *hasRuntime:

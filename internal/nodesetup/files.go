@@ -36,7 +36,7 @@ func put(path string, content []byte, mode fs.FileMode) (changed bool, err error
 func apply(files containerdconf.Files) (undo containerdconf.Files, err error) {
 	undo = containerdconf.Files{}
 	for _, path := range slices.Sorted(maps.Keys(files)) {
-		old, err := containerdconf.Read(path)
+		old, err := layout.Read(path)
 		if err != nil {
 			return undo, err
 		}

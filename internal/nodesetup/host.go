@@ -14,6 +14,7 @@ import (
 
 	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"drover.dev/drover/internal/settings"
 	"drover.dev/drover/kubelet-plugin/node"
@@ -124,6 +125,15 @@ func systemctl(ctx context.Context, args ...string) (string, error) {
 		err = fmt.Errorf("systemctl %s: %w: %s", strings.Join(args, " "), err, bytes.TrimSpace(append(output, stderr.Bytes()...)))
 	}
 	return strings.TrimSpace(string(output)), err
+}
+
+// awaitStart asks a service until it answers, or else returns its last error.
+func awaitStart[T any](ctx context.Context, ask func(context.Context) (T, error)) (answer T, err error) {
+	_ = wait.PollUntilContextTimeout(ctx, pollInterval, startTimeout, true, func(ctx context.Context) (bool, error) {
+		answer, err = ask(ctx)
+		return err == nil, nil
+	})
+	return answer, err
 }
 
 // EnterHost makes the node's root this process's own. It is for a privileged pod that shares the node's processes.

@@ -12,7 +12,6 @@ import (
 	"path/filepath"
 
 	"github.com/cespare/xxhash/v2"
-	"k8s.io/apimachinery/pkg/util/wait"
 
 	"drover.dev/drover/internal/layout"
 	"drover.dev/drover/internal/nodesetup/containerdconf"
@@ -53,7 +52,7 @@ type receipt struct {
 }
 
 func readReceipt() (r receipt, err error) {
-	text, err := containerdconf.Read(receiptFile)
+	text, err := layout.Read(receiptFile)
 	if err != nil || text == "" {
 		return receipt{Version: receiptVersion}, err
 	}
@@ -109,23 +108,14 @@ func (n Node) Install(ctx context.Context, release fs.FS, own []settings.Setting
 	if err != nil {
 		return err
 	}
-	runtimeFiles, err := containerd.withRuntime(string(dropIn))
-	if err != nil {
-		return err
-	}
-	nodeSettings, err := settings.FormatYAML(own)
-	if err != nil {
-		return err
-	}
-	otherOptions, err := containerdconf.Read(runcConfig)
-	if err != nil {
+	runtimeFiles, runtimeErr := containerd.withRuntime(string(dropIn))
+	nodeSettings, settingsErr := settings.FormatYAML(own)
+	otherOptions, otherErr := layout.Read(runcConfig)
+	revision, revisionErr := revisionOf(release)
+	if err := cmp.Or(runtimeErr, settingsErr, otherErr, revisionErr); err != nil {
 		return err
 	}
 
-	revision, err := revisionOf(release)
-	if err != nil {
-		return err
-	}
 	if record.Revision != "" && revision != record.Revision {
 		if err := n.awaitMoves(ctx); err != nil {
 			return err
@@ -174,7 +164,7 @@ func revisionOf(release fs.FS) (string, error) {
 	err := eachFile(release, func(_ string, content []byte, _ fs.FileMode) error { _, err := sum.Write(content); return err })
 	revision := fmt.Sprintf("%x", sum.Sum64())
 	for _, file := range []string{layout.Settings, layout.Environment} {
-		text, readErr := containerdconf.Read(file)
+		text, readErr := layout.Read(file)
 		revision, err = revision+fmt.Sprintf("-%x", xxhash.Sum64String(text)), errors.Join(err, readErr)
 	}
 	return revision, err
@@ -210,11 +200,7 @@ func (n Node) finish(ctx context.Context) error {
 	if err := node.Label(ctx, api, n.Agent.NodeName, true); err != nil {
 		return err
 	}
-	var result health.SelfTest
-	_ = wait.PollUntilContextTimeout(ctx, pollInterval, startTimeout, true, func(context.Context) (bool, error) {
-		result, err = health.ReadSelfTest()
-		return err == nil, nil
-	})
+	result, err := awaitStart(ctx, func(context.Context) (health.SelfTest, error) { return health.ReadSelfTest() })
 	if err != nil {
 		return fmt.Errorf("%w; see `journalctl -u %s`", err, agentUnit)
 	}

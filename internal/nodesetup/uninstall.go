@@ -117,7 +117,7 @@ func (n Node) withdraw(ctx context.Context, api client.Client, containerd daemon
 }
 
 func (n Node) removeFiles(ctx context.Context, containerd facts) error {
-	options, err := containerdconf.Read(runcConfig)
+	options, err := layout.Read(runcConfig)
 	if err != nil {
 		return err
 	}

@@ -1,18 +1,17 @@
 package settings
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
-	"os"
 	"regexp"
 	"strings"
 
 	"github.com/google/shlex"
 	"github.com/spf13/pflag"
 	"go.yaml.in/yaml/v3"
+
+	"drover.dev/drover/internal/layout"
 )
 
 // Setting is a value for the flag of that name.
@@ -50,13 +49,13 @@ func Apply(flags *pflag.FlagSet, settings []Setting) error {
 
 // ReadYAML reads lines of NAME: VALUE. A missing file has none.
 func ReadYAML(path string) ([]Setting, error) {
-	text, err := readIfAny(path)
+	text, err := layout.Read(path)
 	if err != nil {
 		return nil, err
 	}
 	var settings []Setting
 	lines := map[string]int{}
-	for decoder := yaml.NewDecoder(bytes.NewReader(text)); ; {
+	for decoder := yaml.NewDecoder(strings.NewReader(text)); ; {
 		var document yaml.Node
 		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
 			return settings, nil
@@ -96,11 +95,11 @@ var assignment = regexp.MustCompile(`(?m)^([^#;=\n]*DROVER[^=\n]*)=[ \t]*(?:"((?
 
 // ReadEnvironment reads the flags that a systemd environment file puts in a variable. A missing file has none.
 func ReadEnvironment(path, variable string) ([]Setting, error) {
-	content, err := readIfAny(path)
+	content, err := layout.Read(path)
 	if err != nil {
 		return nil, err
 	}
-	text := strings.ReplaceAll(string(content), "\r\n", "\n")
+	text := strings.ReplaceAll(content, "\r\n", "\n")
 	place := func(offset int) string { return fmt.Sprintf("%s:%d", path, 1+strings.Count(text[:offset], "\n")) }
 	var settings []Setting
 	for _, match := range assignment.FindAllStringSubmatchIndex(text, -1) {
@@ -127,12 +126,4 @@ func ReadEnvironment(path, variable string) ([]Setting, error) {
 		}
 	}
 	return settings, nil
-}
-
-func readIfAny(path string) ([]byte, error) {
-	content, err := os.ReadFile(path)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, nil
-	}
-	return content, err
 }

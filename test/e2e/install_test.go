@@ -19,6 +19,7 @@ import (
 
 	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/hack/lab/cluster"
+	"drover.dev/drover/internal/layout"
 	"drover.dev/drover/internal/nodesetup/containerdconf"
 	. "drover.dev/drover/test/harness"
 )
@@ -51,7 +52,7 @@ const (
 // containerd itself says what each configuration means, before and after.
 func TestAddingTheRuntimeChangesNothingElseForContainerd(t *testing.T) {
 	t.Parallel()
-	dropIn, err := containerdconf.Read("../../deploy/node/drover.toml")
+	dropIn, err := layout.Read("../../deploy/node/drover.toml")
 	require.NoError(t, err)
 	cases := map[string]containerdconf.Files{
 		"empty":                   {"config.toml": "\n"},
@@ -117,7 +118,7 @@ func TestAddingTheRuntimeChangesNothingElseForContainerd(t *testing.T) {
 				assert.Empty(t, removed[file])
 				assert.Contains(t, removed, file)
 			}
-			text, err := containerdconf.Read(path)
+			text, err := layout.Read(path)
 			require.NoError(t, err)
 			assert.Equal(t, files["config.toml"], text)
 		})

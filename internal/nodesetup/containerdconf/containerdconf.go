@@ -6,14 +6,14 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"io/fs"
-	"os"
 	"path/filepath"
 	"regexp"
 	"strings"
 
 	"github.com/pelletier/go-toml/v2"
 	"github.com/pelletier/go-toml/v2/unstable"
+
+	"drover.dev/drover/internal/layout"
 )
 
 const (
@@ -114,7 +114,7 @@ func AddToTemplate(path, dropIn string) (Files, error) {
 		names = names[1:]
 	}
 	for _, name := range names {
-		if text, err := Read(name); err != nil || text != "" {
+		if text, err := layout.Read(name); err != nil || text != "" {
 			return Files{name: WithBlock(text, runtimeTable(dropIn, rendered.Version))}, err
 		}
 	}
@@ -125,7 +125,7 @@ func AddToTemplate(path, dropIn string) (Files, error) {
 func RemoveFromTemplate(path string) (Files, error) {
 	files := Files{}
 	for _, name := range templates(path) {
-		text, err := Read(name)
+		text, err := layout.Read(name)
 		if err != nil {
 			return nil, err
 		}
@@ -142,17 +142,8 @@ func templates(path string) []string {
 	return []string{filepath.Join(filepath.Dir(path), "config-v3.toml.tmpl"), path + ".tmpl"}
 }
 
-// Read returns a file's text, which is empty if there is no such file.
-func Read(path string) (string, error) {
-	content, err := os.ReadFile(path)
-	if errors.Is(err, fs.ErrNotExist) {
-		return "", nil
-	}
-	return string(content), err
-}
-
 func load(path string) (text string, top header, err error) {
-	if text, err = Read(path); err != nil {
+	if text, err = layout.Read(path); err != nil {
 		return "", top, err
 	}
 	if strings.HasPrefix(text, "\ufeff") {

@@ -8,12 +8,14 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"drover.dev/drover/internal/layout"
 )
 
 // The end-to-end tests give more configurations to containerd itself.
 
 func dropIn(t *testing.T) string {
-	text, err := Read("../../../deploy/node/drover.toml")
+	text, err := layout.Read("../../../deploy/node/drover.toml")
 	require.NoError(t, err)
 	return text
 }
