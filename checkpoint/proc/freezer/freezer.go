@@ -1,6 +1,10 @@
 // Package freezer freezes, thaws and kills a container's cgroup, on cgroup v1
 // and v2. It goes to the kernel directly: a container that containerd knows to
 // be paused is killed if containerd restarts.
+//
+// containerd's cgroups module only finds the folders. Its Freeze returns on v2 before the tasks
+// are frozen, and on v1 sleeps a millisecond at a time and never gives up. Its Procs walks all
+// of a cgroup's files.
 package freezer
 
 import (
@@ -17,6 +21,8 @@ import (
 
 	"github.com/containerd/cgroups/v3"
 	"golang.org/x/sys/unix"
+
+	"drover.dev/drover/checkpoint/proc"
 )
 
 const (
@@ -31,17 +37,23 @@ type Cgroup string
 // Unified reports whether this node runs cgroup v2 alone.
 func Unified() bool { return cgroups.Mode() == cgroups.Unified }
 
+// FolderAt returns the folder of the cgroup with that path in a controller's hierarchy.
+func FolderAt(path, controller string) string {
+	if Unified() {
+		return filepath.Join(mountPoint, path)
+	}
+	return filepath.Join(mountPoint, controller, path)
+}
+
 // Folder returns that of a process's cgroup for a controller.
 func Folder(pid int, controller string) (string, error) {
-	legacy, unified, err := cgroups.ParseCgroupFileUnified(fmt.Sprintf("/proc/%d/cgroup", pid))
-	if err != nil || Unified() {
-		return filepath.Join(mountPoint, unified), err
+	legacy, path, err := cgroups.ParseCgroupFileUnified(fmt.Sprintf("/proc/%d/cgroup", pid))
+	if err == nil && !Unified() {
+		if path = legacy[controller]; path == "" {
+			return "", fmt.Errorf("the %s cgroup controller is not mounted", controller)
+		}
 	}
-	path, ok := legacy[controller]
-	if !ok {
-		return "", fmt.Errorf("the %s cgroup controller is not mounted", controller)
-	}
-	return filepath.Join(mountPoint, controller, path), nil
+	return FolderAt(path, controller), err
 }
 
 // Of returns the cgroup of a process.
@@ -61,12 +73,7 @@ func OfContainer(pid int, id string) (Cgroup, error) {
 }
 
 // At returns the cgroup with that path in its hierarchy.
-func At(path string) Cgroup {
-	if Unified() {
-		return Cgroup(filepath.Join(mountPoint, path))
-	}
-	return Cgroup(filepath.Join(mountPoint, "freezer", path))
-}
+func At(path string) Cgroup { return Cgroup(FolderAt(path, "freezer")) }
 
 // Path is the inverse of At.
 func (c Cgroup) Path() string { return strings.TrimPrefix(string(c), string(At(""))) }
@@ -122,6 +129,24 @@ func (c Cgroup) Pids() ([]int, error) {
 	}
 	slices.Sort(pids)
 	return slices.Compact(pids), nil
+}
+
+// PidsByInnerPid lists the processes of a frozen cgroup by the pids that they see.
+func (c Cgroup) PidsByInnerPid() (map[int]int, error) {
+	pids, err := c.Pids()
+	if err != nil {
+		return nil, err
+	}
+	byInner := map[int]int{}
+	for _, pid := range pids {
+		status, err := proc.StatusOf(pid)
+		if err == nil {
+			byInner[status.InnerID()] = pid
+		} else if !errors.Is(err, unix.ESRCH) {
+			return nil, err
+		}
+	}
+	return byInner, nil
 }
 
 // Kill ends a frozen cgroup's processes without letting any of them run. On v1

@@ -31,11 +31,7 @@ type Holder struct {
 
 // New takes the path of the container's cgroup in each hierarchy.
 func New(cgroupPath string) *Holder {
-	h := &Holder{cgroup: freezer.At(cgroupPath), limitFile: filepath.Join("/sys/fs/cgroup/pids", cgroupPath, "pids.max"), tracer: startTracer()}
-	if freezer.Unified() {
-		h.limitFile = filepath.Join(string(h.cgroup), "pids.max")
-	}
-	return h
+	return &Holder{cgroup: freezer.At(cgroupPath), limitFile: filepath.Join(freezer.FolderAt(cgroupPath, "pids"), "pids.max"), tracer: startTracer()}
 }
 
 // Check fails if forks could not be put off.
