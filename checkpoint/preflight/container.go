@@ -50,7 +50,7 @@ func (f *commons) inspectContainer(of checkpoint.Container) error {
 	if err != nil {
 		return err
 	}
-	if err := c.readMounts(); err != nil {
+	if c.mounts, err = proc.Mounts(c.initPid); err != nil {
 		return err
 	}
 	for _, pid := range pids {
@@ -61,9 +61,9 @@ func (f *commons) inspectContainer(of checkpoint.Container) error {
 	c.inspectSessions()
 	c.inspectUndumpable(of)
 	c.inspectFeatures()
-	c.inspectLimit(c.spec)
-	c.inspectTerminal(c.spec)
-	c.inspectMounts(c.spec)
+	c.inspectLimit()
+	c.inspectTerminal()
+	c.inspectMounts()
 	return nil
 }
 

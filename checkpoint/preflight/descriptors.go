@@ -6,7 +6,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/moby/sys/mountinfo"
 	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 
@@ -28,20 +27,20 @@ var (
 var movableKernelObjects = []string{"eventfd", "eventpoll", "signalfd", "timerfd", "pidfd", "inotify"}
 
 func (c *container) inspectDescriptors(p process) error {
-	entries, err := os.ReadDir(p.path("fd"))
+	all, err := p.descriptors()
 	if err != nil {
 		return err
 	}
-	for _, entry := range entries {
-		if err := c.inspectDescriptor(p, entry.Name()); err != nil && !proc.Gone(err) {
+	for _, d := range all {
+		if err := c.inspectDescriptor(d); err != nil && !proc.Gone(err) {
 			return err
 		}
 	}
 	return c.inspectLink(p, p.path("cwd"))
 }
 
-func (c *container) inspectDescriptor(p process, fd string) error {
-	link := p.path("fd/%s", fd)
+func (c *container) inspectDescriptor(d descriptor) error {
+	link := d.link()
 	name, err := os.Readlink(link)
 	if err != nil {
 		return err
@@ -52,19 +51,19 @@ func (c *container) inspectDescriptor(p process, fd string) error {
 	case slices.ContainsFunc(c.namespaces, func(own ownNamespace) bool { return own.id == name }):
 		return nil
 	case !strings.HasPrefix(name, "/") && !strings.HasPrefix(name, "anon_inode:"):
-		c.Add(errclass.UnsupportedFile, "%s holds %s, which is no file and none of its own namespaces", p.title, name)
+		c.Add(errclass.UnsupportedFile, "%s holds %s, which is no file and none of its own namespaces", d.title, name)
 		return nil
 	case strings.HasPrefix(name, "/"):
-		info, _ := os.ReadFile(p.path("fdinfo/%s", fd)) // It may have been closed.
-		if writeLease.Match(info) {
-			c.Add(errclass.UnsupportedFile, "%s holds a write lease on %q, which copying it would break", p.title, name)
+		info := d.info()
+		if writeLease.MatchString(info) {
+			c.Add(errclass.UnsupportedFile, "%s holds a write lease on %q, which copying it would break", d.title, name)
 		}
 		// The frozen source would keep the lock, and the restore would wait for it.
-		if strings.Contains(string(info), "\nlock:") && onSharedFileSystem(link) {
-			c.Add(errclass.UnsupportedFile, "%s holds a lock on %q, on a file system that nodes share", p.title, name)
+		if strings.Contains(info, "\nlock:") && onSharedFileSystem(link) {
+			c.Add(errclass.UnsupportedFile, "%s holds a lock on %q, on a file system that nodes share", d.title, name)
 		}
 	}
-	return c.inspectLink(p, link)
+	return c.inspectLink(d.process, link)
 }
 
 func onSharedFileSystem(path string) bool {
@@ -88,11 +87,8 @@ func (c *container) inspectMappings(p process) error {
 			c.Add(errclass.UnsupportedFile, "%s uses Linux AIO (%s)", p.title, features.AIO.Hint())
 			continue
 		}
-		if m.Inode == 0 || strings.HasPrefix(m.Pathname, "/SYSV") {
-			continue
-		}
 		// Shared anonymous memory has no limit on size.
-		if m.Pathname == "/dev/zero (deleted)" {
+		if m.Inode == 0 || strings.HasPrefix(m.Pathname, "/SYSV") || m.Pathname == "/dev/zero (deleted)" {
 			continue
 		}
 		if err := c.inspectLink(p, p.path("map_files/%x-%x", m.StartAddr, m.EndAddr)); err != nil && !proc.Gone(err) {
@@ -121,7 +117,6 @@ func (c *container) inspectLink(p process, link string) error {
 		return err
 	}
 	kind := stat.Mode & unix.S_IFMT
-	mounted := slices.ContainsFunc(c.mounts, func(m *mountinfo.Info) bool { return uint64(m.ID) == stat.Mnt_id })
 	switch {
 	case kind == unix.S_IFBLK, kind == unix.S_IFCHR && !movableDevice(unix.Mkdev(stat.Rdev_major, stat.Rdev_minor)):
 		c.Add(errclass.Device, "%s uses the device %q", p.title, name)
@@ -129,7 +124,7 @@ func (c *container) inspectLink(p process, link string) error {
 		c.addPassing(errclass.UnsupportedFile, "%s holds the socket's file %q with O_PATH", p.title, name)
 	case sillyName.MatchString(name):
 		c.Add(errclass.UnsupportedFile, "%s holds %q, a removed file that NFS drops with the old pod", p.title, name)
-	case !mounted && (kind == unix.S_IFREG || kind == unix.S_IFDIR) && strings.HasPrefix(name, "/") && !kernelFile.MatchString(name):
+	case !c.hasMount(stat.Mnt_id) && (kind == unix.S_IFREG || kind == unix.S_IFDIR) && strings.HasPrefix(name, "/") && !kernelFile.MatchString(name):
 		// A message queue is on a mount of the kernel's own, and is refused as what it is.
 		if system := new(unix.Statfs_t); unix.Statfs(link, system) == nil && system.Type == mqueueMagic {
 			return nil

@@ -3,13 +3,11 @@ package preflight
 import (
 	"errors"
 	"fmt"
-	"os"
 	"slices"
 	"strings"
 
 	securejoin "github.com/cyphar/filepath-securejoin"
 	"github.com/moby/sys/mountinfo"
-	"github.com/opencontainers/runtime-spec/specs-go"
 
 	"drover.dev/drover/checkpoint"
 	"drover.dev/drover/checkpoint/files"
@@ -48,21 +46,15 @@ func (f *Findings) inspectOpenFiles(pod checkpoint.Pod) error {
 	return nil
 }
 
-func (c *container) readMounts() error {
-	table, err := os.Open(fmt.Sprintf("/proc/%d/mountinfo", c.initPid))
-	if err != nil {
-		return err
-	}
-	defer func() { _ = table.Close() }()
-	c.mounts, err = mountinfo.GetMountsFromReader(table, nil)
-	return err
+func (c *container) hasMount(id uint64) bool {
+	return slices.ContainsFunc(c.mounts, func(m *mountinfo.Info) bool { return uint64(m.ID) == id })
 }
 
 // inspectMounts finds mounts that the replacement's spec would not provide: a
 // hook's or the program's, also on top of one that it lists.
-func (c *container) inspectMounts(spec *specs.Spec) {
-	expected := slices.Concat([]string{"/", "/dev/console"}, spec.Linux.MaskedPaths, spec.Linux.ReadonlyPaths)
-	for _, m := range spec.Mounts {
+func (c *container) inspectMounts() {
+	expected := slices.Concat([]string{"/", "/dev/console"}, c.spec.Linux.MaskedPaths, c.spec.Linux.ReadonlyPaths)
+	for _, m := range c.spec.Mounts {
 		expected = append(expected, c.resolve(m.Destination))
 	}
 	for _, m := range c.mounts {

@@ -15,6 +15,7 @@ import (
 	"drover.dev/drover/checkpoint/features"
 	"drover.dev/drover/checkpoint/proc"
 	"drover.dev/drover/checkpoint/proc/hidden"
+	"drover.dev/drover/checkpoint/proc/reach"
 	"drover.dev/drover/checkpoint/proc/unixdiag"
 	"drover.dev/drover/internal/errclass"
 )
@@ -65,26 +66,28 @@ type object struct {
 
 type descriptor struct {
 	process
-	fd string
+	fd int
 }
 
-// info returns a field of the descriptor's fdinfo, or "".
-func (d descriptor) info(field string) string {
-	text, _ := os.ReadFile(d.path("fdinfo/%s", d.fd))
-	_, rest, _ := strings.Cut(string(text), "\n"+field+":")
-	value, _, _ := strings.Cut(rest, "\n")
-	return strings.TrimSpace(value)
+func (p process) descriptors() (all []descriptor, err error) {
+	fds, err := proc.Fds(p.PID)
+	for _, fd := range fds {
+		all = append(all, descriptor{p, fd})
+	}
+	return all, err
 }
 
-func (d descriptor) flags() int {
-	flags, _ := strconv.ParseInt(d.info("flags"), 8, 64)
-	return int(flags)
+func (d descriptor) link() string { return proc.Link(d.PID, d.fd) }
+
+// info returns the descriptor's fdinfo, or "" if it has been closed.
+func (d descriptor) info() string {
+	text, _ := proc.Info(d.PID, d.fd)
+	return text
 }
 
 // borrow calls use with a copy of the descriptor, unless that is closed meanwhile.
 func (d descriptor) borrow(use func(fd int) error) error {
-	number, _ := strconv.Atoi(d.fd)
-	own, err := proc.CopyDescriptor(d.PID, number)
+	own, err := proc.CopyDescriptor(d.PID, d.fd)
 	if errors.Is(err, unix.EBADF) {
 		return nil
 	} else if err != nil {
@@ -102,12 +105,12 @@ func (d descriptor) query(ask func(fd int) (int, error)) (answer int) {
 
 // inspectHoldings judges what a process holds other than files.
 func (c *container) inspectHoldings(p process) error {
-	entries, err := os.ReadDir(p.path("fd"))
+	all, err := p.descriptors()
 	if err != nil {
 		return err
 	}
-	for _, entry := range entries {
-		if err := c.inspectHolding(descriptor{p, entry.Name()}); err != nil && !proc.Gone(err) {
+	for _, d := range all {
+		if err := c.inspectHolding(d); err != nil && !proc.Gone(err) {
 			return err
 		}
 	}
@@ -131,7 +134,7 @@ func (c *container) inspectHoldings(p process) error {
 
 // inspectHolding passes over a descriptor that is closed meanwhile.
 func (c *container) inspectHolding(d descriptor) error {
-	link := d.path("fd/%s", d.fd)
+	link := d.link()
 	var stat unix.Stat_t
 	var system unix.Statfs_t
 	name, err := os.Readlink(link)
@@ -139,15 +142,14 @@ func (c *container) inspectHolding(d descriptor) error {
 		return nil //nolint:nilerr // It is closed.
 	}
 	if strings.HasPrefix(name, "/") {
-		info, _ := os.ReadFile(d.path("fdinfo/%s", d.fd))
-		c.lockables.noteDescriptor(info)
+		c.lockables.noteDescriptor(d.info())
 	}
 	switch kind := stat.Mode & unix.S_IFMT; {
 	case system.Type == mqueueMagic && kind == unix.S_IFREG:
 		c.Add(errclass.SysVIPC, "%s has a POSIX message queue open", d.title)
 	case system.Type == unix.PIPEFS_MAGIC:
 		c.claim(d.process, object{"pipe", stat.Dev, stat.Ino})
-		flags := d.flags()
+		flags := proc.Flags(d.PID, d.fd)
 		if flags&unix.O_DIRECT != 0 {
 			c.Add(errclass.UnsupportedFile, "%s has a pipe in packet mode", d.title)
 		}
@@ -160,7 +162,7 @@ func (c *container) inspectHolding(d descriptor) error {
 		c.claim(d.process, object{"socket", stat.Dev, stat.Ino})
 		return c.inspectSocket(d, stat.Ino)
 	case name == "anon_inode:[eventfd]":
-		if id, err := strconv.ParseUint(d.info("eventfd-id"), 10, 64); err == nil {
+		if id, err := strconv.ParseUint(proc.Field(d.info(), "eventfd-id"), 10, 64); err == nil {
 			c.claim(d.process, object{"eventfd", 0, id})
 		}
 	case name == "anon_inode:inotify":
@@ -181,21 +183,17 @@ func (c *container) inspectInotify(d descriptor) {
 	if c.frozen || c.allowed.Has(allow.LostEvents) {
 		return
 	}
-	unread := d.query(func(fd int) (int, error) {
-		bytes, err := unix.IoctlGetUint32(fd, unix.TIOCINQ)
-		return int(bytes), err
-	})
-	if unread > 0 {
+	if d.query(reach.UnreadBytes) > 0 {
 		c.addPassing(errclass.UnsupportedFile, "%s has unread inotify events (%s)", d.title, allow.LostEvents.Hint())
 	}
 }
 
 func (c *container) inspectPidfd(d descriptor) {
-	if d.flags()&unix.O_EXCL != 0 {
+	if proc.Flags(d.PID, d.fd)&unix.O_EXCL != 0 {
 		c.Add(errclass.UnsupportedFile, "%s has a pidfd of a single thread", d.title)
 	}
 	// One that has ended has no such link.
-	theirs, err := os.Readlink(fmt.Sprintf("/proc/%s/ns/pid", d.info("Pid")))
+	theirs, err := os.Readlink(fmt.Sprintf("/proc/%s/ns/pid", proc.Field(d.info(), "Pid")))
 	if own, _ := os.Readlink(d.path("ns/pid")); err == nil && own != "" && own != theirs {
 		c.Add(errclass.UnsupportedFile, "%s has a pidfd of a process outside its container", d.title)
 	}

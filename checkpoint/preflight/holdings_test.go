@@ -36,8 +36,8 @@ func TestADescriptorOutsideTheAllowListIsRefusedWithItsProcess(t *testing.T) {
 			p, _, err := c.openProcess(holder.Process.Pid)
 			require.NoError(t, err)
 
-			require.NoError(t, c.inspectDescriptor(p, "3"))
-			require.NoError(t, c.inspectHolding(descriptor{p, "3"}))
+			require.NoError(t, c.inspectDescriptor(descriptor{p, 3}))
+			require.NoError(t, c.inspectHolding(descriptor{p, 3}))
 
 			if test.want == "" {
 				assert.Empty(t, findings.Problems)

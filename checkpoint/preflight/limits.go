@@ -7,7 +7,6 @@ import (
 	"os"
 
 	"github.com/dustin/go-humanize"
-	"github.com/opencontainers/runtime-spec/specs-go"
 
 	"drover.dev/drover/checkpoint"
 	"drover.dev/drover/checkpoint/proc"
@@ -70,8 +69,8 @@ func countLines(path string, limit int, buf []byte) (lines int) {
 
 // inspectLimit finds a container that would not fit once the pages that cannot
 // stay shared are copied.
-func (c *container) inspectLimit(spec *specs.Spec) {
-	resources := spec.Linux.Resources
+func (c *container) inspectLimit() {
+	resources := c.spec.Linux.Resources
 	if resources == nil || resources.Memory == nil || resources.Memory.Limit == nil || *resources.Memory.Limit <= 0 {
 		return
 	}

@@ -1,10 +1,6 @@
 package preflight
 
 import (
-	"encoding/binary"
-	"errors"
-	"fmt"
-	"os"
 	"sync"
 	"unsafe"
 
@@ -12,6 +8,7 @@ import (
 
 	"drover.dev/drover/checkpoint"
 	"drover.dev/drover/checkpoint/features"
+	"drover.dev/drover/checkpoint/proc/reach"
 	"drover.dev/drover/checkpoint/proc/tracee"
 	"drover.dev/drover/internal/errclass"
 )
@@ -43,28 +40,18 @@ func (c *container) inspectRegisters(p process) error {
 }
 
 // permittedState returns the components of the XSAVE area that a running process may use.
-func permittedState(pid int) (uint64, error) {
-	memory, err := os.Open(fmt.Sprintf("/proc/%d/mem", pid))
-	if err != nil {
-		return 0, err
+func permittedState(pid int) (permitted uint64, err error) {
+	ask := func(g *reach.Guest) error {
+		if err := g.MapPage(); err != nil {
+			return err
+		}
+		if _, err := g.Call(unix.SYS_ARCH_PRCTL, getPermittedState, g.Page); err != nil {
+			return err
+		}
+		return g.Fetch(&permitted)
 	}
-	defer func() { _ = memory.Close() }()
-	var answer [8]byte
-	err = tracee.Halt(pid, func(h tracee.Halted) error {
-		return h.Borrow(pid, func(call tracee.Call) error {
-			const size = uint64(len(answer))
-			scratch, err := call(unix.SYS_MMAP, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS, ^uint64(0), 0)
-			if err != nil {
-				return err
-			}
-			if _, err = call(unix.SYS_ARCH_PRCTL, getPermittedState, scratch); err == nil {
-				_, err = memory.ReadAt(answer[:], int64(scratch))
-			}
-			_, unmapErr := call(unix.SYS_MUNMAP, scratch, size)
-			return errors.Join(err, unmapErr)
-		})
-	})
-	return binary.NativeEndian.Uint64(answer[:]), err
+	err = tracee.Halt(pid, func(h tracee.Halted) error { return h.Borrow(pid, reach.Visit(pid, ask)) })
+	return permitted, err
 }
 
 // CheckVectors has nothing to find: CRIU saves all the vector registers of amd64.

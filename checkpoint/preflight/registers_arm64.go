@@ -5,13 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"strconv"
 	"strings"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
 
 	"drover.dev/drover/checkpoint"
+	"drover.dev/drover/checkpoint/proc"
+	"drover.dev/drover/checkpoint/proc/reach"
 	"drover.dev/drover/checkpoint/proc/tracee"
 )
 
@@ -43,8 +44,7 @@ func CheckVectors(pod checkpoint.Pod) error {
 		}
 		for _, pid := range pids {
 			if err := checkVectorsOf(pid); err != nil {
-				name, _ := os.ReadFile(fmt.Sprintf("/proc/%d/comm", pid))
-				return fmt.Errorf("%q in container %s: %w", strings.TrimSpace(string(name)), c.Name, err)
+				return fmt.Errorf("%s in container %s: %w", reach.Title(pid), c.Name, err)
 			}
 		}
 	}
@@ -52,10 +52,9 @@ func CheckVectors(pod checkpoint.Pod) error {
 }
 
 func checkVectorsOf(pid int) error {
-	entries, err := os.ReadDir(fmt.Sprintf("/proc/%d/task", pid))
+	tids, err := proc.Threads(pid)
 	var computing []int
-	for _, entry := range entries {
-		tid, _ := strconv.Atoi(entry.Name())
+	for _, tid := range tids {
 		call, _ := os.ReadFile(fmt.Sprintf("/proc/%d/task/%d/syscall", pid, tid))
 		if first, _, _ := strings.Cut(string(call), " "); first == "-1" || strings.HasPrefix(first, "running") {
 			computing = append(computing, tid)

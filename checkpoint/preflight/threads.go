@@ -31,12 +31,7 @@ func (t thread) path(name string) string { return t.of.path("task/%d/%s", t.tid,
 // status is the text of a status file in /proc.
 type status string
 
-// field returns "" for one that this kernel does not show.
-func (s status) field(name string) string {
-	_, rest, _ := strings.Cut("\n"+string(s), "\n"+name+":")
-	value, _, _ := strings.Cut(rest, "\n")
-	return strings.TrimSpace(value)
-}
+func (s status) field(name string) string { return proc.Field(string(s), name) }
 
 var ownStatus = sync.OnceValue(func() status {
 	text, _ := os.ReadFile("/proc/self/status")
@@ -50,14 +45,12 @@ var seccompHardens = sync.OnceValue(func() bool {
 })
 
 func (c *container) inspectThreads(p process) error {
-	entries, err := os.ReadDir(p.path("task"))
+	tids, err := proc.Threads(p.PID)
 	if err != nil {
 		return err
 	}
-	for _, entry := range entries {
-		t := thread{of: p, title: p.title}
-		t.tid, _ = strconv.Atoi(entry.Name())
-		if err := c.inspectThread(t); err != nil && !proc.Gone(err) {
+	for _, tid := range tids {
+		if err := c.inspectThread(thread{of: p, tid: tid, title: p.title}); err != nil && !proc.Gone(err) {
 			return err
 		}
 	}

@@ -2,10 +2,8 @@ package preflight
 
 import (
 	"maps"
-	"os"
 	"slices"
 
-	"github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/sys/unix"
 
 	"drover.dev/drover/checkpoint"
@@ -43,9 +41,9 @@ func (c *container) inspectSessions() {
 }
 
 // inspectTerminal requires what CRIU needs in order to hand the shim a new terminal.
-func (c *container) inspectTerminal(spec *specs.Spec) {
+func (c *container) inspectTerminal() {
 	first, running := c.processes[c.initPid]
-	if running && spec.Process.Terminal && !holdsOwnTerminal(first) {
+	if running && c.spec.Process.Terminal && !holdsOwnTerminal(first) {
 		c.Add(errclass.Terminal, "%s does not hold the container's terminal as its own", first.title)
 	}
 	for _, p := range c.terminalAliases {
@@ -60,9 +58,9 @@ func (c *container) inspectTerminal(spec *specs.Spec) {
 }
 
 func holdsOwnTerminal(p process) bool {
-	entries, _ := os.ReadDir(p.path("fd"))
-	return p.stat.TTY != 0 && slices.ContainsFunc(entries, func(entry os.DirEntry) bool {
+	all, _ := p.descriptors()
+	return p.stat.TTY != 0 && slices.ContainsFunc(all, func(d descriptor) bool {
 		var stat unix.Stat_t
-		return unix.Stat(p.path("fd/%s", entry.Name()), &stat) == nil && stat.Rdev == uint64(p.stat.TTY)
+		return unix.Stat(d.link(), &stat) == nil && stat.Rdev == uint64(p.stat.TTY)
 	})
 }

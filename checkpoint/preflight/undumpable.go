@@ -8,7 +8,6 @@ import (
 	"strings"
 	"unsafe"
 
-	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
 
 	"drover.dev/drover/checkpoint"
@@ -32,11 +31,10 @@ func (c *container) inspectUndumpable(of checkpoint.Container) {
 		if folder, _ := os.Readlink(p.path("cwd")); threadFolder.MatchString(folder) {
 			c.addPassing(errclass.UnsupportedFile, "%s works in %q, a thread's folder", p.title, folder)
 		}
-		entries, _ := os.ReadDir(p.path("fd"))
-		for _, entry := range entries {
-			d := descriptor{p, entry.Name()}
-			if name, _ := os.Readlink(p.path("fd/%s", d.fd)); name == "anon_inode:[eventpoll]" {
-				c.inspectEpoll(d, entries)
+		all, _ := p.descriptors()
+		for _, d := range all {
+			if name, _ := os.Readlink(d.link()); name == "anon_inode:[eventpoll]" {
+				c.inspectEpoll(d, all)
 			} else if strings.HasPrefix(name, "/dev/") {
 				c.inspectNodeDevice(d, name)
 			} else if strings.HasPrefix(name, "/") {
@@ -61,11 +59,11 @@ func (c *container) inspectUndumpable(of checkpoint.Container) {
 
 // inspectTraps finds the signal that CRIU needs for itself, and one that traps the process which a restore traces first.
 func (c *container) inspectTraps(p process) {
-	threads, _ := os.ReadDir(p.path("task"))
-	for _, t := range threads {
-		text, _ := os.ReadFile(p.path("task/%s/status", t.Name()))
+	threads, _ := proc.Threads(p.PID)
+	for _, tid := range threads {
+		text, _ := os.ReadFile(p.path("task/%d/status", tid))
 		for _, set := range []string{"SigPnd", "ShdPnd"} {
-			pending, _ := strconv.ParseUint(status(text).field(set), 16, 64)
+			pending, _ := strconv.ParseUint(proc.Field(string(text), set), 16, 64)
 			for _, signal := range []unix.Signal{unix.SIGTRAP, unix.SIGCONT} {
 				if pending&(1<<(signal-1)) != 0 && (signal == unix.SIGTRAP || p.PID == c.initPid) {
 					c.addPassing(errclass.UnsupportedProcess, "%s has a pending %s", p.title, unix.SignalName(signal))
@@ -86,24 +84,22 @@ func (c *container) inspectTimers(p process) {
 
 // inspectEpoll finds a watched file that the set's first holder has closed, and another process keeps open.
 // CRIU looks for it in that holder alone.
-func (c *container) inspectEpoll(d descriptor, all []os.DirEntry) {
+func (c *container) inspectEpoll(d descriptor, all []descriptor) {
 	const sameAsTarget = 7 // KCMP_EPOLL_TFD
-	set, _ := strconv.Atoi(d.fd)
-	if proc.SameDescription(d.PID, set, d.stat.PPID, set) {
+	if proc.SameDescription(d.PID, d.fd, d.stat.PPID, d.fd) {
 		return
 	}
-	info, _ := os.ReadFile(d.path("fdinfo/%s", d.fd))
 	earlier := map[int]uint32{}
-	for _, target := range epollTarget.FindAllSubmatch(info, -1) {
-		added, _ := strconv.Atoi(string(target[1]))
-		slot := [3]uint32{uint32(set), uint32(added), earlier[added]} // struct kcmp_epoll_slot
+	for _, target := range epollTarget.FindAllStringSubmatch(d.info(), -1) {
+		added, _ := strconv.Atoi(target[1])
+		slot := [3]uint32{uint32(d.fd), uint32(added), earlier[added]} // struct kcmp_epoll_slot
 		earlier[added]++
 		// A file that is no longer watched is no obstacle either.
 		settles := func(fd int) bool {
 			order, _, errno := unix.Syscall6(unix.SYS_KCMP, uintptr(d.PID), uintptr(d.PID), sameAsTarget, uintptr(fd), uintptr(unsafe.Pointer(&slot)), 0)
 			return errno == 0 && order == 0 || errno != 0 && errno != unix.EBADF
 		}
-		if !settles(added) && !slices.ContainsFunc(all, func(e os.DirEntry) bool { fd, _ := strconv.Atoi(e.Name()); return settles(fd) }) && !settles(added) {
+		if !settles(added) && !slices.ContainsFunc(all, func(other descriptor) bool { return settles(other.fd) }) && !settles(added) {
 			c.addPassing(errclass.UnsupportedFile, "%s has closed descriptor %d, which its epoll set still watches for another process", d.title, added)
 			return
 		}
@@ -113,15 +109,15 @@ func (c *container) inspectEpoll(d descriptor, all []os.DirEntry) {
 // inspectNodeDevice finds what a job that an exec has left behind inherits: a device that the runtime opened on the node.
 func (c *container) inspectNodeDevice(d descriptor, name string) {
 	var stat unix.Statx_t
-	if unix.Statx(unix.AT_FDCWD, d.path("fd/%s", d.fd), 0, unix.STATX_TYPE|unix.STATX_MNT_ID, &stat) == nil && stat.Mode&unix.S_IFMT == unix.S_IFCHR &&
-		!slices.ContainsFunc(c.mounts, func(m *mountinfo.Info) bool { return uint64(m.ID) == stat.Mnt_id }) {
-		c.Add(errclass.UnsupportedFile, "%s holds the node's own %q as descriptor %s, as a job does that an exec has left behind", d.title, name, d.fd)
+	if unix.Statx(unix.AT_FDCWD, d.link(), 0, unix.STATX_TYPE|unix.STATX_MNT_ID, &stat) == nil && stat.Mode&unix.S_IFMT == unix.S_IFCHR &&
+		!c.hasMount(stat.Mnt_id) {
+		c.Add(errclass.UnsupportedFile, "%s holds the node's own %q as descriptor %d, as a job does that an exec has left behind", d.title, name, d.fd)
 	}
 }
 
 // inspectLease finds one whose holder has been told to give it up. A restore would tell it again.
 func (c *container) inspectLease(d descriptor, name string) {
-	if info, _ := os.ReadFile(d.path("fdinfo/%s", d.fd)); brokenLease.Match(info) {
+	if brokenLease.MatchString(d.info()) {
 		c.addPassing(errclass.UnsupportedFile, "%s has a lease on %q that is being broken", d.title, name)
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"drover.dev/drover/checkpoint"
+	"drover.dev/drover/checkpoint/proc"
 	"drover.dev/drover/checkpoint/proc/unixdiag"
 	"drover.dev/drover/internal/errclass"
 )
@@ -72,12 +73,12 @@ func (c *commons) inspectBacklogs(pod checkpoint.Pod, first unixdiag.Sockets) er
 }
 
 func (d descriptor) isSocket(inode uint32) bool {
-	name, _ := os.Readlink(d.path("fd/%s", d.fd))
+	name, _ := os.Readlink(d.link())
 	return name == fmt.Sprintf("socket:[%d]", inode)
 }
 
 func (d descriptor) awaitsDescriptors() bool {
-	count, _ := strconv.Atoi(d.info("scm_fds"))
+	count, _ := strconv.Atoi(proc.Field(d.info(), "scm_fds"))
 	return count > 0
 }
 

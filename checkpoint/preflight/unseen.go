@@ -24,9 +24,9 @@ type lockables struct {
 	shown  map[string]bool
 }
 
-func (l lockables) noteDescriptor(fdinfo []byte) {
-	for _, lock := range fileLock.FindAllSubmatch(fdinfo, -1) {
-		l.shown[string(lock[1])] = true
+func (l lockables) noteDescriptor(fdinfo string) {
+	for _, lock := range fileLock.FindAllStringSubmatch(fdinfo, -1) {
+		l.shown[lock[1]] = true
 	}
 }
 

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"iter"
 	"os"
+	"strconv"
 	"strings"
 
 	"github.com/prometheus/procfs"
@@ -28,6 +29,22 @@ func SameDescription(pid, fd, otherPid, otherFd int) bool {
 	const descriptions = 0 // KCMP_FILE
 	same, _ := compare(pid, otherPid, descriptions, fd, otherFd)
 	return same
+}
+
+// Fds lists a process's descriptors.
+func Fds(pid int) ([]int, error) { return numbersIn(pid, "fd") }
+
+// Info reads a descriptor's fdinfo.
+func Info(pid, fd int) (string, error) {
+	text, err := os.ReadFile(fmt.Sprintf("/proc/%d/fdinfo/%d", pid, fd))
+	return string(text), err
+}
+
+// Flags returns those with which a file is open, or 0 if it has been closed.
+func Flags(pid, fd int) int {
+	info, _ := Info(pid, fd)
+	flags, _ := strconv.ParseInt(Field(info, "flags"), 8, 64)
+	return int(flags)
 }
 
 // Descriptors yields a process's, each with the name of what it leads to. It passes over what is closed meanwhile.
@@ -65,10 +82,7 @@ func DirectFiles(pid int) (files []DirectFile) {
 		if !strings.HasPrefix(name, "/") {
 			continue
 		}
-		info, _ := os.ReadFile(fmt.Sprintf("/proc/%d/fdinfo/%d", pid, fd))
-		_, rest, _ := strings.Cut(string(info), "flags:")
-		var flags int
-		if _, _ = fmt.Sscanf(rest, "%o", &flags); flags&unix.O_DIRECT != 0 {
+		if flags := Flags(pid, fd); flags&unix.O_DIRECT != 0 {
 			files = append(files, DirectFile{Link(pid, fd), flags&unix.O_ACCMODE != unix.O_RDONLY})
 		}
 	}

@@ -3,8 +3,13 @@ package proc
 
 import (
 	"errors"
+	"fmt"
 	"io/fs"
+	"os"
+	"strconv"
+	"strings"
 
+	"github.com/moby/sys/mountinfo"
 	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 )
@@ -52,6 +57,35 @@ func Mappings(pid int) ([]*procfs.ProcMap, error) {
 		return nil, err
 	}
 	return process.ProcMaps()
+}
+
+// Mounts reads /proc/PID/mountinfo.
+func Mounts(pid int) ([]*mountinfo.Info, error) {
+	table, err := os.Open(fmt.Sprintf("/proc/%d/mountinfo", pid))
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = table.Close() }()
+	return mountinfo.GetMountsFromReader(table, nil)
+}
+
+// Threads lists a process's.
+func Threads(pid int) ([]int, error) { return numbersIn(pid, "task") }
+
+func numbersIn(pid int, folder string) ([]int, error) {
+	entries, err := os.ReadDir(fmt.Sprintf("/proc/%d/%s", pid, folder))
+	numbers := make([]int, len(entries))
+	for i, entry := range entries {
+		numbers[i], _ = strconv.Atoi(entry.Name())
+	}
+	return numbers, err
+}
+
+// Field returns a value in a file such as status or fdinfo, or "" if this kernel does not show it.
+func Field(text, name string) string {
+	_, rest, _ := strings.Cut("\n"+text, "\n"+name+":")
+	value, _, _ := strings.Cut(rest, "\n")
+	return strings.TrimSpace(value)
 }
 
 // Resource is something that tasks can share.

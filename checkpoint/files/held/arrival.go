@@ -138,7 +138,7 @@ func (c *arriving) resetQueues() error {
 	if err != nil {
 		return err
 	}
-	pids, err := cgroup.Pids()
+	pids, err := cgroup.PidsByInnerPid()
 	if err != nil {
 		return err
 	}

@@ -4,7 +4,6 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"os"
 	"path"
 	"slices"
 
@@ -12,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"drover.dev/drover/checkpoint/criu/fixups"
+	"drover.dev/drover/checkpoint/proc"
 )
 
 // view is a running container's mount namespace.
@@ -21,17 +21,12 @@ type view struct {
 }
 
 func openView(pid int) (*view, error) {
-	table, err := os.Open(fmt.Sprintf("/proc/%d/mountinfo", pid))
+	mounts, err := proc.Mounts(pid)
 	if err != nil {
 		return nil, err
 	}
-	defer func() { _ = table.Close() }()
-	v := &view{}
-	if v.mounts, err = mountinfo.GetMountsFromReader(table, nil); err != nil {
-		return nil, err
-	}
-	v.root, err = unix.Open(fmt.Sprintf("/proc/%d/root", pid), unix.O_PATH|unix.O_CLOEXEC, 0)
-	return v, err
+	root, err := unix.Open(fmt.Sprintf("/proc/%d/root", pid), unix.O_PATH|unix.O_CLOEXEC, 0)
+	return &view{root, mounts}, err
 }
 
 func (v *view) close() { _ = unix.Close(v.root) }

@@ -5,10 +5,10 @@ import (
 	"fmt"
 	"os"
 
-	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 
 	"drover.dev/drover/checkpoint/proc"
+	"drover.dev/drover/checkpoint/proc/reach"
 )
 
 // queue is a descriptor of our own for another process's inotify instance.
@@ -22,10 +22,7 @@ func openQueue(pid, fd int) (queue, error) {
 func (q queue) close() { _ = unix.Close(int(q)) }
 
 // length is in bytes.
-func (q queue) length() (int, error) {
-	length, err := unix.IoctlGetUint32(int(q), unix.TIOCINQ)
-	return int(length), err
-}
+func (q queue) length() (int, error) { return reach.UnreadBytes(int(q)) }
 
 // discard drops all but the last keep bytes of events.
 func (q queue) discard(keep int) error {
@@ -67,37 +64,19 @@ func (q queue) overflow(scratch string) error {
 	return errors.Join(err, removeErr, q.discard(unix.SizeofInotifyEvent))
 }
 
-// innerPid returns the PID that a process has in its container.
-func innerPid(pid int) (int, error) {
-	status, err := proc.StatusOf(pid)
-	return status.InnerID(), err
-}
-
 // eachQueue visits the inotify instances of frozen processes, once for each descriptor.
-func eachQueue(pids []int, visit func(proc.Descriptor, queue) error) error {
-	for _, pid := range pids {
-		task, err := procfs.NewProc(pid)
-		if err != nil {
-			return err
-		}
-		inner, err := innerPid(task.PID)
-		if err != nil {
-			return err
-		}
-		fds, err := task.FileDescriptors()
+func eachQueue(processes reach.Container, visit func(proc.Descriptor, queue) error) error {
+	for _, inner := range processes.InnerPids() {
+		fds, err := proc.Fds(processes[inner])
 		if err != nil {
 			return err
 		}
 		for _, fd := range fds {
-			if name, _ := os.Readlink(fmt.Sprintf("/proc/%d/fd/%d", pid, fd)); name != inotifyLink {
+			if name, _ := os.Readlink(proc.Link(processes[inner], fd)); name != inotifyLink {
 				continue
 			}
-			q, err := openQueue(pid, int(fd))
-			if err != nil {
-				return err
-			}
-			err = visit(proc.Descriptor{Pid: inner, Fd: int(fd)}, q)
-			if q.close(); err != nil {
+			d := proc.Descriptor{Pid: inner, Fd: fd}
+			if err := processes.Borrow(d, func(own int) error { return visit(d, queue(own)) }); err != nil {
 				return err
 			}
 		}

@@ -8,13 +8,13 @@ import (
 	"strings"
 
 	"github.com/moby/sys/mountinfo"
-	"github.com/prometheus/procfs"
 
 	"drover.dev/drover/checkpoint/bundle"
 	"drover.dev/drover/checkpoint/criu"
 	"drover.dev/drover/checkpoint/criu/fixups"
 	"drover.dev/drover/checkpoint/files"
 	"drover.dev/drover/checkpoint/proc"
+	"drover.dev/drover/checkpoint/proc/reach"
 	"drover.dev/drover/internal/errclass"
 )
 
@@ -133,9 +133,7 @@ func (s *Surveyor) Take(pids []int) (*Survey, error) {
 }
 
 func (s *surveying) refuse(class errclass.Class, pid int, format string, args ...any) {
-	comm, _ := os.ReadFile(fmt.Sprintf("/proc/%d/comm", pid))
-	s.Problems = append(s.Problems, *class.Errorf("%q in container %s %s",
-		strings.TrimSuffix(string(comm), "\n"), s.name, fmt.Sprintf(format, args...)))
+	s.Problems = append(s.Problems, *class.Errorf("%s in container %s %s", reach.Title(pid), s.name, fmt.Sprintf(format, args...)))
 }
 
 // link is one of a process's links in /proc.
@@ -152,15 +150,11 @@ func (s *surveying) needsNote(name string) bool {
 
 // listLinks returns the links that need a note, and takes down the inotify instances.
 func (s *surveying) listLinks(pid int) ([]link, error) {
-	task, err := procfs.NewProc(pid)
+	fds, err := proc.Fds(pid)
 	if err != nil {
 		return nil, err
 	}
-	fds, err := task.FileDescriptors()
-	if err != nil {
-		return nil, err
-	}
-	maps, err := task.ProcMaps()
+	maps, err := proc.Mappings(pid)
 	if err != nil {
 		return nil, err
 	}
@@ -175,7 +169,7 @@ func (s *surveying) listLinks(pid int) ([]link, error) {
 	}
 	for _, fd := range fds {
 		if follow("fd/%d", fd) == inotifyLink {
-			if err := s.listWatches(task, int(fd)); err != nil && !proc.Gone(err) {
+			if err := s.listWatches(pid, fd); err != nil && !proc.Gone(err) {
 				return nil, err
 			}
 		}

@@ -31,10 +31,6 @@ func (s *surveying) noteLink(l link) error {
 	if err != nil {
 		return err
 	}
-	return s.noteFile(l, pinned, st)
-}
-
-func (s *surveying) noteFile(l link, pinned *os.File, st *unix.Statx_t) error {
 	on, key := s.view.mountOf(st), heldFile{st.Mnt_id, st.Ino}
 	if on == nil || s.seen[key] {
 		return nil

@@ -4,12 +4,10 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"os"
 	"slices"
 	"strings"
 
 	"github.com/moby/sys/mountinfo"
-	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 
 	"drover.dev/drover/checkpoint/criu/fixups"
@@ -26,14 +24,9 @@ type watcher struct {
 	line string
 }
 
-func (w watcher) info() (string, error) {
-	text, err := os.ReadFile(fmt.Sprintf("/proc/%d/fdinfo/%d", w.pid, w.fd))
-	return string(text), err
-}
-
-func (s *surveying) listWatches(process procfs.Proc, fd int) error {
-	w := watcher{pid: process.PID, fd: fd}
-	info, err := w.info()
+func (s *surveying) listWatches(pid, fd int) error {
+	w := watcher{pid: pid, fd: fd}
+	info, err := proc.Info(pid, fd)
 	if err != nil {
 		return err
 	}
@@ -49,7 +42,7 @@ func (s *surveying) listWatches(process procfs.Proc, fd int) error {
 		s.watchers[id] = w
 	}
 
-	queue, err := openQueue(process.PID, fd)
+	queue, err := openQueue(pid, fd)
 	if errors.Is(err, unix.EBADF) {
 		return nil // It has been closed.
 	} else if err != nil {
@@ -57,8 +50,8 @@ func (s *surveying) listWatches(process procfs.Proc, fd int) error {
 	}
 	defer queue.close()
 	if length, _ := queue.length(); length > 0 {
-		pid, err := innerPid(process.PID)
-		s.notes.Unread = append(s.notes.Unread, proc.Descriptor{Pid: pid, Fd: fd})
+		status, err := proc.StatusOf(pid)
+		s.notes.Unread = append(s.notes.Unread, proc.Descriptor{Pid: status.InnerID(), Fd: fd})
 		return err
 	}
 	return nil
@@ -89,7 +82,7 @@ func (s *surveying) noteWatches() {
 		}
 		if class, problem := s.judgeWatch(note, last.lastName, w); problem != "" {
 			// A running program may have given the watch up meanwhile.
-			if info, _ := w.info(); strings.Contains(info, w.line) {
+			if info, _ := proc.Info(w.pid, w.fd); strings.Contains(info, w.line) {
 				s.refuse(class, w.pid, "watches %s", problem)
 			}
 			continue

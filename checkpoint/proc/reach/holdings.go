@@ -36,7 +36,7 @@ func (c Container) Holdings() (*Holdings, error) {
 			return nil, err
 		}
 		for _, fd := range fds {
-			if err := h.add(proc.Descriptor{Pid: inner, Fd: fd}, fmt.Sprintf("/proc/%d/fd/%d", c[inner], fd)); err != nil && !proc.Gone(err) {
+			if err := h.add(proc.Descriptor{Pid: inner, Fd: fd}, proc.Link(c[inner], fd)); err != nil && !proc.Gone(err) {
 				return nil, err
 			}
 		}

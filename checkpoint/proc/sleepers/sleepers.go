@@ -9,11 +9,12 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"strconv"
 	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"drover.dev/drover/checkpoint/proc"
 )
 
 const (
@@ -45,9 +46,8 @@ type nap struct {
 func Find(pids []int) Sleepers {
 	s := Sleepers{map[int]*nap{}, schedulerClocks{}}
 	for _, pid := range pids {
-		threads, _ := os.ReadDir(fmt.Sprintf("/proc/%d/task", pid))
-		for _, thread := range threads {
-			tid, _ := strconv.Atoi(thread.Name())
+		threads, _ := proc.Threads(pid)
+		for _, tid := range threads {
 			s.naps[tid] = s.napOf(tid)
 		}
 	}

@@ -19,7 +19,7 @@ import (
 type Call func(number uint64, args ...uint64) (uint64, error)
 
 // Borrow lets use make calls in a process, and then puts its state back. It must
-// be called from the function that WithStopped runs.
+// be called from the function that HoldCopy runs.
 func Borrow(pid int, use func(Call) error) error {
 	var saved unix.PtraceRegs
 	if err := unix.PtraceGetRegs(pid, &saved); err != nil {
@@ -87,9 +87,6 @@ func isSystemCall(tid int, address uint64) bool {
 	return err == nil && string(code) == systemCall
 }
 
-// ErrNot64Bit is the error of borrowing a 32-bit program.
-var ErrNot64Bit = errors.New("it is no 64-bit program")
-
 // findSystemCall returns the address of a system call instruction: the one at which the thread stands, or one in the vDSO.
 func findSystemCall(pid int, at uint64) (uint64, error) {
 	for _, near := range []uint64{at - uint64(len(systemCall)), at} {
@@ -112,7 +109,7 @@ func findSystemCall(pid int, at uint64) (uint64, error) {
 		return 0, err
 	}
 	if elf.Class(code[elf.EI_CLASS]) != elf.ELFCLASS64 {
-		return 0, fmt.Errorf("process %d: %w", pid, ErrNot64Bit)
+		return 0, fmt.Errorf("process %d: it is no 64-bit program", pid)
 	}
 	for at := 0; at < len(code); at += instructionAlignment {
 		if bytes.HasPrefix(code[at:], []byte(systemCall)) {

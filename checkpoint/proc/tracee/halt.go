@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"os"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -77,7 +76,7 @@ func (h Halted) stopAll(list func() []int, asleep sleepers.Sleepers, patience ti
 	for {
 		var asked []request
 		for _, pid := range list() {
-			threads, failure := threadsOf(pid)
+			threads, failure := proc.Threads(pid)
 			err = errors.Join(err, failure)
 			for _, tid := range threads {
 				if seen[tid] {
@@ -103,15 +102,6 @@ func (h Halted) stopAll(list func() []int, asleep sleepers.Sleepers, patience ti
 			return err
 		}
 	}
-}
-
-func threadsOf(pid int) (threads []int, err error) {
-	entries, err := os.ReadDir(fmt.Sprintf("/proc/%d/task", pid))
-	for _, entry := range entries {
-		tid, _ := strconv.Atoi(entry.Name())
-		threads = append(threads, tid)
-	}
-	return threads, err
 }
 
 func (h Halted) seize(tid int) error {

@@ -21,14 +21,9 @@ const (
 	eagerness = 30 * time.Microsecond
 )
 
-// WithStopped calls use while every thread of a frozen cgroup is held by ptrace
+// HoldCopy calls use while every thread of a frozen cgroup is held by ptrace
 // instead. If it fails, or this process dies, the container is killed: so it is
 // for a restored copy that has not been committed to.
-func WithStopped(ctx context.Context, cgroup freezer.Cgroup, use func() error) error {
-	return HoldCopy(ctx, cgroup, func(Halted) error { return use() })
-}
-
-// HoldCopy is WithStopped for a use that borrows particular threads.
 func HoldCopy(ctx context.Context, cgroup freezer.Cgroup, use func(Halted) error) error {
 	return proc.OnSpareThread(func() error { return newHalted(unix.PTRACE_O_EXITKILL).hold(ctx, cgroup, use) })
 }
@@ -50,7 +45,7 @@ func (h Halted) hold(ctx context.Context, cgroup freezer.Cgroup, use func(Halted
 	}
 	seized := map[int][]int{}
 	for _, pid := range pids {
-		if seized[pid], err = threadsOf(pid); err != nil {
+		if seized[pid], err = proc.Threads(pid); err != nil {
 			return err
 		}
 		for _, tid := range seized[pid] {

@@ -10,6 +10,8 @@ import (
 
 	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
+
+	"drover.dev/drover/checkpoint/proc"
 )
 
 const (
@@ -32,8 +34,7 @@ func Split(pids []int, first int) (own []int, sessions []Session) {
 	}
 	stats, children := map[int]procfs.ProcStat{}, map[int][]int{}
 	for _, pid := range pids {
-		proc, _ := procfs.NewProc(pid)
-		if stat, err := proc.Stat(); err == nil {
+		if stat, err := proc.StatOf(pid); err == nil {
 			stats[pid], children[stat.PPID] = stat, append(children[stat.PPID], pid)
 		}
 	}

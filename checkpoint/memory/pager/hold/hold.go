@@ -7,10 +7,10 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"strconv"
 	"sync"
 	"time"
 
+	"drover.dev/drover/checkpoint/proc"
 	"drover.dev/drover/checkpoint/proc/freezer"
 )
 
@@ -76,11 +76,7 @@ func (p *Process) seize(list func() ([]int, error)) error {
 		}
 		found = false
 		for _, pid := range pids {
-			entries, _ := os.ReadDir(fmt.Sprintf("/proc/%d/task", pid)) // It may have ended.
-			tids := make([]int, len(entries))
-			for i, entry := range entries {
-				tids[i], _ = strconv.Atoi(entry.Name())
-			}
+			tids, _ := proc.Threads(pid) // It may have ended.
 			found = p.tracer.seize(pid, tids) || found
 		}
 	}
