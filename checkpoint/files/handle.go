@@ -54,7 +54,11 @@ func (h handle) openDir(path string) (handle, error) {
 // pin holds whatever is at path without opening it for I/O, so that a FIFO or
 // a device put there has no effect.
 func (h handle) pin(path string) (handle, status, error) {
-	pinned, err := h.open(path, unix.O_PATH)
+	return described(h.open(path, unix.O_PATH))
+}
+
+// described adds the status to the result of an open.
+func described(pinned handle, err error) (handle, status, error) {
 	if err != nil {
 		return noHandle, status{}, err
 	}
@@ -87,14 +91,17 @@ const listBytes = 8 << 10
 
 var listBuffers = sync.Pool{New: func() any { return new([listBytes]byte) }}
 
-// list calls visit for each name in a directory that was just opened. The name is good only during the call.
-func (h handle) list(visit func(name []byte, mayBeDir bool) error) error {
+// List calls visit for each name in a directory that was just opened, with the inode number that
+// os.ReadDir withholds. The name is good only during the call.
+func List(dir int, visit func(name []byte, inode uint64, mayBeDir bool) error) error {
 	const lengthAt, typeAt, nameAt = 16, 18, 19 // in struct linux_dirent64
 	buf := listBuffers.Get().(*[listBytes]byte)
 	defer listBuffers.Put(buf)
 	for {
-		n, err := unix.Getdents(int(h), buf[:])
-		if err != nil || n == 0 {
+		n, err := unix.Getdents(dir, buf[:])
+		if errors.Is(err, unix.EINTR) {
+			continue
+		} else if err != nil || n == 0 {
 			return err
 		}
 		for rest := buf[:n]; len(rest) > 0; rest = rest[binary.NativeEndian.Uint16(rest[lengthAt:]):] {
@@ -102,7 +109,7 @@ func (h handle) list(visit func(name []byte, mayBeDir bool) error) error {
 			if string(name) == "." || string(name) == ".." {
 				continue
 			}
-			if err := visit(name, rest[typeAt] == unix.DT_DIR || rest[typeAt] == unix.DT_UNKNOWN); err != nil {
+			if err := visit(name, binary.NativeEndian.Uint64(rest), rest[typeAt] == unix.DT_DIR || rest[typeAt] == unix.DT_UNKNOWN); err != nil {
 				return err
 			}
 		}
@@ -110,7 +117,7 @@ func (h handle) list(visit func(name []byte, mayBeDir bool) error) error {
 }
 
 func (h handle) names() (names []string, err error) {
-	err = h.list(func(name []byte, _ bool) error { names = append(names, string(name)); return nil })
+	err = List(int(h), func(name []byte, _ uint64, _ bool) error { names = append(names, string(name)); return nil })
 	return names, err
 }
 

@@ -37,7 +37,7 @@ func count(ctx context.Context, parent handle, at place, tally *Tally) error {
 		return nil //nolint:nilerr // Measure says what is wrong with it, if anything is.
 	}
 	defer dir.close()
-	err = dir.list(func(name []byte, mayBeDir bool) error {
+	err = List(int(dir), func(name []byte, _ uint64, mayBeDir bool) error {
 		if err := cmp.Or(tally.add(1, len(name)), ctx.Err()); err != nil || !mayBeDir {
 			return err
 		}
@@ -80,7 +80,7 @@ func (m *measurement) directory(ctx context.Context, parent source, at place, me
 	}
 	defer dir.close()
 	path := at.path()
-	return dir.listed().list(func(name []byte, _ bool) error {
+	return List(int(dir.listed()), func(name []byte, _ uint64, _ bool) error {
 		if err := cmp.Or(ctx.Err(), m.entry(ctx, dir, place{path, string(name)})); !raced(err) {
 			return err
 		}

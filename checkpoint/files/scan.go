@@ -145,7 +145,7 @@ func (s *scanner) list(dir handle, old *inode) (*parts, error) {
 		text.Grow(len(old.parts.text))
 		p.entries = make([]entry, 0, len(old.parts.entries))
 	}
-	err := dir.list(func(name []byte, _ bool) error {
+	err := List(int(dir), func(name []byte, _ uint64, _ bool) error {
 		p.entries = append(p.entries, entry{offset: uint32(text.Len()), length: uint16(len(name))})
 		text.Write(name)
 		return s.tally.add(1, len(name))

@@ -85,7 +85,8 @@ func (s *Sender) Send(ctx context.Context, w io.Writer, opts PassOptions) (Stats
 	defer src.close()
 	p.root = src.root
 	if opts.Final {
-		if p.compareAll, err = src.hidesMappedWrites(); err != nil {
+		// On tmpfs a program can map a file, write to it and unmap it between two passes without changing any time.
+		if p.compareAll, err = src.listed().onFileSystem(unix.TMPFS_MAGIC); err != nil {
 			return Stats{}, fmt.Errorf("inspect %q: %w", s.tree.Root, err)
 		}
 	}
@@ -103,13 +104,4 @@ func (s *Sender) Send(ctx context.Context, w io.Writer, opts PassOptions) (Stats
 		s.broken = fmt.Errorf("send %q: %w", s.tree.Root, err)
 	}
 	return Stats{Bytes: p.out.bytes, Entries: p.entries}, s.broken
-}
-
-// hidesMappedWrites reports tmpfs, where a program can map a file, write to it
-// and unmap it between two passes without changing any time.
-func (s source) hidesMappedWrites() (bool, error) {
-	if s.upper != noHandle {
-		return s.upper.onFileSystem(unix.TMPFS_MAGIC)
-	}
-	return s.root.onFileSystem(unix.TMPFS_MAGIC)
 }

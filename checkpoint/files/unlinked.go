@@ -63,13 +63,5 @@ func (e *edit) pin() (handle, status, error) {
 
 func pinLink(link string) (handle, status, error) {
 	fd, err := unix.Open(link, unix.O_PATH|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return noHandle, status{}, err
-	}
-	st, err := handle(fd).stat("")
-	if err != nil {
-		handle(fd).close()
-		return noHandle, status{}, err
-	}
-	return handle(fd), st, nil
+	return described(handle(fd), err)
 }

@@ -1,8 +1,6 @@
 package held
 
 import (
-	"encoding/binary"
-	"errors"
 	"fmt"
 	"path"
 	"slices"
@@ -11,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"drover.dev/drover/checkpoint/criu/fixups"
+	"drover.dev/drover/checkpoint/files"
 	"drover.dev/drover/checkpoint/proc"
 )
 
@@ -82,7 +81,6 @@ func (v *view) search(m *mountinfo.Info, wanted map[fixups.Inode]bool, found map
 			delete(wanted, id)
 		}
 	}
-	buf := make([]byte, 32<<10)
 	for queue := []string{m.Mountpoint}; len(queue) > 0 && len(wanted) > 0; queue = queue[1:] {
 		dir := queue[0]
 		st, err := v.stat(dir)
@@ -94,32 +92,14 @@ func (v *view) search(m *mountinfo.Info, wanted map[fixups.Inode]bool, found map
 		if err != nil {
 			continue
 		}
-		eachEntry(fd, buf, func(name []byte, inode uint64, kind byte) {
-			if kind == unix.DT_DIR || kind == unix.DT_UNKNOWN {
+		_ = files.List(fd, func(name []byte, inode uint64, mayBeDir bool) error {
+			if mayBeDir {
 				queue = append(queue, path.Join(dir, string(name)))
 			} else if wanted[fixups.Inode{Device: deviceOf(m), Inode: inode}] {
 				offer(path.Join(dir, string(name)), inode)
 			}
+			return nil
 		})
 		_ = unix.Close(fd)
-	}
-}
-
-// eachEntry lists a folder with the inode numbers, which os.ReadDir withholds.
-func eachEntry(dir int, buf []byte, visit func(name []byte, inode uint64, kind byte)) {
-	const lengthAt, kindAt, nameAt = 16, 18, 19 // in struct linux_dirent64
-	for {
-		n, err := unix.Getdents(dir, buf)
-		if errors.Is(err, unix.EINTR) {
-			continue
-		} else if n <= 0 {
-			return
-		}
-		for rest := buf[:n]; len(rest) > 0; rest = rest[binary.NativeEndian.Uint16(rest[lengthAt:]):] {
-			name := rest[nameAt : nameAt+slices.Index(rest[nameAt:], 0)]
-			if string(name) != "." && string(name) != ".." {
-				visit(name, binary.NativeEndian.Uint64(rest), rest[kindAt])
-			}
-		}
 	}
 }
