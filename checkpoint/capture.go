@@ -159,8 +159,7 @@ func (c *Capture) withFiles(ctx context.Context, final bool, do func(context.Con
 	for name, sender := range c.trees {
 		group.Go(func() error {
 			err := c.sink(ctx, state.Tree(name), func(w io.Writer) error {
-				_, err := sender.Send(ctx, w, c.openFiles.passOptions(name, options))
-				return err
+				return sender.Send(ctx, w, c.openFiles.passOptions(name, options))
 			})
 			if errors.Is(err, files.ErrTooManyNames) {
 				return errclass.TooLarge.Errorf("%v", files.ErrTooManyNames)

@@ -51,7 +51,7 @@ func NewStaging(containers []Container, trees Trees, dir string) (*Staging, erro
 		s.accept(state.Segments(c.Name), func(_ context.Context, r io.Reader) error { return shared.Receive(r) })
 	}
 	for name, tree := range trees {
-		receiver, err := files.NewReceiver(tree.Root, files.Limits{})
+		receiver, err := files.NewReceiver(tree.Root)
 		if err != nil {
 			return nil, errors.Join(err, s.Close())
 		}

@@ -88,28 +88,51 @@ type move struct {
 
 func newMove(t testing.TB, from Tree, to string) *move {
 	t.Helper()
-	r, err := NewReceiver(to, Limits{})
+	r, err := NewReceiver(to)
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, r.Close()) })
 	return &move{t: t, from: from.Root, to: to, sender: NewSender(from), receiver: r}
 }
 
-func (m *move) pass(opts PassOptions) Stats {
+// stats describes one pass.
+type stats struct {
+	Bytes   int64 // the length of the stream
+	Entries int   // how many files were created, changed, moved or removed
+}
+
+func (m *move) pass(opts PassOptions) stats {
 	m.t.Helper()
 	var stream bytes.Buffer
-	stats, err := m.sender.Send(m.t.Context(), &stream, opts)
-	require.NoError(m.t, err)
-	require.EqualValues(m.t, stream.Len(), stats.Bytes)
+	require.NoError(m.t, m.sender.Send(m.t.Context(), &stream, opts))
+	sent := stats{int64(stream.Len()), countEntries(m.t, stream.Bytes())}
 	require.NoError(m.t, m.receiver.Receive(m.t.Context(), &stream))
-	return stats
+	return sent
+}
+
+func countEntries(t testing.TB, stream []byte) (entries int) {
+	in := newDecoder()
+	_, err := in.start(bytes.NewReader(stream))
+	require.NoError(t, err)
+	for buf := make([]byte, blockSize); ; {
+		r, err := in.record()
+		require.NoError(t, err)
+		switch r.Op {
+		case opEnd:
+			return entries
+		case opWrite:
+			require.NoError(t, in.data(buf[:r.Length]))
+		case opRemove, opUnstash, opLink, opMetadata:
+			entries++
+		}
+	}
 }
 
 // finish runs the final pass and checks that the trees are equal.
-func (m *move) finish(mapped ...FileID) Stats {
+func (m *move) finish(mapped ...FileID) stats {
 	m.t.Helper()
-	stats := m.pass(PassOptions{Final: true, Mapped: mapped})
+	sent := m.pass(PassOptions{Final: true, Mapped: mapped})
 	require.Equal(m.t, describe(m.t, m.from), describe(m.t, m.to))
-	return stats
+	return sent
 }
 
 // describe prints all that must arrive, a line for each name. It shares no code

@@ -29,9 +29,8 @@ type pass struct {
 	// slots says where files wait on the target while they are being moved.
 	slots map[*inode]int
 
-	entries int
-	links   []link
-	buf     []byte
+	links []link
+	buf   []byte
 	// encoded is room for the metadata of one file.
 	encoded []byte
 }
@@ -53,18 +52,13 @@ func (p *pass) run(ctx context.Context, root *inode) error {
 		return err
 	}
 	for _, l := range p.links {
-		p.change(record{Op: opLink, Path: l.path, Target: p.homes[l.inode].path()})
+		p.out.put(record{Op: opLink, Path: l.path, Target: p.homes[l.inode].path()})
 	}
 	p.out.put(record{Op: opSweep})
 	if err := p.updateDirectories(ctx, place{rootPath, rootPath}, root); err != nil {
 		return err
 	}
 	return p.out.finish()
-}
-
-func (p *pass) change(r record) {
-	p.entries++
-	p.out.put(r)
 }
 
 // detach takes away the names that are gone, deepest first so that the old
@@ -83,7 +77,7 @@ func (p *pass) detach(path string, old *inode) {
 			p.slots[n.twin] = slot
 			p.out.put(record{Op: opStash, Path: at.path(), Slot: slot})
 		} else if old.twin != nil { // else it goes with its directory
-			p.change(record{Op: opRemove, Path: at.path()})
+			p.out.put(record{Op: opRemove, Path: at.path()})
 		}
 		old.disturb()
 	}
@@ -102,9 +96,9 @@ func (p *pass) attach(ctx context.Context, path string, dir *inode) error {
 		switch {
 		case e.inherited:
 		case n.isWhiteout():
-			p.change(record{Op: opRemove, Path: at.path()})
+			p.out.put(record{Op: opRemove, Path: at.path()})
 		case p.slots[n] != 0:
-			p.change(record{Op: opUnstash, Path: at.path(), Slot: p.slots[n]})
+			p.out.put(record{Op: opUnstash, Path: at.path(), Slot: p.slots[n]})
 			delete(p.slots, n)
 		case hasHome || n.twin != nil:
 			p.links = append(p.links, link{at.path(), n})

@@ -11,17 +11,11 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// The limits that apply where Limits has a zero.
+// What a Receiver accepts in all its passes together.
 const (
-	DefaultMaxBytes   = 1 << 40
-	DefaultMaxEntries = 10_000_000
+	maxStreamBytes = 1 << 40    // holes take none
+	maxEntries     = 10_000_000 // names created
 )
-
-// Limits bounds what a Receiver accepts in all its passes together.
-type Limits struct {
-	MaxBytes   int64 // bytes of stream; holes take none
-	MaxEntries int   // names created
-}
 
 // Receiver applies one Sender's passes to a directory that nothing else
 // changes meanwhile. It is not safe for concurrent use.
@@ -52,10 +46,7 @@ type selection struct {
 
 // NewReceiver opens root, which for an overlay is the mount and never its upper
 // directory. It cannot be unmounted until Close.
-func NewReceiver(root string, limits Limits) (*Receiver, error) {
-	if limits.MaxBytes < 0 || limits.MaxEntries < 0 {
-		return nil, fmt.Errorf("limits must not be negative: %+v", limits)
-	}
+func NewReceiver(root string) (*Receiver, error) {
 	t, err := openTarget(root)
 	if err != nil {
 		return nil, err
@@ -63,8 +54,8 @@ func NewReceiver(root string, limits Limits) (*Receiver, error) {
 	return &Receiver{
 		path:       root,
 		target:     t,
-		in:         newDecoder(cmp.Or(limits.MaxBytes, DefaultMaxBytes)),
-		maxEntries: cmp.Or(limits.MaxEntries, DefaultMaxEntries),
+		in:         newDecoder(),
+		maxEntries: maxEntries,
 		selected:   selection{handle: noHandle},
 		buf:        make([]byte, blockSize),
 	}, nil

@@ -30,9 +30,22 @@ func craft(t testing.TB, h header, records ...record) []byte {
 	return stream.Bytes()
 }
 
-func receive(t *testing.T, root string, limits Limits, stream []byte) error {
-	r, err := NewReceiver(root, limits)
+type limits struct {
+	bytes   int64
+	entries int
+}
+
+var usual = limits{maxStreamBytes, maxEntries}
+
+func limitedReceiver(t *testing.T, root string, most limits) *Receiver {
+	r, err := NewReceiver(root)
 	require.NoError(t, err)
+	r.in.maxBytes, r.maxEntries = most.bytes, most.entries
+	return r
+}
+
+func receive(t *testing.T, root string, most limits, stream []byte) error {
+	r := limitedReceiver(t, root, most)
 	defer func() { require.NoError(t, r.Close()) }()
 	return r.Receive(t.Context(), bytes.NewReader(stream))
 }
@@ -99,7 +112,7 @@ func TestBadStreamsAreRefused(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			root, outside := trapped(t)
 			before := describe(t, outside)
-			require.ErrorIs(t, receive(t, root, Limits{}, craft(t, firstPass, test.records...)), test.want)
+			require.ErrorIs(t, receive(t, root, usual, craft(t, firstPass, test.records...)), test.want)
 			require.Equal(t, before, describe(t, outside))
 			entries, err := os.ReadDir(root)
 			require.NoError(t, err)
@@ -123,7 +136,7 @@ func symlinkEdits() []record {
 func TestChangesToASymlinkStayOnIt(t *testing.T) {
 	root, outside := trapped(t)
 	before := describe(t, outside)
-	require.NoError(t, receive(t, root, Limits{}, craft(t, firstPass, symlinkEdits()...)))
+	require.NoError(t, receive(t, root, usual, craft(t, firstPass, symlinkEdits()...)))
 	require.Equal(t, before, describe(t, outside))
 }
 
@@ -131,11 +144,11 @@ func TestPassesMustBeWholeAndInOrder(t *testing.T) {
 	root := tmpfs(t)
 	stream := craft(t, firstPass, createFile("x"), record{Op: opWrite, Length: 10})
 	for length := range stream {
-		require.ErrorIs(t, receive(t, root, Limits{}, stream[:length]), io.ErrUnexpectedEOF, "cut at %d", length)
+		require.ErrorIs(t, receive(t, root, usual, stream[:length]), io.ErrUnexpectedEOF, "cut at %d", length)
 	}
-	require.ErrorContains(t, receive(t, root, Limits{}, craft(t, header{Version: 2, Pass: 1})), "version 2")
+	require.ErrorContains(t, receive(t, root, usual, craft(t, header{Version: 2, Pass: 1})), "version 2")
 
-	r, err := NewReceiver(root, Limits{})
+	r, err := NewReceiver(root)
 	require.NoError(t, err)
 	require.NoError(t, r.Receive(t.Context(), bytes.NewReader(stream)))
 	require.ErrorContains(t, r.Receive(t.Context(), bytes.NewReader(stream)), "pass 1 in place of pass 2")
@@ -149,9 +162,8 @@ func TestLimitsSpanAllPasses(t *testing.T) {
 	pass := func(number int) []byte {
 		return craft(t, header{Version: streamVersion, Pass: number}, createFile("x"), record{Op: opWrite, Length: 5000})
 	}
-	for _, limits := range []Limits{{MaxBytes: int64(len(pass(1)))}, {MaxEntries: 1}} {
-		r, err := NewReceiver(t.TempDir(), limits)
-		require.NoError(t, err)
+	for _, most := range []limits{{int64(len(pass(1))), maxEntries}, {maxStreamBytes, 1}} {
+		r := limitedReceiver(t, t.TempDir(), most)
 		require.NoError(t, r.Receive(t.Context(), bytes.NewReader(pass(1))))
 		require.ErrorIs(t, r.Receive(t.Context(), bytes.NewReader(pass(2))), ErrLimit)
 		require.NoError(t, r.Close())
@@ -164,7 +176,7 @@ func FuzzReceive(f *testing.F) {
 	f.Fuzz(func(t *testing.T, stream []byte) {
 		root, outside := trapped(t)
 		before := describe(t, outside)
-		_ = receive(t, root, Limits{MaxBytes: 1 << 20, MaxEntries: 100}, stream)
+		_ = receive(t, root, limits{1 << 20, 100}, stream)
 		require.Equal(t, before, describe(t, outside))
 	})
 }

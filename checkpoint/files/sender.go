@@ -37,12 +37,6 @@ type PassOptions struct {
 	Tally *Tally
 }
 
-// Stats describes one pass.
-type Stats struct {
-	Bytes   int64 // the length of the stream
-	Entries int   // how many files were created, changed, moved or removed
-}
-
 // Sender writes the passes of one tree for one Receiver. It keeps about 140
 // bytes for each entry and 32 for each 64 KiB of content, and holds nothing
 // open between passes. It is not safe for concurrent use.
@@ -64,9 +58,9 @@ func NewSender(t Tree) *Sender {
 // Send writes to w what changed since the last pass. It returns an
 // *UnsupportedError for an entry that cannot be carried, or ErrTooManyNames. Once a pass fails
 // midway the target's state is unknown, and all later passes fail too.
-func (s *Sender) Send(ctx context.Context, w io.Writer, opts PassOptions) (Stats, error) {
+func (s *Sender) Send(ctx context.Context, w io.Writer, opts PassOptions) error {
 	if s.broken != nil {
-		return Stats{}, fmt.Errorf("an earlier pass failed: %w", s.broken)
+		return fmt.Errorf("an earlier pass failed: %w", s.broken)
 	}
 	p := &pass{
 		out: s.out, buf: s.buf, key: s.key, final: opts.Final,
@@ -80,22 +74,22 @@ func (s *Sender) Send(ctx context.Context, w io.Writer, opts PassOptions) (Stats
 	}
 	src, err := openSource(s.tree)
 	if err != nil {
-		return Stats{}, err
+		return err
 	}
 	defer src.close()
 	p.root = src.root
 	if opts.Final {
 		// On tmpfs a program can map a file, write to it and unmap it between two passes without changing any time.
 		if p.compareAll, err = src.listed().onFileSystem(unix.TMPFS_MAGIC); err != nil {
-			return Stats{}, fmt.Errorf("inspect %q: %w", s.tree.Root, err)
+			return fmt.Errorf("inspect %q: %w", s.tree.Root, err)
 		}
 	}
 	root, err := scan(ctx, src, &s.sent, cmp.Or(opts.Tally, &Tally{}), opts.Final)
 	if err != nil {
-		return Stats{}, fmt.Errorf("send %q: %w", s.tree.Root, err)
+		return fmt.Errorf("send %q: %w", s.tree.Root, err)
 	}
 	if p.procLinks, err = graft(root, opts.Unlinked, opts.Final); err != nil {
-		return Stats{}, fmt.Errorf("send %q: %w", s.tree.Root, err)
+		return fmt.Errorf("send %q: %w", s.tree.Root, err)
 	}
 	p.homes = s.sent.advance(root)
 	s.passes++
@@ -103,5 +97,5 @@ func (s *Sender) Send(ctx context.Context, w io.Writer, opts PassOptions) (Stats
 	if err := p.run(ctx, root); err != nil {
 		s.broken = fmt.Errorf("send %q: %w", s.tree.Root, err)
 	}
-	return Stats{Bytes: p.out.bytes, Entries: p.entries}, s.broken
+	return s.broken
 }

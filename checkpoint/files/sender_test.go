@@ -60,7 +60,7 @@ func TestHeapDoesNotGrowWithContent(t *testing.T) {
 	runtime.ReadMemStats(&before)
 	rd, w := io.Pipe()
 	go func() {
-		_, err := m.sender.Send(t.Context(), w, PassOptions{Final: true})
+		err := m.sender.Send(t.Context(), w, PassOptions{Final: true})
 		w.CloseWithError(err)
 	}()
 	require.NoError(t, m.receiver.Receive(t.Context(), rd))
@@ -226,7 +226,7 @@ func TestWhatCannotBeCarriedIsNamed(t *testing.T) {
 
 	for dir, path := range map[string]string{device: "null", deep: long} {
 		_, measureErr := Measure(t.Context(), Tree{Root: dir}, &Tally{})
-		_, sendErr := NewSender(Tree{Root: dir}).Send(t.Context(), io.Discard, PassOptions{})
+		sendErr := NewSender(Tree{Root: dir}).Send(t.Context(), io.Discard, PassOptions{})
 		for _, err := range []error{measureErr, sendErr} {
 			var unsupported *UnsupportedError
 			require.ErrorAs(t, err, &unsupported)
@@ -248,7 +248,7 @@ func TestEntriesSwappedAfterTheScanAreNotFollowed(t *testing.T) {
 	}
 	m := newMove(t, Tree{Root: from}, t.TempDir())
 	var stream bytes.Buffer
-	_, err := m.sender.Send(t.Context(), writerFunc(func(p []byte) (int, error) {
+	err := m.sender.Send(t.Context(), writerFunc(func(p []byte) (int, error) {
 		if stream.Len() == 0 {
 			for _, name := range []string{"/dir", "/fifo", "/link"} {
 				require.NoError(t, os.RemoveAll(from+name))
@@ -269,11 +269,11 @@ func TestFailedPassEndsTheSender(t *testing.T) {
 	s := NewSender(Tree{Root: t.TempDir()})
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
-	_, err := s.Send(ctx, io.Discard, PassOptions{})
+	err := s.Send(ctx, io.Discard, PassOptions{})
 	require.ErrorIs(t, err, context.Canceled)
 
-	_, err = s.Send(t.Context(), writerFunc(func([]byte) (int, error) { return 0, io.ErrClosedPipe }), PassOptions{})
+	err = s.Send(t.Context(), writerFunc(func([]byte) (int, error) { return 0, io.ErrClosedPipe }), PassOptions{})
 	require.ErrorIs(t, err, io.ErrClosedPipe)
-	_, err = s.Send(t.Context(), io.Discard, PassOptions{})
+	err = s.Send(t.Context(), io.Discard, PassOptions{})
 	require.ErrorContains(t, err, "an earlier pass failed")
 }

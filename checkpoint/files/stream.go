@@ -24,7 +24,7 @@ const (
 var (
 	// ErrInvalidStream marks a pass that is malformed, cut short or out of order.
 	ErrInvalidStream = errors.New("invalid file stream")
-	// ErrLimit marks a pass that goes beyond the receiver's Limits.
+	// ErrLimit marks a pass that goes beyond what a Receiver accepts.
 	ErrLimit = errors.New("file stream exceeds a limit")
 )
 
@@ -128,11 +128,9 @@ func validatePath(path string) error {
 // encoder writes passes through one buffer, so that the pause allocates none.
 // The first error of a pass sticks, and ends all writing.
 type encoder struct {
-	dst   io.Writer
-	buf   *bufio.Writer
-	gob   *gob.Encoder
-	bytes int64
-	err   error
+	buf *bufio.Writer
+	gob *gob.Encoder
+	err error
 }
 
 func newEncoder() *encoder {
@@ -140,16 +138,9 @@ func newEncoder() *encoder {
 }
 
 func (e *encoder) start(w io.Writer, h header) {
-	e.buf.Reset(e)
-	e.dst, e.bytes, e.gob = w, 0, gob.NewEncoder(e.buf)
+	e.buf.Reset(w)
+	e.gob = gob.NewEncoder(e.buf)
 	e.err = e.gob.Encode(h)
-}
-
-// Write counts what leaves the buffer.
-func (e *encoder) Write(p []byte) (int, error) {
-	n, err := e.dst.Write(p)
-	e.bytes += int64(n)
-	return n, err
 }
 
 func (e *encoder) put(r record) {
@@ -180,8 +171,8 @@ type decoder struct {
 	recordLeft int
 }
 
-func newDecoder(maxBytes int64) *decoder {
-	return &decoder{src: bufio.NewReaderSize(nil, blockSize), maxBytes: maxBytes}
+func newDecoder() *decoder {
+	return &decoder{src: bufio.NewReaderSize(nil, blockSize), maxBytes: maxStreamBytes}
 }
 
 func (d *decoder) Read(p []byte) (int, error) {

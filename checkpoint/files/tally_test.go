@@ -18,7 +18,7 @@ func TestEveryLookStopsAtTheLimitsOfThePod(t *testing.T) {
 		"count":   func(tally *Tally) error { return Count(t.Context(), tree, tally) },
 		"measure": func(tally *Tally) error { _, err := Measure(t.Context(), tree, tally); return err },
 		"send": func(tally *Tally) error {
-			_, err := NewSender(tree).Send(t.Context(), io.Discard, PassOptions{Tally: tally})
+			err := NewSender(tree).Send(t.Context(), io.Discard, PassOptions{Tally: tally})
 			return err
 		},
 	} {
@@ -50,7 +50,7 @@ func TestASenderKeepsLittleForEachFileAndNothingForThoseThatAreGone(t *testing.T
 	sender := NewSender(Tree{Root: from})
 	before := liveHeap()
 	keptAtMost := func() (most int64) {
-		_, err := sender.Send(t.Context(), writerFunc(func(p []byte) (int, error) { most = max(most, liveHeap()-before); return len(p), nil }), PassOptions{})
+		err := sender.Send(t.Context(), writerFunc(func(p []byte) (int, error) { most = max(most, liveHeap()-before); return len(p), nil }), PassOptions{})
 		require.NoError(t, err)
 		return most
 	}

@@ -74,6 +74,6 @@ func TestAnUnlinkedFileMayBeClosedUntilTheFinalPass(t *testing.T) {
 
 	m.pass(PassOptions{Unlinked: []Unlinked{unlinked}})
 	assert.Equal(t, describe(t, m.from), describe(t, m.to))
-	_, err := m.sender.Send(t.Context(), io.Discard, PassOptions{Final: true, Unlinked: []Unlinked{unlinked}})
+	err := m.sender.Send(t.Context(), io.Discard, PassOptions{Final: true, Unlinked: []Unlinked{unlinked}})
 	assert.ErrorContains(t, err, unlinked.Link)
 }

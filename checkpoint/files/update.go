@@ -89,7 +89,6 @@ func (p *pass) update(ctx context.Context, at place, n *inode) error {
 	}
 	p.encoded = now.appendCompared(p.encoded[:0])
 	if n.metadata = p.key.Of(p.encoded); e.changed || n.metadata != old.metadata {
-		p.entries++
 		e.begin().put(record{Op: opMetadata, Metadata: now})
 	}
 	return nil

@@ -28,7 +28,7 @@ func TestASpoolIsRestoredAnyNumberOfTimes(t *testing.T) {
 	sink, sender, tree, notes := spool.Tee(discard), files.NewSender(files.Tree{Root: source}), state.Tree("tree"), state.Tree("notes")
 	for _, content := range []string{"first", "second"} {
 		require.NoError(t, os.WriteFile(filepath.Join(source, "file"), []byte(content), 0o600))
-		require.NoError(t, sink(ctx, tree, func(w io.Writer) error { _, err := sender.Send(ctx, w, files.PassOptions{}); return err }))
+		require.NoError(t, sink(ctx, tree, func(w io.Writer) error { return sender.Send(ctx, w, files.PassOptions{}) }))
 		require.NoError(t, sink(ctx, notes, func(w io.Writer) error { _, err := io.WriteString(w, content); return err }))
 	}
 	broken := errors.New("broken")
