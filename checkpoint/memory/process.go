@@ -46,15 +46,11 @@ type process struct {
 }
 
 func openProcess(pid int) (*process, error) {
-	task, err := procfs.NewProc(pid)
-	if err != nil {
-		return nil, err
-	}
 	status, err := proc.StatusOf(pid)
 	if err != nil {
 		return nil, err
 	}
-	stat, err := task.Stat()
+	stat, err := proc.StatOf(pid)
 	if err != nil {
 		return nil, err
 	}

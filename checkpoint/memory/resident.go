@@ -2,8 +2,8 @@ package memory
 
 import (
 	"encoding/binary"
-	"fmt"
 	"os"
+	"strconv"
 )
 
 // Resident lists the private anonymous pages that a frozen process has, in rising order. The offsets mean nothing.
@@ -23,13 +23,16 @@ func Resident(pid int) ([]Extent, error) {
 }
 
 // IsGuard reports whether a process has made a page a guard with madvise.
-func IsGuard(pid int, address uint64) bool {
-	pagemap, err := os.Open(fmt.Sprintf("/proc/%d/pagemap", pid))
+func IsGuard(pid int, address uint64) bool { return pageHas(strconv.Itoa(pid), address, pageGuard) }
+
+// pageHas reports whether a page's entry has a bit. The process is named as in /proc.
+func pageHas(process string, address, bit uint64) bool {
+	pagemap, err := os.Open("/proc/" + process + "/pagemap")
 	if err != nil {
 		return false
 	}
 	defer func() { _ = pagemap.Close() }()
 	entry := make([]byte, entrySize)
 	_, err = pagemap.ReadAt(entry, int64(address/pageSize*entrySize))
-	return err == nil && binary.NativeEndian.Uint64(entry)&pageGuard != 0
+	return err == nil && binary.NativeEndian.Uint64(entry)&bit != 0
 }

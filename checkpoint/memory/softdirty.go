@@ -1,7 +1,6 @@
 package memory
 
 import (
-	"encoding/binary"
 	"fmt"
 	"os"
 	"unsafe"
@@ -21,15 +20,8 @@ func hasSoftDirty() bool {
 		return false
 	}
 	defer func() { _ = unix.Munmap(page) }()
-	pagemap, err := os.Open("/proc/self/pagemap")
-	if err != nil {
-		return false
-	}
-	defer func() { _ = pagemap.Close() }()
 	page[0] = 1
-	entry := make([]byte, entrySize)
-	_, err = pagemap.ReadAt(entry, int64(uint64(uintptr(unsafe.Pointer(&page[0])))/pageSize*entrySize))
-	return err == nil && binary.NativeEndian.Uint64(entry)&pageSoftDirty != 0
+	return pageHas("self", uint64(uintptr(unsafe.Pointer(&page[0]))), pageSoftDirty)
 }
 
 func (softDirty) survey(p *process, entries []byte, final bool) (all []residency, err error) {

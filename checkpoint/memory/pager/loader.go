@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
@@ -140,26 +141,18 @@ func (l *loader) settle() error {
 // signal is an eventfd that is readable once it has been raised.
 type signal struct {
 	fd     int
-	raised chan struct{}
+	raised atomic.Bool
 }
 
 func newSignal() (*signal, error) {
 	fd, err := unix.Eventfd(0, unix.EFD_CLOEXEC)
-	return &signal{fd, make(chan struct{})}, err
+	return &signal{fd: fd}, err
 }
 
 func (s *signal) raise() {
-	if !s.isRaised() {
-		close(s.raised)
+	if !s.raised.Swap(true) {
 		_, _ = unix.Write(s.fd, binary.NativeEndian.AppendUint64(nil, 1))
 	}
 }
 
-func (s *signal) isRaised() bool {
-	select {
-	case <-s.raised:
-		return true
-	default:
-		return false
-	}
-}
+func (s *signal) isRaised() bool { return s.raised.Load() }
