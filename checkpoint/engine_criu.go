@@ -25,7 +25,7 @@ type CRIUEngine struct {
 // Open implements Engine.
 func (e CRIUEngine) Open(pod Pod, c Container, dir criu.Dir) ContainerCapture {
 	capture := &criuCapture{pod: pod, container: c, dir: dir, memory: memory.NewSender(e.Memory), segments: segments.NewSender()}
-	capture.segments.Verify = capture.memory.Verifies()
+	capture.segments.Verify = e.Memory.Verify
 	return capture
 }
 

@@ -96,9 +96,6 @@ func NewSender(options Options) *Sender {
 // Close ends the tracking, which takes the kernel some milliseconds for each GiB.
 func (s *Sender) Close() { s.trackers.close() }
 
-// Verifies is Options.Verify.
-func (s *Sender) Verifies() bool { return s.verify }
-
 // Tally describes the latest pass.
 func (s *Sender) Tally() Tally { return s.tally }
 

@@ -7,7 +7,6 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 )
 
@@ -32,7 +31,7 @@ func SameDescription(pid, fd, otherPid, otherFd int) bool {
 }
 
 // Fds lists a process's descriptors.
-func Fds(pid int) ([]int, error) { return numbersIn(pid, "fd") }
+func Fds(pid int) ([]int, error) { return NumbersIn("/proc/%d/fd", pid) }
 
 // Info reads a descriptor's fdinfo.
 func Info(pid, fd int) (string, error) {
@@ -50,10 +49,9 @@ func Flags(pid, fd int) int {
 // Descriptors yields a process's, each with the name of what it leads to. It passes over what is closed meanwhile.
 func Descriptors(pid int) iter.Seq2[int, string] {
 	return func(yield func(int, string) bool) {
-		process, _ := procfs.NewProc(pid)
-		fds, _ := process.FileDescriptors()
+		fds, _ := Fds(pid)
 		for _, fd := range fds {
-			if name, err := os.Readlink(Link(pid, int(fd))); err == nil && !yield(int(fd), name) {
+			if name, err := os.Readlink(Link(pid, fd)); err == nil && !yield(fd, name) {
 				return
 			}
 		}

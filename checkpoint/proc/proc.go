@@ -70,13 +70,19 @@ func Mounts(pid int) ([]*mountinfo.Info, error) {
 }
 
 // Threads lists a process's.
-func Threads(pid int) ([]int, error) { return numbersIn(pid, "task") }
+func Threads(pid int) ([]int, error) { return NumbersIn("/proc/%d/task", pid) }
 
-func numbersIn(pid int, folder string) ([]int, error) {
-	entries, err := os.ReadDir(fmt.Sprintf("/proc/%d/%s", pid, folder))
-	numbers := make([]int, len(entries))
-	for i, entry := range entries {
-		numbers[i], _ = strconv.Atoi(entry.Name())
+// NumbersIn lists a folder of /proc.
+func NumbersIn(format string, args ...any) ([]int, error) {
+	folder, err := os.Open(fmt.Sprintf(format, args...))
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = folder.Close() }()
+	names, err := folder.Readdirnames(-1)
+	numbers := make([]int, len(names))
+	for i, name := range names {
+		numbers[i], _ = strconv.Atoi(name)
 	}
 	return numbers, err
 }

@@ -111,19 +111,7 @@ func Title(pid int) string {
 }
 
 // NumbersIn lists a folder of /proc.
-func NumbersIn(format string, args ...any) ([]int, error) {
-	folder, err := os.Open(fmt.Sprintf(format, args...))
-	if err != nil {
-		return nil, err
-	}
-	defer func() { _ = folder.Close() }()
-	names, err := folder.Readdirnames(-1)
-	numbers := make([]int, len(names))
-	for i, name := range names {
-		numbers[i], _ = strconv.Atoi(name)
-	}
-	return numbers, err
-}
+func NumbersIn(format string, args ...any) ([]int, error) { return proc.NumbersIn(format, args...) }
 
 // Refusal is the error for state that cannot be carried. It continues a sentence about a process.
 type Refusal string

@@ -31,7 +31,7 @@ type Holdings struct {
 func (c Container) Holdings() (*Holdings, error) {
 	h := &Holdings{Pipes: map[string][]proc.Descriptor{}, seen: map[string]bool{}}
 	for _, inner := range c.InnerPids() {
-		fds, err := NumbersIn("/proc/%d/fd", c[inner])
+		fds, err := proc.Fds(c[inner])
 		if err != nil && !proc.Gone(err) {
 			return nil, err
 		}
