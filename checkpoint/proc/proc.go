@@ -3,8 +3,13 @@ package proc
 
 import (
 	"errors"
+	"fmt"
 	"io/fs"
+	"os"
+	"strconv"
+	"strings"
 
+	"github.com/moby/sys/mountinfo"
 	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 )
@@ -52,6 +57,41 @@ func Mappings(pid int) ([]*procfs.ProcMap, error) {
 		return nil, err
 	}
 	return process.ProcMaps()
+}
+
+// Mounts reads /proc/PID/mountinfo.
+func Mounts(pid int) ([]*mountinfo.Info, error) {
+	table, err := os.Open(fmt.Sprintf("/proc/%d/mountinfo", pid))
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = table.Close() }()
+	return mountinfo.GetMountsFromReader(table, nil)
+}
+
+// Threads lists a process's.
+func Threads(pid int) ([]int, error) { return NumbersIn("/proc/%d/task", pid) }
+
+// NumbersIn lists a folder of /proc.
+func NumbersIn(format string, args ...any) ([]int, error) {
+	folder, err := os.Open(fmt.Sprintf(format, args...))
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = folder.Close() }()
+	names, err := folder.Readdirnames(-1)
+	numbers := make([]int, len(names))
+	for i, name := range names {
+		numbers[i], _ = strconv.Atoi(name)
+	}
+	return numbers, err
+}
+
+// Field returns a value in a file such as status or fdinfo, or "" if this kernel does not show it.
+func Field(text, name string) string {
+	_, rest, _ := strings.Cut("\n"+text, "\n"+name+":")
+	value, _, _ := strings.Cut(rest, "\n")
+	return strings.TrimSpace(value)
 }
 
 // Resource is something that tasks can share.

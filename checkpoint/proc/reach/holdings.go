@@ -31,12 +31,12 @@ type Holdings struct {
 func (c Container) Holdings() (*Holdings, error) {
 	h := &Holdings{Pipes: map[string][]proc.Descriptor{}, seen: map[string]bool{}}
 	for _, inner := range c.InnerPids() {
-		fds, err := NumbersIn("/proc/%d/fd", c[inner])
+		fds, err := proc.Fds(c[inner])
 		if err != nil && !proc.Gone(err) {
 			return nil, err
 		}
 		for _, fd := range fds {
-			if err := h.add(proc.Descriptor{Pid: inner, Fd: fd}, fmt.Sprintf("/proc/%d/fd/%d", c[inner], fd)); err != nil && !proc.Gone(err) {
+			if err := h.add(proc.Descriptor{Pid: inner, Fd: fd}, proc.Link(c[inner], fd)); err != nil && !proc.Gone(err) {
 				return nil, err
 			}
 		}

@@ -7,10 +7,10 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"strconv"
 	"sync"
 	"time"
 
+	"drover.dev/drover/checkpoint/proc"
 	"drover.dev/drover/checkpoint/proc/freezer"
 )
 
@@ -31,11 +31,7 @@ type Holder struct {
 
 // New takes the path of the container's cgroup in each hierarchy.
 func New(cgroupPath string) *Holder {
-	h := &Holder{cgroup: freezer.At(cgroupPath), limitFile: filepath.Join("/sys/fs/cgroup/pids", cgroupPath, "pids.max"), tracer: startTracer()}
-	if freezer.Unified() {
-		h.limitFile = filepath.Join(string(h.cgroup), "pids.max")
-	}
-	return h
+	return &Holder{cgroup: freezer.At(cgroupPath), limitFile: filepath.Join(freezer.FolderAt(cgroupPath, "pids"), "pids.max"), tracer: startTracer()}
 }
 
 // Check fails if forks could not be put off.
@@ -80,11 +76,7 @@ func (p *Process) seize(list func() ([]int, error)) error {
 		}
 		found = false
 		for _, pid := range pids {
-			entries, _ := os.ReadDir(fmt.Sprintf("/proc/%d/task", pid)) // It may have ended.
-			tids := make([]int, len(entries))
-			for i, entry := range entries {
-				tids[i], _ = strconv.Atoi(entry.Name())
-			}
+			tids, _ := proc.Threads(pid) // It may have ended.
 			found = p.tracer.seize(pid, tids) || found
 		}
 	}
