@@ -56,10 +56,11 @@ func place(spec *corev1.PodSpec, source, target string, avoid []string) {
 	for i := range terms {
 		term := &terms[i]
 		term.MatchExpressions = append(term.MatchExpressions, away)
+		// A term's last field is then always Drover's, so that unplace never takes one of the pod's own.
 		if target != "" {
-			term.MatchFields = append(term.MatchFields, corev1.NodeSelectorRequirement{
-				Key: metav1.ObjectNameField, Operator: corev1.NodeSelectorOpIn, Values: []string{target},
-			})
+			term.MatchFields = append(term.MatchFields, byName(corev1.NodeSelectorOpIn, target))
+		} else if len(term.MatchFields) > 0 {
+			term.MatchFields = append(term.MatchFields, byName(corev1.NodeSelectorOpNotIn, source))
 		}
 	}
 }
@@ -69,13 +70,14 @@ func unplace(spec *corev1.PodSpec, node string) {
 	terms := requiredTerms(spec)
 	for i := range terms {
 		term := &terms[i]
-		if !slices.ContainsFunc(term.MatchExpressions, isAway) {
+		away := slices.IndexFunc(term.MatchExpressions, isAway)
+		if away < 0 {
 			continue
 		}
-		term.MatchExpressions = slices.DeleteFunc(term.MatchExpressions, isAway)
-		if last := len(term.MatchFields) - 1; last >= 0 && isPin(term.MatchFields[last], node) {
+		if last := len(term.MatchFields) - 1; last >= 0 && isAdded(term.MatchFields[last], node, term.MatchExpressions[away].Values) {
 			term.MatchFields = term.MatchFields[:last]
 		}
+		term.MatchExpressions = slices.DeleteFunc(term.MatchExpressions, isAway)
 		if len(term.MatchExpressions)+len(term.MatchFields) == 0 {
 			spec.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution = nil // The pod had none of its own.
 		}
@@ -87,13 +89,6 @@ func AsAsked(pod *corev1.Pod) *corev1.Pod {
 	pod = pod.DeepCopy()
 	unplace(&pod.Spec, pod.Spec.NodeName)
 	return pod
-}
-
-// Avoid keeps the replacement of a handoff off further nodes, unless its target is named.
-func Avoid(pod *corev1.Pod, migration *v1alpha1.PodMigration, source *corev1.Pod, nodes []string) {
-	if migration.Spec.TargetNode == "" {
-		place(&pod.Spec, source.Spec.NodeName, "", nodes)
-	}
 }
 
 // Avoids reports whether a move told the scheduler to keep the pod off the node.
@@ -124,8 +119,16 @@ func isAway(requirement corev1.NodeSelectorRequirement) bool {
 	return requirement.Key == v1alpha1.LabelNode && requirement.Operator == corev1.NodeSelectorOpNotIn
 }
 
-func isPin(requirement corev1.NodeSelectorRequirement, node string) bool {
-	return requirement.Operator == corev1.NodeSelectorOpIn && slices.Equal(requirement.Values, []string{node})
+func byName(operator corev1.NodeSelectorOperator, node string) corev1.NodeSelectorRequirement {
+	return corev1.NodeSelectorRequirement{Key: metav1.ObjectNameField, Operator: operator, Values: []string{node}}
+}
+
+// isAdded takes a field, which has one value.
+func isAdded(field corev1.NodeSelectorRequirement, target string, avoided []string) bool {
+	if field.Operator == corev1.NodeSelectorOpIn {
+		return field.Values[0] == target
+	}
+	return slices.Contains(avoided, NodeLabel(field.Values[0]))
 }
 
 // settleLabelKeys drops matchLabelKeys, which the API server has merged into the

@@ -99,9 +99,9 @@ func Live(migration *v1alpha1.PodMigration, source *corev1.Pod, origin Origin, a
 	return pod
 }
 
-// Handoff returns the pod that starts afresh in the source's place.
-func Handoff(migration *v1alpha1.PodMigration, source *corev1.Pod, order v1alpha1.HandoffOrder) *corev1.Pod {
-	pod := plainCopy(migration, source, nil)
+// Handoff returns the pod that starts afresh in the source's place. It is placed like Live's.
+func Handoff(migration *v1alpha1.PodMigration, source *corev1.Pod, order v1alpha1.HandoffOrder, avoid ...string) *corev1.Pod {
+	pod := plainCopy(migration, source, avoid)
 	for container := range Containers(&pod.Spec) {
 		container.Env = withoutEnv(container.Env, v1alpha1.EnvPredecessor)
 	}

@@ -96,6 +96,25 @@ func TestHandoffKeepsNothingOfEarlierMoves(t *testing.T) {
 	require.Equal(t, wantBytes, gotBytes, pod.String())
 }
 
+func TestAPodsOwnPinsOutliveItsMoves(t *testing.T) {
+	own := []corev1.NodeSelectorTerm{
+		{MatchFields: []corev1.NodeSelectorRequirement{byName(corev1.NodeSelectorOpIn, "node1")}},
+		{MatchFields: []corev1.NodeSelectorRequirement{byName(corev1.NodeSelectorOpIn, "node2")}},
+	}
+	pod := sourcePod()
+	pod.Spec.NodeName = "node1"
+	pod.Spec.Affinity = &corev1.Affinity{NodeAffinity: &corev1.NodeAffinity{RequiredDuringSchedulingIgnoredDuringExecution: &corev1.NodeSelector{NodeSelectorTerms: own}}}
+	for _, move := range []struct{ named, landed string }{{"", "node2"}, {"", "node1"}, {"node2", "node2"}, {"", "node1"}} {
+		pod = Handoff(migration("a", move.named), pod, v1alpha1.OrderStartFirst, "node3")
+		pod.Spec.NodeName = move.landed
+		terms := requiredTerms(&AsAsked(pod).Spec)
+		require.Len(t, terms, len(own))
+		for i := range own {
+			require.Equal(t, own[i].MatchFields, terms[i].MatchFields)
+		}
+	}
+}
+
 func TestLongNamesStayValid(t *testing.T) {
 	source := sourcePod()
 	source.Name = strings.Repeat("a", 62) + "-" + strings.Repeat("b", 190)

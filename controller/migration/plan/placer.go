@@ -48,8 +48,7 @@ func (p placer) build(action Action) {
 			p.ledger.Order = p.checks.handoffOrder()
 			p.ledger.SingleNodeVolume = p.checks.hasSingleNodeVolume()
 		}
-		pod = replacement.Handoff(p.Migration, p.Source, p.ledger.Order)
-		replacement.Avoid(pod, p.Migration, p.Source, avoid)
+		pod = replacement.Handoff(p.Migration, p.Source, p.ledger.Order, avoid...)
 	}
 	if p.status.Sequential {
 		replacement.MakePlaceholder(pod, p.Placement.Crowded != "")
