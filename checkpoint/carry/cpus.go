@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 	"k8s.io/utils/cpuset"
 
+	"drover.dev/drover/checkpoint/proc"
 	"drover.dev/drover/checkpoint/proc/reach"
 )
 
@@ -102,7 +103,7 @@ func setAffinity(tid int, to []int) error {
 // confine sets the affinity of every thread.
 func confine(c reach.Container, to []int) error {
 	for _, pid := range c {
-		tids, err := reach.NumbersIn("/proc/%d/task", pid)
+		tids, err := proc.Threads(pid)
 		if err != nil {
 			return err
 		}

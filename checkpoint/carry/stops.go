@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"os"
 	"strconv"
-	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -59,9 +58,7 @@ func parentOf(pid int) int {
 
 func isPending(pid int, signal unix.Signal) bool {
 	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
-	_, rest, _ := strings.Cut(string(status), "\nShdPnd:\t")
-	digits, _, _ := strings.Cut(rest, "\n")
-	pending, _ := strconv.ParseUint(digits, 16, 64)
+	pending, _ := strconv.ParseUint(proc.Field(string(status), "ShdPnd"), 16, 64)
 	return pending&(1<<(signal-1)) != 0
 }
 

@@ -44,7 +44,7 @@ func (s *Source) readThreads(c reach.Container) (err error) {
 		return err
 	}
 	for _, inner := range c.InnerPids() {
-		tids, err := reach.NumbersIn("/proc/%d/task", c[inner])
+		tids, err := proc.Threads(c[inner])
 		if err != nil {
 			return err
 		}
@@ -138,7 +138,7 @@ func eachThread(c reach.Container, threads []threadState, do func(tid int, t thr
 			return err
 		}
 		if onNode[t.Pid] = pid; onNode[t.Tid] == 0 {
-			tids, _ := reach.NumbersIn("/proc/%d/task", pid)
+			tids, _ := proc.Threads(pid)
 			for _, tid := range tids {
 				if status, err := proc.StatusOf(tid); err == nil {
 					onNode[status.InnerID()] = tid

@@ -7,7 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"slices"
-	"strings"
+	"strconv"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -22,6 +22,7 @@ import (
 	"drover.dev/drover/checkpoint/helper"
 	"drover.dev/drover/checkpoint/memory"
 	"drover.dev/drover/checkpoint/memory/pager"
+	"drover.dev/drover/checkpoint/proc"
 	"drover.dev/drover/checkpoint/proc/freezer"
 )
 
@@ -173,7 +174,8 @@ func interrupt(spec *specs.Spec) {
 	pids, _ := cgroup.Pids()
 	var tracers []int
 	for _, pid := range pids {
-		if tracer := tracerOf(pid); tracer != 0 {
+		status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
+		if tracer, _ := strconv.Atoi(proc.Field(string(status), "TracerPid")); tracer != 0 {
 			tracers = append(tracers, tracer)
 		}
 	}
@@ -182,13 +184,6 @@ func interrupt(spec *specs.Spec) {
 	for _, tracer := range tracers {
 		_ = syscall.Kill(tracer, syscall.SIGKILL)
 	}
-}
-
-func tracerOf(pid int) (tracer int) {
-	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
-	_, rest, _ := strings.Cut(string(status), "\nTracerPid:")
-	_, _ = fmt.Sscan(rest, &tracer)
-	return tracer
 }
 
 // installHold returns the path of the action script that ends the restore frozen.

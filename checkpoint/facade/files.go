@@ -29,7 +29,7 @@ func mappingPath(pid int, m *procfs.ProcMap) string {
 
 func (s *Survey) noteFiles(p process, mappings []*procfs.ProcMap) error {
 	for _, fd := range p.descriptors {
-		if err := s.noteDescriptor(p, int(fd)); err != nil && !proc.Gone(err) {
+		if err := s.noteDescriptor(p, fd); err != nil && !proc.Gone(err) {
 			return err
 		}
 	}

@@ -40,21 +40,18 @@ type process struct {
 	procfs.Proc
 	innerPid    int
 	stat        procfs.ProcStat
-	descriptors []uintptr
+	descriptors []int
 }
 
 // Descriptors holds the descriptors of a container's processes, by pid.
-type Descriptors map[int][]uintptr
+type Descriptors map[int][]int
 
 // List must come before a dump, whose code opens files inside the processes. It leaves out those that have ended.
 func List(pids []int) (Descriptors, error) {
 	all := Descriptors{}
 	for _, pid := range pids {
-		task, err := procfs.NewProc(pid)
-		if err == nil {
-			all[pid], err = task.FileDescriptors()
-		}
-		if err != nil && !proc.Gone(err) {
+		var err error
+		if all[pid], err = proc.Fds(pid); err != nil && !proc.Gone(err) {
 			return nil, err
 		}
 	}

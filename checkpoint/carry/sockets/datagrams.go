@@ -283,7 +283,7 @@ func withOwner(name address, use func(fd int) error) error {
 	if err != nil {
 		return err
 	}
-	pids, err := reach.NumbersIn("/proc")
+	pids, err := proc.NumbersIn("/proc")
 	for _, pid := range pids {
 		if theirs, _ := os.Readlink(fmt.Sprintf("/proc/%d/ns/net", pid)); theirs != own || pid == os.Getpid() {
 			continue

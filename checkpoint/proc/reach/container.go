@@ -110,9 +110,6 @@ func Title(pid int) string {
 	return strconv.Quote(strings.TrimSuffix(string(name), "\n"))
 }
 
-// NumbersIn lists a folder of /proc.
-func NumbersIn(format string, args ...any) ([]int, error) { return proc.NumbersIn(format, args...) }
-
 // Refusal is the error for state that cannot be carried. It continues a sentence about a process.
 type Refusal string
 
