@@ -19,6 +19,7 @@ import (
 	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/kubelet-plugin/attempt"
 	"drover.dev/drover/network/flows"
+	"drover.dev/drover/network/kernel"
 )
 
 const (
@@ -75,7 +76,7 @@ func (e *ends) readTerms(ctx context.Context, id attempt.ID) (terms, error) {
 }
 
 func parseAddrs(texts []string) []netip.Addr {
-	return each(texts, func(text string) netip.Addr { addr, _ := netip.ParseAddr(text); return addr })
+	return kernel.Collect(texts, func(text string) netip.Addr { addr, _ := netip.ParseAddr(text); return addr })
 }
 
 // addrsOf returns the addresses at which the caller may have flows located: the replacement's for
@@ -124,7 +125,7 @@ func (e *ends) authorize(ctx context.Context, g *grant, id attempt.ID, caller ed
 	}
 	pods, err := e.pods(ctx)
 	if err == nil {
-		g.node = flows.Node{Pods: pods}
+		g.node = pods
 	}
 	return err
 }

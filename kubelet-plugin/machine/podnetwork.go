@@ -19,10 +19,10 @@ import (
 // A pod whose containers may change its network has its set-up carried. That of any other pod is its CNI's,
 // which makes it again for the replacement; the target only checks that it has.
 
-// networkSetup is the field of that name in a BeginRequest. It has either the summary's routes, or Own.
+// networkSetup is the field of that name in a BeginRequest. It has either Routes or Own.
 type networkSetup struct {
-	setup.RouteSummary
-	Own *setup.Setup `json:"own,omitempty"`
+	Routes setup.RouteSummary `json:"routes"`
+	Own    *setup.Setup       `json:"own,omitempty"`
 }
 
 func powersOf(containers ...corev1.Container) (powers setup.Powers) {
@@ -77,8 +77,7 @@ func unportableNetwork(object *corev1.Pod, pod journal.Pod) ([]string, error) {
 func summarise(pod network.Pod) (setup.RouteSummary, error) {
 	summary, routesErr := setup.Routes(pod)
 	others, err := setup.Own(pod)
-	summary.Routes = append(summary.Routes, others...)
-	return summary, errors.Join(routesErr, err)
+	return append(summary, others...), errors.Join(routesErr, err)
 }
 
 func encodeSetup(object *corev1.Pod, pod journal.Pod) ([]byte, error) {
@@ -88,7 +87,7 @@ func encodeSetup(object *corev1.Pod, pod journal.Pod) ([]byte, error) {
 	}
 	var sent networkSetup
 	if !powers.Network {
-		if sent.RouteSummary, err = summarise(pod.Network()); err != nil {
+		if sent.Routes, err = summarise(pod.Network()); err != nil {
 			return nil, err
 		}
 	}
@@ -116,7 +115,7 @@ func (a *arrival) acceptSetup(object *corev1.Pod, pod journal.Pod, encoded []byt
 		if err != nil {
 			return err
 		}
-		if err := ownSetupProblem(sent.Diff(fresh)); err != nil || !carried {
+		if err := ownSetupProblem(sent.Routes.Diff(fresh)); err != nil || !carried {
 			return err
 		}
 	}

@@ -48,12 +48,7 @@ func Carry(pod network.Pod, routes []Route, loops []Loop) error {
 // passed those of the node that the pod has left.
 func Admit(routes []Route) error {
 	routes = slices.DeleteFunc(slices.Clone(routes), func(r Route) bool { return !r.Admitted })
-	node, err := kernel.OpenStack()
-	if err != nil {
-		return err
-	}
-	defer node.Close()
-	if err := node.Put(kernel.Collect(routes, Route.passage)); err != nil {
+	if err := kernel.PutEntries(kernel.Collect(routes, Route.passage)); err != nil {
 		return fmt.Errorf("admit connections: %w", err)
 	}
 	return nil
@@ -65,12 +60,8 @@ func Abort(pod network.Pod, flows []Flow) error {
 	if len(flows) == 0 {
 		return nil
 	}
-	inside, err := kernel.PodStack(pod)
-	if err == nil {
-		defer inside.Close()
-		err = inside.Abort(kernel.Collect(flows, func(f Flow) network.Tuple { return f.Socket }))
-	}
-	if err != nil {
+	sockets := kernel.Collect(flows, func(f Flow) network.Tuple { return f.Socket })
+	if err := pod.Enter(func() error { return kernel.Abort(sockets) }); err != nil {
 		return fmt.Errorf("abort connections: %w", err)
 	}
 	return nil

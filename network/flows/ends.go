@@ -35,11 +35,8 @@ type End struct {
 	Relayed bool
 }
 
-// Node is this node, as the home of other ends.
-type Node struct {
-	// Pods are its pods that have a network namespace of their own.
-	Pods []network.Pod
-}
+// Node is the home of other ends: this node, with its pods that have a network namespace of their own.
+type Node []network.Pod
 
 // end is what resolve finds out.
 type end struct {
@@ -56,15 +53,15 @@ type end struct {
 var tablesMu sync.RWMutex
 
 // resolve finds the ends that packets with the given tuples reach.
-func (n Node) resolve(node *kernel.Stack, flows []Flow, arriving []network.Tuple) ([]end, error) {
-	entries, err := node.Get(arriving)
+func (n Node) resolve(flows []Flow, arriving []network.Tuple) ([]end, error) {
+	entries, err := kernel.GetEntries(arriving)
 	if err != nil {
 		return nil, err
 	}
 	pods := map[netip.Addr]*network.Pod{}
-	for i, pod := range n.Pods {
+	for i, pod := range n {
 		for _, addr := range pod.Addrs {
-			pods[addr] = &n.Pods[i]
+			pods[addr] = &n[i]
 		}
 	}
 	ends := make([]end, len(flows))
@@ -77,7 +74,12 @@ func (n Node) resolve(node *kernel.Stack, flows []Flow, arriving []network.Tuple
 		ends[i] = e
 	}
 	for pod, group := range byPod(ends) {
-		if err := network.IgnoreGone(inspect(node, pod, group)); err != nil {
+		if pod == nil {
+			err = inspectNode(group)
+		} else {
+			err = network.IgnoreGone(pod.Enter(func() error { return inspectPod(group) }))
+		}
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -105,38 +107,35 @@ func byPod(ends []end) map[*network.Pod][]*end {
 	return groups
 }
 
-// inspect looks for the sockets of ends in one pod, or in the node if that is nil.
-func inspect(home *kernel.Stack, pod *network.Pod, ends []*end) (err error) {
-	if pod != nil {
-		if home, err = kernel.PodStack(*pod); err != nil {
-			return err
-		}
-		defer home.Close()
-		entries, err := home.Get(kernel.Collect(ends, func(e *end) network.Tuple { return e.emits.Reverse() }))
-		if err != nil {
-			return err
-		}
-		for i, e := range ends {
-			e.inner, e.tracked = entries[i].Opposite(e.emits.Reverse()), entries[i]
-		}
-	}
-	found, err := home.Sockets(kernel.Collect(ends, func(e *end) network.Tuple { return e.inner }))
+// inspectPod looks for the sockets of ends in the calling thread's namespace, behind its translations.
+func inspectPod(ends []*end) error {
+	entries, err := kernel.GetEntries(kernel.Collect(ends, func(e *end) network.Tuple { return e.emits.Reverse() }))
 	if err != nil {
 		return err
 	}
-	var own []netip.Addr
-	if pod == nil && slices.Contains(found, kernel.UnconnectedSocket) {
-		if own, err = NodeAddresses(); err != nil {
-			return err
-		}
-	}
 	for i, e := range ends {
+		e.inner, e.tracked = entries[i].Opposite(e.emits.Reverse()), entries[i]
+	}
+	found, err := kernel.FindSockets(kernel.Collect(ends, func(e *end) network.Tuple { return e.inner }))
+	for i, socket := range found {
+		ends[i].socket = socket
+	}
+	return err
+}
+
+func inspectNode(ends []*end) error {
+	found, err := kernel.FindSockets(kernel.Collect(ends, func(e *end) network.Tuple { return e.inner }))
+	var own []netip.Addr
+	if slices.Contains(found, kernel.UnconnectedSocket) {
+		own, err = NodeAddresses()
+	}
+	for i, socket := range found {
 		// A socket that is bound to any address is found by any address.
-		if pod != nil || found[i] == kernel.ConnectedSocket || slices.Contains(own, e.inner.Src.Addr()) {
-			e.socket = found[i]
+		if socket == kernel.ConnectedSocket || slices.Contains(own, ends[i].inner.Src.Addr()) {
+			ends[i].socket = socket
 		}
 	}
-	return nil
+	return err
 }
 
 // NodeAddresses returns the addresses of the caller's namespace.
@@ -148,12 +147,7 @@ func NodeAddresses() ([]netip.Addr, error) {
 
 // Locate finds the other ends of flows whose pod is about to have the addresses in to. It changes nothing.
 func (n Node) Locate(flows []Flow, to []netip.Addr) ([]End, error) {
-	node, err := kernel.OpenStack()
-	if err != nil {
-		return nil, err
-	}
-	defer node.Close()
-	ends, err := n.resolve(node, flows, kernel.Collect(flows, func(f Flow) network.Tuple { return f.Far }))
+	ends, err := n.resolve(flows, kernel.Collect(flows, func(f Flow) network.Tuple { return f.Far }))
 	if err != nil {
 		return nil, fmt.Errorf("locate connections: %w", err)
 	}
@@ -180,11 +174,11 @@ func (n Node) Locate(flows []Flow, to []netip.Addr) ([]End, error) {
 			located[i].Next.Dst = netip.AddrPortFrom(facing[addr], far.Dst.Port())
 		}
 	}
-	return located, avoidClashes(node, flows, located)
+	return located, avoidClashes(flows, located)
 }
 
 // avoidClashes moves a flow to another port at this end if its tuple is taken.
-func avoidClashes(node *kernel.Stack, flows []Flow, ends []End) error {
+func avoidClashes(flows []Flow, ends []End) error {
 	var unsettled []*End
 	for i, e := range ends {
 		if e.Next.Valid() && e.Next != flows[i].Far {
@@ -193,7 +187,7 @@ func avoidClashes(node *kernel.Stack, flows []Flow, ends []End) error {
 	}
 	chosen := map[network.Tuple]bool{}
 	for len(unsettled) > 0 {
-		taken, err := node.Get(kernel.Collect(unsettled, func(e *End) network.Tuple { return e.Next }))
+		taken, err := kernel.GetEntries(kernel.Collect(unsettled, func(e *End) network.Tuple { return e.Next }))
 		if err != nil {
 			return err
 		}
@@ -216,13 +210,8 @@ func avoidClashes(node *kernel.Stack, flows []Flow, ends []End) error {
 func (n Node) Switch(routes []Route) ([]bool, error) {
 	tablesMu.RLock()
 	defer tablesMu.RUnlock()
-	node, err := kernel.OpenStack()
-	if err != nil {
-		return nil, err
-	}
-	defer node.Close()
 	flows := kernel.Collect(routes, func(r Route) Flow { return r.Flow })
-	ends, err := n.resolve(node, flows, kernel.Collect(routes, func(r Route) network.Tuple { return r.Far }))
+	ends, err := n.resolve(flows, kernel.Collect(routes, func(r Route) network.Tuple { return r.Far }))
 	if err != nil {
 		return nil, fmt.Errorf("switch connections: %w", err)
 	}
@@ -248,13 +237,13 @@ func (n Node) Switch(routes []Route) ([]bool, error) {
 			}
 		}
 	}
-	errs := []error{node.Put(onNode)}
+	errs := []error{kernel.PutEntries(onNode)}
 	for pod, entries := range inPods {
 		errs = append(errs, network.IgnoreGone(putEnds(*pod, entries)))
 	}
-	errs = append(errs, node.Remove(stale))
+	errs = append(errs, kernel.RemoveEntries(stale))
 
-	earlier, err := n.resolve(node, kernel.Collect(missing, func(i int) Flow { return flows[i] }), kernel.Collect(missing, func(i int) network.Tuple { return routes[i].Next }))
+	earlier, err := n.resolve(kernel.Collect(missing, func(i int) Flow { return flows[i] }), kernel.Collect(missing, func(i int) network.Tuple { return routes[i].Next }))
 	for i, e := range earlier {
 		switched[missing[i]] = e.found
 	}

@@ -77,7 +77,7 @@ func TakeCensus(pod network.Pod) (census Census, err error) {
 		return err
 	})
 	if err == nil {
-		err = kernel.WithStacks(pod, func(inside, node *kernel.Stack) error { return census.take(pod, inside, node, tcp, udp) })
+		err = census.take(pod, tcp, udp)
 	}
 	if err != nil {
 		return Census{}, fmt.Errorf("list the pod's connections: %w", err)
@@ -85,7 +85,7 @@ func TakeCensus(pod network.Pod) (census Census, err error) {
 	return census, nil
 }
 
-func (c *Census) take(pod network.Pod, inside, node *kernel.Stack, tcp, udp []kernel.Socket) error {
+func (c *Census) take(pod network.Pod, tcp, udp []kernel.Socket) error {
 	listening := map[uint16]bool{}
 	for _, s := range tcp {
 		listening[s.Local().Port()] = listening[s.Local().Port()] || s.State == unix.BPF_TCP_LISTEN
@@ -104,7 +104,7 @@ func (c *Census) take(pod network.Pod, inside, node *kernel.Stack, tcp, udp []ke
 			}
 		}
 	}
-	entries, err := inside.Get(kernel.Collect(flows, func(f Flow) network.Tuple { return f.Socket }))
+	entries, err := entriesIn(pod, kernel.Collect(flows, func(f Flow) network.Tuple { return f.Socket }))
 	if err != nil {
 		return err
 	}
@@ -124,12 +124,12 @@ func (c *Census) take(pod network.Pod, inside, node *kernel.Stack, tcp, udp []ke
 	flows = slices.DeleteFunc(flows, func(f Flow) bool {
 		return f.Socket.Src.Addr().IsLoopback() && f.Socket.Dst.Addr().IsLoopback() && f.Wire == f.Socket
 	})
-	more, err := unconnectedFlows(pod, inside, node, udp, flows)
+	more, err := unconnectedFlows(pod, udp, flows)
 	if err != nil {
 		return err
 	}
 	flows = append(flows, more...)
-	answers, err := trace(node, flows)
+	answers, err := trace(flows)
 	if err != nil {
 		return err
 	}
@@ -137,9 +137,14 @@ func (c *Census) take(pod network.Pod, inside, node *kernel.Stack, tcp, udp []ke
 	return nil
 }
 
+func entriesIn(pod network.Pod, tuples []network.Tuple) (entries []*kernel.Entry, err error) {
+	err = pod.Enter(func() error { entries, err = kernel.GetEntries(tuples); return err })
+	return entries, err
+}
+
 // trace follows each flow through the node's conntrack, and returns what its other end sends.
-func trace(node *kernel.Stack, flows []Flow) ([]network.Tuple, error) {
-	entries, err := node.Get(kernel.Collect(flows, func(f Flow) network.Tuple { return f.Wire }))
+func trace(flows []Flow) ([]network.Tuple, error) {
+	entries, err := kernel.GetEntries(kernel.Collect(flows, func(f Flow) network.Tuple { return f.Wire }))
 	if err != nil {
 		return nil, err
 	}
@@ -190,7 +195,7 @@ func (c *Census) sort(flows []Flow, answers []network.Tuple, unheld map[network.
 }
 
 // unconnectedFlows finds the peers of unconnected UDP sockets, whom only the node's conntrack knows.
-func unconnectedFlows(pod network.Pod, inside, node *kernel.Stack, udp []kernel.Socket, known []Flow) ([]Flow, error) {
+func unconnectedFlows(pod network.Pod, udp []kernel.Socket, known []Flow) ([]Flow, error) {
 	bound := map[uint16]netip.Addr{}
 	for _, s := range udp {
 		if s.Remote().Port() == 0 && !s.Local().Addr().IsLoopback() {
@@ -200,7 +205,7 @@ func unconnectedFlows(pod network.Pod, inside, node *kernel.Stack, udp []kernel.
 	if len(bound) == 0 {
 		return nil, nil
 	}
-	tracked, err := node.List()
+	tracked, err := kernel.ListEntries()
 	if err != nil {
 		return nil, err
 	}
@@ -216,7 +221,7 @@ func unconnectedFlows(pod network.Pod, inside, node *kernel.Stack, udp []kernel.
 			}
 		}
 	}
-	entries, err := inside.Get(kernel.Collect(flows, func(f Flow) network.Tuple { return f.Wire.Reverse() }))
+	entries, err := entriesIn(pod, kernel.Collect(flows, func(f Flow) network.Tuple { return f.Wire.Reverse() }))
 	if err != nil {
 		return nil, err
 	}
@@ -239,30 +244,17 @@ func unspecified(like netip.Addr) netip.Addr {
 
 // TraceOpenings returns the flows that SYNs with the given tuples begin.
 func TraceOpenings(syns []network.Tuple) ([]Flow, error) {
-	node, err := kernel.OpenStack()
-	if err != nil {
-		return nil, err
-	}
-	defer node.Close()
 	flows := kernel.Collect(syns, func(t network.Tuple) Flow {
 		return Flow{Kind: Opening, Inbound: true, Socket: t.Reverse(), Wire: t.Reverse()}
 	})
-	_, err = trace(node, flows)
+	_, err := trace(flows)
 	return flows, err
 }
 
 // Forget deletes the node's conntrack entries for flows that have been carried away, so that the
 // next holder of the pod's address inherits none.
 func Forget(flows []Flow) error {
-	if len(flows) == 0 {
-		return nil
-	}
-	node, err := kernel.OpenStack()
-	if err != nil {
-		return err
-	}
-	defer node.Close()
-	return node.Remove(kernel.Collect(flows, func(f Flow) network.Tuple { return f.Wire }))
+	return kernel.RemoveEntries(kernel.Collect(flows, func(f Flow) network.Tuple { return f.Wire }))
 }
 
 // UsedAddresses returns every address that a socket of the pod has or may soon have.

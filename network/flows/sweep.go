@@ -50,15 +50,10 @@ func putEnds(p network.Pod, entries []kernel.Entry) error {
 		return nil
 	}
 	return p.Enter(func() error {
-		if err := kernel.WithoutWait(enableEnds); err != nil {
+		if err := kernel.WithNftables(enableEnds); err != nil {
 			return err
 		}
-		inside, err := kernel.OpenStack()
-		if err != nil {
-			return err
-		}
-		defer inside.Close()
-		return inside.Put(entries)
+		return kernel.PutEntries(entries)
 	})
 }
 
@@ -66,21 +61,16 @@ func putEnds(p network.Pod, entries []kernel.Entry) error {
 // It goes by the kernel's state alone, and returns how many ends are left.
 func Sweep(pod network.Pod) (left int, err error) {
 	err = pod.Enter(func() error {
-		return kernel.WithoutWait(func(conn *nftables.Conn) error {
+		return kernel.WithNftables(func(conn *nftables.Conn) error {
 			if present, err := kernel.HasTable(conn, kernel.CarryTable); !present || err != nil {
 				return err
 			}
-			inside, err := kernel.OpenStack()
-			if err != nil {
-				return err
-			}
-			defer inside.Close()
-			if left, err = sweepEnds(conn, inside); left > 0 || err != nil {
+			if left, err = sweepEnds(conn); left > 0 || err != nil {
 				return err
 			}
 			tablesMu.Lock()
 			defer tablesMu.Unlock()
-			if left, err = sweepEnds(conn, inside); left > 0 || err != nil {
+			if left, err = sweepEnds(conn); left > 0 || err != nil {
 				return err
 			}
 			kernel.DeleteTable(conn, kernel.CarryTable)
@@ -93,8 +83,8 @@ func Sweep(pod network.Pod) (left int, err error) {
 	return left, nil
 }
 
-func sweepEnds(conn *nftables.Conn, inside *kernel.Stack) (left int, err error) {
-	entries, err := inside.List()
+func sweepEnds(conn *nftables.Conn) (left int, err error) {
+	entries, err := kernel.ListEntries()
 	if err != nil {
 		return 0, err
 	}
@@ -103,7 +93,7 @@ func sweepEnds(conn *nftables.Conn, inside *kernel.Stack) (left int, err error) 
 	for _, e := range entries {
 		tuples = append(tuples, e.Original, e.Reply)
 	}
-	found, err := inside.Sockets(tuples)
+	found, err := kernel.FindSockets(tuples)
 	if err != nil {
 		return 0, err
 	}
@@ -121,12 +111,12 @@ func sweepEnds(conn *nftables.Conn, inside *kernel.Stack) (left int, err error) 
 			left++ // Also a flow that was moved to another port because of an end.
 		}
 	}
-	return left, errors.Join(inside.Remove(ended), renew(conn, inside, aging))
+	return left, errors.Join(kernel.RemoveEntries(ended), renew(conn, aging))
 }
 
 // renew replaces entries, since a fixed timeout cannot be extended. A packet that came in between
 // would pass untranslated, so the flows' packets are dropped for that moment.
-func renew(conn *nftables.Conn, inside *kernel.Stack, aging []kernel.Entry) error {
+func renew(conn *nftables.Conn, aging []kernel.Entry) error {
 	if len(aging) == 0 {
 		return nil
 	}
@@ -151,7 +141,7 @@ func renew(conn *nftables.Conn, inside *kernel.Stack, aging []kernel.Entry) erro
 	if err := renewing.Edit(conn, conn.SetAddElements, tuples); err != nil {
 		return err
 	}
-	err := inside.Put(aging)
+	err := kernel.PutEntries(aging)
 	for _, f := range kernel.Families {
 		conn.FlushSet(renewing.Set(f))
 	}

@@ -23,10 +23,7 @@ func TestEndsOutlastConntrackTimeouts(t *testing.T) {
 	require.NoError(t, err)
 	networktest.Send(t, conn, "would set the timeout to two minutes")
 
-	inside, err := kernel.PodStack(pod)
-	require.NoError(t, err)
-	defer inside.Close()
-	entries, err := inside.Get([]network.Tuple{sends})
+	entries, err := entriesIn(pod, []network.Tuple{sends})
 	require.NoError(t, err)
 	require.Greater(t, entries[0].Timeout, endLifetime-time.Hour)
 }

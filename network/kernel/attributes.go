@@ -5,11 +5,35 @@ import (
 	"iter"
 	"slices"
 
+	"github.com/mdlayher/netlink"
 	"golang.org/x/sys/unix"
 )
 
+func leaf(kind uint16, value []byte) netlink.Attribute {
+	return netlink.Attribute{Type: kind, Data: value}
+}
+
+func branch(kind uint16, children ...netlink.Attribute) netlink.Attribute {
+	return leaf(kind|netlink.Nested, encode(children...))
+}
+
+func encode(attributes ...netlink.Attribute) []byte {
+	// It fails only for a value beyond 64 KiB, and the kernel then refuses the request for what that lacks.
+	encoded, _ := netlink.MarshalAttributes(attributes)
+	return encoded
+}
+
+// Attribute encodes a netlink attribute.
+func Attribute(kind uint16, value []byte) []byte { return encode(leaf(kind, value)) }
+
+// Nested is Attribute for one that holds others, which are encoded already.
+func Nested(kind uint16, parts ...[]byte) []byte {
+	return Attribute(kind|netlink.Nested, slices.Concat(parts...))
+}
+
 // A pod's set-up travels as the kernel's own netlink messages, so nothing is lost that Drover does not know.
 // These helpers edit them in place, and stop at what is malformed: the messages may be another node's.
+// Of the libraries' decoders, one copies each value, and the other panics on a last attribute that lacks its padding.
 
 // Attributes yields the kind and the value of each netlink attribute.
 func Attributes(data []byte) iter.Seq2[uint16, []byte] {

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/mdlayher/netlink"
 	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
 
@@ -64,35 +65,28 @@ func (e *Entry) Opposite(t network.Tuple) network.Tuple {
 	return e.Original
 }
 
-// conntrack is the connection tracking table of one namespace.
-type conntrack struct{ *Batcher }
-
-func ctRequest(kind, flags uint16, t network.Tuple, attributes ...[]byte) Request {
-	return Request{kind, flags, slices.Concat([]byte{TupleFamily(t).Proto, 0, 0, 0}, encodeTuple(nl.CTA_TUPLE_ORIG, t), slices.Concat(attributes...))}
+func ctRequest(kind, flags uint16, t network.Tuple, attributes ...netlink.Attribute) Request {
+	return Request{kind, flags, slices.Concat([]byte{TupleFamily(t).Proto, 0, 0, 0}, encode(encodeTuple(nl.CTA_TUPLE_ORIG, t)), encode(attributes...))}
 }
 
-func encodeTuple(kind uint16, t network.Tuple) []byte {
+func encodeTuple(kind uint16, t network.Tuple) netlink.Attribute {
 	src, dst := uint16(nl.CTA_IP_V4_SRC), uint16(nl.CTA_IP_V4_DST)
 	if t.Src.Addr().Is6() {
 		src, dst = nl.CTA_IP_V6_SRC, nl.CTA_IP_V6_DST
 	}
-	return Nested(kind,
-		Nested(nl.CTA_TUPLE_IP, Attribute(src, t.Src.Addr().AsSlice()), Attribute(dst, t.Dst.Addr().AsSlice())),
-		Nested(nl.CTA_TUPLE_PROTO, Attribute(nl.CTA_PROTO_NUM, []byte{protocolNumber(t.Protocol)}),
-			Attribute(nl.CTA_PROTO_SRC_PORT, Big16(t.Src.Port())), Attribute(nl.CTA_PROTO_DST_PORT, Big16(t.Dst.Port()))))
+	return branch(kind,
+		branch(nl.CTA_TUPLE_IP, leaf(src, t.Src.Addr().AsSlice()), leaf(dst, t.Dst.Addr().AsSlice())),
+		branch(nl.CTA_TUPLE_PROTO, leaf(nl.CTA_PROTO_NUM, []byte{protocolNumber(t.Protocol)}),
+			leaf(nl.CTA_PROTO_SRC_PORT, Big16(t.Src.Port())), leaf(nl.CTA_PROTO_DST_PORT, Big16(t.Dst.Port()))))
 }
 
-func encodeNAT(kind uint16, to netip.AddrPort) []byte {
+func encodeNAT(kind uint16, to netip.AddrPort) netlink.Attribute {
 	const minIPv4, minIPv6, ports, minPort = 1, 4, 3, 1 // CTA_NAT_*, CTA_PROTONAT_PORT_MIN
 	addr := uint16(minIPv4)
 	if to.Addr().Is6() {
 		addr = minIPv6
 	}
-	return Nested(kind, Attribute(addr, to.Addr().AsSlice()), Nested(ports, Attribute(minPort, Big16(to.Port()))))
-}
-
-func encodeTimeout(timeout time.Duration) []byte {
-	return Attribute(nl.CTA_TIMEOUT, Big32(uint32(timeout.Seconds())))
+	return branch(kind, leaf(addr, to.Addr().AsSlice()), branch(ports, leaf(minPort, Big16(to.Port()))))
 }
 
 // The states of connections whose handshake conntrack has not seen.
@@ -103,19 +97,19 @@ var (
 
 // encodeTCPState gives the largest window scale, with which conntrack still follows the sequence
 // numbers, by which it judges a reset.
-func encodeTCPState(state, flags byte) []byte {
+func encodeTCPState(state, flags byte) netlink.Attribute {
 	const scale = 14
 	flags |= 0x01 | 0x02 | 0x08 // IP_CT_TCP_FLAG_WINDOW_SCALE, _SACK_PERM and _BE_LIBERAL
-	return Nested(nl.CTA_PROTOINFO, Nested(nl.CTA_PROTOINFO_TCP,
-		Attribute(nl.CTA_PROTOINFO_TCP_STATE, []byte{state}),
-		Attribute(nl.CTA_PROTOINFO_TCP_WSCALE_ORIGINAL, []byte{scale}), Attribute(nl.CTA_PROTOINFO_TCP_WSCALE_REPLY, []byte{scale}),
-		Attribute(nl.CTA_PROTOINFO_TCP_FLAGS_ORIGINAL, []byte{flags, flags}), Attribute(nl.CTA_PROTOINFO_TCP_FLAGS_REPLY, []byte{flags, flags})))
+	return branch(nl.CTA_PROTOINFO, branch(nl.CTA_PROTOINFO_TCP,
+		leaf(nl.CTA_PROTOINFO_TCP_STATE, []byte{state}),
+		leaf(nl.CTA_PROTOINFO_TCP_WSCALE_ORIGINAL, []byte{scale}), leaf(nl.CTA_PROTOINFO_TCP_WSCALE_REPLY, []byte{scale}),
+		leaf(nl.CTA_PROTOINFO_TCP_FLAGS_ORIGINAL, []byte{flags, flags}), leaf(nl.CTA_PROTOINFO_TCP_FLAGS_REPLY, []byte{flags, flags})))
 }
 
 func (e Entry) create() Request {
-	attributes := [][]byte{
-		encodeTuple(nl.CTA_TUPLE_REPLY, e.Original.Reverse()), encodeTimeout(e.Timeout),
-		Attribute(nl.CTA_STATUS, Big32(e.Status)), Attribute(nl.CTA_MARK, Big32(e.Mark)),
+	attributes := []netlink.Attribute{
+		encodeTuple(nl.CTA_TUPLE_REPLY, e.Original.Reverse()), leaf(nl.CTA_TIMEOUT, Big32(uint32(e.Timeout.Seconds()))),
+		leaf(nl.CTA_STATUS, Big32(e.Status)), leaf(nl.CTA_MARK, Big32(e.Mark)),
 	}
 	if e.Reply != e.Original.Reverse() {
 		attributes = append(attributes, encodeNAT(ctaNATDestination, e.Reply.Src), encodeNAT(ctaNATSource, e.Reply.Dst))
@@ -143,18 +137,13 @@ func decodeEntry(message []byte) *Entry {
 		addrs, ports := Find(data, kind, nl.CTA_TUPLE_IP), Find(data, kind, nl.CTA_TUPLE_PROTO)
 		return network.Tuple{Protocol: protocol, Src: Endpoint(Find(addrs, src), Find(ports, nl.CTA_PROTO_SRC_PORT)), Dst: Endpoint(Find(addrs, dst), Find(ports, nl.CTA_PROTO_DST_PORT))}
 	}
-	number := func(kind uint16) uint32 {
-		if value := Find(data, kind); value != nil {
-			return binary.BigEndian.Uint32(value)
-		}
-		return 0
-	}
+	number := func(kind uint16) uint32 { return Number(binary.BigEndian, Find(data, kind)) }
 	return &Entry{tuple(nl.CTA_TUPLE_ORIG), tuple(nl.CTA_TUPLE_REPLY), number(nl.CTA_STATUS), number(nl.CTA_MARK), time.Duration(number(nl.CTA_TIMEOUT)) * time.Second, false}
 }
 
-// Get returns for each tuple the entry that has it, in either direction, or nil.
-func (c conntrack) Get(tuples []network.Tuple) ([]*Entry, error) {
-	answers, err := c.Do(Collect(tuples, func(t network.Tuple) Request { return ctRequest(ctGet, 0, t) }))
+// GetEntries returns for each tuple the entry that has it, in either direction, or nil.
+func GetEntries(tuples []network.Tuple) ([]*Entry, error) {
+	answers, err := Do(unix.NETLINK_NETFILTER, Collect(tuples, func(t network.Tuple) Request { return ctRequest(ctGet, 0, t) }))
 	entries := make([]*Entry, len(tuples))
 	for i, a := range answers {
 		if len(a.Messages) > 0 {
@@ -166,38 +155,34 @@ func (c conntrack) Get(tuples []network.Tuple) ([]*Entry, error) {
 	return entries, err
 }
 
-// List walks a hash table that all namespaces share, which takes milliseconds at the least.
-func (c conntrack) List() ([]Entry, error) {
-	answers, err := c.Do([]Request{{ctGet, unix.NLM_F_DUMP, make([]byte, 4)}})
-	if err != nil {
-		return nil, err
-	}
+// ListEntries walks a hash table that all namespaces share, which takes milliseconds at the least.
+func ListEntries() ([]Entry, error) {
+	messages, err := Dump(unix.NETLINK_NETFILTER, Request{Kind: ctGet, Data: make([]byte, 4)})
 	var entries []Entry
-	for _, message := range answers[0].Messages {
+	for _, message := range messages {
 		if e := decodeEntry(message); e != nil {
 			entries = append(entries, *e)
 		}
 	}
-	return entries, answers[0].Err
+	return entries, err
 }
 
-// Remove deletes the entries that have the tuples, if any do.
-func (c conntrack) Remove(tuples []network.Tuple) error {
-	_, err := c.Do(Collect(tuples, func(t network.Tuple) Request { return ctRequest(ctDelete, 0, t) }))
+// RemoveEntries deletes those that have the tuples, if any do.
+func RemoveEntries(tuples []network.Tuple) error {
+	_, err := Do(unix.NETLINK_NETFILTER, Collect(tuples, func(t network.Tuple) Request { return ctRequest(ctDelete, 0, t) }))
 	return err
 }
 
-// Put creates the entries, in place of any that have one of their tuples.
-func (c conntrack) Put(entries []Entry) error {
+// PutEntries creates them, in place of any that have one of their tuples.
+func PutEntries(entries []Entry) error {
 	// A packet that comes between the deletion and the creation makes an entry of its own.
 	const tries = 10
 	for try := 1; len(entries) > 0; try++ {
-		var requests []Request
+		requests := make([]Request, 0, 3*len(entries))
 		for _, e := range entries {
-			create := e.create()
-			requests = append(requests, ctRequest(ctDelete, 0, e.Reply), ctRequest(ctDelete, 0, e.Original), create)
+			requests = append(requests, ctRequest(ctDelete, 0, e.Reply), ctRequest(ctDelete, 0, e.Original), e.create())
 		}
-		answers, err := c.Do(requests)
+		answers, err := Do(unix.NETLINK_NETFILTER, requests)
 		if err != nil {
 			return err
 		}

@@ -55,13 +55,14 @@ func OpenNftables() (*nftables.Conn, error) {
 	}))
 }
 
-// WithNftables closes the connection afterwards, which takes the kernel some milliseconds.
+// WithNftables does not wait for the connection to close, so it may be used inside the pause.
 func WithNftables(f func(*nftables.Conn) error) error {
 	conn, err := OpenNftables()
 	if err != nil {
 		return err
 	}
-	return errors.Join(f(conn), conn.CloseLasting())
+	defer func() { go func() { _ = conn.CloseLasting() }() }()
+	return f(conn)
 }
 
 // InetTable names a table for both families.
@@ -173,16 +174,6 @@ func (f Family) ToLoopbackAddress() Clause {
 func HasTable(conn *nftables.Conn, table *nftables.Table) (bool, error) {
 	tables, err := conn.ListTablesOfFamily(table.Family)
 	return slices.ContainsFunc(tables, func(t *nftables.Table) bool { return t.Name == table.Name }), err
-}
-
-// WithoutWait is withNftables for use inside the pause.
-func WithoutWait(f func(*nftables.Conn) error) error {
-	conn, err := OpenNftables()
-	if err != nil {
-		return err
-	}
-	defer func() { go func() { _ = conn.CloseLasting() }() }()
-	return f(conn)
 }
 
 // Travels matches tracked packets in the direction of the flow's first one (0), or in the other (1).

@@ -8,6 +8,8 @@ import (
 	"slices"
 
 	"golang.org/x/sys/unix"
+
+	"drover.dev/drover/network"
 )
 
 // States of sockets, beyond the usual ones.
@@ -55,12 +57,7 @@ func (s Socket) request(kind uint16, protocol, extensions byte, states uint32) R
 
 // Diagnose makes one request for a list of the sockets in the calling thread's namespace.
 func Diagnose(query []byte) ([][]byte, error) {
-	diag, err := OpenBatcher(unix.NETLINK_SOCK_DIAG)
-	if err != nil {
-		return nil, err
-	}
-	defer diag.Close()
-	return diag.Dump(Request{Kind: unix.SOCK_DIAG_BY_FAMILY, Data: query})
+	return Dump(unix.NETLINK_SOCK_DIAG, Request{Kind: unix.SOCK_DIAG_BY_FAMILY, Data: query})
 }
 
 // ListSockets takes a bit for each state that is wanted, and one for each extension, if any.
@@ -84,13 +81,8 @@ func ResetConnections() error {
 	if err != nil {
 		return err
 	}
-	diag, err := OpenBatcher(unix.NETLINK_SOCK_DIAG)
-	if err != nil {
-		return err
-	}
-	defer diag.Close()
 	sockets = slices.DeleteFunc(sockets, Socket.Closing)
-	answers, err := diag.Do(Collect(sockets, func(s Socket) Request { return s.request(unix.SOCK_DESTROY, unix.IPPROTO_TCP, 0, AllStates) }))
+	answers, err := Do(unix.NETLINK_SOCK_DIAG, Collect(sockets, func(s Socket) Request { return s.request(unix.SOCK_DESTROY, unix.IPPROTO_TCP, 0, AllStates) }))
 	for i, a := range answers {
 		// Older kernels cannot abort what is left of a closed socket.
 		spared := errors.Is(a.Err, unix.EOPNOTSUPP) && sockets[i].State != unix.BPF_TCP_ESTABLISHED
@@ -98,5 +90,65 @@ func ResetConnections() error {
 			return fmt.Errorf("reset a connection of %s (the kernel needs CONFIG_INET_DIAG_DESTROY): %w", sockets[i].Local(), a.Err)
 		}
 	}
+	return err
+}
+
+// DiagRequest names the socket that sends t. For UDP the kernel wants the two ends swapped, except
+// to destroy it.
+func DiagRequest(kind uint16, t network.Tuple) Request {
+	if t.Protocol == network.UDP && kind != unix.SOCK_DESTROY {
+		t = t.Reverse()
+	}
+	var src, dst [16]byte
+	copy(src[:], t.Src.Addr().AsSlice())
+	copy(dst[:], t.Dst.Addr().AsSlice())
+	const noCookie = ^uint32(0)
+	return Request{kind, 0, slices.Concat([]byte{TupleFamily(t).Proto, protocolNumber(t.Protocol), 0, 0}, Native32(AllStates),
+		Big16(t.Src.Port()), Big16(t.Dst.Port()), src[:], dst[:], Native32(0), Native32(noCookie), Native32(noCookie))}
+}
+
+// Presence is what a namespace has for a flow.
+type Presence int
+
+// What a tuple can belong to.
+const (
+	NoSocket Presence = iota
+	// UnconnectedSocket is a UDP socket that takes the flow's datagrams among others.
+	UnconnectedSocket
+	ConnectedSocket
+)
+
+// FindSockets looks up the socket that sends each tuple.
+func FindSockets(tuples []network.Tuple) ([]Presence, error) {
+	answers, err := Do(unix.NETLINK_SOCK_DIAG, Collect(tuples, func(t network.Tuple) Request { return DiagRequest(unix.SOCK_DIAG_BY_FAMILY, t) }))
+	found := make([]Presence, len(tuples))
+	for i, a := range answers {
+		switch {
+		case errors.Is(a.Err, unix.ENOENT):
+		case len(a.Messages) == 0:
+			return nil, fmt.Errorf("look up the socket of %s: %w", tuples[i], a.Err)
+		case DecodeSocket(a.Messages[0]).Remote() == tuples[i].Dst:
+			found[i] = ConnectedSocket
+		case tuples[i].Protocol == network.UDP:
+			found[i] = UnconnectedSocket
+		}
+	}
+	return found, err
+}
+
+// Abort ends the TCP connections that send the tuples.
+func Abort(tuples []network.Tuple) error {
+	found, err := FindSockets(tuples)
+	if err != nil {
+		return err
+	}
+	var requests []Request
+	for i, t := range tuples {
+		// Where there is no such connection, the kernel would take the listener.
+		if t.Protocol == network.TCP && found[i] == ConnectedSocket {
+			requests = append(requests, DiagRequest(unix.SOCK_DESTROY, t))
+		}
+	}
+	_, err = Do(unix.NETLINK_SOCK_DIAG, requests)
 	return err
 }

@@ -91,7 +91,7 @@ type move struct {
 
 func pause(t *testing.T, old, replacement network.Pod, peers ...network.Pod) *move {
 	t.Helper()
-	m := &move{t: t, node: flows.Node{Pods: peers}, old: old, replacement: replacement, source: prepare(t, old), target: prepare(t, replacement)}
+	m := &move{t: t, node: peers, old: old, replacement: replacement, source: prepare(t, old), target: prepare(t, replacement)}
 	used, err := flows.UsedAddresses(old)
 	require.NoError(t, err)
 	require.NoError(t, address.Adopt(replacement, used, setup.HasFirewall))

@@ -18,17 +18,11 @@ import (
 // It cannot be undone. Everything it sets up is in the pod's namespace and ends with it.
 func (l *Lock) Forward(to []netip.Addr) error {
 	return l.change("forward", func() error {
-		routes, err := pairAddrs(l.pod.Addrs, to)
-		if err != nil {
+		if err := l.beginForwarding(to, false); err != nil {
 			return err
 		}
-		return network.EnterNamespace(l.ns, func() error {
-			if err := l.beginForwarding(routes, false); err != nil {
-				return err
-			}
-			l.replay()
-			return kernel.ResetConnections()
-		})
+		l.replay()
+		return network.EnterNamespace(l.ns, kernel.ResetConnections)
 	})
 }
 
@@ -58,9 +52,14 @@ func pairAddrs(from, to []netip.Addr) (map[netip.Addr]netip.Addr, error) {
 	return pairs, nil
 }
 
-func (l *Lock) beginForwarding(routes map[netip.Addr]netip.Addr, intercept bool) error {
+func (l *Lock) beginForwarding(to []netip.Addr, intercept bool) error {
+	routes, err := pairAddrs(l.pod.Addrs, to)
+	if err != nil {
+		return err
+	}
 	for old := range routes {
-		if err := kernel.SetSysctl(kernel.FamilyOf(old).Name+"/conf/all/forwarding", "1"); err != nil {
+		enable := func() error { return kernel.SetSysctl(kernel.FamilyOf(old).Name+"/conf/all/forwarding", "1") }
+		if err := network.EnterNamespace(l.ns, enable); err != nil {
 			return err
 		}
 	}

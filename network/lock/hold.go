@@ -81,16 +81,12 @@ func queueHeld(fd, link int, f kernel.Family) error {
 	return errors.Join(
 		unix.SetsockoptSockFprog(fd, unix.SOL_SOCKET, unix.SO_ATTACH_FILTER, &unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]}),
 		unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVBUFFORCE, holdBytes/2), // the kernel doubles it
-		unix.Bind(fd, &unix.SockaddrLinklayer{Ifindex: link, Protocol: networkOrder(f.EtherType)}),
+		unix.Bind(fd, &unix.SockaddrLinklayer{Ifindex: link, Protocol: binary.NativeEndian.Uint16(kernel.Big16(f.EtherType))}),
 	)
 }
 
-func networkOrder(v uint16) uint16 {
-	return binary.NativeEndian.Uint16(binary.BigEndian.AppendUint16(nil, v))
-}
-
-// drain empties the queues. A frame is valid only while it is being handled.
-func (h *hold) drain(handle func(kernel.Frame)) {
+// take empties the queues.
+func (h *hold) take() (frames []kernel.Frame) {
 	for _, queue := range h.queues {
 		for {
 			n, _, err := unix.Recvfrom(queue, h.frame, unix.MSG_DONTWAIT)
@@ -99,14 +95,9 @@ func (h *hold) drain(handle func(kernel.Frame)) {
 			} else if err != nil {
 				break
 			}
-			handle(h.frame[:n])
+			frames = append(frames, slices.Clone(h.frame[:n]))
 		}
 	}
-}
-
-// take empties the queues.
-func (h *hold) take() (frames []kernel.Frame) {
-	h.drain(func(f kernel.Frame) { frames = append(frames, slices.Clone(f)) })
 	return frames
 }
 

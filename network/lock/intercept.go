@@ -20,13 +20,7 @@ const InterceptLease = 2 * time.Second
 // replacement before it exists. Replay hands a frame to the forward instead. The interception ends
 // with a later Forward, or unless KeepIntercepting is called.
 func (l *Lock) Intercept(to []netip.Addr) error {
-	return l.change("forward", func() error {
-		routes, err := pairAddrs(l.pod.Addrs, to)
-		if err != nil {
-			return err
-		}
-		return network.EnterNamespace(l.ns, func() error { return l.beginForwarding(routes, len(l.holds) > 0) })
-	})
+	return l.change("forward", func() error { return l.beginForwarding(to, len(l.holds) > 0) })
 }
 
 // KeepIntercepting renews the lease.

@@ -30,23 +30,22 @@ type Lock struct {
 // Prepare does the slow part of locking, ahead of the pause. It does not affect traffic, and
 // a lock that an earlier process engaged or forwarded stays so.
 func Prepare(pod network.Pod) (*Lock, error) {
-	if err := pod.CheckAddrs(); err != nil {
-		return nil, fmt.Errorf("prepare the network lock: %w", err)
-	}
-	ns, err := pod.OpenNamespace()
-	if err != nil {
-		return nil, fmt.Errorf("prepare the network lock: %w", err)
-	}
-	l := &Lock{pod: pod, ns: ns}
+	l := &Lock{pod: pod, ns: netns.None()}
 	if err := l.prepare(); err != nil {
 		return nil, errors.Join(fmt.Errorf("prepare the network lock: %w", err), l.Close())
 	}
 	return l, nil
 }
 
-func (l *Lock) prepare() error {
+func (l *Lock) prepare() (err error) {
+	if err := l.pod.CheckAddrs(); err != nil {
+		return err
+	}
+	if l.ns, err = l.pod.OpenNamespace(); err != nil {
+		return err
+	}
 	var links []netlink.Link
-	err := network.EnterNamespace(l.ns, func() (err error) {
+	err = network.EnterNamespace(l.ns, func() (err error) {
 		if links, err = kernel.LinksWith(l.pod.Addrs); err != nil {
 			return err
 		}
@@ -76,10 +75,7 @@ func (l *Lock) Engage() error {
 	return l.change("engage", func() error {
 		// A packet replayed into an engaged lock would be held and replayed without end.
 		l.replaying.Wait()
-		if err := stageEngaged.begin(l.conn); err != nil {
-			return err
-		}
-		return l.conn.Flush()
+		return errors.Join(stageEngaged.begin(l.conn), l.conn.Flush())
 	})
 }
 

@@ -10,9 +10,7 @@ import (
 	"drover.dev/drover/network/kernel"
 )
 
-const (
-	hookInetIngress = 5 // NF_INET_INGRESS
-)
+const hookInetIngress = 5 // NF_INET_INGRESS
 
 // The rules never change. The lock's state is the content of its sets, which is quick to change.
 var lockTable = kernel.InetTable("drover-lock-v1")

@@ -48,12 +48,7 @@ func AdmitPathTest(r flows.Route) error {
 	if !r.Admitted {
 		return nil
 	}
-	node, err := kernel.OpenStack()
-	if err != nil {
-		return err
-	}
-	defer node.Close()
-	return node.Put([]kernel.Entry{passingTest(pathTest(r.Next))})
+	return kernel.PutEntries([]kernel.Entry{passingTest(pathTest(r.Next))})
 }
 
 // TestPath reports whether a flow that is sent as next would get through, although no device on
@@ -62,14 +57,9 @@ func AdmitPathTest(r flows.Route) error {
 func TestPath(pod network.Pod, next network.Tuple) (bool, error) {
 	t := pathTest(next)
 	var s rawTCP
-	err := pod.Enter(func() error {
-		inside, err := kernel.OpenStack()
-		if err != nil {
-			return err
-		}
-		defer inside.Close()
+	err := pod.Enter(func() (err error) {
 		// To the pod's own rules the test is an established flow, which they neither redirect nor drop.
-		if err = inside.Put([]kernel.Entry{passingTest(t)}); err == nil {
+		if err = kernel.PutEntries([]kernel.Entry{passingTest(t)}); err == nil {
 			s, err = listenRawTCP(t.Src.Addr())
 		}
 		return err

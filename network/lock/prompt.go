@@ -3,6 +3,8 @@ package lock
 import (
 	"encoding/binary"
 	"errors"
+	"maps"
+	"slices"
 
 	"github.com/google/nftables"
 	"github.com/google/nftables/expr"
@@ -81,17 +83,9 @@ func prompt(stifled map[network.Tuple]kernel.Segment) error {
 		}
 		return s.Send(sockets[k])
 	}
-	inside, err := kernel.OpenStack()
-	if err != nil {
-		return err
-	}
-	defer inside.Close()
-	var tuples []network.Tuple
-	for t := range stifled {
-		tuples = append(tuples, t)
-	}
+	tuples := slices.Collect(maps.Keys(stifled))
 	// A connection that was aborted has no translation, so its keepalive would leave with the old address.
-	found, err := inside.Sockets(tuples)
+	found, err := kernel.FindSockets(tuples)
 	if err != nil {
 		return err
 	}

@@ -13,13 +13,8 @@ import (
 
 // MarkKubelet sets Kubelet on the flows whose other socket is the kubelet's.
 func (r *Responder) MarkKubelet(all []flows.Flow) error {
-	const diagMessageSize, diagCgroupID = 72, 21 // struct inet_diag_msg, INET_DIAG_CGROUP_ID
-	node, err := kernel.OpenStack()
-	if err != nil {
-		return err
-	}
-	defer node.Close()
-	answers, err := node.Diag.Do(kernel.Collect(all, func(f flows.Flow) kernel.Request {
+	const diagCgroupID = 21 // INET_DIAG_CGROUP_ID
+	answers, err := kernel.Do(unix.NETLINK_SOCK_DIAG, kernel.Collect(all, func(f flows.Flow) kernel.Request {
 		return kernel.DiagRequest(unix.SOCK_DIAG_BY_FAMILY, f.Far.Reverse())
 	}))
 	if err != nil {
@@ -34,7 +29,7 @@ func (r *Responder) MarkKubelet(all []flows.Flow) error {
 		if err != nil {
 			return err
 		}
-		cgroup := kernel.Find(a.Messages[0][diagMessageSize:], diagCgroupID)
+		cgroup := kernel.Find(kernel.DecodeSocket(a.Messages[0]).Attributes, diagCgroupID)
 		all[i].Kubelet = cgroup != nil && binary.NativeEndian.Uint64(cgroup) == kubelet
 	}
 	return nil

@@ -2,7 +2,6 @@
 package responder
 
 import (
-	"context"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -43,8 +42,6 @@ var (
 type Responder struct {
 	kubeletPID func() (int, error)
 	server     *probeServer
-	stop       context.CancelFunc
-	following  sync.WaitGroup
 
 	mu       sync.Mutex
 	conn     *nftables.Conn
@@ -55,7 +52,8 @@ type Responder struct {
 // diversions maps pod UIDs to their addresses.
 type diversions map[string][]netip.Addr
 
-// New starts a responder and takes over the pods that an earlier one left diverted.
+// New starts a responder that lasts as long as the process. It takes over the pods that an earlier one
+// left diverted, whose probes have been refused since.
 // kubeletPID is called for each Divert, and four times a second while any pod is diverted,
 // because a restarted kubelet has a new cgroup. The kubelet need not be running yet.
 func New(kubeletPID func() (int, error)) (*Responder, error) {
@@ -67,14 +65,12 @@ func New(kubeletPID func() (int, error)) (*Responder, error) {
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("start the probe responder: %w", err), server.close())
 	}
-	ctx, stop := context.WithCancel(context.Background())
-	r := &Responder{kubeletPID: kubeletPID, server: server, conn: conn, stop: stop}
+	r := &Responder{kubeletPID: kubeletPID, server: server, conn: conn}
 	kubelet, _ := r.findKubelet() // followKubelet tries again
 	if err := r.update(func(diversions) { r.kubelet = kubelet }); err != nil {
-		stop()
 		return nil, errors.Join(fmt.Errorf("start the probe responder: %w", err), server.close(), conn.CloseLasting())
 	}
-	r.following.Go(func() { r.followKubelet(ctx) })
+	go r.followKubelet()
 	return r, nil
 }
 
@@ -113,19 +109,6 @@ func (r *Responder) Reconcile(keep []string) error {
 	})
 }
 
-// Close stops answering. Diverted pods stay so, and their probes are refused until the next
-// responder starts. With none, no rule is left.
-func (r *Responder) Close() error {
-	r.stop()
-	r.following.Wait()
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if !r.diverted {
-		kernel.DeleteTable(r.conn, probeTable)
-	}
-	return errors.Join(r.conn.Flush(), r.conn.CloseLasting(), r.server.close())
-}
-
 func (r *Responder) findKubelet() (uint64, error) {
 	pid, err := r.kubeletPID()
 	if err != nil {
@@ -134,14 +117,8 @@ func (r *Responder) findKubelet() (uint64, error) {
 	return kubeletCgroup(pid)
 }
 
-func (r *Responder) followKubelet(ctx context.Context) {
-	ticks := time.Tick(kubeletPoll)
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-ticks:
-		}
+func (r *Responder) followKubelet() {
+	for range time.Tick(kubeletPoll) {
 		r.mu.Lock()
 		diverted, known := r.diverted, r.kubelet
 		r.mu.Unlock()
@@ -226,7 +203,7 @@ func (r *Responder) write(pods diversions) error {
 		}
 		for proto, port := range r.server.ports {
 			answer.Rule(kernel.MetaIs(expr.MetaKeyNFPROTO, []byte{proto}), kernel.IsTCP, fromKubelet, kernel.Clause{
-				&expr.Immediate{Register: 1, Data: binary.BigEndian.AppendUint16(nil, port)},
+				&expr.Immediate{Register: 1, Data: kernel.Big16(port)},
 				&expr.Redir{RegisterProtoMin: 1},
 			})
 		}

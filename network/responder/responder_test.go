@@ -133,6 +133,17 @@ func startKubelet(t *testing.T) kubelet {
 
 func (k kubelet) findPID() (int, error) { return k.pid, nil }
 
+// exit stands for the end of the process. It also removes a table that diverts no pod, for the next test's sake.
+func (r *Responder) exit() error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if !r.diverted {
+		kernel.DeleteTable(r.conn, probeTable)
+	}
+	r.diverted = false
+	return errors.Join(r.conn.Flush(), r.conn.CloseLasting(), r.server.close())
+}
+
 const (
 	fromResponder = "200 OK"
 	fromPod       = "404 Not Found"
@@ -179,7 +190,7 @@ func TestResponderAnswersOnlyTheKubelet(t *testing.T) {
 		networktest.Timed(t, "Undivert", func() error { return responder.Undivert(pod) })
 		require.NoError(t, responder.Undivert(pod))
 		require.Equal(t, fromPod, k.probe("http", address))
-		require.NoError(t, responder.Close())
+		require.NoError(t, responder.exit())
 		require.NoError(t, networktest.Run("! nft list tables | grep drover"))
 	})
 }
@@ -194,7 +205,7 @@ func TestResponderSurvivesRestarts(t *testing.T) {
 
 	first, err := New(findPID)
 	require.NoError(t, err)
-	require.NoError(t, errors.Join(first.Divert(kept), first.Divert(dropped), first.Close()))
+	require.NoError(t, errors.Join(first.Divert(kept), first.Divert(dropped), first.exit()))
 
 	second, err := New(findPID)
 	require.NoError(t, err)
@@ -207,7 +218,7 @@ func TestResponderSurvivesRestarts(t *testing.T) {
 	pid.Store(int64(restarted.pid))
 	require.Eventually(t, func() bool { return restarted.probe("http", networktest.At(kept.Addrs[0], 80)) == fromResponder }, networktest.Patience, 10*time.Millisecond)
 	require.Equal(t, fromPod, k.probe("http", networktest.At(kept.Addrs[0], 80)))
-	require.NoError(t, errors.Join(second.Reconcile(nil), second.Close()))
+	require.NoError(t, errors.Join(second.Reconcile(nil), second.exit()))
 }
 
 func TestProbesInFlightKeepTheirServer(t *testing.T) {
@@ -221,14 +232,14 @@ func TestProbesInFlightKeepTheirServer(t *testing.T) {
 	require.Equal(t, "open", k.probe("begin", networktest.At(pod.Addrs[0], 80)))
 	require.NoError(t, responder.Undivert(pod))
 	require.Equal(t, "HTTP/1.0 200", k.probe("finish", ""))
-	require.NoError(t, responder.Close())
+	require.NoError(t, responder.exit())
 }
 
 func TestResponderRefusesASharedCgroup(t *testing.T) {
 	responder, err := New(func() (int, error) { return os.Getpid(), nil })
 	require.NoError(t, err)
 	require.ErrorContains(t, responder.Divert(networktest.NewPod(t, networktest.BridgeCNI)), "one of its own")
-	require.NoError(t, responder.Close())
+	require.NoError(t, responder.exit())
 }
 
 func TestProbeServerLimitsHeaders(t *testing.T) {

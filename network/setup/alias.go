@@ -21,7 +21,7 @@ var aliasTable = kernel.InetTable("drover-alias-v1")
 // one, so their packets get the present address for as long as they pass the pod's input and output chains.
 // Conntrack remembers which they had.
 func showPresentAddresses(present, adopted []netip.Addr) error {
-	return kernel.WithoutWait(func(conn *nftables.Conn) error {
+	return kernel.WithNftables(func(conn *nftables.Conn) error {
 		conn.FlushTable(conn.AddTable(aliasTable))
 		filter := func(name string, hook *nftables.ChainHook, priority nftables.ChainPriority) kernel.Chain {
 			return kernel.AddChain(conn, aliasTable, name, nftables.ChainTypeFilter, hook, priority)

@@ -36,10 +36,8 @@ func readAttachments(addrs []netip.Addr, routes []routing) (found []attachment, 
 		}
 		bits, _ := a.Mask.Size()
 		at := attachment{Addr: netip.PrefixFrom(addr, bits), Link: uint32(a.LinkIndex), MTU: link.Attrs().MTU}
-		if i := slices.IndexFunc(routes, func(m routing) bool {
-			return m.Header.Family == kernel.FamilyOf(addr).Proto && m.Header.Dst_len == 0 && m.table() == unix.RT_TABLE_MAIN
-		}); i >= 0 {
-			at.Gateway = kernel.ToAddr(kernel.Find(routes[i].Attributes, unix.RTA_GATEWAY))
+		if i := slices.IndexFunc(routes, func(m routing) bool { return m.Header.Family == kernel.FamilyOf(addr).Proto && m.isDefault() }); i >= 0 {
+			at.Gateway = routes[i].gateway()
 		}
 		found = append(found, at)
 	}

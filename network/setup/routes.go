@@ -6,60 +6,45 @@ import (
 	"regexp"
 	"slices"
 
-	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
 	"drover.dev/drover/network"
-	"drover.dev/drover/network/kernel"
 )
 
 // RouteSummary describes a pod's routes without what is particular to its address or node, so
 // that two plain pods of one cluster have the same.
-type RouteSummary struct {
-	Routes []string `json:"routes"`
-}
+type RouteSummary []string
 
 // Routes summarises the routes in all of the pod's tables, except those that the kernel made.
-func Routes(pod network.Pod) (RouteSummary, error) {
-	var summary RouteSummary
-	err := pod.Enter(func() error {
-		for _, f := range kernel.Families {
-			routes, err := netlink.RouteListFiltered(int(f.Proto), &netlink.Route{Table: unix.RT_TABLE_UNSPEC}, netlink.RT_FILTER_TABLE)
-			if err != nil {
-				return err
-			}
-			var gateways []netip.Addr
-			for _, r := range routes {
-				if r.Table == unix.RT_TABLE_MAIN && r.Gw != nil && destination(r).Bits() <= 0 {
-					gateways = append(gateways, kernel.ToAddr(r.Gw))
-				}
-			}
-			for _, r := range routes {
-				if r.Protocol != unix.RTPROT_KERNEL && r.Protocol != unix.RTPROT_RA {
-					summary.Routes = append(summary.Routes, describeRoute(f, r, pod.Addrs, gateways))
-				}
-			}
-		}
-		return nil
-	})
-	if err != nil {
-		return RouteSummary{}, fmt.Errorf("list the pod's routes: %w", err)
+func Routes(pod network.Pod) (summary RouteSummary, err error) {
+	var routes []routing
+	if err := pod.Enter(func() error { routes, err = listRouting(unix.RTM_GETROUTE); return err }); err != nil {
+		return nil, fmt.Errorf("list the pod's routes: %w", err)
 	}
-	slices.Sort(summary.Routes)
+	var gateways []netip.Addr
+	for _, m := range routes {
+		if m.isDefault() && m.gateway().IsValid() {
+			gateways = append(gateways, m.gateway())
+		}
+	}
+	for _, m := range slices.DeleteFunc(routes, routing.byKernel) {
+		summary = append(summary, m.summarise(pod.Addrs, gateways))
+	}
+	slices.Sort(summary)
 	return summary, nil
 }
 
 // Unusual returns the routes beyond the three kinds that every CNI makes.
 func (s RouteSummary) Unusual() []string {
-	return slices.DeleteFunc(slices.Clone(s.Routes), usualRoute.MatchString)
+	return slices.DeleteFunc(slices.Clone(s), usualRoute.MatchString)
 }
 
 var usualRoute = regexp.MustCompile(`route to (everywhere|the gateway|the pod's network)( via the gateway)?$`)
 
-// Diff describes, in the words of [OwnSetup], the routes of s that the replacement lacks.
+// Diff describes, in the words of [Own], the routes of s that the replacement lacks.
 func (s RouteSummary) Diff(replacement RouteSummary) (missing []string) {
-	unmatched := slices.Clone(replacement.Routes)
-	for _, route := range s.Routes {
+	unmatched := slices.Clone(replacement)
+	for _, route := range s {
 		if i := slices.Index(unmatched, route); i >= 0 {
 			unmatched = slices.Delete(unmatched, i, i+1)
 		} else {
@@ -69,17 +54,9 @@ func (s RouteSummary) Diff(replacement RouteSummary) (missing []string) {
 	return missing
 }
 
-func destination(r netlink.Route) netip.Prefix {
-	if r.Dst == nil {
-		return netip.Prefix{}
-	}
-	bits, _ := r.Dst.Mask.Size()
-	return netip.PrefixFrom(kernel.ToAddr(r.Dst.IP), bits)
-}
-
-func describeRoute(f kernel.Family, r netlink.Route, own, gateways []netip.Addr) string {
-	text := "an " + f.Name + " route to "
-	switch to := destination(r); {
+func (m routing) summarise(own, gateways []netip.Addr) string {
+	text := "an " + m.familyName() + " route to "
+	switch to := m.destination(); {
 	case to.Bits() <= 0:
 		text += "everywhere"
 	case to.IsSingleIP() && slices.Contains(gateways, to.Addr()):
@@ -89,20 +66,20 @@ func describeRoute(f kernel.Family, r netlink.Route, own, gateways []netip.Addr)
 	default:
 		text += to.String()
 	}
-	if via := kernel.ToAddr(r.Gw); slices.Contains(gateways, via) {
+	if via := m.gateway(); slices.Contains(gateways, via) {
 		text += " via the gateway"
 	} else if via.IsValid() {
 		text += " via " + via.String()
 	}
-	switch r.Type {
+	switch m.Header.Type {
 	case unix.RTN_UNICAST:
 	case unix.RTN_LOCAL:
 		text += " that delivers locally"
 	default:
 		text += " that does not forward"
 	}
-	if r.Table != unix.RT_TABLE_MAIN {
-		text += fmt.Sprintf(" in table %d", r.Table)
+	if m.table() != unix.RT_TABLE_MAIN {
+		text += fmt.Sprintf(" in table %d", m.table())
 	}
 	return text
 }

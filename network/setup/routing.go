@@ -6,6 +6,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"maps"
 	"net/netip"
 	"slices"
 
@@ -30,6 +31,20 @@ func (m routing) value(kind uint16) uint32 {
 func (m routing) priority() uint32 { return m.value(unix.RTA_PRIORITY) }
 func (m routing) table() uint32    { return m.value(unix.RTA_TABLE) }
 
+func (m routing) gateway() netip.Addr {
+	return kernel.ToAddr(kernel.Find(m.Attributes, unix.RTA_GATEWAY))
+}
+
+func (m routing) destination() netip.Prefix {
+	return netip.PrefixFrom(kernel.ToAddr(kernel.Find(m.Attributes, unix.RTA_DST)), int(m.Header.Dst_len))
+}
+
+func (m routing) isDefault() bool { return m.Header.Dst_len == 0 && m.table() == unix.RT_TABLE_MAIN }
+
+func (m routing) byKernel() bool {
+	return m.Header.Protocol == unix.RTPROT_KERNEL || m.Header.Protocol == unix.RTPROT_RA || m.Header.Flags&unix.RTM_F_CLONED != 0
+}
+
 func (m routing) equal(other routing) bool {
 	return m.Header == other.Header && bytes.Equal(m.Attributes, other.Attributes)
 }
@@ -41,9 +56,9 @@ func (m routing) familyName() string {
 func (m routing) describeRoute() string {
 	to := "everywhere"
 	if m.Header.Dst_len > 0 {
-		to = netip.PrefixFrom(kernel.ToAddr(kernel.Find(m.Attributes, unix.RTA_DST)), int(m.Header.Dst_len)).String()
+		to = m.destination().String()
 	}
-	if via := kernel.ToAddr(kernel.Find(m.Attributes, unix.RTA_GATEWAY)); via.IsValid() {
+	if via := m.gateway(); via.IsValid() {
 		to += " via " + via.String()
 	}
 	return fmt.Sprintf("an %s route to %s", m.familyName(), to)
@@ -64,12 +79,7 @@ func (m routing) request(kind, flags uint16) kernel.Request {
 }
 
 func listRouting(kind uint16) (found []routing, err error) {
-	conn, err := kernel.OpenBatcher(unix.NETLINK_ROUTE)
-	if err != nil {
-		return nil, err
-	}
-	defer conn.Close()
-	messages, err := conn.Dump(routing{}.request(kind, 0))
+	messages, err := kernel.Dump(unix.NETLINK_ROUTE, routing{}.request(kind, 0))
 	for _, message := range messages {
 		m := routing{Attributes: message[unix.SizeofRtMsg:]}
 		if _, err := binary.Decode(message, binary.NativeEndian, &m.Header); err == nil && m.familyName() != "" {
@@ -82,9 +92,7 @@ func listRouting(kind uint16) (found []routing, err error) {
 // readRoutes reads those of the calling thread's namespace that the kernel did not make.
 func readRoutes() ([]routing, error) {
 	routes, err := listRouting(unix.RTM_GETROUTE)
-	routes = slices.DeleteFunc(routes, func(m routing) bool {
-		return m.Header.Protocol == unix.RTPROT_KERNEL || m.Header.Protocol == unix.RTPROT_RA || m.Header.Flags&unix.RTM_F_CLONED != 0
-	})
+	routes = slices.DeleteFunc(routes, routing.byKernel)
 	for i, m := range routes {
 		routes[i].Header.Flags &= unix.RTNH_F_ONLINK
 		routes[i].Attributes = kernel.Only(m.Attributes, kernel.Except(unix.RTA_CACHEINFO))
@@ -101,12 +109,7 @@ func readRules() (rules []routing, localFirst bool, err error) {
 		locals[m.Header.Family] = locals[m.Header.Family] || local
 		return local || m.priority() == address.AdoptedRulePriority && m.value(unix.FRA_FWMASK) == address.AwayMask
 	})
-	for _, found := range locals {
-		if !found {
-			return rules, false, err
-		}
-	}
-	return rules, true, err
+	return rules, !slices.Contains(slices.Collect(maps.Values(locals)), false), err
 }
 
 func (m routing) from() netip.Addr {
@@ -172,12 +175,7 @@ func replaceRouting(add, remove uint16, present, wanted []routing, describe func
 			requests, subjects = append(requests, m.request(add, unix.NLM_F_CREATE|unix.NLM_F_APPEND)), append(subjects, m)
 		}
 	}
-	conn, err := kernel.OpenBatcher(unix.NETLINK_ROUTE)
-	if err != nil {
-		return err
-	}
-	defer conn.Close()
-	answers, err := conn.Do(requests)
+	answers, err := kernel.Do(unix.NETLINK_ROUTE, requests)
 	for i, a := range answers {
 		if a.Err != nil && !errors.Is(a.Err, unix.EEXIST) {
 			return &Error{describe(subjects[i]), a.Err}

@@ -3,7 +3,6 @@ package setup
 import (
 	"bytes"
 	"cmp"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"slices"
@@ -62,7 +61,7 @@ func (t nftTable) naming() []byte {
 }
 
 // list returns some attributes of the table's objects of one kind.
-func (t nftTable) list(conn *kernel.Batcher, kind uint16, keep func(uint16) bool, filter ...[]byte) (found [][]byte, err error) {
+func (t nftTable) list(conn kernel.Conn, kind uint16, keep func(uint16) bool, filter ...[]byte) (found [][]byte, err error) {
 	messages, err := conn.Dump(t.request(kind, 0, t.naming(), slices.Concat(filter...)))
 	for _, m := range messages {
 		if m[0] == t.Family && kernel.Text(kernel.Find(m[4:], nftaTable)) == t.name() {
@@ -72,13 +71,8 @@ func (t nftTable) list(conn *kernel.Batcher, kind uint16, keep func(uint16) bool
 	return found, err
 }
 
-// readRuleset reads the tables of the calling thread's namespace, but for Drover's. Counters are zero.
-func readRuleset() (tables []nftTable, err error) {
-	conn, err := kernel.OpenBatcher(unix.NETLINK_NETFILTER)
-	if err != nil {
-		return nil, err
-	}
-	defer conn.Close()
+// readRuleset reads the tables of a namespace, but for Drover's. Counters are zero.
+func readRuleset(conn kernel.Conn) (tables []nftTable, err error) {
 	messages, err := conn.Dump(nftTable{}.request(unix.NFT_MSG_GETTABLE, 0))
 	if err != nil {
 		return nil, err
@@ -96,7 +90,7 @@ func readRuleset() (tables []nftTable, err error) {
 	return tables, nil
 }
 
-func (t *nftTable) read(conn *kernel.Batcher) error {
+func (t *nftTable) read(conn kernel.Conn) error {
 	var errs [4]error
 	t.Chains, errs[0] = t.list(conn, unix.NFT_MSG_GETCHAIN, kernel.Among(nftaTable, unix.NFTA_CHAIN_NAME, unix.NFTA_CHAIN_HOOK,
 		unix.NFTA_CHAIN_POLICY, unix.NFTA_CHAIN_TYPE, unix.NFTA_CHAIN_COUNTERS, nftaChainFlags, nftaChainUserdata))
@@ -134,7 +128,7 @@ func elementKey(element []byte) []byte {
 }
 
 func endsInterval(element []byte) uint32 {
-	return kernel.Number(binary.BigEndian, kernel.Find(element, unix.NFTA_SET_ELEM_FLAGS)) & unix.NFT_SET_ELEM_INTERVAL_END
+	return field(element, unix.NFTA_SET_ELEM_FLAGS) & unix.NFT_SET_ELEM_INTERVAL_END
 }
 
 // sort puts each interval's end after its start, and before the start of the next.
@@ -151,7 +145,7 @@ func (t nftTable) creation() []kernel.Request {
 	inline := map[string]bool{}
 	for _, chain := range t.Chains {
 		requests = append(requests, t.request(unix.NFT_MSG_NEWCHAIN, create, chain))
-		inline[kernel.Text(kernel.Find(chain, unix.NFTA_CHAIN_NAME))] = kernel.Number(binary.BigEndian, kernel.Find(chain, nftaChainFlags))&nftChainBinding != 0
+		inline[kernel.Text(kernel.Find(chain, unix.NFTA_CHAIN_NAME))] = field(chain, nftaChainFlags)&nftChainBinding != 0
 	}
 	for _, object := range t.Objects {
 		requests = append(requests, t.request(unix.NFT_MSG_NEWOBJ, create, object))
@@ -195,12 +189,7 @@ func replaceRuleset(present, wanted []nftTable) error {
 	for _, t := range wanted {
 		add(t, t.creation()...)
 	}
-	conn, err := kernel.OpenBatcher(unix.NETLINK_NETFILTER)
-	if err != nil {
-		return err
-	}
-	defer conn.Close()
-	answers, err := conn.DoAtOnce(append(requests, kernel.Request{Kind: unix.NFNL_MSG_BATCH_END, Flags: 0, Data: boundary}))
+	answers, err := kernel.Transact(append(requests, kernel.Request{Kind: unix.NFNL_MSG_BATCH_END, Flags: 0, Data: boundary}))
 	if err != nil {
 		return err
 	}

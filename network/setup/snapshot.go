@@ -76,7 +76,7 @@ func Read(pod network.Pod, powers Powers) (*Setup, error) {
 
 func (s *Setup) read(pod network.Pod) error {
 	var errs [5]error
-	s.Tables, errs[0] = readRuleset()
+	s.Tables, errs[0] = kernel.WithConn(unix.NETLINK_NETFILTER, readRuleset)
 	s.Legacy, errs[1] = readLegacyTables()
 	s.Routes, errs[2] = readRoutes()
 	s.Rules, s.localFirst, errs[3] = readRules()
@@ -124,7 +124,7 @@ func (s *Setup) unportable() []string {
 		}
 	}
 	for _, m := range s.Routes {
-		via := kernel.ToAddr(kernel.Find(m.Attributes, unix.RTA_GATEWAY))
+		via := m.gateway()
 		known := func(a attachment) bool { return via == a.Gateway || via == a.Addr.Addr() }
 		switch {
 		case kernel.Find(m.Attributes, unix.RTA_MULTIPATH) != nil, kernel.Find(m.Attributes, rtaNexthopID) != nil:
@@ -149,7 +149,7 @@ type Installer struct {
 	fresh *Setup
 }
 
-// Install consumes s. It comes after AdoptAddresses, and may be repeated with a later Setup of the same pod.
+// Install consumes s. It comes after address.Adopt, and may be repeated with a later Setup of the same pod.
 // Wherever s has the old pod's address, gateway, subnet route or link, the replacement gets its own.
 func (in *Installer) Install(pod network.Pod, powers Powers, s *Setup) error {
 	if powers.Sysctls {
