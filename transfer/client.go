@@ -36,17 +36,15 @@ type Client struct {
 	sent    atomic.Int64
 }
 
-// Dial connects to the target of an attempt.
-func Dial(id *Identity, peer Peer, attempt *agentv1.Attempt) (*Client, error) {
+// Dial connects to the target of an attempt. The client shares the bandwidth until the pause.
+func Dial(id *Identity, peer Peer, attempt *agentv1.Attempt, bandwidth *Bandwidth) (*Client, error) {
 	conn, err := Connect(id, peer)
 	if err != nil {
 		return nil, err
 	}
-	return &Client{link: newLink(conn), target: agentv1.NewTargetClient(conn), attempt: attempt, window: semaphore.NewWeighted(window)}, nil
+	l := &link{conn: conn, longOutage: longOutage, shortOutage: shortOutage}
+	return &Client{link: l, target: agentv1.NewTargetClient(conn), attempt: attempt, bandwidth: bandwidth, window: semaphore.NewWeighted(window)}, nil
 }
-
-// Limit has the client share a bandwidth until the pause. It comes before any Send.
-func (c *Client) Limit(bandwidth *Bandwidth) { c.bandwidth = bandwidth }
 
 // BeginPause says that the pod is frozen. From then on no byte waits for
 // bandwidth, and a link that is down is given up after seconds.

@@ -21,7 +21,7 @@ func TestASlowLinkCarriesCompressedWhatCompresses(t *testing.T) {
 		return err
 	})
 	client := dial(t, target.source, peer, 1)
-	client.Limit(NewBandwidth(16 << 20))
+	client.bandwidth = NewBandwidth(16 << 20)
 	send := func(data []byte) int {
 		before := client.SentBytes()
 		require.NoError(t, client.Send(t.Context(), nil, func(w io.Writer) error { _, err := w.Write(data); return err }))

@@ -45,10 +45,6 @@ type inbound struct {
 	ended bool
 }
 
-func newInbound(seed uint32) *inbound {
-	return &inbound{seed: seed, chunks: make(chan *agentv1.Frame), done: make(chan struct{})}
-}
-
 // serve runs one call after its opening.
 func (in *inbound) serve(recv func() (*agentv1.Frame, error), send func(*agentv1.Receipt) error) error {
 	for {

@@ -38,10 +38,6 @@ type link struct {
 	resumptions      atomic.Int32
 }
 
-func newLink(conn *grpc.ClientConn) *link {
-	return &link{conn: conn, longOutage: longOutage, shortOutage: shortOutage}
-}
-
 // Repeatable marks a unary call on Client.Conn as safe to make again after a
 // broken connection. Others are made once.
 type Repeatable struct{ grpc.EmptyCallOption }

@@ -120,7 +120,7 @@ func TestClientsShareABandwidthUntilThePause(t *testing.T) {
 	var sending sync.WaitGroup
 	for number := range uint32(2) {
 		client := dial(t, target.source, peer, 1)
-		client.Limit(bandwidth)
+		client.bandwidth = bandwidth
 		client.streams.Store(number)
 		sending.Go(func() { assert.NoError(t, client.Send(t.Context(), nil, writing(make([]byte, each)))) })
 	}
@@ -129,7 +129,7 @@ func TestClientsShareABandwidthUntilThePause(t *testing.T) {
 
 	target, peer = serve(t, discarding)
 	client := dial(t, target.source, peer, 1)
-	client.Limit(NewBandwidth(1))
+	client.bandwidth = NewBandwidth(1)
 	client.BeginPause()
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	defer cancel()

@@ -76,7 +76,7 @@ func (s *session) open(first *agentv1.Frame) (*inbound, error) {
 	if len(s.streams) >= maxStreams || s.unfinished.Load() >= maxOpenStreams {
 		return nil, status.Errorf(codes.ResourceExhausted, "an attempt may have %d streams, and %d at once", maxStreams, maxOpenStreams)
 	}
-	in := newInbound(seed)
+	in := &inbound{seed: seed, chunks: make(chan *agentv1.Frame), done: make(chan struct{})}
 	s.streams[opening.GetNumber()] = in
 	s.unfinished.Add(1)
 	go func() {

@@ -89,7 +89,7 @@ func serveOver(t testing.TB, receive func(io.Reader) error) (*fakeTarget, Peer, 
 
 func dial(t testing.TB, id *Identity, peer Peer, attempt int32) *Client {
 	t.Helper()
-	client, err := Dial(id, peer, &agentv1.Attempt{Number: attempt})
+	client, err := Dial(id, peer, &agentv1.Attempt{Number: attempt}, nil)
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = client.Close() })
 	return client

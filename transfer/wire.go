@@ -34,13 +34,11 @@ const (
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
-func checksum(data []byte) uint32 { return crc32.Checksum(data, castagnoli) }
-
 // openingChecksum also seeds those of the stream's chunks, so that none passes in another stream.
 func openingChecksum(opening *agentv1.Opening) uint32 {
 	header := binary.LittleEndian.AppendUint32(nil, opening.GetNumber())
 	header = binary.LittleEndian.AppendUint32(header, uint32(opening.GetPart().GetKind()))
-	return checksum(append(header, opening.GetPart().GetName()...))
+	return crc32.Checksum(append(header, opening.GetPart().GetName()...), castagnoli)
 }
 
 func chunkChecksum(seed uint32, chunk *agentv1.Frame) uint32 {

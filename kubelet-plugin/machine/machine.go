@@ -69,11 +69,7 @@ func (m *Machine) Leave(record journal.Record) source.Leaving {
 
 // Dial implements source.Machine.
 func (m *Machine) Dial(record journal.Record) (source.Peer, error) {
-	peer, err := transfer.Dial(m.Identity, record.Peer, &agentv1.Attempt{MigrationUid: string(record.Attempt.Migration), Number: record.Attempt.Number})
-	if err == nil {
-		peer.Limit(m.bandwidth)
-	}
-	return peer, err
+	return transfer.Dial(m.Identity, record.Peer, &agentv1.Attempt{MigrationUid: string(record.Attempt.Migration), Number: record.Attempt.Number}, m.bandwidth)
 }
 
 // Arrive implements target.Machine.
