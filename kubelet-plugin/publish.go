@@ -15,9 +15,9 @@ import (
 	"drover.dev/drover/checkpoint/facade"
 	"drover.dev/drover/checkpoint/selftest"
 	"drover.dev/drover/internal/version"
+	"drover.dev/drover/kubelet-plugin/attempt"
 	"drover.dev/drover/kubelet-plugin/machine"
 	"drover.dev/drover/kubelet-plugin/node"
-	"drover.dev/drover/kubelet-plugin/retry"
 )
 
 // publishInterval is how often the free room is measured, a failed self-test is
@@ -43,7 +43,7 @@ func publish(ctx context.Context, m *machine.Machine, port uint16) error {
 			}
 			noteSelfTest(ctx, ready)
 		}
-		if err := retry.Forever(ctx, "publish the MigrationNode", func() error { return publishOnce(ctx, m, port, facts, ready) }); err != nil {
+		if err := attempt.Retry(ctx, "publish the MigrationNode", func() error { return publishOnce(ctx, m, port, facts, ready) }); err != nil {
 			return err
 		}
 		select {

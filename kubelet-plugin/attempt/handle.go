@@ -13,7 +13,6 @@ import (
 	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/kubelet-plugin/attempt/journal"
 	"drover.dev/drover/kubelet-plugin/attempt/orders"
-	"drover.dev/drover/kubelet-plugin/retry"
 	"drover.dev/drover/transfer"
 )
 
@@ -49,14 +48,10 @@ func (h Handle) Latest() *v1alpha1.PodMigration {
 
 // Current returns the cached PodMigration, or nil if the attempt is over.
 func (h Handle) Current() *v1alpha1.PodMigration {
-	if m := h.Latest(); m != nil && h.running(m) {
+	if m := h.Latest(); orders.Running(m, h.Number) {
 		return m
 	}
 	return nil
-}
-
-func (h Handle) running(m *v1alpha1.PodMigration) bool {
-	return m.UID == h.UID && orders.Running(m, h.Number)
 }
 
 // Cached returns the object of a pod of this node, or nil.
@@ -83,7 +78,7 @@ func (h Handle) Await(ctx context.Context, condition func(*v1alpha1.PodMigration
 
 // AwaitOver returns nil once the API server itself says that the attempt is over.
 func (h Handle) AwaitOver(ctx context.Context) error {
-	return retry.Forever(ctx, "confirm that the attempt is over", func() error {
+	return Retry(ctx, "confirm that the attempt is over", func() error {
 		h.Await(ctx, func(*v1alpha1.PodMigration) bool { return false })
 		return h.confirmOver(ctx)
 	})
@@ -94,7 +89,7 @@ func (h Handle) Over(ctx context.Context) bool { return h.confirmOver(ctx) == ni
 
 func (h Handle) confirmOver(ctx context.Context) error {
 	m, err := h.Fetch(ctx)
-	if m != nil && h.running(m) {
+	if orders.Running(m, h.Number) {
 		return errRunning
 	}
 	return err

@@ -4,6 +4,9 @@ import (
 	"context"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/wait"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+
 	"drover.dev/drover/api/v1alpha1"
 )
 
@@ -19,6 +22,18 @@ const (
 // CRIUPatience bounds a step whose work does, such as a dump or a restore.
 func CRIUPatience(measured v1alpha1.SourceReport) time.Duration {
 	return StepPatience + time.Duration(measured.MemoryBytes/slowestCRIURate)*time.Second
+}
+
+// Retry is for a step that an agent may not give up on. It calls it until it succeeds or ctx ends, and logs each failure.
+func Retry(ctx context.Context, what string, step func() error) error {
+	backoff := wait.Backoff{Duration: 50 * time.Millisecond, Factor: 2, Steps: 6}
+	return backoff.DelayFunc().Until(ctx, true, true, func(context.Context) (bool, error) {
+		err := step()
+		if err != nil && ctx.Err() == nil {
+			log.FromContext(ctx).Error(err, "Failed to "+what+"; trying again")
+		}
+		return err == nil, nil
+	})
 }
 
 // headStart covers a resumed pod's first page faults, and the relay of the packets that were held for it.

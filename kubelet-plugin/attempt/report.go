@@ -8,7 +8,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"drover.dev/drover/api/v1alpha1"
-	"drover.dev/drover/kubelet-plugin/retry"
 )
 
 // Report is one of the two agents' reports.
@@ -19,7 +18,7 @@ type Report interface {
 // Publish replaces this node's report. It tries until that is done, or the
 // attempt or ctx is over.
 func Publish[R Report](ctx context.Context, h Handle, report R) {
-	_ = retry.Forever(ctx, "publish a report", func() error {
+	_ = Retry(ctx, "publish a report", func() error {
 		err := PublishOnce(ctx, h, report)
 		if err != nil && h.confirmOver(ctx) == nil {
 			return nil

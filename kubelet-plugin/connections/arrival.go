@@ -101,12 +101,12 @@ func (a *Arrival) offer(ctx context.Context, request *connectionsv1.OfferRequest
 	} else if slices.ContainsFunc(a.findings, func(f finding) bool { return f.reset == v1alpha1.ResetPeerMoving }) {
 		a.unpin(ctx) // The source will wait and offer again. Meanwhile it is the others' turn.
 	}
-	return &connectionsv1.OfferResponse{Outcomes: each(a.findings, finding.outcome)}, err
+	return &connectionsv1.OfferResponse{Outcomes: kernel.Collect(a.findings, finding.outcome)}, err
 }
 
 // save need not reach the disk: a pod does not outlast its node's crash either.
 func (a *Arrival) save() error {
-	plan := &connectionsv1.Plan{Loops: each(a.loops, encodeLoop), Agents: map[string]*connectionsv1.Agent{}}
+	plan := &connectionsv1.Plan{Loops: kernel.Collect(a.loops, encodeLoop), Agents: map[string]*connectionsv1.Agent{}}
 	for _, f := range a.findings {
 		flow := encodeRoute(f.Route)
 		flow.Node = f.node
@@ -232,7 +232,7 @@ func (a *Arrival) open(ctx context.Context, request *connectionsv1.OpenRequest) 
 			a.inlet.Deliver(request.GetFrames()[i], f.Next.Reverse())
 		}
 	}
-	return &connectionsv1.OpenResponse{Carried: each(findings, func(f finding) bool { return f.reset == "" })}, nil
+	return &connectionsv1.OpenResponse{Carried: kernel.Collect(findings, func(f finding) bool { return f.reset == "" })}, nil
 }
 
 // arrivalService serves each Arrival to its source.

@@ -148,7 +148,8 @@ func TestMalformedFlowsAreRefused(t *testing.T) {
 }
 
 func TestPeersTakeTurns(t *testing.T) {
-	var node turns
+	k, _ := peerNode(t)
+	node := &k.turns
 	require.True(t, node.pin("a", id))
 	require.False(t, node.take("a", false))
 	require.True(t, node.take("b", false))

@@ -15,6 +15,7 @@ import (
 	"drover.dev/drover/kubelet-plugin/attempt"
 	"drover.dev/drover/network"
 	"drover.dev/drover/network/flows"
+	"drover.dev/drover/network/kernel"
 	"drover.dev/drover/network/lock"
 	connectionsv1 "drover.dev/drover/proto/connections/v1"
 	"drover.dev/drover/transfer"
@@ -84,7 +85,7 @@ func (d *Departure) offer(ctx context.Context, last bool) error {
 		return err
 	}
 	response, err := d.target.Offer(ctx, &connectionsv1.OfferRequest{
-		Attempt: encodeAttempt(d.id), Flows: each(census.Flows, encodeFlow), Loops: each(census.Loops, encodeLoop), Last: last,
+		Attempt: encodeAttempt(d.id), Flows: kernel.Collect(census.Flows, encodeFlow), Loops: kernel.Collect(census.Loops, encodeLoop), Last: last,
 	}, transfer.Repeatable{})
 	if err == nil && len(response.GetOutcomes()) != len(census.Flows) {
 		err = errMalformed
@@ -107,41 +108,32 @@ func (d *Departure) Drain(ctx context.Context) error {
 func (d *Departure) BeginOffer(ctx context.Context) {
 	d.offering.Go(func() {
 		if d.offerErr = d.offer(ctx, true); d.offerErr == nil {
-			d.offerErr = d.lock.Spare(d.carried(), d.census.Closing)
+			carried, _ := d.sorted()
+			d.offerErr = d.lock.Spare(carried, d.census.Closing)
 		}
 	})
 }
 
-// AwaitOffer must return nil before the commit.
-func (d *Departure) AwaitOffer() error {
+// AwaitOffer must return nil before the commit. Its report says what will become of the connections.
+func (d *Departure) AwaitOffer() (report *v1alpha1.ConnectionReport, err error) {
 	if d.offering.Wait(); d.offerErr != nil {
-		return fmt.Errorf("carry the pod's connections: %w", d.offerErr)
+		err = fmt.Errorf("carry the pod's connections: %w", d.offerErr)
 	}
-	return nil
+	return tally(d.census, d.outcomes), err
 }
 
-func (d *Departure) carried() []flows.Flow {
-	var listed []flows.Flow
+// sorted parts the flows by the outcome of the last offer.
+func (d *Departure) sorted() (carried, uncarried []flows.Flow) {
+	uncarried = slices.Clone(d.census.Unaccepted)
 	for i, f := range d.census.Flows {
 		if d.outcomes[i].GetResetReason() == "" {
-			listed = append(listed, f)
+			carried = append(carried, f)
+		} else {
+			uncarried = append(uncarried, f)
 		}
 	}
-	return listed
+	return carried, uncarried
 }
-
-func (d *Departure) uncarried() []flows.Flow {
-	listed := slices.Clone(d.census.Unaccepted)
-	for i, f := range d.census.Flows {
-		if d.outcomes[i].GetResetReason() != "" {
-			listed = append(listed, f)
-		}
-	}
-	return listed
-}
-
-// Report is what will become of the connections after AwaitOffer, and what has after Forward.
-func (d *Departure) Report() *v1alpha1.ConnectionReport { return tally(d.census, d.outcomes) }
 
 // Close leaves the lock to the caller. After Forward, the old address goes on forwarding without the agent.
 func (d *Departure) Close() {

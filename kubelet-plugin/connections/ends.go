@@ -10,6 +10,7 @@ import (
 
 	"drover.dev/drover/kubelet-plugin/attempt"
 	"drover.dev/drover/network/flows"
+	"drover.dev/drover/network/kernel"
 	"drover.dev/drover/network/lock"
 	connectionsv1 "drover.dev/drover/proto/connections/v1"
 	"drover.dev/drover/transfer"
@@ -76,7 +77,7 @@ func (e *ends) switchOver(ctx context.Context, caller ed25519.PublicKey, request
 	defer g.mu.Unlock()
 	// After a restart of this agent, the API server has to vouch for the routes.
 	if g.terms.targetKey == nil || slices.ContainsFunc(routes, func(r flows.Route) bool { return !g.offered(caller, r) }) {
-		if err := e.authorize(ctx, g, id, caller, each(routes, flowOf)); err != nil {
+		if err := e.authorize(ctx, g, id, caller, kernel.Collect(routes, flowOf)); err != nil {
 			return nil, err
 		}
 	}

@@ -9,6 +9,7 @@ import (
 
 	"drover.dev/drover/network"
 	"drover.dev/drover/network/flows"
+	"drover.dev/drover/network/kernel"
 	connectionsv1 "drover.dev/drover/proto/connections/v1"
 )
 
@@ -28,7 +29,7 @@ func FuzzDecodeOffer(f *testing.F) {
 			return
 		}
 		if routes, err := decodeRoutes(offer.GetFlows()); err == nil {
-			again, err := decodeRoutes(each(routes, encodeRoute))
+			again, err := decodeRoutes(kernel.Collect(routes, encodeRoute))
 			require.NoError(t, err)
 			require.Equal(t, routes, again)
 			for _, r := range routes {
@@ -39,7 +40,7 @@ func FuzzDecodeOffer(f *testing.F) {
 			}
 		}
 		if loops, err := decodeLoops(offer.GetLoops()); err == nil {
-			again, err := decodeLoops(each(loops, encodeLoop))
+			again, err := decodeLoops(kernel.Collect(loops, encodeLoop))
 			require.NoError(t, err)
 			require.Equal(t, loops, again)
 		}

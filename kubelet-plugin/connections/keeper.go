@@ -50,6 +50,7 @@ func NewKeeper(node string, api client.Client, identity *transfer.Identity, resp
 	k := &Keeper{
 		node: node, api: api, identity: identity, responder: responder, pods: pods,
 		directory: directory{api: api}, networks: networks{changed: make(chan struct{}, 1)},
+		turns: turns{pausing: map[string]bool{}, pins: map[pin]time.Time{}},
 	}
 	k.ends = &ends{Keeper: k, grants: map[attempt.ID]*grant{}}
 	return k

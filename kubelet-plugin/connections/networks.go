@@ -8,6 +8,7 @@ import (
 
 	"drover.dev/drover/network"
 	"drover.dev/drover/network/flows"
+	"drover.dev/drover/network/kernel"
 )
 
 // networks is what the node last published as its own.
@@ -29,7 +30,7 @@ func outside(ranges []netip.Prefix, addrs []netip.Addr) []netip.Addr {
 }
 
 func addrsOf(pods []network.Pod) []netip.Addr {
-	return slices.Concat(each(pods, func(pod network.Pod) []netip.Addr { return pod.Addrs })...)
+	return slices.Concat(kernel.Collect(pods, func(pod network.Pod) []netip.Addr { return pod.Addrs })...)
 }
 
 func (n *networks) notice(pods []network.Pod) {
@@ -58,8 +59,8 @@ func (k *Keeper) Networks(ctx context.Context, podCIDRs []string) ([]string, err
 	if pods, err := k.pods(ctx); err == nil {
 		n.strays = outside(n.ranges, addrsOf(pods))
 	}
-	single := each(outside(n.ranges, slices.Concat(own, n.strays)), func(a netip.Addr) netip.Prefix { return netip.PrefixFrom(a, a.BitLen()) })
-	return each(slices.Concat(n.ranges, single), netip.Prefix.String), nil
+	single := kernel.Collect(outside(n.ranges, slices.Concat(own, n.strays)), func(a netip.Addr) netip.Prefix { return netip.PrefixFrom(a, a.BitLen()) })
+	return kernel.Collect(slices.Concat(n.ranges, single), netip.Prefix.String), nil
 }
 
 // PodsChanged says that a pod may have come or gone. Run would notice only seconds later.

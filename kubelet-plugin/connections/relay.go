@@ -39,13 +39,16 @@ type relay struct {
 
 // Forward follows the target's resuming. It hands over the packets that were held, resets the
 // connections that were not carried, and until Close points new ones at the replacement.
-func (d *Departure) Forward(ctx context.Context, to []netip.Addr) error {
+// Its report says what has become of the connections.
+func (d *Departure) Forward(ctx context.Context, to []netip.Addr) (*v1alpha1.ConnectionReport, error) {
 	defer d.keeper.turns.yield(d.pod.UID)
 	if d.policy == v1alpha1.ConnectionsReset {
-		return d.lock.Forward(to)
+		err := d.lock.Forward(to)
+		return tally(d.census, d.outcomes), err
 	}
 	r := &relay{Departure: d, carried: map[network.Tuple]bool{}}
-	for _, f := range d.carried() {
+	offered, _ := d.sorted()
+	for _, f := range offered {
 		r.carried[f.Wire] = true
 	}
 	held, err := d.lock.Held(0)
@@ -54,7 +57,7 @@ func (d *Departure) Forward(ctx context.Context, to []netip.Addr) error {
 	err = errors.Join(err, deliveryErr, r.giveUp(lost), d.lock.Intercept(to))
 
 	ctx, d.stopRelaying = context.WithCancel(ctx)
-	carried, uncarried := d.carried(), d.uncarried()
+	carried, uncarried := d.sorted()
 	d.relaying.Go(func() {
 		var renewing sync.WaitGroup
 		lease, stop := context.WithCancel(ctx)
@@ -68,7 +71,8 @@ func (d *Departure) Forward(ctx context.Context, to []netip.Addr) error {
 			log.FromContext(ctx).Error(err, "Failed to pass on what came to the old address")
 		}
 	})
-	return errors.Join(err, flows.Abort(d.pod, uncarried))
+	err = errors.Join(err, flows.Abort(d.pod, uncarried))
+	return tally(d.census, d.outcomes), err
 }
 
 // Opened returns how many connections have come to the old address since Forward. A nil Departure has seen none.
@@ -165,11 +169,11 @@ func (r *relay) open(ctx context.Context, frames []kernel.Frame) (opened []flows
 	r.opened.Add(int64(len(syns)))
 	ctx, cancel := context.WithTimeout(ctx, relayTimeout)
 	defer cancel()
-	listed, err := flows.TraceOpenings(each(syns, kernel.Frame.Tuple))
+	listed, err := flows.TraceOpenings(kernel.Collect(syns, kernel.Frame.Tuple))
 	var response *connectionsv1.OpenResponse
 	if err == nil {
 		response, err = r.target.Open(ctx, &connectionsv1.OpenRequest{
-			Attempt: encodeAttempt(r.id), Flows: each(listed, encodeFlow), Frames: each(syns, func(f kernel.Frame) []byte { return f }),
+			Attempt: encodeAttempt(r.id), Flows: kernel.Collect(listed, encodeFlow), Frames: kernel.Collect(syns, func(f kernel.Frame) []byte { return f }),
 		})
 	}
 	if err != nil {

@@ -10,11 +10,12 @@ import (
 	"drover.dev/drover/kubelet-plugin/attempt"
 	"drover.dev/drover/network"
 	"drover.dev/drover/network/flows"
+	"drover.dev/drover/network/kernel"
 	connectionsv1 "drover.dev/drover/proto/connections/v1"
 )
 
-// Store follows AwaitOffer.
-func (d *Departure) Store() (attempt.Connections, error) { return store(d.census) }
+// Offered follows AwaitOffer.
+func (d *Departure) Offered() (attempt.Connections, error) { return store(d.census) }
 
 // Store is for a frozen and locked pod that has no Departure any more.
 func (k *Keeper) Store(pod network.Pod) (attempt.Connections, error) {
@@ -26,11 +27,11 @@ func (k *Keeper) Store(pod network.Pod) (attempt.Connections, error) {
 }
 
 func store(census flows.Census) (stored attempt.Connections, err error) {
-	offer := &connectionsv1.OfferRequest{Flows: each(census.Flows, encodeFlow), Loops: each(census.Loops, encodeLoop), Last: true}
+	offer := &connectionsv1.OfferRequest{Flows: kernel.Collect(census.Flows, encodeFlow), Loops: kernel.Collect(census.Loops, encodeLoop), Last: true}
 	if stored.Offer, err = proto.Marshal(offer); err != nil {
 		return stored, err
 	}
-	stored.Unaccepted, err = proto.Marshal(&connectionsv1.Plan{Flows: each(census.Unaccepted, encodeFlow)})
+	stored.Unaccepted, err = proto.Marshal(&connectionsv1.Plan{Flows: kernel.Collect(census.Unaccepted, encodeFlow)})
 	return stored, err
 }
 
@@ -56,6 +57,6 @@ func (a *Arrival) Inherit(ctx context.Context, stored attempt.Connections) (err 
 func (a *Arrival) Report() *v1alpha1.ConnectionReport {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	listed := each(a.findings, func(f finding) flows.Flow { return f.Flow })
-	return tally(flows.Census{Flows: listed, Loops: a.loops, Unaccepted: a.unaccepted}, each(a.findings, finding.outcome))
+	listed := kernel.Collect(a.findings, func(f finding) flows.Flow { return f.Flow })
+	return tally(flows.Census{Flows: listed, Loops: a.loops, Unaccepted: a.unaccepted}, kernel.Collect(a.findings, finding.outcome))
 }

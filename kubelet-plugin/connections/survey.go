@@ -15,6 +15,7 @@ import (
 	"drover.dev/drover/kubelet-plugin/attempt"
 	"drover.dev/drover/network"
 	"drover.dev/drover/network/flows"
+	"drover.dev/drover/network/kernel"
 	"drover.dev/drover/network/lock"
 	connectionsv1 "drover.dev/drover/proto/connections/v1"
 	"drover.dev/drover/transfer"
@@ -121,7 +122,7 @@ func encodeFinding(f *finding) *connectionsv1.Flow { return encodeRoute(f.Route)
 // survey returns a finding for each flow.
 func (s *surveyor) survey(ctx context.Context, listed []flows.Flow) []finding {
 	owners := map[netip.Addr]string{}
-	findings := each(listed, func(f flows.Flow) finding {
+	findings := kernel.Collect(listed, func(f flows.Flow) finding {
 		peer := f.Far.Dst.Addr()
 		if _, ok := owners[peer]; !ok {
 			owners[peer] = s.nodes.owner(peer)
@@ -145,7 +146,7 @@ func (s *surveyor) locate(ctx context.Context, l *link, group []*finding) error 
 	if l.silent {
 		return errors.New("its agent did not answer earlier")
 	}
-	response, err := l.Locate(ctx, &connectionsv1.LocateRequest{Attempt: encodeAttempt(s.id), Flows: each(group, encodeFinding)})
+	response, err := l.Locate(ctx, &connectionsv1.LocateRequest{Attempt: encodeAttempt(s.id), Flows: kernel.Collect(group, encodeFinding)})
 	if err != nil {
 		l.silent = ctx.Err() != nil
 		return err
@@ -202,7 +203,7 @@ func (s *surveyor) pathIsOpen(ctx context.Context, l *link, f *finding, p path) 
 func (s *surveyor) switchOver(ctx context.Context, findings []finding) {
 	s.atEachNode(ctx, findings, func(ctx context.Context, l *link, group []*finding) error {
 		// An agent that is restarting is worth the wait.
-		response, err := l.Switch(ctx, &connectionsv1.SwitchRequest{Attempt: encodeAttempt(s.id), Flows: each(group, encodeFinding)}, grpc.WaitForReady(true))
+		response, err := l.Switch(ctx, &connectionsv1.SwitchRequest{Attempt: encodeAttempt(s.id), Flows: kernel.Collect(group, encodeFinding)}, grpc.WaitForReady(true))
 		if err != nil {
 			return err
 		}
@@ -248,11 +249,11 @@ func (k *Keeper) Predict(ctx context.Context, id attempt.ID, pod network.Pod, po
 		findings = s.survey(ctx, census.Flows)
 	}
 	census.Unaccepted = nil // A move waits for those.
-	return tally(census, each(findings, finding.outcome)), nil
+	return tally(census, kernel.Collect(findings, finding.outcome)), nil
 }
 
 func refuse(listed []flows.Flow) []finding {
-	return each(listed, func(f flows.Flow) finding {
+	return kernel.Collect(listed, func(f flows.Flow) finding {
 		return finding{Route: flows.Route{Flow: f}, reset: v1alpha1.ResetRequested}
 	})
 }

@@ -38,9 +38,6 @@ func (t *turns) take(pod string, force bool) bool {
 			return false
 		}
 	}
-	if t.pausing == nil {
-		t.pausing = map[string]bool{}
-	}
 	t.pausing[pod] = true
 	return true
 }
@@ -57,9 +54,6 @@ func (t *turns) pin(pod string, by attempt.ID) bool {
 	defer t.mu.Unlock()
 	if t.pausing[pod] {
 		return false
-	}
-	if t.pins == nil {
-		t.pins = map[pin]time.Time{}
 	}
 	t.pins[pin{pod, by.UID}] = time.Now()
 	return true

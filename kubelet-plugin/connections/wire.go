@@ -10,18 +10,11 @@ import (
 	"drover.dev/drover/kubelet-plugin/attempt"
 	"drover.dev/drover/network"
 	"drover.dev/drover/network/flows"
+	"drover.dev/drover/network/kernel"
 	connectionsv1 "drover.dev/drover/proto/connections/v1"
 )
 
 var errMalformed = errors.New("a message about connections is malformed")
-
-func each[From, To any](from []From, f func(From) To) []To {
-	to := make([]To, len(from))
-	for i, one := range from {
-		to[i] = f(one)
-	}
-	return to
-}
 
 func encodeAttempt(a attempt.ID) *connectionsv1.Attempt {
 	return &connectionsv1.Attempt{Namespace: a.Name.Namespace, Name: a.Name.Name, Uid: string(a.UID), Number: a.Number}
@@ -88,7 +81,7 @@ func flowOf(r flows.Route) flows.Flow { return r.Flow }
 
 func decodeFlows(listed []*connectionsv1.Flow) ([]flows.Flow, error) {
 	routes, err := decodeRoutes(listed)
-	return each(routes, flowOf), err
+	return kernel.Collect(routes, flowOf), err
 }
 
 func encodeLoop(l flows.Loop) *connectionsv1.Loop {

@@ -10,7 +10,6 @@ import (
 	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/kubelet-plugin/attempt"
 	"drover.dev/drover/kubelet-plugin/attempt/journal"
-	"drover.dev/drover/kubelet-plugin/retry"
 	"drover.dev/drover/kubelet-plugin/source"
 	"drover.dev/drover/kubelet-plugin/target"
 )
@@ -66,7 +65,7 @@ func (d *Dispatcher) work(ctx context.Context, id attempt.ID, role attempt.Role,
 			return
 		}
 		d.Target.Forget(id)
-		_ = retry.Forever(ctx, "forget the attempt", func() error { return d.Journal.Delete(id.Key()) })
+		_ = attempt.Retry(ctx, "forget the attempt", func() error { return d.Journal.Delete(id.Key()) })
 		d.working.Delete(handle)
 	}()
 }

@@ -15,12 +15,27 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"drover.dev/drover/api/v1alpha1"
-	"drover.dev/drover/kubelet-plugin/attempt/orders"
 	"drover.dev/drover/kubelet-plugin/cluster"
 	shimv1 "drover.dev/drover/proto/shim/v1"
 )
 
 const stopPollInterval = 200 * time.Millisecond
+
+// pickupPatience is how long a pod's SIGTERM waits for a controller that may be down.
+const pickupPatience = 3 * time.Second
+
+// handsOffOnDeletion reports whether the pod is being deleted, has a hook, and may get a
+// successor while it still runs. One that a migration retires has had its call.
+func handsOffOnDeletion(pod *corev1.Pod) bool {
+	owner := metav1.GetControllerOfNoCopy(pod)
+	return pod.DeletionTimestamp != nil && pod.Status.Phase == corev1.PodRunning && metav1.HasAnnotation(pod.ObjectMeta, v1alpha1.AnnotationHandoff) &&
+		owner != nil && owner.Kind != "PodMigration" && owner.Kind != "StatefulSet" && owner.Kind != "DaemonSet" && owner.Kind != "Node"
+}
+
+// mayStop reports whether the deleted pod of a handoff has nothing more to wait for.
+func mayStop(m *v1alpha1.PodMigration) bool {
+	return m.Status.Phase.Final() || m.Status.CurrentSource().State != "" || m.Status.Phase == "" && time.Since(m.CreationTimestamp.Time) > pickupPatience
+}
 
 // Deletions has a pod with a hook handed off when it is simply deleted. The controller watches no pod that is not
 // moving, so only its node can tell.
@@ -30,7 +45,7 @@ type Deletions struct{ Cluster *cluster.Cluster }
 func (d Deletions) Follow(ctx context.Context) error {
 	var asked sync.Map
 	return d.Cluster.FollowPods(ctx, func(pod *corev1.Pod) {
-		if !orders.HandsOffOnDeletion(pod) {
+		if !handsOffOnDeletion(pod) {
 			return
 		}
 		if _, again := asked.LoadOrStore(pod.UID, struct{}{}); !again {
@@ -62,7 +77,7 @@ func (d Deletions) AwaitHandoff(ctx context.Context, request *shimv1.AwaitHandof
 	if err := d.Cluster.API().Get(ctx, client.ObjectKey{Namespace: request.GetNamespace(), Name: request.GetName()}, pod); err != nil {
 		return nil, err
 	}
-	if pod.UID != types.UID(request.GetUid()) || !orders.HandsOffOnDeletion(pod) || !d.askForHandoff(ctx, pod) {
+	if pod.UID != types.UID(request.GetUid()) || !handsOffOnDeletion(pod) || !d.askForHandoff(ctx, pod) {
 		return &emptypb.Empty{}, nil
 	}
 	ctx, cancel := context.WithDeadline(ctx, pod.DeletionTimestamp.Time)
@@ -70,6 +85,6 @@ func (d Deletions) AwaitHandoff(ctx context.Context, request *shimv1.AwaitHandof
 	m := handoffAfterDeletion(pod)
 	return &emptypb.Empty{}, wait.PollUntilContextCancel(ctx, stopPollInterval, false, func(ctx context.Context) (bool, error) {
 		err := d.Cluster.API().Get(ctx, client.ObjectKeyFromObject(m), m)
-		return orders.MayStop(m, metav1.Now().Time), err
+		return mayStop(m), err
 	})
 }

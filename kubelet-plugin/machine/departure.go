@@ -27,9 +27,9 @@ type departure struct {
 	pod       journal.Pod
 	keeper    *connections.Keeper
 	responder *responder.Responder
-	// lock and flows are nil before they are needed, and after a restart.
-	lock  *lock.Lock
-	flows *connections.Departure
+	// Both are nil before they are needed, and after a restart.
+	lock *lock.Lock
+	*connections.Departure
 }
 
 func (d *departure) Describe(object *corev1.Pod) (*agentv1.BeginRequest, error) {
@@ -63,26 +63,17 @@ func (d *departure) PrepareLock() (err error) {
 }
 
 func (d *departure) Rehearse(ctx context.Context, policy v1alpha1.ConnectionPolicy, link grpc.ClientConnInterface) error {
-	d.flows = d.keeper.Depart(d.id, policy, d.pod.Network(), d.lock, link)
-	return d.flows.Rehearse(ctx)
+	d.Departure = d.keeper.Depart(d.id, policy, d.pod.Network(), d.lock, link)
+	return d.Departure.Rehearse(ctx)
 }
-
-func (d *departure) Drain(ctx context.Context) error { return d.flows.Drain(ctx) }
 
 func (d *departure) Lock(ctx context.Context) error {
 	err := d.lock.Engage()
 	if err == nil {
-		d.flows.BeginOffer(ctx)
+		d.BeginOffer(ctx)
 	}
 	return err
 }
-
-func (d *departure) AwaitOffer() (*v1alpha1.ConnectionReport, error) {
-	err := d.flows.AwaitOffer()
-	return d.flows.Report(), err
-}
-
-func (d *departure) Offered() (attempt.Connections, error) { return d.flows.Store() }
 
 func (d *departure) Connections() (attempt.Connections, error) {
 	return d.keeper.Store(d.pod.Network())
@@ -92,18 +83,17 @@ func (d *departure) Unlock() error {
 	if d.lock == nil {
 		return lock.Remove(d.pod.Network())
 	}
-	if d.flows != nil {
-		d.flows.Close()
+	if d.Departure != nil {
+		d.Departure.Close()
 	}
 	return d.lock.Release()
 }
 
 func (d *departure) Forward(ctx context.Context, to []netip.Addr) (*v1alpha1.ConnectionReport, error) {
-	if d.flows == nil {
+	if d.Departure == nil {
 		return nil, lock.Forward(d.pod.Network(), to)
 	}
-	err := d.flows.Forward(ctx, to)
-	return d.flows.Report(), err
+	return d.Departure.Forward(ctx, to)
 }
 
 func (d *departure) Abandon(to []netip.Addr) error {
@@ -113,13 +103,11 @@ func (d *departure) Abandon(to []netip.Addr) error {
 	return d.lock.Forward(to)
 }
 
-func (d *departure) Opened() int64 { return d.flows.Opened() }
-
 func (d *departure) ResetForwarded() error { return lock.ResetForwarded(d.pod.Network()) }
 
 func (d *departure) Close() {
-	if d.flows != nil {
-		d.flows.Close()
+	if d.Departure != nil {
+		d.Departure.Close()
 	}
 	if d.lock != nil {
 		_ = d.lock.Close()

@@ -11,7 +11,6 @@ import (
 	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/kubelet-plugin/attempt"
 	"drover.dev/drover/kubelet-plugin/attempt/commit"
-	"drover.dev/drover/kubelet-plugin/retry"
 )
 
 // ending carries out the verdict, reports it, and removes what the attempt has left.
@@ -73,7 +72,7 @@ func (e ending) finish(ctx context.Context) {
 	if !e.record.CleanedUp {
 		e.ended(ctx, attempt.End{Handle: e.Handle, State: string(e.report.State), Problem: e.record.Problem, SentBytes: e.report.SentBytes})
 	}
-	if retry.Forever(ctx, "clean up", func() error { return e.cleanUp(ctx) }) == nil {
+	if attempt.Retry(ctx, "clean up", func() error { return e.cleanUp(ctx) }) == nil {
 		e.report.CleanedUp = true
 		e.publish(ctx)
 	}

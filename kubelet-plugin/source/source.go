@@ -16,7 +16,6 @@ import (
 	"drover.dev/drover/kubelet-plugin/attempt"
 	"drover.dev/drover/kubelet-plugin/attempt/commit"
 	"drover.dev/drover/kubelet-plugin/attempt/journal"
-	"drover.dev/drover/kubelet-plugin/retry"
 )
 
 // Source serves the attempts that take pods from one node.
@@ -128,7 +127,7 @@ func (s Source) Recover(ctx context.Context, handle attempt.Handle, record journ
 	}
 	var peer Peer
 	dial := func() (err error) { peer, err = s.Machine.Dial(record); return err }
-	if retry.Forever(ctx, "prepare the link to the target", dial) == nil {
+	if attempt.Retry(ctx, "prepare the link to the target", dial) == nil {
 		s.conclude(ctx, b, leaving, peer, &salvager{books: b, Leaving: leaving, mayHaveDeleted: record.Engine == v1alpha1.EngineKubelet}, event)
 	}
 }
@@ -162,7 +161,7 @@ func (s Source) conclude(ctx context.Context, b *books, leaving Leaving, peer Pe
 			case commit.SendAbort:
 				vote.sendAbort(ctx)
 			case commit.Thaw:
-				_ = retry.Forever(ctx, "thaw the pod", func() error { return end.thaw(ctx) })
+				_ = attempt.Retry(ctx, "thaw the pod", func() error { return end.thaw(ctx) })
 			case commit.Forward:
 				end.forward(ctx)
 			}

@@ -11,7 +11,6 @@ import (
 	"drover.dev/drover/kubelet-plugin/attempt/commit"
 	"drover.dev/drover/kubelet-plugin/attempt/journal"
 	"drover.dev/drover/kubelet-plugin/guard"
-	"drover.dev/drover/kubelet-plugin/retry"
 	"drover.dev/drover/transfer"
 )
 
@@ -48,7 +47,7 @@ func (d *decision) step(event commit.TargetEvent, cause *v1alpha1.Problem) {
 		switch next {
 		case commit.TargetResumed, commit.TargetStored:
 			done := d.steps.Watch(guard.Step{Name: "journal", Limit: attempt.StepPatience})
-			err := retry.Forever(ctx, "write the journal", func() error { return d.journal.Put(record) })
+			err := attempt.Retry(ctx, "write the journal", func() error { return d.journal.Put(record) })
 			if done(); err != nil {
 				return
 			}
@@ -62,7 +61,7 @@ func (d *decision) step(event commit.TargetEvent, cause *v1alpha1.Problem) {
 	for _, action := range actions {
 		switch action {
 		case commit.Resume:
-			_ = retry.Forever(ctx, "resume the pod", func() error { return d.resume(ctx) })
+			_ = attempt.Retry(ctx, "resume the pod", func() error { return d.resume(ctx) })
 		case commit.Discard:
 			// A frozen source may be waiting for the verdict. The clean-up insists.
 			brief, cancel := context.WithTimeout(ctx, attempt.CallTimeout)
@@ -80,7 +79,7 @@ func (d *decision) recordAbort(record journal.Record) bool {
 	defer d.steps.Watch(guard.Step{Name: "journal", Limit: attempt.StepPatience})()
 	put := func() error { return d.journal.Put(record) }
 	if d.kept {
-		return retry.Forever(d.lifetime, "write the journal", put) == nil
+		return attempt.Retry(d.lifetime, "write the journal", put) == nil
 	}
 	if err := put(); err != nil {
 		log.FromContext(d.lifetime).Error(err, "Failed to write the journal")

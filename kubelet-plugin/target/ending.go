@@ -13,7 +13,6 @@ import (
 	"drover.dev/drover/kubelet-plugin/attempt"
 	"drover.dev/drover/kubelet-plugin/attempt/commit"
 	"drover.dev/drover/kubelet-plugin/attempt/journal"
-	"drover.dev/drover/kubelet-plugin/retry"
 )
 
 // ending reports the verdict, and removes what the attempt has left.
@@ -52,7 +51,7 @@ func (e *ending) finish(ctx context.Context) {
 		}
 		attempt.Publish(ctx, e.Handle, report)
 	})
-	err := retry.Forever(ctx, "clean up", func() error { return e.cleanUp(ctx, &record) })
+	err := attempt.Retry(ctx, "clean up", func() error { return e.cleanUp(ctx, &record) })
 	if publishing.Wait(); err == nil {
 		report.Problem, report.CleanedUp, report.LoadMilliseconds = record.Problem, true, e.loadTime.Milliseconds()
 		attempt.Publish(ctx, e.Handle, report)
