@@ -36,7 +36,7 @@ linters:
     forbidigo:
       analyze-types: true
       forbid:
-        - {pattern: '^image\.(Write|WriteRecords|Rewrite|EditInventory|Pagemap\.Write)$', pkg: criu/image$, msg: a change to CRIU's images belongs in checkpoint/criu/fixups}
+        - {pattern: '^image\.(Write|WriteRecords|Rewrite|Edit|EditInventory|Pagemap\.Write)$', pkg: criu/image$, msg: a change to CRIU's images belongs in checkpoint/criu/fixups}
     staticcheck:
       dot-import-whitelist: [drover.dev/drover/test/harness]
     misspell:

@@ -30,6 +30,7 @@ func (s *pass) tolerates(err error) bool { return err != nil && !s.final && vani
 // run returns the processes that it has read, closed.
 func (s *pass) run(ctx context.Context, pids []int) ([]*process, error) {
 	var read []*process
+	lineages := countLineages(pids)
 	for _, pid := range pids {
 		p, err := openProcess(pid)
 		if s.tolerates(err) {
@@ -37,7 +38,7 @@ func (s *pass) run(ctx context.Context, pids []int) ([]*process, error) {
 		} else if err != nil {
 			return nil, fmt.Errorf("open the memory of process %d: %w", pid, err)
 		}
-		p.alone = len(pids) == 1
+		p.alone = lineages[p.lineage] == 1
 		err = s.sendProcess(ctx, p)
 		if p.close(); err != nil {
 			return nil, fmt.Errorf("copy the memory of process %d: %w", pid, err)

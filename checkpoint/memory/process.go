@@ -30,7 +30,8 @@ type process struct {
 	anonymous    uint64 // resident bytes
 	regions      []region
 	pagemap, mem *os.File
-	// alone means that it is its container's only process, and so shares no page with another.
+	lineage      lineage
+	// alone means that no other process is of its lineage, so it shares no page.
 	alone bool
 }
 
@@ -47,7 +48,7 @@ func openProcess(pid int) (*process, error) {
 	if err != nil {
 		return nil, err
 	}
-	p := &process{identity: identity{pid, stat.Starttime}, anonymous: status.RssAnon, regions: regions, innerPid: int32(status.InnerID())}
+	p := &process{identity: identity{pid, stat.Starttime}, anonymous: status.RssAnon, regions: regions, innerPid: int32(status.InnerID()), lineage: lineage(stat.StartStack)}
 	if p.pagemap, err = os.Open(fmt.Sprintf("/proc/%d/pagemap", pid)); err != nil {
 		return nil, err
 	}

@@ -1,5 +1,20 @@
 package memory
 
+import "drover.dev/drover/checkpoint/proc"
+
+// lineage is where a process's first stack begins. fork keeps that and exec chooses it anew, so only
+// processes of one lineage can share anonymous pages.
+type lineage uint64
+
+func countLineages(pids []int) map[lineage]int {
+	counts := map[lineage]int{}
+	for _, pid := range pids {
+		stat, _ := proc.StatOf(pid) // One that has ended shares nothing.
+		counts[lineage(stat.StartStack)]++
+	}
+	return counts
+}
+
 // twins finds the pages that forked processes still share, so that each is sent and
 // stored once. It holds the blocks that a pass has read, by address.
 //
