@@ -15,6 +15,7 @@ import (
 	"drover.dev/drover/checkpoint/criu"
 	"drover.dev/drover/checkpoint/criu/fixups/ipc"
 	"drover.dev/drover/checkpoint/files"
+	"drover.dev/drover/checkpoint/logs"
 	"drover.dev/drover/checkpoint/proc"
 	"drover.dev/drover/checkpoint/proc/sleepers"
 	"drover.dev/drover/checkpoint/state"
@@ -32,6 +33,7 @@ type Capture struct {
 	sink       state.Sink
 	containers map[string]ContainerCapture
 	trees      map[string]*files.Sender
+	logs       map[string]*logs.Sender
 	openFiles  *OpenFiles
 	carried    map[string]*carry.Source
 	sleepers   sleepers.Sleepers
@@ -45,10 +47,13 @@ type Capture struct {
 // NewCapture begins a capture, with dir as its work folder.
 func NewCapture(engine Engine, pod Pod, trees Trees, dir string, sink state.Sink) *Capture {
 	c := &Capture{pod: pod, dir: dir, sink: sink, containers: map[string]ContainerCapture{}, trees: map[string]*files.Sender{}}
-	c.carried, c.sleepers = map[string]*carry.Source{}, sleepers.Find(nil)
+	c.carried, c.logs, c.sleepers = map[string]*carry.Source{}, map[string]*logs.Sender{}, sleepers.Find(nil)
 	for _, container := range pod.Containers {
 		c.carried[container.Name] = carry.NewSource(containerDir(dir, container.Name))
 		c.containers[container.Name] = engine.Open(pod, container, containerDir(dir, container.Name))
+		if pod.KeepLogs {
+			c.logs[container.Name] = &logs.Sender{Path: container.Log}
+		}
 		c.dumps = append(c.dumps, ipc.Container{Bundle: container.Bundle, Images: containerDir(dir, container.Name).Images()})
 	}
 	c.openFiles = NewOpenFiles(pod, trees, dir)
@@ -132,6 +137,9 @@ func (c *Capture) Close() {
 		c.carried[name].Close()
 		cc.Close()
 	}
+	for _, log := range c.logs {
+		log.Close()
+	}
 }
 
 func (c *Capture) each(do func(ContainerCapture) error) error {
@@ -143,6 +151,9 @@ func (c *Capture) withFiles(ctx context.Context, final bool, do func(context.Con
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return c.each(func(cc ContainerCapture) error { return do(ctx, cc) }) })
 	group.Go(func() error { return c.openFiles.send(ctx, c.sink) })
+	for name, log := range c.logs {
+		group.Go(func() error { return c.sink(ctx, state.Log(name), log.Send) })
+	}
 	options := files.PassOptions{Final: final, MappedAt: files.Now(), Tally: &files.Tally{}}
 	if !final {
 		options.Writing = files.DirectWrites(pidsOf(c.pod.Containers))

@@ -27,6 +27,8 @@ type Pod struct {
 	EmptyDirs map[string]string
 	// Allowed is what the owner accepts. Only an inspection and a capture read it.
 	Allowed allow.Words
+	// KeepLogs has a capture take the containers' logs along.
+	KeepLogs bool
 	// Moved means that its processes started in another pod.
 	Moved bool
 }
@@ -35,6 +37,8 @@ type Pod struct {
 type Container struct {
 	Name   string
 	Bundle bundle.Bundle
+	// Log is the file to which the runtime writes its output.
+	Log string
 }
 
 // Cgroup returns the cgroup of a running container.

@@ -10,6 +10,7 @@ import (
 	"drover.dev/drover/checkpoint/bundle"
 	"drover.dev/drover/checkpoint/files"
 	"drover.dev/drover/checkpoint/files/held"
+	"drover.dev/drover/checkpoint/logs"
 	"drover.dev/drover/checkpoint/memory"
 	"drover.dev/drover/checkpoint/memory/charge"
 	"drover.dev/drover/checkpoint/memory/segments"
@@ -46,6 +47,7 @@ func NewStaging(containers []Container, trees Trees, dir string) (*Staging, erro
 		s.accept(state.Held(c.Name), func(_ context.Context, r io.Reader) error { return s.arrival.ReadNotes(c.Name, r) })
 		s.accept(state.Memory(c.Name), func(_ context.Context, r io.Reader) error { return memory.Receive(r, string(own)) })
 		s.accept(state.Images(c.Name), func(_ context.Context, r io.Reader) error { return state.ReadImages(r, own.Images()) })
+		s.accept(state.Log(c.Name), func(_ context.Context, r io.Reader) error { return logs.Append(c.Log, r) })
 		shared := segments.NewReceiver(string(own))
 		s.segments = append(s.segments, shared)
 		s.accept(state.Segments(c.Name), func(_ context.Context, r io.Reader) error { return shared.Receive(r) })

@@ -14,6 +14,7 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/discovery"
 	clientgoscheme "k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/rest"
@@ -30,6 +31,7 @@ import (
 	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/controller/drain"
 	"drover.dev/drover/controller/eviction"
+	"drover.dev/drover/controller/identity"
 	"drover.dev/drover/controller/leadership"
 	"drover.dev/drover/controller/metrics"
 	"drover.dev/drover/controller/migration"
@@ -96,7 +98,14 @@ func setUp(ctx context.Context, mgr manager.Manager, options Options) error {
 	if err != nil {
 		return err
 	}
-	metadataClient, err := metadata.NewForConfigAndClient(mgr.GetConfig(), mgr.GetHTTPClient())
+	quiet := rest.CopyConfig(mgr.GetConfig())
+	// A search for dependents lists deprecated kinds too.
+	quiet.WarningHandlerWithContext = rest.NoWarnings{}
+	metadataClient, err := metadata.NewForConfigAndClient(quiet, mgr.GetHTTPClient())
+	if err != nil {
+		return err
+	}
+	discoveryClient, err := discovery.NewDiscoveryClientForConfigAndClient(mgr.GetConfig(), mgr.GetHTTPClient())
 	if err != nil {
 		return err
 	}
@@ -110,7 +119,8 @@ func setUp(ctx context.Context, mgr manager.Manager, options Options) error {
 	}
 
 	watches, events := migration.NewPodWatches(metadataClient), mgr.GetEventRecorder(name)
-	migrations := migration.NewReconciler(live, mgr.GetCache(), events, watches.Set, options.Limits)
+	dependents := identity.Dependents{API: live, Catalog: identity.NewCatalog(discoveryClient, metadataClient)}
+	migrations := migration.NewReconciler(live, mgr.GetCache(), events, watches.Set, dependents, options.Limits)
 	return errors.Join(
 		builder.ControllerManagedBy(mgr).For(&v1alpha1.PodMigration{}).WatchesRawSource(watches).
 			WithOptions(prompt()).Complete(migrations),
@@ -120,6 +130,7 @@ func setUp(ctx context.Context, mgr manager.Manager, options Options) error {
 		(&leadership.Reconciler{API: live, Cluster: migrations.Cluster, Events: events}).Register(mgr, prompt()),
 		serveWebhooks(mgr, live, migrations, options),
 		builder.ControllerManagedBy(mgr).For(&corev1.Node{}).Complete(reconcile.AsReconciler(mgr.GetClient(), nodeLabeler{live})),
+		builder.ControllerManagedBy(mgr).For(&v1alpha1.KeptAddress{}).Complete(reconcile.AsReconciler(mgr.GetClient(), identity.Addresses{API: live})),
 		expire(mgr, options.KeepFinished),
 		metrics.SetUp(mgr),
 		mgr.AddHealthzCheck("ping", healthz.Ping),

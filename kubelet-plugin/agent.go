@@ -16,6 +16,7 @@ import (
 
 	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/checkpoint/criu/fixups"
+	"drover.dev/drover/kubelet-plugin/addresses"
 	"drover.dev/drover/kubelet-plugin/attempt"
 	"drover.dev/drover/kubelet-plugin/attempt/journal"
 	"drover.dev/drover/kubelet-plugin/cluster"
@@ -83,6 +84,7 @@ func Run(stopping context.Context, config Config) error {
 	a.serve(ctx, group, func(role attempt.Role, m *v1alpha1.PodMigration) { a.dispatcher.Observe(ctx, role, m) })
 	group.Go(func() error { return publish(ctx, a.machine, a.config.Port) })
 	group.Go(func() error { return errors.Join(hooks.Deletions{Cluster: a.cluster}.Follow(ctx), a.probePods(ctx)) })
+	group.Go(func() error { return a.machine.Addresses.Run(ctx) })
 	group.Go(func() error { return a.serveMetrics(ctx) })
 	// An agent whose journal hangs can neither commit nor undo.
 	group.Go(func() error { return systemd.Serve(ctx, func() { _, _ = a.journal.All() }) })
@@ -145,6 +147,7 @@ func newAgent(stopping context.Context, config Config, watchdog *guard.Watchdog)
 	}
 	parts.API = a.cluster.API()
 	parts.Keeper = connections.NewKeeper(config.NodeName, parts.API, parts.Identity, parts.Responder, parts.Runtime.PodNetworks())
+	parts.Addresses = addresses.NewKeeper(a.cluster, parts.Runtime)
 	a.machine = machine.New(parts)
 	a.host = attempt.Host{Node: config.NodeName, Journal: a.journal, Watchdog: watchdog, Stopping: stopping, Ended: a.noteEnd, Busy: attempt.NewLock()}
 	a.dispatcher = &dispatch.Dispatcher{

@@ -11,6 +11,7 @@ import (
 	"drover.dev/drover/internal/version"
 	"drover.dev/drover/kubelet-plugin/attempt"
 	"drover.dev/drover/kubelet-plugin/health"
+	"drover.dev/drover/kubelet-plugin/hooks"
 )
 
 var (
@@ -36,8 +37,9 @@ func noteSelfTest(ctx context.Context, ready metav1.Condition) {
 	}
 }
 
-// noteEnd counts an attempt, and keeps CRIU's logs of one with a problem.
+// noteEnd tells the program of an attempt and counts that, and keeps CRIU's logs of one with a problem.
 func (a *agent) noteEnd(ctx context.Context, end attempt.End) {
+	go hooks.AfterMove(ctx, end, a.cluster.Events)
 	var reason v1alpha1.Reason
 	if end.Problem != nil {
 		reason = end.Problem.Reason

@@ -30,9 +30,13 @@ const (
 	IPCCreator Word = "ipc-creator"
 	// OtherRuntime accepts Drover's runtime in place of one on the stock shim with its own binary, base spec or network.
 	OtherRuntime Word = "other-runtime"
+	// NewAddress accepts that an address which the program knows stops working, where it cannot be kept.
+	NewAddress Word = "new-address"
+	// LostDependents accepts that objects which the controller may not change are deleted with the old pod.
+	LostDependents Word = "lost-dependents"
 )
 
-var known = Words{UnknownOwner, HostPort, LostEvents, FileIdentity, StartTime, PeerCredentials, IPCCreator, OtherRuntime}
+var known = Words{UnknownOwner, HostPort, LostEvents, FileIdentity, StartTime, PeerCredentials, IPCCreator, OtherRuntime, NewAddress, LostDependents}
 
 // Hint tells a refused pod's owner how to accept the difference.
 func (a Word) Hint() string {

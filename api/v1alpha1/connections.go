@@ -59,6 +59,12 @@ type ConnectionReport struct {
 	// +listType=atomic
 	// +optional
 	RelayNodes []string `json:"relayNodes,omitempty"`
+	// UDPKept counts the UDP flows among Kept, and UDPLost those whose peers are now
+	// spoken to from another address or port, or not reached.
+	// +optional
+	UDPKept int32 `json:"udpKept,omitempty"`
+	// +optional
+	UDPLost int32 `json:"udpLost,omitempty"`
 	// Reset counts the TCP connections that were reset.
 	Reset int32 `json:"reset"`
 	// Resets says which, and why.
@@ -81,7 +87,7 @@ type ConnectionReset struct {
 
 // Summary is a sentence for people, or empty if there is nothing to say.
 func (r *ConnectionReport) Summary() string {
-	if r == nil || r.Kept+r.Reset == 0 {
+	if r == nil || r.Kept+r.Reset+r.UDPLost == 0 {
 		return ""
 	}
 	text := fmt.Sprintf("Connections: %d kept", r.Kept)
@@ -90,6 +96,9 @@ func (r *ConnectionReport) Summary() string {
 	}
 	for _, reset := range r.Resets {
 		text += fmt.Sprintf("; %d reset because %s", reset.Count, reset.Message)
+	}
+	if r.UDPKept+r.UDPLost > 0 {
+		text += fmt.Sprintf(". UDP flows: %d of those kept, %d lost", r.UDPKept, r.UDPLost)
 	}
 	return text + "."
 }

@@ -17,7 +17,7 @@ var GroupVersion = schema.GroupVersion{Group: "drover.dev", Version: "v1alpha1"}
 // AddToScheme registers the resources.
 func AddToScheme(scheme *runtime.Scheme) error {
 	scheme.AddKnownTypes(GroupVersion, &PodMigration{}, &PodMigrationList{}, &MigrationNode{}, &MigrationNodeList{}, &NodeDrain{}, &NodeDrainList{},
-		&LeaderGroup{}, &LeaderGroupList{})
+		&LeaderGroup{}, &LeaderGroupList{}, &KeptAddress{}, &KeptAddressList{})
 	metav1.AddToGroupVersion(scheme, GroupVersion)
 	return nil
 }

@@ -1,7 +1,6 @@
 package v1alpha1
 
 import (
-	"strconv"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -37,10 +36,4 @@ func EvictionPolicyOf(pod *corev1.Pod) EvictionPolicy {
 		return OnEvictionHandoff
 	}
 	return ""
-}
-
-// KeepsNameOnEviction reports whether a bare pod that has to leave its node keeps its name.
-func KeepsNameOnEviction(pod *corev1.Pod) bool {
-	keep, err := strconv.ParseBool(strings.TrimSpace(pod.Annotations[AnnotationKeepName]))
-	return keep || err != nil
 }

@@ -104,6 +104,11 @@ type Ledger struct {
 	// SourceGated means that only a readiness gate kept the old pod from being ready.
 	// +optional
 	SourceGated bool `json:"sourceGated,omitempty"`
+	// Addresses and APIClient are what the source has reported of the old pod.
+	// +optional
+	Addresses AddressPlan `json:"addresses,omitzero"`
+	// +optional
+	APIClient bool `json:"apiClient,omitempty"`
 	// LeaderGroup is the old pod's.
 	// +optional
 	LeaderGroup string `json:"leaderGroup,omitempty"`

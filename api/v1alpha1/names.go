@@ -67,9 +67,6 @@ const (
 	// AnnotationDrainConcurrency is on the PodMigrations of a NodeDrain that leaves their order to the queue.
 	AnnotationDrainConcurrency = "drover.dev/drain-concurrency"
 
-	// AnnotationKeepName lets an eviction or a drain give a bare pod a new name, if it is "false".
-	AnnotationKeepName = "drover.dev/keep-name"
-
 	// LabelUnfinished is on a PodMigration for as long as its finalizer.
 	LabelUnfinished = "drover.dev/unfinished"
 

@@ -97,9 +97,10 @@ type PodMigrationSpec struct {
 	Deadline *metav1.Time `json:"deadline,omitempty"`
 
 	// KeepName gives the replacement the pod's own name, at the price of a longer
-	// pause. A StatefulSet's pod always keeps its name.
+	// pause. By default a pod without a controller does, unless its annotation
+	// drover.dev/keep-name is "false". A StatefulSet's pod always does.
 	// +optional
-	KeepName bool `json:"keepName,omitempty"`
+	KeepName *bool `json:"keepName,omitempty"`
 
 	// CoolDownSeconds makes a pod that arrived by a move wait until it has stayed
 	// that long, unless its node is being drained.

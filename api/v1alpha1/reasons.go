@@ -55,6 +55,8 @@ const (
 	ReasonImageUnavailable    Reason = "ImageUnavailable"
 	ReasonInvalidAnnotation   Reason = "InvalidAnnotation"
 	ReasonPodStopped          Reason = "PodStopped"
+	ReasonMoveDeclined        Reason = "MoveDeclined"
+	ReasonDependentNotKept    Reason = "DependentNotKept"
 	ReasonHandoffRefused      Reason = "HandoffRefused"
 	ReasonReplacementNotReady Reason = "ReplacementNotReady"
 	ReasonCancelled           Reason = "Cancelled"
@@ -92,6 +94,7 @@ const (
 	ReasonTooLarge             Reason = "TooLarge"
 	ReasonSysVIPC              Reason = "SysVIPC"
 	ReasonOwnNetworkSetup      Reason = "OwnNetworkSetup"
+	ReasonAddressNotKept       Reason = "AddressNotKept"
 	ReasonUnsupportedHostname  Reason = "UnsupportedHostname"
 )
 

@@ -19,6 +19,8 @@ func Reasons() []ReasonInfo {
 		{ReasonImageUnavailable, RecourseNone, "The target cannot get one of the pod's images.", "Make the image available to the target."},
 		{ReasonInvalidAnnotation, RecourseNone, "A drover.dev annotation on the pod is malformed.", "Correct the annotation."},
 		{ReasonPodStopped, RecourseNone, "The pod was deleted, or one of its containers ended, during the migration.", "Look at the pod's events and logs."},
+		{ReasonMoveDeclined, RecourseNone, "The hook drover.dev/before-move did not answer 200.", "Look at the pod's logs; it runs on where it was."},
+		{ReasonDependentNotKept, RecourseNone, "The pod owns an object that the controller may not give to its replacement.", "Let drover-controller patch that kind, or add lost-dependents to the annotation drover.dev/allow."},
 		{ReasonHandoffRefused, RecourseNone, "The handoff hook did not answer 200 in time.", "Look at the pod's logs; it goes on serving."},
 		{ReasonReplacementNotReady, RecourseNone, "The replacement in a handoff did not become ready in time.", "Find out why a fresh copy of the pod does not become ready, or raise spec.timeoutSeconds."},
 		{ReasonCancelled, RecourseNone, "The PodMigration was deleted before the commit.", "Nothing; the pod runs on where it was."},
@@ -53,6 +55,7 @@ func Reasons() []ReasonInfo {
 		{ReasonTooLarge, RecourseHandoff, "The pod has more files, processes, threads or memory mappings than a live move takes.", "Put large trees on a claim, or split the pod."},
 		{ReasonSysVIPC, RecourseHandoff, "The pod has a POSIX message queue, or System V objects under settings that CRIU cannot handle.", "Remove the queue, or the sysctl that the message names."},
 		{ReasonOwnNetworkSetup, RecourseHandoff, "The pod has links, qdiscs or other network set-up that its replacement would lack.", "Remove what this message names, or choose a node that is set up like this one."},
+		{ReasonAddressNotKept, RecourseHandoff, "The program knows its address, and its node cannot reserve that.", "Add new-address to the annotation drover.dev/allow if the program can do without it."},
 		{ReasonUnsupportedHostname, RecourseHandoff, "The pod's host name has a dot, and no other pod can be given such a name.", "Set spec.hostname, or name the pod without dots."},
 
 		{ReasonDumpFailed, RecourseRetry, "CRIU could not capture the pod.", "See CRIU's error lines in this message."},

@@ -55,6 +55,12 @@ type SourceReport struct {
 	// +listType=atomic
 	// +optional
 	Reliances []Reliance `json:"reliances,omitempty"`
+	// Addresses says which of the pod's addresses go on working.
+	// +optional
+	Addresses AddressPlan `json:"addresses,omitzero"`
+	// APIClient means that the pod calls the API server, and so may have cached its token.
+	// +optional
+	APIClient bool `json:"apiClient,omitempty"`
 	// SELinuxLabels means that the runtime has given the pod labels, as it must for the replacement.
 	// +optional
 	SELinuxLabels bool `json:"seLinuxLabels,omitempty"`

@@ -35,6 +35,9 @@ func Images(container string) Part { return Part{KindImages, container} }
 // Held is the Notes on the files that a container holds.
 func Held(container string) Part { return Part{KindFiles, "open files of " + container} }
 
+// Log is the lines that a container has added to its log.
+func Log(container string) Part { return Part{KindFiles, "log of " + container} }
+
 // Tree is one of the pod's file trees, as package files writes it.
 func Tree(name string) Part { return Part{KindFiles, name} }
 

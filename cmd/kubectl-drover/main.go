@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"strconv"
 	"syscall"
 	"time"
 
@@ -109,7 +110,12 @@ func checkCommand(kube *genericclioptions.ConfigFlags) *cobra.Command {
 func addRequestFlags(command *cobra.Command, request *cli.Request) {
 	command.Flags().StringVar(&request.TargetNode, "to", "", "node to move to; otherwise the scheduler picks")
 	command.Flags().BoolVar(&request.ResetConnections, "reset-connections", false, "reset the pod's connections instead of keeping them")
-	command.Flags().BoolVar(&request.KeepName, "keep-name", false, "give the replacement the pod's own name, at the price of a pause of seconds")
+	command.Flags().BoolFunc("keep-name", "give the replacement the pod's own name, at the price of a pause of seconds (default for a pod without a controller)",
+		func(text string) error {
+			keep, err := strconv.ParseBool(text)
+			request.KeepName = &keep
+			return err
+		})
 	command.Flags().StringVar(&request.Strategy, "strategy", "Auto", "Auto (live, else handoff), Live (live or fail) or Handoff")
 }
 

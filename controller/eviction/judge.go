@@ -83,7 +83,9 @@ func Judge(c Case) Verdict {
 		return c.awaitMove(&c.Migrations[i])
 	}
 	pod := c.Pod
-	if pod == nil || pod.DeletionTimestamp != nil {
+	if pod != nil && v1alpha1.OnlyHoldsToken(pod) {
+		return Verdict{Answer: Gone, Message: "the pod has moved, and its object stays for a minute so that its token does"}
+	} else if pod == nil || pod.DeletionTimestamp != nil {
 		return Verdict{}
 	}
 	policy, last := v1alpha1.EvictionPolicyOf(pod), c.lastMove()

@@ -11,7 +11,6 @@ import (
 	"k8s.io/utils/ptr"
 
 	"drover.dev/drover/api/v1alpha1"
-	"drover.dev/drover/controller/preflight"
 )
 
 const (
@@ -43,7 +42,7 @@ func (d Deadline) orEarlier(other Deadline) Deadline {
 
 // Spec returns the move that the pod asks for when it has to leave.
 func Spec(pod *corev1.Pod) v1alpha1.PodMigrationSpec {
-	spec := v1alpha1.PodMigrationSpec{PodName: pod.Name, Strategy: v1alpha1.StrategyAuto, KeepName: preflight.Bare(pod) && v1alpha1.KeepsNameOnEviction(pod)}
+	spec := v1alpha1.PodMigrationSpec{PodName: pod.Name, Strategy: v1alpha1.StrategyAuto}
 	spec.StepDown = pod.Labels[v1alpha1.LabelLeaderGroup] != ""
 	switch policy := v1alpha1.EvictionPolicyOf(pod); {
 	case policy == v1alpha1.OnEvictionHandoff:

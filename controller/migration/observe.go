@@ -45,7 +45,7 @@ func (r *Reconciler) observe(ctx context.Context, migration *v1alpha1.PodMigrati
 	if err != nil {
 		return world, err
 	}
-	if source != nil && (status.SourcePodUID == "" || status.SourcePodUID == source.UID) {
+	if source != nil && (status.SourcePodUID == "" || status.SourcePodUID == source.UID) && !v1alpha1.OnlyHoldsToken(source) {
 		world.Source = source
 	}
 	pod, err := get[corev1.Pod](ctx, r.api, migration.Namespace, status.TargetPod)
@@ -176,6 +176,11 @@ func (r *Reconciler) survey(ctx context.Context, migration *v1alpha1.PodMigratio
 	}
 	if survey.Volumes, err = r.volumes(ctx, pod); err != nil {
 		return survey, err
+	}
+	if migration.Status.Strategy == v1alpha1.StrategyLive {
+		if survey.Dependent, err = r.dependents.Check(ctx, pod); err != nil {
+			return survey, err
+		}
 	}
 	survey.Recreate, err = r.recreates(ctx, pod)
 	return survey, err

@@ -25,6 +25,11 @@ import (
 func (r *Reconciler) swapOwners(ctx context.Context, world plan.World) error {
 	migration, source := world.Migration, world.Source
 	ledger := &migration.Status.Ledger
+	if migration.Status.Strategy == v1alpha1.StrategyLive || migration.Status.Checkpoint != nil {
+		if err := r.dependents.ToReplacement(ctx, migration); err != nil {
+			return err
+		}
+	}
 	released := source == nil || metav1.IsControlledBy(source, migration)
 	if (released || source.DeletionTimestamp != nil) && !migration.Status.Sequential {
 		// The gap did not begin just now, so a spare has had time to start.

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -18,6 +19,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"drover.dev/drover/api/v1alpha1"
+	"drover.dev/drover/controller/identity"
 	"drover.dev/drover/controller/migration/plan"
 )
 
@@ -32,6 +34,13 @@ type Limits struct {
 	PerMinute, PerMinuteFromANode int32
 }
 
+// Dependents is identity.Dependents.
+type Dependents interface {
+	Check(context.Context, *corev1.Pod) (*v1alpha1.Problem, error)
+	ToMigration(context.Context, *v1alpha1.PodMigration) error
+	ToReplacement(context.Context, *v1alpha1.PodMigration) error
+}
+
 // Reconciler is safe for concurrent use.
 type Reconciler struct {
 	// api reads from the API server, and cache from memory.
@@ -42,13 +51,20 @@ type Reconciler struct {
 	// podLocks keeps two migrations of one pod from both finding no rival.
 	podLocks keymutex.KeyMutex
 	turns    turns
+
+	dependents Dependents
+	addresses  identity.Addresses
+	tokens     identity.Tokens
 }
 
 // NewReconciler takes a function that has a migration reconciled when one of the named pods changes.
-func NewReconciler(api client.Client, cache client.Reader, events events.EventRecorder, watch func(migration reconcile.Request, pods ...string), limits Limits) *Reconciler {
+func NewReconciler(api client.Client, cache client.Reader, events events.EventRecorder, watch func(migration reconcile.Request, pods ...string),
+	dependents Dependents, limits Limits,
+) *Reconciler {
 	const podLocks = 256
 	return &Reconciler{
 		api: api, cache: cache, events: events, watch: watch, podLocks: keymutex.NewHashed(podLocks),
+		dependents: dependents, addresses: identity.Addresses{API: api}, tokens: identity.Tokens{API: api},
 		turns: turns{clusterLimit: limits.AtOnce, rates: rates{perCluster: limits.PerMinute, perNode: limits.PerMinuteFromANode}},
 	}
 }
@@ -88,12 +104,7 @@ func (r *Reconciler) unsettled(ctx context.Context, request reconcile.Request) (
 
 func (r *Reconciler) advance(ctx context.Context, request reconcile.Request, migration *v1alpha1.PodMigration) error {
 	if migration.Status.Phase.Final() {
-		if migration.Status.Ledger.Sequence.Template != "" {
-			if err := r.deleteTemplate(ctx, migration); err != nil {
-				return err
-			}
-		}
-		return r.markUnfinished(ctx, migration, false)
+		return r.settle(ctx, migration)
 	}
 	if !migration.Spec.DryRun && migration.DeletionTimestamp == nil {
 		if err := r.markUnfinished(ctx, migration, true); err != nil {
@@ -121,6 +132,20 @@ func (r *Reconciler) advance(ctx context.Context, request reconcile.Request, mig
 	return err
 }
 
+// settle removes what a migration that has ended still holds, and then its finalizer.
+func (r *Reconciler) settle(ctx context.Context, migration *v1alpha1.PodMigration) error {
+	if migration.Status.Ledger.Sequence.Template != "" {
+		if err := r.deleteTemplate(ctx, migration); err != nil {
+			return err
+		}
+	}
+	released, err := r.tokens.Release(ctx, migration)
+	if err := errors.Join(err, r.addresses.Follow(ctx, migration)); err != nil || !released {
+		return err
+	}
+	return r.markUnfinished(ctx, migration, false)
+}
+
 // step takes one decision, and those that follow from the answer to its action.
 func (r *Reconciler) step(ctx context.Context, migration *v1alpha1.PodMigration) error {
 	world, err := r.observe(ctx, migration)
@@ -138,6 +163,9 @@ func (r *Reconciler) step(ctx context.Context, migration *v1alpha1.PodMigration)
 	for decision := new(plan.Decide(world)); decision != nil; {
 		if err := r.store(ctx, migration, decision.Status); err != nil {
 			return err
+		}
+		if err := errors.Join(r.addresses.Follow(ctx, migration), r.tokens.Hold(ctx, migration, world.Source)); err != nil {
+			return fmt.Errorf("keep the pod's address and token: %w", err)
 		}
 		action := decision.Action
 		if decision, err = r.act(ctx, world, decision); err != nil {

@@ -85,6 +85,11 @@ func (r *Reconciler) observeReplacing(ctx context.Context, world *plan.World) er
 
 // vacate deletes both pods at once, since a live move's pause lasts until they are gone.
 func (r *Reconciler) vacate(ctx context.Context, world plan.World) error {
+	if world.Source != nil && world.Migration.Status.Checkpoint != nil {
+		if err := r.dependents.ToMigration(ctx, world.Migration); err != nil {
+			return err
+		}
+	}
 	if pod := world.Source; pod != nil && pod.DeletionTimestamp == nil {
 		if err := r.release(ctx, world.Migration, pod); err != nil {
 			return err

@@ -73,9 +73,16 @@ func Movable(pod *corev1.Pod) []v1alpha1.Problem {
 	if state := notRunning(pod); state != "" {
 		found.addf(v1alpha1.ReasonPodNotRunning, "Pod %s %s", pod.Name, state)
 	}
-	if text, ok := pod.Annotations[v1alpha1.AnnotationHandoff]; ok {
-		if _, err := v1alpha1.ParseHook(text); err != nil {
-			found.addf(v1alpha1.ReasonInvalidAnnotation, "The annotation %s is malformed: %v", v1alpha1.AnnotationHandoff, err)
+	for _, annotation := range []string{v1alpha1.AnnotationHandoff, v1alpha1.AnnotationBeforeMove, v1alpha1.AnnotationAfterMove} {
+		if text, ok := pod.Annotations[annotation]; ok {
+			if _, err := v1alpha1.ParseHook(text); err != nil {
+				found.addf(v1alpha1.ReasonInvalidAnnotation, "The annotation %s is malformed: %v", annotation, err)
+			}
+		}
+	}
+	for _, annotation := range []string{v1alpha1.AnnotationKeepAddress, v1alpha1.AnnotationKeepLogs} {
+		if _, err := v1alpha1.Switch(pod, annotation); err != nil {
+			found.addf(v1alpha1.ReasonInvalidAnnotation, "The annotation %s is %.40q, and must be true or false", annotation, pod.Annotations[annotation])
 		}
 	}
 	if err := allow.Of(pod.Annotations).Validate(); err != nil {

@@ -3,12 +3,18 @@ package preflight
 import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 
 	"drover.dev/drover/api/v1alpha1"
 )
 
 // Bare reports whether no controller would recreate the pod.
 func Bare(pod *corev1.Pod) bool { return metav1.GetControllerOfNoCopy(pod) == nil }
+
+// KeepsName reports whether a move gives the replacement the pod's name even though no controller needs that.
+func KeepsName(pod *corev1.Pod, asked *bool) bool {
+	return ptr.Deref(asked, Bare(pod) && v1alpha1.SwitchOr(pod, v1alpha1.AnnotationKeepName, true))
+}
 
 // Finished reports whether all of the pod's containers have ended for good.
 func Finished(pod *corev1.Pod) bool {

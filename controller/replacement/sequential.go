@@ -10,11 +10,14 @@ import (
 )
 
 // MakePlaceholder turns a replacement into a pod that can exist beside the source: one
-// without its claims and its DNS name. If crowded, it also loses the anti-affinity that
+// without its claims, its DNS name and an address of its choice. If crowded, it also loses the anti-affinity that
 // sets the two against each other, and the labels by which the source's sees it.
 func MakePlaceholder(pod *corev1.Pod, crowded bool) {
 	// It is no member of the source's group either.
 	delete(pod.Labels, v1alpha1.LabelLeaderGroup)
+	for _, pin := range v1alpha1.AddressPins {
+		delete(pod.Annotations, pin)
+	}
 	pod.Spec.Subdomain, pod.Spec.SetHostnameAsFQDN = "", nil
 	for i, volume := range pod.Spec.Volumes {
 		if volume.PersistentVolumeClaim != nil || volume.Ephemeral != nil {

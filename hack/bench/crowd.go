@@ -120,7 +120,7 @@ func (b *crowdBench) checks(ctx context.Context, count int, want string) error {
 }
 
 func (b *crowdBench) move(ctx context.Context, folders int) (outcome string, err error) {
-	if err := b.run(ctx, "drover", "migrate", b.pod, "--to", b.route.Target.Name, "--strategy=Live"); err != nil {
+	if err := b.run(ctx, "drover", "migrate", b.pod, "--to", b.route.Target.Name, "--strategy=Live", "--keep-name=false"); err != nil {
 		return "", err
 	}
 	var moves v1alpha1.PodMigrationList

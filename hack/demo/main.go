@@ -54,7 +54,7 @@ func run(ctx context.Context) (err error) {
 
 	fmt.Printf("\nA client on %s now writes to its Service without a break.\n", route.Client.Name)
 	seen, err := pod.Redis.Watch(ctx, func(ctx context.Context) error {
-		return kubectl(ctx, "drover", "migrate", workload.PodName, "--to", route.Target.Name, "--strategy", "Live")
+		return kubectl(ctx, "drover", "migrate", workload.PodName, "--to", route.Target.Name, "--strategy", "Live", "--keep-name=false")
 	})
 	if err != nil {
 		return fmt.Errorf("move the pod: %w", err)

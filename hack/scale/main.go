@@ -42,16 +42,17 @@ func main() {
 	ctrllog.SetLogger(logr.Discard())
 	nodes := flag.Int("nodes", 1000, "simulated nodes")
 	pods := flag.Int("pods", 30000, "simulated pods")
+	kept := flag.Int("kept-addresses", 10000, "simulated pods that keep an earlier address")
 	flag.Parse()
-	if *nodes < 1 || *pods < 1 {
-		log.Fatal("-nodes and -pods must be at least 1")
+	if *nodes < 1 || *pods < 1 || *kept < 1 || *kept > mostKept {
+		log.Fatalf("-nodes, -pods and -kept-addresses must be at least 1, and the last at most %d", mostKept)
 	}
-	if err := run(context.Background(), *nodes, *pods); err != nil {
+	if err := run(context.Background(), *nodes, *pods, *kept); err != nil {
 		log.Fatal(err)
 	}
 }
 
-func run(ctx context.Context, nodes, pods int) error {
+func run(ctx context.Context, nodes, pods, kept int) error {
 	b, err := prepare(ctx)
 	if err != nil {
 		return err
@@ -89,12 +90,15 @@ func run(ctx context.Context, nodes, pods int) error {
 		return err
 	}
 	lines, watchErr := watches(requests)
+	if err := b.keepAddresses(ctx, kept, nodes); err != nil {
+		return err
+	}
 	restarted, err := b.restartAndMove(ctx)
 	if err != nil {
 		return err
 	}
 	fmt.Printf("\nWatches, from the API server's audit log:\n  %s\n", strings.Join(lines, "\n  "))
-	return errors.Join(watchErr, judge(empty, full, max(full.peakMiB, restarted)))
+	return errors.Join(watchErr, b.judgeAgents(kept), judge(empty, full, max(full.peakMiB, restarted)))
 }
 
 // judge allows for a watch that happens to be renewed in one window and not in the other.

@@ -45,7 +45,8 @@ type Request struct {
 	Timeout  time.Duration
 	// ResetConnections asks for the connection policy Reset.
 	ResetConnections bool
-	KeepName         bool
+	// KeepName is nil unless the user has said.
+	KeepName *bool
 }
 
 func (r Request) spec() (v1alpha1.PodMigrationSpec, error) {

@@ -19,6 +19,7 @@ import (
 	"drover.dev/drover/internal/nodesetup/containerdconf"
 	"drover.dev/drover/kubelet-plugin/health"
 	"drover.dev/drover/kubelet-plugin/node"
+	"drover.dev/drover/network/kept"
 	"drover.dev/drover/shim/fence"
 )
 
@@ -48,6 +49,9 @@ func (n Node) Uninstall(ctx context.Context) error {
 	if err := n.withdraw(ctx, api, containerd); err != nil {
 		return err
 	}
+	if err := forgetAddresses(ctx, containerd); err != nil {
+		return err
+	}
 	restarted, err := containerd.reconfigure(ctx, runtimeFiles, now.hasRuntime, false)
 	if err != nil {
 		return err
@@ -73,6 +77,14 @@ func (n Node) requireUnused(ctx context.Context, api client.Client, containerd d
 	}
 	if api == nil {
 		return nil
+	}
+	var addresses v1alpha1.KeptAddressList
+	if err := api.List(ctx, &addresses, client.Limit(1)); err != nil && !clusterLacksDrover(err) {
+		return fmt.Errorf("look for kept addresses: %w", err)
+	} else if len(addresses.Items) > 0 {
+		first := addresses.Items[0]
+		return fmt.Errorf("this node translates the addresses that moved pods keep, such as %s in namespace %s; restart those pods, or take the node out of the cluster",
+			first.Spec.Address, first.Namespace)
 	}
 	for _, role := range []string{v1alpha1.FieldSourceNode, v1alpha1.FieldTargetNode} {
 		var migrations v1alpha1.PodMigrationList
@@ -114,6 +126,19 @@ func (n Node) withdraw(ctx context.Context, api client.Client, containerd daemon
 		return errors.Join(err, startErr)
 	}
 	return err
+}
+
+// forgetAddresses removes the rules and reservations that no agent will keep true any more.
+func forgetAddresses(ctx context.Context, containerd daemon) error {
+	runtime, err := node.NewRuntime(containerd.socket, "", "")
+	if err != nil {
+		return err
+	}
+	store, err := runtime.HostLocal(ctx)
+	if err != nil {
+		return err
+	}
+	return kept.Forget(store, runtime.RunsSandbox(ctx))
 }
 
 func (n Node) removeFiles(ctx context.Context, containerd facts) error {

@@ -21,6 +21,7 @@ type Journal interface {
 // End is how an attempt has ended on this node.
 type End struct {
 	Handle
+	Pod       journal.Pod
 	State     string
 	Problem   *v1alpha1.Problem
 	SentBytes int64

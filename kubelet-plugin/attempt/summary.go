@@ -21,6 +21,7 @@ type Summary struct {
 	// Images holds the image ID of each container.
 	Images         map[string]string `json:"images"`
 	BoundAddresses []string          `json:"boundAddresses"`
+	WornAddresses  []string          `json:"wornAddresses,omitempty"`
 	NetworkSetup   []byte            `json:"networkSetup"`
 	Connections    Connections       `json:"connections"`
 	// FrozenAt is by the source's clock.

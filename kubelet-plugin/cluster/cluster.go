@@ -1,5 +1,5 @@
 // Package cluster is an agent's view of the API server: the PodMigrations that
-// name its node, and that node's pods.
+// name its node, that node's pods, and the cluster's KeptAddresses.
 package cluster
 
 import (
@@ -25,7 +25,7 @@ import (
 	"drover.dev/drover/kubelet-plugin/attempt"
 )
 
-// Cluster implements attempt.Cluster. It watches nothing that concerns other nodes.
+// Cluster implements attempt.Cluster. Of what concerns other nodes it watches only the KeptAddresses.
 type Cluster struct {
 	api client.Client
 	// Node is this node's name.
@@ -35,6 +35,9 @@ type Cluster struct {
 	// A field selector cannot say "or", so each role has its own cache. The
 	// source's holds the pods too.
 	caches map[attempt.Role]cache.Cache
+
+	// kept is apart, so that no move waits for it.
+	kept cache.Cache
 
 	mu      sync.Mutex
 	changed chan struct{}
@@ -72,7 +75,8 @@ func New(config *rest.Config, node string) (*Cluster, error) {
 			return nil, err
 		}
 	}
-	return c, nil
+	c.kept, err = cache.New(config, cache.Options{Scheme: scheme, Mapper: staticMapper(), DefaultTransform: cache.TransformStripManagedFields()})
+	return c, err
 }
 
 // staticMapper needs no discovery, so that an agent can finish what its journal
@@ -81,6 +85,7 @@ func staticMapper() meta.RESTMapper {
 	mapper := meta.NewDefaultRESTMapper(nil)
 	mapper.Add(corev1.SchemeGroupVersion.WithKind("Pod"), meta.RESTScopeNamespace)
 	mapper.Add(v1alpha1.GroupVersion.WithKind("PodMigration"), meta.RESTScopeNamespace)
+	mapper.Add(v1alpha1.GroupVersion.WithKind("KeptAddress"), meta.RESTScopeNamespace)
 	return mapper
 }
 

@@ -76,6 +76,7 @@ func (k *Keeper) takeCensus(pod network.Pod) (flows.Census, error) {
 
 // Run removes the ends of closed connections, also those from before a restart, until ctx ends.
 func (k *Keeper) Run(ctx context.Context) error {
+	go flows.Insist(ctx, func(err error) { log.FromContext(ctx).Error(err, "Failed to put back the ends of UDP flows") })
 	wait.UntilWithContext(ctx, func(ctx context.Context) {
 		k.ends.forgetOldGrants()
 		pods, err := k.pods(ctx)

@@ -21,6 +21,10 @@ func (f finding) outcome() *connectionsv1.Outcome {
 func tally(census flows.Census, outcomes []*connectionsv1.Outcome) *v1alpha1.ConnectionReport {
 	report := &v1alpha1.ConnectionReport{Kept: int32(len(census.Loops))}
 	for i, f := range census.Flows {
+		isUDP := f.Socket.Protocol == network.UDP
+		if isUDP && outcomes[i].GetResetReason() == "" {
+			report.UDPKept++
+		}
 		switch reason, relay := outcomes[i].GetResetReason(), outcomes[i].GetRelay(); {
 		case f.Kubelet:
 		case reason == "" && relay != "":
@@ -31,8 +35,11 @@ func tally(census flows.Census, outcomes []*connectionsv1.Outcome) *v1alpha1.Con
 			}
 		case reason == "":
 			report.Kept++
-		case f.Socket.Protocol == network.TCP: // A UDP socket that is not carried goes on from the new address.
+		case !isUDP:
 			countReset(report, v1alpha1.ResetReason(reason), f)
+		// Conntrack remembers a peer for minutes after that has closed its socket.
+		case f.Kind != flows.Unconnected || reason != string(v1alpha1.ResetPeerNotFound):
+			report.UDPLost++
 		}
 	}
 	for _, f := range census.Unaccepted {

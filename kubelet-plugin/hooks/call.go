@@ -1,4 +1,4 @@
-// Package hooks calls a pod's handoff hook.
+// Package hooks calls a pod's hooks: that of a handoff, and those around a live move.
 package hooks
 
 import (
@@ -38,12 +38,19 @@ type Peer struct {
 // stop is closed it makes no new call, but waits for the answer to one in flight.
 func Call(ctx context.Context, hook v1alpha1.Hook, pod netip.Addr, request Request, stop <-chan struct{}) error {
 	request.Deadline = request.Deadline.UTC()
+	ctx, cancel := context.WithDeadline(ctx, request.Deadline)
+	defer cancel()
+	return post(ctx, hook, pod, request, stop)
+}
+
+// body is that of any hook's call.
+type body interface{ Request | Departure | Arrival }
+
+func post[B body](ctx context.Context, hook v1alpha1.Hook, pod netip.Addr, request B, stop <-chan struct{}) error {
 	body, err := json.Marshal(request)
 	if err != nil {
 		return err
 	}
-	ctx, cancel := context.WithDeadline(ctx, request.Deadline)
-	defer cancel()
 	for {
 		if done, err := callOnce(ctx, hook, pod, body); done || err != nil {
 			return err

@@ -46,16 +46,19 @@ func (a *arrival) Expect(m *v1alpha1.PodMigration, record journal.Record) (err e
 }
 
 func (a *arrival) Adopt(object *corev1.Pod, pod journal.Pod, request *agentv1.BeginRequest) error {
+	worn, wornErr := attempt.DecodeAddresses(request.GetWornAddresses())
 	bound, err := attempt.DecodeAddresses(request.GetBoundAddresses())
+	wear := func() error { return address.Wear(pod.Network(), worn) }
+	if err = errors.Join(err, wornErr); err == nil {
+		err = wear()
+	}
+	if err == nil {
+		err = address.Adopt(pod.Network(), bound, setup.HasFirewall)
+	}
 	if err != nil {
-		return err
+		return v1alpha1.ProblemOf(err, v1alpha1.ReasonNodeError)
 	}
-	if len(bound) > 0 {
-		if err := address.Adopt(pod.Network(), bound, setup.HasFirewall); err != nil {
-			return v1alpha1.ProblemOf(err, v1alpha1.ReasonNodeError)
-		}
-	}
-	return a.acceptSetup(object, pod, request.GetNetworkSetup())
+	return a.acceptSetup(object, pod, request.GetNetworkSetup(), wear)
 }
 
 func (a *arrival) Inherit(ctx context.Context, stored attempt.Connections) error {

@@ -11,6 +11,7 @@ import (
 
 	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/controller/replacement"
+	"drover.dev/drover/kubelet-plugin/addresses"
 	"drover.dev/drover/kubelet-plugin/attempt"
 	"drover.dev/drover/kubelet-plugin/attempt/journal"
 	"drover.dev/drover/kubelet-plugin/connections"
@@ -26,19 +27,21 @@ type departure struct {
 	id        attempt.ID
 	pod       journal.Pod
 	keeper    *connections.Keeper
+	addresses *addresses.Keeper
 	responder *responder.Responder
 	// Both are nil before they are needed, and after a restart.
 	lock *lock.Lock
 	*connections.Departure
 }
 
-func (d *departure) Describe(object *corev1.Pod) (*agentv1.BeginRequest, error) {
+func (d *departure) Describe(ctx context.Context, object *corev1.Pod) (*agentv1.BeginRequest, error) {
 	setup, err := encodeSetup(object, d.pod)
 	if err != nil {
 		return nil, err
 	}
+	worn, wornErr := d.toWear(ctx, object)
 	used, err := flows.UsedAddresses(d.pod.Network())
-	return &agentv1.BeginRequest{NetworkSetup: setup, BoundAddresses: attempt.EncodeAddresses(used)}, err
+	return &agentv1.BeginRequest{NetworkSetup: setup, BoundAddresses: attempt.EncodeAddresses(used), WornAddresses: attempt.EncodeAddresses(worn)}, errors.Join(err, wornErr)
 }
 
 // Outdated costs nothing unless a running container may change the network.

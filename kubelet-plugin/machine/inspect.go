@@ -104,6 +104,15 @@ func (m *Machine) inspectSource(ctx context.Context, migration *v1alpha1.PodMigr
 			findings.Add(errclass.Class(v1alpha1.ReasonUnsupportedRuntime), "%s, and a moved pod runs on Drover's runtime, which has not (%s)", own, allow.OtherRuntime.Hint())
 		}
 	}
+	if report.APIClient, err = callsAPI(pod); err != nil {
+		return findings, err
+	}
+	report.Addresses, err = planAddresses(ctx, m.Addresses, object, pod, migration.Status.Ledger.Sequence.KeepName)
+	if refusal, refused := errors.AsType[*v1alpha1.Problem](err); refused {
+		findings.Add(errclass.Class(refusal.Reason), "%s", refusal.Message)
+	} else if err != nil {
+		return findings, err
+	}
 	if migration.Spec.DryRun {
 		if report.Connections, err = m.Keeper.Predict(ctx, attempt.IDOf(migration), pod.Network(), migration.Spec.Connections); err != nil {
 			return findings, err
@@ -159,6 +168,7 @@ func hasSELinuxLabels(pod journal.Pod) (bool, error) {
 func sourcePod(object *corev1.Pod, pod journal.Pod) checkpoint.Pod {
 	allowing := pod.Checkpoint()
 	allowing.Allowed = allow.Of(object.Annotations)
+	allowing.KeepLogs = v1alpha1.SwitchOr(object, v1alpha1.AnnotationKeepLogs, false)
 	_, allowing.Moved = object.Annotations[v1alpha1.AnnotationOrigin]
 	return allowing
 }

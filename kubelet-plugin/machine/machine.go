@@ -13,6 +13,7 @@ import (
 	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/checkpoint"
 	"drover.dev/drover/internal/layout"
+	"drover.dev/drover/kubelet-plugin/addresses"
 	"drover.dev/drover/kubelet-plugin/attempt"
 	"drover.dev/drover/kubelet-plugin/attempt/journal"
 	"drover.dev/drover/kubelet-plugin/budget"
@@ -38,6 +39,7 @@ type Parts struct {
 	Identity   *transfer.Identity
 	Responder  *responder.Responder
 	Keeper     *connections.Keeper
+	Addresses  *addresses.Keeper
 	Prover     *Prover
 	Limits     v1alpha1.MigrationLimits
 }
@@ -62,7 +64,7 @@ func (m *Machine) Leave(record journal.Record) source.Leaving {
 	dir := m.folder(record.Attempt)
 	return source.Leaving{
 		Pod:     &oldPod{pod: record.Pod, engine: m.engine(record.Engine), dir: dir, runtime: m.Runtime, prover: m.Prover, space: m.space},
-		Network: &departure{id: attempt.IDIn(record), pod: record.Pod, keeper: m.Keeper, responder: m.Responder},
+		Network: &departure{id: attempt.IDIn(record), pod: record.Pod, keeper: m.Keeper, addresses: m.Addresses, responder: m.Responder},
 		Disk:    oldDisk{record.Pod, dir},
 	}
 }

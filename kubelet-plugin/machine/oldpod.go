@@ -18,6 +18,7 @@ import (
 	"drover.dev/drover/controller/replacement"
 	"drover.dev/drover/kubelet-plugin/attempt/journal"
 	"drover.dev/drover/kubelet-plugin/budget"
+	"drover.dev/drover/kubelet-plugin/hooks"
 	"drover.dev/drover/kubelet-plugin/node"
 	"drover.dev/drover/kubelet-plugin/source"
 	"drover.dev/drover/kubelet-plugin/target"
@@ -49,6 +50,10 @@ func (p *oldPod) Hold(ctx context.Context, object *corev1.Pod) error {
 
 func (p *oldPod) Release(ctx context.Context) error {
 	return tellShim(ctx, p.pod, shimv1.PodService.Release)
+}
+
+func (*oldPod) Announce(ctx context.Context, m *v1alpha1.PodMigration, object *corev1.Pod) error {
+	return hooks.BeforeMove(ctx, m, object)
 }
 
 func (p *oldPod) Inspect(ctx context.Context, object *corev1.Pod) (preflight.Findings, error) {

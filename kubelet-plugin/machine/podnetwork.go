@@ -100,7 +100,8 @@ func encodeSetup(object *corev1.Pod, pod journal.Pod) ([]byte, error) {
 }
 
 // acceptSetup goes by the replacement's own spec: it is given nothing that its containers could not have made.
-func (a *arrival) acceptSetup(object *corev1.Pod, pod journal.Pod, encoded []byte) error {
+// It calls rerouted if it has replaced the routes.
+func (a *arrival) acceptSetup(object *corev1.Pod, pod journal.Pod, encoded []byte, rerouted func() error) error {
 	var sent networkSetup
 	if err := json.Unmarshal(encoded, &sent); err != nil {
 		return err
@@ -124,6 +125,8 @@ func (a *arrival) acceptSetup(object *corev1.Pod, pod journal.Pod, encoded []byt
 	err = a.installer.Install(pod.Network(), powers, sent.Own)
 	if refused, ok := errors.AsType[*setup.Error](err); ok {
 		return ownSetupProblem([]string{refused.Error()})
+	} else if err != nil {
+		return err
 	}
-	return err
+	return rerouted()
 }

@@ -86,8 +86,12 @@ func (r *Runtime) Find(ctx context.Context, of *corev1.Pod) (journal.Pod, error)
 		return pod, fmt.Errorf("ask containerd: %w", err)
 	}
 	for _, c := range containers.GetContainers() {
+		status, err := r.cri.ContainerStatus(ctx, &cri.ContainerStatusRequest{ContainerId: c.GetId()})
+		if err != nil {
+			return pod, fmt.Errorf("ask containerd: %w", err)
+		}
 		pod.Containers = append(pod.Containers, journal.Container{
-			Name: c.GetMetadata().GetName(), ImageID: cmp.Or(c.GetImageId(), c.GetImageRef()), Bundle: r.bundle(c.GetId()),
+			Name: c.GetMetadata().GetName(), ImageID: cmp.Or(c.GetImageId(), c.GetImageRef()), Bundle: r.bundle(c.GetId()), Log: status.GetStatus().GetLogPath(),
 		})
 	}
 	slices.SortFunc(pod.Containers, func(a, b journal.Container) int { return strings.Compare(a.Name, b.Name) })

@@ -52,7 +52,7 @@ func (c *copier) copy(ctx context.Context, m *v1alpha1.PodMigration, host attemp
 		capture.Close()
 	}()
 
-	lastRound, err := c.precopy(ctx, m.Spec, capture)
+	lastRound, err := c.precopy(ctx, m, capture)
 	if err == nil {
 		err = c.pause(ctx, capture, lastRound)
 	}
@@ -89,22 +89,26 @@ func (c *copier) sink() state.Sink {
 }
 
 // precopy does all that can be done while the pod runs. It returns how long its last pass over the pod took.
-func (c *copier) precopy(ctx context.Context, spec v1alpha1.PodMigrationSpec, capture Capture) (time.Duration, error) {
+func (c *copier) precopy(ctx context.Context, m *v1alpha1.PodMigration, capture Capture) (time.Duration, error) {
 	c.report.State = v1alpha1.SourceCopying
 	defer c.showProgress(ctx)()
 
+	if err := c.Network.Reserve(ctx, c.report.Addresses); err != nil {
+		return 0, err
+	}
 	if err := c.introduce(ctx); err != nil {
 		return 0, err
 	}
-	pacer := newPacer(ctx, c.books, c.peer, capture, spec)
+	pacer := newPacer(ctx, c.books, c.peer, capture, m.Spec)
 	for _, step := range []func(context.Context) error{
 		pacer.converge,
+		func(ctx context.Context) error { return c.Pod.Announce(ctx, cmp.Or(c.Current(), m), c.object) },
 		// This leaves little for the flush in the pause.
 		capture.Flush,
 		c.hold,
 		capture.Prepare,
 		func(ctx context.Context) error { return c.launch(ctx, capture.Launchable()) },
-		func(ctx context.Context) error { return c.Network.Rehearse(ctx, spec.Connections, c.peer.Conn()) },
+		func(ctx context.Context) error { return c.Network.Rehearse(ctx, m.Spec.Connections, c.peer.Conn()) },
 		// Further rounds take what changed during all that.
 		pacer.converge,
 		c.Network.Drain,
@@ -139,7 +143,7 @@ func (c *copier) showProgress(ctx context.Context) (stop func()) {
 
 // introduce tells the target what the pod's network needs, and learns its addresses.
 func (c *copier) introduce(ctx context.Context) (err error) {
-	if c.introduction, err = c.Network.Describe(c.object); err != nil {
+	if c.introduction, err = c.Network.Describe(ctx, c.object); err != nil {
 		return err
 	}
 	response, err := c.peer.Begin(ctx, c.introduction)
@@ -176,6 +180,9 @@ func (c *copier) hold(ctx context.Context) error {
 		return err
 	}
 	pod.NoteAttaches(ctx)
+	if c.report.APIClient, err = c.Network.CallsAPI(); err != nil {
+		return err
+	}
 	if err := c.introduce(ctx); err != nil {
 		return err
 	}

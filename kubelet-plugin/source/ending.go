@@ -70,7 +70,7 @@ func (e ending) finish(ctx context.Context) {
 		log.FromContext(ctx).Info("The attempt was undone", "reason", e.record.Problem.Reason, "message", e.record.Problem.Message)
 	}
 	if !e.record.CleanedUp {
-		e.ended(ctx, attempt.End{Handle: e.Handle, State: string(e.report.State), Problem: e.record.Problem, SentBytes: e.report.SentBytes})
+		e.ended(ctx, attempt.End{Handle: e.Handle, Pod: e.record.Pod, State: string(e.report.State), Problem: e.record.Problem, SentBytes: e.report.SentBytes})
 	}
 	if attempt.Retry(ctx, "clean up", func() error { return e.cleanUp(ctx) }) == nil {
 		e.report.CleanedUp = true

@@ -49,6 +49,8 @@ type Pod interface {
 	Hold(context.Context, *corev1.Pod) error
 	Release(context.Context) error
 
+	// Announce returns once the program's hook has agreed to the move, if it has one.
+	Announce(context.Context, *v1alpha1.PodMigration, *corev1.Pod) error
 	// Inspect looks at what can change from one moment to the next.
 	Inspect(context.Context, *corev1.Pod) (preflight.Findings, error)
 	// EndSessions ends and counts its execs and ephemeral containers.
@@ -96,8 +98,12 @@ type Capture interface {
 
 // Network is the old pod's traffic.
 type Network interface {
+	// Reserve returns once no other pod can be given the addresses that are to be kept.
+	Reserve(context.Context, v1alpha1.AddressPlan) error
+	// CallsAPI reports whether the pod is a client of the API server.
+	CallsAPI() (bool, error)
 	// Describe returns what the replacement's network needs.
-	Describe(*corev1.Pod) (*agentv1.BeginRequest, error)
+	Describe(context.Context, *corev1.Pod) (*agentv1.BeginRequest, error)
 	// Outdated reports whether the pod has changed its own set-up since, and fails if it cannot be carried now.
 	Outdated(*corev1.Pod, *agentv1.BeginRequest) (bool, error)
 	// Divert has the kubelet's probes answered in the pod's place.

@@ -120,6 +120,7 @@ func (c *copier) store(ctx context.Context) error {
 
 func (b *books) summary(images map[string]string, introduction *agentv1.BeginRequest, flows attempt.Connections) attempt.Summary {
 	return attempt.Summary{
-		Images: images, BoundAddresses: introduction.GetBoundAddresses(), NetworkSetup: introduction.GetNetworkSetup(), Connections: flows, FrozenAt: b.record.FrozenAt,
+		Images: images, BoundAddresses: introduction.GetBoundAddresses(), WornAddresses: introduction.GetWornAddresses(),
+		NetworkSetup: introduction.GetNetworkSetup(), Connections: flows, FrozenAt: b.record.FrozenAt,
 	}
 }

@@ -88,7 +88,7 @@ func (s *salvager) salvage(ctx context.Context) error {
 
 func (s *salvager) redeliver(ctx context.Context, sink state.Sink) error {
 	images, imagesErr := s.Pod.Images(ctx, s.object)
-	introduction, setupErr := s.Network.Describe(s.object)
+	introduction, setupErr := s.Network.Describe(ctx, s.object)
 	flows, flowsErr := s.Network.Connections()
 	if err := errors.Join(imagesErr, setupErr, flowsErr); err != nil {
 		return err

@@ -41,7 +41,7 @@ func (e *ending) finish(ctx context.Context) {
 	}
 	log.FromContext(ctx).Info("The attempt is decided", "state", report.State, "problem", report.Problem)
 	if !record.CleanedUp {
-		e.ended(ctx, attempt.End{Handle: e.Handle, State: string(report.State), Problem: record.Problem})
+		e.ended(ctx, attempt.End{Handle: e.Handle, Pod: record.Pod, State: string(report.State), Problem: record.Problem})
 	}
 
 	var publishing sync.WaitGroup

@@ -134,7 +134,7 @@ func (t *Target) restoreStored(ctx context.Context, r *receiver, m *v1alpha1.Pod
 	if err := r.open(ctx, forRestoring); err != nil {
 		return err
 	}
-	if _, err := r.Begin(ctx, &agentv1.BeginRequest{BoundAddresses: stored.BoundAddresses, NetworkSetup: stored.NetworkSetup}); err != nil {
+	if _, err := r.Begin(ctx, &agentv1.BeginRequest{BoundAddresses: stored.BoundAddresses, WornAddresses: stored.WornAddresses, NetworkSetup: stored.NetworkSetup}); err != nil {
 		return err
 	}
 	if err := d.Staging.Replay(ctx); err != nil {

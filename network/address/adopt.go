@@ -1,4 +1,5 @@
-// Package address lets a moved pod's sockets keep the addresses that they were bound to.
+// Package address gives a moved pod its earlier addresses. One that it wears is its own in every respect. One that
+// it has adopted only serves the sockets that were bound to it.
 package address
 
 import (
@@ -33,21 +34,26 @@ var adoptTable = kernel.InetTable("drover-adopt-v1")
 // socket receives what is sent to its port at the pod's present address, and sends from there.
 // In every other respect the old address belongs to whoever has it now: the pod does not claim
 // it on the link or choose it as a source, and what the pod sends to it leaves the pod.
-// Calls add up, and the effect lasts as long as the namespace.
+// It comes after Wear. Calls add up, and the effect lasts as long as the namespace.
 // hasFirewall is called inside that namespace.
 func Adopt(pod network.Pod, old []netip.Addr, hasFirewall func() (bool, error)) error {
-	old = slices.DeleteFunc(slices.Clone(old), func(a netip.Addr) bool { return slices.Contains(pod.Addrs, a) })
+	outfit, err := OutfitOf(pod)
+	old = slices.DeleteFunc(slices.Clone(old), func(a netip.Addr) bool { return slices.Contains(pod.Addrs, outfit.Outer(a)) })
 	if len(old) == 0 {
 		return nil
 	}
-	err := errors.Join(pod.CheckAddrs(), network.CheckAddrs(old))
+	err = errors.Join(err, pod.CheckAddrs(), network.CheckAddrs(old))
 	for _, addr := range old {
 		if _, ok := kernel.SameFamily(pod.Addrs, addr); !ok {
 			err = errors.Join(err, fmt.Errorf("the pod has no %s address to stand for %s", kernel.FamilyOf(addr).Name, addr))
 		}
 	}
 	if err == nil {
-		err = pod.Enter(func() error { return adopt(pod, old, hasFirewall) })
+		if len(outfit) > 0 {
+			// SO_ORIGINAL_DST needs conntrack as a firewall does.
+			hasFirewall = func() (bool, error) { return true, nil }
+		}
+		err = pod.Enter(func() error { return adopt(outfit.Inside(pod), old, hasFirewall) })
 	}
 	if err != nil {
 		return fmt.Errorf("adopt the previous addresses: %w", err)
@@ -76,6 +82,7 @@ func adopt(pod network.Pod, old []netip.Addr, hasFirewall func() (bool, error)) 
 }
 
 // InstallAdoptRules spares loopback traffic the cost of conntrack, unless a firewall of the pod may need it.
+// It takes the pod as that sees itself.
 func InstallAdoptRules(pod network.Pod, trackLoopback bool) error {
 	adopted, err := AdoptedAddresses()
 	if err != nil || len(adopted) == 0 {
@@ -146,6 +153,15 @@ func AdoptedAddresses() ([]netip.Addr, error) {
 	return addrs, nil
 }
 
+var (
+	toLoopback   = kernel.MetaIs(expr.MetaKeyOIF, kernel.Native32(kernel.LoopbackIndex))
+	fromLoopback = kernel.MetaIs(expr.MetaKeyIIF, kernel.Native32(kernel.LoopbackIndex))
+	// takesAnyAddress matches a packet whose socket is bound to no address.
+	takesAnyAddress = kernel.Clause{&expr.Socket{Key: expr.SocketKeyWildcard, Register: 1}, kernel.Equals([]byte{1})}
+	// Unlike the wildcard key, this one also matches half-open and closing connections.
+	hasSocket = kernel.Clause{&expr.Socket{Key: expr.SocketKeyTransparent, Register: 1}, &expr.Cmp{Register: 1, Op: expr.CmpOpLte, Data: []byte{1}}}
+)
+
 // addAdoptRules translates a packet only if a socket is bound to the old address for it, since a
 // restarted container binds to the present one. A rule can look a socket up by the packet's own
 // header alone, so each writes the old address there, looks, and puts the present one back.
@@ -159,7 +175,6 @@ func addAdoptRules(conn *nftables.Conn, present, adopted []netip.Addr, trackLoop
 	// So each loopback packet is rewritten on its own, unknown to conntrack.
 	loopOut := kernel.AddChain(conn, adoptTable, "loopback-out", filter, nftables.ChainHookOutput, -300)
 	loopIn := kernel.AddChain(conn, adoptTable, "loopback-in", filter, nftables.ChainHookPrerouting, -300)
-	toLoopback, fromLoopback := kernel.MetaIs(expr.MetaKeyOIF, kernel.Native32(kernel.LoopbackIndex)), kernel.MetaIs(expr.MetaKeyIIF, kernel.Native32(kernel.LoopbackIndex))
 	if !trackLoopback {
 		loopOut.Rule(toLoopback, kernel.Notrack)
 	}
@@ -170,12 +185,6 @@ func addAdoptRules(conn *nftables.Conn, present, adopted []netip.Addr, trackLoop
 	// After the next move, the client of a forwarded flow may be the holder of an adopted address.
 	deliver.Rule(kernel.InForwardZone, kernel.Accept)
 
-	wildcard := func(is byte) kernel.Clause {
-		return kernel.Clause{&expr.Socket{Key: expr.SocketKeyWildcard, Register: 1}, kernel.Equals([]byte{is})}
-	}
-	// Unlike the wildcard key, this one also matches half-open and closing connections.
-	anySocket := kernel.Clause{&expr.Socket{Key: expr.SocketKeyTransparent, Register: 1}, &expr.Cmp{Register: 1, Op: expr.CmpOpLte, Data: []byte{1}}}
-
 	for _, old := range adopted {
 		now, ok := kernel.SameFamily(present, old)
 		if !ok {
@@ -185,23 +194,23 @@ func addAdoptRules(conn *nftables.Conn, present, adopted []netip.Addr, trackLoop
 		tryOld, putBack := Rewrite(f.Daddr, old), Rewrite(f.Daddr, now)
 
 		// What is left of an earlier connection from the same port hides the listener, and stands for it.
-		dnat.Rule(kernel.DestinationIs(now), tryOld, wildcard(1), putBack)
-		dnat.Rule(kernel.DestinationIs(old), anySocket, putBack, translate(expr.NATTypeDestNAT, old))
+		dnat.Rule(kernel.DestinationIs(now), tryOld, takesAnyAddress, putBack)
+		dnat.Rule(kernel.DestinationIs(old), hasSocket, putBack, kernel.Translate(expr.NATTypeDestNAT, old))
 		dnat.Rule(kernel.DestinationIs(old), putBack)
 		deliver.Rule(kernel.DestinationIs(old), kernel.AddMark(kernel.AdoptedMark))
-		snat.Rule(kernel.SourceIs(old), translate(expr.NATTypeSourceNAT, now))
+		snat.Rule(kernel.SourceIs(old), kernel.Translate(expr.NATTypeSourceNAT, now))
 
 		// A client on a loopback address knows the old address if it connected before the move.
 		loopOut.Rule(toLoopback, kernel.SourceIs(old), f.ToLoopbackAddress(), kernel.Accept)
 		// A socket's own mark can keep it from being routed away. Then both its ends know the old address.
 		loopOut.Rule(toLoopback, kernel.SourceIs(old), kernel.DestinationIs(old), kernel.Accept)
 		loopOut.Rule(toLoopback, kernel.SourceIs(old), kernel.Notrack, Rewrite(f.Saddr, now))
-		loopIn.Rule(fromLoopback, kernel.SourceIs(old), f.ToLoopbackAddress(), anySocket, kernel.Accept)
+		loopIn.Rule(fromLoopback, kernel.SourceIs(old), f.ToLoopbackAddress(), hasSocket, kernel.Accept)
 		loopIn.Rule(fromLoopback, kernel.SourceIs(old), f.ToLoopbackAddress(), Rewrite(f.Saddr, now))
 		// For a tracked reply, the kernel looks the socket up by conntrack's address, whatever the header has.
 		loopIn.Rule(fromLoopback, kernel.DestinationIs(now), kernel.Travels(1), kernel.Accept)
-		loopIn.Rule(fromLoopback, kernel.DestinationIs(now), tryOld, wildcard(1), putBack)
-		loopIn.Rule(fromLoopback, kernel.DestinationIs(old), anySocket, kernel.Accept)
+		loopIn.Rule(fromLoopback, kernel.DestinationIs(now), tryOld, takesAnyAddress, putBack)
+		loopIn.Rule(fromLoopback, kernel.DestinationIs(old), hasSocket, kernel.Accept)
 		loopIn.Rule(fromLoopback, kernel.DestinationIs(old), putBack)
 	}
 }
@@ -211,16 +220,11 @@ func Rewrite(offset uint32, addr netip.Addr) kernel.Clause {
 	write := &expr.Payload{
 		OperationType: expr.PayloadWrite, SourceRegister: 1, Base: expr.PayloadBaseNetworkHeader,
 		Offset: offset, Len: kernel.FamilyOf(addr).Size, CsumFlags: unix.NFT_PAYLOAD_L4CSUM_PSEUDOHDR,
+		// The library sends the flags only with a header checksum. IPv6 has none, so it goes where the address is then written.
+		CsumType: expr.CsumTypeInet, CsumOffset: offset,
 	}
 	if addr.Is4() {
-		write.CsumType, write.CsumOffset = expr.CsumTypeInet, 10
+		write.CsumOffset = 10
 	}
 	return kernel.Clause{&expr.Immediate{Register: 1, Data: addr.AsSlice()}, write}
-}
-
-func translate(kind expr.NATType, to netip.Addr) kernel.Clause {
-	return kernel.Clause{
-		&expr.Immediate{Register: 1, Data: to.AsSlice()},
-		&expr.NAT{Type: kind, Family: uint32(kernel.FamilyOf(to).Proto), RegAddrMin: 1},
-	}
 }

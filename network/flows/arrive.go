@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"drover.dev/drover/network"
+	"drover.dev/drover/network/address"
 	"drover.dev/drover/network/kernel"
 )
 
@@ -14,16 +15,23 @@ import (
 func Carry(pod network.Pod, routes []Route, loops []Loop) error {
 	tablesMu.RLock()
 	defer tablesMu.RUnlock()
+	if len(routes)+len(loops) == 0 {
+		return nil
+	}
+	outfit, err := address.OutfitOf(pod)
+	if err != nil {
+		return err
+	}
 	var entries []kernel.Entry
 	for _, r := range routes {
 		if r.Kind == Opening {
 			continue // Its socket will be made for the new tuple.
 		}
-		sends := r.Socket
+		sends, answer := r.Socket, outfit.Arriving(r.Next.Reverse())
 		if sends.Src.Addr().IsUnspecified() {
-			sends.Src = netip.AddrPortFrom(r.Next.Src.Addr(), sends.Src.Port())
+			sends.Src = netip.AddrPortFrom(answer.Dst.Addr(), sends.Src.Port())
 		}
-		e := kernel.Joining(sends, r.Next.Reverse(), r.idleTimeout())
+		e := kernel.Joining(sends, answer, r.idleTimeout())
 		e.Mark = r.Mark
 		if r.Kind == Connected {
 			e = whileSocketLasts(e)
@@ -34,6 +42,10 @@ func Carry(pod network.Pod, routes []Route, loops []Loop) error {
 		entries = append(entries, e)
 	}
 	for _, loop := range loops {
+		if from := loop.Server.Src; from.Addr().IsUnspecified() {
+			present, _ := kernel.SameFamily(pod.Addrs, from.Addr())
+			loop.Server.Src = netip.AddrPortFrom(outfit.Inner(present), from.Port())
+		}
 		e := whileSocketLasts(kernel.Joining(loop.Client, loop.Server, 0))
 		e.Mark = loopMark
 		entries = append(entries, e)

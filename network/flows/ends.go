@@ -11,6 +11,7 @@ import (
 	"github.com/vishvananda/netlink"
 
 	"drover.dev/drover/network"
+	"drover.dev/drover/network/address"
 	"drover.dev/drover/network/kernel"
 )
 
@@ -43,17 +44,21 @@ type end struct {
 	pod *network.Pod
 	// emits is what the peer's side hands to the node, and inner what its socket sends.
 	emits, inner network.Tuple
+	// outfit is the pod's. bare means that the socket is bound to the present address nonetheless.
+	outfit address.Outfit
+	bare   bool
 	// tracked is the entry that the end has so far.
-	tracked        *kernel.Entry
-	socket         kernel.Presence
-	found, relayed bool
+	tracked *kernel.Entry
+	socket  kernel.Presence
+	// renamed means that the peer sends to another address than the pod's, such as a Service's.
+	found, relayed, renamed bool
 }
 
 // tablesMu keeps Sweep from removing the rules that a new entry needs.
 var tablesMu sync.RWMutex
 
 // resolve finds the ends that packets with the given tuples reach.
-func (n Node) resolve(flows []Flow, arriving []network.Tuple) ([]end, error) {
+func (n Node) resolve(arriving []network.Tuple) ([]end, error) {
 	entries, err := kernel.GetEntries(arriving)
 	if err != nil {
 		return nil, err
@@ -64,9 +69,12 @@ func (n Node) resolve(flows []Flow, arriving []network.Tuple) ([]end, error) {
 			pods[addr] = &n[i]
 		}
 	}
-	ends := make([]end, len(flows))
+	ends := make([]end, len(arriving))
 	for i, t := range arriving {
 		e := end{emits: entries[i].Opposite(t), tracked: entries[i]}
+		if emits, remembered := dialled.Get(t); remembered && entries[i] == nil {
+			e.emits = emits.(network.Tuple)
+		}
 		e.inner = e.emits
 		if e.emits.Src.Addr() == t.Dst.Addr() {
 			e.pod = pods[t.Dst.Addr()]
@@ -77,23 +85,18 @@ func (n Node) resolve(flows []Flow, arriving []network.Tuple) ([]end, error) {
 		if pod == nil {
 			err = inspectNode(group)
 		} else {
-			err = network.IgnoreGone(pod.Enter(func() error { return inspectPod(group) }))
+			err = network.IgnoreGone(pod.Enter(func() error { return inspectPod(*pod, group) }))
 		}
 		if err != nil {
 			return nil, err
 		}
 	}
-	for i, f := range flows {
+	for i, t := range arriving {
 		e := &ends[i]
-		renamed := e.emits.Dst.Addr() != arriving[i].Src.Addr()
-		e.relayed = e.pod == nil && e.socket == kernel.NoSocket && renamed
-		e.found = e.relayed || e.socket != kernel.NoSocket
-		if f.Far.Protocol == network.UDP {
-			// kube-proxy moves a Service's UDP flows to a live endpoint. One that is carried stays
-			// with its peer for good, which is right only where the sockets have chosen each other.
-			mutual := f.Kind == Connected && e.socket == kernel.ConnectedSocket
-			direct := !renamed && f.Far == f.Wire && (f.Kind == Connected || e.socket == kernel.ConnectedSocket)
-			e.found = e.found && (mutual || direct || e.relayed && f.Kind == Connected)
+		e.renamed = e.emits.Dst.Addr() != t.Src.Addr()
+		e.relayed = e.pod == nil && e.socket == kernel.NoSocket && e.renamed
+		if e.found = e.relayed || e.socket != kernel.NoSocket; e.renamed && t.Protocol == network.UDP {
+			dialled.Set(t, e.emits, dialledMemory)
 		}
 	}
 	return ends, nil
@@ -108,13 +111,29 @@ func byPod(ends []end) map[*network.Pod][]*end {
 }
 
 // inspectPod looks for the sockets of ends in the calling thread's namespace, behind its translations.
-func inspectPod(ends []*end) error {
-	entries, err := kernel.GetEntries(kernel.Collect(ends, func(e *end) network.Tuple { return e.emits.Reverse() }))
+func inspectPod(pod network.Pod, ends []*end) error {
+	outfit, err := address.Worn(pod.Addrs)
+	for _, e := range ends {
+		e.outfit = outfit
+	}
+	if err := errors.Join(err, findBehind(outfit, ends)); err != nil || len(outfit) == 0 {
+		return err
+	}
+	rest := slices.DeleteFunc(slices.Clone(ends), func(e *end) bool { return e.socket != kernel.NoSocket })
+	for _, e := range rest {
+		e.bare = true
+	}
+	return findBehind(nil, rest)
+}
+
+func findBehind(outfit address.Outfit, ends []*end) error {
+	arriving := kernel.Collect(ends, func(e *end) network.Tuple { return outfit.Arriving(e.emits.Reverse()) })
+	entries, err := kernel.GetEntries(arriving)
 	if err != nil {
 		return err
 	}
 	for i, e := range ends {
-		e.inner, e.tracked = entries[i].Opposite(e.emits.Reverse()), entries[i]
+		e.inner, e.tracked = entries[i].Opposite(arriving[i]), entries[i]
 	}
 	found, err := kernel.FindSockets(kernel.Collect(ends, func(e *end) network.Tuple { return e.inner }))
 	for i, socket := range found {
@@ -147,7 +166,7 @@ func NodeAddresses() ([]netip.Addr, error) {
 
 // Locate finds the other ends of flows whose pod is about to have the addresses in to. It changes nothing.
 func (n Node) Locate(flows []Flow, to []netip.Addr) ([]End, error) {
-	ends, err := n.resolve(flows, kernel.Collect(flows, func(f Flow) network.Tuple { return f.Far }))
+	ends, err := n.resolve(kernel.Collect(flows, func(f Flow) network.Tuple { return f.Far }))
 	if err != nil {
 		return nil, fmt.Errorf("locate connections: %w", err)
 	}
@@ -210,14 +229,14 @@ func avoidClashes(flows []Flow, ends []End) error {
 func (n Node) Switch(routes []Route) ([]bool, error) {
 	tablesMu.RLock()
 	defer tablesMu.RUnlock()
-	flows := kernel.Collect(routes, func(r Route) Flow { return r.Flow })
-	ends, err := n.resolve(flows, kernel.Collect(routes, func(r Route) network.Tuple { return r.Far }))
+	ends, err := n.resolve(kernel.Collect(routes, func(r Route) network.Tuple { return r.Far }))
 	if err != nil {
 		return nil, fmt.Errorf("switch connections: %w", err)
 	}
 	switched := make([]bool, len(routes))
 	inPods := map[*network.Pod][]kernel.Entry{}
 	var onNode []kernel.Entry
+	datagramEnds := map[network.Tuple]kernel.Entry{}
 	var stale []network.Tuple
 	var missing []int
 	for i, e := range ends {
@@ -226,7 +245,9 @@ func (n Node) Switch(routes []Route) ([]bool, error) {
 		case !e.found:
 			missing = append(missing, i)
 		case e.pod == nil:
-			onNode = append(onNode, e.entry(r))
+			if onNode = append(onNode, e.entry(r)); e.renamed && r.Next.Protocol == network.UDP {
+				datagramEnds[e.inner] = e.entry(r)
+			}
 		case r.Next.Dst.Addr() != r.Far.Dst.Addr():
 			switched[i] = false
 		default:
@@ -237,13 +258,13 @@ func (n Node) Switch(routes []Route) ([]bool, error) {
 			}
 		}
 	}
-	errs := []error{kernel.PutEntries(onNode)}
+	errs := []error{putOnNode(onNode, datagramEnds)}
 	for pod, entries := range inPods {
 		errs = append(errs, network.IgnoreGone(putEnds(*pod, entries)))
 	}
 	errs = append(errs, kernel.RemoveEntries(stale))
 
-	earlier, err := n.resolve(kernel.Collect(missing, func(i int) Flow { return flows[i] }), kernel.Collect(missing, func(i int) network.Tuple { return routes[i].Next }))
+	earlier, err := n.resolve(kernel.Collect(missing, func(i int) network.Tuple { return routes[i].Next }))
 	for i, e := range earlier {
 		switched[missing[i]] = e.found
 	}
@@ -254,7 +275,12 @@ func (n Node) Switch(routes []Route) ([]bool, error) {
 }
 
 func (e end) entry(r Route) kernel.Entry {
-	next := kernel.Joining(r.Next, e.inner, r.idleTimeout())
+	arriving := e.outfit.Arriving(r.Next)
+	// A packet keeps the present address only if it finds a socket by its own header: a listener, or one without a peer.
+	if e.bare && (e.socket == kernel.UnconnectedSocket || r.Next.Protocol == network.TCP && !r.Inbound) {
+		arriving = r.Next
+	}
+	next := kernel.Joining(arriving, e.inner, r.idleTimeout())
 	if e.pod != nil && e.socket == kernel.ConnectedSocket {
 		next = whileSocketLasts(next)
 	}

@@ -2,7 +2,6 @@
 package flows
 
 import (
-	"errors"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -51,7 +50,7 @@ type Flow struct {
 }
 
 // Loop is a connection of a pod with itself, by way of its own address or a Service. Its tuples
-// are what the two sockets send.
+// are what the two sockets send. The server's has no source address if its socket takes any.
 type Loop struct{ Client, Server network.Tuple }
 
 // Census lists a pod's flows. Those between loopback addresses need no care and are left out,
@@ -68,7 +67,11 @@ type Census struct {
 // TakeCensus lists the pod's flows. It is exact only while the pod is frozen and locked.
 func TakeCensus(pod network.Pod) (census Census, err error) {
 	var tcp, udp []kernel.Socket
+	var outfit address.Outfit
 	err = pod.Enter(func() (err error) {
+		if outfit, err = address.Worn(pod.Addrs); err != nil {
+			return err
+		}
 		const unconnected = 1<<unix.BPF_TCP_CLOSE | 1<<unix.BPF_TCP_TIME_WAIT | 1<<kernel.BoundInactive
 		// The restored socket sends its SYN again, which then is a new connection like any other.
 		if tcp, err = kernel.ListSockets(unix.IPPROTO_TCP, kernel.AllStates&^unconnected&^(1<<unix.BPF_TCP_SYN_SENT), 0); err == nil {
@@ -77,7 +80,7 @@ func TakeCensus(pod network.Pod) (census Census, err error) {
 		return err
 	})
 	if err == nil {
-		err = census.take(pod, tcp, udp)
+		err = census.take(pod, outfit, tcp, udp)
 	}
 	if err != nil {
 		return Census{}, fmt.Errorf("list the pod's connections: %w", err)
@@ -85,7 +88,7 @@ func TakeCensus(pod network.Pod) (census Census, err error) {
 	return census, nil
 }
 
-func (c *Census) take(pod network.Pod, tcp, udp []kernel.Socket) error {
+func (c *Census) take(pod network.Pod, outfit address.Outfit, tcp, udp []kernel.Socket) error {
 	listening := map[uint16]bool{}
 	for _, s := range tcp {
 		listening[s.Local().Port()] = listening[s.Local().Port()] || s.State == unix.BPF_TCP_LISTEN
@@ -115,7 +118,13 @@ func (c *Census) take(pod network.Pod, tcp, udp []kernel.Socket) error {
 		}
 		// An adopted address is translated only once a packet has been sent, and on loopback without conntrack.
 		untracked := entries[i] == nil || entries[i].Mark != loopMark && entries[i].Status&kernel.StatusTranslated == 0
-		if from := &flows[i].Wire.Src; untracked && !slices.Contains(pod.Addrs, from.Addr()) && from.Addr().IsGlobalUnicast() {
+		from, to := &flows[i].Wire.Src, flows[i].Wire.Dst.Addr()
+		if present := outfit.Outer(from.Addr()); present != from.Addr() {
+			// One that is worn is translated as it leaves, or if it meets the present one.
+			if to != from.Addr() && !to.IsLoopback() {
+				*from = netip.AddrPortFrom(present, from.Port())
+			}
+		} else if untracked && !slices.Contains(pod.Addrs, from.Addr()) && from.Addr().IsGlobalUnicast() {
 			if present, ok := kernel.SameFamily(pod.Addrs, from.Addr()); ok {
 				*from = netip.AddrPortFrom(present, from.Port())
 			}
@@ -124,7 +133,9 @@ func (c *Census) take(pod network.Pod, tcp, udp []kernel.Socket) error {
 	flows = slices.DeleteFunc(flows, func(f Flow) bool {
 		return f.Socket.Src.Addr().IsLoopback() && f.Socket.Dst.Addr().IsLoopback() && f.Wire == f.Socket
 	})
-	more, err := unconnectedFlows(pod, udp, flows)
+	bound := unconnectedPorts(udp)
+	flows = slices.DeleteFunc(flows, func(f Flow) bool { return c.takeDatagramLoop(pod, bound, f) })
+	more, err := unconnectedFlows(pod, outfit, bound, flows)
 	if err != nil {
 		return err
 	}
@@ -194,54 +205,6 @@ func (c *Census) sort(flows []Flow, answers []network.Tuple, unheld map[network.
 	}
 }
 
-// unconnectedFlows finds the peers of unconnected UDP sockets, whom only the node's conntrack knows.
-func unconnectedFlows(pod network.Pod, udp []kernel.Socket, known []Flow) ([]Flow, error) {
-	bound := map[uint16]netip.Addr{}
-	for _, s := range udp {
-		if s.Remote().Port() == 0 && !s.Local().Addr().IsLoopback() {
-			bound[s.Local().Port()] = s.Local().Addr()
-		}
-	}
-	if len(bound) == 0 {
-		return nil, nil
-	}
-	tracked, err := kernel.ListEntries()
-	if err != nil {
-		return nil, err
-	}
-	connected := map[network.Tuple]bool{}
-	for _, f := range known {
-		connected[f.Wire] = true
-	}
-	var flows []Flow
-	for _, e := range tracked {
-		for _, t := range []network.Tuple{e.Original, e.Reply} {
-			if _, ok := bound[t.Src.Port()]; ok && t.Protocol == network.UDP && !connected[t] && slices.Contains(pod.Addrs, t.Src.Addr()) {
-				flows = append(flows, Flow{Kind: Unconnected, Wire: t})
-			}
-		}
-	}
-	entries, err := entriesIn(pod, kernel.Collect(flows, func(f Flow) network.Tuple { return f.Wire.Reverse() }))
-	if err != nil {
-		return nil, err
-	}
-	for i := range flows {
-		f := &flows[i]
-		f.Socket = entries[i].Opposite(f.Wire.Reverse())
-		if port := f.Socket.Src.Port(); bound[port].IsUnspecified() {
-			f.Socket.Src = netip.AddrPortFrom(unspecified(f.Socket.Src.Addr()), port)
-		}
-	}
-	return flows, nil
-}
-
-func unspecified(like netip.Addr) netip.Addr {
-	if like.Is4() {
-		return netip.IPv4Unspecified()
-	}
-	return netip.IPv6Unspecified()
-}
-
 // TraceOpenings returns the flows that SYNs with the given tuples begin.
 func TraceOpenings(syns []network.Tuple) ([]Flow, error) {
 	flows := kernel.Collect(syns, func(t network.Tuple) Flow {
@@ -255,28 +218,4 @@ func TraceOpenings(syns []network.Tuple) ([]Flow, error) {
 // next holder of the pod's address inherits none.
 func Forget(flows []Flow) error {
 	return kernel.RemoveEntries(kernel.Collect(flows, func(f Flow) network.Tuple { return f.Wire }))
-}
-
-// UsedAddresses returns every address that a socket of the pod has or may soon have.
-func UsedAddresses(pod network.Pod) ([]netip.Addr, error) {
-	used := slices.Clone(pod.Addrs)
-	err := pod.Enter(func() error {
-		adopted, err := address.AdoptedAddresses()
-		if err != nil || len(adopted) == 0 {
-			return err
-		}
-		tcp, tcpErr := kernel.ListSockets(unix.IPPROTO_TCP, kernel.AllStates&^(1<<unix.BPF_TCP_TIME_WAIT), 0)
-		udp, udpErr := kernel.ListSockets(unix.IPPROTO_UDP, kernel.AllStates, 0)
-		for _, s := range slices.Concat(tcp, udp) {
-			addr := s.Local().Addr()
-			if addr.IsLoopback() {
-				addr = s.Remote().Addr()
-			}
-			if slices.Contains(adopted, addr) && !slices.Contains(used, addr) {
-				used = append(used, addr)
-			}
-		}
-		return errors.Join(tcpErr, udpErr)
-	})
-	return used, err
 }

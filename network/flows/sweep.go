@@ -10,6 +10,7 @@ import (
 	"github.com/google/nftables/expr"
 
 	"drover.dev/drover/network"
+	"drover.dev/drover/network/address"
 	"drover.dev/drover/network/kernel"
 )
 
@@ -60,34 +61,51 @@ func putEnds(p network.Pod, entries []kernel.Entry) error {
 // Sweep removes the ends in a pod whose sockets have closed, and with the last of them the rules.
 // It goes by the kernel's state alone, and returns how many ends are left.
 func Sweep(pod network.Pod) (left int, err error) {
-	err = pod.Enter(func() error {
-		return kernel.WithNftables(func(conn *nftables.Conn) error {
-			if present, err := kernel.HasTable(conn, kernel.CarryTable); !present || err != nil {
-				return err
-			}
-			if left, err = sweepEnds(conn); left > 0 || err != nil {
-				return err
-			}
-			tablesMu.Lock()
-			defer tablesMu.Unlock()
-			if left, err = sweepEnds(conn); left > 0 || err != nil {
-				return err
-			}
-			kernel.DeleteTable(conn, kernel.CarryTable)
-			return conn.Flush()
-		})
-	})
+	s := &sweep{pod: pod}
+	err = pod.Enter(func() error { return kernel.WithNftables(s.run) })
+	if err == nil && len(s.byCanary) > 0 {
+		var dead []network.Tuple
+		if dead, err = outlived(s.byCanary); len(dead) > 0 {
+			err = errors.Join(err, pod.Enter(func() error { return kernel.RemoveEntries(dead) }))
+		}
+	}
 	if network.IgnoreGone(err) != nil {
 		return 0, fmt.Errorf("sweep carried connections: %w", err)
 	}
-	return left, nil
+	return s.left, nil
 }
 
-func sweepEnds(conn *nftables.Conn) (left int, err error) {
-	entries, err := kernel.ListEntries()
-	if err != nil {
-		return 0, err
+// sweep runs in its pod's namespace.
+type sweep struct {
+	pod  network.Pod
+	left int
+	// byCanary holds the UDP ends that lead elsewhere than their sockets think.
+	byCanary map[kernel.Entry][]network.Tuple
+}
+
+func (s *sweep) run(conn *nftables.Conn) error {
+	if present, err := kernel.HasTable(conn, kernel.CarryTable); !present || err != nil {
+		return err
 	}
+	if err := s.ends(conn); s.left > 0 || err != nil {
+		return err
+	}
+	tablesMu.Lock()
+	defer tablesMu.Unlock()
+	if err := s.ends(conn); s.left > 0 || err != nil {
+		return err
+	}
+	kernel.DeleteTable(conn, kernel.CarryTable)
+	return conn.Flush()
+}
+
+func (s *sweep) ends(conn *nftables.Conn) error {
+	outfit, wornErr := address.Worn(s.pod.Addrs)
+	entries, err := kernel.ListEntries()
+	if err := errors.Join(err, wornErr); err != nil {
+		return err
+	}
+	s.left, s.byCanary = 0, map[kernel.Entry][]network.Tuple{}
 	entries = slices.DeleteFunc(entries, func(e kernel.Entry) bool { return e.Status&(kernel.StatusFixedTimeout|kernel.StatusTranslated) == 0 })
 	var tuples []network.Tuple
 	for _, e := range entries {
@@ -95,7 +113,7 @@ func sweepEnds(conn *nftables.Conn) (left int, err error) {
 	}
 	found, err := kernel.FindSockets(tuples)
 	if err != nil {
-		return 0, err
+		return err
 	}
 	var ended []network.Tuple
 	var aging []kernel.Entry
@@ -106,12 +124,20 @@ func sweepEnds(conn *nftables.Conn) (left int, err error) {
 			ended = append(ended, e.Original)
 		case fixed && e.Timeout < endLifetime/2:
 			aging = append(aging, e)
-			left++
+			s.left++
 		case socket != kernel.NoSocket:
-			left++ // Also a flow that was moved to another port because of an end.
+			s.left++ // Also a flow that was moved to another port because of an end.
+		}
+		for side := range 2 {
+			sends, answer := tuples[2*i+side], tuples[2*i+1-side]
+			if sends.Protocol == network.UDP && found[2*i+side] != kernel.NoSocket && sends.Dst != answer.Src && e.Mark != loopMark &&
+				slices.Contains(s.pod.Addrs, outfit.Outer(answer.Dst.Addr())) && sends.Src.Port() == answer.Dst.Port() {
+				canary := canaryOf(s.pod, sends, answer)
+				s.byCanary[canary] = append(s.byCanary[canary], sends)
+			}
 		}
 	}
-	return left, errors.Join(kernel.RemoveEntries(ended), renew(conn, aging))
+	return errors.Join(kernel.RemoveEntries(ended), renew(conn, aging))
 }
 
 // renew replaces entries, since a fixed timeout cannot be extended. A packet that came in between

@@ -51,7 +51,7 @@ const (
 func OpenNftables() (*nftables.Conn, error) {
 	return nftables.New(nftables.AsLasting(), nftables.WithSockOptions(func(c *netlink.Conn) error {
 		// The kernel queues the answers to a whole batch before any is read.
-		return errors.Join(c.SetReadBuffer(4<<20), c.SetWriteBuffer(1<<20))
+		return errors.Join(c.SetReadBuffer(4<<20), c.SetWriteBuffer(16<<20))
 	}))
 }
 
@@ -101,6 +101,7 @@ var (
 	Notrack    = Clause{&expr.Notrack{}}
 	Masquerade = Clause{&expr.Masq{}}
 	IsTCP      = MetaIs(expr.MetaKeyL4PROTO, []byte{unix.IPPROTO_TCP})
+	IsNotTCP   = Clause{&expr.Meta{Key: expr.MetaKeyL4PROTO, Register: 1}, &expr.Cmp{Register: 1, Op: expr.CmpOpNeq, Data: []byte{unix.IPPROTO_TCP}}}
 	IsUDP      = MetaIs(expr.MetaKeyL4PROTO, []byte{unix.IPPROTO_UDP})
 	OpensTCP   = TCPFlags(FlagSYN|FlagACK|FlagRST, FlagSYN)
 )
@@ -168,6 +169,20 @@ func DestinationIs(addr netip.Addr) Clause {
 // ToLoopbackAddress matches packets for such an address.
 func (f Family) ToLoopbackAddress() Clause {
 	return append(f.Load(f.Daddr), Equals(f.Loopback.Addr().AsSlice()[:f.Loopback.Bits()/8]))
+}
+
+// Translate gives a new flow of that address's family another source or destination.
+func Translate(kind expr.NATType, to netip.Addr) Clause {
+	f := FamilyOf(to)
+	return append(f.Matches(), &expr.Immediate{Register: 1, Data: to.AsSlice()}, &expr.NAT{Type: kind, Family: uint32(f.Proto), RegAddrMin: 1})
+}
+
+// InChunks queues a change of any number of elements.
+func InChunks(change func(*nftables.Set, []nftables.SetElement) error, set *nftables.Set, elements []nftables.SetElement) (err error) {
+	for chunk := range slices.Chunk(elements, elementsAtOnce) {
+		err = errors.Join(err, change(set, chunk))
+	}
+	return err
 }
 
 // HasTable asks the kernel.

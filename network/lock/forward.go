@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"slices"
 
 	"github.com/google/nftables"
 
@@ -53,7 +54,7 @@ func pairAddrs(from, to []netip.Addr) (map[netip.Addr]netip.Addr, error) {
 }
 
 func (l *Lock) beginForwarding(to []netip.Addr, intercept bool) error {
-	routes, err := pairAddrs(l.pod.Addrs, to)
+	routes, err := pairAddrs(slices.Concat(l.pod.Addrs, l.outfit.Inside(l.pod).Addrs), to)
 	if err != nil {
 		return err
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/vishvananda/netns"
 
 	"drover.dev/drover/network"
+	"drover.dev/drover/network/address"
 	"drover.dev/drover/network/kernel"
 )
 
@@ -18,7 +19,8 @@ import (
 // packets. It stays as it is when the process dies; only the held packets are lost then.
 // Its methods are safe for concurrent use.
 type Lock struct {
-	pod network.Pod
+	pod    network.Pod
+	outfit address.Outfit
 
 	mu        sync.Mutex
 	ns        netns.NsHandle
@@ -49,6 +51,9 @@ func (l *Lock) prepare() (err error) {
 		if links, err = kernel.LinksWith(l.pod.Addrs); err != nil {
 			return err
 		}
+		if l.outfit, err = address.Worn(l.pod.Addrs); err != nil {
+			return err
+		}
 		l.conn, err = kernel.OpenNftables()
 		return err
 	})
@@ -66,7 +71,7 @@ func (l *Lock) prepare() (err error) {
 			l.holds = append(l.holds, h)
 		}
 	}
-	return installLock(l.conn, names)
+	return installLock(l.conn, names, l.outfit)
 }
 
 // Engage stops the traffic and starts to hold the TCP and UDP packets that arrive. A process

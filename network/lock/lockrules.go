@@ -7,6 +7,7 @@ import (
 	"github.com/google/nftables/expr"
 	"golang.org/x/sys/unix"
 
+	"drover.dev/drover/network/address"
 	"drover.dev/drover/network/kernel"
 )
 
@@ -58,7 +59,7 @@ func lockSets() []*nftables.Set {
 }
 
 // installLock writes the rules in one transaction and keeps the content of existing sets.
-func installLock(conn *nftables.Conn, links []string) error {
+func installLock(conn *nftables.Conn, links []string, outfit address.Outfit) error {
 	conn.FlushTable(conn.AddTable(lockTable))
 	for _, set := range lockSets() {
 		if err := conn.AddSet(set, nil); err != nil {
@@ -67,7 +68,7 @@ func installLock(conn *nftables.Conn, links []string) error {
 	}
 	addHoldRules(conn, links)
 	addSocketRules(conn)
-	addForwardRules(conn)
+	addForwardRules(conn, outfit)
 	return conn.Flush()
 }
 
@@ -120,7 +121,7 @@ func addSocketRules(conn *nftables.Conn) {
 	output.Rule(stageEngaged.reached(), kernel.Drop)
 }
 
-func addForwardRules(conn *nftables.Conn) {
+func addForwardRules(conn *nftables.Conn, outfit address.Outfit) {
 	track := kernel.AddChain(conn, lockTable, "track", nftables.ChainTypeFilter, nftables.ChainHookPrerouting, -310)
 	track.Rule(isExempt, kernel.Accept)
 	track.Rule(stageClosing.reached(), kernel.IsTCP, kernel.Notrack, kernel.Accept)
@@ -140,6 +141,9 @@ func addForwardRules(conn *nftables.Conn) {
 
 	// Replies must come back through this namespace, and CNIs drop foreign source addresses.
 	snat := kernel.AddChain(conn, lockTable, "snat", nftables.ChainTypeNAT, nftables.ChainHookPostrouting, 90)
+	for _, worn := range outfit {
+		snat.Rule(kernel.InForwardZone, kernel.Translate(expr.NATTypeSourceNAT, worn))
+	}
 	snat.Rule(kernel.InForwardZone, kernel.Masquerade)
 
 	// The namespace routes for the forward alone: it relays nothing that a neighbour addresses elsewhere.

@@ -13,6 +13,7 @@ import (
 	"github.com/google/nftables/expr"
 
 	"drover.dev/drover/network"
+	"drover.dev/drover/network/address"
 	"drover.dev/drover/network/flows"
 	"drover.dev/drover/network/kernel"
 )
@@ -57,7 +58,12 @@ func AdmitPathTest(r flows.Route) error {
 func TestPath(pod network.Pod, next network.Tuple) (bool, error) {
 	t := pathTest(next)
 	var s rawTCP
-	err := pod.Enter(func() (err error) {
+	err := pod.Enter(func() error {
+		outfit, err := address.Worn(pod.Addrs)
+		if err != nil {
+			return err
+		}
+		t = outfit.Arriving(t.Reverse()).Reverse()
 		// To the pod's own rules the test is an established flow, which they neither redirect nor drop.
 		if err = kernel.PutEntries([]kernel.Entry{passingTest(t)}); err == nil {
 			s, err = listenRawTCP(t.Src.Addr())

@@ -16,6 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"drover.dev/drover/network"
+	"drover.dev/drover/network/address"
 	"drover.dev/drover/network/kernel"
 )
 
@@ -35,7 +36,11 @@ const (
 // kernel resets the replacement in return, and the numbers make the client's reset.
 func ResetForwarded(pod network.Pod) error {
 	err := pod.Enter(func() error {
-		return kernel.WithNftables(func(conn *nftables.Conn) error { return resetForwarded(conn, pod.Addrs) })
+		outfit, err := address.Worn(pod.Addrs)
+		if err != nil {
+			return err
+		}
+		return kernel.WithNftables(func(conn *nftables.Conn) error { return resetForwarded(conn, outfit.Inside(pod).Addrs) })
 	})
 	if network.IgnoreGone(err) != nil {
 		return fmt.Errorf("reset forwarded connections: %w", err)

@@ -2,6 +2,7 @@
 package setup
 
 import (
+	"errors"
 	"fmt"
 	"net"
 	"net/netip"
@@ -64,8 +65,9 @@ func ownLinksAndAddresses(given []netip.Addr) ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
+	outfit, wornErr := address.Worn(given)
 	links, err := netlink.LinkList()
-	if err != nil {
+	if err := errors.Join(err, wornErr); err != nil {
 		return nil, err
 	}
 	var found []string
@@ -78,7 +80,7 @@ func ownLinksAndAddresses(given []netip.Addr) ([]string, error) {
 		expected := attrs.Index == kernel.LoopbackIndex || attrs.Flags&net.FlagUp == 0 && slices.Contains(fallbackTunnels, attrs.Name)
 		for _, a := range assigned {
 			switch addr := kernel.ToAddr(a.IP); {
-			case slices.Contains(given, addr):
+			case slices.Contains(given, outfit.Outer(addr)):
 				expected = true
 			case addr == netip.IPv6Loopback(), addr == netip.AddrFrom4([4]byte{127, 0, 0, 1}),
 				addr.Is6() && addr.IsLinkLocalUnicast(), slices.Contains(adopted, addr):

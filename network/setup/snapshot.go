@@ -150,7 +150,7 @@ type Installer struct {
 }
 
 // Install consumes s. It comes after address.Adopt, and may be repeated with a later Setup of the same pod.
-// Wherever s has the old pod's address, gateway, subnet route or link, the replacement gets its own.
+// Wherever s has the old pod's address, gateway, subnet route or link, the replacement gets its own, or the address that it wears.
 func (in *Installer) Install(pod network.Pod, powers Powers, s *Setup) error {
 	if powers.Sysctls {
 		if err := errors.Join(s.NodeLimits.requireOfNode(), withSysctls(pod, powers.IPC, s.Sysctls.install)); err != nil {
@@ -163,13 +163,18 @@ func (in *Installer) Install(pod network.Pod, powers Powers, s *Setup) error {
 	return pod.Enter(func() error {
 		present := &Setup{}
 		adopted, err := address.AdoptedAddresses()
-		if err := errors.Join(err, present.read(pod)); err != nil {
+		outfit, wornErr := address.Worn(pod.Addrs)
+		if err := errors.Join(err, wornErr, present.read(pod)); err != nil {
 			return err
 		}
 		if in.fresh == nil {
 			in.fresh = present
 		}
 		r := renumber(s.Attachments, in.fresh.Attachments)
+		for old, now := range r.addrs {
+			r.addrs[old] = outfit.Inner(now)
+		}
+		pod := outfit.Inside(pod)
 		if err := errors.Join(lowerMTUs(s.Attachments, present.Attachments, r), in.installFirewall(present, s, r), address.InstallAdoptRules(pod, true)); err != nil {
 			return err
 		}

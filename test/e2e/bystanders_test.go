@@ -295,7 +295,7 @@ func TestAnAttachIsEndedAndCounted(t *testing.T) {
 	for name, change := range map[string]func(*corev1.Pod, *Spec){
 		"CRIU":       func(*corev1.Pod, *Spec) {},
 		"Kubelet":    func(pod *corev1.Pod, _ *Spec) { onBothEngines(pod) },
-		"sequential": func(_ *corev1.Pod, how *Spec) { how.KeepName = true },
+		"sequential": func(_ *corev1.Pod, how *Spec) { how.KeepName = new(true) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := NewSpace(t)

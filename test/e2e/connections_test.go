@@ -60,7 +60,7 @@ func TestConnectionsSurviveThreeMovesAndTheSourceNode(t *testing.T) {
 		between(mover, far, moverService, farService), associate(mover, far),
 		dialFrom(s, Node3, slices.Concat(mover.at(talk.EchoPort), moverService)...), mover.dial("tcp", echoOn(s, Node2)...),
 		mover.dial("tcp", fmt.Sprint("127.0.0.1:", sidecarPort), fmt.Sprint("[::1]:", sidecarPort)),
-		mover.dial("tcp", slices.Concat(mover.at(sidecarPort), moverService)...))
+		mover.dial("tcp", slices.Concat(mover.at(sidecarPort), moverService)...), mover.dial("udp", mover.at(sidecarPort)...))
 	onSource := slices.Concat(between(mover, near, moverService, nearService), dialFrom(s, Node1, mover.at(talk.EchoPort)...))
 	requireFlowing(s, slices.Concat(streams, onSource))
 

@@ -106,7 +106,7 @@ func TestALiveMoveKeepsTheRole(t *testing.T) {
 	members := startGroup(s, "a", "b")
 	leader, follower := members[0], members[1]
 
-	for _, how := range []Spec{{}, {KeepName: true}} {
+	for _, how := range []Spec{{}, {KeepName: new(true)}} {
 		how.PodName = leader.Name
 		_, leader = s.Succeeded(s.Begin(how), v1alpha1.StrategyLive)
 

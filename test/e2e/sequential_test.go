@@ -174,7 +174,7 @@ func TestAPodThatNeitherNodeCanRestoreStartsAfreshAndSaysSo(t *testing.T) {
 	AtCRIUStage(t, Node1, AfterRestore, "exit 1")
 	AtCRIUStage(t, Node2, AfterRestore, "exit 1")
 
-	m := s.FailedWith(s.Begin(Spec{PodName: pod.Name, TargetNode: Node2.Name, KeepName: true}), v1alpha1.ReasonCheckpointLost)
+	m := s.FailedWith(s.Begin(Spec{PodName: pod.Name, TargetNode: Node2.Name, KeepName: new(true)}), v1alpha1.ReasonCheckpointLost)
 
 	assert.Equal(t, v1alpha1.StrategyHandoff, m.Status.Strategy)
 	assert.Contains(t, m.Status.Message, "started afresh, after RestoreFailed")

@@ -167,7 +167,7 @@ func dialFrom(s *Space, machine *cluster.Machine, addresses ...string) (streams 
 		opened, err := talk.Open(s.Context(), machine.DialContext, busy("tcp", address))
 		require.NoError(s, err)
 		s.Cleanup(opened.Close)
-		streams = append(streams, stream{machine.Name + "-tcp-" + address,
+		streams = append(streams, stream{opened.Status().Local + "-tcp-" + address,
 			func() (talk.Status, error) { return opened.Status(), nil },
 			func() error { opened.Close(); return nil },
 		})

@@ -113,7 +113,7 @@ func TestAnIndexedJobKeepsItsBooks(t *testing.T) {
 
 	for i, keepName := range []bool{false, true} {
 		before := s.State(&pods[i])
-		_, moved := s.Succeeded(s.Begin(Spec{PodName: pods[i].Name, KeepName: keepName}), v1alpha1.StrategyLive)
+		_, moved := s.Succeeded(s.Begin(Spec{PodName: pods[i].Name, KeepName: &keepName}), v1alpha1.StrategyLive)
 		s.RequireSame(AddressOf(moved, SubjectPort), before)
 		assert.Equal(t, pods[i].Labels, moved.Labels)
 		_, _ = s.Try("exec", moved.Name, "--", "kill", "1") // The exec may die with the container.
@@ -218,7 +218,7 @@ func TestABudgetOfZeroAllowsOnlyLiveMovesOneAtATime(t *testing.T) {
 	budget(s, "web", 0, 2)
 	budgets, migrations := record[*policyv1.PodDisruptionBudget](s, &policyv1.PodDisruptionBudgetList{}), record[*Migration](s, &v1alpha1.PodMigrationList{})
 
-	for _, how := range []Spec{{Strategy: v1alpha1.StrategyHandoff}, {KeepName: true}} {
+	for _, how := range []Spec{{Strategy: v1alpha1.StrategyHandoff}, {KeepName: new(true)}} {
 		how.PodName, how.TimeoutSeconds = pods[0].Name, 10 // Preflight must fit in that.
 		requireRefused(s, &pods[0], how, v1alpha1.ReasonDisruptionBudget)
 	}
@@ -236,7 +236,7 @@ func TestABudgetOfZeroAllowsOnlyLiveMovesOneAtATime(t *testing.T) {
 	}
 	assert.True(t, waited)
 
-	waiting := Await(s, s.Begin(Spec{PodName: pod.Name, KeepName: true}), "waiting", func(m *Migration) bool { return m.Status.Reason == v1alpha1.ReasonDisruptionBudget })
+	waiting := Await(s, s.Begin(Spec{PodName: pod.Name, KeepName: new(true)}), "waiting", func(m *Migration) bool { return m.Status.Reason == v1alpha1.ReasonDisruptionBudget })
 	s.Kubectl("patch", "pdb", "web", "-p", `{"spec":{"maxUnavailable":1}}`)
 	s.Succeeded(waiting, v1alpha1.StrategyLive)
 	for _, budget := range budgets() {

@@ -33,7 +33,7 @@ func TestAMillionFilesMoveAndTwoMillionAreRefused(t *testing.T) {
 		})
 	}
 	checks.Wait()
-	s.Kubectl("drover", "migrate", pod.Name, "--to", Node2.Name, "--strategy=Live", "--timeout=30m")
+	s.Kubectl("drover", "migrate", pod.Name, "--to", Node2.Name, "--strategy=Live", "--keep-name=false", "--timeout=30m")
 
 	pod = s.PodOf("crowded")
 	s.RequireSame(AddressOf(pod, SubjectPort), before)

@@ -162,7 +162,9 @@ func TestTransferQueuesInOrderAcrossAControllerRestart(t *testing.T) {
 	assert.Contains(t, third.Kubectl("drover", "check", thirdPod.Name), "Live", "a dry run does not queue")
 	var progress string
 	var following sync.WaitGroup
-	following.Go(func() { progress, _ = third.Try("drover", "migrate", thirdPod.Name, "--to", Node3.Name) })
+	following.Go(func() {
+		progress, _ = third.Try("drover", "migrate", thirdPod.Name, "--to", Node3.Name, "--keep-name=false")
+	})
 	var listed v1alpha1.PodMigrationList
 	Eventually(t, func() error {
 		err := API.List(t.Context(), &listed, client.InNamespace(third.Namespace))

@@ -13,7 +13,6 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/checkpoint/memory"
@@ -93,14 +92,6 @@ func (s *Space) startUnverified(pod *corev1.Pod) *corev1.Pod {
 	return Await(s, pod, "ready", Ready)
 }
 
-// beginUnverified is begin without verifyMemory, as users move pods.
-func (s *Space) beginUnverified(how Spec) *Migration {
-	s.Helper()
-	m := &Migration{ObjectMeta: metav1.ObjectMeta{GenerateName: "move-"}, Spec: how}
-	s.Create(m)
-	return m
-}
-
 func (c *churn) Report(path string) (report churnReport) {
 	c.Helper()
 	require.NoError(c, json.Unmarshal([]byte(c.Get(AddressOf(c.pod, SubjectPort), path)), &report))
@@ -138,7 +129,7 @@ func (c *churn) audit() {
 // move moves the program with default settings, and audits it.
 func (c *churn) move(to *cluster.Machine) *Migration {
 	c.Helper()
-	m := c.AwaitPhase(c.beginUnverified(Live(c.pod, to.Name)), v1alpha1.PhaseSucceeded)
+	m := c.AwaitPhase(c.BeginAsGiven(Spec{PodName: c.pod.Name, TargetNode: to.Name, Strategy: v1alpha1.StrategyLive, KeepName: new(false)}), v1alpha1.PhaseSucceeded)
 	if m.Status.Attempt > 1 {
 		// The pause may catch a state that lasts only a moment.
 		c.Logf("the move to %s took %d attempts:\n%s", to.Name, m.Status.Attempt, c.Events(m))

@@ -1,7 +1,9 @@
 package harness
 
 import (
+	"net"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -35,6 +37,7 @@ func (w *Witness) CheckOwnGuarantees(m *Migration) *Migration {
 	w.checkWholeBeforeResume(m)
 	w.checkNothingLeftBehind(m)
 	w.checkStateIsKept(m)
+	w.checkStaysKnown(m)
 	// These two judge all that was heard so far.
 	w.checkOneCopy(m)
 	w.checkNoSilentColdStart(m)
@@ -132,6 +135,25 @@ func (w *Witness) checkStateIsKept(m *Migration) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	assert.Len(w, w.instances, 1, "StateIsKept: the program started afresh, and nothing had ended it: %s", m.Status.Message)
+}
+
+// checkStaysKnown follows the first pod, for which the witness has made a ConfigMap, for as long as its program runs.
+func (w *Witness) checkStaysKnown(m *Migration) {
+	w.Helper()
+	w.mu.Lock()
+	dependent := w.dependent
+	w.mu.Unlock()
+	if !MovedLive(m) || dependent == nil || dependent.OwnerReferences[0].UID != m.Status.SourcePodUID {
+		return
+	}
+	require.NoError(w, API.Get(w.Context(), client.ObjectKeyFromObject(dependent), dependent), "StaysKnown: what the pod owned is gone")
+	assert.Equal(w, m.Status.TargetPodUID, dependent.OwnerReferences[0].UID, "StaysKnown: the replacement does not own what the pod did")
+	if m.Status.TargetPod == m.Spec.PodName && w.hearsBeats {
+		now := w.State(w.Pod(m.Status.TargetPod))
+		for _, ip := range m.Status.SourceIPs {
+			assert.Equal(w, now.Instance, w.StateAt(net.JoinHostPort(ip, strconv.Itoa(SubjectPort))).Instance, "StaysKnown: another program has the address")
+		}
+	}
 }
 
 // findNetworkTraces prints the probe rules and the network locks of the pods in namespace $1,

@@ -1,6 +1,7 @@
 package harness
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -12,6 +13,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"drover.dev/drover/api/v1alpha1"
+	"drover.dev/drover/hack/lab/cluster"
 	"drover.dev/drover/test/guests/subject/report"
 )
 
@@ -24,9 +26,16 @@ func Live(pod *corev1.Pod, to string) Spec {
 	return Spec{PodName: pod.Name, TargetNode: to, Strategy: v1alpha1.StrategyLive}
 }
 
+// Begin verifies the memory. Unless told otherwise it gives a bare pod a new name, so that it moves as a controller's would.
 func (s *Space) Begin(how Spec) *Migration {
 	s.Helper()
-	how.VerifyMemory = true
+	how.VerifyMemory, how.KeepName = true, cmp.Or(how.KeepName, new(false))
+	return s.BeginAsGiven(how)
+}
+
+// BeginAsGiven leaves all to the defaults, as users do.
+func (s *Space) BeginAsGiven(how Spec) *Migration {
+	s.Helper()
 	m := &Migration{ObjectMeta: metav1.ObjectMeta{GenerateName: "move-"}, Spec: how}
 	s.Create(m)
 	return m
@@ -56,6 +65,15 @@ func (s *Space) Move(pod *corev1.Pod, to string) *corev1.Pod {
 	s.Helper()
 	m, moved := s.Succeeded(s.Begin(Live(pod, to)), v1alpha1.StrategyLive)
 	assert.EqualValues(s, 1, m.Status.Attempt)
+	return moved
+}
+
+// MoveAsGiven is Move on default settings.
+func (s *Space) MoveAsGiven(pod *corev1.Pod, to *cluster.Machine) *corev1.Pod {
+	s.Helper()
+	m, moved := s.Succeeded(s.BeginAsGiven(Spec{PodName: pod.Name, TargetNode: to.Name}), v1alpha1.StrategyLive)
+	assert.NotContains(s, s.Events(m), "Undoing")
+	s.Logf("%s to %s, frozen for %d ms: %s", pod.Name, to.Name, m.Status.FrozenMilliseconds, m.Status.Message)
 	return moved
 }
 

@@ -126,7 +126,7 @@ func (c *Cell) begin() {
 	c.Instance = c.State(c.Pod).Instance
 	c.Conn = c.DialSubject(c.Pod)
 	how, phase := Live(c.Pod, Node2.Name), v1alpha1.Phase(c.At)
-	how.KeepName = c.Way == Sequential
+	how.KeepName = new(c.Way == Sequential)
 	if c.At == AtHandingOff {
 		how.Strategy = v1alpha1.StrategyHandoff
 	}

@@ -338,3 +338,7 @@ func EachEngine(t *testing.T, test func(*testing.T, v1alpha1.Engine, func(*corev
 		})
 	}
 }
+
+func OwnerReferenceTo(pod *corev1.Pod) metav1.OwnerReference {
+	return metav1.OwnerReference{APIVersion: "v1", Kind: "Pod", Name: pod.Name, UID: pod.UID}
+}

@@ -45,6 +45,8 @@ type Witness struct {
 	oldMayRestart bool
 	// safeToRestart means that a controller other than a Job has owned one of the pods.
 	safeToRestart bool
+	// dependent is owned by the first pod that was seen.
+	dependent *corev1.ConfigMap
 }
 
 // Witness begins to watch. Call it before the pod, or a workload with its spec, is created.
@@ -71,6 +73,14 @@ func (w *Witness) followPods() {
 		w.restarts[pod.UID] = max(w.restarts[pod.UID], realRestarts(pod))
 		if owner := metav1.GetControllerOf(pod); owner != nil && owner.Kind != "Job" && owner.Kind != "PodMigration" {
 			w.safeToRestart = true
+		}
+		if w.dependent == nil {
+			dependent := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{
+				Namespace: w.Namespace, GenerateName: "owned-", OwnerReferences: []metav1.OwnerReference{OwnerReferenceTo(pod)},
+			}}
+			if API.Create(w.Context(), dependent) == nil {
+				w.dependent = dependent
+			}
 		}
 	}
 	_, informer := cache.NewInformerWithOptions(cache.InformerOptions{

@@ -72,7 +72,7 @@ var shellProgram = program{
 }
 
 func moveShell(s *Space, p program) {
-	pod := serverPod(s, p)
+	pod := serverPod(s, p, Node1, Node2)
 	pod.Spec.Containers[0].Stdin, pod.Spec.Containers[0].TTY = true, true
 	w := s.Witness(pod)
 	pod = s.Start(pod)

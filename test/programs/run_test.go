@@ -64,7 +64,7 @@ done
 %s`
 
 // commonFiles let scripts run, and programs find their users and configuration.
-var commonFiles = append(inBin("sh", "cat", "head", "tail", "grep", "sed", "mkdir", "chown", "touch", "sleep", "setpriv"), "bin", "lib", "lib64", "sbin", "etc", "var/run", "var/tmp", "root")
+var commonFiles = append(inBin("sh", "cat", "head", "tail", "grep", "sed", "mkdir", "chown", "touch", "mv", "sleep", "setpriv"), "bin", "lib", "lib64", "sbin", "etc", "var/run", "var/tmp", "root")
 
 func inBin(names ...string) (paths []string) {
 	for _, name := range names {
@@ -105,10 +105,10 @@ func (p program) label() string {
 }
 
 // serverPod sets nothing for Drover's sake but the runtime class.
-func serverPod(s *Space, p program) *corev1.Pod {
+func serverPod(s *Space, p program, nodes ...*cluster.Machine) *corev1.Pod {
 	pod := SubjectPod(p.label(), "sh", "-ec", "cat /proc/sys/kernel/random/uuid >/tmp/birth\n"+p.serve)
 	server := &pod.Spec.Containers[0]
-	server.Image = loadDebian(s, p.label(), p.files, p.source, Node1, Node2)
+	server.Image = loadDebian(s, p.label(), p.files, p.source, nodes...)
 	server.Env = []corev1.EnvVar{{Name: "IP", ValueFrom: &corev1.EnvVarSource{FieldRef: &corev1.ObjectFieldSelector{FieldPath: "status.podIP"}}}}
 	escapeDollars(server)
 	if p.adjust != nil {
@@ -151,7 +151,7 @@ func clientPod(s *Space, p program, server string) *corev1.Pod {
 
 // moveUnderLoad moves a program there and back while its client works, and has both check the state.
 func moveUnderLoad(s *Space, p program) {
-	server := serverPod(s, p)
+	server := serverPod(s, p, Node1, Node2)
 	w := s.Witness(server)
 	server, ip := s.Serve(server, p.port)
 	idle := identity(s, server)
@@ -174,15 +174,20 @@ func moveUnderLoad(s *Space, p program) {
 		// The round that is under way may have begun before the move.
 		awaitRounds(s, client, rounds(s, client)+2)
 	}
-	_, _ = s.Try("exec", client.Name, "--", "touch", "/tmp/stop") // The exec may die with the container.
-	Await(s, client, "finished", func(pod *corev1.Pod) bool { return pod.Status.Phase != corev1.PodRunning })
-	rounds := rounds(s, client)
+	rounds := finish(s, client)
 	assert.Subset(s, identity(s, server), lasting, "the same processes")
 	assert.Zero(s, Restarts(s.Pod(server.Name)))
 	if p.inspect != "" {
 		s.Shell(server, "main", fmt.Sprintf("set -x; rounds=%d; %s", rounds, p.inspect))
 	}
 	CheckOutOfTheWay(s.T, Node2)
+}
+
+// finish has the client verify, and returns how many rounds it made.
+func finish(s *Space, client *corev1.Pod) int {
+	_, _ = s.Try("exec", client.Name, "--", "touch", "/tmp/stop") // The exec may die with the container.
+	Await(s, client, "finished", func(pod *corev1.Pod) bool { return pod.Status.Phase != corev1.PodRunning })
+	return rounds(s, client)
 }
 
 // moveWhole moves a pod live at the first attempt, with all its connections.

@@ -93,6 +93,8 @@ func (o oldPod) Release(context.Context) error {
 	})
 }
 
+func (oldPod) Announce(context.Context, *v1alpha1.PodMigration, *corev1.Pod) error { return nil }
+
 func (o oldPod) Inspect(ctx context.Context, _ *corev1.Pod) (preflight.Findings, error) {
 	return preflight.Findings{}, o.touch(ctx, "inspect the pod", func() {})
 }
@@ -194,7 +196,11 @@ func (capture) Close() {}
 // departure implements source.Network, for a pod without connections.
 type departure struct{ oldPod }
 
-func (departure) Describe(*corev1.Pod) (*agentv1.BeginRequest, error) {
+func (departure) Reserve(context.Context, v1alpha1.AddressPlan) error { return nil }
+
+func (departure) CallsAPI() (bool, error) { return false, nil }
+
+func (departure) Describe(context.Context, *corev1.Pod) (*agentv1.BeginRequest, error) {
 	return &agentv1.BeginRequest{}, nil
 }
 

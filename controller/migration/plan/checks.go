@@ -40,6 +40,9 @@ func (c checks) objections() []v1alpha1.Problem {
 		return problems
 	}
 	problems = append(problems, preflight.Live(c.Source)...)
+	if c.Survey.Dependent != nil {
+		problems = append(problems, *c.Survey.Dependent)
+	}
 	if movable {
 		if problem := c.nodeObjection(); problem != nil {
 			problems = append(problems, *problem)
@@ -77,8 +80,10 @@ func (c checks) sequence() v1alpha1.Sequence {
 		return v1alpha1.Sequence{Why: "its " + owner.Kind + " knows it by its name", KeepName: true}
 	case !c.live() && c.hasHook():
 		return v1alpha1.Sequence{} // The hook's state is worth more than a name.
-	case c.Migration.Spec.KeepName:
+	case preflight.KeepsName(c.Source, c.Migration.Spec.KeepName):
 		return v1alpha1.Sequence{Why: "it keeps its name", KeepName: true}
+	case v1alpha1.PinsAddress(c.Source):
+		return v1alpha1.Sequence{Why: "its replacement asks the CNI for the same address"}
 	case c.Placement.Crowded != "":
 		return v1alpha1.Sequence{Why: "its own anti-affinity keeps a second pod out of its " + c.Placement.Crowded}
 	case c.hasSingleNodeVolume() && (c.live() || preflight.OnePodAtATime(c.Survey.Volumes)):

@@ -48,7 +48,7 @@ func (m *move) noteSource() {
 	if m.Source == nil || m.holds(m.Source) {
 		return
 	}
-	m.ledger.Owners = m.Source.OwnerReferences
+	m.ledger.Owners, m.ledger.APIClient = m.Source.OwnerReferences, m.ledger.APIClient || m.status.CurrentSource().APIClient
 	m.ledger.DeletionCost = m.Source.Annotations[corev1.PodDeletionCost]
 	if m.Source.DeletionTimestamp == nil {
 		m.ledger.SourceGated = v1alpha1.PodHas(m.Source, corev1.ContainersReady) && !v1alpha1.PodHas(m.Source, corev1.PodReady)

@@ -146,7 +146,7 @@ func (o opening) preflight() {
 	if o.attempts.stoppedBy(o.checks.nodeObjection()) {
 		return
 	}
-	o.status.Engine = report.Engine
+	o.status.Engine, o.ledger.Addresses, o.ledger.APIClient = report.Engine, report.Addresses, o.ledger.APIClient || report.APIClient
 	if o.Migration.Spec.DryRun {
 		o.checks.forecast()
 	} else {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -53,6 +54,7 @@ func (o outcome) succeed() {
 		if o.status.HeldCopy == v1alpha1.HeldCopyResume && !o.sourceCommitted() {
 			o.status.Message += " Node " + o.status.SourceNode + " was lost before the commit, so the pod resumed as it was frozen. If it ran on there after that, it knows nothing of it."
 		}
+		o.reportIdentity()
 		o.reportConnections()
 		if report := o.status.Source; report != nil && report.EndedSessions > 0 {
 			o.status.Message += fmt.Sprintf(" Execs, attaches and ephemeral containers that were ended: %d.", report.EndedSessions)
@@ -68,6 +70,16 @@ func (o outcome) end(phase v1alpha1.Phase) {
 	}
 	o.status.Reservation = nil
 	o.status.CompletionTime = new(metav1.NewTime(o.Now))
+}
+
+func (o outcome) reportIdentity() {
+	if kept := o.ledger.Addresses.Kept; len(kept) > 0 {
+		o.status.Message += " It is still reached at " + strings.Join(kept, " and ") + "."
+	}
+	if o.ledger.APIClient && o.ledger.Sequence.KeepName {
+		o.status.Message += " It calls the API server, and a token that it has cached ends with the old pod, whose name is needed: have its hook " +
+			v1alpha1.AnnotationAfterMove + " read the token again."
+	}
 }
 
 func (o outcome) reportConnections() {
@@ -88,7 +100,7 @@ func (o outcome) foreseeEviction() v1alpha1.Outcome {
 	policy := v1alpha1.EvictionPolicyOf(pod)
 	passed, unasked := o.status.Phase == v1alpha1.PhaseSucceeded, o.ledger.RestartWithheld
 	budgetShut := preflight.Disruption(pod, o.Budgets) != nil
-	keepsName := preflight.Bare(pod) && v1alpha1.KeepsNameOnEviction(pod)
+	keepsName := preflight.KeepsName(pod, nil)
 	switch {
 	case preflight.OfItsNode(pod):
 		return v1alpha1.OutcomeSkipped

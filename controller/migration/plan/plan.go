@@ -56,6 +56,8 @@ type Survey struct {
 	Volumes map[string]*corev1.PersistentVolume
 	// Sharer is set if another pod uses one of them that attaches to one node at a time.
 	Sharer *v1alpha1.Problem
+	// Dependent is set if the pod owns something that a live move could not keep.
+	Dependent *v1alpha1.Problem
 	// Recreate means that the pod is of a Deployment with the Recreate strategy.
 	Recreate bool
 	// Rollout names a revision that the pod's StatefulSet is about to give it.

@@ -129,7 +129,8 @@ spec:
               keepName:
                 description: |-
                   KeepName gives the replacement the pod's own name, at the price of a longer
-                  pause. A StatefulSet's pod always keeps its name.
+                  pause. By default a pod without a controller does, unless its annotation
+                  drover.dev/keep-name is "false". A StatefulSet's pod always does.
                 type: boolean
               maxPause:
                 description: |-
@@ -344,6 +345,15 @@ spec:
                       type: object
                     type: array
                     x-kubernetes-list-type: atomic
+                  udpKept:
+                    description: |-
+                      UDPKept counts the UDP flows among Kept, and UDPLost those whose peers are now
+                      spoken to from another address or port, or not reached.
+                    format: int32
+                    type: integer
+                  udpLost:
+                    format: int32
+                    type: integer
                 required:
                 - kept
                 - reset
@@ -376,6 +386,25 @@ spec:
                 description: Ledger is what the controller needs to carry on after
                   a restart.
                 properties:
+                  addresses:
+                    description: Addresses and APIClient are what the source has reported
+                      of the old pod.
+                    properties:
+                      kept:
+                        description: Kept are those that the program knows. They work
+                          for as long as its pod lasts.
+                        items:
+                          type: string
+                        maxItems: 16
+                        type: array
+                        x-kubernetes-list-type: atomic
+                      passing:
+                        description: Passing means that its other present addresses
+                          go on working for ten minutes.
+                        type: boolean
+                    type: object
+                  apiClient:
+                    type: boolean
                   beats:
                     description: Beats is what the source last reported of a long
                       preflight.
@@ -660,6 +689,27 @@ spec:
                   SourceReport is the source agent's part of a PodMigration. A final state is never
                   taken back, so a report that was held up on its way cannot replace a later one.
                 properties:
+                  addresses:
+                    description: Addresses says which of the pod's addresses go on
+                      working.
+                    properties:
+                      kept:
+                        description: Kept are those that the program knows. They work
+                          for as long as its pod lasts.
+                        items:
+                          type: string
+                        maxItems: 16
+                        type: array
+                        x-kubernetes-list-type: atomic
+                      passing:
+                        description: Passing means that its other present addresses
+                          go on working for ten minutes.
+                        type: boolean
+                    type: object
+                  apiClient:
+                    description: APIClient means that the pod calls the API server,
+                      and so may have cached its token.
+                    type: boolean
                   attempt:
                     description: Attempt is the attempt that this report is about.
                     format: int32
@@ -729,6 +779,15 @@ spec:
                           type: object
                         type: array
                         x-kubernetes-list-type: atomic
+                      udpKept:
+                        description: |-
+                          UDPKept counts the UDP flows among Kept, and UDPLost those whose peers are now
+                          spoken to from another address or port, or not reached.
+                        format: int32
+                        type: integer
+                      udpLost:
+                        format: int32
+                        type: integer
                     required:
                     - kept
                     - reset
@@ -989,6 +1048,15 @@ spec:
                           type: object
                         type: array
                         x-kubernetes-list-type: atomic
+                      udpKept:
+                        description: |-
+                          UDPKept counts the UDP flows among Kept, and UDPLost those whose peers are now
+                          spoken to from another address or port, or not reached.
+                        format: int32
+                        type: integer
+                      udpLost:
+                        format: int32
+                        type: integer
                     required:
                     - kept
                     - reset

@@ -14,6 +14,9 @@ rules:
   - apiGroups: [drover.dev]
     resources: [migrationnodes]
     verbs: [get, list, watch, create, update, delete]
+  - apiGroups: [drover.dev]
+    resources: [keptaddresses]
+    verbs: [list, watch, delete]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -16,7 +16,7 @@ rules:
     resources: [nodedrains/status]
     verbs: [update]
   - apiGroups: [drover.dev]
-    resources: [leadergroups]
+    resources: [leadergroups, keptaddresses]
     verbs: [get, list, watch, create, update, delete]
   - apiGroups: [drover.dev]
     resources: [migrationnodes]

@@ -6,7 +6,7 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-view: "true"
 rules:
   - apiGroups: [drover.dev]
-    resources: [podmigrations, leadergroups]
+    resources: [podmigrations, leadergroups, keptaddresses]
     verbs: [get, list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1

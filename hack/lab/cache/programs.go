@@ -14,7 +14,7 @@ func ProgramsRoot(ctx context.Context) (string, error) {
 		"--include=redis-server,redis-tools,memcached,libmemcached-tools,nginx,haproxy,apache2-utils,curl,netcat-openbsd," +
 			"etcd-server,etcd-client,prometheus,promtool,mosquitto,mosquitto-clients,default-jdk-headless,nodejs," +
 			"gunicorn,sqlite3,postgresql,mariadb-server,rabbitmq-server,amqp-tools," +
-			"python3-ipykernel,python3-jupyter-client,python3-psutil,supervisor,caddy,nats-server,lighttpd,tmux,puma," +
+			"python3-ipykernel,jupyter-server,python3-jupyter-client,python3-psutil,supervisor,caddy,nats-server,lighttpd,tmux,puma," +
 			"valkey-server,rsync,beanstalkd,openssh-server,php-cli,git,xz-utils,openssl,erlang-base",
 		"--dpkgopt=force-unsafe-io",
 		"--dpkgopt=path-exclude=/usr/share/doc/*",

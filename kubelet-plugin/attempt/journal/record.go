@@ -78,13 +78,14 @@ type Container struct {
 	Name    string        `json:"name"`
 	ImageID string        `json:"imageID"`
 	Bundle  bundle.Bundle `json:"bundle"`
+	Log     string        `json:"log,omitempty"`
 }
 
 // Checkpoint returns the pod as package checkpoint knows it.
 func (p Pod) Checkpoint() checkpoint.Pod {
 	pod := checkpoint.Pod{Namespace: p.Namespace, Name: p.Name, Sandbox: p.Sandbox, EmptyDirs: p.EmptyDirs}
 	for _, c := range p.Containers {
-		pod.Containers = append(pod.Containers, checkpoint.Container{Name: c.Name, Bundle: c.Bundle})
+		pod.Containers = append(pod.Containers, checkpoint.Container{Name: c.Name, Bundle: c.Bundle, Log: c.Log})
 	}
 	return pod
 }

@@ -191,7 +191,9 @@ type BeginRequest struct {
 	BoundAddresses []string `protobuf:"bytes,2,rep,name=bound_addresses,json=boundAddresses,proto3" json:"bound_addresses,omitempty"`
 	// The network set-up of the source pod, as JSON, for the target to give to
 	// the replacement or to compare with the replacement's.
-	NetworkSetup  []byte `protobuf:"bytes,3,opt,name=network_setup,json=networkSetup,proto3" json:"network_setup,omitempty"`
+	NetworkSetup []byte `protobuf:"bytes,3,opt,name=network_setup,json=networkSetup,proto3" json:"network_setup,omitempty"`
+	// The addresses that the replacement is to show the program as its own.
+	WornAddresses []string `protobuf:"bytes,4,rep,name=worn_addresses,json=wornAddresses,proto3" json:"worn_addresses,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -243,6 +245,13 @@ func (x *BeginRequest) GetBoundAddresses() []string {
 func (x *BeginRequest) GetNetworkSetup() []byte {
 	if x != nil {
 		return x.NetworkSetup
+	}
+	return nil
+}
+
+func (x *BeginRequest) GetWornAddresses() []string {
+	if x != nil {
+		return x.WornAddresses
 	}
 	return nil
 }
@@ -1009,11 +1018,12 @@ const file_proto_agent_v1_agent_proto_rawDesc = "" +
 	"\x06number\x18\x02 \x01(\x05R\x06number\";\n" +
 	"\aProblem\x12\x16\n" +
 	"\x06reason\x18\x01 \x01(\tR\x06reason\x12\x18\n" +
-	"\amessage\x18\x02 \x01(\tR\amessage\"\x90\x01\n" +
+	"\amessage\x18\x02 \x01(\tR\amessage\"\xb7\x01\n" +
 	"\fBeginRequest\x122\n" +
 	"\aattempt\x18\x01 \x01(\v2\x18.drover.agent.v1.AttemptR\aattempt\x12'\n" +
 	"\x0fbound_addresses\x18\x02 \x03(\tR\x0eboundAddresses\x12#\n" +
-	"\rnetwork_setup\x18\x03 \x01(\fR\fnetworkSetup\"-\n" +
+	"\rnetwork_setup\x18\x03 \x01(\fR\fnetworkSetup\x12%\n" +
+	"\x0eworn_addresses\x18\x04 \x03(\tR\rwornAddresses\"-\n" +
 	"\rBeginResponse\x12\x1c\n" +
 	"\taddresses\x18\x01 \x03(\tR\taddresses\"\x9a\x01\n" +
 	"\x04Part\x12.\n" +

@@ -65,7 +65,8 @@ func main() {
 		grpc_health_v1.RegisterHealthServer(server, health.NewServer())
 		go func() { must(server.Serve(listen(*grpcAddress, false))) }()
 	}
-	go func() { must(http.Serve(listen(*address, *obstacle == "mptcp"), s.routes())) }()
+	server := http.Server{Handler: s.routes(), ConnContext: withConn}
+	go func() { must(server.Serve(listen(*address, *obstacle == "mptcp"))) }()
 
 	fmt.Println("started", s.instance)
 	stopping, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM)
@@ -128,6 +129,9 @@ func (s *subject) routes() http.Handler {
 	mux.HandleFunc("/features", func(w http.ResponseWriter, _ *http.Request) { _, _ = fmt.Fprint(w, useFeatures()) })
 	addCallRoutes(mux)
 	addRoleRoutes(mux)
+	addAddressRoutes(mux)
+	addGameRoutes(mux)
+	addMoveRoutes(mux)
 	mux.HandleFunc("/crash", func(http.ResponseWriter, *http.Request) { os.Exit(3) })
 	mux.HandleFunc("/exhaust", func(http.ResponseWriter, *http.Request) {
 		for {

@@ -1,0 +1,90 @@
+package node
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"path/filepath"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"k8s.io/apimachinery/pkg/types"
+	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"drover.dev/drover/network/kept"
+)
+
+// HostLocal finds the folder of the IPAM plugin host-local, by containerd's CNI configuration. It is empty if the node has another.
+func (r *Runtime) HostLocal(ctx context.Context) (kept.HostLocal, error) {
+	status, err := r.cri.Status(ctx, &cri.StatusRequest{Verbose: true})
+	if err != nil {
+		return "", fmt.Errorf("ask containerd: %w", err)
+	}
+	return hostLocalIn(status.GetInfo()["cniconfig"])
+}
+
+func hostLocalIn(cniConfig string) (kept.HostLocal, error) {
+	var config struct {
+		Networks []struct {
+			Config struct {
+				Name    string
+				Plugins []struct{ Source string }
+			}
+		}
+	}
+	if err := json.Unmarshal([]byte(cniConfig), &config); err != nil {
+		return "", fmt.Errorf("read containerd's CNI configuration: %w", err)
+	}
+	for _, network := range config.Networks {
+		for _, source := range network.Config.Plugins {
+			var plugin struct {
+				Type string
+				IPAM struct{ Type, DataDir string }
+			}
+			// flannel writes the configuration of its delegate only as it runs.
+			if json.Unmarshal([]byte(source.Source), &plugin) == nil && (plugin.IPAM.Type == "host-local" || plugin.Type == "flannel" && plugin.IPAM.Type == "") {
+				return kept.HostLocal(filepath.Join(cmp.Or(plugin.IPAM.DataDir, "/var/lib/cni/networks"), network.Config.Name)), nil
+			}
+		}
+	}
+	return "", nil
+}
+
+// Sandbox is a pod's.
+type Sandbox struct {
+	Pod     types.UID
+	Created time.Time
+	// Ready is false once it has begun to stop, which comes before the CNI takes its addresses back.
+	Ready bool
+}
+
+// Sandbox returns nil if containerd has none with that ID.
+func (r *Runtime) Sandbox(ctx context.Context, id string) (*Sandbox, error) {
+	if id == "" {
+		return nil, nil
+	}
+	response, err := r.cri.PodSandboxStatus(ctx, &cri.PodSandboxStatusRequest{PodSandboxId: id})
+	if status.Code(err) == codes.NotFound {
+		return nil, nil
+	} else if err != nil {
+		return nil, fmt.Errorf("ask containerd: %w", err)
+	}
+	s := response.GetStatus()
+	return &Sandbox{types.UID(s.GetMetadata().GetUid()), time.Unix(0, s.GetCreatedAt()), s.GetState() == cri.PodSandboxState_SANDBOX_READY}, nil
+}
+
+// RunsSandbox returns a test of whether the one with an ID is ready.
+func (r *Runtime) RunsSandbox(ctx context.Context) func(id string) (bool, error) {
+	return func(id string) (bool, error) {
+		sandbox, err := r.Sandbox(ctx, id)
+		return sandbox != nil && sandbox.Ready, err
+	}
+}
+
+// StopSandbox has the kubelet make the pod's sandbox anew.
+func (r *Runtime) StopSandbox(ctx context.Context, id string) error {
+	_, err := r.cri.StopPodSandbox(ctx, &cri.StopPodSandboxRequest{PodSandboxId: id})
+	return err
+}

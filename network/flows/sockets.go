@@ -1,0 +1,68 @@
+package flows
+
+import (
+	"errors"
+	"maps"
+	"net/netip"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"drover.dev/drover/network"
+	"drover.dev/drover/network/address"
+	"drover.dev/drover/network/kernel"
+)
+
+// UsedAddresses returns every address that a socket of the pod has or may soon have.
+func UsedAddresses(pod network.Pod) ([]netip.Addr, error) {
+	used := slices.Clone(pod.Addrs)
+	err := pod.Enter(func() error {
+		outfit, wornErr := address.Worn(pod.Addrs)
+		used = slices.AppendSeq(used, maps.Values(outfit))
+		adopted, err := address.AdoptedAddresses()
+		if err := errors.Join(err, wornErr); err != nil || len(adopted) == 0 {
+			return err
+		}
+		tcp, tcpErr := kernel.ListSockets(unix.IPPROTO_TCP, kernel.AllStates&^(1<<unix.BPF_TCP_TIME_WAIT), 0)
+		udp, udpErr := kernel.ListSockets(unix.IPPROTO_UDP, kernel.AllStates, 0)
+		for _, s := range slices.Concat(tcp, udp) {
+			addr := s.Local().Addr()
+			if addr.IsLoopback() {
+				addr = s.Remote().Addr()
+			}
+			if slices.Contains(adopted, addr) && !slices.Contains(used, addr) {
+				used = append(used, addr)
+			}
+		}
+		return errors.Join(tcpErr, udpErr)
+	})
+	return used, err
+}
+
+// BoundTo describes a socket of the pod that takes connections or datagrams only at one of its present addresses, or is empty.
+func BoundTo(pod network.Pod) (found string, err error) {
+	err = pod.Enter(func() error {
+		tcp, tcpErr := kernel.ListSockets(unix.IPPROTO_TCP, 1<<unix.BPF_TCP_LISTEN, 0)
+		udp, udpErr := kernel.ListSockets(unix.IPPROTO_UDP, 1<<unix.BPF_TCP_CLOSE, 0)
+		for _, s := range slices.Concat(udp, tcp) {
+			if slices.Contains(pod.Addrs, s.Local().Addr()) {
+				found = "a socket is bound to " + s.Local().String()
+			}
+		}
+		return errors.Join(tcpErr, udpErr)
+	})
+	return found, err
+}
+
+// Calls reports whether the pod has a TCP connection to a server, or has had one within a minute.
+// An unspecified address stands for any.
+func Calls(pod network.Pod, server netip.AddrPort) (calls bool, err error) {
+	err = pod.Enter(func() error {
+		sockets, err := kernel.ListSockets(unix.IPPROTO_TCP, kernel.AllStates, 0)
+		calls = slices.ContainsFunc(sockets, func(s kernel.Socket) bool {
+			return s.Remote() == server || server.Addr().IsUnspecified() && s.Remote().Port() == server.Port()
+		})
+		return err
+	})
+	return calls, err
+}

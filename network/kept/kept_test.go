@@ -1,0 +1,125 @@
+package kept
+
+import (
+	"net"
+	"net/netip"
+	"os"
+	"os/exec"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"drover.dev/drover/network"
+	"drover.dev/drover/network/address"
+	"drover.dev/drover/network/networktest"
+)
+
+func TestMain(m *testing.M) { networktest.Main(m) }
+
+func addrOf(a net.Addr) netip.Addr { return netip.MustParseAddrPort(a.String()).Addr().Unmap() }
+
+var earlier = []netip.Addr{netip.MustParseAddr("10.1.9.9"), netip.MustParseAddr("fd00:1::999")}
+
+// keep gives the pod the earlier addresses, until the test ends.
+func keep(t *testing.T, pod network.Pod) *Translator {
+	t.Helper()
+	translator := &Translator{}
+	for range 2 {
+		require.NoError(t, address.Wear(pod, earlier))
+		require.NoError(t, translator.Apply(Routes{earlier[0]: pod.Addrs[0], earlier[1]: pod.Addrs[1]}, pod.Addrs))
+		require.NoError(t, Answer(earlier))
+	}
+	t.Cleanup(func() {
+		require.NoError(t, Forget("", nil))
+		left, err := exec.Command("sh", "-ec", "nft list tables; ip route; ip -6 route; ip neigh show proxy").Output()
+		require.NoError(t, err)
+		assert.NotRegexp(t, `drover|10\.1\.9\.9|::999`, string(left))
+	})
+	return translator
+}
+
+func TestAKeptAddressIsThePodsOwn(t *testing.T) {
+	for name, plugin := range map[string]networktest.CNI{"bridge": networktest.BridgeCNI, "routed": networktest.RoutedCNI} {
+		t.Run(name, func(t *testing.T) {
+			require.NoError(t, networktest.Run("echo 1 | tee /proc/sys/net/bridge/bridge-nf-call-ip*tables"))
+			pod := networktest.NewPod(t, plugin)
+			peers := []network.Pod{networktest.NewPod(t, networktest.BridgeCNI), networktest.NewPod(t, networktest.RoutedCNI)}
+			keep(t, pod)
+			networktest.EachFamily(t, func(t *testing.T, i int) {
+				known, present := earlier[i], pod.Addrs[i]
+				listeners := map[uint16]*net.TCPListener{80: networktest.Listen(t, pod, ":80"), 81: networktest.Listen(t, pod, networktest.At(known, 81))}
+				datagrams := networktest.ListenUDP(t, pod, ":53")
+				restarted := networktest.Listen(t, pod, networktest.At(present, 82))
+				for _, from := range append(peers, pod) {
+					for _, to := range []netip.Addr{known, present} {
+						for port, listener := range listeners {
+							conn, accepted := networktest.Dial(t, from, "tcp", networktest.At(to, port)), networktest.AcceptOne(t, listener)
+							networktest.Converse(t, conn, accepted)
+							if from.UID != pod.UID || to == known {
+								assert.Equal(t, []netip.Addr{known, addrOf(conn.LocalAddr())}, []netip.Addr{addrOf(accepted.LocalAddr()), addrOf(accepted.RemoteAddr())})
+							}
+						}
+						client := networktest.Dial(t, from, "udp", networktest.At(to, 53))
+						networktest.ConverseUDP(t, client, datagrams)
+						large := strings.Repeat("fragments ", 900)
+						networktest.Send(t, client, large)
+						_, err := datagrams.WriteTo([]byte(large), networktest.ExpectDatagram(t, datagrams, large))
+						require.NoError(t, err)
+						networktest.Expect(t, client, large)
+
+						require.ErrorIs(t, networktest.TryDial(from, networktest.At(to, 84), networktest.Patience), syscall.ECONNREFUSED)
+						closed := networktest.Dial(t, from, "udp", networktest.At(to, 54))
+						networktest.Send(t, closed, "anyone")
+						networktest.ExpectError(t, closed, syscall.ECONNREFUSED, networktest.Patience)
+					}
+					networktest.Converse(t, networktest.Dial(t, from, "tcp", networktest.At(present, 82)), networktest.AcceptOne(t, restarted))
+				}
+				for _, peer := range peers {
+					listener := networktest.Listen(t, peer, ":80")
+					conn := networktest.Dial(t, pod, "tcp", networktest.At(peer.Addrs[i], 80))
+					networktest.Converse(t, conn, networktest.AcceptOne(t, listener))
+					assert.Equal(t, known, addrOf(conn.LocalAddr()))
+					closed := networktest.Dial(t, pod, "udp", networktest.At(peer.Addrs[i], 54))
+					networktest.Send(t, closed, "anyone")
+					networktest.ExpectError(t, closed, syscall.ECONNREFUSED, networktest.Patience)
+				}
+			})
+		})
+	}
+}
+
+func TestAFlowFollowsItsAddress(t *testing.T) {
+	first, second, peer := networktest.NewPod(t, networktest.RoutedCNI), networktest.NewPod(t, networktest.RoutedCNI), networktest.NewPod(t, networktest.RoutedCNI)
+	translator := keep(t, first)
+	client := networktest.Dial(t, peer, "udp", networktest.At(earlier[0], 53))
+	networktest.ConverseUDP(t, client, networktest.ListenUDP(t, first, ":53"))
+
+	require.NoError(t, translator.Apply(Routes{earlier[0]: {}}, nil))
+	require.True(t, os.IsTimeout(networktest.TryDial(peer, networktest.At(earlier[0], 80), networktest.Silence)), "a pause is silent")
+
+	require.NoError(t, translator.Apply(Routes{earlier[0]: second.Addrs[0]}, nil))
+	networktest.ConverseUDP(t, client, networktest.ListenUDP(t, second, ":53"))
+}
+
+func TestAReservationOutlastsItsSandbox(t *testing.T) {
+	store := HostLocal(t.TempDir())
+	running, ended, free := netip.MustParseAddr("10.0.0.2"), netip.MustParseAddr("10.0.0.3"), netip.MustParseAddr("fd00::4")
+	require.NoError(t, os.WriteFile(store.file(running), []byte("running\r\neth0"), 0o600))
+	require.NoError(t, os.WriteFile(store.file(ended), []byte("ended\r\neth0"), 0o600))
+	runs := func(sandbox string) (bool, error) { return sandbox == "running", nil }
+
+	for range 2 {
+		leases, err := store.Reserve(map[netip.Addr]bool{running: true, ended: true, free: true}, runs)
+		require.NoError(t, err)
+		assert.Equal(t, map[netip.Addr]Lease{running: {true, "running\r\neth0"}, ended: {true, "ended\r\neth0"}, free: {Reserved: true}}, leases)
+	}
+	_, err := store.Reserve(nil, runs)
+	require.NoError(t, err)
+
+	leases, err := store.Leases()
+	require.NoError(t, err)
+	assert.Equal(t, map[netip.Addr]Lease{running: {holder: "running\r\neth0"}}, leases)
+}
