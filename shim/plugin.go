@@ -12,6 +12,7 @@ import (
 	"github.com/containerd/containerd/v2/pkg/shim"
 	"github.com/containerd/containerd/v2/pkg/shutdown"
 	"github.com/containerd/containerd/v2/plugins"
+	"github.com/containerd/go-runc"
 	"github.com/containerd/plugin"
 	"github.com/containerd/plugin/registry"
 	"github.com/containerd/ttrpc"
@@ -47,6 +48,7 @@ func initPlugin(ic *plugin.InitContext) (any, error) {
 	if err != nil {
 		return nil, err
 	}
+	runc.Monitor = newLastingParent(runc.Monitor)
 	p := newPod(ic.Context, stock, publisher.(shim.Publisher), fence.Node, askAgent)
 	stop.(shutdown.Service).RegisterCallback(p.lowerFacade)
 	return p, nil
