@@ -24,22 +24,18 @@ import (
 const (
 	talkerImage = "lab.local/talker:1"
 
-	stallTolerance  = 30 * time.Millisecond
-	targetRateShare = 0.9
+	stallTolerance = 30 * time.Millisecond
 
 	// requestsPerSecond is shared among the connections, but each sends at least one a second.
 	requestsPerSecond = 500
-	// Floods over a kept and a fresh connection take turns.
-	floodBytes  = 128 << 20
-	floodRounds = 7
 )
 
 // carried is one move of an echo server with a number of connections.
 type carried struct {
 	lost          int
 	stall, frozen time.Duration
-	// keptRate and freshRate are in MiB/s, and measured only beside a single connection.
-	keptRate, freshRate []float64
+	// rates are measured only beside a single connection.
+	rates throughput
 }
 
 func loadTalker(ctx context.Context, lab *cluster.Lab) error {
@@ -161,14 +157,5 @@ func (c *carried) flood(ctx context.Context, peer talk.Remote, idle talk.Spec) e
 	if _, err := peer.Open(ctx, "fresh", idle); err != nil {
 		return err
 	}
-	for range floodRounds {
-		for name, rates := range map[string]*[]float64{"kept": &c.keptRate, "fresh": &c.freshRate} {
-			took, err := peer.Flood(ctx, name, floodBytes)
-			if err != nil {
-				return fmt.Errorf("flood the %s connection: %w", name, err)
-			}
-			*rates = append(*rates, floodBytes/(1<<20)/took.Seconds())
-		}
-	}
-	return nil
+	return c.rates.measure(ctx, peer, floodRounds)
 }

@@ -115,7 +115,12 @@ func runConnections(ctx context.Context, lab *cluster.Lab, o options) error {
 	if o.document != "" {
 		o.document = filepath.Join(filepath.Dir(o.document), "../connections.md")
 	}
-	return o.conclude(reportConnections(measured))
+	address, err := measureKeptAddress(ctx, lab)
+	if err != nil {
+		return fmt.Errorf("with a kept address: %w", err)
+	}
+	text, verdicts := reportConnections(measured)
+	return o.conclude(text+fmt.Sprintf("\nThroughput to a kept address, against that to a pod which never moved: %s.\n", address.measured), append(verdicts, address))
 }
 
 func runPauses(ctx context.Context, lab *cluster.Lab, o options) error {
