@@ -73,7 +73,7 @@ func (k *KeptAddress) InMove() bool {
 	return slices.ContainsFunc(k.OwnerReferences, func(owner metav1.OwnerReference) bool { return owner.Kind == "PodMigration" })
 }
 
-// AddressPlan is what a live move does with the pod's addresses. Without Kept it keeps none.
+// AddressPlan is what a live move does with the pod's addresses.
 type AddressPlan struct {
 	// Kept are those that the program knows. They work for as long as its pod lasts.
 	// +kubebuilder:validation:MaxItems=16
@@ -83,6 +83,9 @@ type AddressPlan struct {
 	// Passing means that its other present addresses go on working for ten minutes.
 	// +optional
 	Passing bool `json:"passing,omitempty"`
+	// Pinned means that the CNI will give the replacement the very same addresses. They are only kept silent in the pause.
+	// +optional
+	Pinned bool `json:"pinned,omitempty"`
 }
 
 // AddressPins are the annotations by which a pod asks Calico or Kube-OVN for an address of its own choice.

@@ -25,7 +25,7 @@ type Addresses struct{ API client.Client }
 // the addresses are reserved before the pod is paused, and lead elsewhere before it is deleted.
 func (a Addresses) Follow(ctx context.Context, m *v1alpha1.PodMigration) error {
 	status := &m.Status
-	if len(status.Ledger.Addresses.Kept) == 0 || m.Spec.DryRun {
+	if plan := status.Ledger.Addresses; len(plan.Kept) == 0 && !plan.Pinned || m.Spec.DryRun {
 		return nil
 	}
 	var list v1alpha1.KeptAddressList
@@ -57,7 +57,7 @@ func toReserve(m *v1alpha1.PodMigration) (fresh []*v1alpha1.KeptAddress) {
 	}
 	for _, ip := range status.SourceIPs {
 		address, err := netip.ParseAddr(ip)
-		if known := slices.Contains(plan.Kept, ip); err == nil && (known || plan.Passing) {
+		if known := slices.Contains(plan.Kept, ip); err == nil && (known || plan.Passing || plan.Pinned) {
 			fresh = append(fresh, &v1alpha1.KeptAddress{
 				ObjectMeta: metav1.ObjectMeta{Namespace: m.Namespace, Name: v1alpha1.KeptAddressName(address), OwnerReferences: []metav1.OwnerReference{sourceOf(m), ownerOf(m)}},
 				Spec:       v1alpha1.KeptAddressSpec{Address: ip, FormerPodUID: status.SourcePodUID, PodUID: status.SourcePodUID, To: ip, Node: status.SourceNode, Passing: !known},
@@ -81,7 +81,7 @@ func advance(kept *v1alpha1.KeptAddress, m *v1alpha1.PodMigration, now time.Time
 	case status.Phase == v1alpha1.PhaseFinishing:
 		sameFamily := func(ip string) bool { return is4(ip) == is4(spec.Address) }
 		i := slices.IndexFunc(status.TargetIPs, sameFamily)
-		if i < 0 {
+		if i < 0 || status.Ledger.Addresses.Pinned {
 			return false
 		}
 		kept.OwnerReferences = []metav1.OwnerReference{podOwner(status.TargetPod, status.TargetPodUID)}

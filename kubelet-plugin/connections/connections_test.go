@@ -171,7 +171,7 @@ func TestTally(t *testing.T) {
 	report := tally(
 		flows.Census{Flows: []flows.Flow{flow, flow, flow, flow, datagrams}, Loops: make([]flows.Loop, 1), Unaccepted: []flows.Flow{flow}},
 		[]*connectionsv1.Outcome{{}, {Relay: "edge"}, unknown, unknown, unknown})
-	require.Equal(t, &v1alpha1.ConnectionReport{Kept: 3, Relayed: 1, RelayNodes: []string{"edge"}, Reset: 3, Resets: []v1alpha1.ConnectionReset{
+	require.Equal(t, &v1alpha1.ConnectionReport{Kept: 3, Relayed: 1, RelayNodes: []string{"edge"}, UDPLost: 1, Reset: 3, Resets: []v1alpha1.ConnectionReset{
 		{Reason: v1alpha1.ResetPeerUnknown, Message: v1alpha1.ResetPeerUnknown.Explain(), Count: 2, Peers: []string{peerAt}},
 		{Reason: v1alpha1.ResetNotAccepted, Message: v1alpha1.ResetNotAccepted.Explain(), Count: 1, Peers: []string{peerAt}},
 	}}, report)

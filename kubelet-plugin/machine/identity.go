@@ -28,6 +28,12 @@ const reservationPatience, reservationPoll = 30 * time.Second, 20 * time.Millise
 
 // planAddresses fails for a pod that knows its address and cannot keep it.
 func planAddresses(ctx context.Context, keeper *addresses.Keeper, object *corev1.Pod, pod journal.Pod, keepsName bool) (plan v1alpha1.AddressPlan, err error) {
+	if v1alpha1.PinsAddress(object) {
+		// A CNI with host-local takes no notice of the annotation.
+		if obstacle, err := keeper.Obstacle(ctx, pod.Addresses); err != nil || obstacle != "" {
+			return v1alpha1.AddressPlan{Pinned: true}, err
+		}
+	}
 	if !v1alpha1.SwitchOr(object, v1alpha1.AnnotationKeepAddress, true) {
 		return plan, nil
 	}
@@ -50,7 +56,7 @@ func planAddresses(ctx context.Context, keeper *addresses.Keeper, object *corev1
 		plan.Passing = true
 	case obstacle == "":
 		plan.Kept = append(plan.Kept, attempt.EncodeAddresses(pod.Addresses)...)
-	case evidence != "" && !v1alpha1.PinsAddress(object) && !allow.Of(object.Annotations).Has(allow.NewAddress):
+	case evidence != "" && !allow.Of(object.Annotations).Has(allow.NewAddress):
 		err = v1alpha1.Problemf(v1alpha1.ReasonAddressNotKept, "the pod needs its address, as %s, and %s (%s)", evidence, obstacle, allow.NewAddress.Hint())
 	}
 	return plan, err

@@ -91,6 +91,8 @@ func install(conn *nftables.Conn) (err error) {
 		pause := kernel.AddChain(conn, table, "pause-"+name, nftables.ChainTypeFilter, hook, nftables.ChainPriority(*nftables.ChainPriorityRaw))
 		// NAT comes before every filter, so policy sees the present address.
 		translate := kernel.AddChain(conn, table, "translate-"+name, nftables.ChainTypeNAT, hook, -105)
+		// The replacement may have the very address that is paused.
+		pause.Rule(kernel.AnswersPathTest, kernel.Accept)
 		for _, f := range kernel.Families {
 			pause.Rule(f.Load(f.Daddr), kernel.Clause{&expr.Lookup{SourceRegister: 1, SetName: pausedSet(f).Name}}, kernel.Drop)
 			toPresent := append(f.Load(f.Daddr),

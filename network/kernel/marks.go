@@ -31,3 +31,10 @@ var (
 
 // CarryTable has the rules that carried connections need.
 var CarryTable = InetTable("drover-carry-v1")
+
+// PathTestPort is a pod's port in the test of a path. It is reserved, so no socket should have it.
+const PathTestPort = 1023
+
+// AnswersPathTest matches the reset that such a test asks for.
+var AnswersPathTest = append(TCPFlags(FlagRST, FlagRST),
+	&expr.Payload{DestRegister: 1, Base: expr.PayloadBaseTransportHeader, Offset: 2, Len: 2}, Equals(Big16(PathTestPort)))

@@ -305,7 +305,7 @@ func TestPathIsTestedFromALockedPod(t *testing.T) {
 func TestNoConnectionOpensThroughAPathTest(t *testing.T) {
 	networktest.EachFamily(t, func(t *testing.T, i int) {
 		pod, peer := networktest.NewPod(t, networktest.BridgeCNI), networktest.NewPod(t, networktest.RoutedCNI)
-		own, far := netip.AddrPortFrom(pod.Addrs[i], pathTestPort), netip.AddrPortFrom(peer.Addrs[i], 4000)
+		own, far := netip.AddrPortFrom(pod.Addrs[i], kernel.PathTestPort), netip.AddrPortFrom(peer.Addrs[i], 4000)
 		route := flows.Route{Next: network.Tuple{Protocol: network.UDP, Src: netip.AddrPortFrom(pod.Addrs[i], 80), Dst: far}}
 		connect := func(from, to network.Pod, local, remote netip.AddrPort) error {
 			listener := networktest.Open(t, to, func() (net.Listener, error) { return net.Listen("tcp", remote.String()) })

@@ -7,10 +7,7 @@ import (
 	"math/rand/v2"
 	"net/netip"
 	"os"
-	"slices"
 	"time"
-
-	"github.com/google/nftables/expr"
 
 	"drover.dev/drover/network"
 	"drover.dev/drover/network/address"
@@ -19,21 +16,15 @@ import (
 )
 
 const (
-	// pathTestPort is the pod's port in a path test. It is reserved, so no socket should have it.
-	pathTestPort = 1023
 	// pathTestWindow is how long the nodes let a test's segments pass.
 	pathTestWindow = 5 * time.Second
 	pathTestWait   = 150 * time.Millisecond
 	pathTestRounds = 3
 )
 
-var answersPathTest = slices.Concat(kernel.TCPFlags(kernel.FlagRST, kernel.FlagRST), kernel.Clause{
-	&expr.Payload{DestRegister: 1, Base: expr.PayloadBaseTransportHeader, Offset: 2, Len: 2}, kernel.Equals(kernel.Big16(pathTestPort)),
-})
-
 // pathTest returns the tuple with which to test the path of a flow that is to be sent as next.
 func pathTest(next network.Tuple) network.Tuple {
-	return network.Tuple{Protocol: network.TCP, Src: netip.AddrPortFrom(next.Src.Addr(), pathTestPort), Dst: next.Dst}
+	return network.Tuple{Protocol: network.TCP, Src: netip.AddrPortFrom(next.Src.Addr(), kernel.PathTestPort), Dst: next.Dst}
 }
 
 // passingTest returns the entry that lets a test's segments pass. Policy has admitted another tuple, and
@@ -77,7 +68,7 @@ func TestPath(pod network.Pod, next network.Tuple) (bool, error) {
 	nonce := rand.Uint32()
 	answer := make([]byte, 128)
 	for range pathTestRounds {
-		if s.send(leg{pathTestPort, t.Dst}, kernel.FlagACK, nonce, nonce) != nil {
+		if s.send(leg{kernel.PathTestPort, t.Dst}, kernel.FlagACK, nonce, nonce) != nil {
 			return false, nil //nolint:nilerr // The pod has no route there, which is the answer.
 		}
 		err := s.conn.SetReadDeadline(time.Now().Add(pathTestWait))

@@ -29,7 +29,7 @@ var isExempt = kernel.Clause{
 }
 
 func addSpareIngressRules(ingress kernel.Chain) {
-	ingress.Rule(answersPathTest, kernel.SetMark(kernel.RepairMark), kernel.Accept)
+	ingress.Rule(kernel.AnswersPathTest, kernel.SetMark(kernel.RepairMark), kernel.Accept)
 	for _, f := range kernel.Families {
 		ingress.Rule(stageEngaged.reached(), closingIn.Has(f), kernel.SetMark(kernel.RepairMark), kernel.Accept)
 		ingress.Rule(stageIntercepting.reached(), kernel.OpensTCP, replayed.Has(f), kernel.Accept)

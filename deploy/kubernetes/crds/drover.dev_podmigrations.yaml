@@ -402,6 +402,11 @@ spec:
                         description: Passing means that its other present addresses
                           go on working for ten minutes.
                         type: boolean
+                      pinned:
+                        description: Pinned means that the CNI will give the replacement
+                          the very same addresses. They are only kept silent in the
+                          pause.
+                        type: boolean
                     type: object
                   apiClient:
                     type: boolean
@@ -704,6 +709,11 @@ spec:
                       passing:
                         description: Passing means that its other present addresses
                           go on working for ten minutes.
+                        type: boolean
+                      pinned:
+                        description: Pinned means that the CNI will give the replacement
+                          the very same addresses. They are only kept silent in the
+                          pause.
                         type: boolean
                     type: object
                   apiClient:
