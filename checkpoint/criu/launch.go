@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"drover.dev/drover/checkpoint/criu/fixups"
+	"drover.dev/drover/checkpoint/criu/image"
 )
 
 // Stdio returns runc's note of the container's standard streams. It exists once the dump is prepared.
@@ -30,6 +31,7 @@ func (s *Restore) Launch(ctx context.Context, stdio []byte) error {
 	if s.launch != nil {
 		return nil
 	}
+	image.Warm()
 	config := s.bundle.File(configFile)
 	defer s.withdraw()
 	// Both names are free again for the real files, once runc and CRIU have opened these.

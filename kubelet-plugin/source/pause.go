@@ -40,12 +40,10 @@ func (c *copier) pause(ctx context.Context, capture Capture, lastRound time.Dura
 		defer c.watch("inspect")()
 		_ = inspection.Wait()
 	}()
-	dump := func(ctx context.Context) error {
-		err := capture.Dump(ctx)
-		if err == nil {
-			inspection.Go(func() error { return inspectFrozen(capture, c.target) })
-		}
-		return err
+	restore := func(ctx context.Context) error {
+		// This node has nothing else to do meanwhile.
+		inspection.Go(func() error { return inspectFrozen(capture, c.target) })
+		return c.peer.Restore(ctx)
 	}
 	fixed, sized := attempt.StepPatience, attempt.CRIUPatience(c.report)
 	dumpPatience := sized
@@ -56,13 +54,13 @@ func (c *copier) pause(ctx context.Context, capture Capture, lastRound time.Dura
 		// A program that still ran would see the lock refuse its datagrams.
 		{"freeze", v1alpha1.ReasonDumpFailed, fixed, capture.Freeze},
 		{"lock", v1alpha1.ReasonNodeError, fixed, c.Network.Lock},
-		{"dump", v1alpha1.ReasonDumpFailed, dumpPatience, dump},
+		{"dump", v1alpha1.ReasonDumpFailed, dumpPatience, capture.Dump},
 		// A pass that finds no change sends nothing.
 		{"deliver", v1alpha1.ReasonTransferFailed, sized + 2*lastRound.Truncate(time.Second), capture.Deliver},
 		{"connections", v1alpha1.ReasonNodeError, fixed, c.awaitConnections},
 		{"volumes", v1alpha1.ReasonNodeError, flushPatience, capture.Flush},
 		{"store", v1alpha1.ReasonTransferFailed, sized, c.store},
-		{"restore", v1alpha1.ReasonRestoreFailed, sized, c.peer.Restore},
+		{"restore", v1alpha1.ReasonRestoreFailed, sized, restore},
 		{"settle", v1alpha1.ReasonDumpFailed, sized, func(context.Context) error { return cmp.Or(capture.Settle(), inspection.Wait()) }},
 	} {
 		began := time.Now()

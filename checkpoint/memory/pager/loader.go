@@ -42,6 +42,7 @@ type loader struct {
 
 // runLoader never returns.
 func runLoader(cgroupPath string) {
+	image.Warm()
 	l := &loader{cgroup: freezer.At(cgroupPath), holder: hold.New(cgroupPath), spaces: map[int32]*space{}}
 	var err error
 	if l.link, err = linkOver(os.Stdin); err != nil {
