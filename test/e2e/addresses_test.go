@@ -172,6 +172,8 @@ func TestWhichPodsKeepTheirAddress(t *testing.T) {
 		keeps    bool
 	}{
 		"a bare pod":        {SubjectPod("subject"), nil, true},
+		"one that is bound": {SubjectPod("bound"), new(false), true},
+		"any other":         {SubjectPod("subject"), new(false), false},
 		"one that asks":     {saying("true", SubjectPod("subject")), new(false), true},
 		"one that declines": {saying("false", knowingItsAddress(SubjectPod("subject"))), new(false), false},
 		"on the stock shim": {knowingItsAddress(StockPodOn("subject", Node1)), new(false), true},
@@ -180,6 +182,9 @@ func TestWhichPodsKeepTheirAddress(t *testing.T) {
 			t.Parallel()
 			s := NewSpace(t)
 			old := s.Start(c.pod)
+			if old.Name == "bound" {
+				s.Get(AddressOf(old, SubjectPort), "/self/bind")
+			}
 			_, moved := s.Succeeded(s.BeginAsGiven(Spec{PodName: old.Name, TargetNode: Node2.Name, KeepName: c.keepName}), v1alpha1.StrategyLive)
 			assert.Equal(t, c.keepName == nil, moved.Name == old.Name)
 			if c.keeps {

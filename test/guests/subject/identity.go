@@ -37,6 +37,11 @@ func addAddressRoutes(mux *http.ServeMux) {
 		}
 		_ = json.NewEncoder(w).Encode(self)
 	})
+	var bound []net.Listener
+	mux.HandleFunc("/self/bind", func(_ http.ResponseWriter, r *http.Request) {
+		own := addrOf(r.Context().Value(connKey{}).(net.Conn).LocalAddr())
+		bound = append(bound, listen(netip.AddrPortFrom(own, 0).String(), false))
+	})
 	mux.HandleFunc("/self/at/{address}", func(w http.ResponseWriter, r *http.Request) {
 		var local net.Addr
 		dial := func(ctx context.Context, network, address string) (net.Conn, error) {
