@@ -37,6 +37,7 @@ func TestTheRightToEvictOnePodMovesNoOther(t *testing.T) {
 	}
 	user := dryRunAs(t, "mover")
 	migrate := func(how Spec) error {
+		how.KeepName = new(false)
 		return user.Create(t.Context(), &Migration{ObjectMeta: metav1.ObjectMeta{Namespace: s.Namespace, Name: "move"}, Spec: how})
 	}
 	Eventually(t, func() error { return migrate(Spec{PodName: "mine"}) })

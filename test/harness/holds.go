@@ -99,6 +99,7 @@ func AllowHolds(t *testing.T) {
 // BeginHeld begins a migration that stays in the phase until holdIn says otherwise.
 func (s *Space) BeginHeld(how Spec, phase v1alpha1.Phase) *Migration {
 	s.Helper()
+	how.KeepName = cmp.Or(how.KeepName, new(false))
 	m := &Migration{Spec: how, ObjectMeta: metav1.ObjectMeta{
 		GenerateName: "move-", Annotations: map[string]string{holdAnnotation: string(phase)}, Finalizers: []string{KeepFinalizer},
 	}}
