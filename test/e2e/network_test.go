@@ -59,7 +59,7 @@ cd /proc/sys; cat net/core/somaxconn net/ipv4/conf/eth0/route_localnet kernel/ms
 func TestAMeshsSetUpArrivesAndItsConnectionsSurvive(t *testing.T) {
 	Long(t)
 	t.Parallel()
-	for _, back := range []string{"nft", "legacy"} {
+	for back, keepsAddress := range map[string]bool{"nft": true, "legacy": false} {
 		t.Run(back, func(t *testing.T) {
 			t.Parallel()
 			s := NewSpace(t)
@@ -73,12 +73,16 @@ func TestAMeshsSetUpArrivesAndItsConnectionsSurvive(t *testing.T) {
 			sidecar := netTools(s, "sidecar", "")
 			sidecar.Image, sidecar.Command = SubjectImage, []string{"/subject", "--sidecar"}
 			pod.Spec.Containers = append(pod.Spec.Containers, sidecar, netTools(s, "admin", "exec sleep 9999"))
+			if !keepsAddress {
+				pod.Annotations = map[string]string{v1alpha1.AnnotationKeepAddress: "false"}
+			}
 			pod = s.Start(pod)
-			far := s.Expose("upstream")
+			// known has the addresses that the pod sees as its own.
+			known, far := pod, s.Expose("upstream")
 
 			show := func() string {
 				shown := s.Shell(pod, "admin", strings.ReplaceAll(showMesh, "BACK", back))
-				for i, own := range pod.Status.PodIPs {
+				for i, own := range known.Status.PodIPs {
 					shown = regexp.MustCompile(regexp.QuoteMeta(own.IP)+`\b`).ReplaceAllString(shown, fmt.Sprint("OWN", i))
 				}
 				return shown
@@ -93,7 +97,9 @@ func TestAMeshsSetUpArrivesAndItsConnectionsSurvive(t *testing.T) {
 					inbound = append(inbound, s.DialSubject(&corev1.Pod{Status: corev1.PodStatus{PodIP: own.IP}}))
 				}
 				m, moved := s.Succeeded(s.Begin(Live(pod, to)), v1alpha1.StrategyLive)
-				pod = moved
+				if pod = moved; !keepsAddress {
+					known = moved
+				}
 				assert.Zero(t, m.Status.Connections.Reset, m.Status.Message)
 				assert.Equal(t, before, show())
 				for _, conn := range inbound {
@@ -102,7 +108,7 @@ func TestAMeshsSetUpArrivesAndItsConnectionsSurvive(t *testing.T) {
 				assert.Equal(t, caller, callOut())
 				// New connections pass the sidecar too, which learns where they were going.
 				passed := s.Kubectl("logs", pod.Name, "-c", "sidecar")
-				assert.Contains(t, passed, "15006 for "+AddressOf(pod, SubjectPort))
+				assert.Contains(t, passed, "15006 for "+AddressOf(known, SubjectPort))
 				s.Shell(pod, "main", "wget -qO- "+far+"/hit/meshed")
 				assert.Contains(t, s.Kubectl("logs", pod.Name, "-c", "sidecar"), "15001 for "+far)
 			}
