@@ -18,9 +18,11 @@ const (
 	// AnnotationKeepLogs has the replacement's logs begin with the old pod's, if it is "true".
 	AnnotationKeepLogs = "drover.dev/keep-logs"
 
-	// AnnotationBeforeMove and AnnotationAfterMove name, as "PORT/PATH", a pod's hooks around a live move.
+	// AnnotationBeforeMove names, as "PORT/PATH", the hook that may delay or decline a live move.
 	AnnotationBeforeMove = "drover.dev/before-move"
-	AnnotationAfterMove  = "drover.dev/after-move"
+
+	// AnnotationAfterMove names the one that is told of it.
+	AnnotationAfterMove = "drover.dev/after-move"
 
 	// TokenFinalizer keeps the object of a pod that has moved, and so its service account token, for a minute.
 	TokenFinalizer = "drover.dev/token"

@@ -63,7 +63,9 @@ func TestAPassingAddressEndsOnTime(t *testing.T) {
 	require.NoError(t, v1alpha1.AddToScheme(scheme))
 	kept := &v1alpha1.KeptAddress{ObjectMeta: metav1.ObjectMeta{Name: "10.0.1.2"}, Spec: v1alpha1.KeptAddressSpec{Until: new(metav1.NewTime(time.Now().Add(time.Hour)))}}
 	addresses := Addresses{API: fake.NewClientBuilder().WithScheme(scheme).WithObjects(kept).Build()}
-	exists := func() bool { return addresses.API.Get(t.Context(), client.ObjectKeyFromObject(kept), &v1alpha1.KeptAddress{}) == nil }
+	exists := func() bool {
+		return addresses.API.Get(t.Context(), client.ObjectKeyFromObject(kept), &v1alpha1.KeptAddress{}) == nil
+	}
 
 	result, err := addresses.Reconcile(t.Context(), kept)
 	require.NoError(t, err)

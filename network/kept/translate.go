@@ -88,7 +88,7 @@ func install(conn *nftables.Conn) (err error) {
 	}
 	for name, hook := range map[string]*nftables.ChainHook{"prerouting": nftables.ChainHookPrerouting, "output": nftables.ChainHookOutput} {
 		// A SYN that meets silence is sent again, and one that meets an ICMP error is not.
-		pause := kernel.AddChain(conn, table, "pause-"+name, nftables.ChainTypeFilter, hook, nftables.ChainPriority(*nftables.ChainPriorityRaw))
+		pause := kernel.AddChain(conn, table, "pause-"+name, nftables.ChainTypeFilter, hook, *nftables.ChainPriorityRaw)
 		// NAT comes before every filter, so policy sees the present address.
 		translate := kernel.AddChain(conn, table, "translate-"+name, nftables.ChainTypeNAT, hook, -105)
 		// The replacement may have the very address that is paused.
