@@ -7,7 +7,6 @@ import (
 	"net"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"drover.dev/drover/hack/lab/cluster"
 	"drover.dev/drover/hack/talker/talk"
@@ -15,11 +14,11 @@ import (
 )
 
 // addressRounds is more than floodRounds, since the two servers are not one process.
-const addressRounds = 21
+const addressRounds = 41
 
-// measureKeptAddress compares new connections to a moved pod's kept address, and to a pod beside it that never moved.
+// measureKeptAddress compares new connections to two pods that have made the same move, of which one keeps its address.
 func measureKeptAddress(ctx context.Context, lab *cluster.Lab) (v verdict, err error) {
-	route, args := workload.RouteIn(lab), []string{"-echo=" + workload.Port}
+	args := []string{"-echo=" + workload.Port}
 	server, err := workload.StartPodWith(ctx, lab, talkerImage, func(spec *corev1.PodSpec) {
 		spec.Containers[0].Args = args
 		spec.Containers[0].Env = []corev1.EnvVar{{Name: "POD_IP", ValueFrom: &corev1.EnvVarSource{FieldRef: &corev1.ObjectFieldSelector{FieldPath: "status.podIP"}}}}
@@ -32,19 +31,16 @@ func measureKeptAddress(ctx context.Context, lab *cluster.Lab) (v verdict, err e
 	if err != nil {
 		return v, err
 	}
-	plain := &corev1.Pod{
-		ObjectMeta: metav1.ObjectMeta{Namespace: server.Namespace, Name: "plain"},
-		Spec:       corev1.PodSpec{NodeName: route.Target.Name, Containers: []corev1.Container{{Name: "plain", Image: talkerImage, Args: args}}},
-	}
-	mover := &droverSubject{lab: lab, pod: server}
-	if err := errors.Join(server.API.Create(ctx, plain), mover.move(ctx, &sample{})); err != nil {
-		return v, err
-	}
-	plainIP, err := cluster.Output(lab.Kubectl(ctx, "wait", "--namespace", server.Namespace, "--for=condition=Ready", "pod/plain", "--output=jsonpath={.status.podIP}"))
+	plain, err := workload.StartPod(ctx, lab, talkerImage, args...)
 	if err != nil {
 		return v, err
 	}
-	for name, ip := range map[string]string{"kept": mover.migration.Status.SourceIPs[0], "fresh": plainIP} {
+	defer func() { err = errors.Join(err, plain.Remove(ctx)) }()
+	keeping, other := &droverSubject{lab: lab, pod: server}, &droverSubject{lab: lab, pod: plain}
+	if err := errors.Join(keeping.move(ctx, &sample{}), other.move(ctx, &sample{})); err != nil {
+		return v, err
+	}
+	for name, ip := range map[string]string{"kept": keeping.migration.Status.SourceIPs[0], "fresh": other.migration.Status.TargetIPs[0]} {
 		if _, err := peer.Open(ctx, name, talk.Spec{Network: "tcp", Address: net.JoinHostPort(ip, workload.Port)}); err != nil {
 			return v, err
 		}

@@ -120,7 +120,7 @@ func runConnections(ctx context.Context, lab *cluster.Lab, o options) error {
 		return fmt.Errorf("with a kept address: %w", err)
 	}
 	text, verdicts := reportConnections(measured)
-	return o.conclude(text+fmt.Sprintf("\nThroughput to a kept address, against that to a pod which never moved: %s.\n", address.measured), append(verdicts, address))
+	return o.conclude(text+fmt.Sprintf("\nThroughput to a kept address, against that to the plain address of a pod that made the same move: %s.\n", address.measured), append(verdicts, address))
 }
 
 func runPauses(ctx context.Context, lab *cluster.Lab, o options) error {

@@ -30,7 +30,12 @@ func (t *throughput) measure(ctx context.Context, peer talk.Remote, rounds int) 
 	return nil
 }
 
+// verdict compares within each round, since the machine's speed drifts.
 func (t *throughput) verdict(target string) verdict {
-	kept, fresh := spreadOver(t.kept).median, spreadOver(t.fresh).median
-	return verdict{target, fmt.Sprintf("%.0f%%: %.0f and %.0f MiB/s", 100*kept/fresh, kept, fresh), kept >= targetRateShare*fresh}
+	var shares []float64
+	for round, kept := range t.kept {
+		shares = append(shares, kept/t.fresh[round])
+	}
+	share := spreadOver(shares).median
+	return verdict{target, fmt.Sprintf("%.0f%%, at about %.0f MiB/s", 100*share, spreadOver(t.kept).median), share >= targetRateShare}
 }

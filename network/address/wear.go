@@ -155,9 +155,15 @@ func (o Outfit) addRules(conn *nftables.Conn) {
 	// No packet gets this far. A rule about conntrack turns defragmentation on, without which no socket can be looked up.
 	defer dress.Rule(kernel.Travels(0))
 	out.Rule(toLoopback, kernel.Accept)
+	// Bulk traffic meets as few rules as can be.
+	for present, worn := range o {
+		f := kernel.FamilyOf(worn)
+		dress.Rule(kernel.IsTCP, f.Matches(), Rewrite(f.Daddr, worn), kernel.Accept)
+		out.Rule(kernel.IsTCP, kernel.SourceIs(worn), Rewrite(f.Saddr, present), kernel.Accept)
+	}
 	for present, worn := range o {
 		f, forPresent := kernel.FamilyOf(worn), kernel.DestinationIs(present)
-		in.Rule(forPresent, takesAnyAddress, fromLoopback, kernel.Accept)
+		in.Rule(fromLoopback, forPresent, takesAnyAddress, kernel.Accept)
 		in.Rule(forPresent, takesAnyAddress, toDress)
 		in.Rule(forPresent, hasSocket, kernel.Accept)
 		in.Rule(forPresent, toDress)
