@@ -22,7 +22,7 @@ type restored struct {
 	t       *testing.T
 	pages   *os.File
 	loading *signal
-	// filled has the outcome.
+	// filled has the outcome, once the userfaultfd is closed and the mapping can be given to another.
 	filled chan error
 	start  uint64
 	want   []byte
@@ -66,8 +66,9 @@ func restore(t *testing.T, random *rand.Rand) *restored {
 	require.NoError(t, err)
 	require.NoError(t, s.settle(os.Getpid(), r))
 	go func() {
-		defer s.close()
-		r.filled <- s.fill()
+		err := s.fill()
+		s.close()
+		r.filled <- err
 	}()
 	return r
 }
