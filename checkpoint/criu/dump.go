@@ -47,7 +47,8 @@ type Dump struct {
 	inherited []*os.File
 	stderr    bytes.Buffer
 	// stopWatching spares a dump that has ended the wait for its grace.
-	stopWatching func() bool
+	stopWatching  func() bool
+	stopHastening func()
 
 	fixups.Smaps
 	gate fixups.Gate
@@ -71,7 +72,7 @@ func PrepareDump(b bundle.Bundle, runtime bundle.Runtime, dir Dir) (_ *Dump, err
 	if err := configure(b, spec, dir, dumpLog, append(options, fmt.Sprint("ps-socket ", pageServerFd))...); err != nil {
 		return nil, err
 	}
-	d := &Dump{Smaps: fixups.Smaps{Dir: string(dir)}, bundle: b, dir: dir, inherited: make([]*os.File, gateFd-2)}
+	d := &Dump{Smaps: fixups.Smaps{Dir: string(dir)}, bundle: b, dir: dir, inherited: make([]*os.File, gateFd-2), stopHastening: hastenBreakpoints()}
 	defer func() {
 		if err != nil {
 			d.Close()
@@ -163,6 +164,7 @@ func (d *Dump) Wait() error {
 
 // Close waits for CRIU, releases the dump's descriptors and withdraws its options.
 func (d *Dump) Close() {
+	defer d.stopHastening()
 	d.gate.Abandon()
 	_ = d.Wait()
 	if d.stopWatching != nil {

@@ -104,6 +104,10 @@ func (s *Restore) Finish(ctx context.Context, onKill func(error), extra ...strin
 	if s.launch != nil && len(extra) > 0 {
 		return nil, errors.New("it began to share a Unix socket or a memfd with another just before the pause")
 	}
+	defer hastenBreakpoints()()
+	if own, err := freezer.Of(os.Getpid()); err == nil {
+		defer hastenCgroupMoves(ctx, own)()
+	}
 	b, dir, spec, options := s.bundle, s.dir, s.spec, slices.Concat(s.options, extra)
 	images := dir.Images()
 	if err := errors.Join(fixups.RelabelSockets(images, spec), fixups.RepeatWaits(images), fixups.PrepareTerminals(images), fixups.PrepareTimers(images)); err != nil {

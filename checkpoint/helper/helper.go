@@ -37,12 +37,13 @@ func Main() {
 	os.Exit(0)
 }
 
-// runCRIU becomes Debian's CRIU as it is, with its own loader and libraries, and none of the system's plugins.
+// runCRIU becomes Debian's CRIU as it is, with its own loader and libraries, Drover's tar, and none of the system's plugins.
 func runCRIU() error {
 	home := path.Dir(path.Dir(Path))
 	if err := os.Setenv("CRIU_LIBS_DIR", path.Dir(Path)); err != nil {
 		return err
 	}
+	layout.PrependPath(path.Join(layout.Root, path.Dir(layout.Tar)))
 	loader := []string{home + "/libexec/criu", "--inhibit-cache", "--library-path", home + "/lib", home + "/sbin/criu"}
 	return syscall.Exec(loader[0], append(loader, os.Args[1:]...), os.Environ())
 }

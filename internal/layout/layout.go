@@ -16,7 +16,9 @@ const (
 	Agent = "bin/drover-agent"
 	Shim  = "bin/containerd-shim-drover-v2"
 	// Helper is drover-helper, where runc takes it for CRIU.
-	Helper     = "criu/bin/criu"
+	Helper = "criu/bin/criu"
+	// Tar is drover-tar, in a folder that only CRIU has in its PATH.
+	Tar        = "criu/tools/tar"
 	Unit       = "share/drover-agent.service"
 	DropIn     = "share/drover.toml"
 	RuncConfig = "share/runc.conf"

@@ -22,7 +22,7 @@ func nextPackage(t *testing.T, version string) string {
 	t.Helper()
 	dir := t.TempDir()
 	build := exec.CommandContext(t.Context(), "go", "build", "-ldflags=-s -w -X drover.dev/drover/internal/version.Version="+version,
-		"-o", dir, "../../cmd/drover-agent", "../../cmd/containerd-shim-drover-v2", "../../cmd/drover-helper")
+		"-o", dir, "../../cmd/drover-agent", "../../cmd/containerd-shim-drover-v2", "../../cmd/drover-helper", "../../cmd/drover-tar")
 	build.Env = append(os.Environ(), "CGO_ENABLED=0")
 	_, err := cluster.Output(build)
 	require.NoError(t, err)

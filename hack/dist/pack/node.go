@@ -54,6 +54,7 @@ func (r Release) addNodeFiles(t *tree, top string, b Build) {
 		t.copy(path.Join(top, program), filepath.Join(b.Programs, path.Base(program)))
 	}
 	t.copy(path.Join(top, layout.Helper), filepath.Join(b.Programs, "drover-helper"))
+	t.copy(path.Join(top, layout.Tar), filepath.Join(b.Programs, "drover-tar"))
 	for _, file := range []string{layout.Unit, layout.DropIn, layout.RuncConfig} {
 		t.copy(path.Join(top, file), r.source("deploy/node/"+path.Base(file)))
 	}

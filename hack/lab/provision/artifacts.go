@@ -28,7 +28,7 @@ func packCheckout(ctx context.Context, lab *cluster.Lab) (string, error) {
 		return "", err
 	}
 	var inputs []string
-	for _, name := range []string{"drover-agent", "containerd-shim-drover-v2", "drover-helper", "drover-controller", "lab"} {
+	for _, name := range []string{"drover-agent", "containerd-shim-drover-v2", "drover-helper", "drover-tar", "drover-controller", "lab"} {
 		if _, err := os.Stat(filepath.Join(bin, name)); err != nil {
 			return "", fmt.Errorf("%w (run `make build`, or `lab up --no-drover` for a bare cluster)", err)
 		}
