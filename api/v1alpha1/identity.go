@@ -2,8 +2,6 @@ package v1alpha1
 
 import (
 	"slices"
-	"strconv"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 )
@@ -27,26 +25,6 @@ const (
 	// TokenFinalizer keeps the object of a pod that has moved, and so its service account token, for a minute.
 	TokenFinalizer = "drover.dev/token"
 )
-
-// Switch reads an annotation that says yes or no. It is nil if the pod does not say.
-func Switch(pod *corev1.Pod, annotation string) (*bool, error) {
-	text, says := pod.Annotations[annotation]
-	on, err := strconv.ParseBool(strings.TrimSpace(text))
-	if !says {
-		return nil, nil
-	} else if err != nil {
-		return nil, err
-	}
-	return &on, nil
-}
-
-// SwitchOr returns what such an annotation says, or else a default.
-func SwitchOr(pod *corev1.Pod, annotation string, otherwise bool) bool {
-	if on, _ := Switch(pod, annotation); on != nil {
-		return *on
-	}
-	return otherwise
-}
 
 // OnlyHoldsToken reports whether the pod has gone from its node, and TokenFinalizer alone keeps its object.
 func OnlyHoldsToken(pod *corev1.Pod) bool {

@@ -1,7 +1,9 @@
 package v1alpha1
 
 import (
+	"fmt"
 	"strings"
+	"syscall"
 
 	"drover.dev/drover/internal/errclass"
 )
@@ -38,4 +40,16 @@ func (p *Problem) Error() string { return string(p.Reason) + ": " + p.Message }
 // Explain returns the cause followed by what to do about it.
 func (p *Problem) Explain() string {
 	return strings.TrimSpace(strings.TrimRight(p.Message, ". \n") + ". " + p.Reason.Info().Advice)
+}
+
+// ContainerEnd says how a container ended, from the exit code and the reason that its runtime gives.
+func ContainerEnd(name string, exitCode int32, reason string) string {
+	const signalled, lastSignal = 128, 64
+	switch signal := exitCode - signalled; {
+	case reason == "OOMKilled":
+		return fmt.Sprintf("container %s ran out of memory (OOMKilled, exit code %d)", name, exitCode)
+	case signal > 0 && signal <= lastSignal:
+		return fmt.Sprintf("container %s ended with exit code %d, that of signal %d (%s)", name, exitCode, signal, syscall.Signal(signal))
+	}
+	return fmt.Sprintf("container %s ended with exit code %d", name, exitCode)
 }

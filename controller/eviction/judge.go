@@ -129,7 +129,7 @@ func (c Case) timeout() (deadline Deadline, warning string) {
 	if c.Pod == nil || !metav1.HasAnnotation(c.Pod.ObjectMeta, v1alpha1.AnnotationEvictionTimeout) {
 		return deadline, ""
 	}
-	own, err := v1alpha1.ParseDuration(c.Pod.Annotations[v1alpha1.AnnotationEvictionTimeout], time.Second, maxTimeout)
+	own, err := v1alpha1.DurationOr(c.Pod, v1alpha1.AnnotationEvictionTimeout, 0, time.Second, maxTimeout)
 	if err != nil {
 		return deadline, fmt.Sprintf(" The annotation %s is ignored: %v.", v1alpha1.AnnotationEvictionTimeout, err)
 	}

@@ -122,14 +122,7 @@ func (d *decider) passed(moment time.Time) bool {
 }
 
 func failoverAfter(pod *corev1.Pod) (time.Duration, error) {
-	text, set := pod.Annotations[v1alpha1.AnnotationFailoverAfter]
-	duration, err := v1alpha1.ParseDuration(text, 0, time.Hour)
-	if !set {
-		return defaultFailoverAfter, nil
-	} else if err != nil {
-		return defaultFailoverAfter, err
-	}
-	return duration, nil
+	return v1alpha1.DurationOr(pod, v1alpha1.AnnotationFailoverAfter, defaultFailoverAfter, 0, time.Hour)
 }
 
 // forgive lets a deposed member claim again once it has said that it does not lead. One

@@ -81,8 +81,9 @@ func Movable(pod *corev1.Pod) []v1alpha1.Problem {
 		}
 	}
 	for _, annotation := range []string{v1alpha1.AnnotationKeepAddress, v1alpha1.AnnotationKeepLogs} {
-		if _, err := v1alpha1.Switch(pod, annotation); err != nil {
-			found.addf(v1alpha1.ReasonInvalidAnnotation, "The annotation %s is %.40q, and must be true or false", annotation, pod.Annotations[annotation])
+		text, says := pod.Annotations[annotation]
+		if _, err := v1alpha1.ParseSwitch(text); says && err != nil {
+			found.addf(v1alpha1.ReasonInvalidAnnotation, "The annotation %s is %.40q, and must be true or false", annotation, text)
 		}
 	}
 	if err := allow.Of(pod.Annotations).Validate(); err != nil {

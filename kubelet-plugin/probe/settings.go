@@ -27,38 +27,30 @@ type settings struct {
 
 // settingsOf reads those of a pod that runs, and has the annotation.
 func settingsOf(pod *corev1.Pod) (s settings, err error) {
-	s = settings{period: 2 * time.Second, timeout: time.Second, threshold: 3}
+	s = settings{threshold: 3}
 	if pod.Spec.HostNetwork {
 		return s, errors.New("a pod on its node's network has no address of its own to probe")
 	}
 	if s.address, err = netip.ParseAddr(pod.Status.PodIP); err != nil {
 		return s, err
 	}
-	for _, setting := range []struct {
-		annotation string
-		parse      func(string) error
-	}{
-		{v1alpha1.AnnotationConditionProbe, func(text string) (err error) { s.hook, err = v1alpha1.ParseHook(text); return err }},
-		{v1alpha1.AnnotationProbePeriod, func(text string) (err error) {
-			s.period, err = v1alpha1.ParseDuration(text, shortest, longestPeriod)
-			return err
-		}},
-		{v1alpha1.AnnotationProbeTimeout, func(text string) (err error) {
-			s.timeout, err = v1alpha1.ParseDuration(text, shortest, longestTimeout)
-			return err
-		}},
-		{v1alpha1.AnnotationProbeFailureThreshold, func(text string) (err error) {
-			if s.threshold, err = strconv.Atoi(strings.TrimSpace(text)); err != nil || s.threshold < 1 || s.threshold > maxThreshold {
-				return fmt.Errorf("%.40q is not a number from 1 to %d", text, maxThreshold)
-			}
-			return nil
-		}},
-	} {
-		if text, set := pod.Annotations[setting.annotation]; set {
-			if err := setting.parse(text); err != nil {
-				return s, fmt.Errorf("the annotation %s is malformed: %w", setting.annotation, err)
-			}
+	if s.hook, err = v1alpha1.ParseHook(pod.Annotations[v1alpha1.AnnotationConditionProbe]); err != nil {
+		return s, malformed(v1alpha1.AnnotationConditionProbe, err)
+	}
+	if s.period, err = v1alpha1.DurationOr(pod, v1alpha1.AnnotationProbePeriod, 2*time.Second, shortest, longestPeriod); err != nil {
+		return s, malformed(v1alpha1.AnnotationProbePeriod, err)
+	}
+	if s.timeout, err = v1alpha1.DurationOr(pod, v1alpha1.AnnotationProbeTimeout, time.Second, shortest, longestTimeout); err != nil {
+		return s, malformed(v1alpha1.AnnotationProbeTimeout, err)
+	}
+	if text, set := pod.Annotations[v1alpha1.AnnotationProbeFailureThreshold]; set {
+		if s.threshold, err = strconv.Atoi(strings.TrimSpace(text)); err != nil || s.threshold < 1 || s.threshold > maxThreshold {
+			return s, malformed(v1alpha1.AnnotationProbeFailureThreshold, fmt.Errorf("%.40q is not a number from 1 to %d", text, maxThreshold))
 		}
 	}
 	return s, nil
+}
+
+func malformed(annotation string, err error) error {
+	return fmt.Errorf("the annotation %s is malformed: %w", annotation, err)
 }
