@@ -19,19 +19,22 @@ import (
 	"drover.dev/drover/controller/replacement"
 )
 
-// get returns the named object, or nil if there is none.
-func get[T any, P interface {
+// object is a pointer to a T.
+type object[T any] interface {
 	*T
 	client.Object
-}](ctx context.Context, reader client.Reader, namespace, name string) (P, error) {
+}
+
+// get returns the named object, or nil if there is none.
+func get[T any, P object[T]](ctx context.Context, reader client.Reader, namespace, name string) (P, error) {
 	if name == "" {
 		return nil, nil
 	}
-	object := P(new(T))
-	if err := reader.Get(ctx, client.ObjectKey{Namespace: namespace, Name: name}, object); err != nil {
+	found := P(new(T))
+	if err := reader.Get(ctx, client.ObjectKey{Namespace: namespace, Name: name}, found); err != nil {
 		return nil, client.IgnoreNotFound(err)
 	}
-	return object, nil
+	return found, nil
 }
 
 func (r *Reconciler) observe(ctx context.Context, migration *v1alpha1.PodMigration) (world plan.World, err error) {

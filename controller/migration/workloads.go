@@ -11,6 +11,7 @@ import (
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -18,53 +19,44 @@ import (
 	"drover.dev/drover/controller/preflight"
 )
 
+// controllerOf returns the controlling owner, or nil if that is gone or of another kind.
+func controllerOf[T any, P object[T]](ctx context.Context, api client.Reader, namespace string, owners []metav1.OwnerReference, kind schema.GroupKind) (P, error) {
+	if owner, its := preflight.Controller(owners); its == kind {
+		return get[T, P](ctx, api, namespace, owner.Name)
+	}
+	return nil, nil
+}
+
 // recreates reports whether the pod is of a Deployment with the Recreate strategy.
 func (r *Reconciler) recreates(ctx context.Context, pod *corev1.Pod) (bool, error) {
-	owner, kind := preflight.Controller(pod.OwnerReferences)
-	if kind != preflight.KindReplicaSet {
-		return false, nil
-	}
-	set, err := get[appsv1.ReplicaSet](ctx, r.api, pod.Namespace, owner.Name)
+	set, err := controllerOf[appsv1.ReplicaSet](ctx, r.api, pod.Namespace, pod.OwnerReferences, preflight.KindReplicaSet)
 	if set == nil {
 		return false, err
 	}
-	if owner, kind = preflight.Controller(set.OwnerReferences); kind != preflight.KindDeployment {
-		return false, nil
-	}
-	deployment, err := get[appsv1.Deployment](ctx, r.api, pod.Namespace, owner.Name)
+	deployment, err := controllerOf[appsv1.Deployment](ctx, r.api, pod.Namespace, set.OwnerReferences, preflight.KindDeployment)
 	return deployment != nil && deployment.Spec.Strategy.Type == appsv1.RecreateDeploymentStrategyType, err
 }
 
 // replicas returns how many pods their controller wants running, if it is one that Drover can ask.
 func (r *Reconciler) replicas(ctx context.Context, namespace string, owners []metav1.OwnerReference) (wanted int32, known bool, err error) {
-	switch owner, kind := preflight.Controller(owners); kind {
-	case preflight.KindReplicaSet:
-		set, err := get[appsv1.ReplicaSet](ctx, r.api, namespace, owner.Name)
-		if set == nil {
-			return 0, false, err
-		}
+	set, setErr := controllerOf[appsv1.ReplicaSet](ctx, r.api, namespace, owners, preflight.KindReplicaSet)
+	if set != nil {
 		return ptr.Deref(set.Spec.Replicas, 1), true, nil
-	case preflight.KindJob:
-		job, err := get[batchv1.Job](ctx, r.api, namespace, owner.Name)
-		if job == nil {
-			return 0, false, err
-		}
-		wanted = ptr.Deref(job.Spec.Parallelism, 1)
-		if completions := job.Spec.Completions; completions != nil {
-			wanted = min(wanted, *completions-job.Status.Succeeded)
-		}
-		return wanted, true, nil
 	}
-	return 0, false, nil
+	job, err := controllerOf[batchv1.Job](ctx, r.api, namespace, owners, preflight.KindJob)
+	if job == nil {
+		return 0, false, errors.Join(setErr, err)
+	}
+	wanted = ptr.Deref(job.Spec.Parallelism, 1)
+	if completions := job.Spec.Completions; completions != nil {
+		wanted = min(wanted, *completions-job.Status.Succeeded)
+	}
+	return wanted, true, nil
 }
 
 // rollout describes the revision that the pod's StatefulSet would recreate it with, if that is another.
 func (r *Reconciler) rollout(ctx context.Context, pod *corev1.Pod) (string, error) {
-	owner, kind := preflight.Controller(pod.OwnerReferences)
-	if kind != preflight.KindStatefulSet {
-		return "", nil
-	}
-	set, err := get[appsv1.StatefulSet](ctx, r.api, pod.Namespace, owner.Name)
+	set, err := controllerOf[appsv1.StatefulSet](ctx, r.api, pod.Namespace, pod.OwnerReferences, preflight.KindStatefulSet)
 	if set == nil {
 		return "", err
 	}

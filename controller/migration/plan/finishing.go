@@ -198,7 +198,7 @@ func (f finishing) starting() {
 }
 
 func (f finishing) cleaning() {
-	switch pod := f.Replacement; {
+	switch pod, failure := f.Replacement, cmp.Or(f.arrival.sequenceFailure(), f.ledger.Cause, f.arrival.loss()); {
 	case f.Source != nil && preflight.Finished(f.Source) && !f.waited(patience):
 		f.sayf("Waiting for the old pod %s to be removed.", f.Source.Name)
 	case f.untidyAgents() != "" && !f.waited(patience):
@@ -206,12 +206,8 @@ func (f finishing) cleaning() {
 	case !deleted(pod) && (metav1.HasAnnotation(pod.ObjectMeta, v1alpha1.AnnotationAwaitRestore) ||
 		pod.Annotations[corev1.PodDeletionCost] == replacement.HighestDeletionCost && f.ledger.DeletionCost != replacement.HighestDeletionCost):
 		f.action = TidyReplacement
-	case f.arrival.sequenceFailure() != nil:
-		f.outcome.fail(*f.arrival.sequenceFailure())
-	case f.ledger.Cause != nil:
-		f.outcome.fail(*f.ledger.Cause)
-	case f.arrival.loss() != nil:
-		f.outcome.fail(*f.arrival.loss())
+	case failure != nil:
+		f.outcome.fail(*failure)
 	default:
 		f.outcome.succeed()
 		if f.arrival.unconfirmed() {

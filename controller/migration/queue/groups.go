@@ -2,8 +2,10 @@ package queue
 
 import (
 	"slices"
+	"strconv"
 
 	policyv1 "k8s.io/api/policy/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"drover.dev/drover/api/v1alpha1"
 )
@@ -26,4 +28,26 @@ func (q Queue) BudgetWait(m *migration, budgets []policyv1.PodDisruptionBudget) 
 // occupies leaves out a handoff that only waits for its old pod to end, which can take hours. The budget counts that itself.
 func occupies(m *migration, budget string) bool {
 	return m.Moving() && slices.Contains(m.Status.Ledger.Budgets, budget) && (m.Status.Strategy == v1alpha1.StrategyLive || !m.Status.Retiring())
+}
+
+// DrainWait holds a NodeDrain to its concurrency, if that has asked for all its moves at once.
+func (q Queue) DrainWait(m *migration) *v1alpha1.Problem {
+	drain := metav1.GetControllerOfNoCopy(m)
+	limit, err := strconv.Atoi(m.Annotations[v1alpha1.AnnotationDrainConcurrency])
+	if drain == nil || err != nil || !Beginning(m) {
+		return nil
+	}
+	sibling := func(other *migration) bool {
+		owner := metav1.GetControllerOfNoCopy(other)
+		return owner != nil && owner.UID == drain.UID
+	}
+	moving := q.others(m, func(other *migration) bool {
+		return sibling(other) && other.Status.TargetPod != "" && other.TakesDrainPlace()
+	})
+	waiting := append(q.others(m, func(other *migration) bool { return sibling(other) && Beginning(other) && !heldBack(other) }), m)
+	q.inTurn(waiting, moving)
+	if len(moving)+slices.Index(waiting, m) < limit {
+		return nil
+	}
+	return v1alpha1.Problemf(v1alpha1.ReasonSourceBusy, "NodeDrain %s moves %d at a time (spec.concurrency)", drain.Name, limit)
 }
