@@ -26,7 +26,7 @@ func statusCommand(kube *genericclioptions.ConfigFlags) *cobra.Command {
 		Use:   "status [MIGRATION | POD]",
 		Short: "List migrations, or show one",
 		Args:  cobra.MaximumNArgs(1),
-		RunE: func(command *cobra.Command, args []string) error {
+		RunE: connected(kube, func(ctx context.Context, c cluster, args []string) error {
 			printer, err := output.ToPrinter()
 			formatted := output.OutputFlagSpecified() || *output.TemplatePrinterFlags.TemplateArgument != ""
 			switch {
@@ -37,15 +37,11 @@ func statusCommand(kube *genericclioptions.ConfigFlags) *cobra.Command {
 			case logs && (formatted || len(args) == 0):
 				return errors.New("--logs takes the name of a migration, and no --output")
 			}
-			c, err := connect(kube)
-			if err != nil {
-				return err
-			}
 			if len(args) == 0 {
 				if all {
 					c.namespace = metav1.NamespaceAll
 				}
-				migrations, err := cli.Migrations(command.Context(), c.API, c.namespace)
+				migrations, err := cli.Migrations(ctx, c.API, c.namespace)
 				if err != nil {
 					return err
 				}
@@ -54,7 +50,7 @@ func statusCommand(kube *genericclioptions.ConfigFlags) *cobra.Command {
 				}
 				return cli.WriteMigrations(os.Stdout, migrations)
 			}
-			migration, err := cli.FindMigration(command.Context(), c.API, c.namespace, args[0])
+			migration, err := cli.FindMigration(ctx, c.API, c.namespace, args[0])
 			if err != nil {
 				return err
 			}
@@ -64,8 +60,8 @@ func statusCommand(kube *genericclioptions.ConfigFlags) *cobra.Command {
 			if err := cli.WriteMigration(os.Stdout, migration); err != nil || !logs {
 				return err
 			}
-			return cli.WriteCRIULogs(command.Context(), os.Stdout, c.Kube.CoreV1().RESTClient(), migration)
-		},
+			return cli.WriteCRIULogs(ctx, os.Stdout, c.Kube.CoreV1().RESTClient(), migration)
+		}),
 	}
 	output.AddFlags(command)
 	command.Flags().BoolVarP(&all, "all-namespaces", "A", false, "list those of every namespace")
