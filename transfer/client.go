@@ -42,8 +42,8 @@ func Dial(id *Identity, peer Peer, attempt *agentv1.Attempt, bandwidth *Bandwidt
 	if err != nil {
 		return nil, err
 	}
-	l := &link{conn: conn, longOutage: longOutage, shortOutage: shortOutage}
-	return &Client{link: l, target: agentv1.NewTargetClient(conn), attempt: attempt, bandwidth: bandwidth, window: semaphore.NewWeighted(window)}, nil
+	l := &link{ClientConn: conn, longOutage: longOutage, shortOutage: shortOutage}
+	return &Client{link: l, target: agentv1.NewTargetClient(l), attempt: attempt, bandwidth: bandwidth, window: semaphore.NewWeighted(window)}, nil
 }
 
 // BeginPause says that the pod is frozen. From then on no byte waits for
@@ -53,9 +53,6 @@ func (c *Client) BeginPause() { c.paused.Store(true) }
 // Conn is the link, for the target's other services. See Repeatable.
 func (c *Client) Conn() grpc.ClientConnInterface { return c.link }
 
-// Close ends the connection.
-func (c *Client) Close() error { return c.conn.Close() }
-
 // SentBytes is the data sent so far, including what was sent again.
 func (c *Client) SentBytes() int64 { return c.sent.Load() }
 
@@ -64,30 +61,23 @@ func (c *Client) SentBytes() int64 { return c.sent.Load() }
 func (c *Client) Resumptions() int32 { return c.resumptions.Load() }
 
 // Begin fills in the request's attempt.
-func (c *Client) Begin(ctx context.Context, request *agentv1.BeginRequest) (response *agentv1.BeginResponse, err error) {
+func (c *Client) Begin(ctx context.Context, request *agentv1.BeginRequest) (*agentv1.BeginResponse, error) {
 	request.Attempt = c.attempt
-	err = c.repeat(ctx, func() (err error) {
-		response, err = c.target.Begin(ctx, request)
-		return err
-	})
+	response, err := c.target.Begin(ctx, request, Repeatable{})
 	return response, decodeError(err)
 }
 
 // Launch lets the target start its restore.
 func (c *Client) Launch(ctx context.Context, stdio map[string][]byte) error {
-	return decodeError(c.repeat(ctx, func() error {
-		_, err := c.target.Launch(ctx, &agentv1.LaunchRequest{Attempt: c.attempt, Stdio: stdio})
-		return err
-	}))
+	_, err := c.target.Launch(ctx, &agentv1.LaunchRequest{Attempt: c.attempt, Stdio: stdio}, Repeatable{})
+	return decodeError(err)
 }
 
 // Restore returns when the target holds the restored pod frozen. The target
 // refuses unless it has applied the whole of every Send.
 func (c *Client) Restore(ctx context.Context) error {
-	return decodeError(c.repeat(ctx, func() error {
-		_, err := c.target.Restore(ctx, &agentv1.RestoreRequest{Attempt: c.attempt, Streams: c.streams.Load()})
-		return err
-	}))
+	_, err := c.target.Restore(ctx, &agentv1.RestoreRequest{Attempt: c.attempt, Streams: c.streams.Load()}, Repeatable{})
+	return decodeError(err)
 }
 
 // Ask returns the verdict, if the target has given one. Otherwise it still holds the pod.

@@ -15,6 +15,7 @@ import (
 	"os"
 
 	"github.com/google/renameio/v2"
+	"k8s.io/client-go/util/keyutil"
 )
 
 // Identity is an agent's key.
@@ -32,13 +33,9 @@ func LoadIdentity(path string) (*Identity, error) {
 	if err != nil {
 		return nil, err
 	}
-	block, _ := pem.Decode(text)
-	if block == nil {
-		return nil, fmt.Errorf("%s holds no PEM key; remove it to get a new one", path)
-	}
-	parsed, err := x509.ParsePKCS8PrivateKey(block.Bytes)
+	parsed, err := keyutil.ParsePrivateKeyPEM(text)
 	if err != nil {
-		return nil, fmt.Errorf("read %s: %w", path, err)
+		return nil, fmt.Errorf("%s holds no PEM key; remove it to get a new one: %w", path, err)
 	}
 	key, ok := parsed.(ed25519.PrivateKey)
 	if !ok {

@@ -31,7 +31,7 @@ const (
 
 // link carries calls over one connection after another.
 type link struct {
-	conn                    *grpc.ClientConn
+	*grpc.ClientConn
 	longOutage, shortOutage time.Duration
 
 	answered, paused atomic.Bool
@@ -42,24 +42,15 @@ type link struct {
 // broken connection. Others are made once.
 type Repeatable struct{ grpc.EmptyCallOption }
 
-func (l *link) Invoke(ctx context.Context, method string, request, response any, options ...grpc.CallOption) error {
-	call := func() error { return l.conn.Invoke(ctx, method, request, response, options...) }
-	if slices.Contains(options, grpc.CallOption(Repeatable{})) {
-		return l.repeat(ctx, call)
-	}
-	return call()
-}
-
-func (l *link) NewStream(ctx context.Context, desc *grpc.StreamDesc, method string, options ...grpc.CallOption) (grpc.ClientStream, error) {
-	return l.conn.NewStream(ctx, desc, method, options...)
-}
-
-// repeat makes a unary call until it is answered. Such a call shows no progress,
+// Invoke makes a Repeatable call until it is answered. Such a call shows no progress,
 // so a try that outlived the notice of a dead link is taken for it.
-func (l *link) repeat(ctx context.Context, call func() error) error {
+func (l *link) Invoke(ctx context.Context, method string, request, response any, options ...grpc.CallOption) error {
+	if !slices.Contains(options, grpc.CallOption(Repeatable{})) {
+		return l.ClientConn.Invoke(ctx, method, request, response, options...)
+	}
 	return l.persist(ctx, func() (bool, error) {
 		began := time.Now()
-		err := call()
+		err := l.ClientConn.Invoke(ctx, method, request, response, options...)
 		if err == nil {
 			l.answered.Store(true)
 		}
@@ -109,12 +100,12 @@ func (l *link) reconnect(ctx context.Context, deadline time.Time) bool {
 	defer cancel()
 	time.Sleep(retryDelay)
 	for ctx.Err() == nil {
-		state := l.conn.GetState()
+		state := l.GetState()
 		if state == connectivity.Ready || state == connectivity.Shutdown {
 			return state == connectivity.Ready
 		}
-		l.conn.Connect()
-		l.conn.WaitForStateChange(ctx, state)
+		l.Connect()
+		l.WaitForStateChange(ctx, state)
 	}
 	return false
 }
