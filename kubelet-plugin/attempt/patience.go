@@ -2,6 +2,7 @@ package attempt
 
 import (
 	"context"
+	"sync"
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/wait"
@@ -34,6 +35,14 @@ func Retry(ctx context.Context, what string, step func() error) error {
 		}
 		return err == nil, nil
 	})
+}
+
+// Every calls step in the background, now and after each interval, until ctx ends or stop returns.
+func Every(ctx context.Context, interval time.Duration, step func(context.Context)) (stop func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	var running sync.WaitGroup
+	running.Go(func() { wait.UntilWithContext(ctx, step, interval) })
+	return func() { cancel(); running.Wait() }
 }
 
 // headStart covers a resumed pod's first page faults, and the relay of the packets that were held for it.

@@ -28,7 +28,6 @@ const planFile = "connections-v1.pb"
 // Arrival is the target's side of one attempt.
 type Arrival struct {
 	sourceKey ed25519.PublicKey
-	policy    v1alpha1.ConnectionPolicy
 	dir       string
 	inlet     *lock.Inlet
 
@@ -46,8 +45,8 @@ type Arrival struct {
 // Expect gets ready for the connections of a migration's pod. dir is the attempt's work folder.
 // The result must be closed, once the old address no longer forwards.
 func (k *Keeper) Expect(id attempt.ID, m *v1alpha1.PodMigration, sourceKey ed25519.PublicKey, replacement network.Pod, dir string) (*Arrival, error) {
-	a := &Arrival{sourceKey: sourceKey, policy: m.Spec.Connections, dir: dir,
-		surveyor: surveyor{Keeper: k, id: id, sourceNode: m.Status.SourceNode, from: replacement}}
+	a := &Arrival{sourceKey: sourceKey, dir: dir,
+		surveyor: surveyor{Keeper: k, id: id, policy: m.Spec.Connections, sourceNode: m.Status.SourceNode, from: replacement}}
 	var err error
 	if a.inlet, err = lock.OpenInlet(replacement); err != nil {
 		return nil, err
@@ -88,14 +87,12 @@ func (a *Arrival) offer(ctx context.Context, request *connectionsv1.OfferRequest
 	if a.loops, err = decodeLoops(request.GetLoops()); err != nil {
 		return nil, err
 	}
-	if !request.GetLast() && a.policy != v1alpha1.ConnectionsReset {
-		if a.nodes, err = a.directory.refresh(ctx); err != nil {
+	if !request.GetLast() {
+		if err = a.readNodes(ctx); err != nil {
 			log.FromContext(ctx).Error(err, "Failed to read the MigrationNodes; peers are sought by what was read last")
 		}
 	}
-	if a.findings = refuse(flows); a.policy != v1alpha1.ConnectionsReset {
-		a.findings = a.survey(ctx, flows)
-	}
+	a.findings = a.survey(ctx, flows)
 	if request.GetLast() {
 		err = a.save()
 	} else if slices.ContainsFunc(a.findings, func(f finding) bool { return f.reset == v1alpha1.ResetPeerMoving }) {

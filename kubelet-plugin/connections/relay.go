@@ -4,13 +4,12 @@ import (
 	"context"
 	"errors"
 	"net/netip"
-	"sync"
 	"time"
 
-	"k8s.io/apimachinery/pkg/util/wait"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"drover.dev/drover/api/v1alpha1"
+	"drover.dev/drover/kubelet-plugin/attempt"
 	"drover.dev/drover/network"
 	"drover.dev/drover/network/flows"
 	"drover.dev/drover/network/kernel"
@@ -59,14 +58,9 @@ func (d *Departure) Forward(ctx context.Context, to []netip.Addr) (*v1alpha1.Con
 	ctx, d.stopRelaying = context.WithCancel(ctx)
 	carried, uncarried := d.sorted()
 	d.relaying.Go(func() {
-		var renewing sync.WaitGroup
-		lease, stop := context.WithCancel(ctx)
-		renewing.Go(func() {
-			wait.UntilWithContext(lease, func(context.Context) { _ = d.lock.KeepIntercepting() }, lock.InterceptLease/4)
-		})
+		stopRenewing := attempt.Every(ctx, lock.InterceptLease/4, func(context.Context) { _ = d.lock.KeepIntercepting() })
 		err := r.run(ctx, ofCarried, rest, carried)
-		stop()
-		renewing.Wait()
+		stopRenewing()
 		if err := errors.Join(err, d.lock.Forward(to)); err != nil {
 			log.FromContext(ctx).Error(err, "Failed to pass on what came to the old address")
 		}

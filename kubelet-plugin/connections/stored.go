@@ -46,7 +46,7 @@ func (a *Arrival) Inherit(ctx context.Context, stored attempt.Connections) (err 
 	if a.unaccepted, err = decodeFlows(unaccepted.GetFlows()); err != nil {
 		return err
 	}
-	if a.nodes, err = a.directory.refresh(ctx); err != nil {
+	if err := a.readNodes(ctx); err != nil {
 		log.FromContext(ctx).Error(err, "Failed to read the MigrationNodes; peers are sought by what was read last")
 	}
 	_, err = a.offer(ctx, offer)

@@ -28,6 +28,7 @@ const peerTimeout = 3 * time.Second
 type surveyor struct {
 	*Keeper
 	id         attempt.ID
+	policy     v1alpha1.ConnectionPolicy
 	sourceNode string
 	from       network.Pod
 	nodes      roster
@@ -119,6 +120,14 @@ func (f *finding) drop(why v1alpha1.ResetReason) { f.Next, f.reset = network.Tup
 
 func encodeFinding(f *finding) *connectionsv1.Flow { return encodeRoute(f.Route) }
 
+// readNodes keeps those that were read last if it fails.
+func (s *surveyor) readNodes(ctx context.Context) (err error) {
+	if s.policy != v1alpha1.ConnectionsReset {
+		s.nodes, err = s.directory.refresh(ctx)
+	}
+	return err
+}
+
 // survey returns a finding for each flow.
 func (s *surveyor) survey(ctx context.Context, listed []flows.Flow) []finding {
 	owners := map[netip.Addr]string{}
@@ -129,7 +138,7 @@ func (s *surveyor) survey(ctx context.Context, listed []flows.Flow) []finding {
 		}
 		found := finding{Route: flows.Route{Flow: f}, node: owners[peer]}
 		switch {
-		case f.Kubelet:
+		case f.Kubelet, s.policy == v1alpha1.ConnectionsReset:
 			found.reset = v1alpha1.ResetRequested
 		case f.Hidden:
 			found.node = s.sourceNode
@@ -239,21 +248,11 @@ func (k *Keeper) Predict(ctx context.Context, id attempt.ID, pod network.Pod, po
 	if err != nil {
 		return nil, err
 	}
-	findings := refuse(census.Flows)
-	if policy != v1alpha1.ConnectionsReset {
-		s := &surveyor{Keeper: k, id: id, sourceNode: k.node, from: pod}
-		defer s.close()
-		if s.nodes, err = k.directory.refresh(ctx); err != nil {
-			return nil, err
-		}
-		findings = s.survey(ctx, census.Flows)
+	s := &surveyor{Keeper: k, id: id, policy: policy, sourceNode: k.node, from: pod}
+	defer s.close()
+	if err := s.readNodes(ctx); err != nil {
+		return nil, err
 	}
 	census.Unaccepted = nil // A move waits for those.
-	return tally(census, kernel.Collect(findings, finding.outcome)), nil
-}
-
-func refuse(listed []flows.Flow) []finding {
-	return kernel.Collect(listed, func(f flows.Flow) finding {
-		return finding{Route: flows.Route{Flow: f}, reset: v1alpha1.ResetRequested}
-	})
+	return tally(census, kernel.Collect(s.survey(ctx, census.Flows), finding.outcome)), nil
 }

@@ -210,20 +210,18 @@ func (p *prober) complain(pod *corev1.Pod, reason, message string) {
 // publish writes only if the pod differs. The patch merges by type, so it touches no other
 // condition, and its UID keeps it off another pod of the same name.
 func (p *prober) publish(ctx context.Context, pod *corev1.Pod) error {
-	before := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name}}
-	before.Status.Conditions = slices.DeleteFunc(slices.Clone(pod.Status.Conditions), isForeign)
-	if len(before.Status.Conditions) == len(p.conditions) && !slices.ContainsFunc(p.conditions, func(want corev1.PodCondition) bool {
-		have := v1alpha1.PodCondition(before, want.Type)
+	own := slices.DeleteFunc(slices.Clone(pod.Status.Conditions), isForeign)
+	if len(own) == len(p.conditions) && !slices.ContainsFunc(p.conditions, func(want corev1.PodCondition) bool {
+		have := v1alpha1.PodCondition(pod, want.Type)
 		return have == nil || have.Status != want.Status || have.Reason != want.Reason || have.Message != want.Message
 	}) {
 		return nil
 	}
-	after := before.DeepCopy()
-	after.UID, after.Status.Conditions = pod.UID, slices.Clone(p.conditions)
 	// A list that became empty would be patched to null, which removes everybody's conditions.
-	for _, version := range []*corev1.Pod{before, after} {
-		version.Status.Conditions = append(slices.DeleteFunc(slices.Clone(pod.Status.Conditions), isOwn), version.Status.Conditions...)
-	}
+	foreign := slices.DeleteFunc(slices.Clone(pod.Status.Conditions), isOwn)
+	before := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name}}
+	after := before.DeepCopy()
+	after.UID, before.Status.Conditions, after.Status.Conditions = pod.UID, slices.Concat(foreign, own), slices.Concat(foreign, p.conditions)
 	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
 	defer cancel()
 	return p.API.Status().Patch(ctx, after, client.StrategicMergeFrom(before))

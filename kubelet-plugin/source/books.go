@@ -17,10 +17,8 @@ import (
 // books are what an attempt has recorded and reported. One goroutine owns them.
 type books struct {
 	attempt.Handle
-	node    string
-	journal attempt.Journal
-	// steps is nil after a restart: if that did not help, another would not.
-	steps *guard.Watchdog
+	// host has no watchdog after a restart: if that did not help, another would not.
+	host attempt.Host
 
 	record journal.Record
 	report v1alpha1.SourceReport
@@ -32,13 +30,13 @@ type books struct {
 
 // watch bounds a step whose work does not grow with the pod.
 func (b *books) watch(step string) (done func()) {
-	return b.steps.Watch(guard.Step{Name: step, Limit: attempt.StepPatience})
+	return b.host.Watchdog.Watch(guard.Step{Name: step, Limit: attempt.StepPatience})
 }
 
 // write logs its failure too.
 func (b *books) write(ctx context.Context) error {
 	defer b.watch("journal")()
-	err := b.journal.Put(b.record)
+	err := b.host.Journal.Put(b.record)
 	if err != nil {
 		log.FromContext(ctx).Error(err, "Failed to write the journal")
 	}

@@ -4,11 +4,9 @@ import (
 	"cmp"
 	"context"
 	"io"
-	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/util/wait"
 
 	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/checkpoint/state"
@@ -34,10 +32,10 @@ type copier struct {
 }
 
 // copy returns nil when both copies are whole and frozen.
-func (c *copier) copy(ctx context.Context, m *v1alpha1.PodMigration, host attempt.Host) (err error) {
+func (c *copier) copy(ctx context.Context, m *v1alpha1.PodMigration) (err error) {
 	ctx, giveUp := untilObjection(ctx, c.Handle, m.Status.Deadline)
 	defer giveUp(nil)
-	defer context.AfterFunc(host.Stopping, func() { giveUp(host.Restarted()) })()
+	defer context.AfterFunc(c.host.Stopping, func() { giveUp(c.host.Restarted()) })()
 	if m.Status.Sequential {
 		if c.spool, err = c.Disk.NewSpool(); err != nil {
 			return err
@@ -130,15 +128,10 @@ func (c *copier) launch(ctx context.Context, stdio map[string][]byte) error {
 // showProgress publishes the bytes sent until stop is called. It is silent in the
 // pause, which the API server's work would lengthen on a small cluster.
 func (c *copier) showProgress(ctx context.Context) (stop func()) {
-	ctx, cancel := context.WithCancel(ctx)
-	var running sync.WaitGroup
 	report := c.report
-	running.Go(func() {
-		wait.UntilWithContext(ctx, func(ctx context.Context) {
-			_ = attempt.PublishOnce(ctx, c.Handle, c.withTraffic(report, c.peer))
-		}, progressInterval)
+	return attempt.Every(ctx, progressInterval, func(ctx context.Context) {
+		_ = attempt.PublishOnce(ctx, c.Handle, c.withTraffic(report, c.peer))
 	})
-	return func() { cancel(); running.Wait() }
 }
 
 // introduce tells the target what the pod's network needs, and learns its addresses.

@@ -17,8 +17,7 @@ import (
 type ending struct {
 	*books
 	Leaving
-	peer  Peer
-	ended func(context.Context, attempt.End)
+	peer Peer
 }
 
 // thaw lets the pod run on as if nothing had happened.
@@ -70,7 +69,7 @@ func (e ending) finish(ctx context.Context) {
 		log.FromContext(ctx).Info("The attempt was undone", "reason", e.record.Problem.Reason, "message", e.record.Problem.Message)
 	}
 	if !e.record.CleanedUp {
-		e.ended(ctx, attempt.End{Handle: e.Handle, Pod: e.record.Pod, State: string(e.report.State), Problem: e.record.Problem, SentBytes: e.report.SentBytes})
+		e.host.Ended(ctx, attempt.End{Handle: e.Handle, Pod: e.record.Pod, State: string(e.report.State), Problem: e.record.Problem, SentBytes: e.report.SentBytes})
 	}
 	if attempt.Retry(ctx, "clean up", func() error { return e.cleanUp(ctx) }) == nil {
 		e.report.CleanedUp = true
@@ -94,7 +93,7 @@ func (e ending) cleanUp(ctx context.Context) error {
 		}
 	}
 	e.record.CleanedUp = true
-	return e.journal.Put(e.record)
+	return e.host.Journal.Put(e.record)
 }
 
 func (e ending) removeTraces(ctx context.Context) error {

@@ -1,6 +1,7 @@
 package source
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -48,11 +49,7 @@ func (p *pacer) converge(ctx context.Context) error {
 			return err
 		case decision == converge.Repeat:
 		case decision == converge.SlowDown && p.maySlow && report.SlowedToMillicores != leastMillicores:
-			if report.SlowedToMillicores == 0 {
-				report.SlowedToMillicores = firstMillicores
-			} else {
-				report.SlowedToMillicores = max(report.SlowedToMillicores/4, leastMillicores)
-			}
+			report.SlowedToMillicores = max(cmp.Or(report.SlowedToMillicores/4, firstMillicores), leastMillicores)
 			if err := p.capture.SlowDown(report.SlowedToMillicores); err != nil {
 				return err
 			}

@@ -64,7 +64,7 @@ func (c *copier) pause(ctx context.Context, capture Capture, lastRound time.Dura
 		{"settle", v1alpha1.ReasonDumpFailed, sized, func(context.Context) error { return cmp.Or(capture.Settle(), inspection.Wait()) }},
 	} {
 		began := time.Now()
-		done := c.steps.Watch(guard.Step{Name: step.name, Limit: step.limit, Progress: c.peer.SentBytes, GiveUp: func() {
+		done := c.host.Watchdog.Watch(guard.Step{Name: step.name, Limit: step.limit, Progress: c.peer.SentBytes, GiveUp: func() {
 			log.FromContext(ctx).Info("Gave up a step of the pause", "step", step.name)
 			giveUp(v1alpha1.Problemf(step.failure, "the step %q of the pause made no progress for %s", step.name, step.limit))
 		}})

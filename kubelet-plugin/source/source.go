@@ -30,7 +30,7 @@ func (s Source) Serve(ctx context.Context, handle attempt.Handle) {
 	if m == nil {
 		return
 	}
-	b := &books{Handle: handle, node: s.Host.Node, journal: s.Host.Journal, steps: s.Host.Watchdog, report: m.Status.CurrentSource()}
+	b := &books{Handle: handle, host: s.Host, report: m.Status.CurrentSource()}
 	if b.report.State == "" {
 		if b.report = s.Machine.Preflight(ctx, handle, m); b.report.State == v1alpha1.SourceRefused {
 			b.decline(ctx)
@@ -62,7 +62,7 @@ func (s Source) move(ctx context.Context, b *books, m *v1alpha1.PodMigration) {
 	if m.Status.Sequential {
 		event = commit.BothStored
 	}
-	if err := c.copy(ctx, m, s.Host); err != nil {
+	if err := c.copy(ctx, m); err != nil {
 		event, b.record.Problem = commit.SourceGivesUp, v1alpha1.ProblemOf(err, v1alpha1.ReasonNodeError)
 	}
 	s.conclude(ctx, b, c.Leaving, c.peer, &salvager{books: b, Leaving: c.Leaving, object: c.object}, event)
@@ -89,7 +89,7 @@ func (s Source) begin(ctx context.Context, b *books, m *v1alpha1.PodMigration) (
 	if c.peer, err = s.Machine.Dial(b.record); err != nil {
 		return nil, err
 	}
-	if err := b.journal.Put(b.record); err != nil {
+	if err := b.host.Journal.Put(b.record); err != nil {
 		return nil, errors.Join(err, c.peer.Close())
 	}
 	return c, nil
@@ -111,10 +111,8 @@ func changedSincePreflight(object *corev1.Pod, pod journal.Pod, images map[strin
 
 // Recover takes an attempt from its record to its end.
 func (s Source) Recover(ctx context.Context, handle attempt.Handle, record journal.Record) {
-	b := &books{
-		Handle: handle, node: s.Host.Node, journal: s.Host.Journal,
-		record: record, report: v1alpha1.SourceReport{Attempt: handle.Number, Engine: record.Engine},
-	}
+	b := &books{Handle: handle, host: s.Host, record: record, report: v1alpha1.SourceReport{Attempt: handle.Number, Engine: record.Engine}}
+	b.host.Watchdog = nil
 	if record.Pod.UID == "" {
 		b.declineAgain(ctx)
 		return
@@ -142,7 +140,7 @@ func (s Source) conclude(ctx context.Context, b *books, leaving Leaving, peer Pe
 	defer func() { _ = peer.Close() }()
 	vote := &vote{books: b, pod: leaving.Pod, peer: peer, salvager: salvager}
 	offer := &offer{books: b, peer: peer}
-	end := ending{books: b, Leaving: leaving, peer: peer, ended: s.Host.Ended}
+	end := ending{books: b, Leaving: leaving, peer: peer}
 	for ctx.Err() == nil {
 		next, actions := b.record.Source.Step(event)
 		if b.record.CleanedUp {
@@ -180,6 +178,6 @@ func (s Source) conclude(ctx context.Context, b *books, leaving Leaving, peer Pe
 func persist(ctx context.Context, b *books, pod Pod) {
 	err := b.write(ctx)
 	if err != nil && (b.record.Source == commit.SourceGo && !copyLost(b.record, pod) || b.record.Source == commit.SourceStored) {
-		b.cannotCommit = v1alpha1.Problemf(v1alpha1.ReasonNodeError, "write the journal on %s: %v", b.node, err)
+		b.cannotCommit = v1alpha1.Problemf(v1alpha1.ReasonNodeError, "write the journal on %s: %v", b.host.Node, err)
 	}
 }

@@ -111,7 +111,7 @@ func (v *vote) expectAbort(ctx context.Context) {
 		v.record.Deleted = deleted
 		_ = v.salvager.salvage(ctx) // After an abort it is tried again, and its failure reported.
 	} else {
-		v.cannotCommit = v1alpha1.Problemf(v1alpha1.ReasonTransferFailed, "the agent on %s did not reach the target's with its commit in %s", v.node, answerPatience)
+		v.cannotCommit = v1alpha1.Problemf(v1alpha1.ReasonTransferFailed, "the agent on %s did not reach the target's with its commit in %s", v.host.Node, answerPatience)
 	}
 }
 

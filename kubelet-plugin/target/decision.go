@@ -19,9 +19,8 @@ import (
 type decision struct {
 	attempt.Handle
 	Arriving
-	journal attempt.Journal
-	// steps is nil after a restart.
-	steps    *guard.Watchdog
+	// host has no watchdog after a restart.
+	host     attempt.Host
 	lifetime context.Context
 	// undecided ends with the verdict.
 	undecided context.Context
@@ -44,17 +43,8 @@ func (d *decision) step(event commit.TargetEvent, cause *v1alpha1.Problem) {
 		if record.Target = next; next == commit.TargetAborted {
 			record.Problem = cause
 		}
-		switch next {
-		case commit.TargetResumed, commit.TargetStored:
-			done := d.steps.Watch(guard.Step{Name: "journal", Limit: attempt.StepPatience})
-			err := attempt.Retry(ctx, "write the journal", func() error { return d.journal.Put(record) })
-			if done(); err != nil {
-				return
-			}
-		case commit.TargetAborted:
-			if !d.recordAbort(record) {
-				return
-			}
+		if next.Final() && !d.recordVerdict(record) {
+			return
 		}
 		d.record = record
 	}
@@ -74,11 +64,11 @@ func (d *decision) step(event commit.TargetEvent, cause *v1alpha1.Problem) {
 	}
 }
 
-// recordAbort is called with d.turn taken. It reports whether a restart would abort too.
-func (d *decision) recordAbort(record journal.Record) bool {
-	defer d.steps.Watch(guard.Step{Name: "journal", Limit: attempt.StepPatience})()
-	put := func() error { return d.journal.Put(record) }
-	if d.kept {
+// recordVerdict is called with d.turn taken. It reports whether a restart would come to the same one.
+func (d *decision) recordVerdict(record journal.Record) bool {
+	defer d.host.Watchdog.Watch(guard.Step{Name: "journal", Limit: attempt.StepPatience})()
+	put := func() error { return d.host.Journal.Put(record) }
+	if d.kept || record.Target != commit.TargetAborted {
 		return attempt.Retry(d.lifetime, "write the journal", put) == nil
 	}
 	if err := put(); err != nil {
@@ -89,7 +79,7 @@ func (d *decision) recordAbort(record journal.Record) bool {
 
 // resume unlocks first, since a running program would see its datagrams refused.
 func (d *decision) resume(ctx context.Context) error {
-	defer d.steps.Watch(guard.Step{Name: "resume", Limit: attempt.StepPatience})()
+	defer d.host.Watchdog.Watch(guard.Step{Name: "resume", Limit: attempt.StepPatience})()
 	return errors.Join(d.Network.Open(ctx, d.record.Pod), d.Containers.Resume(ctx, d.record.Pod))
 }
 
@@ -100,7 +90,7 @@ func (d *decision) update(change func(*journal.Record)) error {
 		return errors.New("the attempt is decided")
 	}
 	change(&d.record)
-	return d.journal.Put(d.record)
+	return d.host.Journal.Put(d.record)
 }
 
 func (d *decision) snapshot() journal.Record {

@@ -18,9 +18,7 @@ import (
 // ending reports the verdict, and removes what the attempt has left.
 type ending struct {
 	*decision
-	node     string
 	intake   *intake
-	ended    func(context.Context, attempt.End)
 	loadTime time.Duration
 }
 
@@ -30,18 +28,14 @@ func (e *ending) finish(ctx context.Context) {
 		return
 	}
 	record := e.snapshot()
-	report := v1alpha1.TargetReport{Attempt: e.Number, State: v1alpha1.TargetResumed, Problem: record.Problem}
-	switch record.Target {
-	case commit.TargetAborted:
-		report.State = v1alpha1.TargetAborted
-	case commit.TargetStored:
-		report.State = v1alpha1.TargetStored
-	default:
+	// A verdict has the same name in the journal and in the report.
+	report := v1alpha1.TargetReport{Attempt: e.Number, State: v1alpha1.TargetState(record.Target), Problem: record.Problem}
+	if record.Target == commit.TargetResumed {
 		report.FrozenMilliseconds, report.Connections = e.measure(record)
 	}
 	log.FromContext(ctx).Info("The attempt is decided", "state", report.State, "problem", report.Problem)
 	if !record.CleanedUp {
-		e.ended(ctx, attempt.End{Handle: e.Handle, Pod: record.Pod, State: string(report.State), Problem: record.Problem})
+		e.host.Ended(ctx, attempt.End{Handle: e.Handle, Pod: record.Pod, State: string(report.State), Problem: record.Problem})
 	}
 
 	var publishing sync.WaitGroup
@@ -85,7 +79,7 @@ func (e *ending) cleanUp(ctx context.Context, record *journal.Record) error {
 		}
 	}
 	record.CleanedUp = true
-	return e.journal.Put(*record)
+	return e.host.Journal.Put(*record)
 }
 
 // removeTraces also notes in the record if the resumed pod lost a container.
@@ -142,5 +136,5 @@ func (e *ending) awaitProbation(ctx context.Context, pod journal.Pod, lost *v1al
 	if lost != nil {
 		ends = append(ends, lost.Message)
 	}
-	return v1alpha1.Problemf(v1alpha1.ReasonTargetLost, "right after the pod resumed on %s, %s", e.node, strings.Join(ends, "; "))
+	return v1alpha1.Problemf(v1alpha1.ReasonTargetLost, "right after the pod resumed on %s, %s", e.host.Node, strings.Join(ends, "; "))
 }

@@ -136,7 +136,7 @@ func (in *intake) restore() {
 	if m := in.Latest(); m != nil && m.Status.Source != nil {
 		limit = attempt.CRIUPatience(*m.Status.Source)
 	}
-	defer in.steps.Watch(guard.Step{Name: "restore", Limit: limit, GiveUp: func() {
+	defer in.host.Watchdog.Watch(guard.Step{Name: "restore", Limit: limit, GiveUp: func() {
 		in.step(commit.TargetGivesUp, v1alpha1.Problemf(v1alpha1.ReasonRestoreFailed, "the restore did not end within %s", limit))
 	}})()
 	if err := in.Staging.WithOpenFiles(in.lifetime, func() error { return in.Containers.Restore(in.undecided, pod) }); err != nil {

@@ -19,6 +19,7 @@ import (
 	"drover.dev/drover/kubelet-plugin/attempt/orders"
 	"drover.dev/drover/kubelet-plugin/budget"
 	agentv1 "drover.dev/drover/proto/agent/v1"
+	"drover.dev/drover/transfer"
 )
 
 // Target serves the attempts that bring pods to one node.
@@ -26,13 +27,13 @@ type Target struct {
 	host    attempt.Host
 	machine Machine
 
-	mu  sync.Mutex
-	all map[journal.Key]*receiver
+	// receivers holds the *receiver of each journal.Key.
+	receivers sync.Map
 }
 
 // New returns one without attempts.
 func New(host attempt.Host, machine Machine) *Target {
-	return &Target{host: host, machine: machine, all: map[journal.Key]*receiver{}}
+	return &Target{host: host, machine: machine}
 }
 
 // receiver is one attempt, as the source and the shim reach it.
@@ -41,6 +42,7 @@ type receiver struct {
 	*intake
 	*holder
 	parking *parking
+	ending  *ending
 	// These are copies, so that a lookup never waits for a step.
 	pod       types.UID
 	sourceKey ed25519.PublicKey
@@ -52,10 +54,11 @@ func (r *receiver) Undecided() context.Context { return r.undecided }
 
 // newReceiver takes the agent's lifetime, since a step outlasts the call that caused it.
 func (t *Target) newReceiver(lifetime context.Context, handle attempt.Handle, record journal.Record) *receiver {
-	d := &decision{Handle: handle, Arriving: t.machine.Arrive(handle.ID), journal: t.host.Journal, lifetime: lifetime, turn: attempt.NewLock(), record: record}
+	d := &decision{Handle: handle, Arriving: t.machine.Arrive(handle.ID), host: t.host, lifetime: lifetime, turn: attempt.NewLock(), record: record}
 	d.undecided, d.decided = context.WithCancel(lifetime)
 	h := &holder{decision: d}
-	return &receiver{decision: d, intake: &intake{decision: d, holder: h, receiving: attempt.NewLock()}, holder: h, parking: newParking(d)}
+	in := &intake{decision: d, holder: h, receiving: attempt.NewLock()}
+	return &receiver{decision: d, intake: in, holder: h, parking: newParking(d), ending: &ending{decision: d, intake: in}}
 }
 
 // Serve takes a live attempt from the replacement's sandbox to its end.
@@ -71,7 +74,6 @@ func (t *Target) Serve(ctx context.Context, handle attempt.Handle) {
 	r := t.newReceiver(ctx, handle, record)
 	d := r.decision
 	defer t.host.Busy.Share()()
-	d.steps = t.host.Watchdog
 	go r.followOrders()
 	// Once all state has arrived, the source's word is a moment away.
 	defer context.AfterFunc(t.host.Stopping, func() { d.step(commit.CalledOff, t.host.Restarted()) })()
@@ -82,7 +84,7 @@ func (t *Target) Serve(ctx context.Context, handle attempt.Handle) {
 	if err := serve(d.undecided, r, m); err != nil {
 		d.step(commit.TargetGivesUp, v1alpha1.ProblemOf(budget.NameFullDisk(t.host.Node, err), v1alpha1.ReasonNodeError))
 	}
-	t.finish(ctx, r)
+	r.ending.finish(ctx)
 	// The old address forwards until the source has cleaned up.
 	d.Network.Close(ctx, func() {
 		if d.snapshot().Target == commit.TargetResumed {
@@ -159,6 +161,7 @@ func (t *Target) restoreStored(ctx context.Context, r *receiver, m *v1alpha1.Pod
 func (t *Target) Recover(ctx context.Context, handle attempt.Handle, record journal.Record) {
 	r := t.newReceiver(ctx, handle, record)
 	d := r.decision
+	d.host.Watchdog = nil
 	if r.recovered, d.kept = true, record.Target == commit.TargetHeld; record.CleanedUp {
 		d.decided()
 	} else {
@@ -169,10 +172,33 @@ func (t *Target) Recover(ctx context.Context, handle attempt.Handle, record jour
 		go r.followOrders()
 		go r.keep()
 	}
-	t.finish(ctx, r)
+	r.ending.finish(ctx)
 }
 
-func (t *Target) finish(ctx context.Context, r *receiver) {
-	end := ending{decision: r.decision, node: t.host.Node, intake: r.intake, ended: t.host.Ended}
-	end.finish(ctx)
+func (t *Target) add(r *receiver, record journal.Record) {
+	r.pod, r.sourceKey = record.Pod.UID, record.Peer.Key
+	t.receivers.Store(record.Attempt, r)
+}
+
+// Forget is for an attempt that is over.
+func (t *Target) Forget(id attempt.ID) { t.receivers.Delete(id.Key()) }
+
+func (t *Target) find(matches func(*receiver) bool) (*receiver, bool) {
+	for _, each := range t.receivers.Range {
+		if r := each.(*receiver); matches(r) {
+			return r, true
+		}
+	}
+	return nil, false
+}
+
+// Expects implements transfer.Receivers.
+func (t *Target) Expects(key ed25519.PublicKey) bool {
+	_, found := t.find(func(r *receiver) bool { return r.sourceKey.Equal(key) })
+	return found
+}
+
+// Find implements transfer.Receivers.
+func (t *Target) Find(id *agentv1.Attempt) (transfer.Receiver, bool) {
+	return t.find(func(r *receiver) bool { return string(r.UID) == id.GetMigrationUid() && r.Number == id.GetNumber() })
 }
