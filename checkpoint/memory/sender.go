@@ -4,7 +4,6 @@ import (
 	"context"
 	"io"
 	"maps"
-	"runtime"
 	"slices"
 
 	"google.golang.org/protobuf/proto"
@@ -71,23 +70,18 @@ type Sender struct {
 
 	entries []byte
 	// buffers holds a block for each reader.
-	buffers [][]byte
+	buffers Readers
 }
 
 // busyPasses is how many of the last passes tell which memory is in use.
 const busyPasses = 3
-
-// maxReaders is about as many as the memory bus can feed.
-const maxReaders = 8
 
 // NewSender returns a Sender that has sent nothing. Close it.
 func NewSender(options Options) *Sender {
 	s := &Sender{
 		spaces: map[int32]map[uint64]*block{}, key: fingerprint.NewKey(), entries: make([]byte, 64<<10), verify: options.Verify,
 		trackers: trackers{way: options.Tracking, attached: map[identity]tracker{}, attaches: map[identity]int{}},
-	}
-	for range min(runtime.GOMAXPROCS(0), maxReaders) {
-		s.buffers = append(s.buffers, make([]byte, blockSize))
+		buffers:  NewReaders(int(blockSize)),
 	}
 	s.zeroHash = s.key.Of(zeroPage)
 	return s

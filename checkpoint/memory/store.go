@@ -56,19 +56,13 @@ func Receive(r io.Reader, dir string) (err error) {
 	}
 }
 
-// Extent is Length bytes of memory at Address, kept at Offset in the page file.
-type Extent struct{ Address, Length, Offset uint64 }
-
-// End is the address after the extent.
-func (e Extent) End() uint64 { return e.Address + e.Length }
-
 // Image is a container's staged memory.
 type Image struct {
 	// Pages stays readable after the folder is removed.
 	Pages *os.File
 	// Processes holds each process's extents in rising order, by its pid inside
 	// the container.
-	Processes map[int32][]Extent
+	Processes map[int32]Extents
 	// Busy holds the addresses that each process wrote last, as a hint. Their offsets mean nothing.
 	Busy map[int32][]Extent
 	// Searched holds the mappings that the source looked through, if it said so. Their offsets mean nothing.
@@ -94,7 +88,7 @@ func Open(dir string) (*Image, error) {
 	if err != nil {
 		return nil, err
 	}
-	image := &Image{Processes: map[int32][]Extent{}, Busy: map[int32][]Extent{}, Searched: map[int32][]Extent{}}
+	image := &Image{Processes: map[int32]Extents{}, Busy: map[int32][]Extent{}, Searched: map[int32][]Extent{}}
 	for _, p := range index.GetProcesses() {
 		if image.Processes[p.GetPid()], err = extentsOf(p, uint64(info.Size())); err != nil {
 			return nil, fmt.Errorf("memory index of process %d: %w", p.GetPid(), err)

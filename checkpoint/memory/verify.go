@@ -2,16 +2,11 @@ package memory
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/binary"
 	"fmt"
 	"io"
-	"sort"
-	"sync/atomic"
-
-	"golang.org/x/sync/errgroup"
 
 	"drover.dev/drover/checkpoint/state"
 )
@@ -43,7 +38,8 @@ func (s *Sender) sendDigests(ctx context.Context, out *state.FrameWriter, p *pro
 	if err != nil {
 		return err
 	}
-	send := func(found residency, buffer []byte) error {
+	return s.buffers.Each(ctx, len(all), func(i int, buffer []byte) error {
+		found := all[i]
 		resident := found.own | found.other
 		if err := p.read(found, resident, buffer); err != nil {
 			return err
@@ -53,20 +49,7 @@ func (s *Sender) sendDigests(ctx context.Context, out *state.FrameWriter, p *pro
 			return err
 		}
 		return out.Put(frameDigest, found.address, data)
-	}
-	var next atomic.Int64
-	readers, ctx := errgroup.WithContext(ctx)
-	for _, buffer := range s.buffers {
-		readers.Go(func() error {
-			for i := next.Add(1); i <= int64(len(all)); i = next.Add(1) {
-				if err := cmp.Or(context.Cause(ctx), send(all[i-1], buffer)); err != nil {
-					return err
-				}
-			}
-			return nil
-		})
-	}
-	return readers.Wait()
+	})
 }
 
 // sendProof follows the index, and ends the pass.
@@ -125,7 +108,7 @@ func checkProof(r io.Reader, dir string) error {
 // readBlock fills the pages of a block that the image has, and returns which those are.
 func (i *Image) readBlock(pid int32, address uint64, block []byte) (held pageSet, err error) {
 	extents := i.Processes[pid]
-	for _, e := range extents[sort.Search(len(extents), func(n int) bool { return extents[n].End() > address }):] {
+	for _, e := range extents[extents.FirstAfter(address):] {
 		start, end := max(e.Address, address), min(e.End(), address+blockSize)
 		if start >= end {
 			break

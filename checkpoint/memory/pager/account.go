@@ -14,7 +14,7 @@ import (
 
 // debt is what the pager owes a process.
 type debt struct {
-	lacking extents
+	lacking memory.Extents
 	// busy are the addresses to load before the others.
 	busy []memory.Extent
 	// command holds the arguments and the environment, which others read through /proc without a fault.
@@ -38,33 +38,29 @@ func account(images image.Dir, staged *memory.Image, pid int32) (debt, error) {
 	} else if len(spaces) != 1 {
 		return debt{}, fmt.Errorf("it has %d address spaces", len(spaces))
 	}
-	var lazy, restored, droppable []memory.Extent
+	var lazy, restored, droppable memory.Extents
 	for _, run := range pagemap.Runs {
 		if run.Where&image.Lazy != 0 {
-			lazy = append(lazy, addresses(run.Start, run.End))
+			lazy = append(lazy, memory.Addresses(run.Start, run.End))
 		} else {
-			restored = append(restored, addresses(run.Start, run.End))
+			restored = append(restored, memory.Addresses(run.Start, run.End))
 		}
 	}
 	for _, m := range spaces[0].GetVmas() {
 		if m.GetFlags()&unix.MAP_DROPPABLE != 0 {
-			droppable = append(droppable, addresses(m.GetStart(), m.GetEnd()))
+			droppable = append(droppable, memory.Addresses(m.GetStart(), m.GetEnd()))
 		}
 	}
 	if searched, known := staged.Searched[pid]; known {
-		if _, missed := extents(lazy).split(searched); len(missed) > 0 {
+		if _, missed := lazy.Split(searched); len(missed) > 0 {
 			return debt{}, fmt.Errorf("CRIU has left out the page at %#x, and it was not copied either", missed[0].Address)
 		}
 	}
-	lacking, others := extents(pages).split(lazy)
-	_, others = others.split(restored)
-	if _, others = others.split(droppable); len(others) > 0 {
+	lacking, others := pages.Split(lazy)
+	_, others = others.Split(restored)
+	if _, others = others.Split(droppable); len(others) > 0 {
 		return debt{}, fmt.Errorf("the page at %#x was copied, and CRIU's images have no place for it", others[0].Address)
 	}
-	command := addresses(spaces[0].GetMmArgStart()&^(pageSize-1), (spaces[0].GetMmEnvEnd()+pageSize-1)&^(pageSize-1))
+	command := memory.Addresses(spaces[0].GetMmArgStart()&^(pageSize-1), (spaces[0].GetMmEnvEnd()+pageSize-1)&^(pageSize-1))
 	return debt{lacking, slices.Clone(staged.Busy[pid]), command}, nil
-}
-
-func addresses(start, end uint64) memory.Extent {
-	return memory.Extent{Address: start, Length: max(start, end) - start}
 }

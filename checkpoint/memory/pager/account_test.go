@@ -28,7 +28,7 @@ func TestEveryPageIsAccountedFor(t *testing.T) {
 
 	owed, err := accountFor(pages(10, 20), pages(12, 4), pages(20, 1))
 	require.NoError(t, err)
-	assert.Equal(t, extents{pages(12, 2)}, owed.lacking)
+	assert.Equal(t, memory.Extents{pages(12, 2)}, owed.lacking)
 
 	_, err = accountFor(pages(11, 20), pages(12, 4))
 	assert.ErrorContains(t, err, "it was not copied either")

@@ -25,9 +25,9 @@ type change struct {
 
 func changeOf(m message) change {
 	if m.event == eventRemap {
-		return change{m.event, addresses(m.args[0], m.args[0]+m.args[2]), addresses(m.args[1], m.args[1]+m.args[2])}
+		return change{m.event, memory.Addresses(m.args[0], m.args[0]+m.args[2]), memory.Addresses(m.args[1], m.args[1]+m.args[2])}
 	}
-	return change{event: m.event, from: addresses(m.args[0], m.args[1])}
+	return change{event: m.event, from: memory.Addresses(m.args[0], m.args[1])}
 }
 
 func (c change) moves() bool { return c.event == eventRemap }
@@ -47,7 +47,7 @@ type changes struct {
 }
 
 // apply brings lacking up to date, and returns the extents that have a new address.
-func (c changes) apply(lacking *extents) (moved []memory.Extent) {
+func (c changes) apply(lacking *memory.Extents) (moved []memory.Extent) {
 	if c.escaped >= 0 && c.wasFollowed(c.escaped) {
 		earlier, later := c, c
 		earlier.all, later.all = c.all[:c.escaped+1], c.all[c.escaped+1:]
@@ -75,7 +75,7 @@ func (c changes) vacates(own change) bool {
 }
 
 // applyTogether takes every moved range out before it puts any in.
-func (c changes) applyTogether(lacking *extents) (moved []memory.Extent) {
+func (c changes) applyTogether(lacking *memory.Extents) (moved []memory.Extent) {
 	moves := slices.DeleteFunc(slices.Clone(c.all), func(own change) bool { return !own.moves() })
 	var lateCuts []change
 	for _, cut := range c.all {
@@ -84,24 +84,24 @@ func (c changes) applyTogether(lacking *extents) (moved []memory.Extent) {
 		} else if slices.ContainsFunc(moves, func(move change) bool { return c.cutFollows(cut, move, moves) }) {
 			lateCuts = append(lateCuts, cut)
 		} else {
-			lacking.cut(cut.from.Address, cut.from.End())
+			lacking.Cut(cut.from.Address, cut.from.End())
 		}
 	}
 	// Of two that overlap, the lower one has grown into the place that the higher one had left.
 	slices.SortFunc(moves, func(a, b change) int { return cmp.Compare(b.from.Address, a.from.Address) })
 	taken := make([][]memory.Extent, len(moves))
 	for i, move := range moves {
-		taken[i] = lacking.cut(move.from.Address, move.from.End())
+		taken[i] = lacking.Cut(move.from.Address, move.from.End())
 	}
 	for _, cut := range lateCuts {
-		lacking.cut(cut.from.Address, cut.from.End())
+		lacking.Cut(cut.from.Address, cut.from.End())
 	}
 	for i, move := range moves {
 		for j := range taken[i] {
 			taken[i][j].Address += move.to.Address - move.from.Address
 		}
-		lacking.cut(move.to.Address, move.to.End())
-		*lacking = slices.Insert(*lacking, lacking.firstAfter(move.to.Address), taken[i]...)
+		lacking.Cut(move.to.Address, move.to.End())
+		*lacking = slices.Insert(*lacking, lacking.FirstAfter(move.to.Address), taken[i]...)
 		moved = append(moved, taken[i]...)
 	}
 	return moved
@@ -115,7 +115,7 @@ func (c changes) cutFollows(cut, move change, moves []change) bool {
 	}
 	// If the range is mapped again and no move has brought that, a neighbour has grown into it.
 	return c.vacates(move) && c.registered(at) && !slices.ContainsFunc(moves, func(other change) bool {
-		_, lands := overlap(other.to, addresses(at, at+pageSize))
+		_, lands := overlap(other.to, memory.Addresses(at, at+pageSize))
 		return lands
 	})
 }

@@ -22,7 +22,7 @@ const (
 )
 
 func pages(first, count uint64) memory.Extent {
-	return addresses(first*pageSize, (first+count)*pageSize)
+	return memory.Addresses(first*pageSize, (first+count)*pageSize)
 }
 
 func moved(from, to, count uint64) change {
@@ -90,7 +90,7 @@ func TestChangesAreAppliedAsTheyWereMadeInWhateverOrderTheyAreRead(t *testing.T)
 		},
 	} {
 		for _, read := range interleavings(c.first, c.second) {
-			lacking := extents{{Address: placeX * pageSize, Length: pageSize, Offset: placeX}, {Address: placeY * pageSize, Length: pageSize, Offset: placeY}}
+			lacking := memory.Extents{{Address: placeX * pageSize, Length: pageSize, Offset: placeX}, {Address: placeY * pageSize, Length: pageSize, Offset: placeY}}
 			changes{read, slices.IndexFunc(read, change.moves), func(address uint64) bool {
 				return c.want[address/pageSize] != 0 || slices.Contains(c.mapped, address/pageSize)
 			}}.apply(&lacking)

@@ -32,7 +32,7 @@ func (s *space) readMessages() (needsHold bool, err error) {
 			return false, err
 		}
 		if m.event == eventRemap {
-			if move := s.changes[len(s.changes)-1]; s.lacking.overlaps(move.from) || s.lacking.overlaps(move.to) {
+			if move := s.changes[len(s.changes)-1]; s.lacking.Overlaps(move.from) || s.lacking.Overlaps(move.to) {
 				s.escaped = len(s.changes) - 1
 				return true, nil
 			}

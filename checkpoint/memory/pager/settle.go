@@ -1,12 +1,6 @@
 package pager
 
-import (
-	"fmt"
-	"io"
-	"os"
-
-	"drover.dev/drover/checkpoint/memory"
-)
+import "drover.dev/drover/checkpoint/memory"
 
 // settle readies a restored, frozen process to run.
 func (s *space) settle(pid int, own threads) error {
@@ -20,11 +14,11 @@ func (s *space) settle(pid int, own threads) error {
 		return err
 	}
 	for {
-		wanted, _ := s.lacking.split(extents{s.command})
+		wanted, _ := s.lacking.Split(memory.Extents{s.command})
 		if len(wanted) == 0 {
 			return nil
 		}
-		if err := s.fetch(clip(wanted[0], wanted[0].Address, wanted[0].Address+loadPages*pageSize)); err != nil {
+		if err := s.fetch(wanted[0].Clip(wanted[0].Address, wanted[0].Address+loadPages*pageSize)); err != nil {
 			return err
 		}
 	}
@@ -37,19 +31,9 @@ func (s *space) overwritePresent() error {
 	if err != nil {
 		return err
 	}
-	stale, lacking := s.lacking.split(present)
-	if len(stale) == 0 {
-		return nil
-	}
-	mem, err := os.OpenFile(fmt.Sprintf("/proc/%d/mem", s.pid), os.O_WRONLY, 0)
-	if err != nil {
+	stale, lacking := s.lacking.Split(present)
+	if err := stale.CopyInto(s.pid, s.staged.pages, s.buffer); err != nil {
 		return err
-	}
-	defer func() { _ = mem.Close() }()
-	for _, e := range stale {
-		if _, err := io.CopyBuffer(io.NewOffsetWriter(mem, int64(e.Address)), io.NewSectionReader(s.staged.pages, int64(e.Offset), int64(e.Length)), s.buffer); err != nil {
-			return fmt.Errorf("write the page at %#x: %w", e.Address, err)
-		}
 	}
 	s.lacking = lacking
 	return nil

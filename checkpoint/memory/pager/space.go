@@ -147,19 +147,19 @@ func (s *space) makeHeadway() (err error) {
 func (s *space) nextToLoad() memory.Extent {
 	for ; len(s.busy) > 0; s.busy = s.busy[1:] {
 		wanted := s.busy[0]
-		if i := s.lacking.firstAfter(wanted.Address); i < len(s.lacking) && s.lacking[i].Address < wanted.End() {
-			e := clip(s.lacking[i], wanted.Address, wanted.End())
-			return clip(e, e.Address, e.Address+loadPages*pageSize)
+		if i := s.lacking.FirstAfter(wanted.Address); i < len(s.lacking) && s.lacking[i].Address < wanted.End() {
+			e := s.lacking[i].Clip(wanted.Address, wanted.End())
+			return e.Clip(e.Address, e.Address+loadPages*pageSize)
 		}
 	}
 	last := s.lacking[len(s.lacking)-1]
-	return clip(last, last.End()-min(last.Length, loadPages*pageSize), last.End())
+	return last.Clip(last.End()-min(last.Length, loadPages*pageSize), last.End())
 }
 
 // serveNext lets the thread of the oldest fault go on.
 func (s *space) serveNext() error {
 	address := s.faults[0]
-	if e, ok := s.lacking.from(address, faultPages*pageSize); ok {
+	if e, ok := s.lacking.At(address, address+faultPages*pageSize); ok {
 		if err := s.fetch(e); err != nil {
 			return err
 		}
@@ -214,7 +214,7 @@ func (s *space) place(e memory.Extent) error {
 	default:
 		return fmt.Errorf("the page at %#x has no place, and no event says why: %w", e.Address, errno)
 	}
-	s.lacking.cut(e.Address, e.Address+placed)
+	s.lacking.Cut(e.Address, e.Address+placed)
 	return nil
 }
 

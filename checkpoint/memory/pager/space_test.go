@@ -183,7 +183,7 @@ func TestAPageWithoutAPlaceIsAnErrorAndNotZeros(t *testing.T) {
 	r := restore(t, rand.New(rand.NewPCG(4, 0)))
 	r.loading.raise()
 	require.NoError(t, <-r.filled)
-	s, err := newSpace(r.register(), r.pages, debt{lacking: extents{addresses(r.start-pageSize, r.start)}}, r.loading)
+	s, err := newSpace(r.register(), r.pages, debt{lacking: memory.Extents{{Address: r.start - pageSize, Length: pageSize}}}, r.loading)
 	require.NoError(t, err)
 	defer s.close()
 	assert.ErrorContains(t, s.fill(), "has no place")
@@ -193,12 +193,12 @@ func TestBusyMemoryIsLoadedFirst(t *testing.T) {
 	at := func(first, count uint64) memory.Extent {
 		return memory.Extent{Address: first * pageSize, Length: count * pageSize, Offset: first * pageSize}
 	}
-	s := &space{debt: debt{lacking: extents{at(10, 20), at(40, 10)}, busy: []memory.Extent{at(0, 5), at(25, 20)}}}
+	s := &space{debt: debt{lacking: memory.Extents{at(10, 20), at(40, 10)}, busy: []memory.Extent{at(0, 5), at(25, 20)}}}
 	var order []memory.Extent
 	for len(s.lacking) > 0 {
 		next := s.nextToLoad()
 		order = append(order, next)
-		s.lacking.cut(next.Address, next.End())
+		s.lacking.Cut(next.Address, next.End())
 	}
 	require.Equal(t, []memory.Extent{at(25, 5), at(40, 5), at(45, 5), at(10, 15)}, order)
 }

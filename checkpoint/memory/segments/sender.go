@@ -1,25 +1,19 @@
 package segments
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"io"
 	"maps"
 	"os"
-	"runtime"
 	"slices"
-	"sync/atomic"
 
-	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 
 	"drover.dev/drover/checkpoint/fingerprint"
+	"drover.dev/drover/checkpoint/memory"
 	"drover.dev/drover/checkpoint/state"
 )
-
-// maxReaders is about as many as the memory bus can feed.
-const maxReaders = 8
 
 // Sender sends one container's segments. Its hashes cost 0.4% of their size. After an error it is of
 // no further use.
@@ -34,6 +28,8 @@ type Sender struct {
 	closed   bool
 	key      fingerprint.Key
 	zeroHash fingerprint.Sum
+	// readers are made for the first segment.
+	readers memory.Readers
 }
 
 type segment struct {
@@ -108,19 +104,17 @@ func (s *Sender) Resident() (bytes int64) {
 func (s *Sender) Close() { s.Keep(nil) }
 
 // Precopy sends what changed since the last pass. It takes one core.
-func (s *Sender) Precopy(ctx context.Context, w io.Writer) error { return s.pass(ctx, w, 1, false) }
+func (s *Sender) Precopy(ctx context.Context, w io.Writer) error { return s.pass(ctx, w, false) }
 
 // Final is like Precopy, on all cores. Call it only after CRIU has dumped the processes, which can
 // make a frozen thread finish a system call.
-func (s *Sender) Final(ctx context.Context, w io.Writer) error {
-	return s.pass(ctx, w, min(runtime.GOMAXPROCS(0), maxReaders), s.Verify)
-}
+func (s *Sender) Final(ctx context.Context, w io.Writer) error { return s.pass(ctx, w, true) }
 
-func (s *Sender) pass(ctx context.Context, w io.Writer, readers int, verify bool) error {
+func (s *Sender) pass(ctx context.Context, w io.Writer, final bool) error {
 	out := &state.FrameWriter{W: w}
 	for _, seg := range s.segments {
-		err := s.sendSegment(ctx, out, seg, readers)
-		if err == nil && verify {
+		err := s.sendSegment(ctx, out, seg, final)
+		if err == nil && final && s.Verify {
 			err = seg.sendDigest(out)
 		}
 		if err != nil {
@@ -130,7 +124,7 @@ func (s *Sender) pass(ctx context.Context, w io.Writer, readers int, verify bool
 	return out.Write(state.Frame{Kind: frameEnd}, nil)
 }
 
-func (s *Sender) sendSegment(ctx context.Context, out *state.FrameWriter, seg *segment, readers int) error {
+func (s *Sender) sendSegment(ctx context.Context, out *state.FrameWriter, seg *segment, final bool) error {
 	if err := out.Write(state.Frame{Kind: frameSegment, Object: uint64(seg.id), Offset: seg.size, Length: uint32(len(seg.name))}, []byte(seg.name)); err != nil {
 		return err
 	}
@@ -138,20 +132,14 @@ func (s *Sender) sendSegment(ctx context.Context, out *state.FrameWriter, seg *s
 		return err
 	}
 	offsets := slices.Sorted(maps.Keys(seg.blocks))
-	var next atomic.Int64
-	group, ctx := errgroup.WithContext(ctx)
-	for range readers {
-		group.Go(func() error {
-			buffer := make([]byte, blockSize)
-			for i := next.Add(1); i <= int64(len(offsets)); i = next.Add(1) {
-				if err := cmp.Or(context.Cause(ctx), s.sendBlock(out, seg, offsets[i-1], buffer)); err != nil {
-					return err
-				}
-			}
-			return nil
-		})
+	if s.readers == nil {
+		s.readers = memory.NewReaders(int(blockSize))
 	}
-	return group.Wait()
+	readers := s.readers[:1]
+	if final {
+		readers = s.readers
+	}
+	return readers.Each(ctx, len(offsets), func(i int, buffer []byte) error { return s.sendBlock(out, seg, offsets[i], buffer) })
 }
 
 func (seg *segment) resized() bool {

@@ -99,13 +99,13 @@ func readTree(dir image.Dir, staged *memory.Image) ([]*process, error) {
 // may hold more than a process asks for, so processes that agree use the same ones.
 func (s *Sharing) writeParentImages(dir image.Dir) error {
 	type group struct {
-		pages extents
+		pages memory.Extents
 		pids  []int32
 	}
 	var groups []*group
 	for _, p := range s.processes {
 		joined := slices.ContainsFunc(groups, func(g *group) bool {
-			both, agree := g.pages.union(p.early)
+			both, agree := union(g.pages, p.early)
 			if agree {
 				g.pages, g.pids = both, append(g.pids, p.pid)
 			}
@@ -135,7 +135,7 @@ func (s *Sharing) writeParentImages(dir image.Dir) error {
 	return nil
 }
 
-func (s *Sharing) pack(path string, pages extents) (err error) {
+func (s *Sharing) pack(path string, pages memory.Extents) (err error) {
 	packed, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
 		return err
@@ -162,24 +162,10 @@ func (s *Sharing) Settle(cgroup freezer.Cgroup) error {
 	if err != nil {
 		return err
 	}
-	for _, p := range s.processes {
-		if err := s.repay(pids[int(p.pid)], p.owed); err != nil {
-			return fmt.Errorf("give process %d its own pages: %w", p.pid, err)
-		}
-	}
-	return nil
-}
-
-func (s *Sharing) repay(pid int, owed extents) error {
-	mem, err := os.OpenFile(fmt.Sprintf("/proc/%d/mem", pid), os.O_WRONLY, 0)
-	if err != nil {
-		return err
-	}
-	defer func() { _ = mem.Close() }()
 	buffer := make([]byte, 64*pageSize)
-	for _, e := range owed {
-		if _, err := io.CopyBuffer(io.NewOffsetWriter(mem, int64(e.Address)), io.NewSectionReader(s.pages, int64(e.Offset), int64(e.Length)), buffer); err != nil {
-			return err
+	for _, p := range s.processes {
+		if err := p.owed.CopyInto(pids[int(p.pid)], s.pages, buffer); err != nil {
+			return fmt.Errorf("give process %d its own pages: %w", p.pid, err)
 		}
 	}
 	return nil

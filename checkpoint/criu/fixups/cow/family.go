@@ -11,14 +11,14 @@ type member struct {
 	pid      int32
 	children []*member
 	// pages are what it may get before it forks. They begin as its own.
-	pages extents
+	pages memory.Extents
 	// lendable addresses may hold another page until the restore has ended.
-	lendable extents
+	lendable memory.Extents
 
 	// early are the pages that it gets before it forks, and not from the pager.
-	early extents
+	early memory.Extents
 	// owed are its own pages whose addresses it has lent.
-	owed extents
+	owed memory.Extents
 }
 
 // share decides which pages a process and its children get early. Call it for the
@@ -28,39 +28,39 @@ type member struct {
 // page that several children still share, it lends them the address: it gets their
 // page, forks, and gets its own afterwards.
 func (m *member) share() {
-	lists := []extents{m.pages, m.lendable}
+	lists := []memory.Extents{m.pages, m.lendable}
 	for _, child := range m.children {
 		lists = append(lists, child.pages)
 	}
-	var pages extents
-	inherited, wanted := make([]extents, len(m.children)), make([]memory.Extent, len(m.children))
+	var pages memory.Extents
+	inherited, wanted := make([]memory.Extents, len(m.children)), make([]memory.Extent, len(m.children))
 	for start, end := range pieces(lists...) {
-		own, ok := m.pages.at(start, end)
+		own, ok := m.pages.At(start, end)
 		if !ok {
 			continue
 		}
 		for i, child := range m.children {
-			wanted[i], _ = child.pages.at(start, end)
+			wanted[i], _ = child.pages.At(start, end)
 		}
 		chosen := own
-		if m.lendable.overlaps(start, end) {
+		if m.lendable.Overlaps(memory.Addresses(start, end)) {
 			chosen = mostWanted(own, wanted)
 		}
-		if pages.add(chosen); chosen != own {
-			m.owed.add(own)
+		if pages.Add(chosen); chosen != own {
+			m.owed.Add(own)
 		}
 		if slices.Contains(wanted, chosen) {
-			m.early.add(chosen)
+			m.early.Add(chosen)
 		}
 		for i := range wanted {
 			if wanted[i] == chosen {
-				inherited[i].add(chosen)
+				inherited[i].Add(chosen)
 			}
 		}
 	}
 	m.pages = pages
 	for i, child := range m.children {
-		child.early, _ = child.early.union(inherited[i]) // Both are parts of child.pages.
+		child.early, _ = union(child.early, inherited[i]) // Both are parts of child.pages.
 	}
 }
 

@@ -13,10 +13,10 @@ import (
 const testPages = 40
 
 // pagesOf makes extents from the version of each page, where 0 is no page.
-func pagesOf(versions []uint64) (x extents) {
+func pagesOf(versions []uint64) (x memory.Extents) {
 	for page, version := range versions {
 		if address := uint64(page) * pageSize; version != 0 {
-			x.add(memory.Extent{Address: address, Length: pageSize, Offset: version*testPages*pageSize + address})
+			x.Add(memory.Extent{Address: address, Length: pageSize, Offset: version*testPages*pageSize + address})
 		}
 	}
 	return x
@@ -52,17 +52,17 @@ func TestEveryProcessEndsWithItsOwnPages(t *testing.T) {
 			}
 		}
 		for i, m := range slices.Backward(members) {
-			m.pages, m.lendable = pagesOf(versions[i]), extents{addresses(0, testPages/2*pageSize)}
+			m.pages, m.lendable = pagesOf(versions[i]), memory.Extents{memory.Addresses(0, testPages/2*pageSize)}
 			m.share()
 		}
 		for i, m := range members {
 			own := pagesOf(versions[i])
-			_, fromPager := own.split(m.early)
-			_, kept := m.early.split(m.owed)
-			all, _ := fromPager.union(kept)
-			all, _ = all.union(m.owed)
+			_, fromPager := own.Split(m.early)
+			_, kept := m.early.Split(m.owed)
+			all, _ := union(fromPager, kept)
+			all, _ = union(all, m.owed)
 			require.Equal(t, own, all)
-			_, forbidden := m.owed.split(m.lendable)
+			_, forbidden := m.owed.Split(m.lendable)
 			require.Empty(t, forbidden)
 		}
 	}

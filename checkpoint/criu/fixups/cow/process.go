@@ -1,7 +1,6 @@
 package cow
 
 import (
-	"cmp"
 	"fmt"
 	"os"
 	"slices"
@@ -27,11 +26,7 @@ type process struct {
 	pagemap *image.Pagemap
 }
 
-func addresses(start, end uint64) memory.Extent {
-	return memory.Extent{Address: start, Length: end - start, Offset: start}
-}
-
-func readProcess(dir image.Dir, pid int32, staged extents) (*process, error) {
+func readProcess(dir image.Dir, pid int32, staged memory.Extents) (*process, error) {
 	header, spaces, err := image.Read[mm.MmEntry](dir.File("mm-%d", pid))
 	if err != nil {
 		return nil, err
@@ -42,26 +37,26 @@ func readProcess(dir image.Dir, pid int32, staged extents) (*process, error) {
 	if p.pagemap, err = image.ReadPagemap(dir.File("pagemap-%d", pid)); err != nil {
 		return nil, err
 	}
-	var lazy extents
+	var lazy memory.Extents
 	for _, run := range p.pagemap.Runs {
 		if run.Where == image.Lazy {
-			lazy.add(addresses(run.Start, run.End))
+			lazy.Add(memory.Addresses(run.Start, run.End))
 		}
 	}
-	p.pages, _ = staged.split(lazy)
+	p.pages, _ = staged.Split(lazy)
 	return p, nil
 }
 
 // findLendable leaves out each thread's rseq area, which the kernel writes to during
 // the restore.
 func (p *process) findLendable(dir image.Dir, entry *pstree.PstreeEntry) error {
-	var writable extents
+	var writable memory.Extents
 	for _, m := range p.space.GetVmas() {
 		if m.GetProt()&unix.PROT_WRITE != 0 {
-			writable.add(addresses(m.GetStart(), m.GetEnd()))
+			writable.Add(memory.Addresses(m.GetStart(), m.GetEnd()))
 		}
 	}
-	var reserved extents
+	var reserved memory.Extents
 	for _, tid := range entry.GetThreads() {
 		threads, err := image.Entries[core.CoreEntry](dir.File("core-%d", tid))
 		if err != nil {
@@ -70,10 +65,10 @@ func (p *process) findLendable(dir image.Dir, entry *pstree.PstreeEntry) error {
 		for _, thread := range threads {
 			area := thread.GetThreadCore().GetRseqEntry()
 			first, last := area.GetRseqAbiPointer(), area.GetRseqAbiPointer()+uint64(area.GetRseqAbiSize())
-			reserved, _ = reserved.union(extents{addresses(first&^(pageSize-1), last&^(pageSize-1)+pageSize)})
+			reserved, _ = union(reserved, memory.Extents{memory.Addresses(first&^(pageSize-1), last&^(pageSize-1)+pageSize)})
 		}
 	}
-	_, p.lendable = writable.split(reserved)
+	_, p.lendable = writable.Split(reserved)
 	return nil
 }
 
@@ -83,7 +78,7 @@ func (p *process) sharedMappings() []*vma.VmaEntry {
 }
 
 func (p *process) isShared(m *vma.VmaEntry) bool {
-	return m.GetStatus()&image.MappingPrivateAnonymous != 0 && m.GetFlags()&unix.MAP_GROWSDOWN == 0 && p.early.overlaps(m.GetStart(), m.GetEnd())
+	return m.GetStatus()&image.MappingPrivateAnonymous != 0 && m.GetFlags()&unix.MAP_GROWSDOWN == 0 && p.early.Overlaps(memory.Addresses(m.GetStart(), m.GetEnd()))
 }
 
 // cutMappings divides the shared mappings at those of the sorted bounds that lie
@@ -112,9 +107,9 @@ func (p *process) write(dir image.Dir) error {
 	for _, run := range p.pagemap.Runs {
 		for address := run.Start; address < run.End; {
 			next := image.Run{Start: address, End: run.End, Where: run.Where}
-			if e, early := p.early.at(address, run.End); early {
+			if e, early := p.early.At(address, run.End); early {
 				next.End, next.Where = e.End(), image.InParent
-			} else if i, _ := slices.BinarySearchFunc(p.early, address, byAddress); i < len(p.early) {
+			} else if i := p.early.FirstAfter(address); i < len(p.early) {
 				next.End = min(run.End, p.early[i].Address)
 			}
 			runs, address = append(runs, next), next.End
@@ -126,5 +121,3 @@ func (p *process) write(dir image.Dir) error {
 	}
 	return image.Write(dir.File("mm-%d", p.pid), p.header, []*mm.MmEntry{p.space})
 }
-
-func byAddress(e memory.Extent, address uint64) int { return cmp.Compare(e.Address, address) }
