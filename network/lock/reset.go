@@ -2,12 +2,14 @@ package lock
 
 import (
 	"cmp"
+	"context"
 	"encoding/binary"
 	"errors"
 	"fmt"
 	"net"
 	"net/netip"
 	"os"
+	"syscall"
 	"time"
 
 	"github.com/google/nftables"
@@ -108,24 +110,17 @@ type rawTCP struct {
 }
 
 func listenRawTCP(addr netip.Addr) (rawTCP, error) {
-	conn, err := net.ListenIP("ip:6", &net.IPAddr{IP: addr.AsSlice()})
-	if err != nil {
-		return rawTCP{}, err
-	}
-	raw, err := conn.SyscallConn()
-	if err == nil {
-		var optErr error
-		err = raw.Control(func(fd uintptr) {
-			optErr = errors.Join(
+	config := net.ListenConfig{Control: func(_, _ string, raw syscall.RawConn) (err error) {
+		failed := raw.Control(func(fd uintptr) {
+			err = errors.Join(
 				unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_MARK, kernel.RepairMark),
 				unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_RCVBUFFORCE, 32<<20))
 		})
-		err = errors.Join(err, optErr)
-	}
-	if err != nil {
-		return rawTCP{}, errors.Join(err, conn.Close())
-	}
-	return rawTCP{addr, conn}, nil
+		return errors.Join(failed, err)
+	}}
+	listener, err := config.ListenPacket(context.Background(), "ip:6", addr.String())
+	conn, _ := listener.(*net.IPConn)
+	return rawTCP{addr, conn}, err
 }
 
 func (s rawTCP) resetFlows() error {

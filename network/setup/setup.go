@@ -41,23 +41,10 @@ func Own(pod network.Pod) ([]string, error) {
 }
 
 func ownRoutingRules() ([]string, error) {
-	standard := [][2]int{
-		{0, unix.RT_TABLE_LOCAL}, {address.AdoptedRulePriority, unix.RT_TABLE_LOCAL}, {address.LocalRulePriority, unix.RT_TABLE_LOCAL},
-		{32766, unix.RT_TABLE_MAIN}, {32767, unix.RT_TABLE_DEFAULT},
-	}
-	var found []string
-	for _, f := range kernel.Families {
-		rules, err := netlink.RuleList(int(f.Proto))
-		if err != nil {
-			return nil, err
-		}
-		for _, r := range rules {
-			if !address.IsAdoptedRule(r) && !slices.Contains(standard, [2]int{max(r.Priority, 0), r.Table}) {
-				found = append(found, fmt.Sprintf("an %s policy-routing rule with priority %d", f.Name, r.Priority))
-			}
-		}
-	}
-	return found, nil
+	standard := [][2]uint32{{32766, unix.RT_TABLE_MAIN}, {32767, unix.RT_TABLE_DEFAULT}}
+	rules, _, err := readRules()
+	rules = slices.DeleteFunc(rules, func(m routing) bool { return slices.Contains(standard, [2]uint32{m.priority(), m.table()}) })
+	return kernel.Collect(rules, routing.describeRule), err
 }
 
 func ownLinksAndAddresses(given []netip.Addr) ([]string, error) {
