@@ -43,7 +43,7 @@ func NewStaging(containers []Container, trees Trees, dir string) (*Staging, erro
 		if err := own.Create(); err != nil {
 			return nil, err
 		}
-		s.arrival.Expect(c.Name, c.Bundle, own, c.Cgroup)
+		s.arrival.Expect(c.Name, c.Bundle, own)
 		s.accept(state.Held(c.Name), func(_ context.Context, r io.Reader) error { return s.arrival.ReadNotes(c.Name, r) })
 		s.accept(state.Memory(c.Name), func(_ context.Context, r io.Reader) error { return memory.Receive(r, string(own)) })
 		s.accept(state.Images(c.Name), func(_ context.Context, r io.Reader) error { return state.ReadImages(r, own.Images()) })

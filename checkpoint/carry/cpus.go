@@ -28,8 +28,8 @@ func cpusOf(pid int) (cpus, error) {
 		return cpus{}, err
 	}
 	var candidates []string
-	if text, err := os.ReadFile(fmt.Sprintf("/proc/%d/cpuset", pid)); err == nil {
-		cgroup := strings.TrimSpace(string(text))
+	if text, err := proc.Read(pid, "cpuset"); err == nil {
+		cgroup := strings.TrimSpace(text)
 		candidates = []string{filepath.Join("/sys/fs/cgroup", cgroup, "cpuset.cpus.effective"), filepath.Join("/sys/fs/cgroup/cpuset", cgroup, "cpuset.effective_cpus")}
 	}
 	var allowed []int

@@ -7,14 +7,14 @@ import (
 	"drover.dev/drover/checkpoint/proc"
 	"drover.dev/drover/checkpoint/proc/freezer"
 	"drover.dev/drover/checkpoint/proc/reach"
+	"drover.dev/drover/internal/errclass"
 )
 
 // Obstacle is state that cannot be carried.
 type Obstacle struct {
 	// Pid is the process's on the node.
-	Pid int
-	// OfSocket tells a socket from a terminal.
-	OfSocket bool
+	Pid   int
+	Class errclass.Class
 	// Text continues a sentence about the process.
 	Text string
 }
@@ -30,15 +30,15 @@ func Obstacles(cgroup freezer.Cgroup) (found []Obstacle) {
 	if err != nil {
 		return nil
 	}
-	judge := func(all []proc.Descriptor, ofSocket bool, check func(fd int) error) {
+	judge := func(all []proc.Descriptor, class errclass.Class, check func(fd int) error) {
 		for _, d := range all {
 			if text, refused := errors.AsType[reach.Refusal](c.Borrow(d, check)); refused {
-				found = append(found, Obstacle{c[d.Pid], ofSocket, string(text)})
+				found = append(found, Obstacle{c[d.Pid], class, string(text)})
 			}
 		}
 	}
-	judge(held.UnixSockets, true, sockets.Check(c))
-	judge(held.UDP, true, sockets.CheckUDP)
-	judge(held.Slaves, false, func(fd int) error { _, err := mayTakeInput(fd); return err })
+	judge(held.UnixSockets, errclass.UnsupportedSocket, sockets.Check(c))
+	judge(held.UDP, errclass.UnsupportedSocket, sockets.CheckUDP)
+	judge(held.Slaves, errclass.Terminal, func(fd int) error { _, err := mayTakeInput(fd); return err })
 	return found
 }

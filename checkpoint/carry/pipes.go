@@ -36,10 +36,8 @@ type fifoContent struct {
 
 func (s *Source) readPipes(c reach.Container, held *reach.Holdings) error {
 	p := &s.notes.Pipes
-	for _, d := range held.FIFOs {
-		if err := c.Borrow(d, func(fd int) error { return p.readFIFO(d, fd) }); err != nil {
-			return err
-		}
+	if err := c.BorrowEach(held.FIFOs, p.readFIFO); err != nil {
+		return err
 	}
 	for _, all := range held.Pipes {
 		err := c.Borrow(all[0], func(fd int) error {
@@ -146,18 +144,7 @@ func (f fifoContent) refill(fd int) error {
 	if unread, err := reach.UnreadBytes(fd); unread > 0 || err != nil {
 		return err
 	}
-	both, err := reach.Reopen(fd, unix.O_RDWR)
-	if err != nil {
-		return err
-	}
-	defer reach.Close(both)
-	if _, err := unix.FcntlInt(uintptr(both), unix.F_SETPIPE_SZ, f.Size); err != nil {
-		return err
-	}
-	if n, err := unix.Write(both, f.Data); n != len(f.Data) {
-		return errors.Join(fmt.Errorf("only %d of %d unread bytes fit", max(n, 0), len(f.Data)), err)
-	}
-	return nil
+	return reach.FillPipe(fd, unix.O_RDWR, f.Size, f.Data)
 }
 
 // endPipes finds the pipes that have a writer again, and makes for each one that has none.

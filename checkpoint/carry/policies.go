@@ -71,14 +71,14 @@ func threadPolicy(tid int) (policy, error) {
 
 // mappingPolicies lists the mappings that do not follow the process's first thread.
 func mappingPolicies(pid int) (found []mappingPolicy, err error) {
-	text, err := os.ReadFile(fmt.Sprintf("/proc/%d/numa_maps", pid))
+	text, err := proc.Read(pid, "numa_maps")
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	}
 	own := map[uint64]policy{}
-	first, _, _ := strings.Cut(string(text), "\n")
+	first, _, _ := strings.Cut(text, "\n")
 	_, usual := parsePolicyLine(first)
-	for line := range strings.Lines(string(text)) {
+	for line := range strings.Lines(text) {
 		if _, shown, _ := strings.Cut(line, " "); usual == "" && strings.HasPrefix(shown, policyModes[0]) {
 			continue
 		}
@@ -117,7 +117,7 @@ func (p policy) parse() (mode uint64, nodes [mostNodes / 64]uint64, err error) {
 }
 
 // apply makes a call that sets the policy. Where the machine has none of its nodes, it takes all that there are.
-func (p policy) apply(g *reach.Guest, call func(mode, nodes, count uint64) (uint64, error)) error {
+func (p policy) apply(g *tracee.Guest, call func(mode, nodes, count uint64) (uint64, error)) error {
 	mode, nodes, err := p.parse()
 	if err != nil {
 		return err
@@ -137,7 +137,7 @@ func (p policy) apply(g *reach.Guest, call func(mode, nodes, count uint64) (uint
 	return err
 }
 
-func (m mappingPolicy) set(g *reach.Guest) error {
+func (m mappingPolicy) set(g *tracee.Guest) error {
 	return m.Policy.apply(g, func(mode, nodes, count uint64) (uint64, error) {
 		return g.Call(unix.SYS_MBIND, m.Extent.Start, m.Extent.End-m.Extent.Start, mode, nodes, count, 0)
 	})
@@ -148,10 +148,10 @@ func (t threadState) hasPolicy() bool { return t.Policy != "" }
 func setPolicies(c reach.Container, halted tracee.Halted, threads []threadState) error {
 	threads = slices.DeleteFunc(slices.Clone(threads), func(t threadState) bool { return !t.hasPolicy() })
 	return eachThread(c, threads, func(tid int, t threadState) error {
-		return halted.BorrowThread(tid, reach.Visit(tid, func(g *reach.Guest) error {
+		return halted.BorrowThread(tid, func(g *tracee.Guest) error {
 			return t.Policy.apply(g, func(mode, nodes, count uint64) (uint64, error) {
 				return g.Call(unix.SYS_SET_MEMPOLICY, mode, nodes, count)
 			})
-		}))
+		})
 	})
 }

@@ -13,12 +13,8 @@ import (
 
 func setOwners(c reach.Container, halted tracee.Halted, owners []fixups.ThreadOwner) error {
 	for _, o := range owners {
-		err := c.Inside(halted, o.At.Pid, func(g *reach.Guest) error {
-			owner, err := g.Put([2]uint32{fixups.OwnerIsThread, o.Tid})
-			if err == nil {
-				_, err = g.Call(unix.SYS_FCNTL, uint64(o.At.Fd), unix.F_SETOWN_EX, owner)
-			}
-			return err
+		err := c.Inside(halted, o.At.Pid, func(g *tracee.Guest) error {
+			return g.CallWith([2]uint32{fixups.OwnerIsThread, o.Tid}, unix.SYS_FCNTL, uint64(o.At.Fd), unix.F_SETOWN_EX)
 		})
 		if err != nil {
 			return fmt.Errorf("send the signals of descriptor %d to thread %d: %w", o.At.Fd, o.Tid, err)

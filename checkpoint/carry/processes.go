@@ -1,7 +1,6 @@
 package carry
 
 import (
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"os"
@@ -83,7 +82,7 @@ func askProcess(halted tracee.Halted, pid int, seen foreseen, semaphores []semap
 	if len(semaphores) > 0 && lacksUndoList(pid) {
 		semaphores = nil
 	}
-	err = halted.Borrow(pid, reach.Visit(pid, func(g *reach.Guest) (err error) {
+	err = halted.Borrow(pid, func(g *tracee.Guest) (err error) {
 		// A kernel that does not know the request has no such mode.
 		if p.DenyWriteExecute, err = g.Call(unix.SYS_PRCTL, unix.PR_GET_MDWE); err != nil && !errors.Is(err, unix.EINVAL) {
 			return err
@@ -93,14 +92,14 @@ func askProcess(halted tracee.Halted, pid int, seen foreseen, semaphores []semap
 		}
 		p.Adjustments, err = adjustments(g, semaphores)
 		return err
-	}))
+	})
 	return p, err
 }
 
 func lockedOnFault(pid int) (extents []extent, err error) {
-	smaps, err := os.ReadFile(fmt.Sprintf("/proc/%d/smaps", pid))
+	smaps, err := proc.Read(pid, "smaps")
 	var heading string
-	for line := range strings.Lines(string(smaps)) {
+	for line := range strings.Lines(smaps) {
 		if first := line[0]; first < 'A' || first > 'Z' {
 			heading = line
 		} else if strings.HasPrefix(line, "VmFlags:") && strings.Contains(line, " lf ") {
@@ -115,7 +114,7 @@ func lockedOnFault(pid int) (extents []extent, err error) {
 }
 
 // futureLocking sees what becomes of a new mapping.
-func futureLocking(g *reach.Guest) (flags uint64, err error) {
+func futureLocking(g *tracee.Guest) (flags uint64, err error) {
 	if err := g.MapPage(); errors.Is(err, unix.EAGAIN) {
 		return unix.MCL_FUTURE, nil // It would pass the limit on locked memory.
 	} else if errors.Is(err, unix.ENOMEM) {
@@ -126,14 +125,8 @@ func futureLocking(g *reach.Guest) (flags uint64, err error) {
 	if _, err := g.Call(unix.SYS_MADVISE, g.Page, uint64(os.Getpagesize()), unix.MADV_DONTNEED); !errors.Is(err, unix.EINVAL) {
 		return 0, err
 	}
-	pagemap, err := os.Open(fmt.Sprintf("/proc/%d/pagemap", g.Pid))
-	if err != nil {
-		return 0, err
-	}
-	defer func() { _ = pagemap.Close() }()
-	var entry [8]byte
-	_, err = pagemap.ReadAt(entry[:], int64(g.Page/uint64(os.Getpagesize()))*int64(len(entry)))
-	if present := binary.NativeEndian.Uint64(entry[:])>>63 != 0; present {
+	present, err := proc.PageHas(g.Pid, g.Page, proc.PagePresent)
+	if present {
 		return unix.MCL_FUTURE, err
 	}
 	return unix.MCL_FUTURE | unix.MCL_ONFAULT, err
@@ -148,7 +141,7 @@ func setProcesses(c reach.Container, halted tracee.Halted, states []processState
 	return nil
 }
 
-func (p processState) set(g *reach.Guest) error {
+func (p processState) set(g *tracee.Guest) error {
 	const lockOnFault = 1 // MLOCK_ONFAULT
 	if err := adjust(g, p.Adjustments); err != nil {
 		return fmt.Errorf("set what its end undoes on semaphores: %w", err)

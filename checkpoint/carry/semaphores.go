@@ -11,7 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"drover.dev/drover/checkpoint/proc"
-	"drover.dev/drover/checkpoint/proc/reach"
+	"drover.dev/drover/checkpoint/proc/tracee"
 )
 
 // The kernel shows nobody what SEM_UNDO will add to a semaphore when a process ends. But it keeps that amount
@@ -83,7 +83,7 @@ func (s semaphore) shift(amounts ...int) []operation {
 	return append(list, operation{s.number, s.value, unix.IPC_NOWAIT})
 }
 
-func operate(g *reach.Guest, set int, list []operation) error {
+func operate(g *tracee.Guest, set int, list []operation) error {
 	at, err := g.Put(list)
 	if err == nil {
 		_, err = g.Call(unix.SYS_SEMTIMEDOP, uint64(set), at, uint64(len(list)), 0)
@@ -92,7 +92,7 @@ func operate(g *reach.Guest, set int, list []operation) error {
 }
 
 // overflows reports whether shifting the adjustments of semaphores of one set would take any out of range.
-func overflows(g *reach.Guest, some []semaphore, amounts ...int) (bool, error) {
+func overflows(g *tracee.Guest, some []semaphore, amounts ...int) (bool, error) {
 	var list []operation
 	for _, s := range some {
 		list = append(list, s.shift(amounts...)...)
@@ -111,7 +111,7 @@ func overflows(g *reach.Guest, some []semaphore, amounts ...int) (bool, error) {
 	}
 }
 
-func adjustments(g *reach.Guest, all []semaphore) (found []adjustment, err error) {
+func adjustments(g *tracee.Guest, all []semaphore) (found []adjustment, err error) {
 	for len(all) > 0 {
 		some := all[:min(len(all), probedAtOnce)]
 		if other := slices.IndexFunc(some, func(s semaphore) bool { return s.set != some[0].set }); other > 0 {
@@ -127,7 +127,7 @@ func adjustments(g *reach.Guest, all []semaphore) (found []adjustment, err error
 	return found, nil
 }
 
-func adjustmentsAmong(g *reach.Guest, some []semaphore) ([]adjustment, error) {
+func adjustmentsAmong(g *tracee.Guest, some []semaphore) ([]adjustment, error) {
 	if adjusted, err := overflows(g, some, highestAmount, lowestAmount-highestAmount); !adjusted || err != nil {
 		return nil, err
 	}
@@ -152,7 +152,7 @@ func lacksUndoList(pid int) bool {
 	return same
 }
 
-func adjust(g *reach.Guest, all []adjustment) error {
+func adjust(g *tracee.Guest, all []adjustment) error {
 	for _, a := range all {
 		value, err := g.Call(unix.SYS_SEMCTL, uint64(a.Set), uint64(a.Number), getValue, 0)
 		if err != nil {

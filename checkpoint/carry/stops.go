@@ -3,8 +3,6 @@ package carry
 import (
 	"errors"
 	"fmt"
-	"os"
-	"strconv"
 
 	"golang.org/x/sys/unix"
 
@@ -36,7 +34,7 @@ func readStop(halted tracee.Halted, pid int) (s stop, err error) {
 		return s, err
 	}
 	s.Parent, s.Announced = status.InnerID(), isPending(parent, unix.SIGCHLD)
-	err = halted.Borrow(parent, reach.Visit(parent, func(g *reach.Guest) error {
+	err = halted.Borrow(parent, func(g *tracee.Guest) error {
 		var signal int32 // The first field of a siginfo_t.
 		info, err := g.Put(signal)
 		if err == nil {
@@ -47,7 +45,7 @@ func readStop(halted tracee.Halted, pid int) (s stop, err error) {
 		}
 		s.Waitable = signal != 0
 		return err
-	}))
+	})
 	return s, err
 }
 
@@ -57,9 +55,8 @@ func parentOf(pid int) int {
 }
 
 func isPending(pid int, signal unix.Signal) bool {
-	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
-	pending, _ := strconv.ParseUint(proc.Field(string(status), "ShdPnd"), 16, 64)
-	return pending&(1<<(signal-1)) != 0
+	status, _ := proc.Read(pid, "status")
+	return proc.HasSignal(status, "ShdPnd", signal)
 }
 
 func (s *Source) takeStops(c reach.Container, _ *reach.Holdings) error {
@@ -77,10 +74,16 @@ func (s *Source) takeStops(c reach.Container, _ *reach.Holdings) error {
 // dumps as stopped. It runs no instruction in between, also if it is thawed. CRIU refuses a process that
 // SIGTTIN or SIGTTOU has stopped, and on cgroup v1 a tracer would wait forever for one that any signal has.
 func loosenStops(c reach.Container, stops []stop) error {
+	return stopEach(c, stops, func(pid int, _ unix.Signal) error {
+		return errors.Join(unix.Kill(pid, unix.SIGCONT), unix.Kill(pid, unix.SIGSTOP))
+	})
+}
+
+func stopEach(c reach.Container, stops []stop, stopAnew func(pid int, signal unix.Signal) error) error {
 	for _, s := range stops {
 		pid, err := c.Pid(s.Pid)
 		if err == nil {
-			err = errors.Join(unix.Kill(pid, unix.SIGCONT), unix.Kill(pid, unix.SIGSTOP))
+			err = stopAnew(pid, s.Signal)
 		}
 		if err != nil {
 			return fmt.Errorf("stop process %d anew: %w", s.Pid, err)
@@ -91,14 +94,8 @@ func loosenStops(c reach.Container, stops []stop) error {
 
 // setStops stops each process by its own signal, and then keeps from the parents what they knew already.
 func setStops(c reach.Container, halted tracee.Halted, stops []stop) error {
-	for _, s := range stops {
-		pid, err := c.Pid(s.Pid)
-		if err == nil {
-			err = halted.Stop(pid, s.Signal)
-		}
-		if err != nil {
-			return fmt.Errorf("stop process %d anew: %w", s.Pid, err)
-		}
+	if err := stopEach(c, stops, halted.Stop); err != nil {
+		return err
 	}
 	for _, s := range stops {
 		if s.Parent == 0 {
@@ -111,7 +108,7 @@ func setStops(c reach.Container, halted tracee.Halted, stops []stop) error {
 	return nil
 }
 
-func (s stop) forget(parent *reach.Guest) error {
+func (s stop) forget(parent *tracee.Guest) error {
 	if !s.Waitable {
 		if _, err := parent.Call(unix.SYS_WAITID, unix.P_PID, uint64(s.Pid), 0, unix.WSTOPPED|unix.WNOHANG|unix.WALL, 0); err != nil {
 			return err

@@ -27,26 +27,22 @@ const (
 )
 
 func (s *Source) takeTerminals(c reach.Container, held *reach.Holdings) error {
-	take := func(t terminal, drain func(fd int, t *terminal) error) error {
-		err := c.Borrow(t.At, func(fd int) error { return drain(fd, &t) })
-		if len(t.Input)+len(t.Output) == 0 {
-			return err
-		}
-		s.notes.Terminals = append(s.notes.Terminals, t)
-		s.taken.Terminals = s.notes.Terminals
-		return errors.Join(err, s.recordTaken())
+	take := func(all []proc.Descriptor, drain func(fd int, t *terminal) error) error {
+		return c.BorrowEach(all, func(d proc.Descriptor, fd int) error {
+			t := terminal{At: d}
+			err := drain(fd, &t)
+			if len(t.Input)+len(t.Output) == 0 {
+				return err
+			}
+			s.notes.Terminals = append(s.notes.Terminals, t)
+			s.taken.Terminals = s.notes.Terminals
+			return errors.Join(err, s.recordTaken())
+		})
 	}
-	for _, d := range held.Slaves {
-		if err := take(terminal{At: d}, drainInput); err != nil {
-			return err
-		}
+	if err := take(held.Slaves, drainInput); err != nil {
+		return err
 	}
-	for _, d := range held.Masters {
-		if err := take(terminal{At: d}, drainOutput); err != nil {
-			return err
-		}
-	}
-	return nil
+	return take(held.Masters, drainOutput)
 }
 
 func drainOutput(master int, t *terminal) error {

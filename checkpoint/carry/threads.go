@@ -79,11 +79,11 @@ func readThread(pid, tid int, machine cpus) (t threadState, err error) {
 		if setting.ofProcess && tid != pid {
 			continue
 		}
-		text, err := os.ReadFile(fmt.Sprintf("/proc/%d/%s", tid, name))
+		text, err := proc.Read(tid, name)
 		if err != nil && !proc.Gone(err) { // A kernel may lack the file.
 			return t, err
 		}
-		if value := strings.TrimSpace(string(text)); value != "" && value != setting.usual {
+		if value := strings.TrimSpace(text); value != "" && value != setting.usual {
 			t.Files[name] = value
 		}
 	}

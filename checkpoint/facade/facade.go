@@ -162,5 +162,6 @@ func (r *raising) add(b bundle.Bundle, n *notes) error {
 		return err
 	}
 	r.spaces[b] = c.space
-	return errors.Join(r.identities.find(n.Files, pids), n.addTimes(&r.entries, c))
+	n.addTimes(&r.entries, c)
+	return r.identities.find(n.Files, pids)
 }

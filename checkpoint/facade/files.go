@@ -23,10 +23,6 @@ func identityOf(stat *unix.Stat_t) hook.Identity {
 	return hook.Identity{Device: hook.DeviceOf(stat.Dev), Inode: stat.Ino}
 }
 
-func mappingPath(pid int, m *procfs.ProcMap) string {
-	return fmt.Sprintf("/proc/%d/map_files/%x-%x", pid, m.StartAddr, m.EndAddr)
-}
-
 func (s *Survey) noteFiles(p process, mappings []*procfs.ProcMap) error {
 	for _, fd := range p.descriptors {
 		if err := s.noteDescriptor(p, fd); err != nil && !proc.Gone(err) {
@@ -38,7 +34,7 @@ func (s *Survey) noteFiles(p process, mappings []*procfs.ProcMap) error {
 	for _, m := range mappings {
 		if file := [2]uint64{m.Dev, m.Inode}; m.Inode != 0 && !mapped[file] && !isSharedMemory(m.Pathname) {
 			mapped[file] = true
-			if _, err := s.noteFile(mappingPath(p.PID, m), holding{Pid: p.innerPid, Address: uint64(m.StartAddr), Mapped: true}); err != nil && !proc.Gone(err) {
+			if _, err := s.noteFile(proc.MappingLink(p.PID, m), holding{Pid: p.innerPid, Address: uint64(m.StartAddr), Mapped: true}); err != nil && !proc.Gone(err) {
 				return err
 			}
 		}
@@ -63,7 +59,7 @@ func (s *Survey) noteDescriptor(p process, fd int) error {
 	case kind == unix.S_IFREG && !isSharedMemory(name):
 		s.need(p, NeedFileIdentity, fmt.Sprintf("has %q open, and may know it by its inode number", name))
 	case kind == unix.S_IFDIR:
-		return s.noteFolder(p, fd, name)
+		return proc.BorrowIfOpen(p.PID, fd, func(own int) error { s.noteFolder(p, fd, hook.Folder(own), name); return nil })
 	}
 	return nil
 }
@@ -120,7 +116,7 @@ func (all *identities) find(files []heldFile, pids map[int]int) error {
 			if i == len(mappings[pid]) {
 				return fmt.Errorf("process %d has no mapping at %#x", file.Holding.Pid, file.Holding.Address)
 			}
-			path = mappingPath(pid, mappings[pid][i])
+			path = proc.MappingLink(pid, mappings[pid][i])
 		}
 		var stat unix.Stat_t
 		if err := unix.Stat(path, &stat); err != nil {

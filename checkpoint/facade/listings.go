@@ -20,25 +20,17 @@ type openFolder struct {
 	inode             uint64
 }
 
-func (s *Survey) noteFolder(p process, fd int, name string) error {
-	f, err := hook.BorrowFolder(p.PID, fd)
-	if errors.Is(err, unix.EBADF) {
-		return nil // It has been closed.
-	} else if err != nil {
-		return err
-	}
-	defer f.Close()
+func (s *Survey) noteFolder(p process, fd int, f hook.Folder, name string) {
 	// Both fail for O_PATH.
 	position, _ := f.Position()
 	known, _ := f.Listing()
 	if position <= 0 && !s.table.Filters(known) || slices.ContainsFunc(s.folders, func(other openFolder) bool {
 		return other.inode == known.Folder && proc.SameDescription(p.PID, fd, other.pid, other.fd)
 	}) {
-		return nil
+		return
 	}
 	s.folders = append(s.folders, openFolder{p.PID, p.innerPid, fd, known.Folder})
 	s.need(p, NeedFileIdentity, fmt.Sprintf("is listing %q", name))
-	return nil
 }
 
 func (o openFolder) remaining(table hook.Table) (names []hook.Name, err error) {

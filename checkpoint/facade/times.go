@@ -2,12 +2,10 @@ package facade
 
 import (
 	"fmt"
-	"os"
 	"strings"
 	"time"
 
 	"github.com/prometheus/procfs"
-	"golang.org/x/sys/unix"
 
 	"drover.dev/drover/checkpoint/facade/hook"
 	"drover.dev/drover/checkpoint/proc"
@@ -26,8 +24,8 @@ func readClock(pid int) (c clock, err error) {
 	if c.space, err = hook.SpaceOf(pid); err != nil {
 		return c, err
 	}
-	offsets, _ := os.ReadFile(fmt.Sprintf("/proc/%d/timens_offsets", pid)) // Not every kernel has them.
-	_, boottime, _ := strings.Cut(string(offsets), "boottime")
+	offsets, _ := proc.Read(pid, "timens_offsets") // Not every kernel has them.
+	_, boottime, _ := strings.Cut(offsets, "boottime")
 	var seconds, nanoseconds int64
 	_, _ = fmt.Sscan(boottime, &seconds, &nanoseconds)
 	c.aheadBy = seconds*int64(time.Second/hook.Tick) + nanoseconds/int64(hook.Tick)
@@ -78,17 +76,12 @@ func (s *Survey) noteTimes(p process, c clock) error {
 }
 
 // addTimes takes the clock of the restored, frozen container.
-func (n *notes) addTimes(entries *hook.Entries, c clock) error {
-	var now unix.Timespec
-	if err := unix.ClockGettime(unix.CLOCK_BOOTTIME, &now); err != nil {
-		return err
-	}
-	entries.AddContainer(c.space, time.Duration(now.Nano()), c.aheadBy)
+func (n *notes) addTimes(entries *hook.Entries, c clock) {
+	entries.AddContainer(c.space, proc.Uptime(), c.aheadBy)
 	for id, thread := range n.Threads {
 		entries.AddThread(c.space, id, thread)
 	}
 	for id, process := range n.Processes {
 		entries.AddProcess(c.space, id, process)
 	}
-	return nil
 }

@@ -122,10 +122,7 @@ type residency struct {
 func (p *process) read(found residency, wanted pageSet, block []byte) error {
 	for first, count := range (found.own & wanted).runs {
 		into := block[first*pageSize : (first+count)*pageSize]
-		local := []unix.Iovec{{Base: &into[0]}}
-		local[0].SetLen(len(into))
-		remote := []unix.RemoteIovec{{Base: uintptr(found.address + first*pageSize), Len: len(into)}}
-		if n, err := unix.ProcessVMReadv(p.pid, local, remote, 0); err != nil {
+		if n, err := proc.Peek(p.pid, uintptr(found.address+first*pageSize), into); err != nil {
 			return err
 		} else if n < len(into) {
 			return io.ErrUnexpectedEOF

@@ -5,19 +5,12 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"drover.dev/drover/checkpoint/proc"
 )
 
-// Bits of a /proc/PID/pagemap entry.
-const (
-	pagePresent   = 1 << 63
-	pageSwapped   = 1 << 62
-	pageGuard     = 1 << 58
-	pageProtected = 1 << 57
-	pageExclusive = 1 << 56
-	pageSoftDirty = 1 << 55
-
-	entrySize = 8
-)
+// entrySize is that of a page in /proc/PID/pagemap.
+const entrySize = 8
 
 // Categories of PAGEMAP_SCAN, which came with Linux 6.7.
 const (
@@ -75,7 +68,7 @@ func (s *scanner) readEntries(r region) error {
 			return err
 		}
 		for ; len(batch) > 0; address, batch = address+pageSize, batch[entrySize:] {
-			if entry := binary.NativeEndian.Uint64(batch); entry&(pagePresent|pageSwapped) != 0 && entry&pageGuard == 0 {
+			if entry := binary.NativeEndian.Uint64(batch); entry&(proc.PagePresent|proc.PageSwapped) != 0 && entry&proc.PageGuard == 0 {
 				s.noteEntry(r, address, entry)
 			}
 		}
@@ -86,15 +79,15 @@ func (s *scanner) readEntries(r region) error {
 func (s *scanner) noteEntry(r region, address, entry uint64) {
 	block, page := s.at(address)
 	bit := pageSet(1) << page
-	if r.readable && entry&pageExclusive != 0 {
+	if r.readable && entry&proc.PageExclusive != 0 {
 		block.own |= bit
 	} else {
 		block.other |= bit
 	}
-	if r.followed && entry&pageProtected != 0 {
+	if r.followed && entry&proc.PageProtected != 0 {
 		block.protected |= bit
 	}
-	if entry&pageSoftDirty != 0 {
+	if entry&proc.PageSoftDirty != 0 {
 		block.softDirty |= bit
 	}
 }
@@ -156,4 +149,21 @@ func (p *process) runs(query pageQuery, room []pageRun) ([]pageRun, error) {
 		return nil, errno
 	}
 	return room[:count], nil
+}
+
+// Resident lists the private anonymous pages that a frozen process has, in rising order. The offsets mean nothing.
+func Resident(pid int) ([]Extent, error) {
+	p, err := openProcess(pid)
+	if err != nil {
+		return nil, err
+	}
+	defer p.close()
+	var all []Extent
+	blocks, err := p.scan(make([]byte, 16<<10))
+	for _, found := range blocks {
+		for first, count := range (found.own | found.other).runs {
+			all = append(all, Extent{Address: found.address + first*pageSize, Length: count * pageSize})
+		}
+	}
+	return all, err
 }

@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"drover.dev/drover/checkpoint/proc"
 	"drover.dev/drover/checkpoint/proc/tracee"
 )
 
@@ -21,7 +22,8 @@ func hasSoftDirty() bool {
 	}
 	defer func() { _ = unix.Munmap(page) }()
 	page[0] = 1
-	return pageHas("self", uint64(uintptr(unsafe.Pointer(&page[0]))), pageSoftDirty)
+	has, _ := proc.PageHas(os.Getpid(), uint64(uintptr(unsafe.Pointer(&page[0]))), proc.PageSoftDirty)
+	return has
 }
 
 func (softDirty) survey(p *process, entries []byte, final bool) (all []residency, err error) {

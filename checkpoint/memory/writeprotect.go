@@ -42,8 +42,8 @@ func hasWriteProtection() bool {
 func attachWriteProtection(pid int) (writeProtection, error) {
 	w := writeProtection{-1}
 	err := tracee.Halt(pid, func(process tracee.Halted) error {
-		return process.Borrow(pid, func(call tracee.Call) error {
-			theirs, err := call(unix.SYS_USERFAULTFD, uffdFlags)
+		return process.Borrow(pid, func(g *tracee.Guest) error {
+			theirs, err := g.Call(unix.SYS_USERFAULTFD, uffdFlags)
 			if err != nil {
 				return err
 			}
@@ -51,7 +51,7 @@ func attachWriteProtection(pid int) (writeProtection, error) {
 			if err == nil {
 				w.fd = ours
 			}
-			_, closeErr := call(unix.SYS_CLOSE, theirs)
+			_, closeErr := g.Call(unix.SYS_CLOSE, theirs)
 			return errors.Join(err, closeErr)
 		})
 	})

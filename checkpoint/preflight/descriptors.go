@@ -27,14 +27,8 @@ var (
 var movableKernelObjects = []string{"eventfd", "eventpoll", "signalfd", "timerfd", "pidfd", "inotify"}
 
 func (c *container) inspectDescriptors(p process) error {
-	all, err := p.descriptors()
-	if err != nil {
+	if err := p.eachDescriptor(c.inspectDescriptor); err != nil {
 		return err
-	}
-	for _, d := range all {
-		if err := c.inspectDescriptor(d); err != nil && !proc.Gone(err) {
-			return err
-		}
 	}
 	return c.inspectLink(p, p.path("cwd"))
 }
@@ -91,7 +85,7 @@ func (c *container) inspectMappings(p process) error {
 		if m.Inode == 0 || strings.HasPrefix(m.Pathname, "/SYSV") || m.Pathname == "/dev/zero (deleted)" {
 			continue
 		}
-		if err := c.inspectLink(p, p.path("map_files/%x-%x", m.StartAddr, m.EndAddr)); err != nil && !proc.Gone(err) {
+		if err := c.inspectLink(p, proc.MappingLink(p.PID, m)); err != nil && !proc.Gone(err) {
 			return err
 		}
 	}

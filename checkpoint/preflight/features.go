@@ -2,7 +2,6 @@ package preflight
 
 import (
 	"errors"
-	"fmt"
 	"os"
 	"regexp"
 	"slices"
@@ -10,6 +9,7 @@ import (
 
 	"drover.dev/drover/checkpoint/features"
 	"drover.dev/drover/checkpoint/memory/vmflags"
+	"drover.dev/drover/checkpoint/proc"
 	"drover.dev/drover/checkpoint/proc/hidden"
 	"drover.dev/drover/internal/errclass"
 )
@@ -22,7 +22,7 @@ var (
 // inspectFeatures finds what CRIU would drop without a word, and no single process shows.
 func (c *container) inspectFeatures() {
 	// Without the kernel's TLS module there is no such file.
-	if counters, _ := os.ReadFile(fmt.Sprintf("/proc/%d/net/tls_stat", c.initPid)); kernelTLS.Match(counters) {
+	if counters, _ := proc.Read(c.initPid, "net/tls_stat"); kernelTLS.MatchString(counters) {
 		c.Add(errclass.UnsupportedSocket, "the pod has a connection that the kernel encrypts (kTLS)")
 	}
 	if c.spec.Linux.Seccomp != nil && c.spec.Linux.Seccomp.ListenerPath != "" {

@@ -1,7 +1,6 @@
 package preflight
 
 import (
-	"errors"
 	"fmt"
 	"os"
 	"strconv"
@@ -69,12 +68,15 @@ type descriptor struct {
 	fd int
 }
 
-func (p process) descriptors() (all []descriptor, err error) {
+// eachDescriptor passes over what is closed meanwhile.
+func (p process) eachDescriptor(inspect func(descriptor) error) error {
 	fds, err := proc.Fds(p.PID)
 	for _, fd := range fds {
-		all = append(all, descriptor{p, fd})
+		if err := inspect(descriptor{p, fd}); err != nil && !proc.Gone(err) {
+			return err
+		}
 	}
-	return all, err
+	return err
 }
 
 func (d descriptor) link() string { return proc.Link(d.PID, d.fd) }
@@ -86,16 +88,7 @@ func (d descriptor) info() string {
 }
 
 // borrow calls use with a copy of the descriptor, unless that is closed meanwhile.
-func (d descriptor) borrow(use func(fd int) error) error {
-	own, err := proc.CopyDescriptor(d.PID, d.fd)
-	if errors.Is(err, unix.EBADF) {
-		return nil
-	} else if err != nil {
-		return err
-	}
-	defer func() { _ = unix.Close(own) }()
-	return use(own)
-}
+func (d descriptor) borrow(use func(fd int) error) error { return proc.BorrowIfOpen(d.PID, d.fd, use) }
 
 // query asks a copy of the descriptor. It returns 0 for one that is closed meanwhile.
 func (d descriptor) query(ask func(fd int) (int, error)) (answer int) {
@@ -105,14 +98,8 @@ func (d descriptor) query(ask func(fd int) (int, error)) (answer int) {
 
 // inspectHoldings judges what a process holds other than files.
 func (c *container) inspectHoldings(p process) error {
-	all, err := p.descriptors()
-	if err != nil {
+	if err := p.eachDescriptor(c.inspectHolding); err != nil {
 		return err
-	}
-	for _, d := range all {
-		if err := c.inspectHolding(d); err != nil && !proc.Gone(err) {
-			return err
-		}
 	}
 	if len(c.pipes) > maxPipes {
 		c.Add(errclass.UnsupportedFile, "container %s reads more than %d pipes", c.name, maxPipes)
@@ -126,7 +113,7 @@ func (c *container) inspectHoldings(p process) error {
 		case m.Pathname == "[uprobes]":
 			c.Add(errclass.UnsupportedProcess, "%s has been probed with uprobes", p.title)
 		case m.Perms.Shared && strings.HasPrefix(m.Pathname, "/memfd:"):
-			c.inspectMemfd(p, p.path("map_files/%x-%x", m.StartAddr, m.EndAddr))
+			c.inspectMemfd(p, proc.MappingLink(p.PID, m))
 		}
 	}
 	return err

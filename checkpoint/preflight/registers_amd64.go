@@ -8,7 +8,6 @@ import (
 
 	"drover.dev/drover/checkpoint"
 	"drover.dev/drover/checkpoint/features"
-	"drover.dev/drover/checkpoint/proc/reach"
 	"drover.dev/drover/checkpoint/proc/tracee"
 	"drover.dev/drover/internal/errclass"
 )
@@ -41,16 +40,13 @@ func (c *container) inspectRegisters(p process) error {
 
 // permittedState returns the components of the XSAVE area that a running process may use.
 func permittedState(pid int) (permitted uint64, err error) {
-	ask := func(g *reach.Guest) error {
-		if err := g.MapPage(); err != nil {
-			return err
-		}
-		if _, err := g.Call(unix.SYS_ARCH_PRCTL, getPermittedState, g.Page); err != nil {
+	ask := func(g *tracee.Guest) error {
+		if err := g.CallWith(permitted, unix.SYS_ARCH_PRCTL, getPermittedState); err != nil {
 			return err
 		}
 		return g.Fetch(&permitted)
 	}
-	err = tracee.Halt(pid, func(h tracee.Halted) error { return h.Borrow(pid, reach.Visit(pid, ask)) })
+	err = tracee.Halt(pid, func(h tracee.Halted) error { return h.Borrow(pid, ask) })
 	return permitted, err
 }
 

@@ -7,6 +7,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"drover.dev/drover/checkpoint"
+	"drover.dev/drover/checkpoint/proc"
 	"drover.dev/drover/internal/errclass"
 )
 
@@ -58,9 +59,9 @@ func (c *container) inspectTerminal() {
 }
 
 func holdsOwnTerminal(p process) bool {
-	all, _ := p.descriptors()
-	return p.stat.TTY != 0 && slices.ContainsFunc(all, func(d descriptor) bool {
+	fds, _ := proc.Fds(p.PID)
+	return p.stat.TTY != 0 && slices.ContainsFunc(fds, func(fd int) bool {
 		var stat unix.Stat_t
-		return unix.Stat(d.link(), &stat) == nil && stat.Rdev == uint64(p.stat.TTY)
+		return unix.Stat(proc.Link(p.PID, fd), &stat) == nil && stat.Rdev == uint64(p.stat.TTY)
 	})
 }

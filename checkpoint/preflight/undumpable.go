@@ -31,10 +31,11 @@ func (c *container) inspectUndumpable(of checkpoint.Container) {
 		if folder, _ := os.Readlink(p.path("cwd")); threadFolder.MatchString(folder) {
 			c.addPassing(errclass.UnsupportedFile, "%s works in %q, a thread's folder", p.title, folder)
 		}
-		all, _ := p.descriptors()
-		for _, d := range all {
+		fds, _ := proc.Fds(p.PID)
+		for _, fd := range fds {
+			d := descriptor{p, fd}
 			if name, _ := os.Readlink(d.link()); name == "anon_inode:[eventpoll]" {
-				c.inspectEpoll(d, all)
+				c.inspectEpoll(d, fds)
 			} else if strings.HasPrefix(name, "/dev/") {
 				c.inspectNodeDevice(d, name)
 			} else if strings.HasPrefix(name, "/") {
@@ -47,12 +48,8 @@ func (c *container) inspectUndumpable(of checkpoint.Container) {
 		return
 	}
 	for _, obstacle := range carry.Obstacles(cgroup) {
-		class := errclass.Terminal
-		if obstacle.OfSocket {
-			class = errclass.UnsupportedSocket
-		}
 		if p, known := c.processes[obstacle.Pid]; known {
-			c.addPassing(class, "%s %s", p.title, obstacle.Text)
+			c.addPassing(obstacle.Class, "%s %s", p.title, obstacle.Text)
 		}
 	}
 }
@@ -63,9 +60,8 @@ func (c *container) inspectTraps(p process) {
 	for _, tid := range threads {
 		text, _ := os.ReadFile(p.path("task/%d/status", tid))
 		for _, set := range []string{"SigPnd", "ShdPnd"} {
-			pending, _ := strconv.ParseUint(proc.Field(string(text), set), 16, 64)
 			for _, signal := range []unix.Signal{unix.SIGTRAP, unix.SIGCONT} {
-				if pending&(1<<(signal-1)) != 0 && (signal == unix.SIGTRAP || p.PID == c.initPid) {
+				if proc.HasSignal(string(text), set, signal) && (signal == unix.SIGTRAP || p.PID == c.initPid) {
 					c.addPassing(errclass.UnsupportedProcess, "%s has a pending %s", p.title, unix.SignalName(signal))
 				}
 			}
@@ -84,7 +80,7 @@ func (c *container) inspectTimers(p process) {
 
 // inspectEpoll finds a watched file that the set's first holder has closed, and another process keeps open.
 // CRIU looks for it in that holder alone.
-func (c *container) inspectEpoll(d descriptor, all []descriptor) {
+func (c *container) inspectEpoll(d descriptor, all []int) {
 	const sameAsTarget = 7 // KCMP_EPOLL_TFD
 	if proc.SameDescription(d.PID, d.fd, d.stat.PPID, d.fd) {
 		return
@@ -99,7 +95,7 @@ func (c *container) inspectEpoll(d descriptor, all []descriptor) {
 			order, _, errno := unix.Syscall6(unix.SYS_KCMP, uintptr(d.PID), uintptr(d.PID), sameAsTarget, uintptr(fd), uintptr(unsafe.Pointer(&slot)), 0)
 			return errno == 0 && order == 0 || errno != 0 && errno != unix.EBADF
 		}
-		if !settles(added) && !slices.ContainsFunc(all, func(other descriptor) bool { return settles(other.fd) }) && !settles(added) {
+		if !settles(added) && !slices.ContainsFunc(all, settles) && !settles(added) {
 			c.addPassing(errclass.UnsupportedFile, "%s has closed descriptor %d, which its epoll set still watches for another process", d.title, added)
 			return
 		}

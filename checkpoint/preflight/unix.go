@@ -1,7 +1,6 @@
 package preflight
 
 import (
-	"fmt"
 	"maps"
 	"os"
 	"slices"
@@ -74,7 +73,7 @@ func (c *commons) inspectBacklogs(pod checkpoint.Pod, first unixdiag.Sockets) er
 
 func (d descriptor) isSocket(inode uint32) bool {
 	name, _ := os.Readlink(d.link())
-	return name == fmt.Sprintf("socket:[%d]", inode)
+	return proc.SocketOf(name) == inode
 }
 
 func (d descriptor) awaitsDescriptors() bool {

@@ -1,6 +1,7 @@
 package proc
 
 import (
+	"errors"
 	"fmt"
 	"iter"
 	"os"
@@ -23,6 +24,18 @@ func CopyDescriptor(pid, fd int) (int, error) {
 	return unix.PidfdGetfd(process, fd, 0)
 }
 
+// BorrowIfOpen calls use with a copy of a running process's descriptor, unless that has been closed.
+func BorrowIfOpen(pid, fd int, use func(own int) error) error {
+	own, err := CopyDescriptor(pid, fd)
+	if errors.Is(err, unix.EBADF) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	defer func() { _ = unix.Close(own) }()
+	return use(own)
+}
+
 // SameDescription reports whether two descriptors are known to share one open file, with its position.
 func SameDescription(pid, fd, otherPid, otherFd int) bool {
 	const descriptions = 0 // KCMP_FILE
@@ -34,10 +47,7 @@ func SameDescription(pid, fd, otherPid, otherFd int) bool {
 func Fds(pid int) ([]int, error) { return NumbersIn("/proc/%d/fd", pid) }
 
 // Info reads a descriptor's fdinfo.
-func Info(pid, fd int) (string, error) {
-	text, err := os.ReadFile(fmt.Sprintf("/proc/%d/fdinfo/%d", pid, fd))
-	return string(text), err
-}
+func Info(pid, fd int) (string, error) { return Read(pid, "fdinfo/"+strconv.Itoa(fd)) }
 
 // Flags returns those with which a file is open, or 0 if it has been closed.
 func Flags(pid, fd int) int {

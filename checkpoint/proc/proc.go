@@ -8,6 +8,7 @@ import (
 	"os"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/moby/sys/mountinfo"
 	"github.com/prometheus/procfs"
@@ -16,6 +17,12 @@ import (
 
 // Gone reports whether err comes from a process that has ended, or from a file of its that has.
 func Gone(err error) bool { return errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ESRCH) }
+
+// Read returns a file in a task's folder, such as "status".
+func Read(id int, name string) (string, error) {
+	text, err := os.ReadFile(fmt.Sprintf("/proc/%d/%s", id, name))
+	return string(text), err
+}
 
 // Status is a task's /proc/ID/status.
 type Status struct{ procfs.ProcStatus }
@@ -48,15 +55,6 @@ func StatOf(id int) (procfs.ProcStat, error) {
 		return procfs.ProcStat{}, err
 	}
 	return task.Stat()
-}
-
-// Mappings reads /proc/PID/maps.
-func Mappings(pid int) ([]*procfs.ProcMap, error) {
-	process, err := procfs.NewProc(pid)
-	if err != nil {
-		return nil, err
-	}
-	return process.ProcMaps()
 }
 
 // Mounts reads /proc/PID/mountinfo.
@@ -92,6 +90,19 @@ func Field(text, name string) string {
 	_, rest, _ := strings.Cut("\n"+text, "\n"+name+":")
 	value, _, _ := strings.Cut(rest, "\n")
 	return strings.TrimSpace(value)
+}
+
+// HasSignal reports whether a set in a status file, such as "ShdPnd", has a signal.
+func HasSignal(status, set string, signal unix.Signal) bool {
+	signals, _ := strconv.ParseUint(Field(status, set), 16, 64)
+	return signals&(1<<(signal-1)) != 0
+}
+
+// Uptime reads the clock by which start times are given.
+func Uptime() time.Duration {
+	var now unix.Timespec
+	_ = unix.ClockGettime(unix.CLOCK_BOOTTIME, &now) // Every kernel has that clock.
+	return time.Duration(now.Nano())
 }
 
 // Resource is something that tasks can share.

@@ -144,25 +144,17 @@ func peekQueue(fd, style int) (queue []datagram, err error) {
 	return queue, err
 }
 
-func isShutDown(fd int) bool {
-	poll := []unix.PollFd{{Fd: int32(fd), Events: unix.POLLRDHUP}}
-	_, _ = unix.Poll(poll, 0)
-	return poll[0].Revents&unix.POLLRDHUP != 0
-}
+func isShutDown(fd int) bool { return reach.Poll(fd, unix.POLLRDHUP)&unix.POLLRDHUP != 0 }
 
 // requeue takes each datagram out of its socket, and has a socket of the right name send it again.
+// Like setSockets and requeueUDP, it runs in the pod's network namespace.
 func requeue(c reach.Container, queues []datagramQueue) error {
-	if len(queues) == 0 {
-		return nil
-	}
-	return c.InNamespace("net", func() error {
-		for _, q := range queues {
-			if err := c.Borrow(q.At, func(fd int) error { return resend(fd, q.Senders) }); err != nil {
-				return fmt.Errorf("queue unread datagrams: %w", err)
-			}
+	for _, q := range queues {
+		if err := c.Borrow(q.At, func(fd int) error { return resend(fd, q.Senders) }); err != nil {
+			return fmt.Errorf("queue unread datagrams: %w", err)
 		}
-		return nil
-	})
+	}
+	return nil
 }
 
 type message struct {
@@ -189,7 +181,7 @@ func resend(fd int, senders []address) (err error) {
 		return err
 	}
 	if to.isPath() {
-		file, err := unix.IoctlRetInt(fd, openSocketFile)
+		file, err := reach.OpenSocketFile(fd)
 		if err != nil {
 			return err
 		}

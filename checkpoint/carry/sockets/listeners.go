@@ -74,7 +74,7 @@ func readBacklogs(images image.Dir, listeners []listener) error {
 // ListenAgain has each listener's process make the call itself.
 func (n *Notes) ListenAgain(c reach.Container, halted tracee.Halted) error {
 	for _, l := range n.Listeners {
-		err := c.Inside(halted, l.At.Pid, func(g *reach.Guest) error {
+		err := c.Inside(halted, l.At.Pid, func(g *tracee.Guest) error {
 			_, err := g.Call(unix.SYS_LISTEN, uint64(l.At.Fd), uint64(l.backlog))
 			return err
 		})

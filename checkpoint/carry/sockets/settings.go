@@ -2,7 +2,6 @@ package sockets
 
 import (
 	"bytes"
-	"errors"
 	"fmt"
 	"slices"
 
@@ -26,17 +25,6 @@ type setting struct {
 	Interface string
 }
 
-// socketKind is the arguments of socket(2).
-type socketKind struct{ family, style, protocol int }
-
-func kindOf(fd int) (kind socketKind, err error) {
-	var errs [3]error
-	kind.family, errs[0] = unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_DOMAIN)
-	kind.style, errs[1] = unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_TYPE)
-	kind.protocol, errs[2] = unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_PROTOCOL)
-	return kind, errors.Join(errs[:]...)
-}
-
 // freshValue is what an option is until a program sets it.
 type freshValue struct {
 	option option
@@ -46,7 +34,7 @@ type freshValue struct {
 
 // socketReader must be used inside the sockets' network namespace.
 type socketReader struct {
-	fresh  map[socketKind][]freshValue
+	fresh  map[reach.SocketKind][]freshValue
 	groups joinedGroups
 	buffer [longestValue]byte
 }
@@ -56,23 +44,21 @@ func readSockets(c reach.Container, all []proc.Descriptor) (states []socketState
 		return nil, nil
 	}
 	err = c.InNamespace("net", func() error {
-		r := &socketReader{fresh: map[socketKind][]freshValue{}}
-		for _, d := range all {
+		r := &socketReader{fresh: map[reach.SocketKind][]freshValue{}}
+		return c.BorrowEach(all, func(d proc.Descriptor, fd int) error {
 			state := socketState{At: d}
-			if err := c.Borrow(d, func(fd int) error { return r.read(fd, &state) }); err != nil {
-				return err
-			}
+			err := r.read(fd, &state)
 			if len(state.Settings)+len(state.Groups) > 0 {
 				states = append(states, state)
 			}
-		}
-		return nil
+			return err
+		})
 	})
 	return states, err
 }
 
 func (r *socketReader) read(fd int, state *socketState) error {
-	kind, err := kindOf(fd)
+	kind, err := reach.KindOf(fd)
 	if err != nil {
 		return err
 	}
@@ -94,7 +80,7 @@ func (r *socketReader) read(fd int, state *socketState) error {
 			state.Settings = append(state.Settings, s)
 		}
 	}
-	if kind.style != unix.SOCK_STREAM && (kind.family == unix.AF_INET || kind.family == unix.AF_INET6) {
+	if kind.Style != unix.SOCK_STREAM && kind.IsInternet() {
 		state.Groups, err = r.groups.of(fd)
 	}
 	return err
@@ -102,11 +88,11 @@ func (r *socketReader) read(fd int, state *socketState) error {
 
 // freshValues lists the options that a kind of socket has. If no fresh socket is to be had, it asks the
 // sample, and no value counts as fresh.
-func (r *socketReader) freshValues(kind socketKind, sample int) (values []freshValue) {
+func (r *socketReader) freshValues(kind reach.SocketKind, sample int) (values []freshValue) {
 	asked := sample
 	// Closing a packet socket takes the kernel tens of milliseconds.
-	if kind.family != unix.AF_PACKET {
-		if fd, err := unix.Socket(kind.family, kind.style|unix.SOCK_CLOEXEC, kind.protocol); err == nil {
+	if kind.Family != unix.AF_PACKET {
+		if fd, err := unix.Socket(kind.Family, kind.Style|unix.SOCK_CLOEXEC, kind.Protocol); err == nil {
 			defer reach.Close(fd)
 			asked = fd
 		}
@@ -124,8 +110,8 @@ func (r *socketReader) freshValues(kind socketKind, sample int) (values []freshV
 	return values
 }
 
-func scopesOf(fd int, kind socketKind) []scope {
-	if kind.style != unix.SOCK_STREAM {
+func scopesOf(fd int, kind reach.SocketKind) []scope {
+	if kind.Style != unix.SOCK_STREAM {
 		if _, err := unix.Getpeername(fd); err == nil {
 			return []scope{anySocket, notStream}
 		}
@@ -150,18 +136,13 @@ func hasSent(fd int) bool {
 }
 
 func setSockets(c reach.Container, states []socketState) error {
-	if len(states) == 0 {
-		return nil
-	}
-	return c.InNamespace("net", func() error {
-		buffer := make([]byte, longestValue)
-		for _, state := range states {
-			if err := c.Borrow(state.At, func(fd int) error { return state.set(fd, buffer) }); err != nil {
-				return err
-			}
+	buffer := make([]byte, longestValue)
+	for _, state := range states {
+		if err := c.Borrow(state.At, func(fd int) error { return state.set(fd, buffer) }); err != nil {
+			return err
 		}
-		return nil
-	})
+	}
+	return nil
 }
 
 func (state socketState) set(fd int, buffer []byte) error {

@@ -14,9 +14,6 @@ import (
 	"drover.dev/drover/checkpoint/proc/reach"
 )
 
-// openSocketFile is SIOCUNIXFILE, which opens the file that a socket is bound to.
-const openSocketFile = 0x89e0
-
 // socketFile is the file of a Unix socket that was renamed or linked after bind, as the JVM's attach
 // listener is. CRIU binds the socket to its first name, and the names that clients use lead nowhere.
 type socketFile struct {
@@ -38,7 +35,7 @@ func (s *socketNames) add(fd int) error {
 	if bound == "" || err != nil {
 		return err
 	}
-	file, err := unix.IoctlRetInt(fd, openSocketFile)
+	file, err := reach.OpenSocketFile(fd)
 	if err != nil {
 		return err
 	}

@@ -11,6 +11,7 @@ import (
 
 	"drover.dev/drover/checkpoint/criu/fixups"
 	"drover.dev/drover/checkpoint/criu/image"
+	"drover.dev/drover/checkpoint/proc"
 	"drover.dev/drover/checkpoint/proc/reach"
 )
 
@@ -30,16 +31,14 @@ func (n *Notes) Read(c reach.Container, held *reach.Holdings) (err error) {
 		return err
 	}
 	names := &socketNames{of: c}
-	for _, d := range held.UnixSockets {
-		err := c.Borrow(d, func(fd int) error {
-			err := n.readQueue(d, fd)
-			listeners, listenErr := readListener(c, d, fd)
-			n.Listeners = append(n.Listeners, listeners...)
-			return errors.Join(err, listenErr, names.add(fd))
-		})
-		if err != nil {
-			return err
-		}
+	err = c.BorrowEach(held.UnixSockets, func(d proc.Descriptor, fd int) error {
+		err := n.readQueue(d, fd)
+		listeners, listenErr := readListener(c, d, fd)
+		n.Listeners = append(n.Listeners, listeners...)
+		return errors.Join(err, listenErr, names.add(fd))
+	})
+	if err != nil {
+		return err
 	}
 	n.SocketFiles = names.moved
 	return n.readUDPQueues(c, held)
@@ -54,23 +53,17 @@ func (n *Notes) ReadTCP(c reach.Container, held *reach.Holdings) error {
 
 // TakeCorks uncorks UDP sockets, since CRIU refuses them otherwise. It notes each, and calls record, before that.
 func (n *Notes) TakeCorks(c reach.Container, held *reach.Holdings, record func() error) error {
-	for _, d := range held.UDP {
-		err := c.Borrow(d, func(fd int) error {
-			if corked, err := isCorked(fd); !corked || err != nil {
-				return err
-			}
-			on := setting{Option: udpCork, Value: binary.NativeEndian.AppendUint32(nil, 1)}
-			n.Sockets = append(n.Sockets, socketState{At: d, Settings: []setting{on}})
-			if err := record(); err != nil {
-				return err
-			}
-			return unix.SetsockoptInt(fd, udpCork.Level, udpCork.Number, 0)
-		})
-		if err != nil {
+	return c.BorrowEach(held.UDP, func(d proc.Descriptor, fd int) error {
+		if corked, err := isCorked(fd); !corked || err != nil {
 			return err
 		}
-	}
-	return nil
+		on := setting{Option: udpCork, Value: binary.NativeEndian.AppendUint32(nil, 1)}
+		n.Sockets = append(n.Sockets, socketState{At: d, Settings: []setting{on}})
+		if err := record(); err != nil {
+			return err
+		}
+		return unix.SetsockoptInt(fd, udpCork.Level, udpCork.Number, 0)
+	})
 }
 
 // Check returns a function that fails with a reach.Refusal for a Unix socket of the container that Read would fail on.
@@ -93,6 +86,12 @@ func (n *Notes) Prepare(images image.Dir) error {
 
 // Set does all but ListenAgain's part, on a frozen container.
 func (n *Notes) Set(c reach.Container) error {
-	// Unix datagrams are read once more, and so are queued before the options that would shift that.
-	return errors.Join(placeSocketFiles(c, n.SocketFiles), requeue(c, n.Queues), setSockets(c, n.Sockets), requeueUDP(c, n.UDPQueues))
+	err := placeSocketFiles(c, n.SocketFiles)
+	if len(n.Queues)+len(n.Sockets)+len(n.UDPQueues) == 0 {
+		return err
+	}
+	return errors.Join(err, c.InNamespace("net", func() error {
+		// Unix datagrams are read once more, and so are queued before the options that would shift that.
+		return errors.Join(requeue(c, n.Queues), setSockets(c, n.Sockets), requeueUDP(c, n.UDPQueues))
+	}))
 }

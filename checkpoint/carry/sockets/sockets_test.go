@@ -30,9 +30,9 @@ var uncarried = map[int][]int{
 const tcpIsMPTCP = 43
 
 func TestEveryOptionOfThisKernelIsAccountedFor(t *testing.T) {
-	kinds := []socketKind{
-		{unix.AF_INET, unix.SOCK_STREAM, 0}, {unix.AF_INET, unix.SOCK_DGRAM, 0}, {unix.AF_INET6, unix.SOCK_STREAM, 0}, {unix.AF_INET6, unix.SOCK_DGRAM, 0},
-		{unix.AF_UNIX, unix.SOCK_STREAM, 0}, {unix.AF_NETLINK, unix.SOCK_RAW, 0},
+	kinds := []reach.SocketKind{
+		{Family: unix.AF_INET, Style: unix.SOCK_STREAM}, {Family: unix.AF_INET, Style: unix.SOCK_DGRAM}, {Family: unix.AF_INET6, Style: unix.SOCK_STREAM}, {Family: unix.AF_INET6, Style: unix.SOCK_DGRAM},
+		{Family: unix.AF_UNIX, Style: unix.SOCK_STREAM}, {Family: unix.AF_NETLINK, Style: unix.SOCK_RAW},
 	}
 	// The packet filter has its requests among those of IP.
 	isFilters := func(o option) bool {
@@ -40,8 +40,8 @@ func TestEveryOptionOfThisKernelIsAccountedFor(t *testing.T) {
 	}
 	readable := 0
 	for _, kind := range kinds {
-		fd, err := unix.Socket(kind.family, kind.style|unix.SOCK_CLOEXEC, kind.protocol)
-		if kind.family == unix.AF_INET6 && err != nil {
+		fd, err := unix.Socket(kind.Family, kind.Style|unix.SOCK_CLOEXEC, kind.Protocol)
+		if kind.Family == unix.AF_INET6 && err != nil {
 			continue
 		}
 		require.NoError(t, err)

@@ -118,19 +118,14 @@ func addrPortOf(address unix.Sockaddr) netip.AddrPort {
 
 // requeueUDP sends each datagram to its socket again, in its sender's name.
 func requeueUDP(c reach.Container, queues []udpQueue) error {
-	if len(queues) == 0 {
-		return nil
-	}
-	return c.InNamespace("net", func() error {
-		sender := forger{}
-		defer sender.close()
-		for _, q := range queues {
-			if err := c.Borrow(q.At, func(fd int) error { return q.refill(fd, sender) }); err != nil {
-				return fmt.Errorf("queue unread datagrams: %w", err)
-			}
+	sender := forger{}
+	defer sender.close()
+	for _, q := range queues {
+		if err := c.Borrow(q.At, func(fd int) error { return q.refill(fd, sender) }); err != nil {
+			return fmt.Errorf("queue unread datagrams: %w", err)
 		}
-		return nil
-	})
+	}
+	return nil
 }
 
 // refill lifts the socket's limit meanwhile, since this kernel may count more for the same datagrams.

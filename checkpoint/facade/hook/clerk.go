@@ -5,10 +5,11 @@ import (
 	"slices"
 	"sync"
 	"time"
-	"unsafe"
 
 	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
+
+	"drover.dev/drover/checkpoint/proc"
 )
 
 const maxEdits = 24
@@ -153,17 +154,9 @@ func (r *request) apply(table Table) {
 	}
 }
 
-func spans(address uintptr, data []byte) ([]unix.Iovec, []unix.RemoteIovec) {
-	return []unix.Iovec{{Base: unsafe.SliceData(data), Len: uint64(len(data))}}, []unix.RemoteIovec{{Base: address, Len: len(data)}}
-}
-
 func (r *request) read(address uintptr, data []byte) bool {
-	local, remote := spans(address, data)
-	n, _ := unix.ProcessVMReadv(int(r.thread), local, remote, 0)
+	n, _ := proc.Peek(int(r.thread), address, data)
 	return n == len(data)
 }
 
-func (r *request) write(address uintptr, data []byte) {
-	local, remote := spans(address, data)
-	_, _ = unix.ProcessVMWritev(int(r.thread), local, remote, 0)
-}
+func (r *request) write(address uintptr, data []byte) { _, _ = proc.Poke(int(r.thread), address, data) }

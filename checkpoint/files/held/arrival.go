@@ -12,7 +12,6 @@ import (
 	"drover.dev/drover/checkpoint/criu/fixups"
 	"drover.dev/drover/checkpoint/files"
 	"drover.dev/drover/checkpoint/proc"
-	"drover.dev/drover/checkpoint/proc/freezer"
 	"drover.dev/drover/internal/errclass"
 )
 
@@ -30,7 +29,6 @@ type arriving struct {
 	name   string
 	bundle bundle.Bundle
 	dir    criu.Dir
-	cgroup func() (freezer.Cgroup, error)
 	layout layout
 	notes  *notes
 
@@ -46,9 +44,9 @@ func NewArrival(trees map[string]files.Tree) *Arrival {
 	return &Arrival{trees: trees, containers: map[string]*arriving{}, traces: newTraces()}
 }
 
-// Expect adds a container, which will be restored from dir. Then it has a cgroup.
-func (a *Arrival) Expect(name string, b bundle.Bundle, dir criu.Dir, cgroup func() (freezer.Cgroup, error)) {
-	a.containers[name] = &arriving{traces: a.traces, name: name, bundle: b, dir: dir, cgroup: cgroup}
+// Expect adds a container, which will be restored from dir.
+func (a *Arrival) Expect(name string, b bundle.Bundle, dir criu.Dir) {
+	a.containers[name] = &arriving{traces: a.traces, name: name, bundle: b, dir: dir}
 }
 
 // ReadNotes takes the latest survey of a container, and refuses one that does not
@@ -134,11 +132,7 @@ func (c *arriving) resetQueues() error {
 	if !c.hasQueues {
 		return nil
 	}
-	cgroup, err := c.cgroup()
-	if err != nil {
-		return err
-	}
-	pids, err := cgroup.PidsByInnerPid()
+	pids, err := c.bundle.PidsByInnerPid()
 	if err != nil {
 		return err
 	}

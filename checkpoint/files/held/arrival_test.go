@@ -60,7 +60,7 @@ func newReplacement(t *testing.T, open ...string) *replacement {
 	require.NoError(t, image.Write(r.dir.Images().File("files"), image.Header{}, entries))
 
 	r.Arrival = NewArrival(map[string]files.Tree{"root": {Root: b.Rootfs()}})
-	r.Expect("main", b, r.dir, nil)
+	r.Expect("main", b, r.dir)
 	t.Cleanup(func() { require.NoError(t, r.Close()) })
 	return r
 }

@@ -6,8 +6,6 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
-
-	"drover.dev/drover/checkpoint/bundle"
 )
 
 // The node writes a few single files anew for each pod, and a program may then
@@ -35,7 +33,7 @@ func (s *surveying) mayBeEdited(m mount) bool {
 	if filepath.Base(m.source) == hostsFile {
 		return true
 	}
-	sandbox := bundle.Bundle(filepath.Join(filepath.Dir(string(s.bundle)), filepath.Base(filepath.Dir(m.source))))
+	sandbox := s.bundle.Sibling(filepath.Base(filepath.Dir(m.source)))
 	made, errMade := os.Stat(sandbox.File("config.json"))
 	file, errFile := os.Stat(m.source)
 	return errMade == nil && errFile == nil && file.ModTime().After(made.ModTime())

@@ -2,9 +2,7 @@ package held
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"io/fs"
 	"strings"
 
 	filelock "github.com/checkpoint-restore/go-criu/v7/crit/images/file-lock"
@@ -13,7 +11,6 @@ import (
 	"drover.dev/drover/checkpoint/criu/image"
 	"drover.dev/drover/checkpoint/proc"
 	"drover.dev/drover/checkpoint/proc/freezer"
-	"drover.dev/drover/checkpoint/proc/reach"
 	"drover.dev/drover/checkpoint/proc/tracee"
 )
 
@@ -22,8 +19,8 @@ import (
 // locks on that file. SQLite's write-ahead log and LMDB both rest on such locks.
 func (c *arriving) relock(ctx context.Context) error {
 	const posixFlag = 1
-	_, locks, err := image.Read[filelock.FileLockEntry](c.dir.Images().File("filelocks"))
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+	locks, err := image.Entries[filelock.FileLockEntry](c.dir.Images().File("filelocks"))
+	if err != nil {
 		return err
 	}
 	byOwner := map[int][]*filelock.FileLockEntry{}
@@ -35,7 +32,7 @@ func (c *arriving) relock(ctx context.Context) error {
 	if len(byOwner) == 0 {
 		return nil
 	}
-	cgroup, err := c.cgroup()
+	cgroup, err := c.bundle.Cgroup()
 	if err != nil {
 		return err
 	}
@@ -45,7 +42,7 @@ func (c *arriving) relock(ctx context.Context) error {
 	}
 	return tracee.HoldCopy(ctx, cgroup, func(tracee.Halted) error {
 		for pid, locks := range lost {
-			if err := tracee.Borrow(pid, reach.Visit(pid, func(g *reach.Guest) error { return takeLocks(g, locks) })); err != nil {
+			if err := tracee.Borrow(pid, func(g *tracee.Guest) error { return takeLocks(g, locks) }); err != nil {
 				return fmt.Errorf("take the file locks of process %d again: %w", locks[0].GetPid(), err)
 			}
 		}
@@ -76,19 +73,16 @@ func findLost(cgroup freezer.Cgroup, byOwner map[int][]*filelock.FileLockEntry) 
 }
 
 // takeLocks uses the guest's page, since the process's own memory may not have arrived yet.
-func takeLocks(g *reach.Guest, locks []*filelock.FileLockEntry) error {
+func takeLocks(g *tracee.Guest, locks []*filelock.FileLockEntry) error {
 	for _, lock := range locks {
 		// struct flock, with its padding.
-		request, err := g.Put(struct {
+		request := struct {
 			Type, Whence int16
 			_            int32
 			Start, Len   int64
 			_            int64
-		}{Type: int16(lock.GetType()), Start: lock.GetStart(), Len: lock.GetLen()})
-		if err != nil {
-			return err
-		}
-		if _, err := g.Call(unix.SYS_FCNTL, uint64(lock.GetFd()), unix.F_SETLK, request); err != nil {
+		}{Type: int16(lock.GetType()), Start: lock.GetStart(), Len: lock.GetLen()}
+		if err := g.CallWith(request, unix.SYS_FCNTL, uint64(lock.GetFd()), unix.F_SETLK); err != nil {
 			return err
 		}
 	}

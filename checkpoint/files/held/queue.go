@@ -14,13 +14,6 @@ import (
 // queue is a descriptor of our own for another process's inotify instance.
 type queue int
 
-func openQueue(pid, fd int) (queue, error) {
-	own, err := proc.CopyDescriptor(pid, fd)
-	return queue(own), err
-}
-
-func (q queue) close() { _ = unix.Close(int(q)) }
-
 // length is in bytes.
 func (q queue) length() (int, error) { return reach.UnreadBytes(int(q)) }
 

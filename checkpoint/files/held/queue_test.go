@@ -7,17 +7,16 @@ import (
 
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
+
+	"drover.dev/drover/checkpoint/proc"
 )
 
 func TestAnOverflowIsAllThatIsLeftInAQueue(t *testing.T) {
 	fd, err := unix.InotifyInit1(unix.IN_NONBLOCK)
 	require.NoError(t, err)
-	defer queue(fd).close()
-	q, err := openQueue(os.Getpid(), fd)
-	require.NoError(t, err)
-	defer q.close()
+	defer func() { _ = unix.Close(fd) }()
 
-	require.NoError(t, q.overflow(t.TempDir()))
+	require.NoError(t, proc.BorrowIfOpen(os.Getpid(), fd, func(own int) error { return queue(own).overflow(t.TempDir()) }))
 
 	buf := make([]byte, 4096)
 	n, err := unix.Read(fd, buf)

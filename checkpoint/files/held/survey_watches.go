@@ -2,7 +2,6 @@ package held
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -42,19 +41,14 @@ func (s *surveying) listWatches(pid, fd int) error {
 		s.watchers[id] = w
 	}
 
-	queue, err := openQueue(pid, fd)
-	if errors.Is(err, unix.EBADF) {
-		return nil // It has been closed.
-	} else if err != nil {
-		return err
-	}
-	defer queue.close()
-	if length, _ := queue.length(); length > 0 {
+	return proc.BorrowIfOpen(pid, fd, func(own int) error {
+		if length, _ := queue(own).length(); length == 0 {
+			return nil
+		}
 		status, err := proc.StatusOf(pid)
 		s.notes.Unread = append(s.notes.Unread, proc.Descriptor{Pid: status.InnerID(), Fd: fd})
 		return err
-	}
-	return nil
+	})
 }
 
 // noteWatches finds a path for each watched inode.

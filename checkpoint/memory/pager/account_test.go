@@ -23,7 +23,7 @@ func TestEveryPageIsAccountedFor(t *testing.T) {
 	droppable := &vma.VmaEntry{Start: new(20 * pageSize), End: new(21 * pageSize), Flags: new(uint32(unix.MAP_DROPPABLE))}
 	require.NoError(t, image.Write(images.File("mm-1"), image.Header{}, []*mm.MmEntry{{Vmas: []*vma.VmaEntry{droppable}}}))
 	accountFor := func(searched memory.Extent, staged ...memory.Extent) (debt, error) {
-		return account(images, &memory.Image{Processes: map[int32][]memory.Extent{1: staged}, Searched: map[int32][]memory.Extent{1: {searched}}}, 1)
+		return account(images, &memory.Image{Processes: map[int32]memory.Extents{1: staged}, Searched: map[int32][]memory.Extent{1: {searched}}}, 1)
 	}
 
 	owed, err := accountFor(pages(10, 20), pages(12, 4), pages(20, 1))

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"drover.dev/drover/checkpoint/memory"
+	"drover.dev/drover/checkpoint/proc"
 )
 
 var pageSize = uint64(os.Getpagesize())
@@ -222,7 +223,7 @@ func (s *space) place(e memory.Extent) error {
 func (s *space) isEnding() bool { return s.uffd.probe(anyAddress) == unix.ESRCH }
 
 func (s *space) isGuard(address uint64) (guard bool) {
-	_ = descriptors.with(func() error { guard = memory.IsGuard(s.pid, address); return nil })
+	_ = descriptors.with(func() error { guard, _ = proc.PageHas(s.pid, address, proc.PageGuard); return nil })
 	return guard
 }
 

@@ -2,7 +2,9 @@ package segments
 
 import (
 	"fmt"
+	"maps"
 	"os"
+	"slices"
 	"strings"
 	"sync"
 
@@ -53,7 +55,7 @@ func (p Processes) find() map[ID]found {
 	all, barred := map[ID]found{}, map[ID]bool{}
 	eachMapping(p.Own, func(id ID, pid int, m *procfs.ProcMap) {
 		name, _ := nameOf(m.Pathname)
-		all[id] = found{name, fmt.Sprintf("/proc/%d/map_files/%x-%x", pid, m.StartAddr, m.EndAddr)}
+		all[id] = found{name, proc.MappingLink(pid, m)}
 		if !m.Perms.Shared {
 			barred[id] = true
 		}
@@ -62,14 +64,10 @@ func (p Processes) find() map[ID]found {
 		return nil
 	}
 	eachMapping(p.Others, func(id ID, _ int, _ *procfs.ProcMap) { barred[id] = true })
-	for _, pids := range [][]int{p.Own, p.Others} {
-		for _, pid := range pids {
-			barOpen(pid, barred)
-		}
+	for _, pid := range slices.Concat(p.Own, p.Others) {
+		barOpen(pid, barred)
 	}
-	for id := range barred {
-		delete(all, id)
-	}
+	maps.DeleteFunc(all, func(id ID, _ found) bool { return barred[id] })
 	return all
 }
 

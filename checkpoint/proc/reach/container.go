@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -15,6 +14,7 @@ import (
 
 	"drover.dev/drover/checkpoint/proc"
 	"drover.dev/drover/checkpoint/proc/freezer"
+	"drover.dev/drover/checkpoint/proc/tracee"
 	"drover.dev/drover/checkpoint/proc/visitors"
 )
 
@@ -49,6 +49,18 @@ func (c Container) InNamespace(kind string, do func() error) error {
 	return proc.InNamespace(fmt.Sprintf("/proc/%d/ns/%s", c[1], kind), do)
 }
 
+// Inside borrows any thread of a process.
+func (c Container) Inside(halted tracee.Halted, inner int, use func(*tracee.Guest) error) error {
+	pid, err := c.Pid(inner)
+	if err != nil {
+		return err
+	}
+	if err := halted.Borrow(pid, use); err != nil {
+		return fmt.Errorf("%s: %w", Title(pid), err)
+	}
+	return nil
+}
+
 // Open opens a path as the container sees it.
 func (c Container) Open(path string, flags int) (int, error) {
 	root, err := unix.Open(fmt.Sprintf("/proc/%d/root", c[1]), unix.O_PATH|unix.O_CLOEXEC, 0)
@@ -77,37 +89,20 @@ func (c Container) Borrow(d proc.Descriptor, use func(fd int) error) error {
 	return nil
 }
 
-// Reopen opens the file behind one of this process's descriptors anew, without waiting.
-func Reopen(fd, access int) (int, error) {
-	return unix.Open(LinkOf(fd), access|unix.O_NONBLOCK|unix.O_NOCTTY|unix.O_CLOEXEC, 0)
-}
-
-// LinkOf is the path that leads to one of this process's open files.
-func LinkOf(fd int) string { return "/proc/self/fd/" + strconv.Itoa(fd) }
-
-// Close is for descriptors through which nothing was written that a failure could lose.
-func Close(fd int) { _ = unix.Close(fd) }
-
-// Readiness returns what poll says of a descriptor now.
-func Readiness(fd int) int16 {
-	poll := []unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}
-	for {
-		if _, err := unix.Poll(poll, 0); !errors.Is(err, unix.EINTR) {
-			return poll[0].Revents
+// BorrowEach is Borrow for each in turn, up to the first failure.
+func (c Container) BorrowEach(all []proc.Descriptor, use func(d proc.Descriptor, fd int) error) error {
+	for _, d := range all {
+		if err := c.Borrow(d, func(fd int) error { return use(d, fd) }); err != nil {
+			return err
 		}
 	}
-}
-
-// UnreadBytes is FIONREAD.
-func UnreadBytes(fd int) (int, error) {
-	count, err := unix.IoctlGetUint32(fd, unix.TIOCINQ)
-	return int(count), err
+	return nil
 }
 
 // Title names a process in a message.
 func Title(pid int) string {
-	name, _ := os.ReadFile(fmt.Sprintf("/proc/%d/comm", pid))
-	return strconv.Quote(strings.TrimSuffix(string(name), "\n"))
+	name, _ := proc.Read(pid, "comm")
+	return strconv.Quote(strings.TrimSuffix(name, "\n"))
 }
 
 // Refusal is the error for state that cannot be carried. It continues a sentence about a process.

@@ -30,7 +30,7 @@ func (all *Replacements) Close() {
 func (c Container) Replace(halted tracee.Halted, all Replacements) error {
 	for _, r := range all {
 		for _, d := range r.Holders {
-			if err := c.Inside(halted, d.Pid, func(g *Guest) error { return g.install(r.Fd, uint64(d.Fd)) }); err != nil {
+			if err := c.Inside(halted, d.Pid, func(g *tracee.Guest) error { return install(g, r.Fd, uint64(d.Fd)) }); err != nil {
 				return fmt.Errorf("replace descriptor %d: %w", d.Fd, err)
 			}
 		}
@@ -39,19 +39,15 @@ func (c Container) Replace(halted tracee.Halted, all Replacements) error {
 }
 
 // install sends the guest one of this process's descriptors, to take the place of one of its own.
-func (g *Guest) install(ours int, number uint64) (err error) {
+func install(g *tracee.Guest, ours int, number uint64) (err error) {
 	var pair [2]int32
-	page, err := g.Put(pair)
-	if err != nil {
-		return err
-	}
-	if _, err := g.Call(unix.SYS_SOCKETPAIR, unix.AF_UNIX, unix.SOCK_DGRAM, 0, page); err != nil {
+	if err := g.CallWith(pair, unix.SYS_SOCKETPAIR, unix.AF_UNIX, unix.SOCK_DGRAM, 0); err != nil {
 		return err
 	}
 	if err := g.Fetch(&pair); err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, g.close(pair[0]), g.close(pair[1])) }()
+	defer func() { err = errors.Join(err, closeIn(g, pair[0]), closeIn(g, pair[1])) }()
 	sender, err := proc.CopyDescriptor(g.Pid, int(pair[0]))
 	if err != nil {
 		return err
@@ -67,11 +63,11 @@ func (g *Guest) install(ours int, number uint64) (err error) {
 		Header                 unix.Cmsghdr
 		Fd, Padding            int32
 	}
-	received.Control, received.Length, received.Fd = page+unix.SizeofMsghdr, uint64(unix.CmsgSpace(4)), -1
+	received.Control, received.Length, received.Fd = g.Page+unix.SizeofMsghdr, uint64(unix.CmsgSpace(4)), -1
 	if _, err := g.Put(received); err != nil {
 		return err
 	}
-	if _, err := g.Call(unix.SYS_RECVMSG, uint64(pair[1]), page, unix.MSG_DONTWAIT); err != nil {
+	if _, err := g.Call(unix.SYS_RECVMSG, uint64(pair[1]), g.Page, unix.MSG_DONTWAIT); err != nil {
 		return err
 	}
 	if err := g.Fetch(&received); err != nil {
@@ -81,10 +77,10 @@ func (g *Guest) install(ours int, number uint64) (err error) {
 	if err == nil {
 		_, err = g.Call(unix.SYS_DUP3, uint64(received.Fd), number, flags&unix.FD_CLOEXEC*unix.O_CLOEXEC)
 	}
-	return errors.Join(err, g.close(received.Fd))
+	return errors.Join(err, closeIn(g, received.Fd))
 }
 
-func (g *Guest) close(fd int32) error {
+func closeIn(g *tracee.Guest, fd int32) error {
 	_, err := g.Call(unix.SYS_CLOSE, uint64(fd))
 	return err
 }

@@ -4,10 +4,11 @@ import (
 	"encoding/binary"
 	"fmt"
 	"math"
-	"os"
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"drover.dev/drover/checkpoint/proc"
 )
 
 // call is a system call. next is the address behind its instruction.
@@ -19,8 +20,8 @@ type call struct {
 
 // currentCall returns the call in which a thread waits.
 func currentCall(tid int) (c call, waits bool) {
-	text, _ := os.ReadFile(fmt.Sprintf("/proc/%d/syscall", tid))
-	_, err := fmt.Sscan(string(text), &c.number, &c.args[0], &c.args[1], &c.args[2], &c.args[3], &c.args[4], &c.args[5], &c.stack, &c.next)
+	text, _ := proc.Read(tid, "syscall")
+	_, err := fmt.Sscan(text, &c.number, &c.args[0], &c.args[1], &c.args[2], &c.args[3], &c.args[4], &c.args[5], &c.stack, &c.next)
 	return c, err == nil
 }
 
@@ -119,7 +120,7 @@ func (l limit) write(tid int, c *call, left time.Duration) bool {
 // peek returns as much of a thread's memory as is mapped.
 func peek(tid int, address uint64, size int) []byte {
 	data := make([]byte, size)
-	n, _ := unix.ProcessVMReadv(tid, []unix.Iovec{{Base: &data[0], Len: uint64(size)}}, []unix.RemoteIovec{{Base: uintptr(address), Len: size}}, 0)
+	n, _ := proc.Peek(tid, uintptr(address), data)
 	return data[:max(n, 0)]
 }
 

@@ -6,7 +6,6 @@
 package sleepers
 
 import (
-	"fmt"
 	"io"
 	"os"
 	"strings"
@@ -77,8 +76,8 @@ func (s Sleepers) napOf(tid int) *nap {
 
 // restartedCall tells which call restart_syscall goes on with, as after a SIGCONT.
 func restartedCall(tid int, c call) uint64 {
-	where, _ := os.ReadFile(fmt.Sprintf("/proc/%d/wchan", tid))
-	switch name := string(where); {
+	name, _ := proc.Read(tid, "wchan")
+	switch {
 	case strings.Contains(name, "futex"):
 		return unix.SYS_FUTEX
 	case strings.Contains(name, "poll"):

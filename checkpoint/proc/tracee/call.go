@@ -15,12 +15,9 @@ import (
 	"drover.dev/drover/checkpoint/proc"
 )
 
-// Call makes a system call, and returns its result or its errno.
-type Call func(number uint64, args ...uint64) (uint64, error)
-
 // Borrow lets use make calls in a process, and then puts its state back. It must
 // be called from the function that HoldCopy runs.
-func Borrow(pid int, use func(Call) error) error {
+func Borrow(pid int, use func(*Guest) error) error {
 	var saved unix.PtraceRegs
 	if err := unix.PtraceGetRegs(pid, &saved); err != nil {
 		return err
@@ -36,7 +33,8 @@ func Borrow(pid int, use func(Call) error) error {
 		return err
 	}
 	stopped := false
-	err = use(func(number uint64, args ...uint64) (uint64, error) {
+	g := &Guest{Pid: pid}
+	g.Call = func(number uint64, args ...uint64) (uint64, error) {
 		regs := saved
 		setCall(&regs, instruction, number, [6]uint64(append(args, make([]uint64, 6)...)))
 		if err := unix.PtraceSetRegs(pid, &regs); err != nil {
@@ -67,7 +65,8 @@ func Borrow(pid int, use func(Call) error) error {
 			return 0, unix.Errno(-result)
 		}
 		return resultOf(&regs), nil
-	})
+	}
+	err = errors.Join(use(g), g.unmap())
 	if stopped {
 		err = errors.Join(err, unix.Kill(pid, unix.SIGSTOP))
 	}

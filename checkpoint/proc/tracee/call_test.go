@@ -33,10 +33,10 @@ func TestABorrowedProcessMakesCallsAndRunsOn(t *testing.T) {
 	require.NoError(t, unix.PtraceInterrupt(pid))
 	_, err = awaitStop(pid)
 	require.NoError(t, err)
-	require.NoError(t, Borrow(pid, func(call Call) error {
-		_, err := call(unix.SYS_CLOSE, 999)
+	require.NoError(t, Borrow(pid, func(g *Guest) error {
+		_, err := g.Call(unix.SYS_CLOSE, 999)
 		assert.Equal(t, unix.EBADF, err)
-		own, err := call(unix.SYS_GETPID)
+		own, err := g.Call(unix.SYS_GETPID)
 		assert.EqualValues(t, pid, own)
 		return err
 	}))

@@ -3,7 +3,6 @@ package tracee
 import (
 	"errors"
 	"fmt"
-	"os"
 	"slices"
 	"strings"
 	"time"
@@ -141,8 +140,8 @@ func isZombie(tid int) bool {
 }
 
 func waitsForChild(tid int) bool {
-	where, _ := os.ReadFile(fmt.Sprintf("/proc/%d/wchan", tid))
-	return slices.ContainsFunc([]string{"kernel_clone", "wait_for_vfork_done"}, func(name string) bool { return strings.HasPrefix(string(where), name) })
+	where, _ := proc.Read(tid, "wchan")
+	return slices.ContainsFunc([]string{"kernel_clone", "wait_for_vfork_done"}, func(name string) bool { return strings.HasPrefix(where, name) })
 }
 
 // release leaves a thread that never stopped to the end of the tracing thread.
@@ -184,7 +183,7 @@ func (h Halted) StopSignal(pid int) unix.Signal {
 }
 
 // Borrow is BorrowThread for any one thread of a process that keeps all its registers through a system call.
-func (h Halted) Borrow(pid int, use func(Call) error) error {
+func (h Halted) Borrow(pid int, use func(*Guest) error) error {
 	i := slices.IndexFunc(h.threads[pid], keepsRegisters)
 	if i < 0 {
 		return errors.New("no thread can make a system call without losing its vector registers")
@@ -194,7 +193,7 @@ func (h Halted) Borrow(pid int, use func(Call) error) error {
 
 // BorrowThread is like the function Borrow, but the calls pass the process's seccomp filter.
 // If this process dies meanwhile, the other is killed, since the thread's registers are lost.
-func (h Halted) BorrowThread(tid int, use func(Call) error) error {
+func (h Halted) BorrowThread(tid int, use func(*Guest) error) error {
 	if err := unix.PtraceSetOptions(tid, h.options|unix.PTRACE_O_SUSPEND_SECCOMP|unix.PTRACE_O_EXITKILL); err != nil {
 		return fmt.Errorf("suspend the seccomp filter of thread %d: %w", tid, err)
 	}

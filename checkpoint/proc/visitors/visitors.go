@@ -44,7 +44,7 @@ func Split(pids []int, first int) (own []int, sessions []Session) {
 		if _, inside := stats[stat.PPID]; !known || inside || pid == first || !outside(stat.PPID, first) {
 			continue
 		}
-		session := Session{Pids: []int{pid}, Age: uptime() - time.Duration(stat.Starttime)*tick}
+		session := Session{Pids: []int{pid}, Age: proc.Uptime() - time.Duration(stat.Starttime)*tick}
 		for i := 0; i < len(session.Pids); i++ {
 			visiting[session.Pids[i]] = true
 			session.Pids = append(session.Pids, children[session.Pids[i]]...)
@@ -59,12 +59,6 @@ func outside(parent, first int) bool {
 	theirs, err := os.Readlink(fmt.Sprintf("/proc/%d/ns/pid", parent))
 	ours, ownErr := os.Readlink(fmt.Sprintf("/proc/%d/ns/pid", first))
 	return err == nil && ownErr == nil && theirs != ours
-}
-
-func uptime() time.Duration {
-	var now unix.Timespec
-	_ = unix.ClockGettime(unix.CLOCK_BOOTTIME, &now) // Every kernel has that clock.
-	return time.Duration(now.Nano())
 }
 
 // EndAt lets the session run until it has that age. Then it hangs up on its processes, and kills those that stay.

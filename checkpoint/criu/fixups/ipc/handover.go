@@ -7,6 +7,7 @@ import (
 
 	"drover.dev/drover/checkpoint/memory/segments"
 	"drover.dev/drover/checkpoint/proc"
+	"drover.dev/drover/checkpoint/proc/reach"
 )
 
 // firstInherited is above the descriptors that runc and CRIU set up for themselves.
@@ -42,8 +43,7 @@ func (i *inheritance) close() {
 type restoredContainers map[Container]*restoredContainer
 
 type restoredContainer struct {
-	// pids holds this node's pids, by those inside the container.
-	pids        map[int]int
+	pids        reach.Container
 	descriptors map[uint32]proc.Descriptor
 }
 
@@ -64,14 +64,13 @@ func (r restoredContainers) of(c Container) (*restoredContainer, error) {
 	return found, err
 }
 
-// borrow returns a descriptor of the container's open file description with that ID.
-func (r restoredContainers) borrow(c Container, id uint32) (int, error) {
+// borrow calls use with a descriptor of the container's open file description with that ID.
+func (r restoredContainers) borrow(c Container, id uint32, use func(fd int) error) error {
 	holder, err := r.of(c)
 	if err != nil {
-		return 0, err
+		return err
 	}
-	descriptor := holder.descriptors[id]
-	return proc.CopyDescriptor(holder.pids[descriptor.Pid], descriptor.Fd)
+	return holder.pids.Borrow(holder.descriptors[id], use)
 }
 
 // OfferSegments lets each CRIU that starts before withdraw is called inherit the shared memory that was

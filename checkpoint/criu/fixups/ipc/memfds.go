@@ -11,6 +11,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"drover.dev/drover/checkpoint/criu/image"
+	"drover.dev/drover/checkpoint/proc"
 )
 
 // memfdUse is an open file description of a memfd.
@@ -119,7 +120,7 @@ func (l loan) open(restored restoredContainers) (int, error) {
 		return 0, err
 	}
 	descriptor := host.descriptors[l.host.file.GetId()]
-	path := fmt.Sprintf("/proc/%d/fd/%d", host.pids[descriptor.Pid], descriptor.Fd)
+	path := proc.Link(host.pids[descriptor.Pid], descriptor.Fd)
 	if m := l.host.mapping; m != nil {
 		path = fmt.Sprintf("/proc/%d/map_files/%x-%x", host.pids[m.pid], m.start, m.end)
 	}

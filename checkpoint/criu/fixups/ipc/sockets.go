@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"drover.dev/drover/checkpoint/criu/image"
+	"drover.dev/drover/checkpoint/proc/reach"
 )
 
 const (
@@ -83,4 +84,27 @@ func (e end) isNamedDatagram() bool {
 
 func (e end) disconnect() {
 	e.entry.Peer, e.entry.State = new(uint32(0)), new(uint32(stateUnconnected))
+}
+
+// call is a one-way connection to a named socket: that of a datagram client, or
+// one that a listener has not accepted yet. Its client is restored unconnected.
+type call struct{ client, server end }
+
+// connect connects the restored client to the restored server.
+func (c call) connect(restored restoredContainers) error {
+	connectTo := func(name string) error {
+		return restored.borrow(c.client.container, c.client.entry.GetId(), func(client int) error { return unix.Connect(client, &unix.SockaddrUnix{Name: name}) })
+	}
+	if name := c.server.entry.GetName(); len(name) == 0 || name[0] == 0 {
+		return connectTo(string(name))
+	}
+	// The path means something only in the server's container, if it still exists.
+	return restored.borrow(c.server.container, c.server.entry.GetId(), func(server int) error {
+		file, err := reach.OpenSocketFile(server)
+		if err != nil {
+			return err
+		}
+		defer reach.Close(file)
+		return connectTo(reach.LinkOf(file))
+	})
 }

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"drover.dev/drover/checkpoint/criu/image"
+	"drover.dev/drover/checkpoint/proc/reach"
 )
 
 // refillStdin writes what was unread on a container's standard input. That pipe is
@@ -38,22 +39,7 @@ func refillStdin(c Container, restored restoredContainers) error {
 	if reader < 0 {
 		return err
 	}
-	borrowed, err := restored.borrow(c, files[reader].GetId())
-	if err != nil {
-		return err
-	}
-	defer func() { _ = unix.Close(borrowed) }()
-	writer, err := unix.Open(fmt.Sprint("/proc/self/fd/", borrowed), unix.O_WRONLY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return err
-	}
-	defer func() { _ = unix.Close(writer) }()
-	content := contents[unread]
-	if _, err := unix.FcntlInt(uintptr(writer), unix.F_SETPIPE_SZ, int(content.Entry.GetSize())); err != nil {
-		return err
-	}
-	if n, err := unix.Write(writer, content.Data); n < len(content.Data) {
-		return errors.Join(fmt.Errorf("only %d of %d bytes fit", max(n, 0), len(content.Data)), err)
-	}
-	return nil
+	return restored.borrow(c, files[reader].GetId(), func(fd int) error {
+		return reach.FillPipe(fd, unix.O_WRONLY, int(contents[unread].Entry.GetSize()), contents[unread].Data)
+	})
 }

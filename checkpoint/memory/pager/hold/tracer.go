@@ -2,13 +2,13 @@ package hold
 
 import (
 	"fmt"
-	"os"
 	"runtime"
 	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
 
+	"drover.dev/drover/checkpoint/proc"
 	"drover.dev/drover/checkpoint/proc/sleepers"
 )
 
@@ -94,10 +94,10 @@ func (t *tracer) noteCalls() (still bool) {
 			if own.stop != nil {
 				continue
 			}
-			if text, _ := os.ReadFile(fmt.Sprintf("/proc/%d/syscall", tid)); strings.HasPrefix(string(text), "running") {
+			if text, _ := proc.Read(tid, "syscall"); strings.HasPrefix(text, "running") {
 				still = false
 			} else {
-				_, _ = fmt.Sscan(string(text), &own.call.number, &own.call.firstArgument)
+				_, _ = fmt.Sscan(text, &own.call.number, &own.call.firstArgument)
 			}
 		}
 	})

@@ -1,44 +1,24 @@
-package reach
+package tracee
 
 import (
 	"encoding/binary"
 	"errors"
-	"fmt"
 	"os"
 
 	"golang.org/x/sys/unix"
 
-	"drover.dev/drover/checkpoint/proc/tracee"
+	"drover.dev/drover/checkpoint/proc"
 )
 
 var pageSize = uint64(os.Getpagesize())
 
 // Guest is a halted process that makes calls for this one.
 type Guest struct {
-	Pid  int
-	Call tracee.Call
+	Pid int
+	// Call makes a system call, and returns its result or its errno.
+	Call func(number uint64, args ...uint64) (uint64, error)
 	// Page holds the calls' arguments, once one has needed it.
 	Page uint64
-}
-
-// Visit adapts use to a borrowed thread, and frees the guest's page afterwards.
-func Visit(pid int, use func(*Guest) error) func(tracee.Call) error {
-	return func(call tracee.Call) error {
-		g := &Guest{Pid: pid, Call: call}
-		return errors.Join(use(g), g.Unmap())
-	}
-}
-
-// Inside visits any thread of a process.
-func (c Container) Inside(halted tracee.Halted, inner int, use func(*Guest) error) error {
-	pid, err := c.Pid(inner)
-	if err != nil {
-		return err
-	}
-	if err := halted.Borrow(pid, Visit(pid, use)); err != nil {
-		return fmt.Errorf("%s: %w", Title(pid), err)
-	}
-	return nil
 }
 
 // MapPage makes a shared mapping, which never becomes one with a neighbour.
@@ -49,11 +29,19 @@ func (g *Guest) MapPage() (err error) {
 	return err
 }
 
-// Unmap frees the page, if there is one.
-func (g *Guest) Unmap() (err error) {
+// CallWith makes a call whose last argument is the address of a value.
+func (g *Guest) CallWith(value any, number uint64, args ...uint64) error {
+	at, err := g.Put(value)
+	if err == nil {
+		_, err = g.Call(number, append(args, at)...)
+	}
+	return err
+}
+
+// unmap frees the page, if there is one.
+func (g *Guest) unmap() (err error) {
 	if g.Page != 0 {
 		_, err = g.Call(unix.SYS_MUNMAP, g.Page, pageSize)
-		g.Page = 0
 	}
 	return err
 }
@@ -67,14 +55,14 @@ func (g *Guest) Put(value any) (uint64, error) {
 	if err := errors.Join(err, g.MapPage()); err != nil {
 		return 0, err
 	}
-	_, err = unix.ProcessVMWritev(g.Pid, []unix.Iovec{{Base: &data[0], Len: uint64(len(data))}}, []unix.RemoteIovec{{Base: uintptr(g.Page), Len: len(data)}}, 0)
+	_, err = proc.Poke(g.Pid, uintptr(g.Page), data)
 	return g.Page, err
 }
 
 // Fetch reads a value back from the guest's page.
 func (g *Guest) Fetch(value any) error {
 	data := make([]byte, binary.Size(value))
-	if _, err := unix.ProcessVMReadv(g.Pid, []unix.Iovec{{Base: &data[0], Len: uint64(len(data))}}, []unix.RemoteIovec{{Base: uintptr(g.Page), Len: len(data)}}, 0); err != nil {
+	if _, err := proc.Peek(g.Pid, uintptr(g.Page), data); err != nil {
 		return err
 	}
 	_, err := binary.Decode(data, binary.NativeEndian, value)
