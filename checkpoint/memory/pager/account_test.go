@@ -23,12 +23,12 @@ func TestEveryPageIsAccountedFor(t *testing.T) {
 	droppable := &vma.VmaEntry{Start: new(20 * pageSize), End: new(21 * pageSize), Flags: new(uint32(unix.MAP_DROPPABLE))}
 	require.NoError(t, image.Write(images.File("mm-1"), image.Header{}, []*mm.MmEntry{{Vmas: []*vma.VmaEntry{droppable}}}))
 	accountFor := func(searched memory.Extent, staged ...memory.Extent) (debt, error) {
-		return account(images, &memory.Image{Processes: map[int32][]memory.Extent{1: staged}, Searched: map[int32][]memory.Extent{1: {searched}}}, 1)
+		return account(images, &memory.Image{Processes: map[int32]memory.Extents{1: staged}, Searched: map[int32][]memory.Extent{1: {searched}}}, 1)
 	}
 
 	owed, err := accountFor(pages(10, 20), pages(12, 4), pages(20, 1))
 	require.NoError(t, err)
-	assert.Equal(t, extents{pages(12, 2)}, owed.lacking)
+	assert.Equal(t, memory.Extents{pages(12, 2)}, owed.lacking)
 
 	_, err = accountFor(pages(11, 20), pages(12, 4))
 	assert.ErrorContains(t, err, "it was not copied either")
