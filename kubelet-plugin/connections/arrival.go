@@ -88,7 +88,7 @@ func (a *Arrival) offer(ctx context.Context, request *connectionsv1.OfferRequest
 		return nil, err
 	}
 	if !request.GetLast() {
-		if err = a.readNodes(ctx); err != nil {
+		if err := a.readNodes(ctx); err != nil {
 			log.FromContext(ctx).Error(err, "Failed to read the MigrationNodes; peers are sought by what was read last")
 		}
 	}
