@@ -23,6 +23,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	runtimecontroller "sigs.k8s.io/controller-runtime/pkg/controller"
+	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/healthz"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
@@ -111,7 +112,7 @@ func setUp(ctx context.Context, mgr manager.Manager, options Options) error {
 	}
 	for _, cached := range []client.Object{
 		&corev1.Node{}, &v1alpha1.MigrationNode{}, &v1alpha1.PodMigration{}, &v1alpha1.NodeDrain{}, &policyv1.PodDisruptionBudget{},
-		&storagev1.CSINode{}, &storagev1.VolumeAttachment{},
+		&v1alpha1.KeptAddress{}, &storagev1.CSINode{}, &storagev1.VolumeAttachment{},
 	} {
 		if _, err := mgr.GetCache().GetInformer(ctx, cached); err != nil {
 			return err
@@ -129,7 +130,8 @@ func setUp(ctx context.Context, mgr manager.Manager, options Options) error {
 		builder.ControllerManagedBy(mgr).Named("drainednode").For(&corev1.Node{}).Complete(reconcile.AsReconciler(mgr.GetClient(), drain.NodeTidier{API: live})),
 		(&leadership.Reconciler{API: live, Cluster: migrations.Cluster, Events: events}).Register(mgr, prompt()),
 		serveWebhooks(mgr, live, migrations, options),
-		builder.ControllerManagedBy(mgr).For(&corev1.Node{}).Complete(reconcile.AsReconciler(mgr.GetClient(), nodeLabeler{live})),
+		builder.ControllerManagedBy(mgr).For(&corev1.Node{}).Watches(&v1alpha1.MigrationNode{}, &handler.EnqueueRequestForObject{}).
+			Complete(reconcile.AsReconciler(mgr.GetClient(), nodeMarker{live, mgr.GetClient()})),
 		builder.ControllerManagedBy(mgr).For(&v1alpha1.KeptAddress{}).Complete(reconcile.AsReconciler(mgr.GetClient(), identity.Addresses{API: live})),
 		expire(mgr, options.KeepFinished),
 		metrics.SetUp(mgr),

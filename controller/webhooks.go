@@ -27,6 +27,7 @@ func serveWebhooks(mgr manager.Manager, api client.Client, migrations *migration
 		API: api, Cache: mgr.GetCache(), Cluster: migrations.Cluster, Settings: options.Evictions,
 	}}))
 	server.Register("/opt-in", &webhook.Admission{Handler: runtimeadmission.HandlerFunc(optIn)})
+	server.Register("/ranges", oneCallEach(&webhook.Admission{Handler: admission.Ranges{Cache: mgr.GetCache()}}))
 	synced := func(request *http.Request) error {
 		if !mgr.GetCache().WaitForCacheSync(request.Context()) {
 			return context.Cause(request.Context())
@@ -36,7 +37,7 @@ func serveWebhooks(mgr manager.Manager, api client.Client, migrations *migration
 	return errors.Join(mgr.Add(certificate), mgr.Add(server), mgr.AddReadyzCheck("certificate", certificate.Ready), mgr.AddReadyzCheck("cache", synced))
 }
 
-// optIn gives a pod the Drover runtime. deploy/kubernetes/opt-in.yaml says which pods come here.
+// optIn gives a pod the Drover runtime. deploy/kubernetes/mutations.yaml says which pods come here.
 func optIn(context.Context, webhook.AdmissionRequest) webhook.AdmissionResponse {
 	return webhook.Patched("", webhook.JSONPatchOp{Operation: "add", Path: "/spec/runtimeClassName", Value: v1alpha1.RuntimeClass})
 }

@@ -3,6 +3,7 @@ package agent
 import (
 	"context"
 	"net/netip"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -24,6 +25,9 @@ import (
 // repeated, and a deleted MigrationNode comes back.
 const publishInterval = 30 * time.Second
 
+// taintedInterval is how often the agent looks whether a Node with TaintNotReady can be prepared.
+const taintedInterval = time.Second
+
 // publish keeps the node's MigrationNode true. It writes only on change.
 func publish(ctx context.Context, m *machine.Machine, port uint16) error {
 	facts := v1alpha1.MigrationNodeStatus{PublicKey: m.Identity.Public, AgentVersion: version.Version, Limits: m.Limits}
@@ -43,13 +47,30 @@ func publish(ctx context.Context, m *machine.Machine, port uint16) error {
 			}
 			noteSelfTest(ctx, ready)
 		}
-		if err := attempt.Retry(ctx, "publish the MigrationNode", func() error { return publishOnce(ctx, m, port, facts, ready) }); err != nil {
+		var soon <-chan time.Time
+		err := attempt.Retry(ctx, "publish the MigrationNode", func() error {
+			own, address, err := node.Own(ctx, m.API, m.Name)
+			if err != nil {
+				return err
+			}
+			if facts.Prepared = false; slices.ContainsFunc(own.Spec.Taints, v1alpha1.IsNotReadyTaint) {
+				soon = time.After(taintedInterval)
+				if facts.Prepared, err = prepare(ctx, m, own); err != nil {
+					return err
+				}
+			}
+			facts.Address = netip.AddrPortFrom(address, port).String()
+			return publishOnce(ctx, m, own, facts, ready)
+		})
+		if err != nil {
 			return err
 		}
 		select {
 		case <-ctx.Done():
 			return ctx.Err()
 		case <-m.Keeper.NetworksChanged():
+			due = false
+		case <-soon:
 			due = false
 		case <-tick:
 			due = true
@@ -80,11 +101,17 @@ func prove(ctx context.Context, prover *machine.Prover, facts *v1alpha1.Migratio
 	}
 }
 
-func publishOnce(ctx context.Context, m *machine.Machine, port uint16, facts v1alpha1.MigrationNodeStatus, ready metav1.Condition) error {
-	own, address, err := node.Own(ctx, m.API, m.Name)
-	if err != nil {
-		return err
+// prepare reports false until the Node is ready, since its CNI has no configuration before.
+func prepare(ctx context.Context, m *machine.Machine, own *corev1.Node) (bool, error) {
+	if !slices.ContainsFunc(own.Status.Conditions, func(c corev1.NodeCondition) bool {
+		return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
+	}) {
+		return false, nil
 	}
+	return true, m.Addresses.Cover(ctx, own)
+}
+
+func publishOnce(ctx context.Context, m *machine.Machine, own *corev1.Node, facts v1alpha1.MigrationNodeStatus, ready metav1.Condition) error {
 	// A Node that was deleted comes back with the kubelet's labels alone.
 	if own.Labels[v1alpha1.LabelRuntime] != "true" {
 		if err := node.Label(ctx, m.API, own.Name, true); err != nil {
@@ -101,7 +128,6 @@ func publishOnce(ctx context.Context, m *machine.Machine, port uint16, facts v1a
 	published := &v1alpha1.MigrationNode{ObjectMeta: metav1.ObjectMeta{Name: own.Name}}
 	_, err = controllerutil.CreateOrUpdate(ctx, m.API, published, func() error {
 		published.OwnerReferences = []metav1.OwnerReference{{APIVersion: corev1.SchemeGroupVersion.String(), Kind: "Node", Name: own.Name, UID: own.UID}}
-		facts.Address = netip.AddrPortFrom(address, port).String()
 		facts.FreeDiskBytes = unlessClose(published.Status.FreeDiskBytes, disk)
 		facts.FreeMemoryBytes = unlessClose(published.Status.FreeMemoryBytes, memory)
 		facts.Conditions = published.Status.Conditions

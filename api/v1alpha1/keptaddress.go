@@ -73,6 +73,22 @@ func (k *KeptAddress) InMove() bool {
 	return slices.ContainsFunc(k.OwnerReferences, func(owner metav1.OwnerReference) bool { return owner.Kind == "PodMigration" })
 }
 
+// In reports whether one of the ranges has the address.
+func (k *KeptAddress) In(ranges []netip.Prefix) bool {
+	address, _ := netip.ParseAddr(k.Spec.Address) // No range has the zero address.
+	return slices.ContainsFunc(ranges, func(p netip.Prefix) bool { return p.Contains(address) })
+}
+
+// PodRanges returns those from which the node's pods get their addresses, if Kubernetes has given it any.
+func PodRanges(node *corev1.Node) (ranges []netip.Prefix) {
+	for _, text := range node.Spec.PodCIDRs {
+		if prefix, err := netip.ParsePrefix(text); err == nil {
+			ranges = append(ranges, prefix)
+		}
+	}
+	return ranges
+}
+
 // AddressPlan is what a live move does with the pod's addresses.
 type AddressPlan struct {
 	// Kept are those that the program knows. They work for as long as its pod lasts.
@@ -88,11 +104,14 @@ type AddressPlan struct {
 	Pinned bool `json:"pinned,omitempty"`
 }
 
-// AddressPins are the annotations by which a pod asks Calico or Kube-OVN for an address of its own choice.
-var AddressPins = []string{"cni.projectcalico.org/ipAddrs", "cni.projectcalico.org/ipAddrsNoIpam", "ovn.kubernetes.io/ip_address"}
+// CalicoPin is the annotation by which a pod asks Calico's IPAM for addresses, as a JSON list.
+const CalicoPin = "cni.projectcalico.org/ipAddrs"
 
-// PinsAddress reports whether the pod's replacement will ask its CNI for the very same address.
+// AddressPins are the annotations by which a pod asks Calico or Kube-OVN for an address of its own choice.
+var AddressPins = []string{CalicoPin, "cni.projectcalico.org/ipAddrsNoIpam", "ovn.kubernetes.io/ip_address"}
+
+// PinsAddress reports whether any replacement of the pod will ask its CNI for the very same address.
 func PinsAddress(pod *corev1.Pod) bool {
 	// Kube-OVN writes its annotation on every pod that does not have it, and hands that address out again.
-	return slices.ContainsFunc(AddressPins, func(pin string) bool { return pod.Annotations[pin] != "" })
+	return !metav1.HasAnnotation(pod.ObjectMeta, AnnotationKeptPin) && slices.ContainsFunc(AddressPins, func(pin string) bool { return pod.Annotations[pin] != "" })
 }

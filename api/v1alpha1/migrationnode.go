@@ -3,12 +3,19 @@ package v1alpha1
 import (
 	"slices"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
 // ConditionReady is True on a MigrationNode whose agent has proved the node
 // with a real dump and restore. Otherwise its message says what failed.
 const ConditionReady = "Ready"
+
+// TaintNotReady keeps pods off a Node until its agent has prepared it. The controller removes it then.
+const TaintNotReady = "drover.dev/not-ready"
+
+// IsNotReadyTaint reports whether a taint is that one.
+func IsNotReadyTaint(taint corev1.Taint) bool { return taint.Key == TaintNotReady }
 
 // Feature is something that only some nodes can do.
 type Feature string
@@ -66,6 +73,9 @@ type MigrationNodeStatus struct {
 	// +listType=atomic
 	// +optional
 	Networks []string `json:"networks,omitempty"`
+	// Prepared asks the controller to remove the Node's taint drover.dev/not-ready.
+	// +optional
+	Prepared bool `json:"prepared,omitempty"`
 
 	// +optional
 	AgentVersion string `json:"agentVersion,omitempty"`

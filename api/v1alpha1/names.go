@@ -45,6 +45,9 @@ const (
 	// AnnotationKeptHostname marks a pod whose spec.hostname was set by a live move.
 	AnnotationKeptHostname = "drover.dev/kept-hostname"
 
+	// AnnotationKeptPin marks a pod whose CalicoPin was set by a live move.
+	AnnotationKeptPin = "drover.dev/kept-pin"
+
 	// AnnotationStart lets a replacement that waited for the old pod to stop
 	// start its containers. They cannot restart without it.
 	AnnotationStart = "drover.dev/start"

@@ -30,6 +30,7 @@ var perPodAnnotations = []string{
 	v1alpha1.AnnotationFinished,
 	v1alpha1.AnnotationOrigin,
 	v1alpha1.AnnotationKeptHostname,
+	v1alpha1.AnnotationKeptPin,
 	v1alpha1.AnnotationStart,
 	v1alpha1.AnnotationRoleCall,
 	"cni.projectcalico.org/containerID",
@@ -141,6 +142,9 @@ func plainCopy(migration *v1alpha1.PodMigration, source *corev1.Pod, avoid []str
 	forgetAdmission(pod)
 	if metav1.HasAnnotation(source.ObjectMeta, v1alpha1.AnnotationKeptHostname) {
 		spec.Hostname = ""
+	}
+	if metav1.HasAnnotation(source.ObjectMeta, v1alpha1.AnnotationKeptPin) {
+		delete(pod.Annotations, v1alpha1.CalicoPin)
 	}
 	removeGate(spec)
 	removeHold(spec)

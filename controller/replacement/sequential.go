@@ -1,6 +1,7 @@
 package replacement
 
 import (
+	"encoding/json"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -51,6 +52,10 @@ func Template(migration *v1alpha1.PodMigration, source *corev1.Pod, origin *Orig
 	pod := Handoff(migration, source, "")
 	if origin != nil {
 		pod = Live(migration, source, *origin, nil)
+		if migration.Status.Ledger.Addresses.Pinned && !v1alpha1.PinsAddress(source) {
+			addresses, _ := json.Marshal(migration.Status.SourceIPs) // Strings always can be.
+			pod.Annotations[v1alpha1.CalicoPin], pod.Annotations[v1alpha1.AnnotationKeptPin] = string(addresses), "true"
+		}
 	}
 	if keepName {
 		pod.Name, pod.GenerateName = source.Name, source.GenerateName

@@ -134,11 +134,11 @@ func forgetAddresses(ctx context.Context, containerd daemon) error {
 	if err != nil {
 		return err
 	}
-	store, err := runtime.HostLocal(ctx)
+	ipam, err := runtime.IPAM(ctx)
 	if err != nil {
 		return err
 	}
-	return kept.Forget(store, runtime.RunsSandbox(ctx))
+	return kept.Forget(ipam.HostLocal, runtime.RunsSandbox(ctx))
 }
 
 func (n Node) removeFiles(ctx context.Context, containerd facts) error {

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -32,6 +33,8 @@ type Keeper struct {
 	runtime *node.Runtime
 	due     chan struct{}
 
+	// mu is held for a pass.
+	mu         sync.Mutex
 	translator kept.Translator
 	// ranges are the node's for pods, as read at rangesRead.
 	ranges     []netip.Prefix
@@ -78,7 +81,17 @@ type entry struct {
 	address, to netip.Addr
 }
 
+// Cover returns once the kept addresses in the ranges of the node's present object are reserved. Its CNI must be set up.
+func (k *Keeper) Cover(ctx context.Context, own *corev1.Node) error {
+	k.mu.Lock()
+	k.ranges = v1alpha1.PodRanges(own)
+	k.mu.Unlock()
+	return k.pass(ctx)
+}
+
 func (k *Keeper) pass(ctx context.Context) error {
+	k.mu.Lock()
+	defer k.mu.Unlock()
 	objects, err := k.cluster.KeptAddresses(ctx)
 	if err != nil || len(objects) == 0 && k.idle {
 		return err
@@ -109,7 +122,8 @@ func (k *Keeper) pass(ctx context.Context) error {
 
 // reserve also covers present addresses: the other nodes translate to one for a moment after its pod has ended.
 func (k *Keeper) reserve(ctx context.Context, entries []entry) error {
-	store, err := k.runtime.HostLocal(ctx)
+	ipam, err := k.runtime.IPAM(ctx)
+	store := ipam.HostLocal
 	if err != nil || store == "" {
 		return err
 	}
@@ -142,7 +156,7 @@ func (k *Keeper) reserve(ctx context.Context, entries []entry) error {
 }
 
 // vacate reports whether the sandbox that was given a kept address has gone. A stranger's is made anew, with another
-// address: it can have got this one only on a node that began to run pods before its agent, and nothing reaches it there.
+// address: it can have got this one only on a node that ran it before its agent, in spite of TaintNotReady.
 func (k *Keeper) vacate(ctx context.Context, e entry, id string) (bool, error) {
 	sandbox, err := k.runtime.Sandbox(ctx, id)
 	if err != nil || sandbox == nil || !sandbox.Ready {
@@ -167,17 +181,12 @@ func (k *Keeper) readRanges(ctx context.Context, needed bool) error {
 	return err
 }
 
-func rangesOf(ctx context.Context, c *cluster.Cluster) (ranges []netip.Prefix, err error) {
+func rangesOf(ctx context.Context, c *cluster.Cluster) ([]netip.Prefix, error) {
 	var own corev1.Node
 	if err := c.API().Get(ctx, client.ObjectKey{Name: c.Node}, &own); client.IgnoreNotFound(err) != nil {
 		return nil, fmt.Errorf("read the node's pod ranges: %w", err)
 	}
-	for _, text := range own.Spec.PodCIDRs {
-		if prefix, err := netip.ParsePrefix(text); err == nil {
-			ranges = append(ranges, prefix)
-		}
-	}
-	return ranges, nil
+	return v1alpha1.PodRanges(&own), nil
 }
 
 // dropEnded deletes the addresses of this node's pods that have finished, or whose sandbox was made anew. Those of a

@@ -49,6 +49,12 @@ func countReserved(leases map[netip.Addr]kept.Lease, like netip.Addr) (count int
 	return count
 }
 
+// GivesAgain reports whether the CNI gives a replacement the very same addresses, if that asks with CalicoPin.
+func (k *Keeper) GivesAgain(ctx context.Context) (bool, error) {
+	ipam, err := k.runtime.IPAM(ctx)
+	return ipam.Calico, err
+}
+
 // Reserved reports whether no other pod can be given any of the addresses.
 func (k *Keeper) Reserved(ctx context.Context, present []netip.Addr) (bool, error) {
 	leases, err := k.leases(ctx)
@@ -56,9 +62,9 @@ func (k *Keeper) Reserved(ctx context.Context, present []netip.Addr) (bool, erro
 }
 
 func (k *Keeper) leases(ctx context.Context) (map[netip.Addr]kept.Lease, error) {
-	store, err := k.runtime.HostLocal(ctx)
-	if err != nil || store == "" {
+	ipam, err := k.runtime.IPAM(ctx)
+	if err != nil || ipam.HostLocal == "" {
 		return nil, err
 	}
-	return store.Leases()
+	return ipam.HostLocal.Leases()
 }

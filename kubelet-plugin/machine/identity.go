@@ -12,6 +12,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"drover.dev/drover/api/allow"
@@ -49,6 +50,9 @@ func planAddresses(ctx context.Context, keeper *addresses.Keeper, object *corev1
 	if err != nil || evidence == "" && len(outfit) == 0 && !keepsName {
 		return plan, err
 	}
+	if plan.Pinned, err = keeper.GivesAgain(ctx); plan.Pinned || err != nil {
+		return plan, err
+	}
 	obstacle, err := keeper.Obstacle(ctx, pod.Addresses)
 	switch {
 	case err != nil:
@@ -64,6 +68,9 @@ func planAddresses(ctx context.Context, keeper *addresses.Keeper, object *corev1
 
 // knowsAddress says what shows that the program knows one of the pod's present addresses, or is empty.
 func knowsAddress(object *corev1.Pod, pod journal.Pod) (string, error) {
+	if metav1.HasAnnotation(object.ObjectMeta, v1alpha1.AnnotationKeptPin) {
+		return "an earlier move has kept it", nil
+	}
 	_, moved := object.Annotations[v1alpha1.AnnotationOrigin]
 	for _, c := range pod.Checkpoint().Containers {
 		spec, err := c.Bundle.Spec()

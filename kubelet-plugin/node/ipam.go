@@ -16,16 +16,19 @@ import (
 	"drover.dev/drover/network/kept"
 )
 
-// HostLocal finds the folder of the IPAM plugin host-local, by containerd's CNI configuration. It is empty if the node has another.
-func (r *Runtime) HostLocal(ctx context.Context) (kept.HostLocal, error) {
-	status, err := r.cri.Status(ctx, &cri.StatusRequest{Verbose: true})
-	if err != nil {
-		return "", fmt.Errorf("ask containerd: %w", err)
-	}
-	return hostLocalIn(status.GetInfo()["cniconfig"])
+// IPAM says where the node's pods get their addresses from. It is zero for a plugin that Drover does not know.
+type IPAM struct {
+	// HostLocal is the folder of that plugin.
+	HostLocal kept.HostLocal
+	Calico    bool
 }
 
-func hostLocalIn(cniConfig string) (kept.HostLocal, error) {
+// IPAM goes by containerd's CNI configuration.
+func (r *Runtime) IPAM(ctx context.Context) (IPAM, error) {
+	status, err := r.cri.Status(ctx, &cri.StatusRequest{Verbose: true})
+	if err != nil {
+		return IPAM{}, fmt.Errorf("ask containerd: %w", err)
+	}
 	var config struct {
 		Networks []struct {
 			Config struct {
@@ -34,8 +37,8 @@ func hostLocalIn(cniConfig string) (kept.HostLocal, error) {
 			}
 		}
 	}
-	if err := json.Unmarshal([]byte(cniConfig), &config); err != nil {
-		return "", fmt.Errorf("read containerd's CNI configuration: %w", err)
+	if err := json.Unmarshal([]byte(status.GetInfo()["cniconfig"]), &config); err != nil {
+		return IPAM{}, fmt.Errorf("read containerd's CNI configuration: %w", err)
 	}
 	for _, network := range config.Networks {
 		for _, source := range network.Config.Plugins {
@@ -43,13 +46,17 @@ func hostLocalIn(cniConfig string) (kept.HostLocal, error) {
 				Type string
 				IPAM struct{ Type, DataDir string }
 			}
+			switch {
+			case json.Unmarshal([]byte(source.Source), &plugin) != nil:
+			case plugin.IPAM.Type == "calico-ipam":
+				return IPAM{Calico: true}, nil
 			// flannel writes the configuration of its delegate only as it runs.
-			if json.Unmarshal([]byte(source.Source), &plugin) == nil && (plugin.IPAM.Type == "host-local" || plugin.Type == "flannel" && plugin.IPAM.Type == "") {
-				return kept.HostLocal(filepath.Join(cmp.Or(plugin.IPAM.DataDir, "/var/lib/cni/networks"), network.Config.Name)), nil
+			case plugin.IPAM.Type == "host-local", plugin.Type == "flannel" && plugin.IPAM.Type == "":
+				return IPAM{HostLocal: kept.HostLocal(filepath.Join(cmp.Or(plugin.IPAM.DataDir, "/var/lib/cni/networks"), network.Config.Name))}, nil
 			}
 		}
 	}
-	return "", nil
+	return IPAM{}, nil
 }
 
 // Sandbox is a pod's.

@@ -118,7 +118,20 @@ func TestTheAddressThatAProgramKnowsKeepsWorking(t *testing.T) {
 	assert.Regexp(t, passing[0].String()+` .* node3 +20\d\d-`, s.Kubectl("get", "keptaddresses"))
 
 	t.Log("the first node is removed, and the others' agents restart")
-	join := s.RemoveNode(Node1)
+	var waiting, heedless *corev1.Pod
+	join := s.RemoveNode(Node1, func() {
+		t.Log("a node joins with the same range, and nothing of what the first had")
+		On(t, Node1, `nft delete table inet drover-kept-v1; rm "$1$2" "$1$3"`, leaseFolder, known[0].String(), known[1].String())
+		offerNext(t, Node1, known)
+		waiting, heedless = StockPodOn("waiting", Node1), StockPodOn("heedless", Node1)
+		waiting.Spec.NodeName, waiting.Spec.NodeSelector = "", map[string]string{corev1.LabelHostname: Node1.Name}
+		s.Create(waiting)
+		heedless.Spec.Tolerations = []corev1.Toleration{{Operator: corev1.TolerationOpExists}}
+		require.Equal(t, known, addrsOf(s.Start(heedless)))
+		require.NoError(t, API.Get(t.Context(), client.ObjectKeyFromObject(waiting), waiting))
+		assert.Empty(t, waiting.Spec.NodeName, "the node takes pods before its agent runs")
+		offerNext(t, Node1, known)
+	})
 	for _, node := range Lab.Nodes[1:] {
 		Restart(t, node, cluster.Agent)
 	}
@@ -126,24 +139,28 @@ func TestTheAddressThatAProgramKnowsKeepsWorking(t *testing.T) {
 	_, failures := stop()
 	assert.Empty(t, failures)
 
-	t.Log("a node joins with the same range, and nothing of what the first had")
-	start := Stop(t, Node1, cluster.Agent)
-	On(t, Node1, `nft delete table inet drover-kept-v1; rm "$1$2" "$1$3"`, leaseFolder, known[0].String(), known[1].String())
-	start()
 	join()
-	for i, addr := range known {
-		Eventually(t, func() error { _, err := Node1.Run(t.Context(), "test", "-e", leaseFolder+addr.String()); return err })
-		// host-local gives out the address after the last one that it gave.
-		On(t, Node1, `printf %s "$2" >"$1"last_reserved_ip.$3`, leaseFolder, addr.Prev().String(), fmt.Sprint(i))
+	Eventually(t, func() error {
+		return Expect(s.Pod(heedless.Name).Status.PodIP != known[0].String(), "a pod that tolerates the taint still has the address")
+	})
+	offerNext(t, Node1, known)
+	strangers := []*corev1.Pod{s.Start(StockPodOn("next", Node1)), s.Pod(waiting.Name), s.Pod(heedless.Name)}
+	for _, stranger := range strangers {
+		assert.NotSubset(t, addrsOf(stranger), known[:1])
+		assert.NotSubset(t, addrsOf(stranger), known[1:])
 	}
-	next := s.Start(StockPodOn("next", Node1))
-	assert.NotSubset(t, addrsOf(next), known[:1])
-	assert.NotSubset(t, addrsOf(next), known[1:])
-	requireKnownAs(s, pod, known, Lab.Nodes, next)
+	requireKnownAs(s, pod, known, Lab.Nodes, strangers[0])
 
 	t.Log("it all goes with the pod")
 	s.Kubectl("delete", "deployment", "known")
 	awaitForgotten(s, slices.Concat(known, passing, addrsOf(pod)))
+}
+
+// offerNext makes host-local try these addresses for the node's next pod. It goes on from the last that it gave out.
+func offerNext(t *testing.T, node *cluster.Machine, addrs []netip.Addr) {
+	for i, addr := range addrs {
+		On(t, node, `printf %s "$2" >"$1"last_reserved_ip.$3`, leaseFolder, addr.Prev().String(), fmt.Sprint(i))
+	}
 }
 
 func awaitForgotten(s *Space, addrs []netip.Addr) {

@@ -231,6 +231,7 @@ func TestMigrateCommandTellsTheStory(t *testing.T) {
 	require.Len(t, migrations.Items, 1)
 	m, moved := s.Succeeded(&migrations.Items[0], v1alpha1.StrategyLive)
 	s.RequireSame(AddressOf(moved, SubjectPort), before)
+	assert.Equal(t, pod.Name, moved.Name)
 	assert.Equal(t, v1alpha1.EngineCRIU, m.Status.Engine)
 	require.Positive(t, m.Status.FrozenMilliseconds)
 	pause := fmt.Sprint(m.Status.FrozenMilliseconds)

@@ -16,8 +16,9 @@ import (
 	"drover.dev/drover/hack/lab/cluster"
 )
 
-// RemoveNode cuts a node's cable and deletes its Node. It joins again when join is called or the test ends.
-func (s *Space) RemoveNode(node *cluster.Machine) (join func()) {
+// RemoveNode cuts a node's cable and deletes its Node. It joins again when join is called or the test ends, and
+// beforeAgent is called while its kubelet runs and its agent does not.
+func (s *Space) RemoveNode(node *cluster.Machine, beforeAgent ...func()) (join func()) {
 	s.Helper()
 	ctx, key := context.Background(), client.ObjectKey{Name: node.Name}
 	var object corev1.Node
@@ -25,11 +26,14 @@ func (s *Space) RemoveNode(node *cluster.Machine) (join func()) {
 	plug := s.Unplug(node)
 	require.NoError(s, API.Delete(ctx, &object))
 	join = sync.OnceFunc(func() {
+		startAgent := Stop(s.T, node, cluster.Agent)
 		assert.NoError(s, API.Create(ctx, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: node.Name, Labels: object.Labels}, Spec: object.Spec}))
 		plug()
-		for _, service := range []string{cluster.Kubelet, cluster.Agent} {
-			Restart(s.T, node, service)
+		Restart(s.T, node, cluster.Kubelet)
+		for _, do := range beforeAgent {
+			do()
 		}
+		startAgent()
 		Eventually(s.T, func() error {
 			var joined corev1.Node
 			var agent v1alpha1.MigrationNode

@@ -2,6 +2,8 @@ package vm
 
 import (
 	"context"
+	"errors"
+	"net/http"
 	"sync"
 	"testing"
 	"time"
@@ -10,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"drover.dev/drover/api/v1alpha1"
@@ -106,4 +109,27 @@ func TestVMPowerCutInThePause(t *testing.T) {
 	// The source finds its copy gone and fenced, and says go.
 	require.True(t, MovedLive(m), m.Status.Message)
 	s.RequireSame(AddressOf(s.Pod(m.Status.TargetPod), SubjectPort), before)
+}
+
+func TestVMAKeptAddressOutlastsReboots(t *testing.T) {
+	requireVMs(t)
+	s := NewSpace(t)
+	pod := SubjectPod("subject")
+	metav1.SetMetaDataAnnotation(&pod.ObjectMeta, v1alpha1.AnnotationKeepAddress, "true")
+	pod = s.Start(pod)
+	known, before := AddressOf(pod, SubjectPort), s.State(pod)
+	lease := "/var/lib/cni/networks/lab/" + pod.Status.PodIP
+	s.Move(pod, Node2.Name)
+	// Some clusters keep the leases in /run.
+	On(t, Node1, `rm "$1"; sync`, lease)
+
+	powerOff(t, Node1)()
+
+	fromNode1 := &http.Client{Timeout: Patience, Transport: &http.Transport{DialContext: Node1.DialContext, DisableKeepAlives: true}}
+	Eventually(t, func() error {
+		_, dialErr := RequestWith(t.Context(), fromNode1, http.MethodGet, known, "/self")
+		_, leaseErr := Node1.Run(t.Context(), "grep", "-q", "^drover", lease)
+		return errors.Join(dialErr, leaseErr)
+	})
+	s.RequireSame(known, before)
 }

@@ -72,6 +72,8 @@ func (c checks) hasSingleNodeVolume() bool {
 	return single != ""
 }
 
+const sameAddress = "its replacement asks the CNI for the same address"
+
 // sequence says why the attempt cannot have the pod and its replacement at once, if it cannot.
 func (c checks) sequence() v1alpha1.Sequence {
 	_, owner := preflight.Controller(c.Source.OwnerReferences)
@@ -83,7 +85,7 @@ func (c checks) sequence() v1alpha1.Sequence {
 	case preflight.KeepsName(c.Source, c.Migration.Spec.KeepName):
 		return v1alpha1.Sequence{Why: "it keeps its name", KeepName: true}
 	case v1alpha1.PinsAddress(c.Source):
-		return v1alpha1.Sequence{Why: "its replacement asks the CNI for the same address"}
+		return v1alpha1.Sequence{Why: sameAddress}
 	case c.Placement.Crowded != "":
 		return v1alpha1.Sequence{Why: "its own anti-affinity keeps a second pod out of its " + c.Placement.Crowded}
 	case c.hasSingleNodeVolume() && (c.live() || preflight.OnePodAtATime(c.Survey.Volumes)):

@@ -147,6 +147,9 @@ func (o opening) preflight() {
 		return
 	}
 	o.status.Engine, o.ledger.Addresses, o.ledger.APIClient = report.Engine, report.Addresses, o.ledger.APIClient || report.APIClient
+	if report.Addresses.Pinned && !o.status.Sequential {
+		o.status.Sequential, o.ledger.Sequence.Why = true, sameAddress
+	}
 	if o.Migration.Spec.DryRun {
 		o.checks.forecast()
 	} else {

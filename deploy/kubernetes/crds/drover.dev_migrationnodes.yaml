@@ -210,6 +210,10 @@ spec:
                   node can have.
                 format: int32
                 type: integer
+              prepared:
+                description: Prepared asks the controller to remove the Node's taint
+                  drover.dev/not-ready.
+                type: boolean
               protocol:
                 description: 'Protocol says which agents this one can talk to: those
                   with the same.'

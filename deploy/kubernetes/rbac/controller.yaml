@@ -34,7 +34,7 @@ rules:
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
     verbs: [list, watch]
-  # For a label, a cordon and a condition; policies/controller.yaml allows nothing else.
+  # For a label, a cordon, a taint and a condition; policies/controller.yaml allows nothing else.
   - apiGroups: [""]
     resources: [nodes/status]
     verbs: [patch]

@@ -1,10 +1,10 @@
-# Gives the Drover runtime to new pods in namespaces with the label drover.dev/runtime=true.
-# The controller fills in the caBundle. While it is down, pods start as without Drover.
+# The controller fills in the caBundle. While it is down, pods start and nodes join as without Drover.
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:
   name: drover
 webhooks:
+  # Gives the Drover runtime to new pods in namespaces with the label drover.dev/runtime=true.
   - name: opt-in.drover.dev
     admissionReviewVersions: [v1]
     failurePolicy: Ignore
@@ -37,3 +37,19 @@ webhooks:
       # The controller chooses a replacement's runtime itself.
       - name: not-a-replacement
         expression: request.userInfo.username != 'system:serviceaccount:drover-system:drover-controller'
+  # Keeps a new node from handing out an address that a moved pod has kept.
+  - name: ranges.drover.dev
+    admissionReviewVersions: [v1]
+    failurePolicy: Ignore
+    sideEffects: None
+    timeoutSeconds: 5
+    clientConfig:
+      service: {namespace: drover-system, name: drover-controller, path: /ranges}
+    rules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        operations: [CREATE, UPDATE]
+        resources: [nodes]
+    matchConditions:
+      - name: gets-its-ranges
+        expression: has(object.spec.podCIDRs) && (oldObject == null || !has(oldObject.spec.podCIDRs))
