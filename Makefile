@@ -3,7 +3,7 @@ export CGO_ENABLED := 0
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo unknown)
 LDFLAGS := -s -w -X drover.dev/drover/internal/version.Version=$(VERSION)
 
-.PHONY: build dist generate lint verify test test-all test-unit test-simulation test-e2e test-iptables test-faults test-programs test-programs-vm test-vm test-dist test-upgrade test-newest fuzz demo bench bench-scale host-packages clean
+.PHONY: build dist generate lint verify test test-all test-unit test-simulation test-e2e test-iptables test-flannel test-faults test-programs test-programs-vm test-vm test-dist test-upgrade test-newest fuzz demo bench bench-scale host-packages clean
 
 build:
 	go build -ldflags '$(LDFLAGS)' -o bin/ ./cmd/... ./hack/...
@@ -68,7 +68,7 @@ test: host-packages build test-unit
 
 # Every lane, one after the other, since they share the lab.
 test-all:
-	for lane in test-unit test-simulation fuzz test-e2e test-iptables test-faults test-programs test-upgrade test-dist test-newest test-vm test-programs-vm; do $(MAKE) $$lane || exit; done
+	for lane in test-unit test-simulation fuzz test-e2e test-iptables test-flannel test-faults test-programs test-upgrade test-dist test-newest test-vm test-programs-vm; do $(MAKE) $$lane || exit; done
 
 # More schedules than test-unit runs, and defects that its checkers must find.
 test-simulation:
@@ -82,7 +82,11 @@ test-e2e: host-packages build
 test-iptables: host-packages build
 	$(call in-lab,bin/lab up --proxy-mode iptables && go test -count=1 -timeout=15m ./test/e2e -run '$(CONNECTION_TESTS)')
 
-CONNECTION_TESTS = $(shell sed -n 's/^func \(Test[A-Za-z]*\).*/\1/p' test/e2e/connections_test.go test/e2e/clients_test.go | paste -sd'|')
+CONNECTION_TESTS = $(shell sed -n 's/^func \(Test[A-Za-z]*\).*/\1/p' test/e2e/connections_test.go test/e2e/clients_test.go test/e2e/relays_test.go | paste -sd'|')
+
+# Those, and the tests of kept addresses, under flannel. The first run compiles it.
+test-flannel: host-packages build
+	$(call in-lab,go test -count=1 -timeout=30m ./test/e2e -run '$(CONNECTION_TESTS)|Address|UDP',--cni flannel)
 
 # Every fault in every phase, and the long run of moves.
 test-faults: host-packages build

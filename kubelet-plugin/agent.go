@@ -146,7 +146,7 @@ func newAgent(stopping context.Context, config Config, watchdog *guard.Watchdog)
 		return nil, fmt.Errorf("start the probe responder: %w", err)
 	}
 	parts.API = a.cluster.API()
-	parts.Keeper = connections.NewKeeper(config.NodeName, parts.API, parts.Identity, parts.Responder, parts.Runtime.PodNetworks())
+	parts.Keeper = connections.NewKeeper(config.NodeName, parts.API, a.cluster.MigrationNodes, parts.Identity, parts.Responder, parts.Runtime.PodNetworks())
 	parts.Addresses = addresses.NewKeeper(a.cluster, parts.Runtime)
 	a.machine = machine.New(parts)
 	a.host = attempt.Host{Node: config.NodeName, Journal: a.journal, Watchdog: watchdog, Stopping: stopping, Ended: a.noteEnd, Busy: attempt.NewLock()}

@@ -50,6 +50,11 @@ func LoadIdentity(path string) (*Identity, error) {
 	return &Identity{key.Public().(ed25519.PublicKey), tls.Certificate{Certificate: [][]byte{der}, PrivateKey: key}}, nil
 }
 
+// Sign returns a signature of text, which must not look like a part of a TLS handshake.
+func (id *Identity) Sign(text []byte) []byte {
+	return ed25519.Sign(id.certificate.PrivateKey.(ed25519.PrivateKey), text)
+}
+
 func createKey(path string) ([]byte, error) {
 	_, key, err := ed25519.GenerateKey(nil)
 	if err != nil {

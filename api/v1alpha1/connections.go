@@ -28,6 +28,8 @@ const (
 	ResetPeerMoving      ResetReason = "PeerMoving"
 	ResetPathBlocked     ResetReason = "PathBlocked"
 	ResetNotAccepted     ResetReason = "NotAccepted"
+	ResetHeldOutside     ResetReason = "HeldOutsideThePod"
+	ResetFurtherLink     ResetReason = "FurtherLink"
 )
 
 // Explain returns the reason in words.
@@ -36,10 +38,12 @@ func (r ResetReason) Explain() string {
 		ResetRequested:       "spec.connections is Reset",
 		ResetPeerUnknown:     "the peer knows the pod by its address, and is on no node that has an agent",
 		ResetPeerUnreachable: "the agent on the peer's node did not answer",
-		ResetPeerNotFound:    "the peer's node has neither a socket nor a netfilter translation for the connection",
+		ResetPeerNotFound:    "the peer's node has neither a socket nor a translation for the connection",
 		ResetPeerMoving:      "the peer was in the pause of a move of its own",
 		ResetPathBlocked:     "the network drops packets of a connection whose handshake it has not seen",
 		ResetNotAccepted:     "the program had not accepted the connection yet",
+		ResetFurtherLink:     "the connection leaves the pod by another link than its first",
+		ResetHeldOutside:     "a process outside the pod, such as a mesh's node proxy, has a socket of the connection",
 	}[r]
 }
 

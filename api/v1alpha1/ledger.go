@@ -78,6 +78,9 @@ type Ledger struct {
 	// Faults counts the attempts of the present strategy that were undone.
 	// +optional
 	Faults int32 `json:"faults,omitempty"`
+	// ByDigest means that a tag has moved, so that replacements ask for the digests of the old pod's images.
+	// +optional
+	ByDigest bool `json:"byDigest,omitempty"`
 	// UndoneFrom is the phase that the attempt had reached when it was given up.
 	// +optional
 	UndoneFrom Phase `json:"undoneFrom,omitempty"`

@@ -48,6 +48,12 @@ const (
 	// AnnotationKeptPin marks a pod whose CalicoPin was set by a live move.
 	AnnotationKeptPin = "drover.dev/kept-pin"
 
+	// AnnotationWithheld holds the labels that a parked pod does without, as JSON.
+	AnnotationWithheld = "drover.dev/withheld-labels"
+
+	// AnnotationResize holds the lower memory limits that a replacement is to be given once it runs, as JSON.
+	AnnotationResize = "drover.dev/postponed-resize"
+
 	// AnnotationStart lets a replacement that waited for the old pod to stop
 	// start its containers. They cannot restart without it.
 	AnnotationStart = "drover.dev/start"

@@ -65,7 +65,7 @@ type SourceReport struct {
 	// +optional
 	SELinuxLabels bool `json:"seLinuxLabels,omitempty"`
 	// Images holds the image ID of each running container, by container name, and
-	// of each image volume, by "CONTAINER at MOUNTPATH".
+	// of each image volume, by "CONTAINER at MOUNTPATH". A host path has a digest there.
 	// +optional
 	Images map[string]string `json:"images,omitempty"`
 	// MemoryBytes is the memory that preflight found to move.
@@ -148,3 +148,6 @@ type TargetReport struct {
 	// +optional
 	CleanedUp bool `json:"cleanedUp,omitempty"`
 }
+
+// HostContent begins the entry of a host path in SourceReport.Images.
+const HostContent = "host:"

@@ -51,16 +51,18 @@ func (c *container) hasMount(id uint64) bool {
 }
 
 // inspectMounts finds mounts that the replacement's spec would not provide: a
-// hook's or the program's, also on top of one that it lists.
+// hook's or the program's, also on top of one that it lists. CRIU makes again those that show a part of the container's own root.
 func (c *container) inspectMounts() {
 	expected := slices.Concat([]string{"/", "/dev/console"}, c.spec.Linux.MaskedPaths, c.spec.Linux.ReadonlyPaths)
 	for _, m := range c.spec.Mounts {
 		expected = append(expected, c.resolve(m.Destination))
 	}
+	root := c.mounts[max(0, slices.IndexFunc(c.mounts, func(m *mountinfo.Info) bool { return m.Mountpoint == "/" }))]
 	for _, m := range c.mounts {
+		ofRoot := m.Major == root.Major && m.Minor == root.Minor && m.Mountpoint != "/" && !strings.HasSuffix(m.Root, "//deleted")
 		if i := slices.Index(expected, m.Mountpoint); i >= 0 {
 			expected = slices.Delete(expected, i, i+1)
-		} else if !strings.HasPrefix(m.FSType, "cgroup") {
+		} else if !ofRoot && !strings.HasPrefix(m.FSType, "cgroup") {
 			c.Add(errclass.UnsupportedFile, "container %s has a mount at %s that its spec does not list", c.name, m.Mountpoint)
 		}
 	}

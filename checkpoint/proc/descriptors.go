@@ -72,9 +72,12 @@ func Descriptors(pid int) iter.Seq2[int, string] {
 func Link(pid, fd int) string { return fmt.Sprintf("/proc/%d/fd/%d", pid, fd) }
 
 // SocketOf returns the inode of the socket with that name, or 0 for anything else.
-func SocketOf(name string) (inode uint32) {
-	_, _ = fmt.Sscanf(name, "socket:[%d]", &inode)
-	return inode
+func SocketOf(name string) uint32 {
+	if digits, ok := strings.CutPrefix(name, "socket:["); ok {
+		number, _ := strconv.ParseUint(strings.TrimSuffix(digits, "]"), 10, 32)
+		return uint32(number)
+	}
+	return 0
 }
 
 // DirectFile is a file that is open with O_DIRECT.

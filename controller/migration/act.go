@@ -40,12 +40,17 @@ func (r *Reconciler) act(ctx context.Context, world plan.World, decision *plan.D
 			return nil, r.delete(ctx, world.Replacement, client.GracePeriodSeconds(parkedGraceSeconds))
 		}
 		return nil, r.discard(ctx, world.Replacement)
+	case plan.WithholdLabels:
+		return nil, r.withholdLabels(ctx, world.Replacement, status.Sequential)
 	case plan.OpenGate:
+		if metav1.HasAnnotation(world.Replacement.ObjectMeta, v1alpha1.AnnotationWithheld) {
+			return nil, r.patch(ctx, world.Replacement, replacement.GiveLabelsBack)
+		}
 		return nil, r.openGate(ctx, world.Replacement)
 	case plan.SwapOwners:
 		return nil, r.swapOwners(ctx, world)
 	case plan.FindServices:
-		labels, err := r.serviceLabels(ctx, world.Source)
+		labels, err := r.serviceLabels(ctx, world.Source, false)
 		return new(plan.Leave(world, labels)), err
 	case plan.LeaveServices:
 		return nil, r.patch(ctx, world.Source, func(pod *corev1.Pod) {
@@ -71,7 +76,11 @@ func (r *Reconciler) act(ctx context.Context, world plan.World, decision *plan.D
 	case plan.ForceVacate:
 		return nil, r.forceVacate(ctx, world)
 	case plan.TidyReplacement:
+		if err := r.shrink(ctx, world.Replacement); err != nil {
+			return nil, err
+		}
 		return nil, r.patch(ctx, world.Replacement, func(pod *corev1.Pod) {
+			delete(pod.Annotations, v1alpha1.AnnotationResize)
 			delete(pod.Annotations, v1alpha1.AnnotationAwaitRestore)
 			restoreDeletionCost(pod, &status.Ledger)
 		})
@@ -101,6 +110,18 @@ func (r *Reconciler) openGate(ctx context.Context, pod *corev1.Pod) error {
 		Type: v1alpha1.ReadinessGate, Status: corev1.ConditionTrue, LastTransitionTime: metav1.Now(),
 	})
 	return r.api.Status().Patch(ctx, opened, client.StrategicMergeFrom(pod, client.MergeFromWithOptimisticLock{}))
+}
+
+// shrink gives up a resize that the API server refuses, since the pod runs well without it.
+func (r *Reconciler) shrink(ctx context.Context, pod *corev1.Pod) error {
+	smaller := pod.DeepCopy()
+	if !replacement.Shrink(smaller) {
+		return nil
+	}
+	if err := r.api.SubResource("resize").Patch(ctx, smaller, client.StrategicMergeFrom(pod)); replacement.Rejection(err) == nil {
+		return err
+	}
+	return nil
 }
 
 // patch changes a pod's metadata. Lists are merged by key, so the kubelet's

@@ -47,6 +47,7 @@ func (r *Reconciler) swapOwners(ctx context.Context, world plan.World) error {
 		}
 	}
 	return r.patch(ctx, world.Replacement, func(pod *corev1.Pod) {
+		replacement.GiveLabelsBack(pod)
 		giveToOwners(pod, ledger)
 		if _, kind := preflight.Controller(ledger.Owners); kind == preflight.KindReplicaSet {
 			metav1.SetMetaDataAnnotation(&pod.ObjectMeta, corev1.PodDeletionCost, replacement.HighestDeletionCost)

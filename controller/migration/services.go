@@ -12,17 +12,31 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"drover.dev/drover/controller/replacement"
 )
 
 // serviceLabels returns the labels to take off a pod so that it leaves its
-// Services before it is told to stop.
-func (r *Reconciler) serviceLabels(ctx context.Context, pod *corev1.Pod) (map[string]string, error) {
+// Services, or only those that send traffic to pods which are not ready.
+func (r *Reconciler) serviceLabels(ctx context.Context, pod *corev1.Pod, onlyHeedless bool) (map[string]string, error) {
 	var services corev1.ServiceList
 	var policies networkingv1.NetworkPolicyList
 	if err := errors.Join(r.api.List(ctx, &services, client.InNamespace(pod.Namespace)), r.api.List(ctx, &policies)); err != nil {
 		return nil, err
 	}
+	services.Items = slices.DeleteFunc(services.Items, func(s corev1.Service) bool { return onlyHeedless && !s.Spec.PublishNotReadyAddresses })
 	return labelsToLeave(pod, services.Items, policies.Items), nil
+}
+
+// withholdLabels comes before the replacement has an address. A placeholder needs no label once it has its node.
+func (r *Reconciler) withholdLabels(ctx context.Context, pod *corev1.Pod, placeholder bool) (err error) {
+	labels := replacement.OwnersLabels(pod)
+	if !placeholder {
+		if labels, err = r.serviceLabels(ctx, pod, true); err != nil {
+			return err
+		}
+	}
+	return r.patch(ctx, pod, func(pod *corev1.Pod) { replacement.Withhold(pod, labels) })
 }
 
 // labelsToLeave picks one label of each Service that selects the pod. It picks
@@ -46,12 +60,7 @@ func labelsToLeave(pod *corev1.Pod, services []corev1.Service, policies []networ
 
 func policyKeys(namespace string, policies []networkingv1.NetworkPolicy) sets.Set[string] {
 	keys := sets.New[string]()
-	add := func(selector *metav1.LabelSelector) {
-		keys.Insert(slices.Collect(maps.Keys(selector.MatchLabels))...)
-		for _, requirement := range selector.MatchExpressions {
-			keys.Insert(requirement.Key)
-		}
-	}
+	add := func(selector *metav1.LabelSelector) { keys.Insert(replacement.SelectorKeys(selector)...) }
 	for _, policy := range policies {
 		local := policy.Namespace == namespace
 		if local {

@@ -11,6 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/utils/ptr"
 
 	"drover.dev/drover/api/allow"
 	"drover.dev/drover/api/v1alpha1"
@@ -142,8 +143,9 @@ func Live(pod *corev1.Pod) []v1alpha1.Problem {
 		}
 	}
 	for _, volume := range spec.Volumes {
-		if volume.HostPath != nil {
-			found.addf(v1alpha1.ReasonHostPath, "Volume %s is the node's %s", volume.Name, volume.HostPath.Path)
+		// The agents compare one that nothing changes.
+		if volume.HostPath != nil && changesThrough(pod, volume.Name) {
+			found.addf(v1alpha1.ReasonHostPath, "Volume %s is the node's %s, and is writable or follows the node's mounts", volume.Name, volume.HostPath.Path)
 		}
 	}
 	for _, container := range replacement.Running(pod) {
@@ -153,6 +155,18 @@ func Live(pod *corev1.Pod) []v1alpha1.Problem {
 		found.addf(v1alpha1.ReasonUnsupportedHostname, "The host name %s cannot be given to another pod", hostname)
 	}
 	return found
+}
+
+// changesThrough reports whether any container mounts a volume for writing, or with propagation.
+func changesThrough(pod *corev1.Pod, volume string) bool {
+	for container := range replacement.Containers(&pod.Spec) {
+		if slices.ContainsFunc(container.VolumeMounts, func(m corev1.VolumeMount) bool {
+			return m.Name == volume && (!m.ReadOnly || ptr.Deref(m.MountPropagation, corev1.MountPropagationNone) != corev1.MountPropagationNone)
+		}) {
+			return true
+		}
+	}
+	return false
 }
 
 func (p *problems) addContainer(container *corev1.Container, hostPorts bool) {

@@ -8,7 +8,6 @@ import (
 	"k8s.io/utils/ptr"
 
 	"drover.dev/drover/api/v1alpha1"
-	"drover.dev/drover/controller/replacement"
 )
 
 // Volumes returns what the pod's volumes rule out. bound holds the
@@ -20,7 +19,7 @@ func Volumes(pod *corev1.Pod, bound map[string]*corev1.PersistentVolume, asked v
 		switch {
 		case volume.Ephemeral != nil && asked != v1alpha1.StrategyHandoff:
 			found.addf(v1alpha1.ReasonUnsupportedVolume, "Ephemeral volume %s would arrive empty, which only strategy Handoff accepts", volume.Name)
-		case volume.CSI != nil && isWritable(pod, &volume) && asked != v1alpha1.StrategyHandoff:
+		case volume.CSI != nil && !ptr.Deref(volume.CSI.ReadOnly, false) && changesThrough(pod, volume.Name) && asked != v1alpha1.StrategyHandoff:
 			found.addf(v1alpha1.ReasonUnsupportedVolume, "Inline CSI volume %s is writable and could arrive empty, which only strategy Handoff accepts", volume.Name)
 		case volume.GitRepo != nil && asked != v1alpha1.StrategyHandoff:
 			found.addf(v1alpha1.ReasonUnsupportedVolume, "Volume %s would be a new clone of its repository, which only strategy Handoff accepts", volume.Name)
@@ -76,17 +75,4 @@ func isKnown(source *corev1.VolumeSource) bool {
 		source.ConfigMap != nil || source.Secret != nil || source.DownwardAPI != nil || source.Projected != nil || source.Image != nil ||
 		source.NFS != nil || source.CephFS != nil || source.Glusterfs != nil || source.AzureFile != nil ||
 		source.HostPath != nil || source.Ephemeral != nil || source.CSI != nil || source.GitRepo != nil
-}
-
-// isWritable reports whether any container can have written to an inline CSI volume.
-func isWritable(pod *corev1.Pod, volume *corev1.Volume) bool {
-	if ptr.Deref(volume.CSI.ReadOnly, false) {
-		return false
-	}
-	for container := range replacement.Containers(&pod.Spec) {
-		if slices.ContainsFunc(container.VolumeMounts, func(m corev1.VolumeMount) bool { return m.Name == volume.Name && !m.ReadOnly }) {
-			return true
-		}
-	}
-	return false
 }

@@ -1,6 +1,7 @@
 package replacement
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 
@@ -25,8 +26,8 @@ func Rejection(err error) *v1alpha1.Problem {
 }
 
 // Alteration returns a problem if admission changed a live replacement so that
-// the processes cannot be restored into it. That includes their limits, since a
-// lower one could kill them. Where the pod runs, and its other metadata, may change.
+// the processes cannot be restored into it. An injector that sees the copy again may
+// change what only a process that starts afresh would notice, such as variables and init containers.
 func Alteration(sent, admitted *corev1.Pod) *v1alpha1.Problem {
 	var changed []string
 	note := func(what string, same bool) {
@@ -36,9 +37,12 @@ func Alteration(sent, admitted *corev1.Pod) *v1alpha1.Problem {
 	}
 	a, b := &sent.Spec, &admitted.Spec
 	same := equality.Semantic.DeepEqual
-	note("init containers", slices.EqualFunc(a.InitContainers, b.InitContainers, sameContainer))
-	note("containers", slices.EqualFunc(a.Containers, b.Containers, sameContainer))
-	note("volumes", same(a.Volumes, b.Volumes))
+	byName := func(x, y corev1.Container) int { return cmp.Compare(x.Name, y.Name) }
+	sorted := func(spec *corev1.PodSpec) []corev1.Container {
+		return slices.SortedFunc(slices.Values(LongRunning(spec)), byName)
+	}
+	note("containers", slices.EqualFunc(sorted(a), sorted(b), takesProcessesOf))
+	note("volumes", hasAll(b.Volumes, a.Volumes))
 	note("security context", same(a.SecurityContext, b.SecurityContext))
 	note("namespaces", a.HostNetwork == b.HostNetwork && a.HostPID == b.HostPID && a.HostIPC == b.HostIPC &&
 		same(a.HostUsers, b.HostUsers) && same(a.ShareProcessNamespace, b.ShareProcessNamespace))
@@ -54,7 +58,22 @@ func Alteration(sent, admitted *corev1.Pod) *v1alpha1.Problem {
 	return v1alpha1.Problemf(v1alpha1.ReasonAdmissionChangedPod, "Admission changes the copy's %s", strings.Join(changed, ", "))
 }
 
-func sameContainer(a, b corev1.Container) bool {
-	b.ImagePullPolicy = a.ImagePullPolicy
-	return equality.Semantic.DeepEqual(a, b)
+func takesProcessesOf(sent, admitted corev1.Container) bool {
+	// A lower limit could kill them.
+	for name, limit := range admitted.Resources.Limits {
+		if had, limited := sent.Resources.Limits[name]; !limited || limit.Cmp(had) < 0 {
+			return false
+		}
+	}
+	essence := func(c corev1.Container) corev1.Container {
+		return corev1.Container{Name: c.Name, Image: c.Image, SecurityContext: c.SecurityContext, TTY: c.TTY, Stdin: c.Stdin, TerminationMessagePath: c.TerminationMessagePath}
+	}
+	return equality.Semantic.DeepEqual(essence(sent), essence(admitted)) &&
+		len(sent.VolumeMounts) == len(admitted.VolumeMounts) && hasAll(admitted.VolumeMounts, sent.VolumeMounts)
+}
+
+func hasAll[T corev1.Volume | corev1.VolumeMount](have, want []T) bool {
+	return !slices.ContainsFunc(want, func(w T) bool {
+		return !slices.ContainsFunc(have, func(h T) bool { return equality.Semantic.DeepEqual(h, w) })
+	})
 }

@@ -31,6 +31,8 @@ var perPodAnnotations = []string{
 	v1alpha1.AnnotationOrigin,
 	v1alpha1.AnnotationKeptHostname,
 	v1alpha1.AnnotationKeptPin,
+	v1alpha1.AnnotationResize,
+	v1alpha1.AnnotationWithheld,
 	v1alpha1.AnnotationStart,
 	v1alpha1.AnnotationRoleCall,
 	"cni.projectcalico.org/containerID",
@@ -93,6 +95,10 @@ func Live(migration *v1alpha1.PodMigration, source *corev1.Pod, origin Origin, a
 		pod.Annotations[v1alpha1.AnnotationStart] = Started
 	}
 	origin.record(pod)
+	postponeShrinking(pod, source)
+	if migration.Status.Ledger.ByDigest {
+		PinImages(&pod.Spec, source)
+	}
 	if pod.Spec.Hostname == "" {
 		pod.Spec.Hostname = Hostname(source)
 		pod.Annotations[v1alpha1.AnnotationKeptHostname] = "true"

@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/validation"
@@ -149,7 +150,21 @@ func TestAdmission(t *testing.T) {
 	admitted := sent.DeepCopy()
 	admitted.Spec.Priority = new(int32(5))
 	admitted.Spec.Tolerations = []corev1.Toleration{{Key: "spot"}}
+	admitted.Spec.Containers[0].Env = []corev1.EnvVar{{Name: "OWNER", Value: "another"}}
+	admitted.Spec.InitContainers = append(admitted.Spec.InitContainers, corev1.Container{Name: "set-up"})
 	require.Nil(t, Alteration(sent, admitted))
+	for _, change := range []func(*corev1.Container){
+		func(c *corev1.Container) { c.Image += "-newer" },
+		func(c *corev1.Container) { c.VolumeMounts = append(c.VolumeMounts, corev1.VolumeMount{Name: "more"}) },
+		func(c *corev1.Container) { c.SecurityContext = &corev1.SecurityContext{RunAsUser: new(int64(7))} },
+		func(c *corev1.Container) {
+			c.Resources.Limits = corev1.ResourceList{corev1.ResourceMemory: resource.MustParse("1")}
+		},
+	} {
+		changed := admitted.DeepCopy()
+		change(&changed.Spec.Containers[0])
+		require.NotNil(t, Alteration(sent, changed))
+	}
 	admitted.Spec.Containers = append(admitted.Spec.Containers, corev1.Container{Name: "proxy"})
 	delete(admitted.Annotations, v1alpha1.AnnotationAwaitRestore)
 	require.Equal(t, "Admission changes the copy's containers, annotation drover.dev/await-restore", Alteration(sent, admitted).Message)
@@ -187,4 +202,13 @@ func TestAProgramKnowsOnlyTheCPUsOfItsOrigin(t *testing.T) {
 		require.False(t, origin.KnowsAnyOf(cpuset.New(8, 40)), "on a node of %d", possible)
 		origin.record(pod)
 	}
+}
+
+func TestAPlaceholderKeepsOnlyThoseNamesThatPlaceIt(t *testing.T) {
+	source := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: "kafka-0", OwnerReferences: []metav1.OwnerReference{{Name: "kafka"}},
+		Labels: map[string]string{"pod": "kafka-0", "set": "kafka", "spread": "kafka", "inject": "false"}}}
+	source.Spec.TopologySpreadConstraints = []corev1.TopologySpreadConstraint{{LabelSelector: &metav1.LabelSelector{MatchLabels: map[string]string{"spread": "kafka"}}}}
+	placeholder := source.DeepCopy()
+	Anonymize(placeholder, source)
+	require.Equal(t, map[string]string{"spread": "kafka", "inject": "false"}, placeholder.Labels)
 }

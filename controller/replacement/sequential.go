@@ -33,14 +33,8 @@ func MakePlaceholder(pod *corev1.Pod, crowded bool) {
 	}
 	apart := pod.Spec.Affinity.PodAntiAffinity
 	for _, term := range apart.RequiredDuringSchedulingIgnoredDuringExecution {
-		if term.LabelSelector == nil {
-			continue
-		}
-		for key := range term.LabelSelector.MatchLabels {
+		for _, key := range SelectorKeys(term.LabelSelector) {
 			delete(pod.Labels, key)
-		}
-		for _, requirement := range term.LabelSelector.MatchExpressions {
-			delete(pod.Labels, requirement.Key)
 		}
 	}
 	apart.RequiredDuringSchedulingIgnoredDuringExecution = nil

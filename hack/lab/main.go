@@ -64,6 +64,7 @@ func upCommand() *cobra.Command {
 	cmd.Flags().StringVar(&options.Artifacts, "dist", "", "install the artifacts in this `folder`, which make dist wrote (default: pack them from bin and deploy)")
 	cmd.Flags().StringVar(&options.Versions.Kubernetes, "kubernetes", "", "a new lab's `release` of Kubernetes (default "+cache.DefaultKubernetes+")")
 	cmd.Flags().StringVar(&options.Versions.Containerd, "containerd", "", "a new lab's `release` of containerd (default: Debian's)")
+	cmd.Flags().StringVar((*string)(&options.CNI), "cni", "", "flannel, to give a new lab that over VXLAN (default: routes between the nodes)")
 	cmd.Flags().BoolVar(&options.NoDrover, "no-drover", false, "do not install or update Drover")
 	cmd.Flags().BoolVar(&options.VM, "vm", false, "make the nodes virtual machines, with systemd and cgroup v2")
 	cmd.Flags().StringArrayVar(&cpus, "cpu", nil, "give a virtual machine a CPU model of QEMU's, as `NODE=MODEL`; a change cuts its power")

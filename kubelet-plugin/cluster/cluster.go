@@ -1,5 +1,5 @@
 // Package cluster is an agent's view of the API server: the PodMigrations that
-// name its node, that node's pods, and the cluster's KeptAddresses.
+// name its node, that node's pods, and the cluster's KeptAddresses and MigrationNodes.
 package cluster
 
 import (
@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -25,7 +26,7 @@ import (
 	"drover.dev/drover/kubelet-plugin/attempt"
 )
 
-// Cluster implements attempt.Cluster. Of what concerns other nodes it watches only the KeptAddresses.
+// Cluster implements attempt.Cluster.
 type Cluster struct {
 	api client.Client
 	// Node is this node's name.
@@ -36,8 +37,8 @@ type Cluster struct {
 	// source's holds the pods too.
 	caches map[attempt.Role]cache.Cache
 
-	// kept is apart, so that no move waits for it.
-	kept cache.Cache
+	// kept and nodes are apart, so that no move waits for them.
+	kept, nodes cache.Cache
 
 	mu      sync.Mutex
 	changed chan struct{}
@@ -47,7 +48,7 @@ type Cluster struct {
 // New does not contact the API server.
 func New(config *rest.Config, node string) (*Cluster, error) {
 	scheme := runtime.NewScheme()
-	if err := errors.Join(corev1.AddToScheme(scheme), v1alpha1.AddToScheme(scheme)); err != nil {
+	if err := errors.Join(corev1.AddToScheme(scheme), discoveryv1.AddToScheme(scheme), v1alpha1.AddToScheme(scheme)); err != nil {
 		return nil, err
 	}
 	live, err := client.New(config, client.Options{Scheme: scheme})
@@ -75,6 +76,9 @@ func New(config *rest.Config, node string) (*Cluster, error) {
 			return nil, err
 		}
 	}
+	if c.nodes, err = cache.New(config, cache.Options{Scheme: scheme, Mapper: staticMapper(), DefaultTransform: slimNode}); err != nil {
+		return nil, err
+	}
 	c.kept, err = cache.New(config, cache.Options{Scheme: scheme, Mapper: staticMapper(), DefaultTransform: cache.TransformStripManagedFields()})
 	return c, err
 }
@@ -86,6 +90,7 @@ func staticMapper() meta.RESTMapper {
 	mapper.Add(corev1.SchemeGroupVersion.WithKind("Pod"), meta.RESTScopeNamespace)
 	mapper.Add(v1alpha1.GroupVersion.WithKind("PodMigration"), meta.RESTScopeNamespace)
 	mapper.Add(v1alpha1.GroupVersion.WithKind("KeptAddress"), meta.RESTScopeNamespace)
+	mapper.Add(v1alpha1.GroupVersion.WithKind("MigrationNode"), meta.RESTScopeRoot)
 	return mapper
 }
 
@@ -101,6 +106,10 @@ func (c *Cluster) Watch(ctx context.Context, observe func(attempt.Role, *v1alpha
 	if err := c.inform(ctx, c.caches[attempt.Source], &corev1.Pod{}, func(any) {}); err != nil {
 		return err
 	}
+	if _, err := c.nodes.GetInformer(ctx, &v1alpha1.MigrationNode{}); err != nil {
+		return err
+	}
+	group.Go(func() error { return c.nodes.Start(ctx) })
 	for _, roleCache := range c.caches {
 		group.Go(func() error { return roleCache.Start(ctx) })
 	}

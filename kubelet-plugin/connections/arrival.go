@@ -89,10 +89,10 @@ func (a *Arrival) offer(ctx context.Context, request *connectionsv1.OfferRequest
 	}
 	if !request.GetLast() {
 		if err := a.readNodes(ctx); err != nil {
-			log.FromContext(ctx).Error(err, "Failed to read the MigrationNodes; peers are sought by what was read last")
+			return nil, err
 		}
 	}
-	a.findings = a.survey(ctx, flows)
+	a.findings = a.survey(ctx, flows, apiPatience)
 	if request.GetLast() {
 		err = a.save()
 	} else if slices.ContainsFunc(a.findings, func(f finding) bool { return f.reset == v1alpha1.ResetPeerMoving }) {
@@ -159,6 +159,7 @@ func (a *Arrival) Switch(ctx context.Context) {
 	planned := slices.Clone(a.findings)
 	// An agent that is stopping must not give connections up: its successor will carry them.
 	err := a.carry(context.WithoutCancel(ctx), a.findings, a.loops)
+	a.lookout.expect(a.nodes, a.findings)
 	var aborted []flows.Flow
 	for i, f := range a.findings {
 		if f.reset == "" && err == nil {
@@ -220,7 +221,7 @@ func (a *Arrival) open(ctx context.Context, request *connectionsv1.OpenRequest) 
 			return nil, errMalformed
 		}
 	}
-	findings := a.survey(ctx, listed)
+	findings := a.survey(ctx, listed, 0)
 	if err := a.carry(ctx, findings, nil); err != nil {
 		return nil, err
 	}

@@ -3,6 +3,8 @@ package connections
 import (
 	"context"
 	"crypto/ed25519"
+	"errors"
+	"net"
 	"net/netip"
 	"slices"
 	"testing"
@@ -14,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/client/fake"
+	"sigs.k8s.io/controller-runtime/pkg/client/interceptor"
 
 	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/kubelet-plugin/attempt"
@@ -33,9 +36,11 @@ const (
 
 var id = attempt.ID{Name: types.NamespacedName{Namespace: "shop", Name: "move"}, UID: "uid", Number: 1}
 
-func keyOf(node string) ed25519.PublicKey {
-	return slices.Concat([]byte(node), make([]byte, ed25519.PublicKeySize-len(node)))
+func secretOf(node string) ed25519.PrivateKey {
+	return ed25519.NewKeyFromSeed(slices.Concat([]byte(node), make([]byte, ed25519.SeedSize-len(node))))
 }
+
+func keyOf(node string) ed25519.PublicKey { return secretOf(node).Public().(ed25519.PublicKey) }
 
 func tcp(from, to string) network.Tuple {
 	return network.Tuple{Protocol: network.TCP, Src: netip.MustParseAddrPort(from), Dst: netip.MustParseAddrPort(to)}
@@ -57,14 +62,23 @@ func peerNode(t *testing.T) (*Keeper, *v1alpha1.PodMigration) {
 			SourceIPs: []string{"192.0.2.1"}, TargetIPs: []string{"192.0.2.2"},
 		},
 	}
-	objects := []client.Object{m}
+	var nodes []v1alpha1.MigrationNode
 	for name, networks := range map[string][]string{"source": {"10.0.0.0/16", "junk"}, "target": {"10.0.1.7/32"}, "bystander": nil} {
-		objects = append(objects, &v1alpha1.MigrationNode{
+		nodes = append(nodes, v1alpha1.MigrationNode{
 			ObjectMeta: metav1.ObjectMeta{Name: name}, Status: v1alpha1.MigrationNodeStatus{PublicKey: keyOf(name), Networks: networks},
 		})
 	}
+	directory := func(context.Context) ([]v1alpha1.MigrationNode, error) { return nodes, nil }
 	noPods := func(context.Context) ([]network.Pod, error) { return nil, nil }
-	return NewKeeper("peer", fake.NewClientBuilder().WithScheme(scheme).WithObjects(objects...).Build(), &transfer.Identity{Public: keyOf("peer")}, nil, noPods), m
+	return NewKeeper("peer", fake.NewClientBuilder().WithScheme(scheme).WithObjects(m).Build(), directory, &transfer.Identity{Public: keyOf("peer")}, nil, noPods), m
+}
+
+// masked is a flow that leaves the source node from an address, with a node's voucher for that.
+func masked(from, signer string) flows.Route {
+	r := route(tcp(from, peerAt), tcp(newAt, peerAt))
+	r.Hidden, r.Masked = true, r.Far
+	copy(r.Voucher[:], ed25519.Sign(secretOf(signer), statement(id, r.Far)))
+	return r
 }
 
 func TestOnlyAMigrationsNodesMayAskAndOnlyAboutItsPod(t *testing.T) {
@@ -77,16 +91,19 @@ func TestOnlyAMigrationsNodesMayAskAndOnlyAboutItsPod(t *testing.T) {
 		route            flows.Route
 		locates, changes bool
 	}{
-		"the target":                 {"target", id, own, true, true},
-		"the source":                 {"source", id, own, true, false},
-		"another node":               {"bystander", id, own, false, false},
-		"another attempt":            {"target", attempt.ID{Name: id.Name, UID: id.UID, Number: 2}, own, false, false},
-		"another migration":          {"target", attempt.ID{Name: id.Name, UID: "other", Number: 1}, own, false, false},
-		"no migration":               {"target", attempt.ID{Name: types.NamespacedName{Namespace: "shop", Name: "none"}, UID: id.UID, Number: 1}, own, false, false},
-		"another pod's flow":         {"target", id, route(tcp(otherAt, peerAt), own.Next), false, false},
-		"to another pod":             {"target", id, route(own.Far, tcp(otherAt, peerAt)), true, false},
-		"from another peer":          {"target", id, route(own.Far, tcp(newAt, otherAt)), true, false},
-		"hidden, but not the source": {"target", id, hidden, false, false},
+		"the target":                  {"target", id, own, true, true},
+		"the source":                  {"source", id, own, true, false},
+		"another node":                {"bystander", id, own, false, false},
+		"another attempt":             {"target", attempt.ID{Name: id.Name, UID: id.UID, Number: 2}, own, false, false},
+		"another migration":           {"target", attempt.ID{Name: id.Name, UID: "other", Number: 1}, own, false, false},
+		"no migration":                {"target", attempt.ID{Name: types.NamespacedName{Namespace: "shop", Name: "none"}, UID: id.UID, Number: 1}, own, false, false},
+		"another pod's flow":          {"target", id, route(tcp(otherAt, peerAt), own.Next), false, false},
+		"to another pod":              {"target", id, route(own.Far, tcp(otherAt, peerAt)), true, false},
+		"from another peer":           {"target", id, route(own.Far, tcp(newAt, otherAt)), true, false},
+		"hidden, but not the source":  {"target", id, hidden, false, false},
+		"masqueraded":                 {"target", id, masked("10.0.0.1:80", "source"), true, true},
+		"vouched for by the target":   {"target", id, masked("10.0.0.1:80", "target"), false, false},
+		"from a third node's address": {"target", id, masked(otherAt, "source"), false, false},
 	} {
 		t.Run(name, func(t *testing.T) {
 			k, _ := peerNode(t)
@@ -118,16 +135,61 @@ func TestAGrantEndsWithItsMigration(t *testing.T) {
 	m.Status.Phase = v1alpha1.PhaseSucceeded
 	require.NoError(t, k.api.Update(t.Context(), m))
 	k.ends.grants[id].terms.read = time.Now().Add(-2 * grantFreshness)
-	_, err = k.ends.switchOver(t.Context(), keyOf("target"), request)
-	require.ErrorIs(t, err, errDenied)
+	require.Eventually(t, func() bool {
+		_, err := k.ends.switchOver(t.Context(), keyOf("target"), request)
+		return errors.Is(err, errDenied)
+	}, time.Minute, time.Millisecond)
+}
+
+func TestASlowAPIServerDeniesNothing(t *testing.T) {
+	k, _ := peerNode(t)
+	answers := make(chan struct{})
+	defer close(answers)
+	k.api = interceptor.NewClient(k.api.(client.WithWatch), interceptor.Funcs{
+		Get: func(ctx context.Context, api client.WithWatch, key client.ObjectKey, into client.Object, _ ...client.GetOption) error {
+			<-answers
+			return api.Get(ctx, key, into)
+		},
+	})
+	locate := func() error {
+		_, err := k.ends.locate(t.Context(), keyOf("target"), &connectionsv1.LocateRequest{Attempt: encodeAttempt(id)})
+		return err
+	}
+
+	require.ErrorIs(t, locate(), errAwaitsAPI)
+	answers <- struct{}{}
+	require.NoError(t, locate(), "the first reading has come meanwhile")
+	k.ends.grants[id].terms.read = time.Now().Add(-2 * grantFreshness)
+	require.NoError(t, locate(), "no second one comes")
+}
+
+func TestANodeHasGoneWhenItIsSilentAndDeletedOrSilentForLong(t *testing.T) {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	require.NoError(t, err)
+	refusing := listener.Addr().String()
+	require.NoError(t, listener.Close())
+	const silent = "no address"
+	longAgo := time.Now().Add(-2 * silencePatience)
+	for seen, gone := range map[sighting]bool{
+		{"deleted", silent, time.Now()}: true,
+		{"listed", silent, longAgo}:     true,
+		{"listed", silent, time.Now()}:  false,
+		{"listed", silent, time.Time{}}: false,
+		{"deleted", refusing, longAgo}:  false,
+	} {
+		l := lookout{watched: map[netip.Addr]*sighting{{}: &seen}}
+		require.Equal(t, gone, l.findGone(t.Context(), roster{agents: map[string]transfer.Peer{"listed": {}}})[&seen], seen)
+	}
 }
 
 func TestDirectory(t *testing.T) {
 	k, _ := peerNode(t)
 	require.True(t, k.Knows(keyOf("bystander")))
 	require.False(t, k.Knows(keyOf("stranger")))
+	nodes, err := k.directory.read(t.Context())
+	require.NoError(t, err)
 	for addr, node := range map[string]string{"10.0.1.7": "target", "10.0.1.8": "source", "10.1.0.1": "", "fd00::1": ""} {
-		require.Equal(t, node, k.directory.known.owner(netip.MustParseAddr(addr)), addr)
+		require.Equal(t, node, nodes.owner(netip.MustParseAddr(addr)), addr)
 	}
 }
 

@@ -13,6 +13,7 @@ import (
 
 	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/kubelet-plugin/attempt"
+	"drover.dev/drover/kubelet-plugin/attempt/journal"
 	"drover.dev/drover/network"
 	"drover.dev/drover/network/flows"
 	"drover.dev/drover/network/kernel"
@@ -33,12 +34,13 @@ const (
 
 // Departure is the source's side of one attempt. Its methods are called in order, and Close in any case.
 type Departure struct {
-	keeper *Keeper
-	id     attempt.ID
-	policy v1alpha1.ConnectionPolicy
-	pod    network.Pod
-	lock   *lock.Lock
-	target connectionsv1.ArrivalClient
+	keeper  *Keeper
+	id      attempt.ID
+	policy  v1alpha1.ConnectionPolicy
+	subject journal.Pod
+	pod     network.Pod
+	lock    *lock.Lock
+	target  connectionsv1.ArrivalClient
 
 	offering sync.WaitGroup
 	offerErr error
@@ -52,8 +54,8 @@ type Departure struct {
 }
 
 // Depart does nothing to the pod yet.
-func (k *Keeper) Depart(id attempt.ID, policy v1alpha1.ConnectionPolicy, pod network.Pod, lock *lock.Lock, target grpc.ClientConnInterface) *Departure {
-	return &Departure{keeper: k, id: id, policy: policy, pod: pod, lock: lock, target: connectionsv1.NewArrivalClient(target), stopRelaying: func() {}}
+func (k *Keeper) Depart(id attempt.ID, policy v1alpha1.ConnectionPolicy, pod journal.Pod, lock *lock.Lock, target grpc.ClientConnInterface) *Departure {
+	return &Departure{keeper: k, id: id, policy: policy, subject: pod, pod: pod.Network(), lock: lock, target: connectionsv1.NewArrivalClient(target), stopRelaying: func() {}}
 }
 
 // Rehearse has the peers found and the paths tested while the pod runs. It returns when it is this
@@ -80,7 +82,7 @@ func peerMoves(o *connectionsv1.Outcome) bool {
 }
 
 func (d *Departure) offer(ctx context.Context, last bool) error {
-	census, err := d.keeper.takeCensus(d.pod)
+	census, err := d.keeper.takeCensus(d.id, d.subject)
 	if err != nil {
 		return err
 	}

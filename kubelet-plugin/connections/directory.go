@@ -4,29 +4,18 @@ import (
 	"context"
 	"crypto/ed25519"
 	"net/netip"
-	"sync"
+	"slices"
 	"time"
-
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/transfer"
 )
 
-const (
-	// listInterval bounds how often unknown callers can make the agent ask the API server.
-	listInterval = time.Second
-	apiTimeout   = 2 * time.Second
-)
+// apiPatience is how long a move waits for an API server that is slow or away, before it gives connections up.
+const apiPatience = 30 * time.Second
 
-// directory knows the other nodes. It reads them when a migration needs it, and watches nothing.
-type directory struct {
-	api client.Client
-
-	mu     sync.Mutex
-	listed time.Time
-	known  roster
-}
+// Directory lists the MigrationNodes from a cache, and waits until that is filled.
+type Directory func(context.Context) ([]v1alpha1.MigrationNode, error)
 
 // roster is the nodes at one moment.
 type roster struct {
@@ -34,48 +23,25 @@ type roster struct {
 	owners map[netip.Prefix]string
 }
 
-// refresh returns the last roster along with any error.
-func (d *directory) refresh(ctx context.Context) (roster, error) {
-	ctx, cancel := context.WithTimeout(ctx, apiTimeout)
+func (d Directory) read(ctx context.Context) (roster, error) {
+	ctx, cancel := context.WithTimeout(ctx, apiPatience)
 	defer cancel()
-	var nodes v1alpha1.MigrationNodeList
-	err := d.api.List(ctx, &nodes)
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if err != nil {
-		return d.known, err
-	}
-	d.known = roster{map[string]transfer.Peer{}, map[netip.Prefix]string{}}
-	for _, node := range nodes.Items {
-		d.known.agents[node.Name] = transfer.Peer{Address: node.Status.Address, Key: node.Status.PublicKey}
+	nodes, err := d(ctx)
+	r := roster{map[string]transfer.Peer{}, map[netip.Prefix]string{}}
+	for _, node := range nodes {
+		r.agents[node.Name] = transfer.Peer{Address: node.Status.Address, Key: node.Status.PublicKey}
 		for _, prefix := range parsePrefixes(node.Status.Networks) {
-			d.known.owners[prefix] = node.Name
+			r.owners[prefix] = node.Name
 		}
 	}
-	return d.known, nil
+	return r, err
 }
 
-func (d *directory) knows(key ed25519.PublicKey) bool {
-	d.mu.Lock()
-	known, due := d.known.has(key), time.Since(d.listed) >= listInterval
-	if !known && due {
-		d.listed = time.Now()
-	}
-	d.mu.Unlock()
-	if known || !due {
-		return known
-	}
-	nodes, _ := d.refresh(context.Background())
-	return nodes.has(key)
-}
-
-func (r roster) has(key ed25519.PublicKey) bool {
-	for _, agent := range r.agents {
-		if agent.Key.Equal(key) {
-			return true
-		}
-	}
-	return false
+func (d Directory) knows(key ed25519.PublicKey) bool {
+	ctx, cancel := context.WithTimeout(context.Background(), peerTimeout)
+	defer cancel()
+	nodes, _ := d(ctx) // Without them, nobody is known.
+	return slices.ContainsFunc(nodes, func(node v1alpha1.MigrationNode) bool { return key.Equal(ed25519.PublicKey(node.Status.PublicKey)) })
 }
 
 // owner returns the node with the longest prefix that holds addr, or "".

@@ -44,7 +44,7 @@ func (e *ends) locate(ctx context.Context, caller ed25519.PublicKey, request *co
 		if end.Next.Valid() && !moving {
 			g.located[flows.Route{Flow: listed[i], Next: end.Next}] = true
 		}
-		response.Ends = append(response.Ends, &connectionsv1.End{Next: encodeTuple(end.Next), Relayed: end.Relayed, Moving: moving, InPod: end.Pod != ""})
+		response.Ends = append(response.Ends, &connectionsv1.End{Next: encodeTuple(end.Next), Relayed: end.Relayed, Moving: moving})
 	}
 	return response, nil
 }

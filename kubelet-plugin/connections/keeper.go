@@ -9,6 +9,7 @@ package connections
 import (
 	"context"
 	"crypto/ed25519"
+	"net/netip"
 	"sync"
 	"time"
 
@@ -37,7 +38,8 @@ type Keeper struct {
 	// pods lists the node's pods that have a network namespace of their own.
 	pods func(context.Context) ([]network.Pod, error)
 
-	directory directory
+	directory Directory
+	lookout   lookout
 	turns     turns
 	ends      *ends
 	arrivals  sync.Map // Attempt to *Arrival
@@ -46,11 +48,12 @@ type Keeper struct {
 }
 
 // NewKeeper contacts nothing yet.
-func NewKeeper(node string, api client.Client, identity *transfer.Identity, responder *responder.Responder, pods func(context.Context) ([]network.Pod, error)) *Keeper {
+func NewKeeper(node string, api client.Client, directory Directory, identity *transfer.Identity, responder *responder.Responder, pods func(context.Context) ([]network.Pod, error)) *Keeper {
 	k := &Keeper{
 		node: node, api: api, identity: identity, responder: responder, pods: pods,
-		directory: directory{api: api}, networks: networks{changed: make(chan struct{}, 1)},
-		turns: turns{pausing: map[string]bool{}, pins: map[pin]time.Time{}},
+		directory: directory, networks: networks{changed: make(chan struct{}, 1)},
+		lookout: lookout{own: node, directory: directory, watched: map[netip.Addr]*sighting{}, expected: map[netip.Addr]*sighting{}},
+		turns:   turns{pausing: map[string]bool{}, pins: map[pin]time.Time{}},
 	}
 	k.ends = &ends{Keeper: k, grants: map[attempt.ID]*grant{}}
 	return k
@@ -66,29 +69,27 @@ func (k *Keeper) Register(server *grpc.Server) {
 // authorized on its own.
 func (k *Keeper) Knows(key ed25519.PublicKey) bool { return k.directory.knows(key) }
 
-func (k *Keeper) takeCensus(pod network.Pod) (flows.Census, error) {
-	census, err := flows.TakeCensus(pod)
-	if err != nil {
-		return census, err
-	}
-	return census, k.responder.MarkKubelet(census.Flows)
-}
-
-// Run removes the ends of closed connections, also those from before a restart, until ctx ends.
+// Run removes the ends of closed connections, also those from before a restart, and resets those whose node has gone, until ctx ends.
 func (k *Keeper) Run(ctx context.Context) error {
 	go flows.Insist(ctx, func(err error) { log.FromContext(ctx).Error(err, "Failed to put back the ends of UDP flows") })
 	wait.UntilWithContext(ctx, func(ctx context.Context) {
 		k.ends.forgetOldGrants()
+		k.lookout.takeExpected()
 		pods, err := k.pods(ctx)
 		if err != nil {
 			log.FromContext(ctx).Error(err, "Failed to list the node's pods")
 			return
 		}
 		k.networks.notice(pods)
-		for _, pod := range pods {
-			if _, err := flows.Sweep(pod); err != nil {
+		carried := make([][]flows.Carried, len(pods))
+		for i, pod := range pods {
+			swept, err := flows.Sweep(pod)
+			if carried[i] = swept.Connections; err != nil {
 				log.FromContext(ctx).Error(err, "Failed to remove the rules of closed connections", "podUID", pod.UID)
 			}
+		}
+		if err := k.lookout.look(ctx, pods, carried); err != nil && ctx.Err() == nil {
+			log.FromContext(ctx).Error(err, "Failed to reset the connections with nodes that have gone")
 		}
 	}, sweepInterval)
 	return ctx.Err()

@@ -8,7 +8,7 @@ import (
 
 	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/kubelet-plugin/attempt"
-	"drover.dev/drover/network"
+	"drover.dev/drover/kubelet-plugin/attempt/journal"
 	"drover.dev/drover/network/flows"
 	"drover.dev/drover/network/kernel"
 	connectionsv1 "drover.dev/drover/proto/connections/v1"
@@ -18,8 +18,8 @@ import (
 func (d *Departure) Offered() (attempt.Connections, error) { return store(d.census) }
 
 // Store is for a frozen and locked pod that has no Departure any more.
-func (k *Keeper) Store(pod network.Pod) (attempt.Connections, error) {
-	census, err := k.takeCensus(pod)
+func (k *Keeper) Store(id attempt.ID, pod journal.Pod) (attempt.Connections, error) {
+	census, err := k.takeCensus(id, pod)
 	if err != nil {
 		return attempt.Connections{}, err
 	}
@@ -47,7 +47,7 @@ func (a *Arrival) Inherit(ctx context.Context, stored attempt.Connections) (err 
 		return err
 	}
 	if err := a.readNodes(ctx); err != nil {
-		log.FromContext(ctx).Error(err, "Failed to read the MigrationNodes; peers are sought by what was read last")
+		log.FromContext(ctx).Error(err, "Failed to read the MigrationNodes; no peer will be found")
 	}
 	_, err = a.offer(ctx, offer)
 	return err

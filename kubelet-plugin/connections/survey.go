@@ -9,14 +9,15 @@ import (
 	"time"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/status"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/kubelet-plugin/attempt"
+	"drover.dev/drover/kubelet-plugin/attempt/journal"
 	"drover.dev/drover/network"
 	"drover.dev/drover/network/flows"
 	"drover.dev/drover/network/kernel"
-	"drover.dev/drover/network/lock"
 	connectionsv1 "drover.dev/drover/proto/connections/v1"
 	"drover.dev/drover/transfer"
 )
@@ -32,6 +33,8 @@ type surveyor struct {
 	sourceNode string
 	from       network.Pod
 	nodes      roster
+	// services holds the endpoints behind each address that is no node's.
+	services map[netip.AddrPort][]netip.AddrPort
 
 	mu    sync.Mutex
 	links map[string]*link
@@ -43,11 +46,9 @@ type link struct {
 	conn *grpc.ClientConn
 	// silent keeps a node that did not answer before the pause from lengthening it.
 	silent bool
-	paths  map[path]bool
+	// open holds the outcome of the path test to each address.
+	open map[netip.Addr]bool
 }
-
-// path tells apart the ways to a node that a network may treat differently.
-type path struct{ ipv6, toPod bool }
 
 // finding is what is to become of a flow.
 type finding struct {
@@ -64,7 +65,7 @@ func (s *surveyor) link(node string) (*link, error) {
 	if l, ok := s.links[node]; ok {
 		return l, nil
 	}
-	l := &link{PeerClient: ownEnds{s.ends}, paths: map[path]bool{}}
+	l := &link{PeerClient: ownEnds{s.ends}, open: map[netip.Addr]bool{}}
 	if node != s.node {
 		var err error
 		if l.conn, err = transfer.Connect(s.identity, s.nodes.agents[node]); err != nil {
@@ -88,22 +89,24 @@ func (s *surveyor) close() {
 	s.links = nil
 }
 
-// atEachNode calls all nodes at once. The findings of one that fails are reset.
-func (s *surveyor) atEachNode(ctx context.Context, findings []finding, call func(context.Context, *link, []*finding) error) {
+// atEachNode calls all nodes at once. The findings of one that fails are reset. One that waits for the API server is
+// asked again, for as long as there is patience.
+func (s *surveyor) atEachNode(ctx context.Context, findings []finding, patience time.Duration, call func(context.Context, *link, []*finding) error) {
 	groups := map[string][]*finding{}
 	for i, f := range findings {
 		if f.reset == "" {
 			groups[f.node] = append(groups[f.node], &findings[i])
 		}
 	}
-	ctx, cancel := context.WithTimeout(ctx, peerTimeout)
-	defer cancel()
+	deadline := time.Now().Add(patience)
 	var calls sync.WaitGroup
 	for node, group := range groups {
 		calls.Go(func() {
 			l, err := s.link(node)
-			if err == nil {
+			for again := err == nil; again; again = status.Code(err) == status.Code(errAwaitsAPI) && time.Now().Before(deadline) {
+				ctx, cancel := context.WithTimeout(ctx, peerTimeout)
 				err = call(ctx, l, group)
+				cancel()
 			}
 			if err != nil {
 				log.FromContext(ctx).Error(err, "Cannot carry the connections with a node", "node", node, "connections", len(group))
@@ -120,34 +123,58 @@ func (f *finding) drop(why v1alpha1.ResetReason) { f.Next, f.reset = network.Tup
 
 func encodeFinding(f *finding) *connectionsv1.Flow { return encodeRoute(f.Route) }
 
-// readNodes keeps those that were read last if it fails.
 func (s *surveyor) readNodes(ctx context.Context) (err error) {
 	if s.policy != v1alpha1.ConnectionsReset {
-		s.nodes, err = s.directory.refresh(ctx)
+		s.nodes, err = s.directory.read(ctx)
 	}
 	return err
 }
 
 // survey returns a finding for each flow.
-func (s *surveyor) survey(ctx context.Context, listed []flows.Flow) []finding {
+func (s *surveyor) survey(ctx context.Context, listed []flows.Flow, patience time.Duration) []finding {
 	owners := map[netip.Addr]string{}
-	findings := kernel.Collect(listed, func(f flows.Flow) finding {
-		peer := f.Far.Dst.Addr()
-		if _, ok := owners[peer]; !ok {
-			owners[peer] = s.nodes.owner(peer)
+	ownerOf := func(t network.Tuple) string {
+		if _, ok := owners[t.Dst.Addr()]; !ok {
+			owners[t.Dst.Addr()] = s.nodes.owner(t.Dst.Addr())
 		}
-		found := finding{Route: flows.Route{Flow: f}, node: owners[peer]}
-		switch {
+		return owners[t.Dst.Addr()]
+	}
+	var unmasked []int
+	findings := kernel.Collect(listed, func(f flows.Flow) finding { return finding{Route: flows.Route{Flow: f}, node: ownerOf(f.Far)} })
+	for i := range findings {
+		switch f := &findings[i]; {
 		case f.Kubelet, s.policy == v1alpha1.ConnectionsReset:
-			found.reset = v1alpha1.ResetRequested
+			f.reset = v1alpha1.ResetRequested
+		case kernel.IsEgressOnly(f.Socket.Src.Addr()):
+			f.reset = v1alpha1.ResetFurtherLink
+		case f.Strange:
+			f.reset = v1alpha1.ResetHeldOutside
+		case f.Hidden && f.Kind != flows.Opening && ownerOf(f.Masked) != "" && ownerOf(f.Masked) != s.sourceNode:
+			f.node, f.Far, unmasked = ownerOf(f.Masked), f.Masked, append(unmasked, i)
 		case f.Hidden:
-			found.node = s.sourceNode
-		case found.node == "":
-			found.reset = v1alpha1.ResetPeerUnknown
+			f.node = s.sourceNode
+		case f.node == "":
+			f.reset = v1alpha1.ResetPeerUnknown
 		}
-		return found
-	})
-	s.atEachNode(ctx, findings, s.locate)
+	}
+	s.atEachNode(ctx, findings, patience, s.locate)
+
+	// What the peer's node cannot take over, the source node goes on translating.
+	unmasked = slices.DeleteFunc(unmasked, func(i int) bool { return findings[i].reset == "" })
+	relayed := kernel.Collect(unmasked, func(i int) finding { return finding{Route: flows.Route{Flow: listed[i]}, node: s.sourceNode} })
+	s.atEachNode(ctx, relayed, patience, s.locate)
+	for n, i := range unmasked {
+		findings[i] = relayed[n]
+	}
+
+	guesses := s.guesses(ctx, findings)
+	tried := kernel.Collect(guesses, func(g guess) finding { return g.finding })
+	s.atEachNode(ctx, tried, patience, s.locate)
+	for n, g := range guesses {
+		if reset := tried[n].reset; reset != v1alpha1.ResetPeerNotFound && findings[g.of].reset != "" {
+			findings[g.of] = tried[n]
+		}
+	}
 	return findings
 }
 
@@ -173,44 +200,23 @@ func (s *surveyor) locate(ctx context.Context, l *link, group []*finding) error 
 			f.drop(v1alpha1.ResetPeerNotFound)
 		case !s.plausible(f):
 			return errMalformed
-		case f.Admitted: // Any other meets policy anew, and has no path to lose.
-			if open, err := s.pathIsOpen(ctx, l, f, path{f.Next.Dst.Addr().Is6(), end.GetInPod()}); err != nil {
-				return err
-			} else if !open {
-				f.drop(v1alpha1.ResetPathBlocked)
-			}
 		}
 	}
-	return nil
+	return s.testPaths(ctx, l, group)
 }
 
-// plausible keeps a node from drawing a flow to an address of its choice. The source node, which
+// plausible keeps a node from drawing a flow to an address that is not its own. The source node, which
 // has had the whole pod, may.
 func (s *surveyor) plausible(f *finding) bool {
-	return slices.Contains(s.from.Addrs, f.Next.Src.Addr()) && alike(f.Far, f.Next) && (f.Hidden || f.Next.Dst.Addr() == f.Far.Dst.Addr())
-}
-
-func (s *surveyor) pathIsOpen(ctx context.Context, l *link, f *finding, p path) (bool, error) {
-	if open, tested := l.paths[p]; tested {
-		return open, nil
-	}
-	if _, err := l.Admit(ctx, &connectionsv1.AdmitRequest{Attempt: encodeAttempt(s.id), Flow: encodeFinding(f)}); err != nil {
-		return false, err
-	}
-	if err := lock.AdmitPathTest(f.Route); err != nil {
-		return false, err
-	}
-	open, err := lock.TestPath(s.from, f.Next)
-	if err == nil {
-		l.paths[p] = open
-	}
-	return open, err
+	to := f.Next.Dst.Addr()
+	return slices.Contains(s.from.Addrs, f.Next.Src.Addr()) && alike(f.Far, f.Next) &&
+		(to == f.Far.Dst.Addr() || f.Hidden && (f.node == s.sourceNode || s.nodes.owner(to) == f.node))
 }
 
 // switchOver switches the other ends of the flows that are to be carried, and resets the findings
 // of those that it cannot.
 func (s *surveyor) switchOver(ctx context.Context, findings []finding) {
-	s.atEachNode(ctx, findings, func(ctx context.Context, l *link, group []*finding) error {
+	s.atEachNode(ctx, findings, 0, func(ctx context.Context, l *link, group []*finding) error {
 		// An agent that is restarting is worth the wait.
 		response, err := l.Switch(ctx, &connectionsv1.SwitchRequest{Attempt: encodeAttempt(s.id), Flows: kernel.Collect(group, encodeFinding)}, grpc.WaitForReady(true))
 		if err != nil {
@@ -243,16 +249,16 @@ func (s *surveyor) unpin(ctx context.Context) {
 
 // Predict says what a move would do with the pod's connections now. It tests the paths from the
 // pod's present node, since the next one is not known.
-func (k *Keeper) Predict(ctx context.Context, id attempt.ID, pod network.Pod, policy v1alpha1.ConnectionPolicy) (*v1alpha1.ConnectionReport, error) {
-	census, err := k.takeCensus(pod)
+func (k *Keeper) Predict(ctx context.Context, id attempt.ID, pod journal.Pod, policy v1alpha1.ConnectionPolicy) (*v1alpha1.ConnectionReport, error) {
+	census, err := k.takeCensus(id, pod)
 	if err != nil {
 		return nil, err
 	}
-	s := &surveyor{Keeper: k, id: id, policy: policy, sourceNode: k.node, from: pod}
+	s := &surveyor{Keeper: k, id: id, policy: policy, sourceNode: k.node, from: pod.Network()}
 	defer s.close()
 	if err := s.readNodes(ctx); err != nil {
 		return nil, err
 	}
 	census.Unaccepted = nil // A move waits for those.
-	return tally(census, kernel.Collect(s.survey(ctx, census.Flows), finding.outcome)), nil
+	return tally(census, kernel.Collect(s.survey(ctx, census.Flows, apiPatience), finding.outcome)), nil
 }

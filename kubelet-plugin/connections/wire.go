@@ -56,10 +56,14 @@ func alike(a, b network.Tuple) bool {
 func encodeFlow(f flows.Flow) *connectionsv1.Flow { return encodeRoute(flows.Route{Flow: f}) }
 
 func encodeRoute(r flows.Route) *connectionsv1.Flow {
-	return &connectionsv1.Flow{
+	flow := &connectionsv1.Flow{
 		Kind: connectionsv1.Flow_Kind(r.Kind), Inbound: r.Inbound, Hidden: r.Hidden, Admitted: r.Admitted, Kubelet: r.Kubelet, Mark: r.Mark,
-		Socket: encodeTuple(r.Socket), Wire: encodeTuple(r.Wire), Far: encodeTuple(r.Far), Next: encodeTuple(r.Next),
+		Socket: encodeTuple(r.Socket), Wire: encodeTuple(r.Wire), Far: encodeTuple(r.Far), Next: encodeTuple(r.Next), Strange: r.Strange,
 	}
+	if r.Masked.Valid() {
+		flow.Masked, flow.Voucher = encodeTuple(r.Masked), r.Voucher[:]
+	}
+	return flow
 }
 
 func decodeRoutes(listed []*connectionsv1.Flow) ([]flows.Route, error) {
@@ -67,8 +71,12 @@ func decodeRoutes(listed []*connectionsv1.Flow) ([]flows.Route, error) {
 	for i, f := range listed {
 		r := flows.Route{Next: decodeTuple(f.GetNext()), Flow: flows.Flow{
 			Kind: flows.FlowKind(f.GetKind()), Inbound: f.GetInbound(), Hidden: f.GetHidden(), Admitted: f.GetAdmitted(), Kubelet: f.GetKubelet(), Mark: f.GetMark(),
-			Socket: decodeTuple(f.GetSocket()), Wire: decodeTuple(f.GetWire()), Far: decodeTuple(f.GetFar()),
+			Socket: decodeTuple(f.GetSocket()), Wire: decodeTuple(f.GetWire()), Far: decodeTuple(f.GetFar()), Strange: f.GetStrange(),
 		}}
+		if masked := decodeTuple(f.GetMasked()); alike(masked, r.Far) {
+			r.Masked = masked
+			copy(r.Voucher[:], f.GetVoucher())
+		}
 		if !alike(r.Socket, r.Wire) || !alike(r.Wire, r.Far) || f.GetNext() != nil && !alike(r.Far, r.Next) || r.Kind < 0 || r.Kind > flows.Opening {
 			return nil, errMalformed
 		}

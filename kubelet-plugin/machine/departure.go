@@ -40,7 +40,7 @@ func (d *departure) Describe(ctx context.Context, object *corev1.Pod) (*agentv1.
 		return nil, err
 	}
 	worn, wornErr := d.toWear(ctx, object)
-	used, err := flows.UsedAddresses(d.pod.Network())
+	used, err := flows.UsedAddresses(d.pod.Network(), d.pod.Checkpoint().SocketAddresses)
 	return &agentv1.BeginRequest{NetworkSetup: setup, BoundAddresses: attempt.EncodeAddresses(used), WornAddresses: attempt.EncodeAddresses(worn)}, errors.Join(err, wornErr)
 }
 
@@ -66,7 +66,7 @@ func (d *departure) PrepareLock() (err error) {
 }
 
 func (d *departure) Rehearse(ctx context.Context, policy v1alpha1.ConnectionPolicy, link grpc.ClientConnInterface) error {
-	d.Departure = d.keeper.Depart(d.id, policy, d.pod.Network(), d.lock, link)
+	d.Departure = d.keeper.Depart(d.id, policy, d.pod, d.lock, link)
 	return d.Departure.Rehearse(ctx)
 }
 
@@ -79,7 +79,7 @@ func (d *departure) Lock(ctx context.Context) error {
 }
 
 func (d *departure) Connections() (attempt.Connections, error) {
-	return d.keeper.Store(d.pod.Network())
+	return d.keeper.Store(d.id, d.pod)
 }
 
 func (d *departure) Unlock() error {

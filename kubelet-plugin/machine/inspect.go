@@ -114,7 +114,7 @@ func (m *Machine) inspectSource(ctx context.Context, migration *v1alpha1.PodMigr
 		return findings, err
 	}
 	if migration.Spec.DryRun {
-		if report.Connections, err = m.Keeper.Predict(ctx, attempt.IDOf(migration), pod.Network(), migration.Spec.Connections); err != nil {
+		if report.Connections, err = m.Keeper.Predict(ctx, attempt.IDOf(migration), pod, migration.Spec.Connections); err != nil {
 			return findings, err
 		}
 	}

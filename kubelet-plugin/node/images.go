@@ -13,7 +13,7 @@ import (
 )
 
 // Images returns the ID of each image that a pod's running containers use. A container's own is under its
-// name, and that of an image volume under "NAME at MOUNTPATH".
+// name, and that of an image volume under "NAME at MOUNTPATH", as is the digest of a host path.
 func (r *Runtime) Images(ctx context.Context, object *corev1.Pod, pod journal.Pod) (map[string]string, error) {
 	hasVolumes := slices.ContainsFunc(object.Spec.Volumes, func(v corev1.Volume) bool { return v.Image != nil })
 	images := map[string]string{}
@@ -37,5 +37,5 @@ func (r *Runtime) Images(ctx context.Context, object *corev1.Pod, pod journal.Po
 			images[c.Name+" at "+mount.GetContainerPath()] = cmp.Or(image.GetImage().GetId(), mount.GetImage().GetImage())
 		}
 	}
-	return images, nil
+	return images, addHostPaths(images, object, pod)
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"strings"
 	"sync"
 
 	corev1 "k8s.io/api/core/v1"
@@ -58,6 +59,9 @@ func (p *parking) park(ctx context.Context, m *v1alpha1.PodMigration, source v1a
 	}
 	for _, name := range slices.Sorted(maps.Keys(source.Images)) {
 		if source.Images[name] != own[name] {
+			if strings.HasPrefix(source.Images[name], v1alpha1.HostContent) {
+				return v1alpha1.Problemf(v1alpha1.ReasonHostPath, "the host path of container %s has other files on %s than on %s", name, m.Status.TargetNode, m.Status.SourceNode)
+			}
 			return v1alpha1.Problemf(v1alpha1.ReasonImageMismatch, "container %s has image %s on %s, and %s on %s",
 				name, source.Images[name], m.Status.SourceNode, own[name], m.Status.TargetNode)
 		}

@@ -38,9 +38,15 @@ var adoptTable = kernel.InetTable("drover-adopt-v1")
 // hasFirewall is called inside that namespace.
 func Adopt(pod network.Pod, old []netip.Addr, hasFirewall func() (bool, error)) error {
 	outfit, err := OutfitOf(pod)
-	old = slices.DeleteFunc(slices.Clone(old), func(a netip.Addr) bool { return slices.Contains(pod.Addrs, outfit.Outer(a)) })
+	for _, addr := range old {
+		// Its connections need it only to be restored, and are then reset.
+		if kernel.IsEgressOnly(addr) {
+			err = errors.Join(err, pod.Enter(func() error { return assignToLoopback(addr, nil) }))
+		}
+	}
+	old = slices.DeleteFunc(slices.Clone(old), func(a netip.Addr) bool { return kernel.IsEgressOnly(a) || slices.Contains(pod.Addrs, outfit.Outer(a)) })
 	if len(old) == 0 {
-		return nil
+		return err
 	}
 	err = errors.Join(err, pod.CheckAddrs(), network.CheckAddrs(old))
 	for _, addr := range old {

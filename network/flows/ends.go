@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
 
 	"drover.dev/drover/network"
 	"drover.dev/drover/network/address"
@@ -47,12 +48,17 @@ type end struct {
 	// outfit is the pod's. bare means that the socket is bound to the present address nonetheless.
 	outfit address.Outfit
 	bare   bool
+	// guessed means that the socket was found by its port alone.
+	guessed bool
 	// tracked is the entry that the end has so far.
 	tracked *kernel.Entry
 	socket  kernel.Presence
 	// renamed means that the peer sends to another address than the pod's, such as a Service's.
 	found, relayed, renamed bool
 }
+
+// has takes a port for enough only if that is a client's.
+func (e end) has(f Flow) bool { return e.found && (f.Inbound || !e.guessed) }
 
 // tablesMu keeps Sweep from removing the rules that a new entry needs.
 var tablesMu sync.RWMutex
@@ -116,14 +122,42 @@ func inspectPod(pod network.Pod, ends []*end) error {
 	for _, e := range ends {
 		e.outfit = outfit
 	}
-	if err := errors.Join(err, findBehind(outfit, ends)); err != nil || len(outfit) == 0 {
+	if err := errors.Join(err, findBehind(outfit, ends)); err != nil {
 		return err
 	}
-	rest := slices.DeleteFunc(slices.Clone(ends), func(e *end) bool { return e.socket != kernel.NoSocket })
-	for _, e := range rest {
-		e.bare = true
+	unfound := func() []*end {
+		return slices.DeleteFunc(slices.Clone(ends), func(e *end) bool { return e.socket != kernel.NoSocket })
 	}
-	return findBehind(nil, rest)
+	if len(outfit) > 0 {
+		rest := unfound()
+		for _, e := range rest {
+			e.bare = true
+		}
+		if err := findBehind(nil, rest); err != nil {
+			return err
+		}
+	}
+	return findByPort(outfit, unfound())
+}
+
+// findByPort finds the TCP clients of a Service that is translated in eBPF, outside their namespace and unknown to
+// conntrack. Such a socket has the port that the server sees, and must be the only one that has.
+func findByPort(outfit address.Outfit, ends []*end) error {
+	if ends = slices.DeleteFunc(ends, func(e *end) bool { return e.emits.Protocol != network.TCP }); len(ends) == 0 {
+		return nil
+	}
+	sockets, err := kernel.ListSockets(unix.IPPROTO_TCP, kernel.AllStates, 0)
+	byPort := map[uint16][]kernel.Socket{}
+	for _, s := range sockets {
+		byPort[s.Local().Port()] = append(byPort[s.Local().Port()], s)
+	}
+	for _, e := range ends {
+		if own := byPort[e.emits.Src.Port()]; len(own) == 1 && own[0].State == unix.BPF_TCP_ESTABLISHED && outfit.Outer(own[0].Local().Addr()) == e.emits.Src.Addr() {
+			e.inner, e.socket, e.bare = network.Tuple{Protocol: network.TCP, Src: own[0].Local(), Dst: own[0].Remote()}, kernel.ConnectedSocket, false
+			e.guessed = true
+		}
+	}
+	return err
 }
 
 func findBehind(outfit address.Outfit, ends []*end) error {
@@ -175,7 +209,7 @@ func (n Node) Locate(flows []Flow, to []netip.Addr) ([]End, error) {
 	for i, e := range ends {
 		far := flows[i].Far
 		addr, ok := kernel.SameFamily(to, far.Src.Addr())
-		if !ok || !e.found {
+		if !ok || !e.has(flows[i]) {
 			continue
 		}
 		located[i] = End{Next: network.Tuple{Protocol: far.Protocol, Src: netip.AddrPortFrom(addr, far.Src.Port()), Dst: far.Dst}, Relayed: e.relayed}
@@ -241,8 +275,8 @@ func (n Node) Switch(routes []Route) ([]bool, error) {
 	var missing []int
 	for i, e := range ends {
 		r := routes[i]
-		switch switched[i] = e.found; {
-		case !e.found:
+		switch switched[i] = e.has(r.Flow); {
+		case !switched[i]:
 			missing = append(missing, i)
 		case e.pod == nil:
 			if onNode = append(onNode, e.entry(r)); e.renamed && r.Next.Protocol == network.UDP {

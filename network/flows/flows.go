@@ -2,7 +2,9 @@
 package flows
 
 import (
+	"crypto/ed25519"
 	"fmt"
+	"maps"
 	"net/netip"
 	"slices"
 
@@ -40,6 +42,13 @@ type Flow struct {
 	// Hidden means that this node shows the peer another address than the pod's, so that the
 	// flow's other end is to be sought here.
 	Hidden bool
+	// Masked is what leaves this node for a hidden flow. If it goes to another node, the other end can be there instead.
+	Masked network.Tuple
+	// Voucher is this node's signature, by which that one knows Masked to be the pod's.
+	Voucher [ed25519.SignatureSize]byte
+	// Strange means that a process outside the pod holds the socket, or the other end inside the pod's namespace. A mesh's
+	// node proxy does. That does not move.
+	Strange bool
 	// Admitted means that packets have passed both ways, so that policy allowed the flow.
 	Admitted bool
 	// Kubelet means that the peer is this node's kubelet. Such a connection must not be carried:
@@ -64,8 +73,9 @@ type Census struct {
 	Closing []Flow
 }
 
-// TakeCensus lists the pod's flows. It is exact only while the pod is frozen and locked.
-func TakeCensus(pod network.Pod) (census Census, err error) {
+// TakeCensus lists the pod's flows. It is exact only while the pod is frozen and locked. strangers is given
+// the inodes of sockets, and returns those that no process of the pod holds.
+func TakeCensus(pod network.Pod, strangers func(inodes []uint32) []uint32) (census Census, err error) {
 	var tcp, udp []kernel.Socket
 	var outfit address.Outfit
 	err = pod.Enter(func() (err error) {
@@ -80,7 +90,7 @@ func TakeCensus(pod network.Pod) (census Census, err error) {
 		return err
 	})
 	if err == nil {
-		err = census.take(pod, outfit, tcp, udp)
+		err = census.take(pod, outfit, tcp, udp, strangers)
 	}
 	if err != nil {
 		return Census{}, fmt.Errorf("list the pod's connections: %w", err)
@@ -88,13 +98,13 @@ func TakeCensus(pod network.Pod) (census Census, err error) {
 	return census, nil
 }
 
-func (c *Census) take(pod network.Pod, outfit address.Outfit, tcp, udp []kernel.Socket) error {
+func (c *Census) take(pod network.Pod, outfit address.Outfit, tcp, udp []kernel.Socket, strangers func([]uint32) []uint32) error {
 	listening := map[uint16]bool{}
 	for _, s := range tcp {
 		listening[s.Local().Port()] = listening[s.Local().Port()] || s.State == unix.BPF_TCP_LISTEN
 	}
 	var flows []Flow
-	unheld := map[network.Tuple]kernel.Socket{}
+	unheld, byInode := map[network.Tuple]kernel.Socket{}, map[uint32]int{}
 	for protocol, sockets := range map[network.Protocol][]kernel.Socket{network.TCP: tcp, network.UDP: udp} {
 		for _, s := range sockets {
 			sends := network.Tuple{Protocol: protocol, Src: s.Local(), Dst: s.Remote()}
@@ -104,8 +114,13 @@ func (c *Census) take(pod network.Pod, outfit address.Outfit, tcp, udp []kernel.
 			flows = append(flows, Flow{Socket: sends, Inbound: protocol == network.TCP && listening[sends.Src.Port()]})
 			if s.Inode == 0 {
 				unheld[sends] = s
+			} else {
+				byInode[s.Inode] = len(flows) - 1
 			}
 		}
+	}
+	for _, inode := range strangers(slices.Collect(maps.Keys(byInode))) {
+		flows[byInode[inode]].Strange = true
 	}
 	entries, err := entriesIn(pod, kernel.Collect(flows, func(f Flow) network.Tuple { return f.Socket }))
 	if err != nil {
@@ -165,7 +180,7 @@ func trace(flows []Flow) ([]network.Tuple, error) {
 		answers[i] = e.Opposite(f.Wire)
 		f.Far = answers[i].Reverse()
 		if f.Hidden = f.Far.Src.Addr() != f.Wire.Src.Addr(); f.Hidden {
-			f.Far = f.Wire
+			f.Masked, f.Far = f.Far, f.Wire
 		}
 		f.Admitted = f.Wire.Protocol == network.TCP || e != nil && e.Status&kernel.StatusSeenReply != 0
 		if f.Wire.Protocol == network.UDP && e != nil {
@@ -194,6 +209,10 @@ func (c *Census) sort(flows []Flow, answers []network.Tuple, unheld map[network.
 			c.Unaccepted = append(c.Unaccepted, f)
 		case !loops:
 			c.Flows = append(c.Flows, f)
+		case f.Strange:
+		case other.Strange:
+			f.Strange = true
+			c.Flows = append(c.Flows, f)
 		case looped[f.Socket] || f.Kind != Connected || other.Kind != Connected:
 		case f.Inbound:
 			c.Loops = append(c.Loops, Loop{other.Socket, f.Socket})
@@ -215,7 +234,9 @@ func TraceOpenings(syns []network.Tuple) ([]Flow, error) {
 }
 
 // Forget deletes the node's conntrack entries for flows that have been carried away, so that the
-// next holder of the pod's address inherits none.
+// next holder of the pod's address inherits none. Those of hidden flows stay: without one, this node
+// would answer a late packet with a reset, which the peer would heed.
 func Forget(flows []Flow) error {
+	flows = slices.DeleteFunc(slices.Clone(flows), func(f Flow) bool { return f.Hidden })
 	return kernel.RemoveEntries(kernel.Collect(flows, func(f Flow) network.Tuple { return f.Wire }))
 }

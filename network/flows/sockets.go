@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
 	"drover.dev/drover/network"
@@ -13,30 +14,42 @@ import (
 	"drover.dev/drover/network/kernel"
 )
 
-// UsedAddresses returns every address that a socket of the pod has or may soon have.
-func UsedAddresses(pod network.Pod) ([]netip.Addr, error) {
+// UsedAddresses returns every address that a socket of the pod has or may soon have. held lists those of the sockets that
+// its processes have open: the kernel lists no connection that has been reset, and its socket still has an address.
+func UsedAddresses(pod network.Pod, held func() []netip.Addr) ([]netip.Addr, error) {
 	used := slices.Clone(pod.Addrs)
-	err := pod.Enter(func() error {
+	var earlier, inUse []netip.Addr
+	err := pod.Enter(func() (err error) {
 		outfit, wornErr := address.Worn(pod.Addrs)
 		used = slices.AppendSeq(used, maps.Values(outfit))
-		adopted, err := address.AdoptedAddresses()
-		if err := errors.Join(err, wornErr); err != nil || len(adopted) == 0 {
+		earlier, err = address.AdoptedAddresses()
+		assigned, listErr := netlink.AddrList(nil, netlink.FAMILY_V4)
+		for _, a := range assigned {
+			if addr := kernel.ToAddr(a.IP); kernel.IsEgressOnly(addr) && a.Scope == unix.RT_SCOPE_HOST {
+				earlier = append(earlier, addr)
+			} else if kernel.IsEgressOnly(addr) {
+				used = append(used, addr)
+			}
+		}
+		if err := errors.Join(err, wornErr, listErr); err != nil || len(earlier) == 0 {
 			return err
 		}
 		tcp, tcpErr := kernel.ListSockets(unix.IPPROTO_TCP, kernel.AllStates&^(1<<unix.BPF_TCP_TIME_WAIT), 0)
 		udp, udpErr := kernel.ListSockets(unix.IPPROTO_UDP, kernel.AllStates, 0)
 		for _, s := range slices.Concat(tcp, udp) {
-			addr := s.Local().Addr()
-			if addr.IsLoopback() {
-				addr = s.Remote().Addr()
-			}
-			if slices.Contains(adopted, addr) && !slices.Contains(used, addr) {
-				used = append(used, addr)
+			if inUse = append(inUse, s.Local().Addr()); s.Local().Addr().IsLoopback() {
+				inUse = append(inUse, s.Remote().Addr())
 			}
 		}
 		return errors.Join(tcpErr, udpErr)
 	})
-	return used, err
+	for _, addr := range earlier {
+		if !slices.Contains(inUse, addr) {
+			inUse = append(inUse, held()...)
+			break
+		}
+	}
+	return append(used, slices.DeleteFunc(earlier, func(addr netip.Addr) bool { return !slices.Contains(inUse, addr) || slices.Contains(used, addr) })...), err
 }
 
 // BoundTo describes a socket of the pod that takes connections or datagrams only at one of its present addresses, or is empty.

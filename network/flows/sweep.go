@@ -3,6 +3,7 @@ package flows
 import (
 	"errors"
 	"fmt"
+	"net/netip"
 	"slices"
 	"time"
 
@@ -58,9 +59,22 @@ func putEnds(p network.Pod, entries []kernel.Entry) error {
 	})
 }
 
+// Swept is what a sweep has left in a pod.
+type Swept struct {
+	Ends        int
+	Connections []Carried
+}
+
+// Carried is a TCP connection that has an end in a pod.
+type Carried struct {
+	Socket network.Tuple
+	// Via is the address that its packets go to.
+	Via netip.Addr
+}
+
 // Sweep removes the ends in a pod whose sockets have closed, and with the last of them the rules.
-// It goes by the kernel's state alone, and returns how many ends are left.
-func Sweep(pod network.Pod) (left int, err error) {
+// It goes by the kernel's state alone.
+func Sweep(pod network.Pod) (_ Swept, err error) {
 	s := &sweep{pod: pod}
 	err = pod.Enter(func() error { return kernel.WithNftables(s.run) })
 	if err == nil && len(s.byCanary) > 0 {
@@ -70,7 +84,7 @@ func Sweep(pod network.Pod) (left int, err error) {
 		}
 	}
 	if network.IgnoreGone(err) != nil {
-		return 0, fmt.Errorf("sweep carried connections: %w", err)
+		return Swept{}, fmt.Errorf("sweep carried connections: %w", err)
 	}
 	return s.left, nil
 }
@@ -78,7 +92,7 @@ func Sweep(pod network.Pod) (left int, err error) {
 // sweep runs in its pod's namespace.
 type sweep struct {
 	pod  network.Pod
-	left int
+	left Swept
 	// byCanary holds the UDP ends that lead elsewhere than their sockets think.
 	byCanary map[kernel.Entry][]network.Tuple
 }
@@ -87,12 +101,12 @@ func (s *sweep) run(conn *nftables.Conn) error {
 	if present, err := kernel.HasTable(conn, kernel.CarryTable); !present || err != nil {
 		return err
 	}
-	if err := s.ends(conn); s.left > 0 || err != nil {
+	if err := s.ends(conn); s.left.Ends > 0 || err != nil {
 		return err
 	}
 	tablesMu.Lock()
 	defer tablesMu.Unlock()
-	if err := s.ends(conn); s.left > 0 || err != nil {
+	if err := s.ends(conn); s.left.Ends > 0 || err != nil {
 		return err
 	}
 	kernel.DeleteTable(conn, kernel.CarryTable)
@@ -105,7 +119,7 @@ func (s *sweep) ends(conn *nftables.Conn) error {
 	if err := errors.Join(err, wornErr); err != nil {
 		return err
 	}
-	s.left, s.byCanary = 0, map[kernel.Entry][]network.Tuple{}
+	s.left, s.byCanary = Swept{}, map[kernel.Entry][]network.Tuple{}
 	entries = slices.DeleteFunc(entries, func(e kernel.Entry) bool { return e.Status&(kernel.StatusFixedTimeout|kernel.StatusTranslated) == 0 })
 	var tuples []network.Tuple
 	for _, e := range entries {
@@ -124,12 +138,15 @@ func (s *sweep) ends(conn *nftables.Conn) error {
 			ended = append(ended, e.Original)
 		case fixed && e.Timeout < endLifetime/2:
 			aging = append(aging, e)
-			s.left++
+			s.left.Ends++
 		case socket != kernel.NoSocket:
-			s.left++ // Also a flow that was moved to another port because of an end.
+			s.left.Ends++ // Also a flow that was moved to another port because of an end.
 		}
 		for side := range 2 {
 			sends, answer := tuples[2*i+side], tuples[2*i+1-side]
+			if fixed && sends.Protocol == network.TCP && found[2*i+side] == kernel.ConnectedSocket {
+				s.left.Connections = append(s.left.Connections, Carried{sends, answer.Src.Addr()})
+			}
 			if sends.Protocol == network.UDP && found[2*i+side] != kernel.NoSocket && sends.Dst != answer.Src && e.Mark != loopMark &&
 				slices.Contains(s.pod.Addrs, outfit.Outer(answer.Dst.Addr())) && sends.Src.Port() == answer.Dst.Port() {
 				canary := canaryOf(s.pod, sends, answer)

@@ -58,3 +58,6 @@ func LinksWith(addrs []netip.Addr) ([]netlink.Link, error) {
 	}
 	return links, nil
 }
+
+// IsEgressOnly reports whether a pod's address is one that only its node knows, which masquerades what comes from it.
+func IsEgressOnly(addr netip.Addr) bool { return addr.Is4() && addr.IsLinkLocalUnicast() }

@@ -97,7 +97,7 @@ func pause(t *testing.T, old, replacement network.Pod, peers ...network.Pod) *mo
 	require.NoError(t, address.Adopt(replacement, used, setup.HasFirewall))
 	require.NoError(t, m.target.Engage())
 	require.NoError(t, m.source.Engage())
-	m.census, err = flows.TakeCensus(old)
+	m.census, err = flows.TakeCensus(old, noStrangers)
 	require.NoError(t, err)
 	ends, err := m.node.Locate(m.census.Flows, replacement.Addrs)
 	require.NoError(t, err)
@@ -168,14 +168,16 @@ func TestCarryDeliversHeldSegments(t *testing.T) {
 
 		left, err := flows.Sweep(client)
 		require.NoError(t, err)
-		require.Equal(t, 1, left)
+		require.Equal(t, 1, left.Ends)
+		require.Len(t, left.Connections, 1)
+		require.Contains(t, old.Addrs, left.Connections[0].Via)
 		require.NoError(t, served.(*net.TCPConn).SetLinger(0))
 		require.NoError(t, served.Close())
 		networktest.ExpectError(t, remote, syscall.ECONNRESET, networktest.Patience)
 		for _, pod := range []network.Pod{client, old} {
 			left, err = flows.Sweep(pod)
 			require.NoError(t, err)
-			require.Zero(t, left)
+			require.Zero(t, left.Ends)
 			require.NotContains(t, networktest.RunIn(t, pod, "nft list ruleset"), kernel.CarryTable.Name)
 		}
 	})
@@ -248,7 +250,7 @@ func TestDrainWaitsForAcceptAndHoldsNewConnections(t *testing.T) {
 	defer cancel()
 	require.NoError(t, lock.Drain(ctx))
 	require.Error(t, ctx.Err(), "it did not wait")
-	census, err := flows.TakeCensus(pod)
+	census, err := flows.TakeCensus(pod, noStrangers)
 	require.NoError(t, err)
 	require.Len(t, census.Unaccepted, 1)
 
@@ -338,3 +340,5 @@ func TestNoConnectionOpensThroughAPathTest(t *testing.T) {
 		}
 	})
 }
+
+func noStrangers([]uint32) []uint32 { return nil }

@@ -130,7 +130,7 @@ func TestForwardEndsThoughASparedFlowHasHeldPackets(t *testing.T) {
 	conn := networktest.Dial(t, client, "tcp", networktest.At(old.Addrs[0], 80))
 	networktest.Converse(t, conn, networktest.AcceptOne(t, listener))
 	require.NoError(t, lock.Engage())
-	census, err := flows.TakeCensus(old)
+	census, err := flows.TakeCensus(old, noStrangers)
 	require.NoError(t, err)
 	require.NoError(t, lock.Spare(census.Flows, nil))
 	networktest.Send(t, conn, "held")

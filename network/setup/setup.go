@@ -24,7 +24,7 @@ func Own(pod network.Pod) ([]string, error) {
 	err := pod.Enter(func() error {
 		for _, inspect := range []func() ([]string, error){
 			ownNftables, ownLegacyIptables, ownRoutingRules, ownTrafficControl,
-			func() ([]string, error) { return ownLinksAndAddresses(pod.Addrs) },
+			func() ([]string, error) { return ownLinksAndAddresses(pod.Addrs, nameLink) },
 		} {
 			more, err := inspect()
 			if err != nil {
@@ -47,7 +47,12 @@ func ownRoutingRules() ([]string, error) {
 	return kernel.Collect(rules, routing.describeRule), err
 }
 
-func ownLinksAndAddresses(given []netip.Addr) ([]string, error) {
+func nameLink(link netlink.Link, _ []netlink.Addr) ([]string, error) {
+	return []string{fmt.Sprintf("the %s link %s", link.Type(), link.Attrs().Name)}, nil
+}
+
+// ownLinksAndAddresses leaves it to further to describe a further link of the CNI's.
+func ownLinksAndAddresses(given []netip.Addr, further func(netlink.Link, []netlink.Addr) ([]string, error)) ([]string, error) {
 	adopted, err := address.AdoptedAddresses()
 	if err != nil {
 		return nil, err
@@ -63,20 +68,30 @@ func ownLinksAndAddresses(given []netip.Addr) ([]string, error) {
 		if err != nil {
 			return nil, err
 		}
+		isGiven := func(a netlink.Addr) bool { return slices.Contains(given, outfit.Outer(kernel.ToAddr(a.IP))) }
+		if leadsOutside(link) && !slices.ContainsFunc(assigned, isGiven) {
+			more, err := further(link, assigned)
+			if err != nil {
+				return nil, err
+			}
+			found = append(found, more...)
+			continue
+		}
 		attrs := link.Attrs()
 		expected := attrs.Index == kernel.LoopbackIndex || attrs.Flags&net.FlagUp == 0 && slices.Contains(fallbackTunnels, attrs.Name)
 		for _, a := range assigned {
 			switch addr := kernel.ToAddr(a.IP); {
-			case slices.Contains(given, outfit.Outer(addr)):
+			case isGiven(a):
 				expected = true
 			case addr == netip.IPv6Loopback(), addr == netip.AddrFrom4([4]byte{127, 0, 0, 1}),
-				addr.Is6() && addr.IsLinkLocalUnicast(), slices.Contains(adopted, addr):
+				addr.Is6() && addr.IsLinkLocalUnicast(), slices.Contains(adopted, addr), kernel.IsEgressOnly(addr) && a.Scope == unix.RT_SCOPE_HOST:
 			default:
 				found = append(found, fmt.Sprintf("the address %s on %s", addr, attrs.Name))
 			}
 		}
 		if !expected {
-			found = append(found, fmt.Sprintf("the %s link %s", link.Type(), attrs.Name))
+			name, _ := nameLink(link, nil)
+			found = append(found, name...)
 		}
 	}
 	return found, nil

@@ -86,9 +86,13 @@ func (s *Setup) read(pod network.Pod) error {
 
 // Unportable describes what a move would not carry of the pod's network set-up.
 func Unportable(pod network.Pod, powers Powers) (found []string, err error) {
-	s := &Setup{}
+	// The CNI makes its further links again, but not what the pod may have done to them.
+	s, further := &Setup{}, socketsAt
+	if powers.Network {
+		further = nameLink
+	}
 	err = pod.Enter(func() (err error) {
-		if found, err = ownLinksAndAddresses(pod.Addrs); err != nil || !powers.Network {
+		if found, err = ownLinksAndAddresses(pod.Addrs, further); err != nil || !powers.Network {
 			return err
 		}
 		readErr := s.read(pod)

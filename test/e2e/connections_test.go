@@ -192,6 +192,9 @@ func TestResetPolicyResetsIdlePeers(t *testing.T) {
 	requireBroken(s, outbound, syscall.ECONNABORTED)
 	requireFlowing(s, internal)
 	assert.Empty(t, peer.inNamespace("nft list tables"))
+
+	t.Log("the program still has the sockets that were reset, and only they have its first address")
+	mover.moveTo(Node3)
 }
 
 func TestConnectionsThatCannotBeKeptAreReset(t *testing.T) {

@@ -112,16 +112,26 @@ func (t *talker) moveTo(node *cluster.Machine) v1alpha1.ConnectionReport {
 	return t.finish(t.Begin(Live(t.Pod, node.Name)))
 }
 
+func (t *talker) node() *cluster.Machine {
+	node, err := Lab.Node(t.Spec.NodeName)
+	require.NoError(t, err)
+	return node
+}
+
+// namespace returns the path of the pod's network on its node.
+func (t *talker) namespace() string {
+	t.Helper()
+	return On(t.T, t.node(), `
+		for namespace in /run/netns/*; do
+			if nsenter --net="$namespace" ip -o address 2>/dev/null | grep -qF " $1/"; then exec echo "$namespace"; fi
+		done
+		exit 1`, t.Status.PodIP)
+}
+
 // inNamespace runs a script with the tools of the talker's node, in the pod's network.
 func (t *talker) inNamespace(script string) string {
 	t.Helper()
-	node, err := Lab.Node(t.Spec.NodeName)
-	require.NoError(t, err)
-	return On(t.T, node, `
-		for namespace in /run/netns/*; do
-			if nsenter --net="$namespace" ip -o address 2>/dev/null | grep -qF " $1/"; then exec nsenter --net="$namespace" sh -ec "$2"; fi
-		done
-		exit 1`, t.Status.PodIP, script)
+	return On(t.T, t.node(), `exec nsenter --net="$1" sh -ec "$2"`, t.namespace(), script)
 }
 
 // stream is a connection that is busy in both directions, and checks every byte.

@@ -27,9 +27,12 @@ func (s *Space) RemoveNode(node *cluster.Machine, beforeAgent ...func()) (join f
 	require.NoError(s, API.Delete(ctx, &object))
 	join = sync.OnceFunc(func() {
 		startAgent := Stop(s.T, node, cluster.Agent)
-		assert.NoError(s, API.Create(ctx, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: node.Name, Labels: object.Labels}, Spec: object.Spec}))
+		assert.NoError(s, API.Create(ctx, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: node.Name, Labels: object.Labels, Annotations: object.Annotations}, Spec: object.Spec}))
 		plug()
 		Restart(s.T, node, cluster.Kubelet)
+		if Lab.CNI == cluster.CNIFlannel {
+			Restart(s.T, node, cluster.Flannel)
+		}
 		for _, do := range beforeAgent {
 			do()
 		}

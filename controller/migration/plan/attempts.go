@@ -38,7 +38,7 @@ func (a attempts) next() {
 	status.TargetNode, status.TargetPod, status.TargetPodUID = "", "", ""
 	status.SourceIPs, status.TargetIPs = nil, nil
 	status.Sequential, status.Reservation, status.HeldCopy = false, nil, ""
-	*a.ledger = v1alpha1.Ledger{Faults: a.ledger.Faults, Restarts: a.ledger.Restarts}
+	*a.ledger = v1alpha1.Ledger{Faults: a.ledger.Faults, Restarts: a.ledger.Restarts, ByDigest: a.ledger.ByDigest}
 	a.enter(v1alpha1.PhasePending)
 	a.sayf("Checking the pod and the nodes.")
 }
@@ -103,6 +103,10 @@ func (a attempts) conclude(problems ...v1alpha1.Problem) {
 	}
 
 	switch {
+	case problems[0].Reason == v1alpha1.ReasonImageMismatch && !a.ledger.ByDigest && a.Migration.DeletionTimestamp == nil &&
+		a.Source != nil && replacement.PinImages(a.Source.Spec.DeepCopy(), a.Source):
+		a.ledger.ByDigest = true
+		a.next()
 	case recourse == v1alpha1.RecourseNone:
 		a.outcome.fail(problems...)
 	case a.Migration.DeletionTimestamp != nil:

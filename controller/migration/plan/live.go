@@ -6,6 +6,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/controller/preflight"
@@ -40,6 +41,8 @@ func (p parking) scheduling() {
 	problem = p.Cluster.Compatible(node, needs)
 	switch {
 	case p.placer.misplaced():
+	case problem == nil && !metav1.HasAnnotation(p.Replacement.ObjectMeta, v1alpha1.AnnotationWithheld):
+		p.action = WithholdLabels
 	case problem == nil:
 		p.status.TargetNode = node
 		p.enter(v1alpha1.PhaseParking)

@@ -7,6 +7,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"drover.dev/drover/api/v1alpha1"
+	"drover.dev/drover/controller/preflight"
 	"drover.dev/drover/controller/replacement"
 )
 
@@ -52,6 +53,9 @@ func (p placer) build(action Action) {
 	}
 	if p.status.Sequential {
 		replacement.MakePlaceholder(pod, p.Placement.Crowded != "")
+		if _, owner := preflight.Controller(p.Source.OwnerReferences); preflight.Unknown(owner) {
+			replacement.Anonymize(pod, p.Source)
+		}
 	}
 	p.action, p.pod = action, pod
 }

@@ -87,7 +87,9 @@ const (
 	CreateReplacement Action = "CreateReplacement"
 	// DeleteReplacement deletes a replacement that can no longer take over.
 	DeleteReplacement Action = "DeleteReplacement"
-	// OpenGate opens the replacement's readiness gate.
+	// WithholdLabels hides a replacement that has its node from those who would take it for the pod.
+	WithholdLabels Action = "WithholdLabels"
+	// OpenGate gives the replacement its labels back, and opens its readiness gate.
 	OpenGate Action = "OpenGate"
 	// SwapOwners takes the old pod from its owners and gives them the replacement.
 	SwapOwners Action = "SwapOwners"

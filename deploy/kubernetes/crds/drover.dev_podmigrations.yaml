@@ -422,6 +422,10 @@ spec:
                       type: string
                     type: array
                     x-kubernetes-list-type: atomic
+                  byDigest:
+                    description: ByDigest means that a tag has moved, so that replacements
+                      ask for the digests of the old pod's images.
+                    type: boolean
                   cause:
                     description: Cause is why it was given up. Without one, it is
                       merely planned anew.
@@ -828,7 +832,7 @@ spec:
                       type: string
                     description: |-
                       Images holds the image ID of each running container, by container name, and
-                      of each image volume, by "CONTAINER at MOUNTPATH".
+                      of each image volume, by "CONTAINER at MOUNTPATH". A host path has a digest there.
                     type: object
                   memoryBytes:
                     description: MemoryBytes is the memory that preflight found to

@@ -17,6 +17,10 @@ rules:
   - apiGroups: [drover.dev]
     resources: [keptaddresses]
     verbs: [list, watch, delete]
+  # To find the other end of a connection through a Service that is translated in eBPF.
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    verbs: [list]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -24,9 +24,9 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [get, list, watch, create, patch, delete]
-  # To open the readiness gate.
+  # To open the readiness gate, and to ask again for a resize that was pending.
   - apiGroups: [""]
-    resources: [pods/status]
+    resources: [pods/status, pods/resize]
     verbs: [patch]
   - apiGroups: [""]
     resources: [pods/eviction]

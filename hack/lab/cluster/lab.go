@@ -39,6 +39,12 @@ const (
 	RedisImage = "lab.local/redis:1"
 )
 
+// CNI is what connects the pods of different nodes. Without one, plain routes do.
+type CNI string
+
+// CNIFlannel is flannel over VXLAN, which also masquerades what leaves the pods' network.
+const CNIFlannel CNI = "flannel"
+
 // ErrDown means that no complete lab is running.
 var ErrDown = errors.New("the lab is not running: start it with `make build && bin/lab up`")
 
@@ -53,6 +59,7 @@ type State struct {
 	Versions  cache.Versions `json:",omitzero"`
 	DualStack bool
 	ProxyMode string
+	CNI       CNI `json:",omitempty"`
 	// VM is set if the nodes are virtual machines.
 	VM *VMState `json:",omitempty"`
 	// Booted is set once every machine runs, with its network and credentials.

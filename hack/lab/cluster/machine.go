@@ -26,6 +26,8 @@ const (
 	Kubelet    = "kubelet"
 	KubeProxy  = "kube-proxy"
 	Agent      = "drover-agent"
+	// Flannel runs only with CNIFlannel.
+	Flannel = "flanneld"
 )
 
 // The services of the control plane.

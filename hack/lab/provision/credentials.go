@@ -68,6 +68,7 @@ func issueCredentials(ctx context.Context, lab *cluster.Lab) error {
 			ca.writePair(ctx, node, pkiDir+"kubelet", serverIdentity(node.IPs, node.Name)),
 			ca.writeKubeconfig(ctx, node, kubernetesDir+"kubelet.conf", clientIdentity("system:node:"+node.Name, "system:nodes")),
 			ca.writeKubeconfig(ctx, node, kubernetesDir+"kube-proxy.conf", clientIdentity("system:kube-proxy")),
+			ca.writeKubeconfig(ctx, node, kubernetesDir+"flannel.conf", clientIdentity("flannel", "system:masters")),
 		)
 	}
 	return errors.Join(errs...)

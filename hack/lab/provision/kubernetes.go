@@ -44,6 +44,11 @@ func startKubernetes(ctx context.Context, lab *cluster.Lab, api *apiClient) erro
 		if err := startKubelet(ctx, lab, node); err != nil {
 			return err
 		}
+		if lab.CNI == cluster.CNIFlannel {
+			if err := startFlannel(ctx, lab, node); err != nil {
+				return err
+			}
+		}
 		return awaitNode(ctx, lab, api, node)
 	})
 	if err != nil {

@@ -106,7 +106,7 @@ func routes(lab *cluster.Lab, m *cluster.Machine, family int) (all []route) {
 		all = append(all, route{netip.PrefixFrom(gateway, 0).Masked(), gateway})
 	}
 	for _, peer := range lab.Nodes {
-		if peer != m {
+		if peer != m && (lab.CNI == "" || m == lab.ControlPlane) {
 			all = append(all, route{peer.PodCIDRs[family], peer.IPs[family]})
 		}
 	}

@@ -30,11 +30,12 @@ const (
 )
 
 // renderNodeFiles returns the content of each configuration file, by its path on the node.
-func renderNodeFiles(node *cluster.Machine) (map[string][]byte, error) {
+func renderNodeFiles(node *cluster.Machine, cni cluster.CNI) (map[string][]byte, error) {
 	values := struct {
 		*cluster.Machine
 		PauseImage string
-	}{node, cluster.PauseImage}
+		CNI        cluster.CNI
+	}{node, cluster.PauseImage, cni}
 	files := map[string][]byte{}
 	err := fs.WalkDir(nodeFiles, "node", func(name string, entry fs.DirEntry, err error) error {
 		if err != nil || entry.IsDir() {
@@ -54,7 +55,7 @@ func renderNodeFiles(node *cluster.Machine) (map[string][]byte, error) {
 
 // startRuntime configures a node and returns when its containerd answers.
 func startRuntime(ctx context.Context, lab *cluster.Lab, node *cluster.Machine) error {
-	files, err := renderNodeFiles(node)
+	files, err := renderNodeFiles(node, lab.CNI)
 	if err != nil {
 		return err
 	}

@@ -33,6 +33,8 @@ type Options struct {
 	Versions cache.Versions
 	// ProxyMode is nftables or iptables. If empty, a running lab keeps its mode and a new one gets nftables.
 	ProxyMode string
+	// CNI is for a new lab. If empty, the nodes route to each other's pods.
+	CNI cluster.CNI
 	// NoDrover leaves Drover out, or as it is.
 	NoDrover bool
 	// VM makes the nodes virtual machines. A running lab cannot change this.
@@ -49,7 +51,7 @@ func Up(ctx context.Context, options Options) error {
 	if mode := options.ProxyMode; mode != "" && mode != "nftables" && mode != "iptables" {
 		return fmt.Errorf("the proxy mode is nftables or iptables, not %q", mode)
 	}
-	if err := checkCPUs(options); err != nil {
+	if err := cmp.Or(checkCPUs(options), checkCNI(options)); err != nil {
 		return err
 	}
 	if err := checkVersions(options.Versions); err != nil {
@@ -118,9 +120,14 @@ func create(ctx context.Context, options Options) (*cluster.Lab, error) {
 	if err != nil {
 		return nil, err
 	}
-	state := cluster.State{Version: cluster.StateVersion, DualStack: kernelHasIPv6(), Versions: options.Versions}
+	state := cluster.State{Version: cluster.StateVersion, DualStack: kernelHasIPv6(), Versions: options.Versions, CNI: options.CNI}
 	if state.Parts, err = options.Versions.Fetch(ctx); err != nil {
 		return nil, err
+	}
+	if options.CNI == cluster.CNIFlannel {
+		if _, err := cache.Flannel(ctx); err != nil {
+			return nil, err
+		}
 	}
 	if options.VM {
 		if state.VM, err = fetchVM(ctx, state.Parts); err != nil {
@@ -163,6 +170,9 @@ func resume(ctx context.Context, lab *cluster.Lab, options Options) error {
 	have.Kubernetes = cmp.Or(have.Kubernetes, cache.DefaultKubernetes)
 	if cmp.Or(want.Kubernetes, have.Kubernetes) != have.Kubernetes || cmp.Or(want.Containerd, have.Containerd) != have.Containerd {
 		return errors.New("the lab is up with other versions: run `lab down` first")
+	}
+	if cmp.Or(options.CNI, lab.CNI) != lab.CNI {
+		return errors.New("the lab is up with another CNI: run `lab down` first")
 	}
 	if err := checkMode(lab, options); err != nil || !options.VM {
 		return err

@@ -240,7 +240,12 @@ type Flow struct {
 	// The peer is the source node's kubelet, so the flow is not to be carried.
 	Kubelet bool `protobuf:"varint,10,opt,name=kubelet,proto3" json:"kubelet,omitempty"`
 	// The connection mark in the pod's own namespace.
-	Mark          uint32 `protobuf:"varint,11,opt,name=mark,proto3" json:"mark,omitempty"`
+	Mark uint32 `protobuf:"varint,11,opt,name=mark,proto3" json:"mark,omitempty"`
+	// What leaves the source node for a hidden flow, and that node's signature of it.
+	Masked  *Tuple `protobuf:"bytes,12,opt,name=masked,proto3" json:"masked,omitempty"`
+	Voucher []byte `protobuf:"bytes,13,opt,name=voucher,proto3" json:"voucher,omitempty"`
+	// A process outside the pod holds it, so the flow is not to be carried.
+	Strange       bool `protobuf:"varint,14,opt,name=strange,proto3" json:"strange,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -350,6 +355,27 @@ func (x *Flow) GetMark() uint32 {
 		return x.Mark
 	}
 	return 0
+}
+
+func (x *Flow) GetMasked() *Tuple {
+	if x != nil {
+		return x.Masked
+	}
+	return nil
+}
+
+func (x *Flow) GetVoucher() []byte {
+	if x != nil {
+		return x.Voucher
+	}
+	return nil
+}
+
+func (x *Flow) GetStrange() bool {
+	if x != nil {
+		return x.Strange
+	}
+	return false
 }
 
 // Loop is a connection of the pod with itself, as its two sockets send.
@@ -880,9 +906,7 @@ type End struct {
 	Next    *Tuple `protobuf:"bytes,1,opt,name=next,proto3" json:"next,omitempty"`
 	Relayed bool   `protobuf:"varint,2,opt,name=relayed,proto3" json:"relayed,omitempty"`
 	// The pod that has the end is in the pause of a move of its own.
-	Moving bool `protobuf:"varint,3,opt,name=moving,proto3" json:"moving,omitempty"`
-	// The end is in a pod, not in the node's own network.
-	InPod         bool `protobuf:"varint,4,opt,name=in_pod,json=inPod,proto3" json:"in_pod,omitempty"`
+	Moving        bool `protobuf:"varint,3,opt,name=moving,proto3" json:"moving,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -934,13 +958,6 @@ func (x *End) GetRelayed() bool {
 func (x *End) GetMoving() bool {
 	if x != nil {
 		return x.Moving
-	}
-	return false
-}
-
-func (x *End) GetInPod() bool {
-	if x != nil {
-		return x.InPod
 	}
 	return false
 }
@@ -1262,7 +1279,7 @@ const file_proto_connections_v1_connections_proto_rawDesc = "" +
 	"\vsource_port\x18\x03 \x01(\rR\n" +
 	"sourcePort\x12/\n" +
 	"\x13destination_address\x18\x04 \x01(\fR\x12destinationAddress\x12)\n" +
-	"\x10destination_port\x18\x05 \x01(\rR\x0fdestinationPort\"\xda\x03\n" +
+	"\x10destination_port\x18\x05 \x01(\rR\x0fdestinationPort\"\xc4\x04\n" +
 	"\x04Flow\x124\n" +
 	"\x04kind\x18\x01 \x01(\x0e2 .drover.connections.v1.Flow.KindR\x04kind\x12\x18\n" +
 	"\ainbound\x18\x02 \x01(\bR\ainbound\x124\n" +
@@ -1275,7 +1292,10 @@ const file_proto_connections_v1_connections_proto_rawDesc = "" +
 	"\x04node\x18\t \x01(\tR\x04node\x12\x18\n" +
 	"\akubelet\x18\n" +
 	" \x01(\bR\akubelet\x12\x12\n" +
-	"\x04mark\x18\v \x01(\rR\x04mark\"B\n" +
+	"\x04mark\x18\v \x01(\rR\x04mark\x124\n" +
+	"\x06masked\x18\f \x01(\v2\x1c.drover.connections.v1.TupleR\x06masked\x12\x18\n" +
+	"\avoucher\x18\r \x01(\fR\avoucher\x12\x18\n" +
+	"\astrange\x18\x0e \x01(\bR\astrange\"B\n" +
 	"\x04Kind\x12\x12\n" +
 	"\x0eKIND_CONNECTED\x10\x00\x12\x14\n" +
 	"\x10KIND_UNCONNECTED\x10\x01\x12\x10\n" +
@@ -1308,12 +1328,11 @@ const file_proto_connections_v1_connections_proto_rawDesc = "" +
 	"\aattempt\x18\x01 \x01(\v2\x1e.drover.connections.v1.AttemptR\aattempt\x121\n" +
 	"\x05flows\x18\x02 \x03(\v2\x1b.drover.connections.v1.FlowR\x05flows\"@\n" +
 	"\x0eLocateResponse\x12.\n" +
-	"\x04ends\x18\x01 \x03(\v2\x1a.drover.connections.v1.EndR\x04ends\"\x80\x01\n" +
+	"\x04ends\x18\x01 \x03(\v2\x1a.drover.connections.v1.EndR\x04ends\"i\n" +
 	"\x03End\x120\n" +
 	"\x04next\x18\x01 \x01(\v2\x1c.drover.connections.v1.TupleR\x04next\x12\x18\n" +
 	"\arelayed\x18\x02 \x01(\bR\arelayed\x12\x16\n" +
-	"\x06moving\x18\x03 \x01(\bR\x06moving\x12\x15\n" +
-	"\x06in_pod\x18\x04 \x01(\bR\x05inPod\"y\n" +
+	"\x06moving\x18\x03 \x01(\bR\x06moving\"y\n" +
 	"\fAdmitRequest\x128\n" +
 	"\aattempt\x18\x01 \x01(\v2\x1e.drover.connections.v1.AttemptR\aattempt\x12/\n" +
 	"\x04flow\x18\x02 \x01(\v2\x1b.drover.connections.v1.FlowR\x04flow\"\x0f\n" +
@@ -1386,45 +1405,46 @@ var file_proto_connections_v1_connections_proto_depIdxs = []int32{
 	2,  // 2: drover.connections.v1.Flow.wire:type_name -> drover.connections.v1.Tuple
 	2,  // 3: drover.connections.v1.Flow.far:type_name -> drover.connections.v1.Tuple
 	2,  // 4: drover.connections.v1.Flow.next:type_name -> drover.connections.v1.Tuple
-	2,  // 5: drover.connections.v1.Loop.client:type_name -> drover.connections.v1.Tuple
-	2,  // 6: drover.connections.v1.Loop.server:type_name -> drover.connections.v1.Tuple
-	1,  // 7: drover.connections.v1.OfferRequest.attempt:type_name -> drover.connections.v1.Attempt
-	3,  // 8: drover.connections.v1.OfferRequest.flows:type_name -> drover.connections.v1.Flow
-	4,  // 9: drover.connections.v1.OfferRequest.loops:type_name -> drover.connections.v1.Loop
-	7,  // 10: drover.connections.v1.OfferResponse.outcomes:type_name -> drover.connections.v1.Outcome
-	1,  // 11: drover.connections.v1.DeliverRequest.attempt:type_name -> drover.connections.v1.Attempt
-	2,  // 12: drover.connections.v1.DeliverResponse.lost:type_name -> drover.connections.v1.Tuple
-	1,  // 13: drover.connections.v1.OpenRequest.attempt:type_name -> drover.connections.v1.Attempt
-	3,  // 14: drover.connections.v1.OpenRequest.flows:type_name -> drover.connections.v1.Flow
-	1,  // 15: drover.connections.v1.LocateRequest.attempt:type_name -> drover.connections.v1.Attempt
-	3,  // 16: drover.connections.v1.LocateRequest.flows:type_name -> drover.connections.v1.Flow
-	14, // 17: drover.connections.v1.LocateResponse.ends:type_name -> drover.connections.v1.End
-	2,  // 18: drover.connections.v1.End.next:type_name -> drover.connections.v1.Tuple
-	1,  // 19: drover.connections.v1.AdmitRequest.attempt:type_name -> drover.connections.v1.Attempt
-	3,  // 20: drover.connections.v1.AdmitRequest.flow:type_name -> drover.connections.v1.Flow
-	1,  // 21: drover.connections.v1.SwitchRequest.attempt:type_name -> drover.connections.v1.Attempt
-	3,  // 22: drover.connections.v1.SwitchRequest.flows:type_name -> drover.connections.v1.Flow
-	3,  // 23: drover.connections.v1.Plan.flows:type_name -> drover.connections.v1.Flow
-	4,  // 24: drover.connections.v1.Plan.loops:type_name -> drover.connections.v1.Loop
-	21, // 25: drover.connections.v1.Plan.agents:type_name -> drover.connections.v1.Plan.AgentsEntry
-	20, // 26: drover.connections.v1.Plan.AgentsEntry.value:type_name -> drover.connections.v1.Agent
-	5,  // 27: drover.connections.v1.Arrival.Offer:input_type -> drover.connections.v1.OfferRequest
-	8,  // 28: drover.connections.v1.Arrival.Deliver:input_type -> drover.connections.v1.DeliverRequest
-	10, // 29: drover.connections.v1.Arrival.Open:input_type -> drover.connections.v1.OpenRequest
-	12, // 30: drover.connections.v1.Peer.Locate:input_type -> drover.connections.v1.LocateRequest
-	15, // 31: drover.connections.v1.Peer.Admit:input_type -> drover.connections.v1.AdmitRequest
-	17, // 32: drover.connections.v1.Peer.Switch:input_type -> drover.connections.v1.SwitchRequest
-	6,  // 33: drover.connections.v1.Arrival.Offer:output_type -> drover.connections.v1.OfferResponse
-	9,  // 34: drover.connections.v1.Arrival.Deliver:output_type -> drover.connections.v1.DeliverResponse
-	11, // 35: drover.connections.v1.Arrival.Open:output_type -> drover.connections.v1.OpenResponse
-	13, // 36: drover.connections.v1.Peer.Locate:output_type -> drover.connections.v1.LocateResponse
-	16, // 37: drover.connections.v1.Peer.Admit:output_type -> drover.connections.v1.AdmitResponse
-	18, // 38: drover.connections.v1.Peer.Switch:output_type -> drover.connections.v1.SwitchResponse
-	33, // [33:39] is the sub-list for method output_type
-	27, // [27:33] is the sub-list for method input_type
-	27, // [27:27] is the sub-list for extension type_name
-	27, // [27:27] is the sub-list for extension extendee
-	0,  // [0:27] is the sub-list for field type_name
+	2,  // 5: drover.connections.v1.Flow.masked:type_name -> drover.connections.v1.Tuple
+	2,  // 6: drover.connections.v1.Loop.client:type_name -> drover.connections.v1.Tuple
+	2,  // 7: drover.connections.v1.Loop.server:type_name -> drover.connections.v1.Tuple
+	1,  // 8: drover.connections.v1.OfferRequest.attempt:type_name -> drover.connections.v1.Attempt
+	3,  // 9: drover.connections.v1.OfferRequest.flows:type_name -> drover.connections.v1.Flow
+	4,  // 10: drover.connections.v1.OfferRequest.loops:type_name -> drover.connections.v1.Loop
+	7,  // 11: drover.connections.v1.OfferResponse.outcomes:type_name -> drover.connections.v1.Outcome
+	1,  // 12: drover.connections.v1.DeliverRequest.attempt:type_name -> drover.connections.v1.Attempt
+	2,  // 13: drover.connections.v1.DeliverResponse.lost:type_name -> drover.connections.v1.Tuple
+	1,  // 14: drover.connections.v1.OpenRequest.attempt:type_name -> drover.connections.v1.Attempt
+	3,  // 15: drover.connections.v1.OpenRequest.flows:type_name -> drover.connections.v1.Flow
+	1,  // 16: drover.connections.v1.LocateRequest.attempt:type_name -> drover.connections.v1.Attempt
+	3,  // 17: drover.connections.v1.LocateRequest.flows:type_name -> drover.connections.v1.Flow
+	14, // 18: drover.connections.v1.LocateResponse.ends:type_name -> drover.connections.v1.End
+	2,  // 19: drover.connections.v1.End.next:type_name -> drover.connections.v1.Tuple
+	1,  // 20: drover.connections.v1.AdmitRequest.attempt:type_name -> drover.connections.v1.Attempt
+	3,  // 21: drover.connections.v1.AdmitRequest.flow:type_name -> drover.connections.v1.Flow
+	1,  // 22: drover.connections.v1.SwitchRequest.attempt:type_name -> drover.connections.v1.Attempt
+	3,  // 23: drover.connections.v1.SwitchRequest.flows:type_name -> drover.connections.v1.Flow
+	3,  // 24: drover.connections.v1.Plan.flows:type_name -> drover.connections.v1.Flow
+	4,  // 25: drover.connections.v1.Plan.loops:type_name -> drover.connections.v1.Loop
+	21, // 26: drover.connections.v1.Plan.agents:type_name -> drover.connections.v1.Plan.AgentsEntry
+	20, // 27: drover.connections.v1.Plan.AgentsEntry.value:type_name -> drover.connections.v1.Agent
+	5,  // 28: drover.connections.v1.Arrival.Offer:input_type -> drover.connections.v1.OfferRequest
+	8,  // 29: drover.connections.v1.Arrival.Deliver:input_type -> drover.connections.v1.DeliverRequest
+	10, // 30: drover.connections.v1.Arrival.Open:input_type -> drover.connections.v1.OpenRequest
+	12, // 31: drover.connections.v1.Peer.Locate:input_type -> drover.connections.v1.LocateRequest
+	15, // 32: drover.connections.v1.Peer.Admit:input_type -> drover.connections.v1.AdmitRequest
+	17, // 33: drover.connections.v1.Peer.Switch:input_type -> drover.connections.v1.SwitchRequest
+	6,  // 34: drover.connections.v1.Arrival.Offer:output_type -> drover.connections.v1.OfferResponse
+	9,  // 35: drover.connections.v1.Arrival.Deliver:output_type -> drover.connections.v1.DeliverResponse
+	11, // 36: drover.connections.v1.Arrival.Open:output_type -> drover.connections.v1.OpenResponse
+	13, // 37: drover.connections.v1.Peer.Locate:output_type -> drover.connections.v1.LocateResponse
+	16, // 38: drover.connections.v1.Peer.Admit:output_type -> drover.connections.v1.AdmitResponse
+	18, // 39: drover.connections.v1.Peer.Switch:output_type -> drover.connections.v1.SwitchResponse
+	34, // [34:40] is the sub-list for method output_type
+	28, // [28:34] is the sub-list for method input_type
+	28, // [28:28] is the sub-list for extension type_name
+	28, // [28:28] is the sub-list for extension extendee
+	0,  // [0:28] is the sub-list for field type_name
 }
 
 func init() { file_proto_connections_v1_connections_proto_init() }

@@ -221,7 +221,8 @@ const (
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 //
 // Peer is served by every node. It answers the two nodes of a running
-// migration, and only about flows with the addresses of the pod that moves.
+// migration, and only about flows with the addresses of the pod that moves, or
+// with the source node's voucher.
 type PeerClient interface {
 	// Locate finds the ends of flows on this node. Asked by the target node, it
 	// keeps the pods that have them from moving until Switch.
@@ -276,7 +277,8 @@ func (c *peerClient) Switch(ctx context.Context, in *SwitchRequest, opts ...grpc
 // for forward compatibility.
 //
 // Peer is served by every node. It answers the two nodes of a running
-// migration, and only about flows with the addresses of the pod that moves.
+// migration, and only about flows with the addresses of the pod that moves, or
+// with the source node's voucher.
 type PeerServer interface {
 	// Locate finds the ends of flows on this node. Asked by the target node, it
 	// keeps the pods that have them from moving until Switch.

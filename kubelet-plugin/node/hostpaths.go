@@ -1,0 +1,87 @@
+package node
+
+import (
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+	corev1 "k8s.io/api/core/v1"
+
+	"drover.dev/drover/api/v1alpha1"
+	"drover.dev/drover/controller/replacement"
+	"drover.dev/drover/kubelet-plugin/attempt/journal"
+)
+
+// A host path is compared up to these sizes.
+const maxHostBytes, maxHostNames = 1 << 30, 100_000
+
+// addHostPaths adds a digest of what each container sees of the node's own files, under "NAME at MOUNTPATH".
+func addHostPaths(contents map[string]string, object *corev1.Pod, pod journal.Pod) error {
+	for _, container := range replacement.LongRunning(&object.Spec) {
+		for _, mount := range container.VolumeMounts {
+			i := slices.IndexFunc(pod.Containers, func(c journal.Container) bool { return c.Name == container.Name })
+			if i < 0 || !slices.ContainsFunc(object.Spec.Volumes, func(v corev1.Volume) bool { return v.Name == mount.Name && v.HostPath != nil }) {
+				continue
+			}
+			spec, err := pod.Containers[i].Bundle.Spec()
+			if err != nil {
+				return err
+			}
+			for _, m := range spec.Mounts {
+				if filepath.Clean(m.Destination) != filepath.Join("/", mount.MountPath) {
+					continue
+				}
+				sum, err := digestOf(m.Source)
+				if err != nil {
+					return v1alpha1.Problemf(v1alpha1.ReasonHostPath, "volume %s cannot be compared between nodes: %v", mount.Name, err)
+				}
+				contents[container.Name+" at "+mount.MountPath] = fmt.Sprintf("%s%x", v1alpha1.HostContent, sum)
+			}
+		}
+	}
+	return nil
+}
+
+// digestOf sums up the names, owners, modes and content of a file or a tree, and not their times.
+func digestOf(top string) ([]byte, error) {
+	hash := sha256.New()
+	var names, bytes int64
+	err := filepath.Walk(top, func(path string, info fs.FileInfo, err error) error {
+		var system unix.Statfs_t
+		if err == nil && info.Mode().Type() != fs.ModeSymlink {
+			err = unix.Statfs(path, &system)
+		}
+		if err != nil {
+			return err
+		}
+		owner := info.Sys().(*syscall.Stat_t)
+		target, _ := os.Readlink(path) // Only a link has one.
+		_, _ = fmt.Fprintf(hash, "%q %s %d %d %q\n", path[len(top):], info.Mode(), owner.Uid, owner.Gid, target)
+		switch names, bytes = names+1, bytes+info.Size(); {
+		case names > maxHostNames || bytes > maxHostBytes:
+			return fmt.Errorf("it has over %d files or %d MiB", maxHostNames, maxHostBytes>>20)
+		case info.Mode().Type() == fs.ModeSymlink:
+			return nil
+		case system.Blocks == 0:
+			return fmt.Errorf("%s shows the state of the node's kernel", path)
+		case info.IsDir():
+			return nil
+		case !info.Mode().IsRegular():
+			return fmt.Errorf("%s is a socket, a pipe or a device", path)
+		}
+		file, err := os.Open(path)
+		if err == nil {
+			_, _ = fmt.Fprintln(hash, info.Size())
+			_, err = io.CopyN(hash, file, info.Size())
+		}
+		return errors.Join(err, file.Close())
+	})
+	return hash.Sum(nil), err
+}

@@ -1,0 +1,94 @@
+package e2e
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+
+	"drover.dev/drover/api/v1alpha1"
+	. "drover.dev/drover/test/harness"
+)
+
+func TestAReadOnlyHostPathMovesWhereItIsTheSame(t *testing.T) {
+	t.Parallel()
+	EachEngine(t, func(t *testing.T, _ v1alpha1.Engine, onRuntime func(*corev1.Pod) *corev1.Pod) {
+		t.Parallel()
+		s := NewSpace(t)
+		dir := "/var/tmp/" + s.Namespace
+		for _, node := range Lab.Nodes {
+			On(t, node, `mkdir -p "$1/certs"; cd "$1"; echo zone >localtime; echo root >certs/ca; ln -s ca certs/link`, dir)
+			t.Cleanup(func() { On(t, node, `rm -r "$1"`, dir) })
+		}
+		On(t, Node3, `echo another >"$1/certs/ca"`, dir)
+		pod := onRuntime(s.FilerPod("reader", "main"))
+		for _, name := range []string{"localtime", "certs"} {
+			Mount(pod, name, corev1.VolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: dir + "/" + name}})
+			mounts := pod.Spec.Containers[0].VolumeMounts
+			mounts[len(mounts)-1].ReadOnly = true
+		}
+		pod = s.Start(pod)
+		f := s.Filers(&pod)[0]
+		f.Do("open", "/certs/ca", "r")
+
+		refused := s.FailedWith(s.Begin(Live(pod, Node3.Name)), v1alpha1.ReasonHostPath)
+		assert.Contains(t, refused.Status.Message, "main at /certs has other files on node3")
+
+		pod = s.Move(pod, Node2.Name)
+		assert.Contains(t, f.Do("read", "/certs/ca"), "root")
+		assert.Equal(t, "zone\nroot", f.Sh("cat /localtime /certs/link"))
+	})
+}
+
+func TestAHostPathThatLeadsToTheNodeItselfIsRefused(t *testing.T) {
+	t.Parallel()
+	for path, why := range map[string]string{"/run/containerd/containerd.sock": "is a socket", "/sys/kernel/mm": "the node's kernel"} {
+		s := NewSpace(t)
+		pod := SubjectPod("subject")
+		Mount(pod, "host", corev1.VolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: path}})
+		pod.Spec.Containers[0].VolumeMounts[0].ReadOnly = true
+		pod = s.Start(pod)
+		assert.Contains(t, requireRefused(s, pod, Live(pod, Node2.Name), v1alpha1.ReasonHostPath).Status.Message, why)
+	}
+}
+
+// kind's hook copies a file into each container's root, and mounts it over one of the kernel's.
+func TestAHooksMountOfTheContainersOwnFileMoves(t *testing.T) {
+	t.Parallel()
+	EachEngine(t, func(t *testing.T, _ v1alpha1.Engine, onRuntime func(*corev1.Pod) *corev1.Pod) {
+		t.Parallel()
+		s := NewSpace(t)
+		pod := s.Start(onRuntime(s.FilerPod("hooked", "main")))
+		f := s.Filers(&pod)[0]
+		const covered = "/sys/kernel/uevent_seqnum"
+		f.Sh("echo kind >/product_name")
+		_, id, _ := strings.Cut(pod.Status.ContainerStatuses[0].ContainerID, "://")
+		On(t, Node1, `nsenter --mount --pid --target "$(cat /run/containerd/io.containerd.runtime.v2.task/k8s.io/$1/init.pid)" /bin/mount -o ro,bind /product_name "$2"`, id, covered)
+
+		for _, to := range []string{Node2.Name, Node3.Name} {
+			pod = s.Move(pod, to)
+			assert.Equal(t, "kind", f.Sh("cat "+covered))
+		}
+	})
+}
+
+func TestAPodWhoseResizeIsPendingMoves(t *testing.T) {
+	t.Parallel()
+	s := NewSpace(t)
+	pod := SubjectPod("large", "--memory=128")
+	LimitMemory(&pod.Spec.Containers[0], "512Mi")
+	pod = s.Start(pod)
+	before, lower := s.State(pod), resource.MustParse("64Mi")
+	s.Kubectl("patch", "pod", pod.Name, "--subresource=resize", "--patch",
+		`{"spec":{"containers":[{"name":"main","resources":{"requests":{"memory":"64Mi"},"limits":{"memory":"64Mi"}}}]}}`)
+	pod = Await(s, pod, "being resized", func(pod *corev1.Pod) bool { return v1alpha1.PodHas(pod, corev1.PodResizeInProgress) })
+
+	moved := s.Move(pod, Node2.Name)
+
+	s.RequireSame(AddressOf(moved, SubjectPort), before)
+	require.Zero(t, Restarts(moved))
+	assert.True(t, lower.Equal(*moved.Spec.Containers[0].Resources.Limits.Memory()), "the resize was dropped")
+}

@@ -1,0 +1,59 @@
+package e2e
+
+import (
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"drover.dev/drover/api/v1alpha1"
+	. "drover.dev/drover/test/harness"
+)
+
+func endpointsOf(s *Space) (pods []types.UID) {
+	var list discoveryv1.EndpointSliceList
+	require.NoError(s, API.List(s.Context(), &list, client.InNamespace(s.Namespace)))
+	for _, slice := range list.Items {
+		for _, endpoint := range slice.Endpoints {
+			pods = append(pods, endpoint.TargetRef.UID)
+		}
+	}
+	return pods
+}
+
+func TestAParkedPodIsInNoServiceThatPublishesUnreadyPods(t *testing.T) {
+	for name, keepName := range map[string]bool{"copy": false, "placeholder": true} {
+		t.Run(name, func(t *testing.T) {
+			s := NewSpace(t)
+			pod := s.Start(SubjectPod("member"))
+			s.Create(&corev1.Service{ObjectMeta: metav1.ObjectMeta{Name: "members"}, Spec: corev1.ServiceSpec{
+				Selector: pod.Labels, PublishNotReadyAddresses: true, Ports: []corev1.ServicePort{{Port: SubjectPort}},
+			}})
+			stall := StallAt(t, Node1, AfterDump)
+			how := Live(pod, Node2.Name)
+			how.KeepName = &keepName
+			m := s.Begin(how)
+			stall.AwaitReached()
+
+			// The endpoints' controller has seen the parked pod by the time that it has seen a later one.
+			later := StockPodOn("later", Node3)
+			later.Labels = pod.Labels
+			later = s.Start(later)
+			Eventually(t, func() error {
+				return Expect(slices.Contains(endpointsOf(s), later.UID), "the later pod is no endpoint")
+			})
+			assert.ElementsMatch(t, []types.UID{pod.UID, later.UID}, endpointsOf(s))
+
+			stall.Lift()
+			_, moved := s.Succeeded(m, v1alpha1.StrategyLive)
+			assert.Equal(t, pod.Labels, moved.Labels)
+			assert.NotContains(t, moved.Annotations, v1alpha1.AnnotationWithheld)
+		})
+	}
+}
