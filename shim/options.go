@@ -2,14 +2,18 @@ package shim
 
 import (
 	"bytes"
+	"context"
 	"fmt"
+	"io"
 	"strings"
 
+	"github.com/containerd/containerd/api/types"
 	"github.com/containerd/containerd/api/types/runc/options"
 	runtimeoptions "github.com/containerd/containerd/api/types/runtimeoptions/v1"
 	"github.com/containerd/typeurl/v2"
 	"github.com/opencontainers/runtime-spec/specs-go"
 	"github.com/pelletier/go-toml/v2"
+	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/anypb"
 )
 
@@ -42,4 +46,24 @@ func runcOptions(given *anypb.Any, spec *specs.Spec, parked bool) (*anypb.Any, e
 		decoded.IoUid = spec.Process.User.UID
 	}
 	return typeurl.MarshalAnyToProto(decoded)
+}
+
+// Info gives the stock shim its options too. It would fail on the TOML, and containerd would then take the runtime
+// for one without recursive read-only mounts and user namespaces.
+func (c cleaner) Info(ctx context.Context, stdin io.Reader) (*types.RuntimeInfo, error) {
+	given := &anypb.Any{}
+	encoded, err := io.ReadAll(stdin)
+	if err == nil {
+		err = proto.Unmarshal(encoded, given)
+	}
+	if err == nil {
+		given, err = runcOptions(given, &specs.Spec{}, false)
+	}
+	if err == nil {
+		encoded, err = proto.Marshal(given)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return c.Manager.Info(ctx, bytes.NewReader(encoded))
 }

@@ -1,25 +1,30 @@
 package shim
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
+	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"testing"
 
 	taskapi "github.com/containerd/containerd/api/runtime/task/v3"
+	"github.com/containerd/containerd/api/types"
 	"github.com/containerd/containerd/api/types/runc/options"
 	runtimeoptions "github.com/containerd/containerd/api/types/runtimeoptions/v1"
 	"github.com/containerd/containerd/api/types/task"
 	"github.com/containerd/containerd/v2/core/events"
+	"github.com/containerd/containerd/v2/pkg/shim"
 	"github.com/containerd/typeurl/v2"
 	"github.com/opencontainers/runtime-spec/specs-go"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/anypb"
 
 	"drover.dev/drover/api/v1alpha1"
@@ -158,6 +163,26 @@ func TestRuntimeOptionsReachRunc(t *testing.T) {
 			assert.Equal(t, binary, got.BinaryName)
 			assert.Equal(t, systemd, got.SystemdCgroup)
 		}
+	}
+}
+
+// optionsEcho reads its options as the stock shim does.
+type optionsEcho struct{ shim.Manager }
+
+func (optionsEcho) Info(_ context.Context, stdin io.Reader) (*types.RuntimeInfo, error) {
+	given, err := shim.ReadRuntimeOptions[*options.Options](stdin)
+	return &types.RuntimeInfo{Name: given.GetBinaryName()}, err
+}
+
+func TestARuntimeWithOptionsStillTellsItsFeatures(t *testing.T) {
+	table, err := typeurl.MarshalAnyToProto(&runtimeoptions.Options{ConfigBody: []byte("BinaryName = '/opt/runc'\n")})
+	require.NoError(t, err)
+	for given, binary := range map[*anypb.Any]string{table: "/opt/runc", nil: ""} {
+		encoded, err := proto.Marshal(given)
+		require.NoError(t, err)
+		info, err := cleaner{optionsEcho{}}.Info(t.Context(), bytes.NewReader(encoded))
+		require.NoError(t, err)
+		assert.Equal(t, binary, info.GetName())
 	}
 }
 
