@@ -1,8 +1,10 @@
 package node
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -14,8 +16,11 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/prometheus/procfs"
+	"github.com/spf13/pflag"
 	"golang.org/x/sys/unix"
 	"k8s.io/client-go/rest"
+	"sigs.k8s.io/yaml"
 )
 
 const (
@@ -44,6 +49,29 @@ func (k Kubelet) Pid() (int, error) {
 		return 0, fmt.Errorf("find the kubelet: %w", err)
 	}
 	return pid, nil
+}
+
+// commandLine returns the running kubelet's arguments, and where this process finds a path that they name.
+func (k Kubelet) commandLine() (args []string, locate func(path string) string, err error) {
+	pid, err := k.Pid()
+	if err != nil {
+		return nil, nil, err
+	}
+	process, err := procfs.NewProc(pid)
+	if err != nil {
+		return nil, nil, err
+	}
+	if args, err = process.CmdLine(); err != nil {
+		return nil, nil, err
+	} else if len(args) == 0 {
+		return nil, nil, errors.New("the kubelet has ended")
+	}
+	return args[1:], func(path string) string {
+		if filepath.IsAbs(path) {
+			return fmt.Sprintf("/proc/%d/root%s", pid, path)
+		}
+		return fmt.Sprintf("/proc/%d/cwd/%s", pid, path)
+	}, nil
 }
 
 // ListenerPid returns the process that listens on a Unix socket.
@@ -94,8 +122,8 @@ func (k Kubelet) Checkpoint(ctx context.Context, address netip.AddrPort, namespa
 	return reply.Items[0], nil
 }
 
-// client trusts the cluster's CA, and the certificate that a kubelet signs for
-// itself where the cluster issues none.
+// client trusts the cluster's CA, and the certificate that a kubelet is given, or signs for
+// itself, where the cluster issues none.
 func (k Kubelet) client() (*http.Client, error) {
 	config := rest.CopyConfig(k.Credentials)
 	if config.CAFile != "" {
@@ -104,9 +132,39 @@ func (k Kubelet) client() (*http.Client, error) {
 			return nil, err
 		}
 	}
-	selfSigned, _ := os.ReadFile(filepath.Join(k.Root, "pki", "kubelet.crt"))
+	args, locate, err := k.commandLine()
+	if err != nil {
+		return nil, err
+	}
+	selfSigned, _ := os.ReadFile(locate(servingCertificate(args, locate))) // One that the cluster issued has another name.
 	config.CAFile, config.CAData = "", slices.Concat(config.CAData, []byte("\n"), selfSigned)
 	config.ServerName = k.Node
 	config.Proxy = func(*http.Request) (*url.URL, error) { return nil, nil }
 	return rest.HTTPClientFor(config)
+}
+
+// servingCertificate returns the file that a kubelet with these arguments has its certificate in. Its flags
+// override its drop-ins, and those its configuration file.
+func servingCertificate(args []string, locate func(path string) string) string {
+	flags := pflag.NewFlagSet("kubelet", pflag.ContinueOnError)
+	flags.ParseErrorsAllowlist.UnknownFlags = true
+	file, dropIns := flags.String("config", "", ""), flags.String("config-dir", "", "")
+	given, dir := flags.String("tls-cert-file", "", ""), flags.String("cert-dir", "/var/lib/kubelet/pki", "")
+	_ = flags.Parse(args) // The kubelet has taken them.
+	var files []string
+	if *dropIns != "" {
+		files, _ = filepath.Glob(filepath.Join(locate(*dropIns), "*.conf"))
+	}
+	var config struct {
+		Certificate string `json:"tlsCertFile"`
+	}
+	for _, name := range slices.Insert(files, 0, locate(*file)) {
+		if text, err := os.ReadFile(name); err == nil {
+			_ = yaml.Unmarshal(text, &config)
+		}
+	}
+	if config.Certificate != "" && !filepath.IsAbs(config.Certificate) {
+		config.Certificate = filepath.Join(filepath.Dir(*file), config.Certificate)
+	}
+	return cmp.Or(*given, config.Certificate, filepath.Join(*dir, "kubelet.crt"))
 }

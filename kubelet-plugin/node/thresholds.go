@@ -1,7 +1,6 @@
 package node
 
 import (
-	"errors"
 	"fmt"
 	"io/fs"
 	"maps"
@@ -10,7 +9,6 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/prometheus/procfs"
 	"github.com/spf13/pflag"
 	"k8s.io/apimachinery/pkg/api/resource"
 	"sigs.k8s.io/yaml"
@@ -55,26 +53,11 @@ func amount(text string, capacity int64) int64 {
 
 // thresholds reads what the running kubelet was started with. Its /configz would need a right that nodes lack.
 func (k Kubelet) thresholds() (thresholds, error) {
-	pid, err := k.Pid()
+	args, locate, err := k.commandLine()
 	if err != nil {
 		return thresholds{}, err
 	}
-	process, err := procfs.NewProc(pid)
-	if err != nil {
-		return thresholds{}, err
-	}
-	args, err := process.CmdLine()
-	if err != nil {
-		return thresholds{}, err
-	} else if len(args) == 0 {
-		return thresholds{}, errors.New("the kubelet has ended")
-	}
-	return readThresholds(args[1:], func(path string) string {
-		if filepath.IsAbs(path) {
-			return fmt.Sprintf("/proc/%d/root%s", pid, path)
-		}
-		return fmt.Sprintf("/proc/%d/cwd/%s", pid, path)
-	})
+	return readThresholds(args, locate)
 }
 
 // readThresholds follows the kubelet's order: its file, its defaults, its drop-ins and its flags.
