@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
@@ -28,7 +29,10 @@ const publishInterval = 30 * time.Second
 // taintedInterval is how often the agent looks whether a Node with TaintNotReady can be prepared.
 const taintedInterval = time.Second
 
-// publish keeps the node's MigrationNode true. It writes only on change.
+// runtimeInterval is how often the agent asks whether containerd has the Drover runtime.
+const runtimeInterval = 5 * time.Second
+
+// publish keeps the node's MigrationNode and its LabelRuntime true. It writes only on change.
 func publish(ctx context.Context, m *machine.Machine, port uint16) error {
 	facts := v1alpha1.MigrationNodeStatus{PublicKey: m.Identity.Public, AgentVersion: version.Version, Limits: m.Limits}
 	if err := facade.Check(); err != nil {
@@ -38,6 +42,8 @@ func publish(ctx context.Context, m *machine.Machine, port uint16) error {
 	}
 	facts.Protocol = v1alpha1.OwnProtocol()
 	var ready metav1.Condition
+	var hasRuntime *bool // Nil until containerd has answered.
+	runtimeChanges := m.Runtime.FollowDrover(ctx, runtimeInterval)
 	for due, tick := true, time.Tick(publishInterval); ; {
 		if due && ready.Status != metav1.ConditionTrue {
 			// A test that the agent's own stop cut short says nothing of the node, and
@@ -53,7 +59,13 @@ func publish(ctx context.Context, m *machine.Machine, port uint16) error {
 			if err != nil {
 				return err
 			}
-			if facts.Prepared = false; slices.ContainsFunc(own.Spec.Taints, v1alpha1.IsNotReadyTaint) {
+			// A Node that was deleted comes back with the kubelet's labels alone.
+			if hasRuntime != nil && *hasRuntime != (own.Labels[v1alpha1.LabelRuntime] == "true") {
+				if err := node.Label(ctx, m.API, own.Name, *hasRuntime); err != nil {
+					return err
+				}
+			}
+			if facts.Prepared = false; ptr.Deref(hasRuntime, false) && slices.ContainsFunc(own.Spec.Taints, v1alpha1.IsNotReadyTaint) {
 				soon = time.After(taintedInterval)
 				if facts.Prepared, err = prepare(ctx, m, own); err != nil {
 					return err
@@ -70,6 +82,10 @@ func publish(ctx context.Context, m *machine.Machine, port uint16) error {
 			return ctx.Err()
 		case <-m.Keeper.NetworksChanged():
 			due = false
+		case has := <-runtimeChanges:
+			if hasRuntime, due = &has, false; !has {
+				log.FromContext(ctx).Info("containerd has no runtime named drover, so no Drover pod is scheduled here; run `drover-agent install`")
+			}
 		case <-soon:
 			due = false
 		case <-tick:
@@ -112,12 +128,6 @@ func prepare(ctx context.Context, m *machine.Machine, own *corev1.Node) (bool, e
 }
 
 func publishOnce(ctx context.Context, m *machine.Machine, own *corev1.Node, facts v1alpha1.MigrationNodeStatus, ready metav1.Condition) error {
-	// A Node that was deleted comes back with the kubelet's labels alone.
-	if own.Labels[v1alpha1.LabelRuntime] != "true" {
-		if err := node.Label(ctx, m.API, own.Name, true); err != nil {
-			return err
-		}
-	}
 	disk, memory, err := m.Room(ctx)
 	if err != nil {
 		return err

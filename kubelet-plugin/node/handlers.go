@@ -6,7 +6,10 @@ import (
 	"encoding/json"
 	"fmt"
 	"path/filepath"
+	"slices"
+	"time"
 
+	"k8s.io/apimachinery/pkg/util/wait"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"drover.dev/drover/api/v1alpha1"
@@ -26,6 +29,29 @@ type handler struct {
 }
 
 func (h handler) binary() string { return cmp.Or(h.Options.BinaryName, "runc") }
+
+// HasDrover reports whether the containerd that gave a status has the Drover runtime.
+func HasDrover(status *cri.StatusResponse) bool {
+	return slices.ContainsFunc(status.GetRuntimeHandlers(), func(h *cri.RuntimeHandler) bool { return h.GetName() == v1alpha1.RuntimeClass })
+}
+
+// FollowDrover sends whether containerd has the Drover runtime, and then each change, until ctx ends. A containerd
+// that does not answer is taken to be as it was.
+func (r *Runtime) FollowDrover(ctx context.Context, interval time.Duration) <-chan bool {
+	changes := make(chan bool)
+	var last *bool
+	go wait.UntilWithContext(ctx, func(ctx context.Context) {
+		status, err := r.cri.Status(ctx, &cri.StatusRequest{})
+		if has := HasDrover(status); err == nil && (last == nil || *last != has) {
+			select {
+			case changes <- has:
+				last = &has
+			case <-ctx.Done():
+			}
+		}
+	}, interval)
+	return changes
+}
 
 // OwnSetup describes what a sandbox's runtime has that Drover's has not, or returns "".
 func (r *Runtime) OwnSetup(ctx context.Context, sandbox bundle.Bundle) (string, error) {
