@@ -3,14 +3,9 @@
 package containerdconf
 
 import (
-	"cmp"
-	"errors"
-	"fmt"
 	"path/filepath"
-	"regexp"
 	"strings"
 
-	"github.com/pelletier/go-toml/v2"
 	"github.com/pelletier/go-toml/v2/unstable"
 
 	"drover.dev/drover/internal/layout"
@@ -24,59 +19,44 @@ const (
 	importLine = "imports = ['" + ownImport + "'] # Added by drover-agent install."
 
 	// newVersion is the newest that every supported containerd reads.
-	newVersion = 3
-	newConfig  = importLine + "\nversion = 3 # Added by drover-agent install.\n"
+	newVersion  = 3
+	lastVersion = 4
+	newConfig   = importLine + "\nversion = 3 # Added by drover-agent install.\n"
 
 	baseTemplate = `{{ template "base" . }}{{/* Added by drover-agent install. */}}` + "\n"
 )
 
-// criTable is the table of the CRI runtime's settings in each version of the format.
-var criTable = map[int]string{
-	2: "plugins.'io.containerd.grpc.v1.cri'",
-	3: "plugins.'io.containerd.cri.v1.runtime'",
-	4: "plugins.'io.containerd.cri.v1.runtime'",
-}
-
 // Files holds new contents, by path. An empty one means that the file is to go.
 type Files map[string]string
 
-// header is what matters here of a configuration file.
-type header struct {
-	Version int      `toml:"version"`
-	Imports []string `toml:"imports"`
-}
-
-// Add returns the files that give the configuration at path the runtime of dropIn, which is in version 3.
+// Add returns the files that give the configuration at path the runtime of dropIn, which is in version 3. That runtime
+// inherits the default one's settings.
 func Add(path, dropIn string) (Files, error) {
-	text, top, err := load(path)
+	text, top, dropIn, err := loadFor(path, dropIn)
 	if err != nil {
 		return nil, err
 	}
 	if strings.TrimSpace(text) == "" {
-		return Files{path: newConfig + text, ownDropIn(path): inVersion(dropIn, newVersion)}, nil
+		return Files{path: newConfig + text, ownDropIn(path): dropIn}, nil
 	}
-	// containerd reads the merged files in the version of the last one, which the drop-in must not change.
-	version, covered := top.Version, ""
 	for _, pattern := range absolute(path, top.Imports) {
-		if covered == "" && covers(pattern) {
-			covered = filepath.Join(filepath.Dir(pattern), dropInName)
-		}
-		matches, _ := filepath.Glob(pattern)
-		for _, match := range matches {
-			if filepath.Base(match) == dropInName {
-				continue
-			}
-			_, imported, err := load(match)
-			if err != nil {
-				return nil, err
-			}
-			version = cmp.Or(imported.Version, version)
+		if covers(pattern) {
+			return Files{filepath.Join(filepath.Dir(pattern), dropInName): dropIn}, nil
 		}
 	}
-	if covered != "" {
-		return Files{covered: inVersion(dropIn, version)}, nil
+	return Files{path: withImport(text), ownDropIn(path): dropIn}, nil
+}
+
+// loadFor is load, and adapts dropIn to that configuration.
+func loadFor(path, dropIn string) (text string, top header, adapted string, err error) {
+	config, err := Read(path)
+	if err == nil {
+		adapted, err = config.adapt(dropIn)
 	}
-	return Files{path: withImport(text), ownDropIn(path): inVersion(dropIn, version)}, nil
+	if err == nil {
+		text, top, err = load(path)
+	}
+	return text, top, adapted, err
 }
 
 // Remove returns the files that undo Add.
@@ -104,10 +84,11 @@ func Remove(path string) (Files, error) {
 
 // AddToTemplate is Add for k3s and RKE2, which write the configuration at path anew from a template at each start.
 func AddToTemplate(path, dropIn string) (Files, error) {
-	_, rendered, err := load(path)
+	_, rendered, dropIn, err := loadFor(path, dropIn)
 	if err != nil {
 		return nil, err
 	}
+	runtime := dropIn[strings.Index(dropIn, "\n[")+1:]
 	// The first of the templates that exists counts. A new one must suit the release, as what it rendered shows.
 	names := templates(path)
 	if rendered.Version < newVersion {
@@ -115,10 +96,10 @@ func AddToTemplate(path, dropIn string) (Files, error) {
 	}
 	for _, name := range names {
 		if text, err := layout.Read(name); err != nil || text != "" {
-			return Files{name: WithBlock(text, runtimeTable(dropIn, rendered.Version))}, err
+			return Files{name: WithBlock(text, runtime)}, err
 		}
 	}
-	return Files{names[0]: WithBlock(baseTemplate, runtimeTable(dropIn, rendered.Version))}, nil
+	return Files{names[0]: WithBlock(baseTemplate, runtime)}, nil
 }
 
 // RemoveFromTemplate returns the files that undo AddToTemplate.
@@ -140,28 +121,6 @@ func RemoveFromTemplate(path string) (Files, error) {
 
 func templates(path string) []string {
 	return []string{filepath.Join(filepath.Dir(path), "config-v3.toml.tmpl"), path + ".tmpl"}
-}
-
-func load(path string) (text string, top header, err error) {
-	if text, err = layout.Read(path); err != nil {
-		return "", top, err
-	}
-	if strings.HasPrefix(text, "\ufeff") {
-		return "", top, fmt.Errorf("%s:1: containerd cannot read a file that begins with a byte order mark; save it without one", path)
-	}
-	err = toml.Unmarshal([]byte(text), &top)
-	if syntax, ok := errors.AsType[*toml.DecodeError](err); ok {
-		line, _ := syntax.Position()
-		return "", top, fmt.Errorf("%s:%d: %w", path, line, err)
-	} else if err != nil {
-		return "", top, fmt.Errorf("%s: %w", path, err)
-	}
-	// containerd brings a file of version 1, or of none, up to date before it merges others.
-	if _, known := criTable[top.Version]; !known && top.Version != 0 && top.Version != 1 {
-		line := 1 + strings.Count(text[:max(0, topLevelKey(text, "version"))], "\n")
-		return "", top, fmt.Errorf("%s:%d: version %d is not one that this release of Drover knows", path, line, top.Version)
-	}
-	return text, top, nil
 }
 
 func ownDropIn(path string) string { return filepath.Join(filepath.Dir(path), "conf.d", dropInName) }
@@ -200,19 +159,4 @@ func topLevelKey(text, name string) int {
 		}
 	}
 	return -1
-}
-
-var versionLine = regexp.MustCompile(`(?m)^version = \d+\n`)
-
-func inVersion(dropIn string, version int) string {
-	if version < 2 {
-		version = newVersion
-	}
-	line := fmt.Sprintf("version = %d\n", version)
-	return strings.ReplaceAll(versionLine.ReplaceAllString(dropIn, line), criTable[newVersion], criTable[version])
-}
-
-func runtimeTable(dropIn string, version int) string {
-	text := inVersion(dropIn, version)
-	return text[strings.Index(text, "\n[")+1:]
 }

@@ -55,10 +55,10 @@ func TestAnImportThatCoversTheDropInLeavesTheFileAlone(t *testing.T) {
 func TestTheTemplateOfK3s(t *testing.T) {
 	const own = "{{ template \"base\" . }}\r\n\r\n[plugins.'io.containerd.cri.v1.runtime'.containerd.runtimes.crun]\r\nruntime_type = 'io.containerd.runc.v2'"
 	for _, c := range []struct{ rendered, name, text, table string }{
-		{"version = 3\n", "config-v3.toml.tmpl", "", criTable[3]},
-		{"version = 3\n", "config-v3.toml.tmpl", own, criTable[3]},
-		{"version = 2\n", "config.toml.tmpl", "", criTable[2]},
-		{"version = 2\n", "config.toml.tmpl", "{{ template \"base\" . }}\n", criTable[2]},
+		{"version = 3\n", "config-v3.toml.tmpl", "", newTable},
+		{"version = 3\n", "config-v3.toml.tmpl", own, newTable},
+		{"version = 2\n", "config.toml.tmpl", "", oldTable},
+		{"version = 2\n", "config.toml.tmpl", "{{ template \"base\" . }}\n", oldTable},
 	} {
 		dir := t.TempDir()
 		path, template := filepath.Join(dir, "config.toml"), filepath.Join(dir, c.name)
