@@ -11,7 +11,7 @@ import (
 )
 
 // Path is the program's. Under that name it is CRIU.
-const Path = layout.Root + "/" + layout.Helper
+var Path = layout.Root + "/" + layout.Helper
 
 // The names of its other jobs.
 const (

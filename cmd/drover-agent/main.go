@@ -74,7 +74,7 @@ func newCommand() *cobra.Command {
 		"the space that all arriving pods may take together, such as 64Gi, or 0 for all that is free")
 
 	command.CompletionOptions.DisableDefaultCmd = true
-	command.AddCommand(installCommand(&config), uninstallCommand(&config), doctorCommand(&config), idleCommand())
+	command.AddCommand(installCommand(&config), uninstallCommand(&config), doctorCommand(&config), restoreCommand(), idleCommand())
 	command.AddCommand(&cobra.Command{
 		Use:    selftest.SubjectCommand,
 		Hidden: true,

@@ -51,6 +51,7 @@ func (c *configuration) loadAsService(forget bool) ([]settings.Setting, error) {
 	if os.Geteuid() != 0 {
 		return nil, errors.New("this command needs root")
 	}
+	nodesetup.ChooseRoot()
 	implied, surveyErr := nodesetup.Survey()
 	var earlier []settings.Setting
 	var earlierErr error
@@ -165,6 +166,11 @@ func doctorCommand(c *configuration) *cobra.Command {
 			return report.Err()
 		},
 	}
+}
+
+// restoreCommand is for systemd, which runs it before it starts containerd.
+func restoreCommand() *cobra.Command {
+	return &cobra.Command{Use: nodesetup.RestoreCommand, Hidden: true, RunE: func(*cobra.Command, []string) error { return nodesetup.RestoreRuntime() }}
 }
 
 // idleCommand keeps the installer's pod running, as a DaemonSet requires.

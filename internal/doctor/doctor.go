@@ -10,13 +10,17 @@ import (
 
 // Report prints each finding as it is made.
 type Report struct {
-	Out      io.Writer
+	Out io.Writer
+	// Quiet leaves out the checks that passed.
+	Quiet    bool
 	failures int
 }
 
 // OK notes a check that passed.
 func (r *Report) OK(subject, format string, args ...any) {
-	r.print("ok", subject, fmt.Sprintf(format, args...), "")
+	if !r.Quiet {
+		r.print("ok", subject, fmt.Sprintf(format, args...), "")
+	}
 }
 
 // Warn notes something that narrows what Drover can do.

@@ -6,10 +6,25 @@ import (
 	"io/fs"
 	"os"
 	"path"
+	"strings"
 )
 
-// Root holds all that the package, the tarball and the installer bring.
-const Root = "/opt/drover"
+// The folders that can hold all that the package, the tarball and the installer bring.
+const (
+	DefaultRoot = "/opt/drover"
+	// SpareRoot is for GKE's Container-Optimized OS, whose /opt is read-only. Its nodes run their own programs from the folder above.
+	SpareRoot = "/home/kubernetes/bin/drover"
+)
+
+// Root is the one of them that this node uses. An installed program knows that from its own path.
+var Root = ownRoot()
+
+func ownRoot() string {
+	if program, _ := os.Executable(); strings.HasPrefix(program, SpareRoot+"/") {
+		return SpareRoot
+	}
+	return DefaultRoot
+}
 
 // The files in Root.
 const (

@@ -6,7 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
-	"slices"
+	"strings"
 	"time"
 
 	introspection "github.com/containerd/containerd/api/services/introspection/v1"
@@ -17,6 +17,7 @@ import (
 
 	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/internal/nodesetup/containerdconf"
+	"drover.dev/drover/kubelet-plugin/node"
 )
 
 const (
@@ -25,7 +26,7 @@ const (
 	pollInterval = 100 * time.Millisecond
 )
 
-var oldestContainerd = version.MajorMinor(2, 1)
+var oldestContainerd = version.MajorMinor(2, 0)
 
 // Containerd says which containerd to set up. What is empty is learnt from the running one.
 type Containerd struct {
@@ -42,8 +43,9 @@ type daemon struct {
 
 // facts are what a running containerd says of itself.
 type facts struct {
-	version    string
-	hasRuntime bool
+	version     string
+	hasRuntime  bool
+	snapshotter string
 	// programDir is a folder that containerd puts first in its PATH for programs from elsewhere, unless that is turned off.
 	programDir string
 	// pods are those that run on the Drover runtime, as NAMESPACE/NAME.
@@ -69,7 +71,7 @@ func (d daemon) ask(ctx context.Context) (f facts, err error) {
 		return f, fmt.Errorf("the node runs %s %s, and Drover needs containerd %s or newer", release.GetRuntimeName(), f.version, oldestContainerd)
 	}
 	status, statusErr := runtime.Status(ctx, &cri.StatusRequest{})
-	f.hasRuntime = slices.ContainsFunc(status.GetRuntimeHandlers(), func(h *cri.RuntimeHandler) bool { return h.GetName() == v1alpha1.RuntimeClass })
+	f.hasRuntime = node.HasDrover(status)
 	sandboxes, listErr := runtime.ListPodSandbox(ctx, &cri.ListPodSandboxRequest{Filter: &cri.PodSandboxFilter{
 		State: &cri.PodSandboxStateValue{State: cri.PodSandboxState_SANDBOX_READY},
 	}})
@@ -84,14 +86,18 @@ func (d daemon) ask(ctx context.Context) (f facts, err error) {
 			f.programDir = filepath.Join(plugin.GetExports()["path"], "bin")
 		}
 	}
-	if err := errors.Join(statusErr, listErr, pluginsErr); err != nil {
+	images, imagesErr := cri.NewImageServiceClient(conn).ImageFsInfo(ctx, &cri.ImageFsInfoRequest{})
+	if disks := images.GetImageFilesystems(); len(disks) > 0 {
+		f.snapshotter = strings.TrimPrefix(filepath.Base(disks[0].GetFsId().GetMountpoint()), "io.containerd.snapshotter.v1.")
+	}
+	if err := errors.Join(statusErr, listErr, pluginsErr, imagesErr); err != nil {
 		return f, fmt.Errorf("ask containerd: %w", err)
 	}
 	return f, nil
 }
 
-// locate fills in what the operator did not say.
-func (d *daemon) locate() error {
+// locate fills in what the operator did not say, and fails unless containerd may be restarted.
+func (d *daemon) locate(ctx context.Context) error {
 	args, unit, err := serverOf(d.socket)
 	if err != nil {
 		return err
@@ -106,7 +112,7 @@ func (d *daemon) locate() error {
 	if !filepath.IsAbs(d.Config) {
 		return fmt.Errorf("give the whole path of containerd's configuration, %s, with --containerd-config", d.Config)
 	}
-	return nil
+	return d.requireSafeRestart(ctx)
 }
 
 func (d daemon) templated() bool { return d.socket == rancherSocket }
@@ -138,18 +144,16 @@ func (d daemon) requireSafeRestart(ctx context.Context) error {
 // as wanted, the files are put back.
 func (d daemon) reconfigure(ctx context.Context, files containerdconf.Files, has, wants bool) (restarted bool, err error) {
 	undo, err := apply(files)
-	if err == nil && len(undo) == 0 && has == wants {
-		return false, nil
+	if restarted = err == nil && (len(undo) > 0 || has != wants); restarted {
+		err = d.restart(ctx, &wants)
 	}
 	if err == nil {
-		if err = d.restart(ctx, &wants); err == nil {
-			return true, nil
-		}
+		return restarted, nil
 	}
-	if _, undoErr := apply(undo); undoErr != nil {
-		return false, errors.Join(err, undoErr)
+	if _, undoErr := apply(undo); undoErr != nil || !restarted {
+		return restarted, errors.Join(err, undoErr)
 	}
-	return false, errors.Join(fmt.Errorf("%w; its configuration is as before", err), d.restart(context.WithoutCancel(ctx), nil))
+	return true, errors.Join(fmt.Errorf("%w; its configuration is as before", err), d.restart(context.WithoutCancel(ctx), nil))
 }
 
 // restart returns when containerd answers. If hasRuntime is set, it must be true of that containerd.

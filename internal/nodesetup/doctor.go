@@ -6,12 +6,10 @@ import (
 	"fmt"
 	"net"
 	"os"
-	"os/exec"
 	"slices"
 	"strings"
 	"time"
 
-	"github.com/google/nftables"
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 	corev1 "k8s.io/api/core/v1"
@@ -33,8 +31,14 @@ const (
 
 // Examine checks the node, and changes nothing.
 func (n Node) Examine(ctx context.Context, report *doctor.Report) {
+	record, err := readReceipt()
+	if err != nil {
+		report.Fail("Install", err.Error(), "Run the release that wrote that file.")
+	}
+	if _, now, answers := n.examineFitness(ctx, report, record); answers {
+		examineRuntimes(report, now)
+	}
 	n.examineMachine(report)
-	n.examineContainerd(ctx, report)
 	examineAgent(ctx, report)
 	n.examineCluster(ctx, report)
 }
@@ -42,11 +46,7 @@ func (n Node) Examine(ctx context.Context, report *doctor.Report) {
 func (n Node) examineMachine(report *doctor.Report) {
 	var machine v1alpha1.MigrationNodeStatus
 	err := node.Describe(&machine)
-	report.Check("CRIU", err, machine.CRIUVersion, "Run `drover-agent install`, which brings its own.")
-	runc, err := exec.LookPath("runc")
-	report.Check("runc", err, runc, "Install runc, or name its folder with `drover-agent install --runc-dir DIR`.")
-	report.Check("Kernel", checkKernel(), fmt.Sprintf("%s, cgroup v%d", machine.KernelVersion, machine.CgroupVersion),
-		"Boot a kernel that has CONFIG_USERFAULTFD and CONFIG_NF_TABLES.")
+	report.Check("CRIU", err, fmt.Sprintf("%s, on cgroup v%d", machine.CRIUVersion, machine.CgroupVersion), "Run `drover-agent install`, which brings its own.")
 
 	var disk unix.Statfs_t
 	if err := unix.Statfs(n.Agent.StagingDir, &disk); err != nil {
@@ -56,24 +56,12 @@ func (n Node) examineMachine(report *doctor.Report) {
 	}
 }
 
-func checkKernel() error {
-	fd, _, errno := unix.Syscall(unix.SYS_USERFAULTFD, unix.O_CLOEXEC, 0, 0)
-	if errno != 0 {
-		return fmt.Errorf("userfaultfd: %w", errno)
+func examineRuntimes(report *doctor.Report, now facts) {
+	if _, outcome, _ := lastAttempt(); outcome != "" {
+		report.Fail("Last restart", outcome, retryHint)
 	}
-	_ = unix.Close(int(fd))
-	if _, err := new(nftables.Conn).ListTables(); err != nil {
-		return fmt.Errorf("nftables: %w", err)
-	}
-	return nil
-}
-
-func (n Node) examineContainerd(ctx context.Context, report *doctor.Report) {
-	now, err := daemon{socket: n.Agent.ContainerdSocket}.ask(ctx)
-	if !report.Check("containerd", err, now.version, "Run containerd 2.1 or newer, and name its socket with `drover-agent install --containerd-socket PATH`.") {
-		return
-	}
-	if _, err = os.Stat(layout.Root + "/" + layout.Shim); !now.hasRuntime {
+	_, err := os.Stat(layout.Root + "/" + layout.Shim)
+	if !now.hasRuntime {
 		err = errors.New("containerd has no runtime named " + v1alpha1.RuntimeClass)
 	}
 	report.Check("Runtime", err, fmt.Sprintf("%s, with %d pods", v1alpha1.RuntimeClass, len(now.pods)), runInstall)
@@ -84,8 +72,9 @@ func (n Node) examineContainerd(ctx context.Context, report *doctor.Report) {
 		report.Warn(subject, err.Error()+consequence, runInstall)
 	case len(missing) > 0:
 		report.Warn(subject, runcConfig+" lacks "+strings.Join(missing, ", ")+consequence, runInstall)
-	case now.programDir == "":
-		report.Warn(subject, "containerd's opt plugin is off, so it cannot be given Drover's CRIU", "Put "+ownCRIU+", or another CRIU 4.2, on containerd's PATH.")
+	case now.programDir == "" || requireMount(now.programDir, unix.ST_NOEXEC) != nil,
+		firstExisting(now.programDir+"/criu") == "" && requireMount(now.programDir, unix.ST_RDONLY) != nil:
+		report.Warn(subject, "containerd has no opt folder that can take Drover's CRIU", "Put "+ownCRIU()+", or another CRIU 4.2, on containerd's PATH.")
 	case firstExisting(now.programDir+"/criu") == "":
 		report.Warn(subject, "containerd has not been given Drover's CRIU", runInstall)
 	default:

@@ -75,21 +75,26 @@ func unlink(target, path string) error {
 	return os.Remove(path)
 }
 
-// linkCommand puts drover-agent on the PATH, on systems that let it.
-func linkCommand() error {
-	if err := link(commandTarget, commandLink); !errors.Is(err, syscall.EROFS) {
+// linkIfWritable is link, for what a system with a read-only root can do without.
+func linkIfWritable(target, path string) error {
+	if err := link(target, path); !errors.Is(err, syscall.EROFS) {
 		return err
+	}
+	return nil
+}
+
+// requireOwnRoot keeps the tarball and the installer from overwriting the Debian package.
+func requireOwnRoot(release fs.FS) error {
+	_, packagedHere := os.Stat(filepath.Join(layout.Root, layout.Packaged))
+	if _, packaged := fs.Stat(release, layout.Packaged); packagedHere == nil && packaged != nil {
+		return fmt.Errorf("%s belongs to the Debian package drover-node: upgrade or remove that, or keep the installer "+
+			"off this node with the label drover.dev/installer=off", layout.Root)
 	}
 	return nil
 }
 
 // copyRelease makes layout.Root hold the release. Programs that run are undisturbed.
 func copyRelease(release fs.FS) error {
-	_, packagedHere := os.Stat(filepath.Join(layout.Root, layout.Packaged))
-	if _, packaged := fs.Stat(release, layout.Packaged); packagedHere == nil && packaged != nil {
-		return fmt.Errorf("%s belongs to the Debian package drover-node: upgrade or remove that, or keep the installer "+
-			"off this node with the label drover.dev/installer=off", layout.Root)
-	}
 	return eachFile(release, func(name string, content []byte, mode fs.FileMode) error {
 		if _, err := put(filepath.Join(layout.Root, name), content, mode); err != nil {
 			return fmt.Errorf("copy the release to %s: %w", layout.Root, err)

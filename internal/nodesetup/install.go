@@ -12,7 +12,9 @@ import (
 	"path/filepath"
 
 	"github.com/cespare/xxhash/v2"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"drover.dev/drover/internal/doctor"
 	"drover.dev/drover/internal/layout"
 	"drover.dev/drover/internal/nodesetup/containerdconf"
 	"drover.dev/drover/internal/settings"
@@ -25,9 +27,7 @@ const (
 	agentUnit     = "drover-agent.service"
 	agentUnitFile = "/etc/systemd/system/" + agentUnit
 	runcConfig    = "/etc/criu/runc.conf"
-	ownCRIU       = layout.Root + "/" + layout.Helper
 	commandLink   = "/usr/local/bin/drover-agent"
-	commandTarget = "../../.." + layout.Root + "/" + layout.Agent
 
 	// The Debian package's scripts take this file's presence to mean that the node is set up.
 	receiptFile    = "/etc/drover/installed.json"
@@ -75,27 +75,19 @@ func (r receipt) write() error {
 
 func (n Node) say(format string, args ...any) { _, _ = fmt.Fprintf(n.Out, format+"\n", args...) }
 
-// findContainerd returns the node's containerd, if it may be restarted.
-func (n Node) findContainerd(ctx context.Context, last receipt) (daemon, facts, error) {
-	d := daemon{socket: n.Agent.ContainerdSocket, Containerd: Containerd{
+// containerd returns the node's, as far as the operator and the last run have named it.
+func (n Node) containerd(last receipt) daemon {
+	return daemon{socket: n.Agent.ContainerdSocket, Containerd: Containerd{
 		Config: cmp.Or(n.Containerd.Config, last.Containerd.Config), Unit: cmp.Or(n.Containerd.Unit, last.Containerd.Unit),
 	}}
-	now, err := d.ask(ctx)
-	if err != nil {
-		return d, now, err
-	}
-	if err := d.locate(); err != nil {
-		return d, now, err
-	}
-	return d, now, d.requireSafeRestart(ctx)
 }
 
 // Install sets the node up from a release's files, or brings it up to date, and returns once the agent has passed its
 // self-test. The agent is left the settings in own. Install restarts only the services whose files it changed, after the
-// moves under way, and changes nothing if it finds the node unfit.
+// moves under way, and containerd only in the node's turn. It changes nothing if it finds the node unfit.
 func (n Node) Install(ctx context.Context, release fs.FS, own []settings.Setting) error {
-	dropIn, dropInErr := fs.ReadFile(release, layout.DropIn)
-	unit, unitErr := fs.ReadFile(release, layout.Unit)
+	dropIn, dropInErr := readRooted(release, layout.DropIn)
+	unit, unitErr := readRooted(release, layout.Unit)
 	criuOptions, optionsErr := fs.ReadFile(release, layout.RuncConfig)
 	if err := cmp.Or(dropInErr, unitErr, optionsErr); err != nil {
 		return fmt.Errorf("run the drover-agent of the package or the unpacked tarball, which has its other files beside it: %w", err)
@@ -104,46 +96,47 @@ func (n Node) Install(ctx context.Context, release fs.FS, own []settings.Setting
 	if err != nil {
 		return err
 	}
-	containerd, now, err := n.findContainerd(ctx, record)
-	if err != nil {
-		return err
+	report := &doctor.Report{Out: n.Out, Quiet: true}
+	containerd, now, _ := n.examineFitness(ctx, report, record)
+	if err := report.Err(); err != nil {
+		return fmt.Errorf("this node cannot run Drover, and nothing was changed: %w", err)
 	}
-	runtimeFiles, runtimeErr := containerd.withRuntime(string(dropIn))
+	runtime, runtimeErr := containerd.plan(now, dropIn)
 	nodeSettings, settingsErr := settings.FormatYAML(own)
 	otherOptions, otherErr := layout.Read(runcConfig)
 	revision, revisionErr := revisionOf(release)
-	if err := cmp.Or(runtimeErr, settingsErr, otherErr, revisionErr); err != nil {
+	api, apiErr := connect(n.Agent.Kubeconfig)
+	if err := cmp.Or(requireOwnRoot(release), runtimeErr, settingsErr, otherErr, revisionErr, apiErr); err != nil {
 		return err
 	}
 
-	if record.Revision != "" && revision != record.Revision {
-		if err := n.awaitMoves(ctx); err != nil {
+	// Where a boot empties /etc, no agent is there to do this.
+	if !now.hasRuntime {
+		if err := node.Label(ctx, api, n.Agent.NodeName, false); err != nil {
 			return err
 		}
 	}
-	if err := copyRelease(release); err != nil {
-		return err
+	if record.Revision != "" && revision != record.Revision {
+		if err := n.awaitMoves(ctx, api); err != nil {
+			return err
+		}
 	}
-	restarted, err := containerd.reconfigure(ctx, runtimeFiles, now.hasRuntime, true)
-	if err != nil {
+	if err := n.installRuntime(ctx, api, containerd, release, dropIn, runtime.restarts); err != nil {
 		return err
-	}
-	if restarted {
-		n.say("Added the drover runtime to %s, and restarted %s.", containerd.Config, containerd.Unit)
 	}
 	record.Containerd = containerd.Containerd
-	if err := errors.Join(record.write(), linkCommand()); err != nil {
+	if err := errors.Join(record.write(), containerd.setHook(ctx, true), linkIfWritable(commandTarget(), commandLink)); err != nil {
 		return err
 	}
 	// Pods on the stock runtime are dumped by containerd's own runc.
 	if now.programDir != "" {
-		if err := link(ownCRIU, filepath.Join(now.programDir, "criu")); err != nil {
+		if err := linkIfWritable(ownCRIU(), filepath.Join(now.programDir, "criu")); err != nil {
 			return err
 		}
 	}
 	changed, err := apply(containerdconf.Files{
 		runcConfig:          containerdconf.WithBlock(otherOptions, string(criuOptions)),
-		agentUnitFile:       string(unit),
+		agentUnitFile:       unit,
 		layout.NodeSettings: "# Written by drover-agent install. Your own settings go in " + layout.Settings + ".\n" + string(nodeSettings),
 	})
 	if err != nil {
@@ -155,7 +148,30 @@ func (n Node) Install(ctx context.Context, release fs.FS, own []settings.Setting
 	if err := n.startAgent(ctx, record, revision); err != nil {
 		return err
 	}
-	return n.finish(ctx)
+	return n.finish(ctx, api)
+}
+
+// installRuntime copies the release, and has containerd run with its runtime.
+func (n Node) installRuntime(ctx context.Context, api client.Client, containerd daemon, release fs.FS, dropIn string, restarts bool) (err error) {
+	turn, held := turn{api, n.Agent.NodeName, n.say}, false
+	if restarts {
+		if held, err = turn.await(ctx); err != nil {
+			return err
+		}
+	}
+	restarted := false
+	if err = copyRelease(release); err == nil {
+		restarted, err = containerd.addRuntime(ctx, dropIn)
+	}
+	if restarted && err == nil {
+		n.say("Added the drover runtime to %s, and restarted %s.", containerd.Config, containerd.Unit)
+	}
+	// A node whose containerd stays down keeps its turn, which holds the others back.
+	ctx = context.WithoutCancel(ctx)
+	if _, down := containerd.ask(ctx); down != nil {
+		return cmp.Or(err, down)
+	}
+	return errors.Join(err, turn.end(ctx, held))
 }
 
 // revisionOf sums up a release and the operator's settings.
@@ -192,11 +208,7 @@ func (n Node) startAgent(ctx context.Context, record receipt, revision string) e
 }
 
 // finish labels the node, which can run Drover pods now, and waits to hear whether it can also move them.
-func (n Node) finish(ctx context.Context) error {
-	api, err := connect(n.Agent.Kubeconfig)
-	if err != nil {
-		return err
-	}
+func (n Node) finish(ctx context.Context, api client.Client) error {
 	if err := node.Label(ctx, api, n.Agent.NodeName, true); err != nil {
 		return err
 	}

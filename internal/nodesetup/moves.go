@@ -25,13 +25,9 @@ var busyPhases = []v1alpha1.Phase{
 
 // awaitMoves waits for the moves that the running agent has in hand now. Those that begin later must not keep
 // a node from being upgraded, and neither may an agent that is down.
-func (n Node) awaitMoves(ctx context.Context) error {
+func (n Node) awaitMoves(ctx context.Context, api client.Client) error {
 	if _, err := systemctl(ctx, "is-active", agentUnit); err != nil {
 		return nil
-	}
-	api, err := connect(n.Agent.Kubeconfig)
-	if err != nil {
-		return err
 	}
 	first, err := n.movesUnderWay(ctx, api)
 	if len(first) == 0 || err != nil {

@@ -29,8 +29,12 @@ func (n Node) Uninstall(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	containerd, now, err := n.findContainerd(ctx, record)
+	containerd := n.containerd(record)
+	now, err := containerd.ask(ctx)
 	if err != nil {
+		return err
+	}
+	if err := containerd.locate(ctx); err != nil {
 		return err
 	}
 	runtimeFiles, err := containerd.withoutRuntime()
@@ -50,6 +54,9 @@ func (n Node) Uninstall(ctx context.Context) error {
 		return err
 	}
 	if err := forgetAddresses(ctx, containerd); err != nil {
+		return err
+	}
+	if err := containerd.setHook(ctx, false); err != nil {
 		return err
 	}
 	restarted, err := containerd.reconfigure(ctx, runtimeFiles, now.hasRuntime, false)
@@ -150,7 +157,7 @@ func (n Node) removeFiles(ctx context.Context, containerd facts) error {
 		return err
 	}
 	_, err = systemctl(ctx, "daemon-reload")
-	errs := []error{err, unlink(commandTarget, commandLink), unlink(ownCRIU, filepath.Join(containerd.programDir, "criu"))}
+	errs := []error{err, unlink(commandTarget(), commandLink), unlink(ownCRIU(), filepath.Join(containerd.programDir, "criu"))}
 
 	// The state and staging folders are the operator's choice, and may hold other things.
 	own := []string{
@@ -166,7 +173,7 @@ func (n Node) removeFiles(ctx context.Context, containerd facts) error {
 	if err := errors.Join(errs...); err != nil {
 		return err
 	}
-	if _, err := apply(containerdconf.Files{layout.NodeSettings: "", receiptFile: ""}); err != nil {
+	if _, err := apply(containerdconf.Files{layout.NodeSettings: "", receiptFile: "", attemptFile: ""}); err != nil {
 		return err
 	}
 	for _, dir := range []string{n.Agent.StagingDir, n.Agent.StateDir, filepath.Dir(fixups.Yard), filepath.Dir(receiptFile), filepath.Dir(runcConfig)} {

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"text/template"
 
 	"github.com/pelletier/go-toml/v2"
 	"github.com/stretchr/testify/assert"
@@ -49,6 +50,44 @@ const (
 	ownV2  = "[plugins.\"io.containerd.grpc.v1.cri\"]\n\tsandbox_image = \"own/pause:1\" # imports = []\n\tenable_selinux = true\n" + crunV2
 )
 
+// platformSamples returns configurations in the shape of those that clouds and distributions write.
+func platformSamples(t *testing.T, pattern string) map[string]string {
+	files, err := filepath.Glob("../../internal/nodesetup/containerdconf/testdata/" + pattern)
+	require.NoError(t, err)
+	require.NotEmpty(t, files)
+	samples := map[string]string{}
+	for _, file := range files {
+		samples[filepath.Base(file)], err = layout.Read(file)
+		require.NoError(t, err)
+	}
+	return samples
+}
+
+// meaningOf returns what containerd makes of the config.toml in a folder of node1.
+func meaningOf(t *testing.T, dir string) (config map[string]any) {
+	// Newer releases import the node's own folder by default.
+	dump := On(t, Node1, `unshare --mount sh -ec 'mount -t tmpfs none /etc/containerd; containerd --config "$0" config dump' "$1"`, dir+"/config.toml")
+	require.NoError(t, toml.Unmarshal([]byte(dump), &config))
+	delete(config, "imports")
+	return config
+}
+
+// requireOnlyTheRuntimeAdded also requires that it has the default runtime's base spec and binary.
+func requireOnlyTheRuntimeAdded(t *testing.T, before, after map[string]any) {
+	table, _, err := unstructured.NestedFieldNoCopy(after, "plugins", "io.containerd.cri.v1.runtime", "containerd")
+	require.NoError(t, err)
+	usual, runtimes := table.(map[string]any)["default_runtime_name"].(string), table.(map[string]any)["runtimes"].(map[string]any)
+	require.Contains(t, runtimes, "drover")
+	assert.Subset(t, runtimes["drover"], map[string]any{"runtime_type": "io.containerd.drover.v2", "pod_annotations": []any{"drover.dev/*"}})
+	for _, setting := range [][]string{{"base_runtime_spec"}, {"options", "BinaryName"}} {
+		want, _, _ := unstructured.NestedString(runtimes[usual].(map[string]any), setting...)
+		got, _, _ := unstructured.NestedString(runtimes["drover"].(map[string]any), setting...)
+		assert.Equal(t, want, got, setting)
+	}
+	delete(runtimes, "drover")
+	assert.Equal(t, before, after)
+}
+
 // containerd itself says what each configuration means, before and after.
 func TestAddingTheRuntimeChangesNothingElseForContainerd(t *testing.T) {
 	t.Parallel()
@@ -72,6 +111,9 @@ func TestAddingTheRuntimeChangesNothingElseForContainerd(t *testing.T) {
 		cases["4"] = containerdconf.Files{"config.toml": "version = 4\n" + crunV3}
 		cases["4 with older imports"] = containerdconf.Files{"config.toml": "version = 4\nimports = ['conf.d/*.toml']\n", "conf.d/zz.toml": "version = 2\n" + ownV2}
 	}
+	for name, text := range platformSamples(t, "*.toml") {
+		cases[name] = containerdconf.Files{"config.toml": text}
+	}
 	for name, files := range cases {
 		t.Run(name, func(t *testing.T) {
 			dir := On(t, Node1, "mktemp -d")
@@ -84,28 +126,14 @@ func TestAddingTheRuntimeChangesNothingElseForContainerd(t *testing.T) {
 					require.NoError(t, os.WriteFile(file, []byte(text), 0o644))
 				}
 			}
-			meaning := func() (config map[string]any) {
-				// Newer releases import the node's own folder by default.
-				dump := On(t, Node1, `unshare --mount sh -ec 'mount -t tmpfs none /etc/containerd; containerd --config "$0" config dump' "$1"`, dir+"/config.toml")
-				require.NoError(t, toml.Unmarshal([]byte(dump), &config))
-				delete(config, "imports")
-				return config
-			}
 			for file, text := range files {
 				write(containerdconf.Files{Node1.Path(dir + "/" + file): text}, nil)
 			}
-			before := meaning()
+			before := meaningOf(t, dir)
 
 			added, err := containerdconf.Add(path, dropIn)
 			write(added, err)
-			after := meaning()
-			table, _, err := unstructured.NestedFieldNoCopy(after, "plugins", "io.containerd.cri.v1.runtime", "containerd", "runtimes")
-			require.NoError(t, err)
-			runtimes := table.(map[string]any)
-			require.Contains(t, runtimes, "drover")
-			assert.Subset(t, runtimes["drover"], map[string]any{"runtime_type": "io.containerd.drover.v2", "pod_annotations": []any{"drover.dev/*"}})
-			delete(runtimes, "drover")
-			assert.Equal(t, before, after)
+			requireOnlyTheRuntimeAdded(t, before, meaningOf(t, dir))
 
 			again, err := containerdconf.Add(path, dropIn)
 			require.NoError(t, err)
@@ -121,6 +149,36 @@ func TestAddingTheRuntimeChangesNothingElseForContainerd(t *testing.T) {
 			text, err := layout.Read(path)
 			require.NoError(t, err)
 			assert.Equal(t, files["config.toml"], text)
+		})
+	}
+}
+
+// The test renders the template as k3s and RKE2 do, with the sample for their base.
+func TestAddingTheRuntimeToATemplateChangesNothingElseForContainerd(t *testing.T) {
+	t.Parallel()
+	dropIn, err := layout.Read("../../deploy/node/drover.toml")
+	require.NoError(t, err)
+	for name, base := range platformSamples(t, "*.rendered") {
+		t.Run(name, func(t *testing.T) {
+			dir := On(t, Node1, "mktemp -d")
+			t.Cleanup(func() { On(t, Node1, `rm -r "$1"`, dir) })
+			path := Node1.Path(dir + "/config.toml")
+			require.NoError(t, os.WriteFile(path, []byte(base), 0o644))
+			before := meaningOf(t, dir)
+
+			added, err := containerdconf.AddToTemplate(path, dropIn)
+			require.NoError(t, err)
+			require.Len(t, added, 1)
+			for file, text := range added {
+				var rendered strings.Builder
+				require.NoError(t, template.Must(template.New(name).Parse(text+`{{define "base"}}`+base+`{{end}}`)).Execute(&rendered, nil))
+				require.NoError(t, errors.Join(os.WriteFile(file, []byte(text), 0o644), os.WriteFile(path, []byte(rendered.String()), 0o644)))
+			}
+			requireOnlyTheRuntimeAdded(t, before, meaningOf(t, dir))
+
+			again, err := containerdconf.AddToTemplate(path, dropIn)
+			require.NoError(t, err)
+			assert.Equal(t, added, again)
 		})
 	}
 }
@@ -150,7 +208,7 @@ func TestUninstallUndoesInstallAndNeitherRestartsAPod(t *testing.T) {
 		return Expect(err == nil, "%s", said)
 	})
 	assert.Empty(t, On(t, Node2, `ls -d /opt/drover /etc/drover /var/lib/drover /run/drover /etc/criu/runc.conf /etc/containerd/conf.d/* \
-		/opt/containerd/bin/* /usr/local/bin/drover-agent /etc/systemd/system/drover-agent.service 2>/dev/null || :`))
+		/opt/containerd/bin/* /usr/local/bin/drover-agent /etc/systemd/system/drover-agent.service /etc/systemd/system/*/drover.conf 2>/dev/null || :`))
 	assert.NotContains(t, s.Kubectl("get", "nodes", "-l", v1alpha1.LabelRuntime), Node2.Name)
 	assert.Contains(t, s.Kubectl("drover", "doctor"), "no agent on node2")
 	said, err = agentSays(Node2, "doctor")
@@ -213,6 +271,17 @@ func TestInstallPutsBackAConfigurationThatContainerdDoesNotFollow(t *testing.T) 
 	require.Error(t, err)
 	assert.Contains(t, said, "containerd did not follow the change to /tmp/other/config.toml")
 	assert.Equal(t, "version = 3", On(t, Node2, "find /tmp/other -type f -exec cat {} +"))
+
+	pids := servicePids(t, Node2)
+	said, err = agentSays(Node2, "install", "--containerd-config", "/tmp/other/config.toml")
+	require.Error(t, err)
+	assert.Contains(t, said, "containerd is not restarted again, since the same change failed before: containerd did not follow")
+	assert.Equal(t, pids, servicePids(t, Node2))
+	said, _ = agentSays(Node2, "doctor")
+	assert.Contains(t, said, "FAIL  Last restart: containerd did not follow")
+
+	assert.Contains(t, On(t, Node2, "drover-agent install"), "restarted containerd.service", "other inputs are tried")
+	assert.NotContains(t, On(t, Node2, "drover-agent doctor"), "Last restart")
 }
 
 func TestAnUpgradeOfBothAgentsAndTheControllerWaitsForAMove(t *testing.T) {

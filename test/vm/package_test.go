@@ -75,3 +75,12 @@ func TestVMThePackageUpgradesUnderARunningPod(t *testing.T) {
 		return err
 	})
 }
+
+func TestVMSystemdHasTheRuntimePutBackBeforeContainerdStarts(t *testing.T) {
+	requireVMs(t)
+	const dropIn = "/etc/containerd/conf.d/drover.toml"
+	before := On(t, Node2, "cat "+dropIn)
+	t.Cleanup(func() { On(t, Node2, "drover-agent install") })
+	assert.Equal(t, before, On(t, Node2, `rm "$1"; systemctl restart containerd; cat "$1"`, dropIn))
+	assert.NotContains(t, On(t, Node2, "drover-agent install"), "restarted containerd")
+}

@@ -27,9 +27,9 @@ func (r Release) WriteTarball(b Build) error {
 func (r Release) WriteDebian(ctx context.Context, b Build) error {
 	t := r.newTree()
 	defer t.remove()
-	r.addNodeFiles(t, layout.Root, b)
-	t.write(path.Join(layout.Root, layout.Packaged), []byte("This folder belongs to the Debian package drover-node.\n"), 0o644)
-	t.place("usr/bin/drover-agent", func(link string) error { return os.Symlink(path.Join(layout.Root, layout.Agent), link) })
+	r.addNodeFiles(t, layout.DefaultRoot, b)
+	t.write(path.Join(layout.DefaultRoot, layout.Packaged), []byte("This folder belongs to the Debian package drover-node.\n"), 0o644)
+	t.place("usr/bin/drover-agent", func(link string) error { return os.Symlink(path.Join(layout.DefaultRoot, layout.Agent), link) })
 	t.copy("usr/share/doc/drover-node/copyright", r.source("LICENSE"))
 	t.copyAll("DEBIAN", r.source("deploy/debian"),
 		"${VERSION}", r.debianVersion(), "${ARCHITECTURE}", b.Architecture, "${KIB}", strconv.FormatInt(t.bytes>>10, 10))
@@ -48,7 +48,7 @@ func (r Release) WriteDebian(ctx context.Context, b Build) error {
 	return nil
 }
 
-// addNodeFiles puts what belongs in layout.Root at top.
+// addNodeFiles puts what belongs in layout.DefaultRoot at top.
 func (r Release) addNodeFiles(t *tree, top string, b Build) {
 	for _, program := range []string{layout.Agent, layout.Shim} {
 		t.copy(path.Join(top, program), filepath.Join(b.Programs, path.Base(program)))
