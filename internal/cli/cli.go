@@ -19,6 +19,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"drover.dev/drover/api/v1alpha1"
+	"drover.dev/drover/internal/paged"
 )
 
 const (
@@ -34,7 +35,8 @@ func NewClient(config *rest.Config) (client.WithWatch, error) {
 		return nil, err
 	}
 	config.QPS, config.Burst = 100, 100
-	return client.NewWithWatch(config, client.Options{Scheme: scheme})
+	api, err := client.NewWithWatch(config, client.Options{Scheme: scheme})
+	return paged.Client(api), err
 }
 
 // Request is how the user wants a pod moved.
