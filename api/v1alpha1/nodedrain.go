@@ -94,7 +94,7 @@ type NodeDrainSpec struct {
 	// +optional
 	PodSelector *metav1.LabelSelector `json:"podSelector,omitempty"`
 
-	// ResourceName limits the drain to the pods that request this resource.
+	// ResourceName limits the drain to the pods that request this resource, or claim a device of the DeviceClass of this name.
 	// +optional
 	ResourceName corev1.ResourceName `json:"resourceName,omitempty"`
 

@@ -135,7 +135,7 @@ func drainCommand(kube *genericclioptions.ConfigFlags) *cobra.Command {
 	flags.DurationVar(&request.Window, "window", 0, "how long after the start a move or an eviction may still begin")
 	flags.StringVar(&request.Deadline, "deadline", "", "when the node will be lost, like --start; what has not moved is evicted in time")
 	flags.StringVarP(&request.Selector, "selector", "l", "", "take only the pods that match this label selector")
-	flags.StringVar((*string)(&spec.ResourceName), "resource", "", "take only the pods that request this resource, such as example.com/gpu")
+	flags.StringVar((*string)(&spec.ResourceName), "resource", "", "take only the pods that request this resource, such as example.com/gpu, or a device of this DeviceClass")
 	flags.StringVar(&spec.Reason, "reason", "", "why, for the events and the Node's condition")
 	flags.BoolVar(&spec.DryRun, "dry-run", false, "print what would become of each pod, and change nothing")
 	flags.BoolVar(&request.Wait, "wait", true, "follow the drain until it ends")

@@ -11,7 +11,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/component-helpers/resource"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/utils/ptr"
 
 	"drover.dev/drover/api/v1alpha1"
@@ -38,6 +39,8 @@ type World struct {
 	// Pods are the node's.
 	Pods       []corev1.Pod
 	Migrations []v1alpha1.PodMigration
+	// Claimants are the pods, of those not listed yet, that claim a device of the class that spec.resourceName names.
+	Claimants sets.Set[types.UID]
 	// Attached names the volumes that no pod of the node has any more. It is needed once no pod remains.
 	Attached []string
 }
@@ -98,9 +101,8 @@ func (d *decider) list(selector labels.Selector) {
 	})
 	for i := range pods {
 		pod := &pods[i]
-		_, requests := resource.PodRequests(pod, resource.PodResourcesOptions{})[d.spec.ResourceName]
 		switch {
-		case !selector.Matches(labels.Set(pod.Labels)) || d.spec.ResourceName != "" && !requests:
+		case !selector.Matches(labels.Set(pod.Labels)) || d.spec.ResourceName != "" && !requests(pod, d.spec.ResourceName) && !d.Claimants.Has(pod.UID):
 		case slices.ContainsFunc(d.Status.Pods, func(entry v1alpha1.DrainedPod) bool { return entry.UID == pod.UID }):
 		case d.migration(func(m *v1alpha1.PodMigration) bool {
 			return m.Moving() && (m.Status.TargetPodUID == pod.UID || replacement.MadeFor(pod, m))

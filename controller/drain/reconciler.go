@@ -102,6 +102,9 @@ func (r *Reconciler) observe(ctx context.Context, drain *v1alpha1.NodeDrain, nod
 	err := errors.Join(r.API.List(ctx, &pods, client.MatchingFields{"spec.nodeName": drain.Spec.NodeName}), r.Cache.List(ctx, &migrations, client.UnsafeDisableDeepCopy))
 	pods.Items = slices.DeleteFunc(pods.Items, func(pod corev1.Pod) bool { return v1alpha1.OnlyHoldsToken(&pod) })
 	world := World{Now: time.Now(), Drain: drain, Stall: r.Stall, Node: node, Pods: pods.Items, Migrations: migrations.Items}
+	if err == nil && drain.Spec.ResourceName != "" {
+		world.Claimants, err = claimants(ctx, r.API, drain, pods.Items)
+	}
 	if err == nil && node != nil && Decide(world).Status.Remaining == 0 {
 		world.Attached, err = strayVolumes(ctx, r.API, node, pods.Items)
 	}

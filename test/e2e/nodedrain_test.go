@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	resourcev1 "k8s.io/api/resource/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -216,6 +217,25 @@ func TestADrainClearsOnlyTheUsersOfADevice(t *testing.T) {
 	assert.Equal(t, map[string]v1alpha1.Outcome{user.Name: "Evicted"}, outcomes(s, drain))
 	assert.Equal(t, v1alpha1.ReasonDevice, drain.Status.Pods[0].Reason)
 	assert.Equal(t, other.UID, s.Pod(other.Name).UID)
+}
+
+// The lab has no DRA driver, so the pods that claim a device never start.
+func TestADrainOfADeviceClassTakesOnlyItsPods(t *testing.T) {
+	s := newDrainSpace(t)
+	for _, name := range []string{"gpu", "nic"} {
+		claim := &resourcev1.ResourceClaim{ObjectMeta: metav1.ObjectMeta{Name: name}}
+		claim.Spec.Devices.Requests = []resourcev1.DeviceRequest{{Name: "one", Exactly: &resourcev1.ExactDeviceRequest{DeviceClassName: name + ".test.drover.dev"}}}
+		s.Create(claim)
+		pod := SubjectPod(name)
+		pod.Spec.ResourceClaims = []corev1.PodResourceClaim{{Name: "device", ResourceClaimName: &claim.Name}}
+		pod.Spec.TerminationGracePeriodSeconds = new(int64(0))
+		s.Create(pod)
+	}
+
+	drain := awaitDrain(s, beginDrain(s, v1alpha1.NodeDrainSpec{ResourceName: "gpu.test.drover.dev", Force: true}), "")
+
+	assert.Equal(t, map[string]v1alpha1.Outcome{"gpu": v1alpha1.OutcomeLost}, outcomes(s, drain))
+	assert.Equal(t, "pod/nic", s.Kubectl("get", "pods", "-o", "name"))
 }
 
 func TestADrainUndoesOnlyItsOwnCordon(t *testing.T) {

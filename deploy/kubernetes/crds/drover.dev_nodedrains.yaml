@@ -154,7 +154,7 @@ spec:
                 type: string
               resourceName:
                 description: ResourceName limits the drain to the pods that request
-                  this resource.
+                  this resource, or claim a device of the DeviceClass of this name.
                 type: string
               startTime:
                 description: StartTime puts the drain off, and the cordon with it.

@@ -31,6 +31,17 @@ rules:
   - apiGroups: [""]
     resources: [pods/eviction]
     verbs: [create]
+  # To answer EvictionRequests.
+  - apiGroups: [lifecycle.k8s.io]
+    resources: [evictions]
+    verbs: [list, watch]
+  - apiGroups: [lifecycle.k8s.io]
+    resources: [evictions/status]
+    verbs: [update]
+  # To drain the pods that use a device class.
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims]
+    verbs: [get]
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
     verbs: [list, watch]
