@@ -6,6 +6,21 @@ import (
 	corev1 "k8s.io/api/core/v1"
 )
 
+// The descheduler's convention for evictions in the background.
+const (
+	// AnnotationEvictsInBackground tells it that a refused eviction of the pod may have begun one.
+	AnnotationEvictsInBackground = "descheduler.alpha.kubernetes.io/request-evict-only"
+	// AnnotationEvictionInProgress has it count the pod against its limits. Drover's value names the PodMigration.
+	AnnotationEvictionInProgress = "descheduler.alpha.kubernetes.io/eviction-in-progress"
+)
+
+const (
+	// EvictionResponder is Drover's name in a pod's spec.evictionResponders.
+	EvictionResponder = "drover.dev/migrate"
+	// AnnotationRespondsTo on a PodMigration names the Eviction of lifecycle.k8s.io for which it was made.
+	AnnotationRespondsTo = "drover.dev/responds-to"
+)
+
 // EvictionPolicy is a value of LabelOnEviction.
 type EvictionPolicy string
 

@@ -39,7 +39,7 @@ func (e *Evictions) Handle(ctx context.Context, request webhook.Request) webhook
 	verdict, err := e.judge(ctx, request)
 	if err != nil {
 		log.FromContext(ctx).Error(err, "Cannot move a pod that is evicted", "pod", request.Namespace+"/"+request.Name)
-		if apierrors.IsForbidden(err) || apierrors.IsInvalid(err) || apierrors.IsBadRequest(err) || apierrors.IsNotFound(err) || meta.IsNoMatchError(err) {
+		if Lasting(err) {
 			return webhook.Allowed("").WithWarnings("Drover cannot move the pod: " + err.Error())
 		}
 		verdict = eviction.Verdict{Answer: eviction.Retry, Message: "Drover cannot move the pod just now: " + err.Error()}
@@ -57,6 +57,11 @@ func (e *Evictions) Handle(ctx context.Context, request webhook.Request) webhook
 	return webhook.Response{AdmissionResponse: admissionv1.AdmissionResponse{Result: status}}
 }
 
+// Lasting reports whether an error would be the same next time.
+func Lasting(err error) bool {
+	return apierrors.IsForbidden(err) || apierrors.IsInvalid(err) || apierrors.IsBadRequest(err) || apierrors.IsNotFound(err) || meta.IsNoMatchError(err)
+}
+
 func (e *Evictions) judge(ctx context.Context, request webhook.Request) (eviction.Verdict, error) {
 	var asked policyv1.Eviction
 	if err := json.Unmarshal(request.Object.Raw, &asked); err != nil {
@@ -66,7 +71,7 @@ func (e *Evictions) judge(ctx context.Context, request webhook.Request) (evictio
 	if ptr.Deref(request.DryRun, false) || len(options.DryRun) > 0 {
 		return eviction.Verdict{}, nil
 	}
-	c, err := e.observe(ctx, request.Namespace, request.Name)
+	c, err := e.Observe(ctx, request.Namespace, request.Name)
 	if err != nil {
 		return eviction.Verdict{}, err
 	}
@@ -74,8 +79,21 @@ func (e *Evictions) judge(ctx context.Context, request webhook.Request) (evictio
 		return eviction.Verdict{}, nil // The API server refuses it.
 	}
 
-	c.Requester = request.UserInfo.Username
+	c.Requester, c.ByDescheduler = request.UserInfo.Username, asked.Annotations["requested-by"] == "sigs.k8s.io/descheduler"
 	verdict := eviction.Judge(c)
+	return verdict, e.Write(ctx, verdict)
+}
+
+// Write does what must come before a verdict's answer.
+func (e *Evictions) Write(ctx context.Context, verdict eviction.Verdict) (err error) {
+	if pod := verdict.Mark; pod != nil {
+		marked := pod.DeepCopy()
+		metav1.SetMetaDataAnnotation(&marked.ObjectMeta, v1alpha1.AnnotationEvictsInBackground, "")
+		// A refusal is no reason to let the eviction through.
+		if err := e.API.Patch(ctx, marked, client.MergeFrom(pod)); err != nil {
+			log.FromContext(ctx).Error(err, "Cannot annotate a pod for the descheduler", "pod", client.ObjectKeyFromObject(pod))
+		}
+	}
 	if verdict.Create != nil {
 		err = client.IgnoreAlreadyExists(e.API.Create(ctx, verdict.Create))
 	}
@@ -86,10 +104,11 @@ func (e *Evictions) judge(ctx context.Context, request webhook.Request) (evictio
 		}
 		err = client.IgnoreNotFound(e.API.Patch(ctx, annotated, client.MergeFrom(m)))
 	}
-	return verdict, err
+	return err
 }
 
-func (e *Evictions) observe(ctx context.Context, namespace, name string) (c eviction.Case, err error) {
+// Observe returns the case of the named pod, but for who asks.
+func (e *Evictions) Observe(ctx context.Context, namespace, name string) (c eviction.Case, err error) {
 	c = eviction.Case{Settings: e.Settings, Now: time.Now(), Namespace: namespace, Name: name}
 	// The pod comes first: whatever migration made it is then in the lists.
 	pod := &corev1.Pod{}

@@ -18,6 +18,9 @@ import (
 // annotationAnswered on a PodMigration means that an evicter has been told that the pod is gone.
 const annotationAnswered = "drover.dev/eviction-answered"
 
+// evacuating is the text in a 429 by which the descheduler knows that the eviction has begun.
+const evacuating = "Eviction triggered evacuation: "
+
 const (
 	// settleTime is how long past its deadline a move is given to end.
 	settleTime = 15 * time.Second
@@ -45,6 +48,8 @@ type Case struct {
 	Now             time.Time
 	Namespace, Name string
 	Requester       string
+	// ByDescheduler is what the eviction says of itself.
+	ByDescheduler bool
 	// Pod is nil if none has the name.
 	Pod *corev1.Pod
 	// Migrations holds the namespace's unfinished ones, and all that name the pod.
@@ -75,6 +80,8 @@ type Verdict struct {
 	// Create is a migration to create. Annotate is one to give the annotations.
 	Create, Annotate *v1alpha1.PodMigration
 	Annotations      map[string]string
+	// Mark is a pod to give AnnotationEvictsInBackground.
+	Mark *corev1.Pod
 }
 
 // Judge answers an eviction.
@@ -88,22 +95,30 @@ func Judge(c Case) Verdict {
 	} else if pod == nil || pod.DeletionTimestamp != nil {
 		return Verdict{}
 	}
-	policy, last := v1alpha1.EvictionPolicyOf(pod), c.lastMove()
+	last := c.lastMove()
 	if last != nil {
 		if verdict, settled := c.afterMove(last); settled {
 			return verdict
 		}
 	}
-	if policy == "" || policy == v1alpha1.OnEvictionEvict || pod.Status.Phase != corev1.PodRunning || preflight.OfItsNode(pod) {
+	if !Moves(pod) || pod.Status.Phase != corev1.PodRunning {
 		return Verdict{}
 	}
 	switch {
+	case c.ByDescheduler && !c.Restarters.Has(c.Requester) && !metav1.HasAnnotation(pod.ObjectMeta, v1alpha1.AnnotationEvictsInBackground):
+		return Verdict{Answer: Retry, Message: "Drover moves the pod on the descheduler's next pass, which will count the move against its limits", Mark: pod}
 	case !c.Restarters.Has(c.Requester):
 		return c.beginMove(last)
 	case c.blocks():
 		return Verdict{Answer: Retry, Message: "the pod asks to block its eviction, and a move would not restart it"}
 	}
 	return Verdict{}
+}
+
+// Moves reports whether the pod asks to be moved when it is evicted.
+func Moves(pod *corev1.Pod) bool {
+	policy := v1alpha1.EvictionPolicyOf(pod)
+	return policy != "" && policy != v1alpha1.OnEvictionEvict && !preflight.OfItsNode(pod)
 }
 
 func (c Case) moves(m v1alpha1.PodMigration) bool {
@@ -158,6 +173,10 @@ func (c Case) annotations(deadline Deadline) map[string]string {
 
 func (c Case) awaitMove(m *v1alpha1.PodMigration) Verdict {
 	verdict := Verdict{Answer: Retry, Message: fmt.Sprintf("Drover is moving the pod (PodMigration %s is %s)", m.Name, cmp.Or(m.Status.Phase, v1alpha1.PhasePending))}
+	// The descheduler would count a replacement until that is deleted.
+	if c.Pod != nil && c.Pod.Name == m.Spec.PodName && cmp.Or(m.Status.SourcePodUID, c.Pod.UID) == c.Pod.UID {
+		verdict.Message = evacuating + verdict.Message
+	}
 	due, notice := m.Due(), c.notice()
 	evicted, awaited := m.Annotations[v1alpha1.AnnotationEvictedUID]
 	switch why := c.outwaited(m); {
@@ -225,6 +244,9 @@ func (c Case) afterMove(m *v1alpha1.PodMigration) (verdict Verdict, settled bool
 		// kubectl drain retries by name. Several may drain one node, and all mean the pod that has left it.
 		retry := !metav1.HasAnnotation(m.ObjectMeta, annotationAnswered) || c.Queue.Cluster.Leaving(m.Status.SourceNode) != ""
 		return gone(m), retry && age < retryWindow && c.Queue.Cluster.Leaving(c.Pod.Spec.NodeName) == ""
+	case m.DeletionTimestamp != nil && metav1.HasAnnotation(m.ObjectMeta, v1alpha1.AnnotationRespondsTo):
+		// Its request was withdrawn, which says nothing of whether the pod can move.
+		return Verdict{Answer: Retry, Message: fmt.Sprintf("PodMigration %s is being removed, and another will follow", m.Name)}, true
 	case m.Status.Reason == v1alpha1.ReasonDisruptionBudget:
 		// The budget refuses an eviction too. When it allows one, the pod is to move rather than die.
 		return Verdict{}, false
@@ -250,5 +272,5 @@ func (c Case) beginMove(last *v1alpha1.PodMigration) Verdict {
 	}
 	Limit(m, c.Now, deadline, c.Stall)
 	m.Spec.AllowRestart, m.Spec.CoolDownSeconds = true, int32(c.CoolDown.Seconds())
-	return Verdict{Answer: Retry, Message: fmt.Sprintf("Drover is moving the pod (PodMigration %s).%s", m.Name, warning), Create: m}
+	return Verdict{Answer: Retry, Message: evacuating + fmt.Sprintf("Drover is moving the pod (PodMigration %s).%s", m.Name, warning), Create: m}
 }

@@ -141,3 +141,29 @@ func TestWhoeverEvictsForARestartGetsOne(t *testing.T) {
 		assert.Equal(t, answer, c.ask(), user)
 	}
 }
+
+func TestTheDeschedulerIsToldOfEachMoveThatItMustCount(t *testing.T) {
+	const text = "Eviction triggered evacuation"
+	c, m := evicted(t)
+	assert.Contains(t, Judge(*c).Message, text)
+	source := c.Pod
+	c.Pod, m.Status.TargetPodUID = &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: "copy", UID: "new"}}, "new"
+	assert.Equal(t, Retry, c.ask())
+	assert.NotContains(t, Judge(*c).Message, text, "of the replacement")
+
+	c.Pod, c.Migrations, c.ByDescheduler = source, nil, true
+	verdict := Judge(*c)
+	assert.Equal(t, Retry, verdict.Answer)
+	assert.Nil(t, verdict.Create, "it would not count a pod without the annotation")
+	assert.Same(t, source, verdict.Mark)
+	source.Annotations[v1alpha1.AnnotationEvictsInBackground] = ""
+	assert.NotNil(t, Judge(*c).Create)
+	assert.Contains(t, Judge(*c).Message, text)
+}
+
+func TestAWithdrawnRequestLetsNoEvictionThrough(t *testing.T) {
+	c, m := evicted(t)
+	m.Annotations[v1alpha1.AnnotationRespondsTo], m.DeletionTimestamp = "pod-1-db", new(metav1.NewTime(c.Now))
+	c.end(m, v1alpha1.PhaseFailed, v1alpha1.ReasonCancelled)
+	assert.Equal(t, Retry, c.ask())
+}

@@ -33,6 +33,7 @@ var perPodAnnotations = []string{
 	v1alpha1.AnnotationKeptPin,
 	v1alpha1.AnnotationStart,
 	v1alpha1.AnnotationRoleCall,
+	v1alpha1.AnnotationEvictionInProgress,
 	"cni.projectcalico.org/containerID",
 	"cni.projectcalico.org/podIP",
 	"cni.projectcalico.org/podIPs",

@@ -2,13 +2,17 @@ package cache
 
 import (
 	"context"
+	"errors"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
 )
 
-const helmVersion = "4.2.0"
+const (
+	helmVersion        = "4.2.0"
+	deschedulerVersion = "0.36.0"
+)
 
 // ContainerdPrograms are in the bin folder of Parts.Containerd.
 var ContainerdPrograms = []string{"containerd", "containerd-shim-runc-v2", "ctr"}
@@ -33,7 +37,21 @@ func Helm(ctx context.Context) (string, error) {
 	return filepath.Join(dir, "bin/helm"), err
 }
 
+// Descheduler returns that program, which takes minutes to compile.
+func Descheduler(ctx context.Context) (string, error) {
+	dir, err := cached("descheduler", []string{deschedulerVersion}, func(dir string) error {
+		// It requires a release of kube-openapi that does not exist, and replaces it so.
+		const module = "module tools\nreplace k8s.io/kube-openapi => k8s.io/kube-openapi v0.0.0-20260512234627-ef417d054102\n"
+		if err := errors.Join(os.MkdirAll(dir, 0o755), os.WriteFile(filepath.Join(dir, "go.mod"), []byte(module), 0o644)); err != nil {
+			return err
+		}
+		return compile(ctx, dir, "sigs.k8s.io/descheduler", deschedulerVersion, []string{"descheduler"}, "-ldflags=-s -w")
+	})
+	return filepath.Join(dir, "bin/descheduler"), err
+}
+
 // compile builds programs from a module's cmd folder into dir/bin. `go install` would refuse a module that excludes others.
+// A go.mod in dir is kept.
 func compile(ctx context.Context, dir, module, version string, programs []string, flags ...string) error {
 	if err := os.MkdirAll(dir, 0o755); err != nil {
 		return err
@@ -42,7 +60,11 @@ func compile(ctx context.Context, dir, module, version string, programs []string
 	for _, program := range programs {
 		build = append(build, module+"/cmd/"+program)
 	}
-	for _, args := range [][]string{{"mod", "init", "tools"}, {"get", module + "@v" + version}, build} {
+	steps := [][]string{{"mod", "init", "tools"}, {"get", module + "@v" + version}, build}
+	if _, err := os.Stat(filepath.Join(dir, "go.mod")); err == nil {
+		steps = steps[1:]
+	}
+	for _, args := range steps {
 		if _, err := goIn(ctx, dir)(args...); err != nil {
 			return err
 		}
