@@ -4,10 +4,12 @@ import (
 	"cmp"
 	"crypto/sha256"
 	"fmt"
+	"maps"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/utils/ptr"
 
@@ -65,9 +67,49 @@ func place(spec *corev1.PodSpec, source, target string, avoid []string) {
 	}
 }
 
-// unplace takes back what place added for a move to the given node.
+// AdmitTemplates lets a replacement fit cluster-autoscaler's picture of a new node, which is a copy of an
+// existing one with all its labels but the host name. Each term gets a twin that only such a copy of an avoided node
+// matches, if that node is of the source's zone and kind: a new one like the others might be of no more use than they are.
+//
+// Karpenter ignores a pod that selects by host name in any term, so this is not for its clusters.
+func AdmitTemplates(pod *corev1.Pod, source string, nodes map[string]*corev1.Node) {
+	copied := corev1.NodeSelectorRequirement{Key: v1alpha1.LabelNode, Operator: corev1.NodeSelectorOpIn}
+	renamed := corev1.NodeSelectorRequirement{Key: corev1.LabelHostname, Operator: corev1.NodeSelectorOpNotIn}
+	away := sets.New(avoided(pod)...)
+	for _, name := range slices.Sorted(maps.Keys(nodes)) {
+		if host := nodes[name].Labels[corev1.LabelHostname]; host != "" && away.Has(NodeLabel(name)) && alike(nodes[name], nodes[source]) {
+			copied.Values, renamed.Values = append(copied.Values, NodeLabel(name)), append(renamed.Values, host)
+		}
+	}
+	if copied.Values == nil {
+		return
+	}
+	required := pod.Spec.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution
+	for _, term := range required.NodeSelectorTerms {
+		twin := term.DeepCopy()
+		twin.MatchExpressions = append(slices.DeleteFunc(twin.MatchExpressions, isAway), copied, renamed)
+		required.NodeSelectorTerms = append(required.NodeSelectorTerms, *twin)
+	}
+}
+
+func alike(node, source *corev1.Node) bool {
+	return source != nil && !slices.ContainsFunc([]string{corev1.LabelTopologyZone, corev1.LabelInstanceTypeStable, corev1.LabelArchStable},
+		func(key string) bool { return node.Labels[key] != source.Labels[key] })
+}
+
+// isTwin takes a term of a replacement, whose own all say which nodes to avoid.
+func isTwin(term corev1.NodeSelectorTerm) bool {
+	return !slices.ContainsFunc(term.MatchExpressions, isAway) &&
+		slices.ContainsFunc(term.MatchExpressions, func(requirement corev1.NodeSelectorRequirement) bool { return requirement.Key == v1alpha1.LabelNode })
+}
+
+// unplace takes back what place and AdmitTemplates added for a move to the given node.
 func unplace(spec *corev1.PodSpec, node string) {
 	terms := requiredTerms(spec)
+	if len(terms) > 0 && slices.ContainsFunc(terms[0].MatchExpressions, isAway) {
+		terms = slices.DeleteFunc(terms, isTwin)
+		spec.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution.NodeSelectorTerms = terms
+	}
 	for i := range terms {
 		term := &terms[i]
 		away := slices.IndexFunc(term.MatchExpressions, isAway)
