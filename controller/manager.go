@@ -10,8 +10,10 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	lifecyclev1alpha1 "k8s.io/api/lifecycle/v1alpha1"
 	policyv1 "k8s.io/api/policy/v1"
 	storagev1 "k8s.io/api/storage/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/discovery"
@@ -30,12 +32,15 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"drover.dev/drover/api/v1alpha1"
+	"drover.dev/drover/controller/admission"
 	"drover.dev/drover/controller/drain"
 	"drover.dev/drover/controller/eviction"
 	"drover.dev/drover/controller/identity"
 	"drover.dev/drover/controller/leadership"
 	"drover.dev/drover/controller/metrics"
 	"drover.dev/drover/controller/migration"
+	"drover.dev/drover/controller/responder"
+	"drover.dev/drover/internal/paged"
 )
 
 const (
@@ -95,10 +100,11 @@ func Run(ctx context.Context, config *rest.Config, options Options) error {
 }
 
 func setUp(ctx context.Context, mgr manager.Manager, options Options) error {
-	live, err := client.New(mgr.GetConfig(), client.Options{Scheme: mgr.GetScheme(), Mapper: mgr.GetRESTMapper(), HTTPClient: mgr.GetHTTPClient()})
+	unpaged, err := client.NewWithWatch(mgr.GetConfig(), client.Options{Scheme: mgr.GetScheme(), Mapper: mgr.GetRESTMapper(), HTTPClient: mgr.GetHTTPClient()})
 	if err != nil {
 		return err
 	}
+	live := paged.Client(unpaged)
 	quiet := rest.CopyConfig(mgr.GetConfig())
 	// A search for dependents lists deprecated kinds too.
 	quiet.WarningHandlerWithContext = rest.NoWarnings{}
@@ -122,14 +128,23 @@ func setUp(ctx context.Context, mgr manager.Manager, options Options) error {
 	watches, events := migration.NewPodWatches(metadataClient), mgr.GetEventRecorder(name)
 	dependents := identity.Dependents{API: live, Catalog: identity.NewCatalog(discoveryClient, metadataClient)}
 	migrations := migration.NewReconciler(live, mgr.GetCache(), events, watches.Set, dependents, options.Limits)
-	return errors.Join(
-		builder.ControllerManagedBy(mgr).For(&v1alpha1.PodMigration{}).WatchesRawSource(watches).
+	migrations.LacksKarpenter = func(ctx context.Context) bool {
+		_, err := discoveryClient.ServerResourcesForGroupVersionWithContext(ctx, "karpenter.sh/v1")
+		return apierrors.IsNotFound(err)
+	}
+	evictions := &admission.Evictions{API: live, Cache: mgr.GetCache(), Cluster: migrations.Cluster, Settings: options.Evictions}
+	responds, err := discovery.IsResourceEnabled(discoveryClient, lifecyclev1alpha1.SchemeGroupVersion.WithResource("evictions"))
+	if err == nil && responds {
+		err = (&responder.Reconciler{Evictions: evictions}).Register(ctx, mgr, prompt())
+	}
+	return errors.Join(err,
+		builder.ControllerManagedBy(mgr).For(&v1alpha1.PodMigration{}).WatchesRawSource(watches).WatchesRawSource(migrations.Usher()).
 			WithOptions(prompt()).Complete(migrations),
 		builder.ControllerManagedBy(mgr).For(&v1alpha1.NodeDrain{}).
 			WithOptions(prompt()).Complete(&drain.Reconciler{API: live, Cache: mgr.GetCache(), Events: events, Stall: options.Evictions.Stall}),
 		builder.ControllerManagedBy(mgr).Named("drainednode").For(&corev1.Node{}).Complete(reconcile.AsReconciler(mgr.GetClient(), drain.NodeTidier{API: live})),
 		(&leadership.Reconciler{API: live, Cluster: migrations.Cluster, Events: events}).Register(mgr, prompt()),
-		serveWebhooks(mgr, live, migrations, options),
+		serveWebhooks(mgr, live, evictions, admission.Pods{Responds: responds}, options),
 		builder.ControllerManagedBy(mgr).For(&corev1.Node{}).Watches(&v1alpha1.MigrationNode{}, &handler.EnqueueRequestForObject{}).
 			Complete(reconcile.AsReconciler(mgr.GetClient(), nodeMarker{live, mgr.GetClient()})),
 		builder.ControllerManagedBy(mgr).For(&v1alpha1.KeptAddress{}).Complete(reconcile.AsReconciler(mgr.GetClient(), identity.Addresses{API: live})),

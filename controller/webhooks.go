@@ -13,19 +13,17 @@ import (
 
 	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/controller/admission"
-	"drover.dev/drover/controller/migration"
 )
 
 // serveWebhooks does so on every replica, leader or not.
-func serveWebhooks(mgr manager.Manager, api client.Client, migrations *migration.Reconciler, options Options) error {
+func serveWebhooks(mgr manager.Manager, api client.Client, evictions *admission.Evictions, pods admission.Pods, options Options) error {
 	if options.WebhookPort == 0 {
 		return nil
 	}
 	certificate := &admission.Certificate{API: api, Namespace: options.Namespace}
 	server := webhook.NewServer(webhook.Options{Port: options.WebhookPort, TLSOpts: []func(*tls.Config){certificate.Configure}})
-	server.Register("/evictions", oneCallEach(&webhook.Admission{Handler: &admission.Evictions{
-		API: api, Cache: mgr.GetCache(), Cluster: migrations.Cluster, Settings: options.Evictions,
-	}}))
+	server.Register("/evictions", oneCallEach(&webhook.Admission{Handler: evictions}))
+	server.Register("/pods", &webhook.Admission{Handler: pods})
 	server.Register("/opt-in", &webhook.Admission{Handler: runtimeadmission.HandlerFunc(optIn)})
 	server.Register("/ranges", oneCallEach(&webhook.Admission{Handler: admission.Ranges{Cache: mgr.GetCache()}}))
 	synced := func(request *http.Request) error {

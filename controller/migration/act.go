@@ -34,6 +34,9 @@ func (r *Reconciler) act(ctx context.Context, world plan.World, decision *plan.D
 	case plan.Propose:
 		return r.create(ctx, world, decision.Pod, client.DryRunAll)
 	case plan.CreateReplacement:
+		if anywhere := world.Migration.Spec.TargetNode == "" && status.Phase != v1alpha1.PhaseReplacing; anywhere && r.LacksKarpenter != nil && r.LacksKarpenter(ctx) {
+			replacement.AdmitTemplates(decision.Pod, status.SourceNode, world.Cluster.Nodes)
+		}
 		return r.create(ctx, world, decision.Pod)
 	case plan.DeleteReplacement:
 		if live {

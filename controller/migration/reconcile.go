@@ -23,7 +23,7 @@ import (
 	"drover.dev/drover/controller/migration/plan"
 )
 
-// tick is how often an unfinished migration looks at the clock and the nodes.
+// tick is how often an unfinished migration looks at the clock and the nodes, unless it is in the lobby.
 const tick = time.Second
 
 // Limits bound the migrations of a cluster. Zero means no limit.
@@ -43,6 +43,9 @@ type Dependents interface {
 
 // Reconciler is safe for concurrent use.
 type Reconciler struct {
+	// LacksKarpenter, if set, reports whether the cluster is known to have none. See replacement.AdmitTemplates.
+	LacksKarpenter func(context.Context) bool
+
 	// api reads from the API server, and cache from memory.
 	api    client.Client
 	cache  client.Reader
@@ -51,6 +54,7 @@ type Reconciler struct {
 	// podLocks keeps two migrations of one pod from both finding no rival.
 	podLocks keymutex.KeyMutex
 	turns    turns
+	lobby    lobby
 
 	dependents Dependents
 	addresses  identity.Addresses
@@ -71,6 +75,8 @@ func NewReconciler(api client.Client, cache client.Reader, events events.EventRe
 
 // Reconcile implements reconcile.Reconciler.
 func (r *Reconciler) Reconcile(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
+	r.lobby.leave(request)
+	defer r.lobby.stirUnlessIn(request)
 	migration, err := r.unsettled(ctx, request)
 	if err != nil {
 		return reconcile.Result{}, err
@@ -84,6 +90,8 @@ func (r *Reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 		return reconcile.Result{RequeueAfter: tick / 20}, nil
 	case err != nil:
 		return reconcile.Result{}, err
+	case r.lobby.has(request):
+		return reconcile.Result{}, nil
 	}
 	return reconcile.Result{RequeueAfter: tick}, nil
 }
@@ -140,7 +148,7 @@ func (r *Reconciler) settle(ctx context.Context, migration *v1alpha1.PodMigratio
 		}
 	}
 	released, err := r.tokens.Release(ctx, migration)
-	if err := errors.Join(err, r.addresses.Follow(ctx, migration)); err != nil || !released {
+	if err := errors.Join(err, r.addresses.Follow(ctx, migration), r.endEviction(ctx, migration)); err != nil || !released {
 		return err
 	}
 	return r.markUnfinished(ctx, migration, false)
@@ -155,12 +163,19 @@ func (r *Reconciler) step(ctx context.Context, migration *v1alpha1.PodMigration)
 	if err != nil {
 		return err
 	}
+	if err := r.showEviction(ctx, migration, world.Source); err != nil {
+		return fmt.Errorf("annotate the pod for the descheduler: %w", err)
+	}
 	stored, err := r.takeTurn(ctx, &world)
 	if err != nil {
 		return err
 	}
 	defer stored()
-	for decision := new(plan.Decide(world)); decision != nil; {
+	decision := new(plan.Decide(world))
+	if waitsInLine(migration) && changesNothing(world, *decision) {
+		r.lobby.enter(world)
+	}
+	for decision != nil {
 		if err := r.store(ctx, migration, decision.Status); err != nil {
 			return err
 		}

@@ -18,8 +18,34 @@ import (
 type turns struct {
 	clusterLimit int32
 	passing      sync.Mutex
-	// rates is guarded by passing.
-	rates rates
+	// counting guards rates.
+	counting sync.Mutex
+	rates    rates
+}
+
+func needsTurn(m *v1alpha1.PodMigration) bool {
+	return queue.AtGate(m) || m.Status.Ledger.QueuedSince != nil
+}
+
+func (t *turns) queue(world *plan.World, all []v1alpha1.PodMigration) queue.Queue {
+	return queue.Queue{Now: world.Now, Cluster: world.Cluster, ClusterLimit: t.clusterLimit, All: all}
+}
+
+// wait returns what the world's migration has to wait for among all, or nil.
+func (t *turns) wait(world *plan.World, all []v1alpha1.PodMigration) *v1alpha1.Problem {
+	q, m := t.queue(world, all), world.Migration
+	if problem := cmp.Or(q.BudgetWait(m, world.Budgets), q.DrainWait(m), q.Wait(m)); problem != nil || !queue.Beginning(m) {
+		return problem
+	}
+	t.counting.Lock()
+	defer t.counting.Unlock()
+	return t.rates.wait(m.Status.SourceNode, world.Now)
+}
+
+// foresee sets world.Wait and world.StallsAt by the migrations in the cache.
+func (t *turns) foresee(world *plan.World, cached []v1alpha1.PodMigration) {
+	world.Wait = t.wait(world, cached)
+	world.StallsAt = t.queue(world, cached).StallsAt(world.Migration, time.Duration(world.Migration.Spec.TimeoutSeconds)*time.Second)
 }
 
 var unfinished = client.MatchingFieldsSelector{Selector: fields.AndSelectors(
@@ -31,21 +57,14 @@ var unfinished = client.MatchingFieldsSelector{Selector: fields.AndSelectors(
 // The cache can only make a migration wait: a turn is confirmed by the API server.
 func (r *Reconciler) takeTurn(ctx context.Context, world *plan.World) (stored func(), err error) {
 	migration, beginning := world.Migration, queue.Beginning(world.Migration)
-	if !queue.AtGate(migration) && migration.Status.Ledger.QueuedSince == nil {
+	if !needsTurn(migration) {
 		return func() {}, nil
-	}
-	q := queue.Queue{Now: world.Now, Cluster: world.Cluster, ClusterLimit: r.turns.clusterLimit}
-	wait := func(all []v1alpha1.PodMigration) *v1alpha1.Problem {
-		q.All = all
-		return cmp.Or(q.BudgetWait(migration, world.Budgets), q.DrainWait(migration), q.Wait(migration))
 	}
 	var cached, current v1alpha1.PodMigrationList
 	if err := r.cache.List(ctx, &cached, client.UnsafeDisableDeepCopy); err != nil {
 		return nil, err
 	}
-	world.Wait = wait(cached.Items)
-	world.StallsAt = q.StallsAt(migration, time.Duration(migration.Spec.TimeoutSeconds)*time.Second)
-	if world.Wait != nil || !queue.AtGate(migration) {
+	if r.turns.foresee(world, cached.Items); world.Wait != nil || !queue.AtGate(migration) {
 		return func() {}, nil
 	}
 	r.turns.passing.Lock()
@@ -53,11 +72,11 @@ func (r *Reconciler) takeTurn(ctx context.Context, world *plan.World) (stored fu
 		r.turns.passing.Unlock()
 		return nil, err
 	}
-	if world.Wait = wait(current.Items); world.Wait == nil && beginning {
-		world.Wait = r.turns.rates.wait(migration.Status.SourceNode, world.Now)
-	}
+	world.Wait = r.turns.wait(world, current.Items)
 	return func() {
 		if beginning && migration.Status.TargetPod != "" {
+			r.turns.counting.Lock()
+			defer r.turns.counting.Unlock()
 			r.turns.rates.count(migration.Status.SourceNode, world.Now)
 		}
 		r.turns.passing.Unlock()

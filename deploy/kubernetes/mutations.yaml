@@ -37,6 +37,30 @@ webhooks:
       # The controller chooses a replacement's runtime itself.
       - name: not-a-replacement
         expression: request.userInfo.username != 'system:serviceaccount:drover-system:drover-controller'
+  # Tells the descheduler and EvictionRequests that a pod moves when it is evicted.
+  - name: evicters.drover.dev
+    admissionReviewVersions: [v1]
+    failurePolicy: Ignore
+    sideEffects: None
+    timeoutSeconds: 2
+    clientConfig:
+      service: {namespace: drover-system, name: drover-controller, path: /pods}
+    rules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        operations: [CREATE]
+        resources: [pods]
+    namespaceSelector:
+      matchExpressions:
+        - {key: kubernetes.io/metadata.name, operator: NotIn, values: [drover-system]}
+    matchConditions:
+      - name: may-move
+        expression: >-
+          object.spec.?runtimeClassName.orValue('') == 'drover' ||
+          object.metadata.?labels.orValue({}).exists(key, key in ['drover.dev/on-eviction', 'drover.dev/leader-group'])
+      # A replacement has what its pod had.
+      - name: not-a-replacement
+        expression: request.userInfo.username != 'system:serviceaccount:drover-system:drover-controller'
   # Keeps a new node from handing out an address that a moved pod has kept.
   - name: ranges.drover.dev
     admissionReviewVersions: [v1]

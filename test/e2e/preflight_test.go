@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"drover.dev/drover/api/v1alpha1"
@@ -213,12 +214,15 @@ func TestAReplacementWaitsForRoomAndTakesANodeThatJoins(t *testing.T) {
 	waiting := Await(s, &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: s.Namespace, Name: m.Status.TargetPod}}, "unschedulable", func(pod *corev1.Pod) bool {
 		return slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool { return c.Reason == corev1.PodReasonUnschedulable })
 	})
-	// Autoscalers pass over pods that select nodes by field or by host name.
-	for _, term := range waiting.Spec.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution.NodeSelectorTerms {
-		assert.Empty(t, term.MatchFields)
-		for _, requirement := range term.MatchExpressions {
-			assert.Equal(t, []string{v1alpha1.LabelNode, "NotIn"}, []string{requirement.Key, string(requirement.Operator)})
-		}
+	// cluster-autoscaler tries the pod on a copy of a node, which has another name and host name.
+	source := &corev1.Node{}
+	require.NoError(t, API.Get(t.Context(), client.ObjectKey{Name: Node1.Name}, source))
+	template := source.DeepCopy()
+	template.Name, template.Labels[corev1.LabelHostname] = "template", "template"
+	for node, want := range map[*corev1.Node]bool{source: false, template: true} {
+		fits, err := nodeaffinity.GetRequiredNodeAffinity(waiting).Match(node)
+		require.NoError(t, err)
+		assert.Equal(t, want, fits, node.Name)
 	}
 
 	startKubelet()
