@@ -28,6 +28,8 @@ func TestLiveNamesEveryProblem(t *testing.T) {
 			Containers: []corev1.Container{{
 				SecurityContext: &corev1.SecurityContext{Privileged: new(true)},
 
+				VolumeMounts: []corev1.VolumeMount{{}},
+
 				TTY: true, Ports: []corev1.ContainerPort{{ContainerPort: 1}, {HostPort: 80}},
 				Resources: corev1.ResourceRequirements{Limits: corev1.ResourceList{"cpu": {}, "example.com/gpu": {}}},
 			}},

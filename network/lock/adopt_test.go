@@ -62,7 +62,7 @@ func TestAdoptAddresses(t *testing.T) {
 		require.NoError(t, err)
 		networktest.ExpectDatagram(t, datagrams, "reply")
 
-		used, err := flows.UsedAddresses(pod)
+		used, err := flows.UsedAddresses(pod, noneHeld)
 		require.NoError(t, err)
 		require.ElementsMatch(t, slices.Concat(pod.Addrs, []netip.Addr{first, second}), used)
 	})

@@ -92,7 +92,7 @@ type move struct {
 func pause(t *testing.T, old, replacement network.Pod, peers ...network.Pod) *move {
 	t.Helper()
 	m := &move{t: t, node: peers, old: old, replacement: replacement, source: prepare(t, old), target: prepare(t, replacement)}
-	used, err := flows.UsedAddresses(old)
+	used, err := flows.UsedAddresses(old, noneHeld)
 	require.NoError(t, err)
 	require.NoError(t, address.Adopt(replacement, used, setup.HasFirewall))
 	require.NoError(t, m.target.Engage())
@@ -342,3 +342,5 @@ func TestNoConnectionOpensThroughAPathTest(t *testing.T) {
 }
 
 func noStrangers([]uint32) []uint32 { return nil }
+
+func noneHeld() []netip.Addr { return nil }

@@ -18,7 +18,7 @@ func TestCopyingWaitsForTheReplacementsAddress(t *testing.T) {
 	s.bind("node2")
 	s.run(s.Replacement)
 	s.target(v1alpha1.TargetParked)
-	s.expect(v1alpha1.PhaseParking)
+	s.expect(v1alpha1.PhaseParking, WithholdLabels)
 	s.Replacement.Status.PodIPs = []corev1.PodIP{{IP: "10.0.2.1"}}
 	s.expect(v1alpha1.PhaseCopying)
 	require.Equal(t, []string{"10.0.2.1"}, s.status.TargetIPs)

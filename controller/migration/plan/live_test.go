@@ -145,7 +145,7 @@ func TestScheduling(t *testing.T) {
 		s.expect(v1alpha1.PhaseScheduling)
 		require.Empty(t, s.status.TargetNode)
 		s.join("node3")
-		s.expect(v1alpha1.PhaseParking)
+		s.expect(v1alpha1.PhaseParking, WithholdLabels)
 	})
 	t.Run("one that proves unfit is avoided", func(t *testing.T) {
 		s := inPreflight(t, v1alpha1.StrategyLive)

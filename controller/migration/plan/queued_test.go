@@ -33,6 +33,7 @@ func TestEachWaitForATurnIsNamedAndStopsTheClock(t *testing.T) {
 	assert.Empty(t, s.status.Reason)
 
 	s.bind("node2")
+	s.expect(v1alpha1.PhaseParking, WithholdLabels)
 	s.run(s.Replacement)
 	s.target(v1alpha1.TargetAwaitingSpace)
 	wait(v1alpha1.PhaseParking, v1alpha1.ReasonTargetBusy)

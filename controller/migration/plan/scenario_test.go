@@ -147,6 +147,8 @@ func (s *scenario) apply(decision Decision) {
 		s.apply(Admitted(s.World, decision.Pod, pod))
 	case DeleteReplacement:
 		s.Replacement = nil
+	case WithholdLabels:
+		replacement.Withhold(s.Replacement, nil)
 	case OpenGate:
 		s.set(s.Replacement, v1alpha1.ReadinessGate, corev1.ConditionTrue, "")
 		s.set(s.Replacement, corev1.PodReady, v1alpha1.PodCondition(s.Replacement, corev1.ContainersReady).Status, "")
@@ -193,7 +195,7 @@ func (s *scenario) toCopying() {
 	s.Helper()
 	s.toScheduling()
 	s.bind("node2")
-	s.expect(v1alpha1.PhaseParking)
+	s.expect(v1alpha1.PhaseParking, WithholdLabels)
 	s.run(s.Replacement)
 	s.target(v1alpha1.TargetParked)
 	if s.status.Sequential || s.status.Engine == v1alpha1.EngineKubelet {
