@@ -46,7 +46,8 @@ type Restore struct {
 	spec    *specs.Spec
 	options []string
 	// withdraw ends the offer of pre-copied shared memory to each CRIU that starts.
-	withdraw func()
+	withdraw      func()
+	stopHastening func()
 	// pager is nil once Finish has taken it.
 	pager atomic.Pointer[pager.Pager]
 	// launch is nil unless runc was started ahead.
@@ -79,7 +80,7 @@ func PrepareRestore(b bundle.Bundle, dir Dir, run func() error) (*Restore, error
 	}
 	// A kubelet that mounts a claim for a pod with an fsGroup gives that group all its files.
 	options = slices.Concat(options, segments, labelOptions(spec), []string{"action-script " + quote(hold), "skip-file-rwx-check"})
-	s := &Restore{bundle: b, dir: dir, run: run, spec: spec, options: options, withdraw: sync.OnceFunc(withdraw)}
+	s := &Restore{bundle: b, dir: dir, run: run, spec: spec, options: options, withdraw: sync.OnceFunc(withdraw), stopHastening: hastenBreakpoints()}
 	s.pager.Store(pager)
 	return s, nil
 }
@@ -93,6 +94,7 @@ func (s *Restore) Close() {
 		s.launch.abandon()
 	}
 	s.withdraw()
+	s.stopHastening()
 	if unused := s.pager.Swap(nil); unused != nil {
 		unused.Close()
 	}
@@ -103,10 +105,6 @@ func (s *Restore) Close() {
 func (s *Restore) Finish(ctx context.Context, onKill func(error), extra ...string) (_ *Restored, err error) {
 	if s.launch != nil && len(extra) > 0 {
 		return nil, errors.New("it began to share a Unix socket or a memfd with another just before the pause")
-	}
-	defer hastenBreakpoints()()
-	if own, err := freezer.Of(os.Getpid()); err == nil {
-		defer hastenCgroupMoves(ctx, own)()
 	}
 	b, dir, spec, options := s.bundle, s.dir, s.spec, slices.Concat(s.options, extra)
 	images := dir.Images()
@@ -137,6 +135,9 @@ func (s *Restore) Finish(ctx context.Context, onKill func(error), extra ...strin
 	}
 	if err := configure(b, spec, dir, restoreLog, options...); err != nil {
 		return nil, err
+	}
+	if own, err := freezer.Of(os.Getpid()); err == nil {
+		defer hastenCgroupMoves(ctx, own)()
 	}
 	stop := context.AfterFunc(ctx, func() { interrupt(spec) })
 	defer stop()

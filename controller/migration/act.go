@@ -44,7 +44,7 @@ func (r *Reconciler) act(ctx context.Context, world plan.World, decision *plan.D
 		}
 		return nil, r.discard(ctx, world.Replacement)
 	case plan.WithholdLabels:
-		return nil, r.withholdLabels(ctx, world.Replacement, status.Sequential)
+		return new(plan.Withheld(world)), r.withholdLabels(ctx, world.Replacement, status.Sequential)
 	case plan.OpenGate:
 		if metav1.HasAnnotation(world.Replacement.ObjectMeta, v1alpha1.AnnotationWithheld) {
 			return nil, r.patch(ctx, world.Replacement, replacement.GiveLabelsBack)

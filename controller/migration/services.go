@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/controller/replacement"
 )
 
@@ -35,6 +36,10 @@ func (r *Reconciler) withholdLabels(ctx context.Context, pod *corev1.Pod, placeh
 		if labels, err = r.serviceLabels(ctx, pod, true); err != nil {
 			return err
 		}
+	}
+	// Any change to a pod that is starting can cost it a second of its kubelet's.
+	if len(labels) == 0 || metav1.HasAnnotation(pod.ObjectMeta, v1alpha1.AnnotationWithheld) {
+		return nil
 	}
 	return r.patch(ctx, pod, func(pod *corev1.Pod) { replacement.Withhold(pod, labels) })
 }

@@ -99,6 +99,13 @@ func Recorded(world World, template types.UID) Decision {
 	return w.decision()
 }
 
+// Withheld returns the next move once WithholdLabels is done.
+func Withheld(world World) Decision {
+	w := newWorkflows(world)
+	w.parking.begin()
+	return w.decision()
+}
+
 // Leave returns the next move once FindServices has found the labels to take off the old pod.
 func Leave(world World, labels map[string]string) Decision {
 	w := newWorkflows(world)

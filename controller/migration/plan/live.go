@@ -6,7 +6,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/controller/preflight"
@@ -41,18 +40,20 @@ func (p parking) scheduling() {
 	problem = p.Cluster.Compatible(node, needs)
 	switch {
 	case p.placer.misplaced():
-	case problem == nil && !metav1.HasAnnotation(p.Replacement.ObjectMeta, v1alpha1.AnnotationWithheld):
-		p.action = WithholdLabels
 	case problem == nil:
-		p.status.TargetNode = node
-		p.enter(v1alpha1.PhaseParking)
-		p.sayf("Waiting for %s.", p.parked())
+		p.action = WithholdLabels
 	case problem.Reason != v1alpha1.ReasonNodeNotCapable || p.Migration.Spec.TargetNode != "" ||
 		p.late() || p.Now.Sub(p.boundAt()) >= agentStartup:
 		p.attempts.giveUp(problem)
 	default:
 		p.attempts.await(fmt.Sprintf("the agent on the new node %s to pass its self-test", node))
 	}
+}
+
+func (p parking) begin() {
+	p.status.TargetNode = p.Replacement.Spec.NodeName
+	p.enter(v1alpha1.PhaseParking)
+	p.sayf("Waiting for %s.", p.parked())
 }
 
 func (p parking) awaitLiveNode(census preflight.Census) {

@@ -148,7 +148,7 @@ func (s *scenario) apply(decision Decision) {
 	case DeleteReplacement:
 		s.Replacement = nil
 	case WithholdLabels:
-		replacement.Withhold(s.Replacement, nil)
+		s.apply(Withheld(s.World))
 	case OpenGate:
 		s.set(s.Replacement, v1alpha1.ReadinessGate, corev1.ConditionTrue, "")
 		s.set(s.Replacement, corev1.PodReady, v1alpha1.PodCondition(s.Replacement, corev1.ContainersReady).Status, "")
