@@ -2,18 +2,19 @@ export CGO_ENABLED := 0
 
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo unknown)
 LDFLAGS := -s -w -X drover.dev/drover/internal/version.Version=$(VERSION)
+BUILDFLAGS := -ldflags '$(LDFLAGS)' -ldflags './cmd/drover-helper=$(LDFLAGS) -E start'
 
 .PHONY: build dist generate lint verify test test-all test-unit test-simulation test-e2e test-iptables test-flannel test-faults test-programs test-programs-vm test-vm test-dist test-upgrade test-newest fuzz demo bench bench-scale host-packages clean
 
 build:
-	go build -ldflags '$(LDFLAGS)' -o bin/ ./cmd/... ./hack/...
+	go build $(BUILDFLAGS) -o bin/ ./cmd/... ./hack/...
 
 ARCHITECTURES ?= amd64 arm64
 REGISTRY ?= drover.dev
 
 # Everything that operators install, in dist/.
 dist: host-packages build
-	for arch in $(ARCHITECTURES); do GOARCH=$$arch go build -ldflags '$(LDFLAGS)' -o bin/$$arch/ ./cmd/... || exit; done
+	for arch in $(ARCHITECTURES); do GOARCH=$$arch go build $(BUILDFLAGS) -o bin/$$arch/ ./cmd/... || exit; done
 	bin/dist -registry '$(REGISTRY)' $(ARCHITECTURES)
 
 include hack/tools.mk hack/bpf.mk
