@@ -13,6 +13,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"drover.dev/drover/api/v1alpha1"
+	"drover.dev/drover/controller/identity"
 	"drover.dev/drover/controller/migration/plan"
 	"drover.dev/drover/controller/replacement"
 )
@@ -48,7 +49,11 @@ func (r *Reconciler) recordTemplate(ctx context.Context, world plan.World, pod *
 	revision := templateOf(world.Migration)
 	revision.OwnerReferences = []metav1.OwnerReference{replacement.Owner(world.Migration)}
 	revision.Revision, revision.Data = templateVersion, runtime.RawExtension{Raw: data}
-	if err := r.api.Create(ctx, revision); err != nil {
+	if err = r.api.Create(ctx, revision); err == nil && world.Migration.Status.Strategy == v1alpha1.StrategyLive {
+		owner := metav1.OwnerReference{APIVersion: appsv1.SchemeGroupVersion.String(), Kind: "ControllerRevision", Name: revision.Name, UID: revision.UID}
+		err = identity.KeepDNSName(ctx, r.api, world.Migration, world.Source, owner)
+	}
+	if err != nil {
 		if problem := replacement.Rejection(err); problem != nil {
 			return new(plan.Rejected(world, problem)), nil
 		}

@@ -115,8 +115,11 @@ func (in Installation) examineNodes(ctx context.Context, report *doctor.Report) 
 	for _, agent := range list.Items {
 		agents[agent.Name] = agent.Status
 	}
-	var ready, bare, unlabelled []string
+	var ready, bare, unlabelled, tainted []string
 	for _, node := range nodes.Items {
+		if slices.ContainsFunc(node.Spec.Taints, v1alpha1.IsNotReadyTaint) {
+			tainted = append(tainted, node.Name)
+		}
 		agent, published := agents[node.Name]
 		switch test := meta.FindStatusCondition(agent.Conditions, v1alpha1.ConditionReady); {
 		case !published || test == nil:
@@ -132,6 +135,10 @@ func (in Installation) examineNodes(ctx context.Context, report *doctor.Report) 
 	if bare != nil {
 		report.Warn("Nodes", "no agent on "+named(bare),
 			"Run `drover-agent install` there, or see `kubectl -n drover-system logs -c install -l app.kubernetes.io/name=drover-installer`.")
+	}
+	if tainted != nil {
+		report.Warn("Nodes", "the taint "+v1alpha1.TaintNotReady+" keeps pods off "+named(tainted),
+			"Install Drover there. Or remove the taint, once `kubectl get keptaddresses -A` has none in the node's range.")
 	}
 	if unlabelled != nil {
 		report.Fail("Nodes", "no label "+v1alpha1.LabelRuntime+"=true, and so no Drover pods, on "+named(unlabelled), "Run `drover-agent install` there.")

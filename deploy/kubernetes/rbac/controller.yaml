@@ -66,6 +66,10 @@ rules:
   - apiGroups: [networking.k8s.io]
     resources: [networkpolicies]
     verbs: [list]
+  # To keep a pod's DNS name while no pod has it.
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    verbs: [list, create]
   # To learn whether a Deployment's pods may run twice, and whether a StatefulSet is rolling.
   - apiGroups: [apps]
     resources: [replicasets, deployments, statefulsets]

@@ -27,9 +27,7 @@ func kubernetes(ctx context.Context, kubernetesVersion string) (string, error) {
 		if _, err := exec.LookPath("micromamba"); err != nil || kubernetesVersion != DefaultKubernetes {
 			return compileKubernetes(ctx, dir, kubernetesVersion)
 		}
-		return command(ctx, "micromamba", "create", "--quiet", "--yes", "--prefix", dir,
-			"--override-channels", "--channel", "conda-forge", "kubernetes-server=="+kubernetesVersion,
-			"kubernetes-node=="+kubernetesVersion, "kubernetes-client=="+kubernetesVersion).Run()
+		return fromCondaForge(ctx, dir, "kubernetes-server=="+kubernetesVersion, "kubernetes-node=="+kubernetesVersion, "kubernetes-client=="+kubernetesVersion)
 	})
 }
 

@@ -31,10 +31,20 @@ func Helm(ctx context.Context) (string, error) {
 			const module = "helm.sh/helm/v4"
 			return compile(ctx, dir, module, helmVersion, []string{"helm"}, "-ldflags=-s -w -X "+module+"/internal/version.version=v"+helmVersion)
 		}
-		return command(ctx, "micromamba", "create", "--quiet", "--yes", "--prefix", dir,
-			"--override-channels", "--channel", "conda-forge", "kubernetes-helm=="+helmVersion).Run()
+		return fromCondaForge(ctx, dir, "kubernetes-helm=="+helmVersion)
 	})
 	return filepath.Join(dir, "bin/helm"), err
+}
+
+// CoreDNS returns conda-forge's build of that program.
+func CoreDNS(ctx context.Context) (string, error) {
+	const release = "coredns==1.8.4"
+	dir, err := cached("coredns", []string{release}, func(dir string) error { return fromCondaForge(ctx, dir, release) })
+	return filepath.Join(dir, "bin/coredns"), err
+}
+
+func fromCondaForge(ctx context.Context, dir string, packages ...string) error {
+	return command(ctx, "micromamba", append([]string{"create", "--quiet", "--yes", "--prefix", dir, "--override-channels", "--channel", "conda-forge"}, packages...)...).Run()
 }
 
 // Descheduler returns that program, which takes minutes to compile.

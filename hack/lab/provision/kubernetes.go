@@ -1,6 +1,7 @@
 package provision
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,7 +14,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/version"
 
+	"drover.dev/drover/hack/lab/cache"
 	"drover.dev/drover/hack/lab/cluster"
 )
 
@@ -72,7 +75,7 @@ func startControlPlane(ctx context.Context, lab *cluster.Lab, api *apiClient) er
 			"--listen-peer-urls=http://127.0.0.1:2380", "--initial-advertise-peer-urls=http://127.0.0.1:2380",
 			"--initial-cluster=default=http://127.0.0.1:2380",
 		}),
-		run(ctx, control, []string{cluster.APIServer,
+		run(ctx, control, append([]string{cluster.APIServer,
 			"--etcd-servers=http://127.0.0.1:2379",
 			"--advertise-address=" + control.IPs[0].String(),
 			fmt.Sprint("--secure-port=", apiServerPort),
@@ -91,7 +94,7 @@ func startControlPlane(ctx context.Context, lab *cluster.Lab, api *apiClient) er
 			"--kubelet-preferred-address-types=InternalIP",
 			"--enable-aggregator-routing", // No kube-proxy runs here, so webhooks are called at their pods.
 			"--allow-privileged",
-		}),
+		}, alphaAPIs(lab)...)),
 	)
 	if err != nil {
 		return err
@@ -114,6 +117,14 @@ func startControlPlane(ctx context.Context, lab *cluster.Lab, api *apiClient) er
 			"--kubeconfig=" + kubernetesDir + "scheduler.conf",
 		}),
 	)
+}
+
+// alphaAPIs returns the flags that turn on those which Drover serves.
+func alphaAPIs(lab *cluster.Lab) []string {
+	if version.MustParse(cmp.Or(lab.Versions.Kubernetes, cache.DefaultKubernetes)).LessThan(version.MajorMinor(1, 37)) {
+		return nil
+	}
+	return []string{"--feature-gates=EvictionRequestAPI=true", "--runtime-config=lifecycle.k8s.io/v1alpha1=true"}
 }
 
 func awaitNode(ctx context.Context, lab *cluster.Lab, api *apiClient, node *cluster.Machine) error {
