@@ -6,7 +6,7 @@ import (
 	"path/filepath"
 )
 
-const flannelRelease = "github.com/flannel-io/flannel@v0.28.4"
+const flannelRelease = "github.com/flannel-io/flannel@v0.27.4"
 
 // Flannel returns flannel's daemon, compiled from its Go module. One of its backends is in C.
 func Flannel(ctx context.Context) (string, error) {
