@@ -87,7 +87,7 @@ CONNECTION_TESTS = $(shell sed -n 's/^func \(Test[A-Za-z]*\).*/\1/p' test/e2e/co
 
 # Those, and the tests of kept addresses, under flannel. The first run compiles it.
 test-flannel: host-packages build
-	$(call in-lab,go test -count=1 -timeout=30m ./test/e2e -run '$(CONNECTION_TESTS)|Address|UDP',--cni flannel)
+	$(call in-lab,go test -count=1 -timeout=30m ./test/e2e -run '$(CONNECTION_TESTS)|Address|UDP|NameResolves',--cni flannel)
 
 # Every fault in every phase, and the long run of moves.
 test-faults: host-packages build

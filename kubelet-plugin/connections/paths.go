@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"drover.dev/drover/api/v1alpha1"
+	"drover.dev/drover/network/flows"
 	"drover.dev/drover/network/lock"
 	connectionsv1 "drover.dev/drover/proto/connections/v1"
 )
@@ -18,6 +19,16 @@ const testsAtOnce = 64
 
 // testPaths drops the findings whose peer cannot be reached. It tests each address once, since policy is for each pod.
 func (s *surveyor) testPaths(ctx context.Context, l *link, group []*finding) error {
+	if len(l.open) == 0 && group[0].node == s.node {
+		// No network lies before this node's own addresses. And flannel's IPv6 one would not answer, as it is also an anycast address.
+		own, err := flows.NodeAddresses()
+		if err != nil {
+			return err
+		}
+		for _, addr := range own {
+			l.open[addr] = true
+		}
+	}
 	untested := map[netip.Addr]*finding{}
 	for _, f := range group {
 		// A flow that was not admitted meets policy anew, and has no path to lose.

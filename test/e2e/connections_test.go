@@ -117,7 +117,7 @@ func TestHalfOpenAndHalfClosedConnections(t *testing.T) {
 		halfClosed[idle.name] = conn
 	}
 	slow := echoOn(s, Node3)[0]
-	firewall(s, fmt.Sprintf("chain deaf { type filter hook input priority 0; ip saddr %s tcp dport %d drop; }", mover.Status.PodIP, netip.MustParseAddrPort(slow).Port()), Node3)
+	firewall(s, fmt.Sprintf("chain deaf { type filter hook input priority 0; tcp dport %d drop; }", netip.MustParseAddrPort(slow).Port()), Node3)
 	opened := make(chan error, 1)
 	go func(old talk.Remote) { _, err := old.Open(t.Context(), "slow", busy("tcp", slow)); opened <- err }(mover.remote())
 	Eventually(t, func() error {
@@ -126,6 +126,7 @@ func TestHalfOpenAndHalfClosedConnections(t *testing.T) {
 	})
 
 	assert.Empty(t, mover.moveTo(Node2).Resets)
+	On(t, Node3, `nft flush table inet "$1"`, s.Namespace)
 	require.NoError(t, <-opened)
 	for name, conn := range halfClosed {
 		_, err := mover.remote().Flood(t.Context(), name, 1000)
@@ -149,15 +150,19 @@ func TestConnectionsFromOutside(t *testing.T) {
 	relayed := slices.Concat(viaNode3, dialFrom(s, outside, portOf(Node1, nodePort)...), mover.dial("tcp", masqueraded...))
 	// These peers know the pod's own address, and no agent can tell them another.
 	inbound, outbound := dialFrom(s, outside, mover.at(talk.EchoPort)...), mover.dial("tcp", echoOn(s, outside)...)
+	if Lab.CNI == cluster.CNIFlannel {
+		relayed, outbound = append(relayed, outbound...), nil
+	}
+	lost := len(inbound) + len(outbound)
 	requireFlowing(s, slices.Concat(relayed, inbound, outbound))
 
-	assert.Contains(t, s.Kubectl("drover", "check", mover.Name), "4 reset because "+v1alpha1.ResetPeerUnknown.Explain())
+	assert.Contains(t, s.Kubectl("drover", "check", mover.Name), fmt.Sprint(lost, " reset because ", v1alpha1.ResetPeerUnknown.Explain()))
 	requireFlowing(s, slices.Concat(relayed, inbound, outbound))
 
 	report := mover.moveTo(Node2)
 	assert.EqualValues(t, len(relayed), report.Relayed)
 	assert.Equal(t, []string{Node1.Name, Node3.Name}, report.RelayNodes)
-	requireResets(t, report, v1alpha1.ResetPeerUnknown, 4)
+	requireResets(t, report, v1alpha1.ResetPeerUnknown, lost)
 	requireBroken(s, inbound, syscall.ECONNRESET)
 	requireBroken(s, outbound, syscall.ECONNABORTED)
 	requireFlowing(s, relayed)
@@ -211,6 +216,9 @@ func TestConnectionsThatCannotBeKeptAreReset(t *testing.T) {
 	start()
 	s.AwaitListener(portOf(Node3, agentPort)[0])
 
+	if Lab.CNI == cluster.CNIFlannel {
+		return // No firewall between the nodes sees into VXLAN.
+	}
 	t.Log("a firewall between the nodes wants to see each handshake")
 	firewall(s, fmt.Sprintf(`chain strict {
 		type filter hook forward priority 0

@@ -95,7 +95,12 @@ func keepPlayers(s *Space) {
 		inCluster = append(inCluster, netip.AddrPortFrom(addr, game.Port), netip.AddrPortFrom(clusterIP, game.Port))
 		nodePorts = append(nodePorts, netip.AddrPortFrom(Node3.IPs[i], uint16(service.Spec.Ports[0].NodePort)))
 	}
-	players := slices.Concat(playIn(s, pod, inCluster...), playFrom(s, Node2, inCluster...), playFrom(s, Lab.ControlPlane, nodePorts...))
+	fromNode := inCluster
+	if Lab.CNI == cluster.CNIFlannel {
+		// A node's route to the first node's pods goes with that node, and an unbound socket then sends from another address.
+		fromNode = []netip.AddrPort{inCluster[1], inCluster[3]}
+	}
+	players := slices.Concat(playIn(s, pod, inCluster...), playFrom(s, Node2, fromNode...), playFrom(s, Lab.ControlPlane, nodePorts...))
 	requirePlaying(s, players)
 	known := getJSON[game.Tally](s, server, "/game/server").Addresses()
 	require.Len(s, known, len(players))

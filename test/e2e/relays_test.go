@@ -63,10 +63,11 @@ func TestMasqueradedConnectionsOutliveTheSourceOrAreReset(t *testing.T) {
 	assert.Empty(t, report.Resets)
 	assert.EqualValues(t, len(toOutside)+1, report.Relayed)
 	requireFlowing(s, slices.Concat(toNodes, toOutside))
-	s.RemoveNode(Node1)
+	join := s.RemoveNode(Node1)
 	requireBroken(s, append(toOutside, idle), syscall.ECONNABORTED)
 	requireFlowing(s, toNodes)
 
+	join()
 	assert.Empty(t, mover.moveTo(Node3).Resets)
 	requireFlowing(s, toNodes)
 }
