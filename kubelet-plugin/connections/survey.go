@@ -107,6 +107,8 @@ func (s *surveyor) atEachNode(ctx context.Context, findings []finding, patience 
 				ctx, cancel := context.WithTimeout(ctx, peerTimeout)
 				err = call(ctx, l, group)
 				cancel()
+				// The pause is not to wait as long again.
+				l.silent = l.silent || patience > 0 && status.Code(err) == status.Code(errAwaitsAPI) && !time.Now().Before(deadline)
 			}
 			if err != nil {
 				log.FromContext(ctx).Error(err, "Cannot carry the connections with a node", "node", node, "connections", len(group))
