@@ -20,6 +20,12 @@ import (
 // beforeAgent is called while its kubelet runs and its agent does not.
 func (s *Space) RemoveNode(node *cluster.Machine, beforeAgent ...func()) (join func()) {
 	s.Helper()
+	// A drain would have moved the controller.
+	if ControllerPods(s.T)[0].Spec.NodeName == node.Name {
+		uncordon := Cordon(s.T, node)
+		StopController(s.T)()
+		uncordon()
+	}
 	ctx, key := context.Background(), client.ObjectKey{Name: node.Name}
 	var object corev1.Node
 	require.NoError(s, API.Get(ctx, key, &object))
