@@ -50,7 +50,7 @@ func follow(t *testing.T, script string) string {
 	helm, err := cache.Helm(t.Context())
 	require.NoError(t, err)
 	shell := Lab.Admin(t.Context(), "bash", "-euo", "pipefail", "-c", commandsOf(t, "install.md", "The plugin")+`PATH=$PATH:$0; `+script, filepath.Dir(helm))
-	shell.Dir, shell.Env = "..", append(shell.Env, "HOME="+t.TempDir())
+	shell.Dir, shell.Env = "../..", append(shell.Env, "HOME="+t.TempDir())
 	said, err := shell.CombinedOutput()
 	t.Logf("%s%s", script, said)
 	require.NoError(t, err)
