@@ -65,7 +65,7 @@ type Swept struct {
 	Connections []Carried
 }
 
-// Carried is a TCP connection that has an end in a pod.
+// Carried is a TCP connection that has an end in a pod, and leaves the pod.
 type Carried struct {
 	Socket network.Tuple
 	// Via is the address that its packets go to.
@@ -144,7 +144,7 @@ func (s *sweep) ends(conn *nftables.Conn) error {
 		}
 		for side := range 2 {
 			sends, answer := tuples[2*i+side], tuples[2*i+1-side]
-			if fixed && sends.Protocol == network.TCP && found[2*i+side] == kernel.ConnectedSocket {
+			if fixed && e.Mark != loopMark && sends.Protocol == network.TCP && found[2*i+side] == kernel.ConnectedSocket {
 				s.left.Connections = append(s.left.Connections, Carried{sends, answer.Src.Addr()})
 			}
 			if sends.Protocol == network.UDP && found[2*i+side] != kernel.NoSocket && sends.Dst != answer.Src && e.Mark != loopMark &&

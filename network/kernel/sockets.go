@@ -138,15 +138,20 @@ func FindSockets(tuples []network.Tuple) ([]Presence, error) {
 
 // Abort ends the TCP connections that send the tuples.
 func Abort(tuples []network.Tuple) error {
-	found, err := FindSockets(tuples)
+	answers, err := Do(unix.NETLINK_SOCK_DIAG, Collect(tuples, func(t network.Tuple) Request { return DiagRequest(unix.SOCK_DIAG_BY_FAMILY, t) }))
 	if err != nil {
 		return err
 	}
 	var requests []Request
-	for i, t := range tuples {
-		// Where there is no such connection, the kernel would take the listener.
-		if t.Protocol == network.TCP && found[i] == ConnectedSocket {
-			requests = append(requests, DiagRequest(unix.SOCK_DESTROY, t))
+	for i, a := range answers {
+		switch {
+		case tuples[i].Protocol != network.TCP || errors.Is(a.Err, unix.ENOENT):
+		case len(a.Messages) == 0:
+			return fmt.Errorf("look up the socket of %s: %w", tuples[i], a.Err)
+		case DecodeSocket(a.Messages[0]).Remote() == tuples[i].Dst:
+			// The request has the socket's cookie. Without one, the kernel takes the listener if
+			// the connection has ended since.
+			requests = append(requests, DecodeSocket(a.Messages[0]).request(unix.SOCK_DESTROY, unix.IPPROTO_TCP, 0, AllStates))
 		}
 	}
 	_, err = Do(unix.NETLINK_SOCK_DIAG, requests)
