@@ -93,17 +93,16 @@ func ResetConnections() error {
 	return err
 }
 
-// DiagRequest names the socket that sends t. For UDP the kernel wants the two ends swapped, except
-// to destroy it.
-func DiagRequest(kind uint16, t network.Tuple) Request {
-	if t.Protocol == network.UDP && kind != unix.SOCK_DESTROY {
+// DiagRequest asks for the socket that sends t. For UDP the kernel wants the two ends swapped.
+func DiagRequest(t network.Tuple) Request {
+	if t.Protocol == network.UDP {
 		t = t.Reverse()
 	}
 	var src, dst [16]byte
 	copy(src[:], t.Src.Addr().AsSlice())
 	copy(dst[:], t.Dst.Addr().AsSlice())
 	const noCookie = ^uint32(0)
-	return Request{kind, 0, slices.Concat([]byte{TupleFamily(t).Proto, protocolNumber(t.Protocol), 0, 0}, Native32(AllStates),
+	return Request{unix.SOCK_DIAG_BY_FAMILY, 0, slices.Concat([]byte{TupleFamily(t).Proto, protocolNumber(t.Protocol), 0, 0}, Native32(AllStates),
 		Big16(t.Src.Port()), Big16(t.Dst.Port()), src[:], dst[:], Native32(0), Native32(noCookie), Native32(noCookie))}
 }
 
@@ -120,7 +119,7 @@ const (
 
 // FindSockets looks up the socket that sends each tuple.
 func FindSockets(tuples []network.Tuple) ([]Presence, error) {
-	answers, err := Do(unix.NETLINK_SOCK_DIAG, Collect(tuples, func(t network.Tuple) Request { return DiagRequest(unix.SOCK_DIAG_BY_FAMILY, t) }))
+	answers, err := Do(unix.NETLINK_SOCK_DIAG, Collect(tuples, DiagRequest))
 	found := make([]Presence, len(tuples))
 	for i, a := range answers {
 		switch {
@@ -138,7 +137,7 @@ func FindSockets(tuples []network.Tuple) ([]Presence, error) {
 
 // Abort ends the TCP connections that send the tuples.
 func Abort(tuples []network.Tuple) error {
-	answers, err := Do(unix.NETLINK_SOCK_DIAG, Collect(tuples, func(t network.Tuple) Request { return DiagRequest(unix.SOCK_DIAG_BY_FAMILY, t) }))
+	answers, err := Do(unix.NETLINK_SOCK_DIAG, Collect(tuples, DiagRequest))
 	if err != nil {
 		return err
 	}

@@ -15,7 +15,7 @@ import (
 func (r *Responder) MarkKubelet(all []flows.Flow) error {
 	const diagCgroupID = 21 // INET_DIAG_CGROUP_ID
 	answers, err := kernel.Do(unix.NETLINK_SOCK_DIAG, kernel.Collect(all, func(f flows.Flow) kernel.Request {
-		return kernel.DiagRequest(unix.SOCK_DIAG_BY_FAMILY, f.Far.Reverse())
+		return kernel.DiagRequest(f.Far.Reverse())
 	}))
 	if err != nil {
 		return fmt.Errorf("look for the kubelet's connections: %w", err)
