@@ -8,12 +8,14 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"drover.dev/drover/network"
 	"drover.dev/drover/network/address"
+	"drover.dev/drover/network/kernel"
 	"drover.dev/drover/network/networktest"
 )
 
@@ -102,6 +104,27 @@ func TestAFlowFollowsItsAddress(t *testing.T) {
 
 	require.NoError(t, translator.Apply(Routes{earlier[0]: second.Addrs[0]}, nil))
 	networktest.ConverseUDP(t, client, networktest.ListenUDP(t, second, ":53"))
+}
+
+func TestAnUnansweredSYNIsLeftToTheMoveAtFirst(t *testing.T) {
+	first, second, peer := networktest.NewPod(t, networktest.RoutedCNI), networktest.NewPod(t, networktest.RoutedCNI), networktest.NewPod(t, networktest.RoutedCNI)
+	translator := keep(t, first)
+	syn := network.Tuple{Protocol: network.TCP, Src: netip.AddrPortFrom(peer.Addrs[0], 4000), Dst: netip.AddrPortFrom(earlier[0], 80)}
+	entry := kernel.Joining(syn, network.Tuple{Protocol: network.TCP, Src: netip.AddrPortFrom(first.Addrs[0], 80), Dst: syn.Src}, time.Minute)
+	entry.Status &^= kernel.StatusSeenReply
+	require.NoError(t, kernel.PutEntries([]kernel.Entry{entry}))
+	tracked := func() bool {
+		entries, err := kernel.GetEntries([]network.Tuple{syn})
+		require.NoError(t, err)
+		return entries[0] != nil
+	}
+
+	moved := Routes{earlier[0]: second.Addrs[0]}
+	require.NoError(t, translator.Apply(moved, nil))
+	require.True(t, tracked())
+
+	require.NoError(t, translator.stale.forget(moved, moved, time.Now().Add(2*relayPatience)))
+	require.False(t, tracked())
 }
 
 func TestAReservationOutlastsItsSandbox(t *testing.T) {

@@ -8,11 +8,11 @@ import (
 	"maps"
 	"net/netip"
 	"slices"
+	"time"
 
 	"github.com/google/nftables"
 	"github.com/google/nftables/expr"
 
-	"drover.dev/drover/network"
 	"drover.dev/drover/network/kernel"
 )
 
@@ -25,6 +25,7 @@ type Routes map[netip.Addr]netip.Addr
 type Translator struct {
 	// applied is nil unless the kernel is known to have just those.
 	applied Routes
+	stale   staleFlows
 }
 
 func presentMap(f kernel.Family) *nftables.Set {
@@ -41,7 +42,7 @@ func hairpinSet(f kernel.Family) *nftables.Set {
 
 // Apply makes one transaction of what has changed. local are the present addresses that are on this node.
 func (t *Translator) Apply(routes Routes, local []netip.Addr) error {
-	before := t.applied
+	before, inKernel := t.applied, t.applied
 	t.applied = nil
 	err := kernel.WithNftables(func(conn *nftables.Conn) error {
 		switch present, err := kernel.HasTable(conn, table); {
@@ -51,17 +52,18 @@ func (t *Translator) Apply(routes Routes, local []netip.Addr) error {
 			conn.DelTable(table)
 			return conn.Flush()
 		case !present || len(before) == 0:
-			before = nil
+			inKernel = nil
 			if err := install(conn); err != nil {
 				return err
 			}
 		case maps.Equal(before, routes):
 			return nil
 		}
-		return errors.Join(edit(conn.SetDeleteElements, before.without(routes)), edit(conn.SetAddElements, routes.without(before)), setHairpins(conn, local), conn.Flush())
+		return errors.Join(edit(conn.SetDeleteElements, inKernel.without(routes)), edit(conn.SetAddElements, routes.without(inKernel)), setHairpins(conn, local), conn.Flush())
 	})
-	if err == nil && !maps.Equal(before, routes) {
-		err = forgetStale(before, routes)
+	if err == nil {
+		t.stale.note(before, routes, time.Now())
+		err = t.stale.forget(inKernel, routes, time.Now())
 	}
 	if err != nil {
 		return fmt.Errorf("translate kept addresses: %w", err)
@@ -140,21 +142,4 @@ func setHairpins(conn *nftables.Conn, local []netip.Addr) (err error) {
 		err = errors.Join(err, conn.SetAddElements(hairpinSet(kernel.FamilyOf(addr)), []nftables.SetElement{{Key: slices.Concat(addr.AsSlice(), addr.AsSlice())}}))
 	}
 	return err
-}
-
-// forgetStale makes the kernel translate anew the flows to a kept address that lead elsewhere than it does now. Those
-// that the move is to carry are spared: an open TCP connection, and UDP while the pod is paused.
-func forgetStale(before, now Routes) error {
-	entries, err := kernel.ListEntries()
-	var stale []network.Tuple
-	for _, e := range entries {
-		dialled := e.Original.Dst.Addr()
-		present, isKept := now[dialled]
-		_, wasKept := before[dialled]
-		unanswered := e.Status&kernel.StatusSeenReply == 0
-		if (present.IsValid() || wasKept && !isKept) && e.Reply.Src.Addr() != present && (unanswered || e.Original.Protocol == network.UDP) {
-			stale = append(stale, e.Original)
-		}
-	}
-	return errors.Join(err, kernel.RemoveEntries(stale))
 }

@@ -9,6 +9,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -202,4 +203,22 @@ func TestNoNewConnectionIsLost(t *testing.T) {
 		}
 	}
 	requireFlowing(s, late)
+}
+
+// The nodes learn the present address at about the time that the connections from the pause are pointed at it.
+func TestNoNewConnectionToAKeptAddressIsLost(t *testing.T) {
+	t.Parallel()
+	s := NewSpace(t)
+	mover := startTalkers(s, knowingItsAddress(talkerPod("mover", Node1)))[0]
+	stop := keepOpening(s, Node3, slices.Repeat(mover.at(talk.EchoPort), 4)...)
+
+	for _, node := range []*cluster.Machine{Node2, Node1} {
+		assert.Empty(t, mover.moveTo(node).Resets)
+	}
+
+	open, err := stop()
+	require.NoError(t, err)
+	for _, conn := range open {
+		require.NoError(t, echoOnce(conn), "after the old sandboxes have gone")
+	}
 }

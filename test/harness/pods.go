@@ -250,7 +250,7 @@ func (s *Space) KeepAsking(method, address, path string) (stop func() ([]string,
 	asking.Go(func() {
 		for tick := time.Tick(20 * time.Millisecond); stopping.Err() == nil; <-tick {
 			if answer, err := Request(s.Context(), method, address, path); err != nil {
-				errs = append(errs, err)
+				errs = append(errs, fmt.Errorf("at %s: %w", time.Now().Format(time.StampMilli), err))
 			} else {
 				answers = append(answers, answer)
 			}

@@ -1,0 +1,55 @@
+package kept
+
+import (
+	"errors"
+	"maps"
+	"net/netip"
+	"time"
+
+	"drover.dev/drover/network"
+	"drover.dev/drover/network/kernel"
+)
+
+// relayPatience is how long a pod's old sandbox is given to pass on the SYNs that it has.
+const relayPatience = 10 * time.Second
+
+// staleFlows finds the conntrack entries that lead elsewhere than their kept address does now.
+type staleFlows struct {
+	// relayedUntil has the addresses whose unanswered SYNs are the move's to carry. It rewrites their entries, and a
+	// removal at that time would cut a connection that has just been opened.
+	relayedUntil map[netip.Addr]time.Time
+}
+
+func (s *staleFlows) note(before, routes Routes, now time.Time) {
+	if s.relayedUntil == nil {
+		s.relayedUntil = map[netip.Addr]time.Time{}
+	}
+	for kept := range routes.without(before) {
+		if was, had := before[kept]; had && !was.IsValid() {
+			delete(s.relayedUntil, kept) // The pod ran nowhere.
+		} else {
+			s.relayedUntil[kept] = now.Add(relayPatience)
+		}
+	}
+}
+
+// forget makes the kernel translate those flows anew. It spares an open TCP connection, and UDP while the pod is paused.
+func (s *staleFlows) forget(before, routes Routes, now time.Time) error {
+	relayed := len(s.relayedUntil)
+	maps.DeleteFunc(s.relayedUntil, func(_ netip.Addr, until time.Time) bool { return now.After(until) })
+	if len(s.relayedUntil) == relayed && maps.Equal(before, routes) {
+		return nil
+	}
+	entries, err := kernel.ListEntries()
+	var stale []network.Tuple
+	for _, e := range entries {
+		dialled := e.Original.Dst.Addr()
+		present, isKept := routes[dialled]
+		_, wasKept := before[dialled]
+		abandoned := e.Status&kernel.StatusSeenReply == 0 && s.relayedUntil[dialled].IsZero()
+		if (present.IsValid() || wasKept && !isKept) && e.Reply.Src.Addr() != present && (abandoned || e.Original.Protocol == network.UDP) {
+			stale = append(stale, e.Original)
+		}
+	}
+	return errors.Join(err, kernel.RemoveEntries(stale))
+}
