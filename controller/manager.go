@@ -148,6 +148,7 @@ func setUp(ctx context.Context, mgr manager.Manager, options Options) error {
 		builder.ControllerManagedBy(mgr).For(&corev1.Node{}).Watches(&v1alpha1.MigrationNode{}, &handler.EnqueueRequestForObject{}).
 			Complete(reconcile.AsReconciler(mgr.GetClient(), nodeMarker{live, mgr.GetClient()})),
 		builder.ControllerManagedBy(mgr).For(&v1alpha1.KeptAddress{}).Complete(reconcile.AsReconciler(mgr.GetClient(), identity.Addresses{API: live})),
+		identity.Ranges{Cache: mgr.GetClient()}.Register(mgr),
 		expire(mgr, options.KeepFinished),
 		metrics.SetUp(mgr),
 		mgr.AddHealthzCheck("ping", healthz.Ping),

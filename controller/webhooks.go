@@ -25,7 +25,6 @@ func serveWebhooks(mgr manager.Manager, api client.Client, evictions *admission.
 	server.Register("/evictions", oneCallEach(&webhook.Admission{Handler: evictions}))
 	server.Register("/pods", &webhook.Admission{Handler: pods})
 	server.Register("/opt-in", &webhook.Admission{Handler: runtimeadmission.HandlerFunc(optIn)})
-	server.Register("/ranges", oneCallEach(&webhook.Admission{Handler: admission.Ranges{Cache: mgr.GetCache()}}))
 	synced := func(request *http.Request) error {
 		if !mgr.GetCache().WaitForCacheSync(request.Context()) {
 			return context.Cause(request.Context())

@@ -65,6 +65,11 @@ func publish(ctx context.Context, m *machine.Machine, port uint16) error {
 					return err
 				}
 			}
+			m.Addresses.Follow(own)
+			// A containerd that is down must not hold up the rest.
+			if name, err := m.Addresses.Network(ctx); err == nil {
+				facts.HostLocalNetwork = name
+			}
 			if facts.Prepared = false; ptr.Deref(hasRuntime, false) && slices.ContainsFunc(own.Spec.Taints, v1alpha1.IsNotReadyTaint) {
 				soon = time.After(taintedInterval)
 				if facts.Prepared, err = prepare(ctx, m, own); err != nil {
@@ -124,7 +129,7 @@ func prepare(ctx context.Context, m *machine.Machine, own *corev1.Node) (bool, e
 	}) {
 		return false, nil
 	}
-	return true, m.Addresses.Cover(ctx, own)
+	return true, m.Addresses.Pass(ctx)
 }
 
 func publishOnce(ctx context.Context, m *machine.Machine, own *corev1.Node, facts v1alpha1.MigrationNodeStatus, ready metav1.Condition) error {

@@ -73,12 +73,6 @@ func (k *KeptAddress) InMove() bool {
 	return slices.ContainsFunc(k.OwnerReferences, func(owner metav1.OwnerReference) bool { return owner.Kind == "PodMigration" })
 }
 
-// In reports whether one of the ranges has the address.
-func (k *KeptAddress) In(ranges []netip.Prefix) bool {
-	address, _ := netip.ParseAddr(k.Spec.Address) // No range has the zero address.
-	return slices.ContainsFunc(ranges, func(p netip.Prefix) bool { return p.Contains(address) })
-}
-
 // PodRanges returns those from which the node's pods get their addresses, if Kubernetes has given it any.
 func PodRanges(node *corev1.Node) (ranges []netip.Prefix) {
 	for _, text := range node.Spec.PodCIDRs {

@@ -73,6 +73,11 @@ type MigrationNodeStatus struct {
 	// +listType=atomic
 	// +optional
 	Networks []string `json:"networks,omitempty"`
+	// HostLocalNetwork is the name under which the IPAM plugin host-local keeps the node's leases in its usual folder.
+	// A node that has no CNI configuration yet reserves kept addresses under the same.
+	// +kubebuilder:validation:Pattern=`^[a-zA-Z0-9][a-zA-Z0-9_.-]*$`
+	// +optional
+	HostLocalNetwork string `json:"hostLocalNetwork,omitempty"`
 	// Prepared asks the controller to remove the Node's taint drover.dev/not-ready.
 	// +optional
 	Prepared bool `json:"prepared,omitempty"`

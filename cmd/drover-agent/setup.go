@@ -17,6 +17,7 @@ import (
 	"drover.dev/drover/internal/nodesetup"
 	"drover.dev/drover/internal/settings"
 	agent "drover.dev/drover/kubelet-plugin"
+	"drover.dev/drover/network/kept"
 )
 
 // configuration is the agent's settings, and the flags that write to them.
@@ -170,7 +171,9 @@ func doctorCommand(c *configuration) *cobra.Command {
 
 // restoreCommand is for systemd, which runs it before it starts containerd.
 func restoreCommand() *cobra.Command {
-	return &cobra.Command{Use: nodesetup.RestoreCommand, Hidden: true, RunE: func(*cobra.Command, []string) error { return nodesetup.RestoreRuntime() }}
+	return &cobra.Command{Use: nodesetup.RestoreCommand, Hidden: true, RunE: func(*cobra.Command, []string) error {
+		return errors.Join(kept.Record(layout.Reservations).Restore(), nodesetup.RestoreRuntime())
+	}}
 }
 
 // idleCommand keeps the installer's pod running, as a DaemonSet requires.

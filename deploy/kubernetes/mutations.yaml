@@ -1,4 +1,4 @@
-# The controller fills in the caBundle. While it is down, pods start and nodes join as without Drover.
+# The controller fills in the caBundle. While it is down, pods start as without Drover.
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:
@@ -61,19 +61,3 @@ webhooks:
       # A replacement has what its pod had.
       - name: not-a-replacement
         expression: request.userInfo.username != 'system:serviceaccount:drover-system:drover-controller'
-  # Keeps a new node from handing out an address that a moved pod has kept.
-  - name: ranges.drover.dev
-    admissionReviewVersions: [v1]
-    failurePolicy: Ignore
-    sideEffects: None
-    timeoutSeconds: 5
-    clientConfig:
-      service: {namespace: drover-system, name: drover-controller, path: /ranges}
-    rules:
-      - apiGroups: [""]
-        apiVersions: [v1]
-        operations: [CREATE, UPDATE]
-        resources: [nodes]
-    matchConditions:
-      - name: gets-its-ranges
-        expression: has(object.spec.podCIDRs) && (oldObject == null || !has(oldObject.spec.podCIDRs))

@@ -32,7 +32,7 @@ const (
 var oldestKubernetes = version.MajorMinor(1, 32)
 
 // guardPolicies are those without which a node or a user could do harm.
-var guardPolicies = []string{"drover-own-migrationnode", "drover-own-report", "drover-own-replacement", "drover-may-evict", "drover-background-deletion"}
+var guardPolicies = []string{"drover-own-migrationnode", "drover-own-report", "drover-own-replacement", "drover-may-evict", "drover-background-deletion", "drover-own-address", "drover-kept-ranges"}
 
 // Installation is Drover in a cluster.
 type Installation struct {
@@ -138,7 +138,7 @@ func (in Installation) examineNodes(ctx context.Context, report *doctor.Report) 
 	}
 	if tainted != nil {
 		report.Warn("Nodes", "the taint "+v1alpha1.TaintNotReady+" keeps pods off "+named(tainted),
-			"Install Drover there. Or remove the taint, once `kubectl get keptaddresses -A` has none in the node's range.")
+			"Install Drover there, or remove the taint.")
 	}
 	if unlabelled != nil {
 		report.Fail("Nodes", "no label "+v1alpha1.LabelRuntime+"=true, and so no Drover pods, on "+named(unlabelled), "Run `drover-agent install` there.")

@@ -50,6 +50,9 @@ const (
 	Environment   = "/etc/default/drover-agent"
 	FlagsVariable = "DROVER_AGENT_FLAGS"
 
+	// Reservations lists the addresses that the node's CNI must not hand out.
+	Reservations = "/var/lib/drover/reservations.json"
+
 	// CRIULogs is the folder, below /var/log, in which the logs of failed attempts are kept. The kubelet serves it.
 	CRIULogs = "drover"
 )

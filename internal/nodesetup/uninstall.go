@@ -162,7 +162,7 @@ func (n Node) removeFiles(ctx context.Context, containerd facts) error {
 	// The state and staging folders are the operator's choice, and may hold other things.
 	own := []string{
 		filepath.Dir(health.File), fixups.Yard, string(fence.Node), facade.MeetingPlace, "/var/log/" + layout.CRIULogs,
-		filepath.Join(n.Agent.StateDir, "journal.db"), filepath.Join(n.Agent.StateDir, "key.pem"), filepath.Join(n.Agent.StateDir, "agent.lock"),
+		filepath.Join(n.Agent.StateDir, "journal.db"), filepath.Join(n.Agent.StateDir, "key.pem"), filepath.Join(n.Agent.StateDir, "agent.lock"), layout.Reservations,
 	}
 	if firstExisting(filepath.Join(layout.Root, layout.Packaged)) == "" {
 		own = append(own, layout.Root)

@@ -4,7 +4,7 @@ package addresses
 import (
 	"context"
 	"errors"
-	"fmt"
+	"maps"
 	"net/netip"
 	"slices"
 	"sync"
@@ -16,6 +16,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"drover.dev/drover/api/v1alpha1"
+	"drover.dev/drover/internal/layout"
 	"drover.dev/drover/kubelet-plugin/cluster"
 	"drover.dev/drover/kubelet-plugin/node"
 	"drover.dev/drover/network/kept"
@@ -36,9 +37,9 @@ type Keeper struct {
 	// mu is held for a pass.
 	mu         sync.Mutex
 	translator kept.Translator
-	// ranges are the node's for pods, as read at rangesRead.
-	ranges     []netip.Prefix
-	rangesRead time.Time
+	// own is the node's object, as read at ownRead.
+	own     corev1.Node
+	ownRead time.Time
 	// idle means that the last pass found no KeptAddress, and left nothing of one.
 	idle bool
 }
@@ -55,7 +56,7 @@ func (k *Keeper) Run(ctx context.Context) error {
 	}
 	for {
 		next := repairInterval
-		if err := k.pass(ctx); err != nil && ctx.Err() == nil {
+		if err := k.Pass(ctx); err != nil && ctx.Err() == nil {
 			log.FromContext(ctx).Error(err, "Failed to keep the addresses of moved pods")
 			next = retryInterval
 		}
@@ -81,15 +82,18 @@ type entry struct {
 	address, to netip.Addr
 }
 
-// Cover returns once the kept addresses in the ranges of the node's present object are reserved. Its CNI must be set up.
-func (k *Keeper) Cover(ctx context.Context, own *corev1.Node) error {
+// Follow takes the node's present object, which may have been made anew with other ranges.
+func (k *Keeper) Follow(own *corev1.Node) {
 	k.mu.Lock()
-	k.ranges = v1alpha1.PodRanges(own)
-	k.mu.Unlock()
-	return k.pass(ctx)
+	defer k.mu.Unlock()
+	if own.UID != k.own.UID {
+		k.wake()
+	}
+	k.own, k.ownRead = *own.DeepCopy(), time.Now()
 }
 
-func (k *Keeper) pass(ctx context.Context) error {
+// Pass returns once the node agrees with the KeptAddresses.
+func (k *Keeper) Pass(ctx context.Context) error {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	objects, err := k.cluster.KeptAddresses(ctx)
@@ -122,24 +126,33 @@ func (k *Keeper) pass(ctx context.Context) error {
 
 // reserve also covers present addresses: the other nodes translate to one for a moment after its pod has ended.
 func (k *Keeper) reserve(ctx context.Context, entries []entry) error {
-	ipam, err := k.runtime.IPAM(ctx)
-	store := ipam.HostLocal
+	if err := k.readOwn(ctx, len(entries) > 0); err != nil {
+		return err
+	}
+	ranges := v1alpha1.PodRanges(&k.own)
+	// A node without a range may be given any.
+	joining := k.own.UID != "" && len(ranges) == 0
+	store, err := k.store(ctx, joining)
 	if err != nil || store == "" {
 		return err
 	}
 	leases, err := store.Leases()
-	if err := errors.Join(err, k.readRanges(ctx, len(entries) > 0)); err != nil {
+	if err != nil {
 		return err
 	}
 	wanted := map[netip.Addr]bool{}
 	for _, e := range entries {
 		for _, addr := range []netip.Addr{e.address, e.to} {
-			if _, taken := leases[addr]; taken || slices.ContainsFunc(k.ranges, func(p netip.Prefix) bool { return p.Contains(addr) }) {
+			lease, taken := leases[addr]
+			if addr.IsValid() && (joining || lease.Sandbox() != "" || taken && len(ranges) == 0 || slices.ContainsFunc(ranges, func(p netip.Prefix) bool { return p.Contains(addr) })) {
 				wanted[addr] = true
 			}
 		}
 	}
 	leases, err = store.Reserve(wanted, k.runtime.RunsSandbox(ctx))
+	if err = errors.Join(err, kept.Record(layout.Reservations).Save(store, slices.Collect(maps.Keys(wanted)))); err == nil && joining && len(entries) > 0 {
+		err = k.welcomeRanges(ctx)
+	}
 	var vacant []netip.Addr
 	for _, e := range entries {
 		if wanted[e.address] && e.to != e.address && err == nil {
@@ -156,7 +169,7 @@ func (k *Keeper) reserve(ctx context.Context, entries []entry) error {
 }
 
 // vacate reports whether the sandbox that was given a kept address has gone. A stranger's is made anew, with another
-// address: it can have got this one only on a node that ran it before its agent, in spite of TaintNotReady.
+// address: it can have got this one only from a CNI that does not go by the Node's ranges, before the agent ran.
 func (k *Keeper) vacate(ctx context.Context, e entry, id string) (bool, error) {
 	sandbox, err := k.runtime.Sandbox(ctx, id)
 	if err != nil || sandbox == nil || !sandbox.Ready {
@@ -167,26 +180,6 @@ func (k *Keeper) vacate(ctx context.Context, e entry, id string) (bool, error) {
 	}
 	log.FromContext(ctx).Info("A pod was given a kept address, and gets a new sandbox", "podUID", sandbox.Pod, "address", e.address)
 	return true, k.runtime.StopSandbox(ctx, id)
-}
-
-// readRanges asks the API server until the node has some, since they never change after that.
-func (k *Keeper) readRanges(ctx context.Context, needed bool) error {
-	if !needed || k.ranges != nil || time.Since(k.rangesRead) < repairInterval {
-		return nil
-	}
-	ranges, err := rangesOf(ctx, k.cluster)
-	if err == nil {
-		k.ranges, k.rangesRead = ranges, time.Now()
-	}
-	return err
-}
-
-func rangesOf(ctx context.Context, c *cluster.Cluster) ([]netip.Prefix, error) {
-	var own corev1.Node
-	if err := c.API().Get(ctx, client.ObjectKey{Name: c.Node}, &own); client.IgnoreNotFound(err) != nil {
-		return nil, fmt.Errorf("read the node's pod ranges: %w", err)
-	}
-	return v1alpha1.PodRanges(&own), nil
 }
 
 // dropEnded deletes the addresses of this node's pods that have finished, or whose sandbox was made anew. Those of a

@@ -6,11 +6,12 @@ import (
 	"net/netip"
 	"slices"
 
+	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/network/kept"
 )
 
-// usualRange is taken for a node whose object does not give its own.
-const usualRange = 24
+// usualHostBits is the size of the range of a node whose object does not give its own.
+const usualHostBits = 8
 
 // Obstacle says why this node cannot reserve a pod's present addresses, or is empty.
 func (k *Keeper) Obstacle(ctx context.Context, present []netip.Addr) (string, error) {
@@ -18,31 +19,36 @@ func (k *Keeper) Obstacle(ctx context.Context, present []netip.Addr) (string, er
 	if err != nil {
 		return "", err
 	}
-	ranges, err := rangesOf(ctx, k.cluster)
+	own, err := k.fetchOwn(ctx)
 	for _, addr := range present {
 		if _, leased := leases[addr]; !leased {
 			return fmt.Sprintf("on %s it does not come from the IPAM plugin host-local", k.cluster.Node), err
 		}
-		if limit := limitOf(addr, ranges); !leases[addr].Reserved && countReserved(leases, addr) >= limit {
+		pods := rangeOf(addr, v1alpha1.PodRanges(&own))
+		if limit := limitOf(pods); !leases[addr].Reserved && countReserved(leases, pods) >= limit {
 			return fmt.Sprintf("%s has reserved %d addresses for moved pods, which is its limit", k.cluster.Node, limit), err
 		}
 	}
 	return "", err
 }
 
-// limitOf is half of the address's range, of which Kubernetes leaves the other half for the node's own pods.
-func limitOf(addr netip.Addr, ranges []netip.Prefix) int {
-	const largest = 12
-	hostBits := 32 - usualRange
+// rangeOf returns the one of the node's ranges that has the address, or else one of the usual size.
+func rangeOf(addr netip.Addr, ranges []netip.Prefix) netip.Prefix {
 	if i := slices.IndexFunc(ranges, func(p netip.Prefix) bool { return p.Contains(addr) }); i >= 0 {
-		hostBits = addr.BitLen() - ranges[i].Bits()
+		return ranges[i]
 	}
-	return 1 << min(hostBits, largest) / 2
+	return netip.PrefixFrom(addr, addr.BitLen()-usualHostBits)
 }
 
-func countReserved(leases map[netip.Addr]kept.Lease, like netip.Addr) (count int) {
+// limitOf is half of a range, of which Kubernetes leaves the other half for the node's own pods.
+func limitOf(pods netip.Prefix) int {
+	const largest = 12
+	return 1 << min(pods.Addr().BitLen()-pods.Bits(), largest) / 2
+}
+
+func countReserved(leases map[netip.Addr]kept.Lease, within netip.Prefix) (count int) {
 	for addr, lease := range leases {
-		if lease.Reserved && addr.Is4() == like.Is4() {
+		if lease.Reserved && within.Contains(addr) {
 			count++
 		}
 	}

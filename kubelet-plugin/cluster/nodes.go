@@ -9,7 +9,7 @@ import (
 	"drover.dev/drover/api/v1alpha1"
 )
 
-// MigrationNodes lists the cached ones, which must not be changed. They say only how to reach each agent, and about what.
+// MigrationNodes lists the cached ones, which must not be changed. They say only how to reach each agent, and which addresses it has.
 func (c *Cluster) MigrationNodes(ctx context.Context) ([]v1alpha1.MigrationNode, error) {
 	if !c.nodes.WaitForCacheSync(ctx) {
 		return nil, context.Cause(ctx)
@@ -22,7 +22,7 @@ func (c *Cluster) MigrationNodes(ctx context.Context) ([]v1alpha1.MigrationNode,
 func slimNode(object any) (any, error) {
 	if node, ok := object.(*v1alpha1.MigrationNode); ok {
 		node.ObjectMeta = metav1.ObjectMeta{Name: node.Name, ResourceVersion: node.ResourceVersion}
-		node.Status = v1alpha1.MigrationNodeStatus{Address: node.Status.Address, PublicKey: node.Status.PublicKey, Networks: node.Status.Networks}
+		node.Status = v1alpha1.MigrationNodeStatus{Address: node.Status.Address, PublicKey: node.Status.PublicKey, Networks: node.Status.Networks, HostLocalNetwork: node.Status.HostLocalNetwork}
 	}
 	return object, nil
 }

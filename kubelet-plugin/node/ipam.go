@@ -16,8 +16,10 @@ import (
 	"drover.dev/drover/network/kept"
 )
 
-// IPAM says where the node's pods get their addresses from. It is zero for a plugin that Drover does not know.
+// IPAM says where the node's pods get their addresses from. It names nothing for a plugin that Drover does not know.
 type IPAM struct {
+	// Configured means that the node has a CNI configuration.
+	Configured bool
 	// HostLocal is the folder of that plugin.
 	HostLocal kept.HostLocal
 	Calico    bool
@@ -49,14 +51,15 @@ func (r *Runtime) IPAM(ctx context.Context) (IPAM, error) {
 			switch {
 			case json.Unmarshal([]byte(source.Source), &plugin) != nil:
 			case plugin.IPAM.Type == "calico-ipam":
-				return IPAM{Calico: true}, nil
+				return IPAM{Configured: true, Calico: true}, nil
 			// flannel writes the configuration of its delegate only as it runs.
 			case plugin.IPAM.Type == "host-local", plugin.Type == "flannel" && plugin.IPAM.Type == "":
-				return IPAM{HostLocal: kept.HostLocal(filepath.Join(cmp.Or(plugin.IPAM.DataDir, "/var/lib/cni/networks"), network.Config.Name))}, nil
+				return IPAM{Configured: true, HostLocal: kept.HostLocal(filepath.Join(cmp.Or(plugin.IPAM.DataDir, kept.UsualHostLocal), network.Config.Name))}, nil
 			}
 		}
 	}
-	return IPAM{}, nil
+	// The first network is containerd's own, for loopback.
+	return IPAM{Configured: len(config.Networks) > 1}, nil
 }
 
 // Sandbox is a pod's.

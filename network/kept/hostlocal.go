@@ -3,9 +3,11 @@ package kept
 import (
 	"errors"
 	"io/fs"
+	"maps"
 	"net/netip"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -19,6 +21,9 @@ const reservedMark = "drover-v1:"
 //
 // The plugin's own commands could only give an address up and ask for it again, and another pod could get it in between.
 type HostLocal string
+
+// UsualHostLocal has the folders of the networks that name no other place.
+const UsualHostLocal = "/var/lib/cni/networks"
 
 // Lease is an address's file.
 type Lease struct {
@@ -53,35 +58,49 @@ func (h HostLocal) Leases() (map[netip.Addr]Lease, error) {
 
 // Reserve makes the wanted addresses the only reserved ones, and returns the leases. An address that is no longer
 // wanted goes back to its sandbox if that runs. runs is called while the plugin can take no address back.
-func (h HostLocal) Reserve(wanted map[netip.Addr]bool, runs func(sandbox string) (bool, error)) (map[netip.Addr]Lease, error) {
+func (h HostLocal) Reserve(wanted map[netip.Addr]bool, runs func(sandbox string) (bool, error)) (now map[netip.Addr]Lease, err error) {
+	err = h.locked(func(leases map[netip.Addr]Lease) error {
+		err := h.mark(slices.Collect(maps.Keys(wanted)), leases)
+		for addr, lease := range leases {
+			if lease.Reserved && !wanted[addr] {
+				delete(leases, addr)
+				err = errors.Join(err, h.release(addr, lease, runs))
+			}
+		}
+		now = leases
+		return err
+	})
+	return now, err
+}
+
+// locked calls change while the plugin waits.
+func (h HostLocal) locked(change func(map[netip.Addr]Lease) error) error {
 	if err := os.MkdirAll(string(h), 0o755); err != nil {
-		return nil, err
+		return err
 	}
 	lock, err := os.OpenFile(filepath.Join(string(h), "lock"), os.O_CREATE|os.O_RDONLY, 0o750)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	defer func() { _ = lock.Close() }()
 	if err := unix.Flock(int(lock.Fd()), unix.LOCK_EX); err != nil {
-		return nil, err
+		return err
 	}
 	leases, err := h.Leases()
 	if err != nil {
-		return nil, err
+		return err
 	}
-	for addr := range wanted {
+	return change(leases)
+}
+
+func (h HostLocal) mark(addrs []netip.Addr, leases map[netip.Addr]Lease) (err error) {
+	for _, addr := range addrs {
 		if lease := leases[addr]; !lease.Reserved {
 			leases[addr] = Lease{true, lease.holder}
 			err = errors.Join(err, os.WriteFile(h.file(addr), []byte(reservedMark+lease.holder), 0o600))
 		}
 	}
-	for addr, lease := range leases {
-		if lease.Reserved && !wanted[addr] {
-			delete(leases, addr)
-			err = errors.Join(err, h.release(addr, lease, runs))
-		}
-	}
-	return leases, err
+	return err
 }
 
 func (h HostLocal) release(addr netip.Addr, lease Lease, runs func(string) (bool, error)) error {

@@ -22,6 +22,7 @@ import (
 	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/hack/lab/cluster"
 	"drover.dev/drover/hack/talker/talk"
+	"drover.dev/drover/internal/layout"
 	"drover.dev/drover/test/guests/subject/report"
 	. "drover.dev/drover/test/harness"
 )
@@ -118,19 +119,12 @@ func TestTheAddressThatAProgramKnowsKeepsWorking(t *testing.T) {
 	assert.Regexp(t, passing[0].String()+` .* node3 +20\d\d-`, s.Kubectl("get", "keptaddresses"))
 
 	t.Log("the first node is removed, and the others' agents restart")
-	var waiting, heedless *corev1.Pod
 	join := s.RemoveNode(Node1, func() {
-		t.Log("a node joins with the same range, and nothing of what the first had")
-		On(t, Node1, `nft delete table inet drover-kept-v1; rm "$1$2" "$1$3"`, leaseFolder, known[0].String(), known[1].String())
+		t.Log("a node joins that must have the same range, and has nothing of what the first had")
+		On(t, Node1, `nft delete table inet drover-kept-v1; rm "$1$2" "$1$3" "$4"`, leaseFolder, known[0].String(), known[1].String(), layout.Reservations)
 		offerNext(t, Node1, known)
-		waiting, heedless = StockPodOn("waiting", Node1), StockPodOn("heedless", Node1)
-		waiting.Spec.NodeName, waiting.Spec.NodeSelector = "", map[string]string{corev1.LabelHostname: Node1.Name}
-		s.Create(waiting)
-		heedless.Spec.Tolerations = []corev1.Toleration{{Operator: corev1.TolerationOpExists}}
-		require.Equal(t, known, addrsOf(s.Start(heedless)))
-		require.NoError(t, API.Get(t.Context(), client.ObjectKeyFromObject(waiting), waiting))
-		assert.Empty(t, waiting.Spec.NodeName, "the node takes pods before its agent runs")
-		offerNext(t, Node1, known)
+		s.Create(heedlessPod("early"))
+		require.ErrorContains(t, GiveRanges(Node1), "only once drover-agent runs there")
 	})
 	for _, node := range Lab.Nodes[1:] {
 		Restart(t, node, cluster.Agent)
@@ -140,11 +134,10 @@ func TestTheAddressThatAProgramKnowsKeepsWorking(t *testing.T) {
 	assert.Empty(t, failures)
 
 	join()
-	Eventually(t, func() error {
-		return Expect(s.Pod(heedless.Name).Status.PodIP != known[0].String(), "a pod that tolerates the taint still has the address")
-	})
+	early := Await(s, s.Pod("early"), "running", func(p *corev1.Pod) bool { return p.Status.Phase == corev1.PodRunning })
+	assert.Zero(t, early.Status.ContainerStatuses[0].RestartCount)
 	offerNext(t, Node1, known)
-	strangers := []*corev1.Pod{s.Start(StockPodOn("next", Node1)), s.Pod(waiting.Name), s.Pod(heedless.Name)}
+	strangers := []*corev1.Pod{s.Start(StockPodOn("next", Node1)), early}
 	for _, stranger := range strangers {
 		assert.NotSubset(t, addrsOf(stranger), known[:1])
 		assert.NotSubset(t, addrsOf(stranger), known[1:])
@@ -154,6 +147,12 @@ func TestTheAddressThatAProgramKnowsKeepsWorking(t *testing.T) {
 	t.Log("it all goes with the pod")
 	s.Kubectl("delete", "deployment", "known")
 	awaitForgotten(s, slices.Concat(known, passing, addrsOf(pod)))
+}
+
+func heedlessPod(name string) *corev1.Pod {
+	pod := StockPodOn(name, Node1)
+	pod.Spec.Tolerations = []corev1.Toleration{{Operator: corev1.TolerationOpExists}}
+	return pod
 }
 
 // offerNext makes host-local try these addresses for the node's next pod. It goes on from the last that it gave out.

@@ -35,6 +35,7 @@ func TestANewNodeGetsNoRangeWithAKeptAddress(t *testing.T) {
 	require.Equal(t, Node1.Name, pod.Spec.NodeName)
 	s.Move(pod, Node2.Name)
 	s.RemoveNode(Node1)
+	defer StopController(t)()
 	defer allocateRanges(t)()
 
 	var given []string
@@ -50,4 +51,31 @@ func TestANewNodeGetsNoRangeWithAKeptAddress(t *testing.T) {
 	}
 
 	assert.Equal(t, []string{"10.79.0.0/24", "10.79.4.0/24"}, given, "the first node had 10.79.1.0/24")
+}
+
+func TestReservationsOutlastTheLossOfTheLeases(t *testing.T) {
+	Long(t)
+	s := NewSpace(t)
+	pod := s.Start(knowingItsAddress(SubjectPod("subject")))
+	known := addrsOf(pod)
+	s.Move(pod, Node2.Name)
+	s.AwaitPods(1)
+	startAgent := Stop(t, Node1, cluster.Agent)
+	lose := func() {
+		On(t, Node1, `rm "$1$2" "$1$3"`, leaseFolder, known[0].String(), known[1].String())
+		offerNext(t, Node1, known)
+	}
+
+	t.Log("as at a boot, systemd runs Drover before containerd")
+	lose()
+	On(t, Node1, `$(sed -n 's/^ExecStartPre=-//p' /etc/systemd/system/containerd.service.d/drover.conf)`)
+	assert.NotSubset(t, addrsOf(s.Start(heedlessPod("first"))), known[:1])
+
+	t.Log("a pod that gets the address all the same loses it")
+	lose()
+	require.Equal(t, known, addrsOf(s.Start(heedlessPod("second"))))
+	startAgent()
+	Eventually(t, func() error {
+		return Expect(s.Pod("second").Status.PodIP != known[0].String(), "the stranger still has the address")
+	})
 }

@@ -2,7 +2,9 @@ package harness
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
+	"fmt"
 	"sync"
 
 	"github.com/stretchr/testify/assert"
@@ -10,14 +12,18 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/hack/lab/cluster"
 )
 
-// RemoveNode cuts a node's cable and deletes its Node. It joins again when join is called or the test ends, and
-// beforeAgent is called while its kubelet runs and its agent does not.
+const cniConfig = "/etc/cni/net.d/10-lab.conflist"
+
+// RemoveNode cuts a node's cable and deletes its Node. It joins again when join is called or the test ends, as on a
+// cloud that gives it the same ranges: its CNI is configured once it has those. beforeAgent is called while its kubelet
+// runs and its agent does not.
 func (s *Space) RemoveNode(node *cluster.Machine, beforeAgent ...func()) (join func()) {
 	s.Helper()
 	// A drain would have moved the controller.
@@ -33,16 +39,19 @@ func (s *Space) RemoveNode(node *cluster.Machine, beforeAgent ...func()) (join f
 	require.NoError(s, API.Delete(ctx, &object))
 	join = sync.OnceFunc(func() {
 		startAgent := Stop(s.T, node, cluster.Agent)
-		assert.NoError(s, API.Create(ctx, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: node.Name, Labels: object.Labels, Annotations: object.Annotations}, Spec: object.Spec}))
+		On(s.T, node, `mv "$1" "$1".away`, cniConfig)
+		assert.NoError(s, API.Create(ctx, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: node.Name, Labels: object.Labels, Annotations: object.Annotations}}))
 		plug()
 		Restart(s.T, node, cluster.Kubelet)
-		if Lab.CNI == cluster.CNIFlannel {
-			Restart(s.T, node, cluster.Flannel)
-		}
 		for _, do := range beforeAgent {
 			do()
 		}
 		startAgent()
+		Eventually(s.T, func() error { return GiveRanges(node) })
+		On(s.T, node, `mv "$1".away "$1"`, cniConfig)
+		if Lab.CNI == cluster.CNIFlannel {
+			Restart(s.T, node, cluster.Flannel)
+		}
 		Eventually(s.T, func() error {
 			var joined corev1.Node
 			var agent v1alpha1.MigrationNode
@@ -56,4 +65,11 @@ func (s *Space) RemoveNode(node *cluster.Machine, beforeAgent ...func()) (join f
 	})
 	s.Cleanup(join)
 	return join
+}
+
+// GiveRanges gives a Node the pod ranges of its machine.
+func GiveRanges(node *cluster.Machine) error {
+	ranges, err := json.Marshal(node.PodCIDRs)
+	patch := fmt.Appendf(nil, `{"spec":{"podCIDR":%q,"podCIDRs":%s}}`, node.PodCIDRs[0], ranges)
+	return errors.Join(err, API.Patch(context.Background(), &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: node.Name}}, client.RawPatch(types.MergePatchType, patch)))
 }

@@ -165,6 +165,12 @@ spec:
                   same way.
                 format: int64
                 type: integer
+              hostLocalNetwork:
+                description: |-
+                  HostLocalNetwork is the name under which the IPAM plugin host-local keeps the node's leases in its usual folder.
+                  A node that has no CNI configuration yet reserves kept addresses under the same.
+                pattern: ^[a-zA-Z0-9][a-zA-Z0-9_.-]*$
+                type: string
               kernelVersion:
                 description: KernelVersion is the kernel's release, as uname prints
                   it.

@@ -37,11 +37,14 @@ func startKubernetes(ctx context.Context, lab *cluster.Lab, api *apiClient) erro
 	}
 	err := onNodes(ctx, lab, func(ctx context.Context, node *cluster.Machine) error {
 		// The ranges are routed before any node registers, so they cannot be left to the controller manager.
-		_, err := api.CoreV1().Nodes().Create(ctx, &corev1.Node{
-			ObjectMeta: metav1.ObjectMeta{Name: node.Name},
-			Spec:       corev1.NodeSpec{PodCIDR: node.PodCIDRs[0].String(), PodCIDRs: texts(node.PodCIDRs)},
-		}, metav1.CreateOptions{})
-		if err != nil && !apierrors.IsAlreadyExists(err) {
+		_, err := api.CoreV1().Nodes().Get(ctx, node.Name, metav1.GetOptions{})
+		if apierrors.IsNotFound(err) {
+			_, err = api.CoreV1().Nodes().Create(ctx, &corev1.Node{
+				ObjectMeta: metav1.ObjectMeta{Name: node.Name},
+				Spec:       corev1.NodeSpec{PodCIDR: node.PodCIDRs[0].String(), PodCIDRs: texts(node.PodCIDRs)},
+			}, metav1.CreateOptions{})
+		}
+		if err != nil {
 			return err
 		}
 		if err := startKubelet(ctx, lab, node); err != nil {
