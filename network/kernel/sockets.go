@@ -81,16 +81,25 @@ func ResetConnections() error {
 	if err != nil {
 		return err
 	}
-	sockets = slices.DeleteFunc(sockets, Socket.Closing)
+	return destroy(slices.DeleteFunc(sockets, Socket.Closing))
+}
+
+// destroy names each socket by its cookie. Without one, the kernel takes the listener if the connection has ended since.
+func destroy(sockets []Socket) error {
 	answers, err := Do(unix.NETLINK_SOCK_DIAG, Collect(sockets, func(s Socket) Request { return s.request(unix.SOCK_DESTROY, unix.IPPROTO_TCP, 0, AllStates) }))
 	for i, a := range answers {
 		// Older kernels cannot abort what is left of a closed socket.
 		spared := errors.Is(a.Err, unix.EOPNOTSUPP) && sockets[i].State != unix.BPF_TCP_ESTABLISHED
-		if a.Err != nil && !spared && !errors.Is(a.Err, unix.ENOENT) && !errors.Is(a.Err, unix.ESTALE) {
+		if a.Err != nil && !spared && !missed(a) {
 			return fmt.Errorf("reset a connection of %s (the kernel needs CONFIG_INET_DIAG_DESTROY): %w", sockets[i].Local(), a.Err)
 		}
 	}
 	return err
+}
+
+// missed reports whether a request found no connection. EINVAL is the answer of an MPTCP listener in its place.
+func missed(a Answer) bool {
+	return errors.Is(a.Err, unix.ENOENT) || errors.Is(a.Err, unix.ESTALE) || errors.Is(a.Err, unix.EINVAL)
 }
 
 // DiagRequest asks for the socket that sends t. For UDP the kernel wants the two ends swapped.
@@ -119,40 +128,36 @@ const (
 
 // FindSockets looks up the socket that sends each tuple.
 func FindSockets(tuples []network.Tuple) ([]Presence, error) {
+	found, _, err := lookUp(tuples)
+	return found, err
+}
+
+// lookUp also returns the TCP connections among them.
+func lookUp(tuples []network.Tuple) (found []Presence, connections []Socket, err error) {
 	answers, err := Do(unix.NETLINK_SOCK_DIAG, Collect(tuples, DiagRequest))
-	found := make([]Presence, len(tuples))
+	found = make([]Presence, len(tuples))
 	for i, a := range answers {
 		switch {
-		case errors.Is(a.Err, unix.ENOENT):
+		case missed(a):
 		case len(a.Messages) == 0:
-			return nil, fmt.Errorf("look up the socket of %s: %w", tuples[i], a.Err)
+			return nil, nil, fmt.Errorf("look up the socket of %s: %w", tuples[i], a.Err)
 		case DecodeSocket(a.Messages[0]).Remote() == tuples[i].Dst:
 			found[i] = ConnectedSocket
+			if tuples[i].Protocol == network.TCP {
+				connections = append(connections, DecodeSocket(a.Messages[0]))
+			}
 		case tuples[i].Protocol == network.UDP:
 			found[i] = UnconnectedSocket
 		}
 	}
-	return found, err
+	return found, connections, err
 }
 
 // Abort ends the TCP connections that send the tuples.
 func Abort(tuples []network.Tuple) error {
-	answers, err := Do(unix.NETLINK_SOCK_DIAG, Collect(tuples, DiagRequest))
+	_, connections, err := lookUp(tuples)
 	if err != nil {
 		return err
 	}
-	var requests []Request
-	for i, a := range answers {
-		switch {
-		case tuples[i].Protocol != network.TCP || errors.Is(a.Err, unix.ENOENT):
-		case len(a.Messages) == 0:
-			return fmt.Errorf("look up the socket of %s: %w", tuples[i], a.Err)
-		case DecodeSocket(a.Messages[0]).Remote() == tuples[i].Dst:
-			// The request has the socket's cookie. Without one, the kernel takes the listener if
-			// the connection has ended since.
-			requests = append(requests, DecodeSocket(a.Messages[0]).request(unix.SOCK_DESTROY, unix.IPPROTO_TCP, 0, AllStates))
-		}
-	}
-	_, err = Do(unix.NETLINK_SOCK_DIAG, requests)
-	return err
+	return destroy(connections)
 }
