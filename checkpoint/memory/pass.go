@@ -1,12 +1,9 @@
 package memory
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"math/bits"
-
-	"golang.org/x/sync/errgroup"
 
 	"drover.dev/drover/checkpoint/state"
 )
@@ -68,40 +65,18 @@ func (s *pass) sendProcess(ctx context.Context, p *process) error {
 	}
 	unwatchable := !s.final && tracker != (blind{}) && p.usesDirectIO()
 
-	buffers := s.buffers[:1]
-	if s.final {
-		buffers = s.buffers
-	}
-	jobs := make(chan job, 256)
-	readers, ctx := errgroup.WithContext(ctx)
-	for _, buffer := range buffers {
-		readers.Go(func() error {
-			for j := range jobs {
-				if err := cmp.Or(context.Cause(ctx), s.sendBlock(p, j, buffer)); err != nil {
-					return err
-				}
-			}
-			return nil
-		})
-	}
-	var skipped error
+	var jobs []job
 	for _, found := range all {
 		if unwatchable {
 			found.watched = 0
 		}
-		next := s.plan(p, found)
-		if next.wanted|found.other == 0 {
+		if next := s.plan(p, found); next.wanted|found.other != 0 {
+			jobs = append(jobs, next)
+		} else {
 			next.block.live, next.block.watched = next.block.live&next.clean, found.watched
-			continue
-		}
-		select {
-		case jobs <- next:
-		case <-ctx.Done():
-			skipped = context.Cause(ctx)
 		}
 	}
-	close(jobs)
-	return cmp.Or(readers.Wait(), skipped)
+	return s.buffers.ForPass(s.final).Each(ctx, len(jobs), func(i int, buffer []byte) error { return s.sendBlock(p, jobs[i], buffer) })
 }
 
 func (s *pass) plan(p *process, found residency) job {

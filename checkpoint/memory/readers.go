@@ -23,6 +23,14 @@ func NewReaders(bufferBytes int) (r Readers) {
 	return r
 }
 
+// ForPass returns one while the processes run, and all for the final pass.
+func (r Readers) ForPass(final bool) Readers {
+	if final {
+		return r
+	}
+	return r[:1]
+}
+
 // Each shares the numbers below count among the readers, until one fails.
 func (r Readers) Each(ctx context.Context, count int, read func(i int, buffer []byte) error) error {
 	var next atomic.Int64

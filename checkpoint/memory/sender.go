@@ -146,6 +146,7 @@ func (s *Sender) sendIndex(out *state.FrameWriter, processes []*process) error {
 		for _, r := range p.regions {
 			list.SearchedBounds = append(list.SearchedBounds, r.start, r.end)
 		}
+		var stored Extents
 		for _, base := range slices.Sorted(maps.Keys(space)) {
 			b := space[base]
 			if b.seenIn != s.passes {
@@ -155,16 +156,11 @@ func (s *Sender) sendIndex(out *state.FrameWriter, processes []*process) error {
 				list.BusyAddresses, list.BusyLengths = append(list.BusyAddresses, base), append(list.BusyLengths, blockSize)
 			}
 			for first, count := range b.storedRuns {
-				address, offset := base+first*pageSize, b.offsetOf(first)
-				if last := len(list.Addresses) - 1; last >= 0 &&
-					list.Addresses[last]+list.Lengths[last] == address && list.Offsets[last]+list.Lengths[last] == offset {
-					list.Lengths[last] += count * pageSize
-					continue
-				}
-				list.Addresses = append(list.Addresses, address)
-				list.Offsets = append(list.Offsets, offset)
-				list.Lengths = append(list.Lengths, count*pageSize)
+				stored.Add(Extent{base + first*pageSize, count * pageSize, b.offsetOf(first)})
 			}
+		}
+		for _, e := range stored {
+			list.Addresses, list.Lengths, list.Offsets = append(list.Addresses, e.Address), append(list.Lengths, e.Length), append(list.Offsets, e.Offset)
 		}
 		index.Processes = append(index.Processes, list)
 	}

@@ -135,11 +135,7 @@ func (s *Sender) sendSegment(ctx context.Context, out *state.FrameWriter, seg *s
 	if s.readers == nil {
 		s.readers = memory.NewReaders(int(blockSize))
 	}
-	readers := s.readers[:1]
-	if final {
-		readers = s.readers
-	}
-	return readers.Each(ctx, len(offsets), func(i int, buffer []byte) error { return s.sendBlock(out, seg, offsets[i], buffer) })
+	return s.readers.ForPass(final).Each(ctx, len(offsets), func(i int, buffer []byte) error { return s.sendBlock(out, seg, offsets[i], buffer) })
 }
 
 func (seg *segment) resized() bool {
