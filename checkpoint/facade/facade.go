@@ -128,7 +128,7 @@ type raising struct {
 
 // prepare returns nil if the pod goes without.
 func (f *Facade) prepare(containers []Container) (*raising, error) {
-	r := &raising{listings: listings{tags: map[uint64]uint32{}}, spaces: map[bundle.Bundle]hook.Space{}}
+	r := &raising{listings: listings{}, spaces: map[bundle.Bundle]hook.Space{}}
 	s, unavailable := f.joined()
 	size := 0
 	for _, c := range containers {

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"os"
 	"slices"
+	"sort"
 	"strings"
 
 	"github.com/prometheus/procfs"
@@ -107,12 +108,7 @@ func (all *identities) find(files []heldFile, pids map[int]int) error {
 			if mappings[pid] == nil {
 				mappings[pid], _ = proc.Mappings(pid)
 			}
-			i, _ := slices.BinarySearchFunc(mappings[pid], file.Holding.Address, func(m *procfs.ProcMap, address uint64) int {
-				if uint64(m.EndAddr) <= address {
-					return -1
-				}
-				return +1
-			})
+			i := sort.Search(len(mappings[pid]), func(i int) bool { return uint64(mappings[pid][i].EndAddr) > file.Holding.Address })
 			if i == len(mappings[pid]) {
 				return fmt.Errorf("process %d has no mapping at %#x", file.Holding.Pid, file.Holding.Address)
 			}

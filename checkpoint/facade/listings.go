@@ -67,14 +67,11 @@ func (o openFolder) remaining(table hook.Table) (names []hook.Name, err error) {
 	return names, err
 }
 
-// listings gathers the restored ones of a pod.
-type listings struct {
-	// tags counts the filters by the inode number of their folder.
-	tags map[uint64]uint32
-}
+// listings counts the filters of a pod's restored ones, by the inode number of their folder.
+type listings map[uint64]uint32
 
 // resume puts a restored description before the first entry that it has yet to yield, and filters what follows if it must.
-func (all *listings) resume(l listing, pid int, table *hook.Entries) error {
+func (tags listings) resume(l listing, pid int, table *hook.Entries) error {
 	f, err := hook.BorrowFolder(pid, l.Fd)
 	if err != nil {
 		return err
@@ -98,8 +95,8 @@ func (all *listings) resume(l listing, pid int, table *hook.Entries) error {
 			if own, err = f.Listing(); err != nil {
 				return err
 			}
-			all.tags[own.Folder]++
-			if own.Tag = all.tags[own.Folder]; own.Tag > hook.MaxTag {
+			tags[own.Folder]++
+			if own.Tag = tags[own.Folder]; own.Tag > hook.MaxTag {
 				return fmt.Errorf("one folder is being listed over %d times at once", hook.MaxTag)
 			}
 			table.Filter(own, l.Remaining)

@@ -139,11 +139,6 @@ func assignToLoopback(addr netip.Addr, links []netlink.Link) error {
 	return netlink.AddrReplace(&netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: kernel.LoopbackIndex, Name: "lo"}}, assigned)
 }
 
-// IsAdoptedRule reports whether a routing rule is one that Adopt has made.
-func IsAdoptedRule(r netlink.Rule) bool {
-	return r.Priority == AdoptedRulePriority && r.Dst != nil && r.Mask != nil && *r.Mask == AwayMask
-}
-
 // AdoptedAddresses reads the calling thread's namespace.
 func AdoptedAddresses() ([]netip.Addr, error) {
 	rules, err := netlink.RuleList(netlink.FAMILY_ALL)
@@ -152,7 +147,7 @@ func AdoptedAddresses() ([]netip.Addr, error) {
 	}
 	var addrs []netip.Addr
 	for _, r := range rules {
-		if IsAdoptedRule(r) {
+		if r.Priority == AdoptedRulePriority && r.Dst != nil && r.Mask != nil && *r.Mask == AwayMask {
 			addrs = append(addrs, kernel.ToAddr(r.Dst.IP))
 		}
 	}

@@ -3,8 +3,9 @@ package hook
 import (
 	"encoding/binary"
 
-	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
+
+	"drover.dev/drover/checkpoint/proc"
 )
 
 // batch is a part of what getdents has returned. Its tag is 0 unless it is to be filtered.
@@ -69,8 +70,7 @@ func spread(shown []record, length int) []byte {
 
 // skipHidden moves the description on to its next entry that is shown, so that no batch is without one.
 func (r *request) skipHidden(table Table, listing Listing) {
-	thread, _ := procfs.NewProc(int(r.thread))
-	status, _ := thread.NewStatus()
+	status, _ := proc.StatusOf(int(r.thread))
 	f, err := BorrowFolder(status.TGID, int(r.batch.fd))
 	if err != nil {
 		return

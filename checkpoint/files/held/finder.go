@@ -46,9 +46,9 @@ func (v *view) open(inside string, flags uint64) (int, error) {
 	})
 }
 
-func statAt(dir int, name string, flags int) (*unix.Statx_t, error) {
+func statOf(fd int) (*unix.Statx_t, error) {
 	st := &unix.Statx_t{}
-	return st, unix.Statx(dir, name, flags|unix.AT_STATX_DONT_SYNC, unix.STATX_BASIC_STATS|unix.STATX_MNT_ID, st)
+	return st, unix.Statx(fd, "", unix.AT_EMPTY_PATH|unix.AT_STATX_DONT_SYNC, unix.STATX_BASIC_STATS|unix.STATX_MNT_ID, st)
 }
 
 // stat follows no symbolic link.
@@ -58,7 +58,7 @@ func (v *view) stat(inside string) (*unix.Statx_t, error) {
 		return nil, err
 	}
 	defer func() { _ = unix.Close(fd) }()
-	return statAt(fd, "", unix.AT_EMPTY_PATH)
+	return statOf(fd)
 }
 
 // shows reports whether a path leads to an inode.

@@ -27,7 +27,7 @@ func (s *surveying) noteLink(l link) error {
 	if name, err := os.Readlink(procPath(pinned)); err != nil || name != l.name {
 		return err
 	}
-	st, err := statAt(int(pinned.Fd()), "", unix.AT_EMPTY_PATH)
+	st, err := statOf(int(pinned.Fd()))
 	if err != nil {
 		return err
 	}
