@@ -5,9 +5,6 @@ package cluster
 import (
 	"context"
 	"errors"
-	"slices"
-	"sync"
-
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
@@ -21,6 +18,9 @@ import (
 	"k8s.io/client-go/tools/record"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"slices"
+	"sync"
+	"sync/atomic"
 
 	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/kubelet-plugin/attempt"
@@ -40,9 +40,9 @@ type Cluster struct {
 	// kept and nodes are apart, so that no move waits for them.
 	kept, nodes cache.Cache
 
+	synced  atomic.Bool
 	mu      sync.Mutex
 	changed chan struct{}
-	synced  bool
 }
 
 // New does not contact the API server.
@@ -114,9 +114,7 @@ func (c *Cluster) Watch(ctx context.Context, observe func(attempt.Role, *v1alpha
 		group.Go(func() error { return roleCache.Start(ctx) })
 	}
 	if c.caches[attempt.Source].WaitForCacheSync(ctx) && c.caches[attempt.Target].WaitForCacheSync(ctx) {
-		c.mu.Lock()
-		c.synced = true
-		c.mu.Unlock()
+		c.synced.Store(true)
 		c.notify()
 	}
 	return group.Wait()
@@ -146,9 +144,9 @@ func (c *Cluster) notify() {
 func (c *Cluster) Await(ctx context.Context, done func() bool) error {
 	for {
 		c.mu.Lock()
-		changed, synced := c.changed, c.synced
+		changed := c.changed
 		c.mu.Unlock()
-		if synced && done() {
+		if c.synced.Load() && done() {
 			return nil
 		}
 		select {
@@ -189,10 +187,7 @@ func (c *Cluster) MayBeFrozen(pod *corev1.Pod) bool {
 }
 
 func (c *Cluster) cached(role attempt.Role, name types.NamespacedName, into client.Object) bool {
-	c.mu.Lock()
-	synced := c.synced
-	c.mu.Unlock()
-	return synced && c.caches[role].Get(context.Background(), name, into) == nil
+	return c.synced.Load() && c.caches[role].Get(context.Background(), name, into) == nil
 }
 
 // FollowPods calls changed for each of the node's pods, now and when it changes, and

@@ -93,8 +93,7 @@ func (p *parking) find(ctx context.Context, condition func(*corev1.Pod) bool) (o
 }
 
 func allRunning(pod *corev1.Pod) bool {
-	statuses := slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses)
-	finished := replacement.FinishedBefore(pod)
+	statuses, finished := replacement.Statuses(pod), replacement.FinishedBefore(pod)
 	return !slices.ContainsFunc(replacement.LongRunning(&pod.Spec), func(c corev1.Container) bool {
 		return !slices.ContainsFunc(statuses, func(s corev1.ContainerStatus) bool {
 			return s.Name == c.Name && (finished.Has(c.Name) && s.State.Terminated != nil || !finished.Has(c.Name) && s.State.Running != nil)
