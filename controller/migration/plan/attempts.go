@@ -96,13 +96,10 @@ func (a attempts) conclude(problems ...v1alpha1.Problem) {
 		a.Migration.Spec.TargetNode == "" && problems[0].Reason != v1alpha1.ReasonAdmissionChangedPod {
 		recourse = v1alpha1.RecourseRetry
 	}
-	// Another pod took the budget's last disruption while this one was copied. The next attempt waits for one.
-	if problems[0].Reason == v1alpha1.ReasonDisruptionBudget && a.ledger.UndoneFrom != "" && !a.late() {
-		a.next()
-		return
-	}
-
 	switch {
+	case problems[0].Reason == v1alpha1.ReasonDisruptionBudget && a.ledger.UndoneFrom != "" && !a.late():
+		// Another pod took the budget's last disruption while this one was copied. The next attempt waits for one.
+		a.next()
 	case problems[0].Reason == v1alpha1.ReasonImageMismatch && !a.ledger.ByDigest && a.Migration.DeletionTimestamp == nil &&
 		a.Source != nil && replacement.PinImages(a.Source.Spec.DeepCopy(), a.Source):
 		a.ledger.ByDigest = true
@@ -146,27 +143,20 @@ func (a attempts) sayUndoing(awaited string) {
 // sourceStopped gives up, and returns true, if the old pod is going or gone.
 func (a attempts) sourceStopped() bool {
 	fate := fate(a.Source)
-	if fate != "" {
-		a.giveUp(v1alpha1.Problemf(v1alpha1.ReasonPodStopped, "Pod %s %s", a.Migration.Spec.PodName, fate))
-	}
-	return fate != ""
+	return fate != "" && a.stoppedBy(v1alpha1.Problemf(v1alpha1.ReasonPodStopped, "Pod %s %s", a.Migration.Spec.PodName, fate))
 }
 
 // sourceRestarted gives up, and returns true, if the processes that were judged are no longer those that run.
 func (a attempts) sourceRestarted() bool {
 	restarted := replacement.Restarts(a.Source) != a.ledger.Restarts
-	if restarted {
-		a.giveUp(v1alpha1.Problemf(v1alpha1.ReasonPodStopped, "A container of pod %s restarted", a.Source.Name))
-	}
-	return restarted
+	return restarted && a.stoppedBy(v1alpha1.Problemf(v1alpha1.ReasonPodStopped, "A container of pod %s restarted", a.Source.Name))
 }
 
 // containerFinished gives up, and returns true, if a container has finished since the source's agent saw it run.
 func (a attempts) containerFinished() bool {
 	for name := range replacement.Finished(a.Source) {
 		if _, ran := a.status.CurrentSource().Images[name]; ran {
-			a.giveUp(v1alpha1.Problemf(v1alpha1.ReasonContainerFinished, "Container %s has finished", name))
-			return true
+			return a.stoppedBy(v1alpha1.Problemf(v1alpha1.ReasonContainerFinished, "Container %s has finished", name))
 		}
 	}
 	return false
@@ -175,19 +165,13 @@ func (a attempts) containerFinished() bool {
 // agentGaveUp gives up, and returns true, if either agent has.
 func (a attempts) agentGaveUp() bool {
 	problems := a.agentProblems()
-	if len(problems) > 0 {
-		a.giveUp(mostTelling(problems))
-	}
-	return len(problems) > 0
+	return len(problems) > 0 && a.stoppedBy(mostTelling(problems))
 }
 
 // targetLeaves gives up, and returns true, if a drain of the target has begun.
 func (a attempts) targetLeaves() bool {
 	why := a.Cluster.Leaving(a.status.TargetNode)
-	if why != "" {
-		a.giveUp(v1alpha1.Problemf(v1alpha1.ReasonReplacementLost, "Node %s %s", a.status.TargetNode, why))
-	}
-	return why != ""
+	return why != "" && a.stoppedBy(v1alpha1.Problemf(v1alpha1.ReasonReplacementLost, "Node %s %s", a.status.TargetNode, why))
 }
 
 func cancelled() *v1alpha1.Problem {

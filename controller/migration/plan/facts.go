@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -152,11 +153,7 @@ func (f *facts) agentProblems() (problems []v1alpha1.Problem) {
 		problems = append(problems, problem)
 	}
 	if target := f.status.CurrentTarget(); target.State == v1alpha1.TargetAborted {
-		problem := target.Problem
-		if problem == nil {
-			problem = v1alpha1.Problemf(v1alpha1.ReasonTransferFailed, "The agent on %s aborted", f.status.TargetNode)
-		}
-		problems = append(problems, *problem)
+		problems = append(problems, *cmp.Or(target.Problem, v1alpha1.Problemf(v1alpha1.ReasonTransferFailed, "The agent on %s aborted", f.status.TargetNode)))
 	}
 	return problems
 }
