@@ -32,57 +32,57 @@ func (r *Reconciler) act(ctx context.Context, world plan.World, decision *plan.D
 	case plan.None:
 		return nil, nil
 	case plan.Propose:
-		return r.create(ctx, world, decision.Pod, client.DryRunAll)
+		return createPod(ctx, r.api, world, decision.Pod, client.DryRunAll)
 	case plan.CreateReplacement:
 		if anywhere := world.Migration.Spec.TargetNode == "" && status.Phase != v1alpha1.PhaseReplacing; anywhere && r.LacksKarpenter != nil && r.LacksKarpenter(ctx) {
 			replacement.AdmitTemplates(decision.Pod, status.SourceNode, world.Cluster.Nodes)
 		}
-		return r.create(ctx, world, decision.Pod)
+		return createPod(ctx, r.api, world, decision.Pod)
 	case plan.DeleteReplacement:
 		if live {
-			return nil, r.delete(ctx, world.Replacement, client.GracePeriodSeconds(parkedGraceSeconds))
+			return nil, deletePod(ctx, r.api, world.Replacement, client.GracePeriodSeconds(parkedGraceSeconds))
 		}
-		return nil, r.discard(ctx, world.Replacement)
+		return nil, discard(ctx, r.api, world.Replacement)
 	case plan.WithholdLabels:
-		return new(plan.Withheld(world)), r.withholdLabels(ctx, world.Replacement, status.Sequential)
+		return new(plan.Withheld(world)), withholdLabels(ctx, r.api, world.Replacement, status.Sequential)
 	case plan.OpenGate:
 		if metav1.HasAnnotation(world.Replacement.ObjectMeta, v1alpha1.AnnotationWithheld) {
-			return nil, r.patch(ctx, world.Replacement, replacement.GiveLabelsBack)
+			return nil, patchPod(ctx, r.api, world.Replacement, replacement.GiveLabelsBack)
 		}
-		return nil, r.openGate(ctx, world.Replacement)
+		return nil, openGate(ctx, r.api, world.Replacement)
 	case plan.SwapOwners:
 		return nil, r.swapOwners(ctx, world)
 	case plan.FindServices:
-		labels, err := r.serviceLabels(ctx, world.Source, false)
+		labels, err := serviceLabels(ctx, r.api, world.Source, false)
 		return new(plan.Leave(world, labels)), err
 	case plan.LeaveServices:
-		return nil, r.patch(ctx, world.Source, func(pod *corev1.Pod) {
+		return nil, patchPod(ctx, r.api, world.Source, func(pod *corev1.Pod) {
 			for key := range status.Ledger.Labels {
 				delete(pod.Labels, key)
 			}
 		})
 	case plan.ReturnSource:
-		return nil, r.returnSource(ctx, world)
+		return nil, returnSource(ctx, r.api, world)
 	case plan.DeleteSource:
 		if grace := world.Source.Spec.TerminationGracePeriodSeconds; live && grace != nil && *grace < movedGraceSeconds {
-			return nil, r.delete(ctx, world.Source, client.GracePeriodSeconds(movedGraceSeconds))
+			return nil, deletePod(ctx, r.api, world.Source, client.GracePeriodSeconds(movedGraceSeconds))
 		}
-		return nil, r.delete(ctx, world.Source)
+		return nil, deletePod(ctx, r.api, world.Source)
 	case plan.StartReplacement:
-		return nil, r.patch(ctx, world.Replacement, func(pod *corev1.Pod) {
+		return nil, patchPod(ctx, r.api, world.Replacement, func(pod *corev1.Pod) {
 			metav1.SetMetaDataAnnotation(&pod.ObjectMeta, v1alpha1.AnnotationStart, replacement.Started)
 		})
 	case plan.RecordTemplate:
-		return r.recordTemplate(ctx, world, decision.Pod)
+		return recordTemplate(ctx, r.api, world, decision.Pod)
 	case plan.Vacate:
 		return nil, r.vacate(ctx, world)
 	case plan.ForceVacate:
-		return nil, r.forceVacate(ctx, world)
+		return nil, forceVacate(ctx, r.api, world)
 	case plan.TidyReplacement:
-		if err := r.shrink(ctx, world.Replacement); err != nil {
+		if err := shrink(ctx, r.api, world.Replacement); err != nil {
 			return nil, err
 		}
-		return nil, r.patch(ctx, world.Replacement, func(pod *corev1.Pod) {
+		return nil, patchPod(ctx, r.api, world.Replacement, func(pod *corev1.Pod) {
 			delete(pod.Annotations, v1alpha1.AnnotationResize)
 			delete(pod.Annotations, v1alpha1.AnnotationAwaitRestore)
 			restoreDeletionCost(pod, &status.Ledger)
@@ -91,9 +91,9 @@ func (r *Reconciler) act(ctx context.Context, world plan.World, decision *plan.D
 	return nil, fmt.Errorf("unknown action %q", decision.Action)
 }
 
-func (r *Reconciler) create(ctx context.Context, world plan.World, sent *corev1.Pod, options ...client.CreateOption) (*plan.Decision, error) {
+func createPod(ctx context.Context, api client.Client, world plan.World, sent *corev1.Pod, options ...client.CreateOption) (*plan.Decision, error) {
 	admitted := sent.DeepCopy()
-	err := r.api.Create(ctx, admitted, options...)
+	err := api.Create(ctx, admitted, options...)
 	if err == nil {
 		return new(plan.Admitted(world, sent, admitted)), nil
 	}
@@ -107,35 +107,35 @@ func (r *Reconciler) create(ctx context.Context, world plan.World, sent *corev1.
 	return new(plan.Rejected(world, problem)), nil
 }
 
-func (r *Reconciler) openGate(ctx context.Context, pod *corev1.Pod) error {
+func openGate(ctx context.Context, api client.Client, pod *corev1.Pod) error {
 	opened := pod.DeepCopy()
 	opened.Status.Conditions = append(opened.Status.Conditions, corev1.PodCondition{
 		Type: v1alpha1.ReadinessGate, Status: corev1.ConditionTrue, LastTransitionTime: metav1.Now(),
 	})
-	return r.api.Status().Patch(ctx, opened, client.StrategicMergeFrom(pod, client.MergeFromWithOptimisticLock{}))
+	return api.Status().Patch(ctx, opened, client.StrategicMergeFrom(pod, client.MergeFromWithOptimisticLock{}))
 }
 
 // shrink gives up a resize that the API server refuses, since the pod runs well without it.
-func (r *Reconciler) shrink(ctx context.Context, pod *corev1.Pod) error {
+func shrink(ctx context.Context, api client.Client, pod *corev1.Pod) error {
 	smaller := pod.DeepCopy()
 	if !replacement.Shrink(smaller) {
 		return nil
 	}
-	if err := r.api.SubResource("resize").Patch(ctx, smaller, client.StrategicMergeFrom(pod)); replacement.Rejection(err) == nil {
+	if err := api.SubResource("resize").Patch(ctx, smaller, client.StrategicMergeFrom(pod)); replacement.Rejection(err) == nil {
 		return err
 	}
 	return nil
 }
 
-// patch changes a pod's metadata. Lists are merged by key, so the kubelet's
+// patchPod changes a pod's metadata. Lists are merged by key, so the kubelet's
 // status updates cause no conflict, and the UID keeps it off a pod of the same name.
-func (r *Reconciler) patch(ctx context.Context, pod *corev1.Pod, change func(*corev1.Pod)) error {
+func patchPod(ctx context.Context, api client.Client, pod *corev1.Pod, change func(*corev1.Pod)) error {
 	before, after := pod.DeepCopy(), pod.DeepCopy()
 	before.UID = ""
 	change(after)
-	return r.api.Patch(ctx, after, client.StrategicMergeFrom(before))
+	return api.Patch(ctx, after, client.StrategicMergeFrom(before))
 }
 
-func (r *Reconciler) delete(ctx context.Context, pod *corev1.Pod, options ...client.DeleteOption) error {
-	return client.IgnoreNotFound(r.api.Delete(ctx, pod, append(options, client.Preconditions{UID: &pod.UID})...))
+func deletePod(ctx context.Context, api client.Client, pod *corev1.Pod, options ...client.DeleteOption) error {
+	return client.IgnoreNotFound(api.Delete(ctx, pod, append(options, client.Preconditions{UID: &pod.UID})...))
 }

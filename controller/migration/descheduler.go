@@ -13,29 +13,29 @@ import (
 )
 
 // showEviction has the descheduler count the old pod against its limits while an eviction waits for it, also in its later runs.
-func (r *Reconciler) showEviction(ctx context.Context, migration *v1alpha1.PodMigration, pod *corev1.Pod) error {
+func showEviction(ctx context.Context, api client.Client, migration *v1alpha1.PodMigration, pod *corev1.Pod) error {
 	if pod == nil || pod.DeletionTimestamp != nil || migration.Annotations[v1alpha1.AnnotationEvictedUID] != string(pod.UID) ||
 		!metav1.HasAnnotation(pod.ObjectMeta, v1alpha1.AnnotationEvictsInBackground) || metav1.HasAnnotation(pod.ObjectMeta, v1alpha1.AnnotationEvictionInProgress) {
 		return nil
 	}
-	return r.annotateForDescheduler(ctx, pod, func(pod *corev1.Pod) { pod.Annotations[v1alpha1.AnnotationEvictionInProgress] = migration.Name })
+	return annotateForDescheduler(ctx, api, pod, func(pod *corev1.Pod) { pod.Annotations[v1alpha1.AnnotationEvictionInProgress] = migration.Name })
 }
 
 // endEviction lets the descheduler ask again for a pod that has stayed.
-func (r *Reconciler) endEviction(ctx context.Context, migration *v1alpha1.PodMigration) error {
+func endEviction(ctx context.Context, api client.Client, migration *v1alpha1.PodMigration) error {
 	if !metav1.HasAnnotation(migration.ObjectMeta, v1alpha1.AnnotationEvictedUID) {
 		return nil
 	}
-	pod, err := get[corev1.Pod](ctx, r.api, migration.Namespace, migration.Spec.PodName)
+	pod, err := get[corev1.Pod](ctx, api, migration.Namespace, migration.Spec.PodName)
 	if pod == nil || pod.DeletionTimestamp != nil || pod.Annotations[v1alpha1.AnnotationEvictionInProgress] != migration.Name {
 		return err
 	}
-	return r.annotateForDescheduler(ctx, pod, func(pod *corev1.Pod) { delete(pod.Annotations, v1alpha1.AnnotationEvictionInProgress) })
+	return annotateForDescheduler(ctx, api, pod, func(pod *corev1.Pod) { delete(pod.Annotations, v1alpha1.AnnotationEvictionInProgress) })
 }
 
 // annotateForDescheduler lets no policy against the annotation hold a move up.
-func (r *Reconciler) annotateForDescheduler(ctx context.Context, pod *corev1.Pod, change func(*corev1.Pod)) error {
-	err := r.patch(ctx, pod, change)
+func annotateForDescheduler(ctx context.Context, api client.Client, pod *corev1.Pod, change func(*corev1.Pod)) error {
+	err := patchPod(ctx, api, pod, change)
 	if apierrors.IsForbidden(err) || apierrors.IsInvalid(err) || apierrors.IsBadRequest(err) {
 		log.FromContext(ctx).Error(err, "Cannot annotate a pod for the descheduler", "pod", pod.Name)
 		return nil

@@ -117,7 +117,7 @@ func (r *Reconciler) usher(ctx context.Context, wake func(reconcile.Request)) er
 			continue
 		}
 		if world.Now, world.Cluster = time.Now(), cluster; world.Source != nil {
-			if world.Budgets, err = r.budgets(ctx, world.Source); err != nil {
+			if world.Budgets, err = budgetsOf(ctx, r.cache, world.Source); err != nil {
 				return err
 			}
 		}

@@ -63,10 +63,10 @@ func (r *Reconciler) observe(ctx context.Context, migration *v1alpha1.PodMigrati
 	if world.Cluster, err = r.Cluster(ctx); err != nil {
 		return world, err
 	}
-	if world.Unreserved = r.unreserved(ctx, &world); status.Phase == v1alpha1.PhaseReplacing {
-		err = r.observeReplacing(ctx, &world)
+	if world.Unreserved = unreserved(ctx, r.api, &world); status.Phase == v1alpha1.PhaseReplacing {
+		err = observeReplacing(ctx, r.api, &world)
 	} else if world.Source != nil {
-		if world.Budgets, err = r.budgets(ctx, source); err == nil && status.Ledger.LeaderGroup != "" && queue.Beginning(migration) {
+		if world.Budgets, err = budgetsOf(ctx, r.cache, source); err == nil && status.Ledger.LeaderGroup != "" && queue.Beginning(migration) {
 			world.Leadership, err = r.leadership(ctx, migration, source)
 		}
 	}
@@ -77,16 +77,16 @@ func (r *Reconciler) observe(ctx context.Context, migration *v1alpha1.PodMigrati
 	// Where a stale node would be taken for a verdict, it is read again.
 	if status.Phase != v1alpha1.PhasePending {
 		if node := status.TargetNode; node != "" && world.Cluster.OutOfService(node) {
-			err = r.refresh(ctx, world.Cluster, node)
+			err = refresh(ctx, r.api, world.Cluster, node)
 		}
 		// A pod that is gone may be the first news of its node's loss.
 		if node := status.SourceNode; err == nil && (status.Phase == v1alpha1.PhaseCopying || status.Ledger.UndoneFrom == v1alpha1.PhaseCopying) &&
 			(world.Source == nil || world.Cluster.OutOfService(node)) {
-			err = r.refresh(ctx, world.Cluster, node)
+			err = refresh(ctx, r.api, world.Cluster, node)
 		}
 		placing := (status.Phase == v1alpha1.PhaseScheduling || status.Phase == v1alpha1.PhaseHandingOff) && status.TargetNode == ""
 		if err == nil && world.Source != nil && (placing || plan.LooksAtVolumes(status)) {
-			if world.Survey.Volumes, err = r.volumes(ctx, source); err == nil {
+			if world.Survey.Volumes, err = volumesOf(ctx, r.api, source); err == nil {
 				_, err = r.place(ctx, &world)
 			}
 		}
@@ -95,7 +95,7 @@ func (r *Reconciler) observe(ctx context.Context, migration *v1alpha1.PodMigrati
 	if world.Source == nil {
 		return world, nil
 	}
-	if err := errors.Join(r.refresh(ctx, world.Cluster, source.Spec.NodeName), r.refresh(ctx, world.Cluster, migration.Spec.TargetNode)); err != nil {
+	if err := errors.Join(refresh(ctx, r.api, world.Cluster, source.Spec.NodeName), refresh(ctx, r.api, world.Cluster, migration.Spec.TargetNode)); err != nil {
 		return world, err
 	}
 	if world.Survey, err = r.survey(ctx, migration, source); err != nil {
@@ -105,9 +105,9 @@ func (r *Reconciler) observe(ctx context.Context, migration *v1alpha1.PodMigrati
 	return world, err
 }
 
-func (r *Reconciler) budgets(ctx context.Context, pod *corev1.Pod) ([]policyv1.PodDisruptionBudget, error) {
+func budgetsOf(ctx context.Context, cache client.Reader, pod *corev1.Pod) ([]policyv1.PodDisruptionBudget, error) {
 	var all policyv1.PodDisruptionBudgetList
-	err := r.cache.List(ctx, &all, client.InNamespace(pod.Namespace), client.UnsafeDisableDeepCopy)
+	err := cache.List(ctx, &all, client.InNamespace(pod.Namespace), client.UnsafeDisableDeepCopy)
 	return preflight.BudgetsOf(pod, all.Items), err
 }
 
@@ -156,9 +156,9 @@ func (r *Reconciler) Cluster(ctx context.Context) (preflight.Cluster, error) {
 	return cluster, err
 }
 
-func (r *Reconciler) refresh(ctx context.Context, cluster preflight.Cluster, name string) error {
-	node, nodeErr := get[corev1.Node](ctx, r.api, "", name)
-	agent, agentErr := get[v1alpha1.MigrationNode](ctx, r.api, "", name)
+func refresh(ctx context.Context, api client.Reader, cluster preflight.Cluster, name string) error {
+	node, nodeErr := get[corev1.Node](ctx, api, "", name)
+	agent, agentErr := get[v1alpha1.MigrationNode](ctx, api, "", name)
 	delete(cluster.Nodes, name)
 	if node != nil {
 		cluster.Nodes[name], cluster.Agents[name] = node, agent
@@ -168,16 +168,16 @@ func (r *Reconciler) refresh(ctx context.Context, cluster preflight.Cluster, nam
 
 func (r *Reconciler) survey(ctx context.Context, migration *v1alpha1.PodMigration, pod *corev1.Pod) (survey plan.Survey, err error) {
 	if migration.Spec.AfterDeletion {
-		survey.Successor, err = r.successor(ctx, pod)
+		survey.Successor, err = successor(ctx, r.api, pod)
 		return survey, err
 	}
-	if survey.Rollout, err = r.rollout(ctx, pod); err != nil {
+	if survey.Rollout, err = rollout(ctx, r.api, pod); err != nil {
 		return survey, err
 	}
-	if survey.Rival, err = r.rival(ctx, migration, pod); err != nil {
+	if survey.Rival, err = rival(ctx, r.api, migration, pod); err != nil {
 		return survey, err
 	}
-	if survey.Volumes, err = r.volumes(ctx, pod); err != nil {
+	if survey.Volumes, err = volumesOf(ctx, r.api, pod); err != nil {
 		return survey, err
 	}
 	if migration.Status.Strategy == v1alpha1.StrategyLive {
@@ -185,19 +185,19 @@ func (r *Reconciler) survey(ctx context.Context, migration *v1alpha1.PodMigratio
 			return survey, err
 		}
 	}
-	survey.Recreate, err = r.recreates(ctx, pod)
+	survey.Recreate, err = recreates(ctx, r.api, pod)
 	return survey, err
 }
 
 // rival names an unfinished migration that has claimed the pod, as its source or its replacement.
-func (r *Reconciler) rival(ctx context.Context, migration *v1alpha1.PodMigration, pod *corev1.Pod) (string, error) {
+func rival(ctx context.Context, api client.Reader, migration *v1alpha1.PodMigration, pod *corev1.Pod) (string, error) {
 	if migration.Status.SourcePodUID != "" && !migration.Spec.DryRun {
 		return "", nil
 	}
 	var same, onto v1alpha1.PodMigrationList
 	if err := errors.Join(
-		r.api.List(ctx, &same, client.InNamespace(pod.Namespace), client.MatchingFields{v1alpha1.FieldPodName: pod.Name}),
-		r.api.List(ctx, &onto, client.InNamespace(pod.Namespace), client.MatchingFields{v1alpha1.FieldTargetNode: pod.Spec.NodeName}),
+		api.List(ctx, &same, client.InNamespace(pod.Namespace), client.MatchingFields{v1alpha1.FieldPodName: pod.Name}),
+		api.List(ctx, &onto, client.InNamespace(pod.Namespace), client.MatchingFields{v1alpha1.FieldTargetNode: pod.Spec.NodeName}),
 	); err != nil {
 		return "", err
 	}
@@ -214,15 +214,15 @@ func (r *Reconciler) rival(ctx context.Context, migration *v1alpha1.PodMigration
 	return "", nil
 }
 
-func (r *Reconciler) volumes(ctx context.Context, pod *corev1.Pod) (map[string]*corev1.PersistentVolume, error) {
+func volumesOf(ctx context.Context, api client.Reader, pod *corev1.Pod) (map[string]*corev1.PersistentVolume, error) {
 	bound := map[string]*corev1.PersistentVolume{}
 	for _, volume := range pod.Spec.Volumes {
 		if volume.PersistentVolumeClaim == nil {
 			continue
 		}
-		claim, err := get[corev1.PersistentVolumeClaim](ctx, r.api, pod.Namespace, volume.PersistentVolumeClaim.ClaimName)
+		claim, err := get[corev1.PersistentVolumeClaim](ctx, api, pod.Namespace, volume.PersistentVolumeClaim.ClaimName)
 		if err == nil && claim != nil && claim.DeletionTimestamp == nil {
-			bound[claim.Name], err = get[corev1.PersistentVolume](ctx, r.api, "", claim.Spec.VolumeName)
+			bound[claim.Name], err = get[corev1.PersistentVolume](ctx, api, "", claim.Spec.VolumeName)
 		}
 		if err != nil {
 			return nil, err

@@ -37,16 +37,16 @@ func (r *Reconciler) swapOwners(ctx context.Context, world plan.World) error {
 		if source == nil || source.DeletionTimestamp != nil {
 			since = world.Replacement.CreationTimestamp.Time
 		}
-		if err := r.discardRunningSpare(ctx, ledger, world.Replacement, metav1.NewTime(since)); err != nil {
+		if err := discardRunningSpare(ctx, r.api, ledger, world.Replacement, metav1.NewTime(since)); err != nil {
 			return err
 		}
 	}
 	if !released {
-		if err := r.release(ctx, migration, source); err != nil {
+		if err := release(ctx, r.api, migration, source); err != nil {
 			return err
 		}
 	}
-	return r.patch(ctx, world.Replacement, func(pod *corev1.Pod) {
+	return patchPod(ctx, r.api, world.Replacement, func(pod *corev1.Pod) {
 		replacement.GiveLabelsBack(pod)
 		giveToOwners(pod, ledger)
 		if _, kind := preflight.Controller(ledger.Owners); kind == preflight.KindReplicaSet {
@@ -56,18 +56,18 @@ func (r *Reconciler) swapOwners(ctx context.Context, world plan.World) error {
 }
 
 // release gives the old pod to the migration, so that its owners do not count its end.
-func (r *Reconciler) release(ctx context.Context, migration *v1alpha1.PodMigration, source *corev1.Pod) error {
-	return client.IgnoreNotFound(r.patch(ctx, source, func(pod *corev1.Pod) {
+func release(ctx context.Context, api client.Client, migration *v1alpha1.PodMigration, source *corev1.Pod) error {
+	return client.IgnoreNotFound(patchPod(ctx, api, source, func(pod *corev1.Pod) {
 		pod.OwnerReferences = []metav1.OwnerReference{replacement.Owner(migration)}
 		controllerutil.RemoveFinalizer(pod, batchv1.JobTrackingFinalizer)
 	}))
 }
 
 // returnSource gives the old pod of a handoff back to its owners and its Services.
-func (r *Reconciler) returnSource(ctx context.Context, world plan.World) error {
+func returnSource(ctx context.Context, api client.Client, world plan.World) error {
 	ledger := &world.Migration.Status.Ledger
 	if pod := world.Replacement; pod != nil && pod.DeletionTimestamp == nil {
-		if err := r.discard(ctx, pod); err != nil {
+		if err := discard(ctx, api, pod); err != nil {
 			return err
 		}
 	}
@@ -78,10 +78,10 @@ func (r *Reconciler) returnSource(ctx context.Context, world plan.World) error {
 		}
 	}
 	restoreLabels(source)
-	if err := r.discardRunningSpare(ctx, ledger, source, *world.Migration.Status.StartTime); err != nil {
+	if err := discardRunningSpare(ctx, api, ledger, source, *world.Migration.Status.StartTime); err != nil {
 		return err
 	}
-	return r.patch(ctx, world.Source, func(pod *corev1.Pod) {
+	return patchPod(ctx, api, world.Source, func(pod *corev1.Pod) {
 		restoreLabels(pod)
 		giveToOwners(pod, ledger)
 	})
@@ -106,13 +106,13 @@ func restoreDeletionCost(pod *corev1.Pod, ledger *v1alpha1.Ledger) {
 
 // discardRunningSpare deletes the newest pod that the owner has made since the
 // given time, if it runs and the owner has no room for the keeper beside it. The owner makes a pending one instead.
-func (r *Reconciler) discardRunningSpare(ctx context.Context, ledger *v1alpha1.Ledger, keeper *corev1.Pod, since metav1.Time) error {
+func discardRunningSpare(ctx context.Context, api client.Client, ledger *v1alpha1.Ledger, keeper *corev1.Pod, since metav1.Time) error {
 	owner, kind := preflight.Controller(ledger.Owners)
 	if kind.Empty() {
 		return nil
 	}
 	var pods corev1.PodList
-	if err := r.api.List(ctx, &pods, client.InNamespace(keeper.Namespace)); err != nil {
+	if err := api.List(ctx, &pods, client.InNamespace(keeper.Namespace)); err != nil {
 		return err
 	}
 	since = since.Rfc3339Copy()
@@ -138,19 +138,19 @@ func (r *Reconciler) discardRunningSpare(ctx context.Context, ledger *v1alpha1.L
 	}
 	// An index is one pod's alone.
 	if !metav1.HasAnnotation(keeper.ObjectMeta, batchv1.JobCompletionIndexAnnotation) {
-		if wanted, known, err := r.replicas(ctx, keeper.Namespace, ledger.Owners); !known || siblings < wanted {
+		if wanted, known, err := replicas(ctx, api, keeper.Namespace, ledger.Owners); !known || siblings < wanted {
 			return err
 		}
 	}
-	return r.discard(ctx, spare)
+	return discard(ctx, api, spare)
 }
 
 // discard deletes a pod without its Job, if it has one, counting a failure.
-func (r *Reconciler) discard(ctx context.Context, pod *corev1.Pod) error {
+func discard(ctx context.Context, api client.Client, pod *corev1.Pod) error {
 	if controllerutil.ContainsFinalizer(pod, batchv1.JobTrackingFinalizer) {
-		if err := r.patch(ctx, pod, func(pod *corev1.Pod) { controllerutil.RemoveFinalizer(pod, batchv1.JobTrackingFinalizer) }); err != nil {
+		if err := patchPod(ctx, api, pod, func(pod *corev1.Pod) { controllerutil.RemoveFinalizer(pod, batchv1.JobTrackingFinalizer) }); err != nil {
 			return client.IgnoreNotFound(err)
 		}
 	}
-	return r.delete(ctx, pod)
+	return deletePod(ctx, api, pod)
 }

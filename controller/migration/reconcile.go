@@ -143,12 +143,12 @@ func (r *Reconciler) advance(ctx context.Context, request reconcile.Request, mig
 // settle removes what a migration that has ended still holds, and then its finalizer.
 func (r *Reconciler) settle(ctx context.Context, migration *v1alpha1.PodMigration) error {
 	if migration.Status.Ledger.Sequence.Template != "" {
-		if err := r.deleteTemplate(ctx, migration); err != nil {
+		if err := deleteTemplate(ctx, r.api, migration); err != nil {
 			return err
 		}
 	}
 	released, err := r.tokens.Release(ctx, migration)
-	if err := errors.Join(err, r.addresses.Follow(ctx, migration), r.endEviction(ctx, migration)); err != nil || !released {
+	if err := errors.Join(err, r.addresses.Follow(ctx, migration), endEviction(ctx, r.api, migration)); err != nil || !released {
 		return err
 	}
 	return r.markUnfinished(ctx, migration, false)
@@ -163,7 +163,7 @@ func (r *Reconciler) step(ctx context.Context, migration *v1alpha1.PodMigration)
 	if err != nil {
 		return err
 	}
-	if err := r.showEviction(ctx, migration, world.Source); err != nil {
+	if err := showEviction(ctx, r.api, migration, world.Source); err != nil {
 		return fmt.Errorf("annotate the pod for the descheduler: %w", err)
 	}
 	stored, err := r.takeTurn(ctx, &world)

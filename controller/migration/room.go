@@ -16,7 +16,7 @@ import (
 // findRoom sets world.Room. A dry run creates no pod, so it cannot ask the scheduler.
 func (r *Reconciler) findRoom(ctx context.Context, world *plan.World) (err error) {
 	pod, migration := world.Source, world.Migration
-	if world.Survey.Volumes, err = r.volumes(ctx, pod); err != nil {
+	if world.Survey.Volumes, err = volumesOf(ctx, r.api, pod); err != nil {
 		return err
 	}
 	neighbours, err := r.place(ctx, world)
@@ -31,7 +31,7 @@ func (r *Reconciler) findRoom(ctx context.Context, world *plan.World) (err error
 		target := migration.Spec.TargetNode
 		return name == pod.Spec.NodeName || world.Placement.Barred[name] != nil || target != "" && name != target
 	})
-	promised, err := r.promisedRoom(ctx, migration, pod.Spec.NodeName)
+	promised, err := promisedRoom(ctx, r.api, migration, pod.Spec.NodeName)
 	if err != nil {
 		return err
 	}
@@ -39,29 +39,29 @@ func (r *Reconciler) findRoom(ctx context.Context, world *plan.World) (err error
 		neighbours = append(neighbours, slices.DeleteFunc(slices.Clone(pods), func(other corev1.Pod) bool { return other.Namespace != pod.Namespace })...)
 	}
 	world.Room, err = world.Cluster.FindRoom(pod, candidates, neighbours, func(node string) ([]corev1.Pod, error) {
-		pods, err := r.podsOn(ctx, node)
+		pods, err := podsOn(ctx, r.api, node)
 		return append(pods, promised[node]...), err
 	})
 	return err
 }
 
-func (r *Reconciler) podsOn(ctx context.Context, node string) ([]corev1.Pod, error) {
+func podsOn(ctx context.Context, api client.Reader, node string) ([]corev1.Pod, error) {
 	var pods corev1.PodList
-	err := r.api.List(ctx, &pods, client.MatchingFields{"spec.nodeName": node})
+	err := api.List(ctx, &pods, client.MatchingFields{"spec.nodeName": node})
 	return pods.Items, err
 }
 
 // promisedRoom returns, by node, the pods for which the other dry runs of the same drain have found room there.
-func (r *Reconciler) promisedRoom(ctx context.Context, migration *v1alpha1.PodMigration, source string) (map[string][]corev1.Pod, error) {
+func promisedRoom(ctx context.Context, api client.Reader, migration *v1alpha1.PodMigration, source string) (map[string][]corev1.Pod, error) {
 	drain := metav1.GetControllerOfNoCopy(migration)
 	if drain == nil {
 		return nil, nil
 	}
 	var others v1alpha1.PodMigrationList
-	if err := r.api.List(ctx, &others, client.MatchingFields{v1alpha1.FieldSourceNode: source}); err != nil {
+	if err := api.List(ctx, &others, client.MatchingFields{v1alpha1.FieldSourceNode: source}); err != nil {
 		return nil, err
 	}
-	leaving, err := r.podsOn(ctx, source)
+	leaving, err := podsOn(ctx, api, source)
 	promised := map[string][]corev1.Pod{}
 	for _, other := range others.Items {
 		owner, node := metav1.GetControllerOfNoCopy(&other), other.Status.Ledger.Room

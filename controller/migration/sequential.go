@@ -25,12 +25,12 @@ const (
 
 // unreserved asks the API server, by a dry run, whether it would still admit a pod that
 // the reservation is to keep out. Its policy sees a new status only after a moment.
-func (r *Reconciler) unreserved(ctx context.Context, world *plan.World) bool {
+func unreserved(ctx context.Context, api client.Client, world *plan.World) bool {
 	status := &world.Migration.Status
 	if world.Replacement == nil || !plan.AwaitsReservation(status) {
 		return false
 	}
-	err := r.api.Create(ctx, replacement.Intruder(world.Replacement, status.Reservation, status.Ledger.Owners), client.DryRunAll)
+	err := api.Create(ctx, replacement.Intruder(world.Replacement, status.Reservation, status.Ledger.Owners), client.DryRunAll)
 	return err == nil || !strings.Contains(err.Error(), "'"+reservationPolicy+"'")
 }
 
@@ -41,17 +41,17 @@ func templateOf(migration *v1alpha1.PodMigration) *appsv1.ControllerRevision {
 	return &appsv1.ControllerRevision{ObjectMeta: metav1.ObjectMeta{Namespace: migration.Namespace, Name: "drover-" + string(migration.UID)}}
 }
 
-func (r *Reconciler) recordTemplate(ctx context.Context, world plan.World, pod *corev1.Pod) (*plan.Decision, error) {
+func recordTemplate(ctx context.Context, api client.Client, world plan.World, pod *corev1.Pod) (*plan.Decision, error) {
 	data, err := json.Marshal(pod)
-	if err := errors.Join(err, r.deleteTemplate(ctx, world.Migration)); err != nil {
+	if err := errors.Join(err, deleteTemplate(ctx, api, world.Migration)); err != nil {
 		return nil, err
 	}
 	revision := templateOf(world.Migration)
 	revision.OwnerReferences = []metav1.OwnerReference{replacement.Owner(world.Migration)}
 	revision.Revision, revision.Data = templateVersion, runtime.RawExtension{Raw: data}
-	if err = r.api.Create(ctx, revision); err == nil && world.Migration.Status.Strategy == v1alpha1.StrategyLive {
+	if err = api.Create(ctx, revision); err == nil && world.Migration.Status.Strategy == v1alpha1.StrategyLive {
 		owner := metav1.OwnerReference{APIVersion: appsv1.SchemeGroupVersion.String(), Kind: "ControllerRevision", Name: revision.Name, UID: revision.UID}
-		err = identity.KeepDNSName(ctx, r.api, world.Migration, world.Source, owner)
+		err = identity.KeepDNSName(ctx, api, world.Migration, world.Source, owner)
 	}
 	if err != nil {
 		if problem := replacement.Rejection(err); problem != nil {
@@ -62,25 +62,25 @@ func (r *Reconciler) recordTemplate(ctx context.Context, world plan.World, pod *
 	return new(plan.Recorded(world, revision.UID)), nil
 }
 
-func (r *Reconciler) deleteTemplate(ctx context.Context, migration *v1alpha1.PodMigration) error {
-	return client.IgnoreNotFound(r.api.Delete(ctx, templateOf(migration)))
+func deleteTemplate(ctx context.Context, api client.Client, migration *v1alpha1.PodMigration) error {
+	return client.IgnoreNotFound(api.Delete(ctx, templateOf(migration)))
 }
 
 // observeReplacing adds the pod that must go first, and the template of the next.
-func (r *Reconciler) observeReplacing(ctx context.Context, world *plan.World) error {
+func observeReplacing(ctx context.Context, api client.Reader, world *plan.World) error {
 	migration := world.Migration
 	sequence := &migration.Status.Ledger.Sequence
 	if migration.Status.TargetPodUID != "" {
 		return nil
 	}
-	previous, err := get[corev1.Pod](ctx, r.api, migration.Namespace, sequence.PreviousPod)
+	previous, err := get[corev1.Pod](ctx, api, migration.Namespace, sequence.PreviousPod)
 	if err != nil {
 		return err
 	}
 	if previous != nil && previous.UID == sequence.PreviousPodUID {
 		world.Previous = previous
 	}
-	revision, err := get[appsv1.ControllerRevision](ctx, r.api, migration.Namespace, templateOf(migration).Name)
+	revision, err := get[appsv1.ControllerRevision](ctx, api, migration.Namespace, templateOf(migration).Name)
 	if revision == nil || revision.UID != sequence.Template {
 		return err
 	}
@@ -96,23 +96,23 @@ func (r *Reconciler) vacate(ctx context.Context, world plan.World) error {
 		}
 	}
 	if pod := world.Source; pod != nil && pod.DeletionTimestamp == nil {
-		if err := r.release(ctx, world.Migration, pod); err != nil {
+		if err := release(ctx, r.api, world.Migration, pod); err != nil {
 			return err
 		}
-		if err := r.delete(ctx, pod); err != nil {
+		if err := deletePod(ctx, r.api, pod); err != nil {
 			return err
 		}
 	}
 	if pod := world.Previous; pod != nil && pod.DeletionTimestamp == nil {
-		return r.delete(ctx, pod, client.GracePeriodSeconds(parkedGraceSeconds))
+		return deletePod(ctx, r.api, pod, client.GracePeriodSeconds(parkedGraceSeconds))
 	}
 	return nil
 }
 
-func (r *Reconciler) forceVacate(ctx context.Context, world plan.World) (err error) {
+func forceVacate(ctx context.Context, api client.Client, world plan.World) (err error) {
 	for _, pod := range []*corev1.Pod{world.Source, world.Previous} {
 		if pod != nil {
-			err = errors.Join(err, r.delete(ctx, pod, client.GracePeriodSeconds(0)))
+			err = errors.Join(err, deletePod(ctx, api, pod, client.GracePeriodSeconds(0)))
 		}
 	}
 	return err

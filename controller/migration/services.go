@@ -19,10 +19,10 @@ import (
 
 // serviceLabels returns the labels to take off a pod so that it leaves its
 // Services, or only those that send traffic to pods which are not ready.
-func (r *Reconciler) serviceLabels(ctx context.Context, pod *corev1.Pod, onlyHeedless bool) (map[string]string, error) {
+func serviceLabels(ctx context.Context, api client.Reader, pod *corev1.Pod, onlyHeedless bool) (map[string]string, error) {
 	var services corev1.ServiceList
 	var policies networkingv1.NetworkPolicyList
-	if err := errors.Join(r.api.List(ctx, &services, client.InNamespace(pod.Namespace)), r.api.List(ctx, &policies)); err != nil {
+	if err := errors.Join(api.List(ctx, &services, client.InNamespace(pod.Namespace)), api.List(ctx, &policies)); err != nil {
 		return nil, err
 	}
 	services.Items = slices.DeleteFunc(services.Items, func(s corev1.Service) bool { return onlyHeedless && !s.Spec.PublishNotReadyAddresses })
@@ -30,10 +30,10 @@ func (r *Reconciler) serviceLabels(ctx context.Context, pod *corev1.Pod, onlyHee
 }
 
 // withholdLabels comes before the replacement has an address. A placeholder needs no label once it has its node.
-func (r *Reconciler) withholdLabels(ctx context.Context, pod *corev1.Pod, placeholder bool) (err error) {
+func withholdLabels(ctx context.Context, api client.Client, pod *corev1.Pod, placeholder bool) (err error) {
 	labels := replacement.OwnersLabels(pod)
 	if !placeholder {
-		if labels, err = r.serviceLabels(ctx, pod, true); err != nil {
+		if labels, err = serviceLabels(ctx, api, pod, true); err != nil {
 			return err
 		}
 	}
@@ -41,7 +41,7 @@ func (r *Reconciler) withholdLabels(ctx context.Context, pod *corev1.Pod, placeh
 	if len(labels) == 0 || metav1.HasAnnotation(pod.ObjectMeta, v1alpha1.AnnotationWithheld) {
 		return nil
 	}
-	return r.patch(ctx, pod, func(pod *corev1.Pod) { replacement.Withhold(pod, labels) })
+	return patchPod(ctx, api, pod, func(pod *corev1.Pod) { replacement.Withhold(pod, labels) })
 }
 
 // labelsToLeave picks one label of each Service that selects the pod. It picks

@@ -28,22 +28,22 @@ func controllerOf[T any, P object[T]](ctx context.Context, api client.Reader, na
 }
 
 // recreates reports whether the pod is of a Deployment with the Recreate strategy.
-func (r *Reconciler) recreates(ctx context.Context, pod *corev1.Pod) (bool, error) {
-	set, err := controllerOf[appsv1.ReplicaSet](ctx, r.api, pod.Namespace, pod.OwnerReferences, preflight.KindReplicaSet)
+func recreates(ctx context.Context, api client.Reader, pod *corev1.Pod) (bool, error) {
+	set, err := controllerOf[appsv1.ReplicaSet](ctx, api, pod.Namespace, pod.OwnerReferences, preflight.KindReplicaSet)
 	if set == nil {
 		return false, err
 	}
-	deployment, err := controllerOf[appsv1.Deployment](ctx, r.api, pod.Namespace, set.OwnerReferences, preflight.KindDeployment)
+	deployment, err := controllerOf[appsv1.Deployment](ctx, api, pod.Namespace, set.OwnerReferences, preflight.KindDeployment)
 	return deployment != nil && deployment.Spec.Strategy.Type == appsv1.RecreateDeploymentStrategyType, err
 }
 
 // replicas returns how many pods their controller wants running, if it is one that Drover can ask.
-func (r *Reconciler) replicas(ctx context.Context, namespace string, owners []metav1.OwnerReference) (wanted int32, known bool, err error) {
-	set, setErr := controllerOf[appsv1.ReplicaSet](ctx, r.api, namespace, owners, preflight.KindReplicaSet)
+func replicas(ctx context.Context, api client.Reader, namespace string, owners []metav1.OwnerReference) (wanted int32, known bool, err error) {
+	set, setErr := controllerOf[appsv1.ReplicaSet](ctx, api, namespace, owners, preflight.KindReplicaSet)
 	if set != nil {
 		return ptr.Deref(set.Spec.Replicas, 1), true, nil
 	}
-	job, err := controllerOf[batchv1.Job](ctx, r.api, namespace, owners, preflight.KindJob)
+	job, err := controllerOf[batchv1.Job](ctx, api, namespace, owners, preflight.KindJob)
 	if job == nil {
 		return 0, false, errors.Join(setErr, err)
 	}
@@ -55,8 +55,8 @@ func (r *Reconciler) replicas(ctx context.Context, namespace string, owners []me
 }
 
 // rollout describes the revision that the pod's StatefulSet would recreate it with, if that is another.
-func (r *Reconciler) rollout(ctx context.Context, pod *corev1.Pod) (string, error) {
-	set, err := controllerOf[appsv1.StatefulSet](ctx, r.api, pod.Namespace, pod.OwnerReferences, preflight.KindStatefulSet)
+func rollout(ctx context.Context, api client.Reader, pod *corev1.Pod) (string, error) {
+	set, err := controllerOf[appsv1.StatefulSet](ctx, api, pod.Namespace, pod.OwnerReferences, preflight.KindStatefulSet)
 	if set == nil {
 		return "", err
 	}
@@ -76,14 +76,14 @@ func (r *Reconciler) rollout(ctx context.Context, pod *corev1.Pod) (string, erro
 }
 
 // successor returns a pod that a deleted pod's controller has made since, and that no other handoff has claimed.
-func (r *Reconciler) successor(ctx context.Context, pod *corev1.Pod) (*corev1.Pod, error) {
+func successor(ctx context.Context, api client.Reader, pod *corev1.Pod) (*corev1.Pod, error) {
 	owner, kind := preflight.Controller(pod.OwnerReferences)
 	if kind.Empty() || pod.DeletionTimestamp == nil {
 		return nil, nil
 	}
 	var pods corev1.PodList
 	var migrations v1alpha1.PodMigrationList
-	if err := errors.Join(r.api.List(ctx, &pods, client.InNamespace(pod.Namespace)), r.api.List(ctx, &migrations, client.InNamespace(pod.Namespace))); err != nil {
+	if err := errors.Join(api.List(ctx, &pods, client.InNamespace(pod.Namespace)), api.List(ctx, &migrations, client.InNamespace(pod.Namespace))); err != nil {
 		return nil, err
 	}
 	deletedAt := pod.DeletionTimestamp.Add(-time.Duration(ptr.Deref(pod.DeletionGracePeriodSeconds, 0)) * time.Second)
