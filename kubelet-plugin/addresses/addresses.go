@@ -116,8 +116,9 @@ func (k *Keeper) Pass(ctx context.Context) error {
 			local = append(local, e.to)
 		}
 	}
+	unread := k.readOwn(ctx, len(entries) > 0)
 	// An address is given up only after nothing is translated to it here.
-	if err = k.translator.Apply(routes, local); err == nil {
+	if err = errors.Join(k.translator.Apply(routes, local, v1alpha1.PodRanges(&k.own)), unread); err == nil {
 		err = errors.Join(k.reserve(ctx, entries), k.dropEnded(ctx, entries))
 	}
 	k.idle = len(objects) == 0 && err == nil
@@ -126,9 +127,6 @@ func (k *Keeper) Pass(ctx context.Context) error {
 
 // reserve also covers present addresses: the other nodes translate to one for a moment after its pod has ended.
 func (k *Keeper) reserve(ctx context.Context, entries []entry) error {
-	if err := k.readOwn(ctx, len(entries) > 0); err != nil {
-		return err
-	}
 	ranges := v1alpha1.PodRanges(&k.own)
 	// A node without a range may be given any.
 	joining := k.own.UID != "" && len(ranges) == 0
@@ -165,7 +163,7 @@ func (k *Keeper) reserve(ctx context.Context, entries []entry) error {
 	if err != nil {
 		return err
 	}
-	return kept.Answer(vacant)
+	return errors.Join(k.translator.Vacate(vacant), kept.Answer(vacant))
 }
 
 // vacate reports whether the sandbox that was given a kept address has gone. A stranger's is made anew, with another

@@ -18,6 +18,12 @@ import (
 
 var wearTable = kernel.InetTable("drover-wear-v1")
 
+// oldSandbox is the source that a pod sees on what its old sandbox forwards, which on the wire comes from the very
+// address that the pod wears. RFC 7600 and RFC 6666 reserve these to belong to nobody.
+var oldSandbox = map[string]netip.Addr{kernel.IPv4.Name: netip.MustParseAddr("192.0.0.8"), kernel.IPv6.Name: netip.MustParseAddr("100::8")}
+
+var notFromLoopback = kernel.Clause{&expr.Meta{Key: expr.MetaKeyIIF, Register: 1}, &expr.Cmp{Register: 1, Op: expr.CmpOpNeq, Data: kernel.Native32(kernel.LoopbackIndex)}}
+
 // Outfit holds the addresses that a pod wears, by the present ones that stand for them on the wire.
 type Outfit map[netip.Addr]netip.Addr
 
@@ -158,6 +164,8 @@ func (o Outfit) addRules(conn *nftables.Conn) {
 	// Bulk traffic meets as few rules as can be.
 	for present, worn := range o {
 		f := kernel.FamilyOf(worn)
+		in.Rule(kernel.SourceIs(worn), notFromLoopback, Rewrite(f.Saddr, oldSandbox[f.Name]))
+		out.Rule(kernel.DestinationIs(oldSandbox[f.Name]), Rewrite(f.Daddr, worn))
 		dress.Rule(kernel.IsTCP, f.Matches(), Rewrite(f.Daddr, worn), kernel.Accept)
 		out.Rule(kernel.IsTCP, kernel.SourceIs(worn), Rewrite(f.Saddr, present), kernel.Accept)
 	}

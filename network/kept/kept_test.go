@@ -31,7 +31,7 @@ func keep(t *testing.T, pod network.Pod) *Translator {
 	translator := &Translator{}
 	for range 2 {
 		require.NoError(t, address.Wear(pod, earlier))
-		require.NoError(t, translator.Apply(Routes{earlier[0]: pod.Addrs[0], earlier[1]: pod.Addrs[1]}, pod.Addrs))
+		require.NoError(t, translator.Apply(Routes{earlier[0]: pod.Addrs[0], earlier[1]: pod.Addrs[1]}, pod.Addrs, nil))
 		require.NoError(t, Answer(earlier))
 	}
 	t.Cleanup(func() {
@@ -99,10 +99,10 @@ func TestAFlowFollowsItsAddress(t *testing.T) {
 	client := networktest.Dial(t, peer, "udp", networktest.At(earlier[0], 53))
 	networktest.ConverseUDP(t, client, networktest.ListenUDP(t, first, ":53"))
 
-	require.NoError(t, translator.Apply(Routes{earlier[0]: {}}, nil))
+	require.NoError(t, translator.Apply(Routes{earlier[0]: {}}, nil, nil))
 	require.True(t, os.IsTimeout(networktest.TryDial(peer, networktest.At(earlier[0], 80), networktest.Silence)), "a pause is silent")
 
-	require.NoError(t, translator.Apply(Routes{earlier[0]: second.Addrs[0]}, nil))
+	require.NoError(t, translator.Apply(Routes{earlier[0]: second.Addrs[0]}, nil, nil))
 	networktest.ConverseUDP(t, client, networktest.ListenUDP(t, second, ":53"))
 }
 
@@ -120,7 +120,7 @@ func TestAnUnansweredSYNIsLeftToTheMoveAtFirst(t *testing.T) {
 	}
 
 	moved := Routes{earlier[0]: second.Addrs[0]}
-	require.NoError(t, translator.Apply(moved, nil))
+	require.NoError(t, translator.Apply(moved, nil, nil))
 	require.True(t, tracked())
 
 	require.NoError(t, translator.stale.forget(moved, moved, time.Now().Add(2*relayPatience)))

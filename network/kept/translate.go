@@ -25,6 +25,8 @@ type Routes map[netip.Addr]netip.Addr
 type Translator struct {
 	// applied is nil unless the kernel is known to have just those.
 	applied Routes
+	ranges  []netip.Prefix
+	vacant  []netip.Addr
 	stale   staleFlows
 }
 
@@ -40,8 +42,9 @@ func hairpinSet(f kernel.Family) *nftables.Set {
 	return &nftables.Set{Table: table, Name: "hairpin-" + f.Name, KeyType: nftables.MustConcatSetType(f.AddrType, f.AddrType)}
 }
 
-// Apply makes one transaction of what has changed. local are the present addresses that are on this node.
-func (t *Translator) Apply(routes Routes, local []netip.Addr) error {
+// Apply makes one transaction of what has changed. local are the present addresses that are on this node, and ranges
+// are the node's for pods, if it knows them.
+func (t *Translator) Apply(routes Routes, local []netip.Addr, ranges []netip.Prefix) error {
 	before, inKernel := t.applied, t.applied
 	t.applied = nil
 	err := kernel.WithNftables(func(conn *nftables.Conn) error {
@@ -51,9 +54,9 @@ func (t *Translator) Apply(routes Routes, local []netip.Addr) error {
 		case len(routes) == 0:
 			conn.DelTable(table)
 			return conn.Flush()
-		case !present || len(before) == 0:
-			inKernel = nil
-			if err := install(conn); err != nil {
+		case !present || len(before) == 0 || !slices.Equal(t.ranges, ranges):
+			inKernel, t.ranges, t.vacant = nil, ranges, nil
+			if err := install(conn, ranges); err != nil {
 				return err
 			}
 		case maps.Equal(before, routes):
@@ -82,11 +85,11 @@ func (r Routes) without(other Routes) Routes {
 	return rest
 }
 
-func install(conn *nftables.Conn) (err error) {
+func install(conn *nftables.Conn, ranges []netip.Prefix) (err error) {
 	kernel.DeleteTable(conn, table)
 	conn.AddTable(table)
 	for _, f := range kernel.Families {
-		err = errors.Join(err, conn.AddSet(presentMap(f), nil), conn.AddSet(pausedSet(f), nil), conn.AddSet(hairpinSet(f), nil))
+		err = errors.Join(err, conn.AddSet(presentMap(f), nil), conn.AddSet(pausedSet(f), nil), conn.AddSet(hairpinSet(f), nil), conn.AddSet(vacantSet(f), nil))
 	}
 	for name, hook := range map[string]*nftables.ChainHook{"prerouting": nftables.ChainHookPrerouting, "output": nftables.ChainHookOutput} {
 		// A SYN that meets silence is sent again, and one that meets an ICMP error is not.
@@ -95,6 +98,9 @@ func install(conn *nftables.Conn) (err error) {
 		translate := kernel.AddChain(conn, table, "translate-"+name, nftables.ChainTypeNAT, hook, -105)
 		// The replacement may have the very address that is paused.
 		pause.Rule(kernel.AnswersPathTest, kernel.Accept)
+		if hook == nftables.ChainHookPrerouting {
+			leaveToTheOldSandbox(translate, ranges)
+		}
 		for _, f := range kernel.Families {
 			pause.Rule(f.Load(f.Daddr), kernel.Clause{&expr.Lookup{SourceRegister: 1, SetName: pausedSet(f).Name}}, kernel.Drop)
 			toPresent := append(f.Load(f.Daddr),
@@ -110,6 +116,7 @@ func install(conn *nftables.Conn) (err error) {
 		both, _ := f.LoadAddresses()
 		hairpin.Rule(both, kernel.Clause{&expr.Lookup{SourceRegister: 1, SetName: hairpinSet(f).Name}}, kernel.Masquerade)
 	}
+	bringAnswersBack(hairpin, ranges)
 	// See Answer.
 	kernel.AddChain(conn, table, "nowhere", nftables.ChainTypeFilter, nftables.ChainHookForward, 0).
 		Rule(kernel.MetaIs(expr.MetaKeyOIF, kernel.Native32(kernel.LoopbackIndex)), kernel.Drop)

@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"drover.dev/drover/network"
+	"drover.dev/drover/network/address"
 	"drover.dev/drover/network/flows"
 	"drover.dev/drover/network/networktest"
 )
@@ -31,6 +32,19 @@ func eachPath(t *testing.T, test func(t *testing.T, i int, old, replacement, cli
 			})
 		})
 	}
+}
+
+func TestTheForwardReachesAReplacementThatWearsTheOldAddress(t *testing.T) {
+	eachPath(t, func(t *testing.T, _ int, old, _, client network.Pod, entry netip.Addr) {
+		replacement := networktest.NewPod(t, networktest.RoutedCNI) // As on another node.
+		require.NoError(t, address.Wear(replacement, old.Addrs))
+		listener, datagrams := networktest.Listen(t, replacement, ":80"), networktest.ListenUDP(t, replacement, ":53")
+
+		require.NoError(t, Forward(old, replacement.Addrs))
+
+		networktest.Converse(t, networktest.Dial(t, client, "tcp", networktest.At(entry, 80)), networktest.AcceptOne(t, listener))
+		networktest.ConverseUDP(t, networktest.Dial(t, client, "udp", networktest.At(entry, 53)), datagrams)
+	})
 }
 
 func TestForward(t *testing.T) {

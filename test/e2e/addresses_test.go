@@ -282,3 +282,37 @@ func TestConnectionsAndPolicyOfAPodThatKeepsItsAddress(t *testing.T) {
 		require.ErrorIs(t, err, context.DeadlineExceeded)
 	}
 }
+
+// A node may learn of a move later than the pod's first node does, and the control plane has no agent at all.
+func TestAMachineThatDoesNotKnowOfAMoveReachesTheAddress(t *testing.T) {
+	s := NewSpace(t)
+	mover := startTalkers(s, behindABalancer(knowingItsAddress(talkerPod("mover", Node1))))[0]
+	openGate(s, mover.Name)
+	known := mover.at(talk.EchoPort)
+	Stop(t, Node3, cluster.Agent)
+	requireReached := func() {
+		for _, machine := range []*cluster.Machine{Node3, Lab.ControlPlane} {
+			for _, address := range known {
+				ctx, cancel := context.WithTimeout(t.Context(), Patience)
+				conn, err := machine.DialContext(ctx, "tcp", address)
+				cancel()
+				require.NoError(t, err, "from %s", machine.Name)
+				require.NoError(t, errors.Join(echoOnce(conn), conn.Close()), "from %s", machine.Name)
+			}
+		}
+	}
+	awaitRule := func(set string) {
+		Eventually(t, func() error {
+			listed := On(t, Node1, `nft list $1 2>/dev/null || :`, set)
+			return Expect(strings.Contains(listed, mover.Status.PodIP), "%s lacks the address", set)
+		})
+	}
+
+	m := s.Begin(Live(mover.Pod, Node2.Name))
+	awaitRule("map inet drover-kept-v1 present-ipv4")
+	requireReached()
+	openGate(s, s.AwaitPhase(m, v1alpha1.PhaseFinishing).Status.TargetPod)
+	awaitRule("set inet drover-kept-v1 vacant-ipv4")
+	requireReached()
+	s.Succeeded(m, v1alpha1.StrategyLive)
+}

@@ -167,20 +167,28 @@ func echoOnce(conn net.Conn) error {
 	return err
 }
 
+const balancerGate = "example.com/load-balancer"
+
+// behindABalancer gives the pod a readiness gate. Until the replacement's is opened, the old address forwards.
+func behindABalancer(pod *corev1.Pod) *corev1.Pod {
+	pod.Spec.ReadinessGates = []corev1.PodReadinessGate{{ConditionType: balancerGate}}
+	return pod
+}
+
+func openGate(s *Space, pod string) {
+	s.Helper()
+	patch := fmt.Appendf(nil, `{"status":{"conditions":[{"type":%q,"status":"True"}]}}`, balancerGate)
+	object := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: s.Namespace, Name: pod}}
+	require.NoError(s, API.Status().Patch(s.Context(), object, client.RawPatch(types.StrategicMergePatchType, patch)))
+}
+
 func TestNoNewConnectionIsLost(t *testing.T) {
 	t.Parallel()
 	s := NewSpace(t)
-	const balancer = "example.com/load-balancer"
-	pod := talkerPod("mover", Node1)
-	pod.Spec.ReadinessGates = []corev1.PodReadinessGate{{ConditionType: balancer}}
+	pod := behindABalancer(talkerPod("mover", Node1))
 	talkers := startTalkers(s, pod, talkerPod("peer", Node3))
 	mover, peer := talkers[0], talkers[1]
-	register := func(name string) {
-		patch := fmt.Sprintf(`{"status":{"conditions":[{"type":%q,"status":"True"}]}}`, balancer)
-		object := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: s.Namespace, Name: name}}
-		require.NoError(t, API.Status().Patch(t.Context(), object, client.RawPatch(types.StrategicMergePatchType, []byte(patch))))
-	}
-	register(pod.Name)
+	openGate(s, pod.Name)
 	service, addresses := mover.service(corev1.ServiceTypeNodePort)
 	inside := keepOpening(s, Node3, append(addresses, addresses...)...)
 	outside := keepOpening(s, Lab.ControlPlane, portOf(Node3, uint16(service.Spec.Ports[0].NodePort))[0], portOf(Node1, uint16(service.Spec.Ports[0].NodePort))[1])
@@ -192,7 +200,7 @@ func TestNoNewConnectionIsLost(t *testing.T) {
 	requireFlowing(s, late)
 	assert.Nil(t, s.Pod(pod.Name).DeletionTimestamp)
 
-	register(m.Status.TargetPod)
+	openGate(s, m.Status.TargetPod)
 	assert.Empty(t, mover.finish(m).Resets)
 	for _, stop := range []func() ([]net.Conn, error){inside, outside} {
 		open, err := stop()
