@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"drover.dev/drover/checkpoint/carry"
+	"drover.dev/drover/checkpoint/criu/image"
 	"drover.dev/drover/checkpoint/facade"
 	"drover.dev/drover/checkpoint/proc/tracee"
 )
@@ -47,6 +48,9 @@ func (s *Staging) withCarried(ctx context.Context, restore func() error) error {
 	if err != nil {
 		return err
 	}
+	if err := s.sparePids(); err != nil {
+		return err
+	}
 	if err := restore(); err != nil {
 		return err
 	}
@@ -57,4 +61,15 @@ func (s *Staging) withCarried(ctx context.Context, restore func() error) error {
 		}
 		return targets[c].Complete(ctx, cgroup)
 	})
+}
+
+func (s *Staging) sparePids() error {
+	if s.sharedPids == "" {
+		return nil
+	}
+	var all []image.Dir
+	for _, c := range s.containers {
+		all = append(all, containerDir(s.dir, c.Name).Images())
+	}
+	return carry.SparePids(s.sharedPids, all)
 }

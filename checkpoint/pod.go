@@ -52,10 +52,9 @@ func (c Container) Ended() bool {
 
 // Ending also counts a container whose first process is on its way out, which takes long with much memory.
 func (c Container) Ending() bool {
-	const exiting = 0x4 // PF_EXITING
 	pid, _ := c.Bundle.Pid()
 	stat, _ := proc.StatOf(pid)
-	return stat.Flags&exiting != 0 || c.Ended()
+	return stat.Flags&proc.Exiting != 0 || c.Ended()
 }
 
 // Pids lists the processes of a running container, but for those of execs.

@@ -7,6 +7,8 @@ import (
 	"io"
 	"sync"
 
+	"github.com/opencontainers/runtime-spec/specs-go"
+
 	"drover.dev/drover/checkpoint/bundle"
 	"drover.dev/drover/checkpoint/files"
 	"drover.dev/drover/checkpoint/files/held"
@@ -28,6 +30,8 @@ type Staging struct {
 
 	containers []Container
 	dir        string
+	// sharedPids is the path of the PID namespace that the containers share, if they do.
+	sharedPids string
 }
 
 type stagedPart struct {
@@ -42,6 +46,9 @@ func NewStaging(containers []Container, trees Trees, dir string) (*Staging, erro
 		own := containerDir(dir, c.Name)
 		if err := own.Create(); err != nil {
 			return nil, err
+		}
+		if spec, err := c.Bundle.Spec(); err == nil { // Without one, its restore says what is wrong.
+			s.sharedPids = bundle.Joined(spec, specs.PIDNamespace)
 		}
 		s.arrival.Expect(c.Name, c.Bundle, own)
 		s.accept(state.Held(c.Name), func(_ context.Context, r io.Reader) error { return s.arrival.ReadNotes(c.Name, r) })

@@ -43,7 +43,7 @@ func Reasons() []ReasonInfo {
 		{ReasonUnsupportedRuntime, RecourseHandoff, "The pod runs on a runtime other than Drover's or stock runc, or on one with its own binary, base spec or network.", "Set runtimeClassName: drover."},
 		{ReasonNeedsDroverRuntime, RecourseHandoff, "The pod is on the stock runtime, and has state that the kubelet engine cannot carry.", "Set runtimeClassName: drover."},
 		{ReasonHostNamespace, RecourseHandoff, "The pod uses its node's network, PID or IPC namespace.", "Remove hostNetwork, hostPID and hostIPC."},
-		{ReasonUnsupportedNamespace, RecourseHandoff, "The pod has a user namespace or a shared PID namespace, or a process made namespaces of its own.", "Remove hostUsers: false and shareProcessNamespace, and run no sandboxes in the pod."},
+		{ReasonUnsupportedNamespace, RecourseHandoff, "The pod has a user namespace, or a process made namespaces of its own.", "Remove hostUsers: false, and run no sandboxes in the pod."},
 		{ReasonHostPort, RecourseHandoff, "The pod has a host port, which its clients would not find on another node.", "Use a Service instead, or add host-port to the annotation drover.dev/allow."},
 		{ReasonHostPath, RecourseHandoff, "The pod can write to a path of its node, or the target has other files there.", "Mount it read-only and give the nodes the same files, or use an emptyDir or a ReadWriteMany volume instead."},
 		{ReasonDevice, RecourseHandoff, "The pod is privileged, or uses a device whose state cannot be captured.", "Run it without the device."},

@@ -79,6 +79,9 @@ func (b Bundle) InNamespace(kind specs.LinuxNamespaceType, do func() error) erro
 	return proc.InNamespace(path, do)
 }
 
+// SharesPids reports whether a container is in its pod's PID namespace.
+func SharesPids(spec *specs.Spec) bool { return Joined(spec, specs.PIDNamespace) != "" }
+
 // Joined returns the path of a namespace that a container has joined, or "".
 func Joined(spec *specs.Spec, kind specs.LinuxNamespaceType) string {
 	for _, ns := range spec.Linux.Namespaces {

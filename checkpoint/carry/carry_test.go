@@ -86,3 +86,8 @@ func TestNotesThatCannotBeReadAreRefused(t *testing.T) {
 	_, err = Prepare(images)
 	assert.ErrorContains(t, err, "have version 3, and this node reads version 2")
 }
+
+func TestWhatRunsBesideARestoreTakesTheWidestGap(t *testing.T) {
+	assert.Equal(t, 14, beforeWidestGap([]int{1, 7, 14, 13, 7}))
+	assert.Equal(t, 310, beforeWidestGap([]int{1, 32000, 7, 310, 32760, 4000000}), "after the counter has started over")
+}

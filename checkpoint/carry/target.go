@@ -60,7 +60,7 @@ func (t *Target) Complete(ctx context.Context, cgroup freezer.Cgroup) error {
 		return err
 	}
 	var group errgroup.Group
-	group.Go(func() error { return setLastPid(c, t.notes.LastPid) })
+	group.Go(func() error { return setLastPid(c.Namespace("pid"), t.notes.LastPid) })
 	err = t.setFromOutside(c)
 	if err := errors.Join(err, group.Wait()); err != nil {
 		return err

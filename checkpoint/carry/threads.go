@@ -40,7 +40,7 @@ const (
 )
 
 func (s *Source) readThreads(c reach.Container) (err error) {
-	if s.notes.CPUs, err = cpusOf(c[1]); err != nil {
+	if s.notes.CPUs, err = cpusOf(c.First()); err != nil {
 		return err
 	}
 	for _, inner := range c.InnerPids() {
@@ -98,7 +98,7 @@ func readThread(pid, tid int, machine cpus) (t threadState, err error) {
 }
 
 func setThreads(c reach.Container, origin cpus, threads []threadState) error {
-	here, err := cpusOf(c[1])
+	here, err := cpusOf(c.First())
 	if err != nil {
 		return err
 	}

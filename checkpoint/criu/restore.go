@@ -19,7 +19,6 @@ import (
 	"drover.dev/drover/checkpoint/criu/fixups"
 	"drover.dev/drover/checkpoint/criu/fixups/cow"
 	"drover.dev/drover/checkpoint/criu/fixups/ipc"
-	"drover.dev/drover/checkpoint/helper"
 	"drover.dev/drover/checkpoint/memory"
 	"drover.dev/drover/checkpoint/memory/pager"
 	"drover.dev/drover/checkpoint/proc"
@@ -45,6 +44,7 @@ type Restore struct {
 	run     func() error
 	spec    *specs.Spec
 	options []string
+	hold    *hold
 	// withdraw ends the offer of pre-copied shared memory to each CRIU that starts.
 	withdraw      func()
 	stopHastening func()
@@ -65,22 +65,24 @@ func PrepareRestore(b bundle.Bundle, dir Dir, run func() error) (*Restore, error
 	if err != nil {
 		return nil, err
 	}
-	hold, err := installHold(dir)
+	hold, err := installHold(dir, bundle.SharesPids(spec))
 	if err != nil {
 		return nil, err
 	}
 	pager, err := pager.Start(cgroupPath(spec.Linux.CgroupsPath))
 	if err != nil {
+		hold.close()
 		return nil, err
 	}
 	segments, withdraw, err := ipc.OfferSegments(string(dir))
 	if err != nil {
+		hold.close()
 		pager.Close()
 		return nil, err
 	}
 	// A kubelet that mounts a claim for a pod with an fsGroup gives that group all its files.
-	options = slices.Concat(options, segments, labelOptions(spec), []string{"action-script " + quote(hold), "skip-file-rwx-check"})
-	s := &Restore{bundle: b, dir: dir, run: run, spec: spec, options: options, withdraw: sync.OnceFunc(withdraw), stopHastening: hastenBreakpoints()}
+	options = slices.Concat(options, segments, labelOptions(spec), []string{"action-script " + quote(hold.script), "skip-file-rwx-check"})
+	s := &Restore{bundle: b, dir: dir, run: run, spec: spec, options: options, hold: hold, withdraw: sync.OnceFunc(withdraw), stopHastening: hastenBreakpoints()}
 	s.pager.Store(pager)
 	return s, nil
 }
@@ -93,6 +95,7 @@ func (s *Restore) Close() {
 	if s.launch != nil {
 		s.launch.abandon()
 	}
+	s.hold.close()
 	s.withdraw()
 	s.stopHastening()
 	if unused := s.pager.Swap(nil); unused != nil {
@@ -185,16 +188,6 @@ func interrupt(spec *specs.Spec) {
 	for _, tracer := range tracers {
 		_ = syscall.Kill(tracer, syscall.SIGKILL)
 	}
-}
-
-// installHold returns the path of the action script that ends the restore frozen.
-func installHold(dir Dir) (script string, err error) {
-	outside, err := freezer.Of(os.Getpid())
-	if err != nil {
-		return "", err
-	}
-	script = dir.file(helper.Hold)
-	return script, errors.Join(os.Symlink(string(outside), dir.file(helper.Outside)), os.Symlink(helper.Path, script))
 }
 
 func (r *Restored) confirmHeld(ctx context.Context, b bundle.Bundle) error {

@@ -3,6 +3,8 @@ package facade
 import (
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"sync"
 
 	"github.com/opencontainers/runtime-spec/specs-go"
@@ -11,6 +13,7 @@ import (
 	"drover.dev/drover/checkpoint/bundle"
 	"drover.dev/drover/checkpoint/criu/image"
 	"drover.dev/drover/checkpoint/facade/hook"
+	"drover.dev/drover/checkpoint/proc/reach"
 )
 
 // MeetingPlace is where the node's shims find their common hook.
@@ -65,13 +68,15 @@ func (f *Facade) join() (s share, err error) {
 }
 
 // Forget is for a container that has ended, since the next may get the number of its PID namespace.
+// One that containers share goes with the last of them.
 func (f *Facade) Forget(container bundle.Bundle) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if space, restored := f.spaces[container]; restored {
+	space, restored := f.spaces[container]
+	delete(f.spaces, container)
+	if restored && !slices.Contains(slices.Collect(maps.Values(f.spaces)), space) {
 		s, _ := f.joined()
 		s.pod.Table.RemoveContainer(space)
-		delete(f.spaces, container)
 	}
 }
 
@@ -157,7 +162,7 @@ func (r *raising) add(b bundle.Bundle, n *notes) error {
 			return fmt.Errorf("the folder that process %d is listing: %w", l.Pid, err)
 		}
 	}
-	c, err := readClock(pids[1])
+	c, err := readClock(reach.Container(pids).First())
 	if err != nil {
 		return err
 	}

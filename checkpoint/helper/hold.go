@@ -13,6 +13,13 @@ import (
 // Outside is the name of a link to a cgroup that is not the container's.
 const Outside = "outside"
 
+// The FIFOs beside a script that runs in the pod's PID namespace, from where it cannot name CRIU. It writes CRIU's pid on
+// the node to Question, and reads a byte from Answer when that process has left the container's cgroup.
+const (
+	Question = "hold-question"
+	Answer   = "hold-answer"
+)
+
 // hold makes a restore end with the container frozen. Merely waiting here would be no hold: if CRIU were killed,
 // the restored tasks would run.
 func hold() error {
@@ -22,9 +29,37 @@ func hold() error {
 	err := leaveAndFreeze()
 	// At this stage CRIU ignores a script's failure, and would let the tasks run.
 	if first, _ := strconv.Atoi(os.Getenv("CRTOOLS_INIT_PID")); err != nil && first > 0 {
+		if inPodsNamespace() {
+			first = -1 // All but the sandbox's.
+		}
 		return errors.Join(err, syscall.Kill(first, syscall.SIGKILL))
 	}
 	return err
+}
+
+func inPodsNamespace() bool { return os.Getppid() == 0 }
+
+func beside(name string) string { return path.Join(path.Dir(os.Args[0]), name) }
+
+// askToMoveCRIU does not wait for a listener that has ended.
+func askToMoveCRIU() error {
+	status, err := os.ReadFile("/proc/self/status")
+	if err != nil {
+		return err
+	}
+	_, parent, _ := strings.Cut(string(status), "\nPPid:\t")
+	parent, _, _ = strings.Cut(parent, "\n")
+	answer, err := syscall.Open(beside(Answer), syscall.O_RDONLY|syscall.O_NONBLOCK, 0)
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(set(beside(Question), parent+"\n"), syscall.SetNonblock(answer, false)); err != nil {
+		return err
+	}
+	if n, _ := syscall.Read(answer, make([]byte, 1)); n != 1 {
+		return errors.New("CRIU was not moved out of the container's cgroup")
+	}
+	return nil
 }
 
 // leaveAndFreeze takes CRIU along, which restores from inside the container's cgroup.
@@ -33,10 +68,14 @@ func leaveAndFreeze() error {
 	if err != nil {
 		return err
 	}
-	for _, pid := range []int{os.Getppid(), os.Getpid()} {
-		if err := set(path.Join(path.Dir(os.Args[0]), Outside, "cgroup.procs"), strconv.Itoa(pid)); err != nil {
-			return err
-		}
+	leave := func(pid int) error { return set(beside(Outside+"/cgroup.procs"), strconv.Itoa(pid)) }
+	if inPodsNamespace() {
+		err = askToMoveCRIU()
+	} else {
+		err = leave(os.Getppid())
+	}
+	if err := errors.Join(err, leave(os.Getpid())); err != nil {
+		return err
 	}
 	return set(freezerOf(string(cgroups)))
 }
@@ -55,9 +94,9 @@ func freezerOf(cgroups string) (control, frozen string) {
 	return control, frozen
 }
 
-// set writes to one of the kernel's files.
+// set writes to one of the kernel's files, or to a FIFO.
 func set(file, value string) error {
-	fd, err := syscall.Open(file, syscall.O_WRONLY, 0)
+	fd, err := syscall.Open(file, syscall.O_WRONLY|syscall.O_NONBLOCK, 0)
 	if err == nil {
 		_, err = syscall.Write(fd, []byte(value))
 	}

@@ -95,7 +95,7 @@ func (f *commons) inspectFrozenContainer(of checkpoint.Container) error {
 	for _, pid := range pids {
 		p, _, err := c.openProcess(pid)
 		if err == nil {
-			err = inspectEach(p, c.inspectThreads, c.inspectKinship, c.inspectLabel, c.inspectMappingFlags, c.inspectHoldings)
+			err = inspectEach(p, c.inspectParent, c.inspectThreads, c.inspectKinship, c.inspectLabel, c.inspectMappingFlags, c.inspectHoldings)
 		}
 		if err != nil && !proc.Gone(err) {
 			return err

@@ -1,6 +1,7 @@
 package preflight
 
 import (
+	"fmt"
 	"os"
 	"regexp"
 	"slices"
@@ -116,6 +117,8 @@ func (c *container) inspectLink(p process, link string) error {
 		c.Add(errclass.Device, "%s uses the device %q", p.title, name)
 	case kind == unix.S_IFSOCK && strings.HasPrefix(name, "/"):
 		c.addPassing(errclass.UnsupportedFile, "%s holds the socket's file %q with O_PATH", p.title, name)
+	case c.sharesPids() && c.isOfStranger(name):
+		c.addPassing(errclass.UnsupportedFile, "%s holds %q, of a process in another container", p.title, name)
 	case sillyName.MatchString(name):
 		c.Add(errclass.UnsupportedFile, "%s holds %q, a removed file that NFS drops with the old pod", p.title, name)
 	case !c.hasMount(stat.Mnt_id) && (kind == unix.S_IFREG || kind == unix.S_IFDIR) && strings.HasPrefix(name, "/") && !kernelFile.MatchString(name):
@@ -129,6 +132,16 @@ func (c *container) inspectLink(p process, link string) error {
 		}
 	}
 	return nil
+}
+
+// isOfStranger reports whether a path is in the folder of a process that is restored apart from this container.
+func (c *container) isOfStranger(path string) bool {
+	var inner int
+	if _, err := fmt.Sscanf(path, "/proc/%d", &inner); err != nil || inner == 1 {
+		return false
+	}
+	cgroups, err := proc.Read(c.initPid, fmt.Sprintf("root/proc/%d/cgroup", inner))
+	return err == nil && !strings.Contains(cgroups, c.id)
 }
 
 // movableDevice accepts null, zero, full, random, urandom, tty and pseudo-terminals.

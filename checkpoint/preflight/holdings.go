@@ -1,7 +1,6 @@
 package preflight
 
 import (
-	"fmt"
 	"os"
 	"strconv"
 	"strings"
@@ -179,9 +178,7 @@ func (c *container) inspectPidfd(d descriptor) {
 	if proc.Flags(d.PID, d.fd)&unix.O_EXCL != 0 {
 		c.Add(errclass.UnsupportedFile, "%s has a pidfd of a single thread", d.title)
 	}
-	// One that has ended has no such link.
-	theirs, err := os.Readlink(fmt.Sprintf("/proc/%s/ns/pid", proc.Field(d.info(), "Pid")))
-	if own, _ := os.Readlink(d.path("ns/pid")); err == nil && own != "" && own != theirs {
+	if pid, _ := strconv.Atoi(proc.Field(d.info(), "Pid")); c.isStranger(pid) {
 		c.Add(errclass.UnsupportedFile, "%s has a pidfd of a process outside its container", d.title)
 	}
 }

@@ -54,7 +54,7 @@ func (c *container) inspectProcess(pid int) error {
 	if c.stock && !mayListPages(status.VmSize) {
 		c.Add(errclass.UnsupportedProcess, "%s has reserved %d GiB of address space, which CRIU can dump only with vm.overcommit_memory=1", p.title, status.VmSize>>30)
 	}
-	return inspectEach(p, c.inspectThreads, c.inspectKinship, c.inspectLabel, c.inspectDescriptors, c.inspectHoldings,
+	return inspectEach(p, c.inspectParent, c.inspectThreads, c.inspectKinship, c.inspectLabel, c.inspectDescriptors, c.inspectHoldings,
 		c.inspectMappings, c.inspectMappingFlags, c.inspectRegisters)
 }
 

@@ -3,10 +3,12 @@ package preflight
 import (
 	"maps"
 	"slices"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
 	"drover.dev/drover/checkpoint"
+	"drover.dev/drover/checkpoint/bundle"
 	"drover.dev/drover/checkpoint/proc"
 	"drover.dev/drover/internal/errclass"
 )
@@ -21,13 +23,31 @@ func (c *container) inspectState(p process) {
 	}
 }
 
+func (c *container) sharesPids() bool { return bundle.SharesPids(c.spec) }
+
+// inspectParent finds a process that the sandbox has adopted. CRIU dumps only the first process's descendants.
+func (c *container) inspectParent(p process) error {
+	if c.sharesPids() && p.PID != c.initPid && p.stat.State != "Z" && c.isStranger(p.stat.PPID) {
+		c.addPassing(errclass.UnsupportedProcess, "%s has lost its parent, and under shareProcessNamespace only the descendants of a container's first process move", p.title)
+	}
+	return nil
+}
+
+// isStranger reports whether a process runs, and outside the container.
+func (c *container) isStranger(pid int) bool {
+	cgroups, err := proc.Read(pid, "cgroup")
+	stat, statErr := proc.StatOf(pid)
+	// One that is ending shows no cgroup of its own.
+	return err == nil && statErr == nil && !strings.Contains(cgroups, c.id) && stat.Flags&proc.Exiting == 0
+}
+
 // inspectSessions finds a process that cannot be forked into its session again. CRIU
-// manages that for the orphans of the first process, but not for another reaper's.
+// manages that for the orphans of process 1, but not for another reaper's.
 func (c *container) inspectSessions() {
 	for _, pid := range slices.Sorted(maps.Keys(c.processes)) {
 		p := c.processes[pid]
 		ancestor, known := c.processes[p.stat.PPID]
-		if !known || ancestor.PID == c.initPid || p.stat.Session == pid || p.stat.Session == ancestor.stat.Session {
+		if !known || ancestor.PID == c.initPid && !c.sharesPids() || p.stat.Session == pid || p.stat.Session == ancestor.stat.Session {
 			continue
 		}
 		for range c.processes {

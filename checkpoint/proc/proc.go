@@ -126,3 +126,6 @@ func compare(a, b, kind, ofA, ofB int) (bool, error) {
 	}
 	return order == 0, nil
 }
+
+// Exiting is the flag PF_EXITING, in the stat of a process that is on its way out.
+const Exiting = 0x4

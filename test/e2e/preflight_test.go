@@ -73,7 +73,7 @@ func TestCheckNamesEachObstacle(t *testing.T) {
 		"address":  {withInit("ip address add 10.79.200.1/32 dev lo"), v1alpha1.ReasonOwnNetworkSetup},
 		"exec":     {func(*corev1.Pod) {}, ""},
 		"terminal": {func(pod *corev1.Pod) { pod.Spec.Containers[0].TTY = true }, ""},
-		"pids":     {func(pod *corev1.Pod) { pod.Spec.ShareProcessNamespace = new(true) }, v1alpha1.ReasonUnsupportedNamespace},
+		"pids":     {func(pod *corev1.Pod) { pod.Spec.ShareProcessNamespace = new(true) }, ""},
 		"unix": {func(pod *corev1.Pod) {
 			holding("unix")(pod)
 			pod.Spec.Containers = append(pod.Spec.Containers, corev1.Container{Name: "peer", Image: SubjectImage, Args: []string{"--hold=unix", "--listen=:8081"}})

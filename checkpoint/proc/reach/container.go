@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -24,12 +25,30 @@ type Container map[int]int
 // In lists a cgroup's processes, but for those of execs.
 func In(cgroup freezer.Cgroup) (Container, error) {
 	pids, err := cgroup.PidsByInnerPid()
-	if err == nil && pids[1] == 0 {
+	first := Container(pids).First()
+	if err == nil && first == 0 {
 		err = fmt.Errorf("the container's first process has ended: %w", unix.ESRCH)
 	}
-	own, _ := visitors.Split(slices.Sorted(maps.Values(pids)), pids[1])
+	own, _ := visitors.Split(slices.Sorted(maps.Values(pids)), first)
 	maps.DeleteFunc(pids, func(_, pid int) bool { _, isOwn := slices.BinarySearch(own, pid); return !isOwn })
 	return pids, err
+}
+
+// First returns the node's pid of the process that the container began with, or 0. In the pod's PID namespace that is
+// not number 1, but the oldest whose parent is elsewhere.
+func (c Container) First() (first int) {
+	if c[1] != 0 {
+		return c[1]
+	}
+	inside := slices.Sorted(maps.Values(c))
+	oldest := uint64(math.MaxUint64)
+	for _, inner := range c.InnerPids() {
+		stat, err := proc.StatOf(c[inner])
+		if _, isChild := slices.BinarySearch(inside, stat.PPID); err == nil && !isChild && stat.Starttime < oldest {
+			first, oldest = c[inner], stat.Starttime
+		}
+	}
+	return first
 }
 
 // InnerPids are in rising order.
@@ -46,7 +65,12 @@ func (c Container) Pid(inner int) (int, error) {
 
 // InNamespace calls do on a thread that has entered one of the container's namespaces.
 func (c Container) InNamespace(kind string, do func() error) error {
-	return proc.InNamespace(fmt.Sprintf("/proc/%d/ns/%s", c[1], kind), do)
+	return proc.InNamespace(c.Namespace(kind), do)
+}
+
+// Namespace returns the path of one of them.
+func (c Container) Namespace(kind string) string {
+	return fmt.Sprintf("/proc/%d/ns/%s", c.First(), kind)
 }
 
 // Inside borrows any thread of a process.
@@ -63,7 +87,7 @@ func (c Container) Inside(halted tracee.Halted, inner int, use func(*tracee.Gues
 
 // Open opens a path as the container sees it.
 func (c Container) Open(path string, flags int) (int, error) {
-	root, err := unix.Open(fmt.Sprintf("/proc/%d/root", c[1]), unix.O_PATH|unix.O_CLOEXEC, 0)
+	root, err := unix.Open(fmt.Sprintf("/proc/%d/root", c.First()), unix.O_PATH|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return -1, err
 	}
