@@ -6,6 +6,7 @@ import (
 	"maps"
 	"net"
 	"net/netip"
+	"slices"
 	"sync"
 	"syscall"
 	"time"
@@ -87,13 +88,8 @@ func (l *lookout) look(ctx context.Context, pods []network.Pod, carried [][]flow
 	gone := l.findGone(ctx, nodes)
 	var errs []error
 	for i, pod := range pods {
-		var orphans []flows.Flow
-		for _, c := range carried[i] {
-			if gone[l.watched[c.Via]] {
-				orphans = append(orphans, flows.Flow{Socket: c.Socket})
-			}
-		}
-		errs = append(errs, network.IgnoreGone(flows.Abort(pod, orphans)))
+		orphans := slices.DeleteFunc(slices.Clone(carried[i]), func(c flows.Carried) bool { return !gone[l.watched[c.Via]] })
+		errs = append(errs, network.IgnoreGone(flows.Sever(pod, orphans)))
 	}
 	return errors.Join(errs...)
 }

@@ -33,7 +33,8 @@ func Carry(pod network.Pod, routes []Route, loops []Loop) error {
 		}
 		e := kernel.Joining(sends, answer, r.idleTimeout())
 		e.Mark = r.Mark
-		if r.Kind == Connected {
+		// A node forgets a UDP flow that is idle. The socket must then send to its peer again, and not to that node.
+		if r.Kind == Connected && (!r.Hidden || sends.Protocol == network.TCP) {
 			e = whileSocketLasts(e)
 		}
 		if r.Inbound {

@@ -49,7 +49,7 @@ type Flow struct {
 	// Strange means that a process outside the pod holds the socket, or the other end inside the pod's namespace. A mesh's
 	// node proxy does. That does not move.
 	Strange bool
-	// Admitted means that packets have passed both ways, so that policy allowed the flow.
+	// Admitted means that policy allowed the flow: packets have passed both ways, or as far as the node's masquerading.
 	Admitted bool
 	// Kubelet means that the peer is this node's kubelet. Such a connection must not be carried:
 	// the kubelet would use it again for the old pod's preStop hook.
@@ -182,7 +182,7 @@ func trace(flows []Flow) ([]network.Tuple, error) {
 		if f.Hidden = f.Far.Src.Addr() != f.Wire.Src.Addr(); f.Hidden {
 			f.Masked, f.Far = f.Far, f.Wire
 		}
-		f.Admitted = f.Wire.Protocol == network.TCP || e != nil && e.Status&kernel.StatusSeenReply != 0
+		f.Admitted = f.Wire.Protocol == network.TCP || f.Hidden || e != nil && e.Status&kernel.StatusSeenReply != 0
 		if f.Wire.Protocol == network.UDP && e != nil {
 			f.Inbound = e.Reply == f.Wire
 		}

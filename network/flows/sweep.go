@@ -65,11 +65,23 @@ type Swept struct {
 	Connections []Carried
 }
 
-// Carried is a TCP connection that has an end in a pod, and leaves the pod.
+// Carried is a flow that has an end in a pod, and leaves the pod.
 type Carried struct {
 	Socket network.Tuple
 	// Via is the address that its packets go to.
 	Via netip.Addr
+}
+
+// Sever ends flows that lead nowhere any more. A TCP connection is aborted, and a UDP flow starts afresh.
+func Sever(pod network.Pod, flows []Carried) error {
+	sockets := map[network.Protocol][]network.Tuple{}
+	for _, c := range flows {
+		sockets[c.Socket.Protocol] = append(sockets[c.Socket.Protocol], c.Socket)
+	}
+	if len(sockets) == 0 {
+		return nil
+	}
+	return pod.Enter(func() error { return errors.Join(kernel.Abort(sockets[network.TCP]), kernel.RemoveEntries(sockets[network.UDP])) })
 }
 
 // Sweep removes the ends in a pod whose sockets have closed, and with the last of them the rules.
@@ -149,6 +161,7 @@ func (s *sweep) ends(conn *nftables.Conn) error {
 			}
 			if sends.Protocol == network.UDP && found[2*i+side] != kernel.NoSocket && sends.Dst != answer.Src && e.Mark != loopMark &&
 				slices.Contains(s.pod.Addrs, outfit.Outer(answer.Dst.Addr())) && sends.Src.Port() == answer.Dst.Port() {
+				s.left.Connections = append(s.left.Connections, Carried{sends, answer.Src.Addr()})
 				canary := canaryOf(s.pod, sends, answer)
 				s.byCanary[canary] = append(s.byCanary[canary], sends)
 			}
