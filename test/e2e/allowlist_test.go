@@ -1,24 +1,16 @@
 package e2e
 
 import (
-	"context"
 	"fmt"
-	"net"
-	"os"
 	"runtime"
 	"testing"
 
-	"github.com/container-storage-interface/spec/lib/go/csi"
 	"github.com/stretchr/testify/assert"
-	"github.com/stretchr/testify/require"
-	"google.golang.org/grpc"
 	corev1 "k8s.io/api/core/v1"
-	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	registration "k8s.io/kubelet/pkg/apis/pluginregistration/v1"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"drover.dev/drover/api/v1alpha1"
+	"drover.dev/drover/hack/lab/disks"
 	"drover.dev/drover/internal/cli"
 	. "drover.dev/drover/test/harness"
 )
@@ -117,46 +109,12 @@ func TestALargerXSaveAreaIsNoTargetForAProgramWithoutXSAVEC(t *testing.T) {
 	assert.Regexp(t, `"cpus":[1-9]`, moved.Annotations[v1alpha1.AnnotationOrigin])
 }
 
-const (
-	scratchDriver = "scratch.test.drover.dev"
-	scratchSocket = "/var/lib/kubelet/plugins_registry/test-scratch.sock"
-)
-
-// scratchPlugin is a CSI driver whose inline volumes are empty folders.
-type scratchPlugin struct{ DiskPlugin }
-
-func (*scratchPlugin) GetInfo(context.Context, *registration.InfoRequest) (*registration.PluginInfo, error) {
-	return &registration.PluginInfo{Type: registration.CSIPlugin, Name: scratchDriver, Endpoint: scratchSocket, SupportedVersions: []string{"1.0.0"}}, nil
-}
-
-func (p *scratchPlugin) NodePublishVolume(ctx context.Context, r *csi.NodePublishVolumeRequest) (*csi.NodePublishVolumeResponse, error) {
-	return &csi.NodePublishVolumeResponse{}, p.Strike(ctx, r.GetVolumeId(), "mount", `mkdir -p "$1"`, r.GetTargetPath())
-}
-
 func TestAWritableInlineVolumeIsRefused(t *testing.T) {
 	t.Parallel()
 	s := NewSpace(t)
-	driver := &storagev1.CSIDriver{ObjectMeta: metav1.ObjectMeta{Name: scratchDriver}, Spec: storagev1.CSIDriverSpec{
-		AttachRequired: new(false), VolumeLifecycleModes: []storagev1.VolumeLifecycleMode{storagev1.VolumeLifecycleEphemeral},
-	}}
-	require.NoError(t, client.IgnoreAlreadyExists(API.Create(t.Context(), driver)))
-	_ = os.Remove(Node1.Path(scratchSocket)) // It is an earlier run's, if there is one.
-	listener, err := new(net.ListenConfig).Listen(t.Context(), "unix", Node1.Path(scratchSocket))
-	require.NoError(t, err)
-	server, plugin := grpc.NewServer(), &scratchPlugin{DiskPlugin{Node: Node1}}
-	registration.RegisterRegistrationServer(server, plugin)
-	csi.RegisterNodeServer(server, plugin)
-	go func() { _ = server.Serve(listener) }()
-	// The driver must outlive the pods.
-	t.Cleanup(func() {
-		defer server.Stop()
-		s.DeleteWorkloads()
-		s.AwaitNoPods()
-	})
-
 	for name, readOnly := range map[string]bool{"writes": false, "reads": true} {
 		pod := SubjectPod(name, "--memory=1")
-		Mount(pod, "inline", corev1.VolumeSource{CSI: &corev1.CSIVolumeSource{Driver: scratchDriver, ReadOnly: &readOnly}})
+		Mount(pod, "inline", corev1.VolumeSource{CSI: &corev1.CSIVolumeSource{Driver: disks.Driver, ReadOnly: &readOnly}})
 		s.Create(pod)
 	}
 	pod := s.Pod("writes")

@@ -144,27 +144,22 @@ func TestConnectionsFromOutside(t *testing.T) {
 	mover := startTalkers(s, talkerPod("mover", Node1))[0]
 	service, _ := mover.service(corev1.ServiceTypeNodePort)
 	nodePort := uint16(service.Spec.Ports[0].NodePort)
-	outside, masqueraded := Lab.ControlPlane, echoOn(s, Lab.ControlPlane)
-	firewall(s, fmt.Sprintf("chain out { type nat hook postrouting priority 100; tcp dport %d masquerade; }", netip.MustParseAddrPort(masqueraded[0]).Port()), Node1)
+	outside := Lab.ControlPlane
 	viaNode3 := dialFrom(s, outside, portOf(Node3, nodePort)...)
-	relayed := slices.Concat(viaNode3, dialFrom(s, outside, portOf(Node1, nodePort)...), mover.dial("tcp", masqueraded...))
+	relayed := slices.Concat(viaNode3, dialFrom(s, outside, portOf(Node1, nodePort)...), mover.dial("tcp", echoOn(s, outside)...))
 	// These peers know the pod's own address, and no agent can tell them another.
-	inbound, outbound := dialFrom(s, outside, mover.at(talk.EchoPort)...), mover.dial("tcp", echoOn(s, outside)...)
-	if Lab.CNI == cluster.CNIFlannel {
-		relayed, outbound = append(relayed, outbound...), nil
-	}
-	lost := len(inbound) + len(outbound)
-	requireFlowing(s, slices.Concat(relayed, inbound, outbound))
+	inbound := dialFrom(s, outside, mover.at(talk.EchoPort)...)
+	lost := len(inbound)
+	requireFlowing(s, slices.Concat(relayed, inbound))
 
 	assert.Contains(t, s.Kubectl("drover", "check", mover.Name), fmt.Sprint(lost, " reset because ", v1alpha1.ResetPeerUnknown.Explain()))
-	requireFlowing(s, slices.Concat(relayed, inbound, outbound))
+	requireFlowing(s, slices.Concat(relayed, inbound))
 
 	report := mover.moveTo(Node2)
 	assert.EqualValues(t, len(relayed), report.Relayed)
 	assert.Equal(t, []string{Node1.Name, Node3.Name}, report.RelayNodes)
 	requireResets(t, report, v1alpha1.ResetPeerUnknown, lost)
 	requireBroken(s, inbound, syscall.ECONNRESET)
-	requireBroken(s, outbound, syscall.ECONNABORTED)
 	requireFlowing(s, relayed)
 
 	assert.EqualValues(t, len(relayed), mover.moveTo(Node3).Relayed)

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -20,16 +21,6 @@ import (
 	"drover.dev/drover/network"
 	. "drover.dev/drover/test/harness"
 )
-
-// masquerade has the nodes hide what their pods send to anything but pods, as flannel, kindnet and Calico do.
-func masquerade(s *Space) {
-	four, six := Lab.Families()[0].Pods, Lab.Families()[1].Pods
-	firewall(s, fmt.Sprintf(`chain out {
-		type nat hook postrouting priority 101
-		ip saddr %[1]s ip daddr != %[1]s masquerade fully-random
-		ip6 saddr %[2]s ip6 daddr != %[2]s masquerade fully-random
-	}`, four, six), Lab.Nodes...)
-}
 
 // serviceFor returns the address of a Service whose endpoint is on a node's own network, as the API server's is.
 func serviceFor(s *Space, endpoint string) string {
@@ -48,7 +39,6 @@ func serviceFor(s *Space, endpoint string) string {
 
 func TestMasqueradedConnectionsOutliveTheSourceOrAreReset(t *testing.T) {
 	s := NewSpace(t)
-	masquerade(s)
 	mover := startTalkers(s, talkerPod("mover", Node1))[0]
 	onNode3 := echoOn(s, Node3)
 	toNodes := mover.dial("tcp", slices.Concat(onNode3, echoOn(s, Node2), []string{serviceFor(s, onNode3[0])})...)
@@ -70,6 +60,35 @@ func TestMasqueradedConnectionsOutliveTheSourceOrAreReset(t *testing.T) {
 	join()
 	assert.Empty(t, mover.moveTo(Node3).Resets)
 	requireFlowing(s, toNodes)
+}
+
+// A collector of metrics or logs never answers.
+func TestDatagramsToASilentCollectorGoOnArriving(t *testing.T) {
+	s := NewSpace(t)
+	mover := startTalkers(s, talkerPod("mover", Node1))[0]
+	var collector *net.UDPConn
+	require.NoError(t, Lab.ControlPlane.InNetwork(func() (err error) { collector, err = net.ListenUDP("udp4", nil); return err }))
+	defer collector.Close()
+	mover.dial("udp", portOf(Lab.ControlPlane, collector.LocalAddr().(*net.UDPAddr).AddrPort().Port())[0])
+	// nextSender passes over what is queued.
+	nextSender := func() (from netip.AddrPort) {
+		for _, patience := range []time.Duration{time.Millisecond, Patience} {
+			require.NoError(t, collector.SetReadDeadline(time.Now().Add(patience)))
+			for err := error(nil); err == nil && (patience < Patience || !from.IsValid()); {
+				_, from, err = collector.ReadFromUDPAddrPort(make([]byte, 1))
+			}
+		}
+		require.True(t, from.IsValid(), "nothing arrives")
+		return from
+	}
+	before := nextSender()
+
+	assert.EqualValues(t, 1, mover.moveTo(Node2).UDPKept)
+	assert.Equal(t, before, nextSender())
+	assert.Regexp(t, `^udp +17 \d{1,3} `, mover.inNamespace("conntrack -L -p udp 2>/dev/null"), "the pod's end must expire when the first node's does")
+
+	s.RemoveNode(Node1)
+	assert.Equal(t, Node2.IPs[0], nextSender().Addr())
 }
 
 func TestEachPeerHasItsOwnPathTest(t *testing.T) {

@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
+	"math/rand/v2"
 	"net"
 	"net/netip"
 	"slices"
@@ -102,13 +104,29 @@ func realRestarts(pod *corev1.Pod) (count int32) {
 	return count
 }
 
+// The ports of witnesses.
+const firstWitnessPort, witnessPorts = 20000, 1000
+
+// leaveBeatsAlone keeps the nodes from masquerading beats. Drover would carry that flow by way of the pod's first node.
+var leaveBeatsAlone = sync.OnceValue(func() (err error) {
+	for _, node := range Lab.Nodes {
+		_, nodeErr := node.Run(context.Background(), "nft", fmt.Sprintf("add table inet witness; add chain inet witness beats { type filter hook prerouting priority raw; }; "+
+			"flush chain inet witness beats; add rule inet witness beats ip daddr %s udp dport %d-%d notrack", Lab.ControlPlane.IPs[0], firstWitnessPort, firstWitnessPort+witnessPorts))
+		err = errors.Join(err, nodeErr)
+	}
+	return err
+})
+
 // listen hears beats on the control plane's machine, which no fault cuts off.
 func (w *Witness) listen() netip.AddrPort {
+	require.NoError(w, leaveBeatsAlone())
 	var conn *net.UDPConn
-	require.NoError(w, Lab.ControlPlane.InNetwork(func() (err error) {
-		conn, err = net.ListenUDP("udp4", &net.UDPAddr{IP: Lab.ControlPlane.IPs[0].AsSlice()})
-		return err
-	}))
+	Eventually(w.T, func() error {
+		return Lab.ControlPlane.InNetwork(func() (err error) {
+			conn, err = net.ListenUDP("udp4", &net.UDPAddr{IP: Lab.ControlPlane.IPs[0].AsSlice(), Port: firstWitnessPort + rand.IntN(witnessPorts)})
+			return err
+		})
+	})
 	context.AfterFunc(w.Context(), func() { _ = conn.Close() })
 	go func() {
 		datagram := make([]byte, 1024)

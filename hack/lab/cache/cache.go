@@ -27,6 +27,8 @@ type Parts struct {
 	RedisRoot string
 	// Kubernetes has the Kubernetes programs in bin.
 	Kubernetes string
+	// CoreDNS and KubeRouter are those programs.
+	CoreDNS, KubeRouter string
 	// Containerd, if set, has programs in bin that take the place of Debian's.
 	Containerd string `json:",omitempty"`
 }
@@ -46,6 +48,12 @@ func (v Versions) Fetch(ctx context.Context) (Parts, error) {
 	group.Go(func() (err error) {
 		if parts.Kubernetes, err = kubernetes(ctx, cmp.Or(v.Kubernetes, DefaultKubernetes)); err == nil && v.Containerd != "" {
 			parts.Containerd, err = containerd(ctx, v.Containerd)
+		}
+		return err
+	})
+	group.Go(func() (err error) {
+		if parts.CoreDNS, err = coreDNS(ctx); err == nil {
+			parts.KubeRouter, err = kubeRouter(ctx)
 		}
 		return err
 	})

@@ -15,7 +15,7 @@ var (
 	nodeRecipe = []string{
 		"--variant=apt",
 		"--include=criu,runc,containerd,containernetworking-plugins,podman,catatonit,etcd-server," +
-			"iproute2,iptables,nftables,conntrack,procps,mount,busybox-static",
+			"iproute2,iptables,ipset,nftables,conntrack,procps,mount,e2fsprogs,busybox-static",
 		"--dpkgopt=path-exclude=/usr/share/doc/*",
 		"--dpkgopt=path-exclude=/usr/share/locale/*",
 		"--dpkgopt=path-exclude=/usr/share/man/*",

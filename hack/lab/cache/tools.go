@@ -36,11 +36,26 @@ func Helm(ctx context.Context) (string, error) {
 	return filepath.Join(dir, "bin/helm"), err
 }
 
-// CoreDNS returns conda-forge's build of that program.
-func CoreDNS(ctx context.Context) (string, error) {
-	const release = "coredns==1.8.4"
-	dir, err := cached("coredns", []string{release}, func(dir string) error { return fromCondaForge(ctx, dir, release) })
+// coreDNS takes conda-forge's build if micromamba is there to fetch it, and otherwise compiles a later release.
+func coreDNS(ctx context.Context) (string, error) {
+	const release, module = "coredns==1.8.4", "github.com/coredns/coredns@v1.14.7"
+	dir, err := cached("coredns", []string{release}, func(dir string) error {
+		if _, err := exec.LookPath("micromamba"); err != nil {
+			install := command(ctx, "go", "install", "-ldflags=-s -w", module)
+			install.Env = append(os.Environ(), "CGO_ENABLED=0", "GOBIN="+filepath.Join(dir, "bin"))
+			return install.Run()
+		}
+		return fromCondaForge(ctx, dir, release)
+	})
 	return filepath.Join(dir, "bin/coredns"), err
+}
+
+func kubeRouter(ctx context.Context) (string, error) {
+	const version = "2.1.0"
+	dir, err := cached("kube-router", []string{version}, func(dir string) error {
+		return compile(ctx, dir, "github.com/cloudnativelabs/kube-router/v2", version, []string{"kube-router"}, "-ldflags=-s -w")
+	})
+	return filepath.Join(dir, "bin/kube-router"), err
 }
 
 func fromCondaForge(ctx context.Context, dir string, packages ...string) error {

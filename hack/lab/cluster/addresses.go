@@ -20,6 +20,9 @@ var (
 	}
 )
 
+// DNS is the ClusterIP of CoreDNS.
+var DNS = netip.MustParseAddr("10.78.0.10")
+
 // Families returns the lab's address plans, IPv4 first.
 func (s State) Families() []Family {
 	if s.DualStack {

@@ -42,7 +42,7 @@ const (
 // CNI is what connects the pods of different nodes. Without one, plain routes do.
 type CNI string
 
-// CNIFlannel is flannel over VXLAN, which also masquerades what leaves the pods' network.
+// CNIFlannel is flannel over VXLAN.
 const CNIFlannel CNI = "flannel"
 
 // ErrDown means that no complete lab is running.

@@ -26,6 +26,9 @@ const (
 	Kubelet    = "kubelet"
 	KubeProxy  = "kube-proxy"
 	Agent      = "drover-agent"
+	KubeRouter = "kube-router"
+	// Disks runs on the control plane too.
+	Disks = "lab-disks"
 	// Flannel runs only with CNIFlannel.
 	Flannel = "flanneld"
 )
@@ -36,6 +39,7 @@ const (
 	APIServer         = "kube-apiserver"
 	ControllerManager = "kube-controller-manager"
 	Scheduler         = "kube-scheduler"
+	CoreDNS           = "coredns"
 )
 
 // Services controls the services of a machine. The methods are those of supervisor.Client, but on a virtual

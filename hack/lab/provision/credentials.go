@@ -61,14 +61,14 @@ func issueCredentials(ctx context.Context, lab *cluster.Lab) error {
 		ca.writeKubeconfig(ctx, control, kubernetesDir+"scheduler.conf", clientIdentity("system:kube-scheduler")),
 	}
 	for _, m := range lab.Machines() {
-		errs = append(errs, m.Install(ctx, pkiDir+"ca.crt", certificatePEM(ca.certificate.Raw), 0o644))
+		errs = append(errs, m.Install(ctx, pkiDir+"ca.crt", certificatePEM(ca.certificate.Raw), 0o644),
+			ca.writeKubeconfig(ctx, m, addonsKubeconfig, clientIdentity("addons", "system:masters")))
 	}
 	for _, node := range lab.Nodes {
 		errs = append(errs,
 			ca.writePair(ctx, node, pkiDir+"kubelet", serverIdentity(node.IPs, node.Name)),
 			ca.writeKubeconfig(ctx, node, kubernetesDir+"kubelet.conf", clientIdentity("system:node:"+node.Name, "system:nodes")),
 			ca.writeKubeconfig(ctx, node, kubernetesDir+"kube-proxy.conf", clientIdentity("system:kube-proxy")),
-			ca.writeKubeconfig(ctx, node, kubernetesDir+"flannel.conf", clientIdentity("flannel", "system:masters")),
 		)
 	}
 	return errors.Join(errs...)

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 
 	"drover.dev/drover/hack/lab/cache"
 	"drover.dev/drover/hack/lab/cluster"
@@ -30,18 +29,14 @@ func startFlannel(ctx context.Context, lab *cluster.Lab, node *cluster.Machine) 
 	if err != nil {
 		return err
 	}
-	content, err := os.ReadFile(program)
-	if err != nil {
-		return err
-	}
 	families := lab.Families()
 	config := fmt.Appendf(nil, `{"Network": %q, "EnableIPv6": %t, "IPv6Network": %q, "Backend": {"Type": "vxlan"}}`, families[0].Pods, lab.DualStack, families[len(families)-1].Pods)
-	err = errors.Join(node.Install(ctx, "/usr/local/bin/"+cluster.Flannel, content, 0o755), node.Install(ctx, flannelConfig, config, 0o644))
+	err = errors.Join(installProgram(ctx, node, cluster.Flannel, program), node.Install(ctx, flannelConfig, config, 0o644))
 	if err != nil {
 		return err
 	}
 	err = node.Services.Apply(supervisor.Spec{Name: cluster.Flannel, Env: []string{"NODE_NAME=" + node.Name}, Command: []string{
-		cluster.Flannel, "--kube-subnet-mgr", "--ip-masq", "--iface=" + uplink, "--kubeconfig-file=" + kubernetesDir + "flannel.conf",
+		cluster.Flannel, "--kube-subnet-mgr", "--ip-masq", "--iface=" + uplink, "--kubeconfig-file=" + addonsKubeconfig,
 	}})
 	if err != nil {
 		return err

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io/fs"
 	"net/netip"
-	"os"
 	"path/filepath"
 	"strconv"
 	"strings"
@@ -25,6 +24,7 @@ import (
 var nodeFiles embed.FS
 
 const (
+	programDir       = "/usr/local/bin/"
 	containerdConfig = "/etc/containerd/config.toml"
 	kubeletConfig    = kubernetesDir + "kubelet.yaml"
 )
@@ -35,7 +35,8 @@ func renderNodeFiles(node *cluster.Machine, cni cluster.CNI) (map[string][]byte,
 		*cluster.Machine
 		PauseImage string
 		CNI        cluster.CNI
-	}{node, cluster.PauseImage, cni}
+		DNS        netip.Addr
+	}{node, cluster.PauseImage, cni, cluster.DNS}
 	files := map[string][]byte{}
 	err := fs.WalkDir(nodeFiles, "node", func(name string, entry fs.DirEntry, err error) error {
 		if err != nil || entry.IsDir() {
@@ -91,11 +92,7 @@ func installPrograms(ctx context.Context, lab *cluster.Lab, node *cluster.Machin
 		}
 	}
 	for name, source := range programs {
-		content, err := os.ReadFile(source)
-		if err != nil {
-			return fmt.Errorf("%w (run `make build`)", err)
-		}
-		if err := node.Install(ctx, "/usr/local/bin/"+name, content, 0o755); err != nil {
+		if err := installProgram(ctx, node, name, source); err != nil {
 			return err
 		}
 	}

@@ -84,6 +84,9 @@ func Up(ctx context.Context, options Options) error {
 	if err := startKubernetes(ctx, lab, api); err != nil {
 		return err
 	}
+	if err := startAddons(ctx, lab, api); err != nil {
+		return err
+	}
 	if !options.NoDrover {
 		artifacts := options.Artifacts
 		if artifacts == "" {

@@ -20,8 +20,11 @@ featureGates:
 {{- end}}
   KubeletCrashLoopBackOffMax: true
 crashLoopBackOff: {maxContainerRestartPeriod: 2s}
-# There is no registry to pull a collected image from, and the disk and memory are the host's.
+# There is no registry to pull a collected image from.
 imageGCHighThresholdPercent: 100
-evictionHard: {memory.available: 1Mi}
+# The usual thresholds. The disk is the host's, so its percentages are taken of 20 GiB and a million inodes.
+evictionHard: {memory.available: 100Mi, nodefs.available: 2Gi, imagefs.available: 3Gi, nodefs.inodesFree: "50000"}
+clusterDNS: [{{.DNS}}]
+clusterDomain: cluster.local
 resolvConf: ""
 staticPodPath: /etc/kubernetes/manifests
