@@ -4,7 +4,7 @@ VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo unkn
 LDFLAGS := -s -w -X drover.dev/drover/internal/version.Version=$(VERSION)
 BUILDFLAGS := -ldflags '$(LDFLAGS)' -ldflags './cmd/drover-helper=$(LDFLAGS) -E start'
 
-.PHONY: build dist generate lint verify test test-all test-unit test-simulation test-e2e test-iptables test-flannel test-faults test-programs test-programs-vm test-vm test-dist test-upgrade test-newest fuzz demo bench bench-scale host-packages clean
+.PHONY: build dist generate lint verify test test-all test-unit test-simulation test-e2e test-iptables test-flannel test-faults test-programs test-programs-vm test-vm test-dist test-upgrade test-newest test-oldest fuzz demo bench bench-scale host-packages clean
 
 build:
 	go build $(BUILDFLAGS) -o bin/ ./cmd/... ./hack/...
@@ -69,7 +69,7 @@ test: host-packages build test-unit
 
 # Every lane, one after the other, since they share the lab.
 test-all:
-	for lane in test-unit test-simulation fuzz test-e2e test-iptables test-flannel test-faults test-programs test-upgrade test-dist test-newest test-vm test-programs-vm; do $(MAKE) $$lane || exit; done
+	for lane in test-unit test-simulation fuzz test-e2e test-iptables test-flannel test-faults test-programs test-upgrade test-dist test-newest test-oldest test-vm test-programs-vm; do $(MAKE) $$lane || exit; done
 
 # More schedules than test-unit runs, and defects that its checkers must find.
 test-simulation:
@@ -85,9 +85,9 @@ test-iptables: host-packages build
 
 CONNECTION_TESTS = $(shell sed -n 's/^func \(Test[A-Za-z]*\).*/\1/p' test/e2e/connections_test.go test/e2e/clients_test.go test/e2e/relays_test.go | paste -sd'|')
 
-# Those, and the tests of kept addresses, under flannel. The first run compiles it.
+# All of test-e2e under flannel. The first run compiles it.
 test-flannel: host-packages build
-	$(call in-lab,go test -count=1 -timeout=30m ./test/e2e -run '$(CONNECTION_TESTS)|Address|UDP|NameResolves',--cni flannel)
+	$(call in-lab,go test -count=1 -parallel=4 -timeout=90m ./test/e2e,--cni flannel)
 
 # Every fault in every phase, and the long run of moves.
 test-faults: host-packages build
@@ -120,6 +120,10 @@ test-upgrade: host-packages build
 # All of test-e2e from those artifacts, on the newest releases. The first run compiles them.
 test-newest: dist
 	$(call in-lab,go test -count=1 -parallel=4 -timeout=90m ./test/e2e,--dist dist --kubernetes 1.37.2 --containerd 2.4.2)
+
+# What depends most on containerd, on the oldest that Drover serves. The first run compiles it.
+test-oldest: host-packages build
+	$(call in-lab,go test -count=1 -parallel=4 -timeout=20m ./test/e2e -run 'Stock|Churn|ShareTheirPids|Install|Doctor',--containerd 2.0.15)
 
 # Runs each fuzz target for that long. Their seeds run with the unit tests.
 FUZZTIME ?= 10s

@@ -68,6 +68,9 @@ type SourceReport struct {
 	// of each image volume, by "CONTAINER at MOUNTPATH". A host path has a digest there.
 	// +optional
 	Images map[string]string `json:"images,omitempty"`
+	// HookMounts holds a digest of each of the node's files and folders that a runtime hook has mounted, by its path there.
+	// +optional
+	HookMounts map[string]string `json:"hookMounts,omitempty"`
 	// MemoryBytes is the memory that preflight found to move.
 	// +optional
 	MemoryBytes int64 `json:"memoryBytes,omitempty"`

@@ -986,6 +986,13 @@ func (in *SourceReport) DeepCopyInto(out *SourceReport) {
 			(*out)[key] = val
 		}
 	}
+	if in.HookMounts != nil {
+		in, out := &in.HookMounts, &out.HookMounts
+		*out = make(map[string]string, len(*in))
+		for key, val := range *in {
+			(*out)[key] = val
+		}
+	}
 	in.Pause.DeepCopyInto(&out.Pause)
 	if in.Connections != nil {
 		in, out := &in.Connections, &out.Connections

@@ -1,7 +1,6 @@
 package criu
 
 import (
-	"fmt"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -37,7 +36,7 @@ func cgroupViews(spec *specs.Spec) ([]string, error) {
 	var options []string
 	for _, m := range hierarchies {
 		own := filepath.Join(m.Mountpoint, cgroupPath(spec.Linux.CgroupsPath))
-		options = append(options, "external "+quote(fmt.Sprintf("mnt[%s]:%s", m.Mountpoint, own)))
+		options = append(options, externalMount(m.Mountpoint, own))
 	}
 	return options, err
 }

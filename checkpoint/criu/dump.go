@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -66,10 +67,11 @@ func PrepareDump(b bundle.Bundle, runtime bundle.Runtime, dir Dir) (_ *Dump, err
 		return nil, err
 	}
 	options, err := fixups.DevTTYOptions(b)
-	if err != nil {
+	hooked, hookedErr := leaveHookMounts(b)
+	if err := errors.Join(err, hookedErr); err != nil {
 		return nil, err
 	}
-	if err := configure(b, spec, dir, dumpLog, append(options, fmt.Sprint("ps-socket ", pageServerFd))...); err != nil {
+	if err := configure(b, spec, dir, dumpLog, slices.Concat(options, hooked, []string{fmt.Sprint("ps-socket ", pageServerFd)})...); err != nil {
 		return nil, err
 	}
 	d := &Dump{Smaps: fixups.Smaps{Dir: string(dir)}, bundle: b, dir: dir, inherited: make([]*os.File, gateFd-2), stopHastening: hastenBreakpoints()}

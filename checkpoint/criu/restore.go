@@ -109,9 +109,10 @@ func (s *Restore) Finish(ctx context.Context, onKill func(error), extra ...strin
 	if s.launch != nil && len(extra) > 0 {
 		return nil, errors.New("it began to share a Unix socket or a memfd with another just before the pause")
 	}
-	b, dir, spec, options := s.bundle, s.dir, s.spec, slices.Concat(s.options, extra)
-	images := dir.Images()
-	if err := errors.Join(fixups.RelabelSockets(images, spec), fixups.RepeatWaits(images), fixups.PrepareTerminals(images), fixups.PrepareTimers(images)); err != nil {
+	b, dir, spec, images := s.bundle, s.dir, s.spec, s.dir.Images()
+	hooked, err := bindHookMounts(images)
+	options := slices.Concat(s.options, hooked, extra)
+	if err := errors.Join(err, fixups.RelabelSockets(images, spec), fixups.RepeatWaits(images), fixups.PrepareTerminals(images), fixups.PrepareTimers(images)); err != nil {
 		return nil, err
 	}
 	r := &Restored{}

@@ -63,8 +63,7 @@ func (f *commons) inspectContainer(of checkpoint.Container) error {
 	c.inspectFeatures()
 	c.inspectLimit()
 	c.inspectTerminal()
-	c.inspectMounts()
-	return nil
+	return c.inspectMounts(of)
 }
 
 // InspectFrozen looks once more for what CRIU drops without a word, since the pod has run on after the last

@@ -2,11 +2,8 @@ package preflight
 
 import (
 	"errors"
-	"fmt"
 	"slices"
-	"strings"
 
-	securejoin "github.com/cyphar/filepath-securejoin"
 	"github.com/moby/sys/mountinfo"
 
 	"drover.dev/drover/checkpoint"
@@ -50,30 +47,15 @@ func (c *container) hasMount(id uint64) bool {
 	return slices.ContainsFunc(c.mounts, func(m *mountinfo.Info) bool { return uint64(m.ID) == id })
 }
 
-// inspectMounts finds mounts that the replacement's spec would not provide: a
-// hook's or the program's, also on top of one that it lists. CRIU makes again those that show a part of the container's own root.
-func (c *container) inspectMounts() {
-	expected := slices.Concat([]string{"/", "/dev/console"}, c.spec.Linux.MaskedPaths, c.spec.Linux.ReadonlyPaths)
-	for _, m := range c.spec.Mounts {
-		expected = append(expected, c.resolve(m.Destination))
-	}
-	root := c.mounts[max(0, slices.IndexFunc(c.mounts, func(m *mountinfo.Info) bool { return m.Mountpoint == "/" }))]
-	for _, m := range c.mounts {
-		ofRoot := m.Major == root.Major && m.Minor == root.Minor && m.Mountpoint != "/" && !strings.HasSuffix(m.Root, "//deleted")
-		if i := slices.Index(expected, m.Mountpoint); i >= 0 {
-			expected = slices.Delete(expected, i, i+1)
-		} else if !ofRoot && !strings.HasPrefix(m.FSType, "cgroup") {
-			c.Add(errclass.UnsupportedFile, "container %s has a mount at %s that its spec does not list", c.name, m.Mountpoint)
+// inspectMounts finds mounts that the replacement would not get, also on top of one that its spec lists.
+func (c *container) inspectMounts(of checkpoint.Container) error {
+	mounts, err := of.Bundle.HookMounts()
+	for _, m := range mounts {
+		if m.Source == "" {
+			c.Add(errclass.UnsupportedFile, "container %s has a mount at %s that its spec does not list", c.name, m.Path)
+		} else if c.stock {
+			c.Add(errclass.NeedsDroverRuntime, "container %s has the node's %s at %s, which its spec does not list", c.name, m.Source, m.Path)
 		}
 	}
-}
-
-// resolve follows the symbolic links of a path inside the container, as runc did.
-func (c *container) resolve(inside string) string {
-	root := fmt.Sprintf("/proc/%d/root", c.initPid)
-	resolved, err := securejoin.SecureJoin(root, inside)
-	if err != nil {
-		return inside
-	}
-	return strings.TrimPrefix(resolved, root)
+	return err
 }

@@ -35,8 +35,9 @@ func (n Node) Examine(ctx context.Context, report *doctor.Report) {
 	if err != nil {
 		report.Fail("Install", err.Error(), "Run the release that wrote that file.")
 	}
-	if _, now, answers := n.examineFitness(ctx, report, record); answers {
+	if containerd, now, answers := n.examineFitness(ctx, report, record); answers {
 		examineRuntimes(report, now)
+		examineCNI(ctx, report, containerd)
 	}
 	n.examineMachine(report)
 	examineAgent(ctx, report)
@@ -79,6 +80,26 @@ func examineRuntimes(report *doctor.Report, now facts) {
 		report.Warn(subject, "containerd has not been given Drover's CRIU", runInstall)
 	default:
 		report.OK(subject, "its pods can move live too")
+	}
+}
+
+func examineCNI(ctx context.Context, report *doctor.Report, containerd daemon) {
+	const subject = "CNI"
+	var ipam node.IPAM
+	runtime, err := node.NewRuntime(containerd.socket, "", "")
+	if err == nil {
+		ipam, err = runtime.IPAM(ctx)
+	}
+	switch {
+	case err != nil:
+		report.Fail(subject, err.Error(), "See `journalctl -u containerd`.")
+	case !ipam.Configured:
+		report.Fail(subject, "containerd has no CNI configuration, so no pod can start here", "Install the cluster's CNI, and see that the Node has its pod range.")
+	case ipam.HostLocal == "" && !ipam.Calico:
+		report.Warn(subject, "its addresses come from neither host-local nor Calico's IPAM, so a pod that knows its own is refused",
+			"Use one of those, or give such a pod `drover.dev/allow: new-address` if it can do with another.")
+	default:
+		report.OK(subject, "a moved pod can keep its address")
 	}
 }
 

@@ -9,13 +9,13 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/google/nftables"
 	"golang.org/x/sys/unix"
 	"k8s.io/apimachinery/pkg/util/version"
 
 	"drover.dev/drover/internal/doctor"
 	"drover.dev/drover/internal/layout"
 	"drover.dev/drover/internal/nodesetup/containerdconf"
+	"drover.dev/drover/network/trial"
 )
 
 var (
@@ -27,7 +27,8 @@ var (
 // examineFitness checks all that a node must have before Drover is installed. It reports whether containerd answered.
 func (n Node) examineFitness(ctx context.Context, report *doctor.Report, last receipt) (d daemon, now facts, answers bool) {
 	kernel, err := checkKernel()
-	report.Check("Kernel", err, kernel, fmt.Sprintf("Boot Linux %s or newer, with CONFIG_USERFAULTFD and CONFIG_NF_TABLES.", oldestKernel))
+	report.Check("Kernel", err, kernel, fmt.Sprintf("Boot Linux %s or newer, with CONFIG_USERFAULTFD.", oldestKernel))
+	report.Check("Network", trial.Run(ctx), "the kernel can hold and carry connections", "Load the modules for those options, or boot a kernel that has them.")
 	runc, err := exec.LookPath("runc")
 	report.Check("runc", err, runc, "Install runc, or name its folder with `drover-agent install --runc-dir DIR`.")
 	report.Check("Programs", checkRoot(layout.Root), layout.Root, "Mount a disk there that can be written to and run from.")
@@ -68,8 +69,5 @@ func checkKernel() (release string, err error) {
 		return release, fmt.Errorf("userfaultfd: %w", errno)
 	}
 	_ = unix.Close(int(fd))
-	if _, err := new(nftables.Conn).ListTables(); err != nil {
-		return release, fmt.Errorf("nftables: %w", err)
-	}
 	return release, nil
 }

@@ -81,6 +81,9 @@ func (m *Machine) inspectSource(ctx context.Context, migration *v1alpha1.PodMigr
 	if report.Images, err = m.Runtime.Images(ctx, object, pod); err != nil {
 		return preflight.Findings{}, err
 	}
+	if report.HookMounts, err = node.HookMounts(pod); err != nil {
+		return preflight.Findings{}, err
+	}
 	if report.SELinuxLabels, err = hasSELinuxLabels(pod); err != nil {
 		return preflight.Findings{}, err
 	}

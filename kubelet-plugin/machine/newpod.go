@@ -1,6 +1,8 @@
 package machine
 
 import (
+	"cmp"
+
 	"context"
 
 	corev1 "k8s.io/api/core/v1"
@@ -20,7 +22,7 @@ type newPod struct {
 }
 
 func (p newPod) Suit(object *corev1.Pod, pod journal.Pod, source v1alpha1.SourceReport) error {
-	if err := checkCPUs(object, pod); err != nil || !source.SELinuxLabels {
+	if err := cmp.Or(checkCPUs(object, pod), node.CheckHookMounts(source.HookMounts, p.node)); err != nil || !source.SELinuxLabels {
 		return err
 	}
 	// A pod must not run with labels that this node's runtime did not give it.

@@ -2,10 +2,12 @@ package node
 
 import (
 	"crypto/sha256"
+	"encoding/hex"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -15,6 +17,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"drover.dev/drover/api/v1alpha1"
+	"drover.dev/drover/checkpoint/proc"
 	"drover.dev/drover/controller/replacement"
 	"drover.dev/drover/kubelet-plugin/attempt/journal"
 )
@@ -42,15 +45,45 @@ func addHostPaths(contents map[string]string, object *corev1.Pod, pod journal.Po
 				if err != nil {
 					return v1alpha1.Problemf(v1alpha1.ReasonHostPath, "volume %s cannot be compared between nodes: %v", mount.Name, err)
 				}
-				contents[container.Name+" at "+mount.MountPath] = fmt.Sprintf("%s%x", v1alpha1.HostContent, sum)
+				contents[container.Name+" at "+mount.MountPath] = v1alpha1.HostContent + sum
 			}
 		}
 	}
 	return nil
 }
 
+// HookMounts returns the pod's SourceReport.HookMounts.
+func HookMounts(pod journal.Pod) (map[string]string, error) {
+	digests := map[string]string{}
+	for _, c := range pod.Containers {
+		mounts, err := c.Bundle.HookMounts()
+		if err != nil && !proc.Gone(err) {
+			return nil, err
+		}
+		for _, m := range mounts {
+			if m.Source == "" || digests[m.Source] != "" {
+				continue
+			}
+			if digests[m.Source], err = digestOf(m.Source); err != nil {
+				return nil, v1alpha1.Problemf(v1alpha1.ReasonHostPath, "the mount at %s of container %s cannot be compared between nodes: %v", m.Path, c.Name, err)
+			}
+		}
+	}
+	return digests, nil
+}
+
+// CheckHookMounts compares another node's HookMounts with this one's files.
+func CheckHookMounts(digests map[string]string, node string) error {
+	for _, path := range slices.Sorted(maps.Keys(digests)) {
+		if own, err := digestOf(path); err != nil || own != digests[path] {
+			return v1alpha1.Problemf(v1alpha1.ReasonHostPath, "a runtime hook has mounted %s, which is missing or has other files on %s", path, node)
+		}
+	}
+	return nil
+}
+
 // digestOf sums up the names, owners, modes and content of a file or a tree, and not their times.
-func digestOf(top string) ([]byte, error) {
+func digestOf(top string) (string, error) {
 	hash := sha256.New()
 	var names, bytes int64
 	err := filepath.Walk(top, func(path string, info fs.FileInfo, err error) error {
@@ -83,5 +116,5 @@ func digestOf(top string) ([]byte, error) {
 		}
 		return errors.Join(err, file.Close())
 	})
-	return hash.Sum(nil), err
+	return hex.EncodeToString(hash.Sum(nil)), err
 }

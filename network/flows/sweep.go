@@ -81,7 +81,9 @@ func Sever(pod network.Pod, flows []Carried) error {
 	if len(sockets) == 0 {
 		return nil
 	}
-	return pod.Enter(func() error { return errors.Join(kernel.Abort(sockets[network.TCP]), kernel.RemoveEntries(sockets[network.UDP])) })
+	return pod.Enter(func() error {
+		return errors.Join(kernel.Abort(sockets[network.TCP]), kernel.RemoveEntries(sockets[network.UDP]))
+	})
 }
 
 // Sweep removes the ends in a pod whose sockets have closed, and with the last of them the rules.

@@ -72,6 +72,9 @@ func TestAMeshsSetUpArrivesAndItsConnectionsSurvive(t *testing.T) {
 			pod.Spec.InitContainers = []corev1.Container{init}
 			sidecar := netTools(s, "sidecar", "")
 			sidecar.Image, sidecar.Command = SubjectImage, []string{"/subject", "--sidecar"}
+			if keepsAddress {
+				sidecar.Env[0].Name = "INBOUND_IPS"
+			}
 			pod.Spec.Containers = append(pod.Spec.Containers, sidecar, netTools(s, "admin", "exec sleep 9999"))
 			if !keepsAddress {
 				pod.Annotations = map[string]string{v1alpha1.AnnotationKeepAddress: "false"}

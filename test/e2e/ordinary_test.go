@@ -1,15 +1,20 @@
 package e2e
 
 import (
+	"errors"
+	"os"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 
 	"drover.dev/drover/api/v1alpha1"
+	"drover.dev/drover/checkpoint/proc"
+	"drover.dev/drover/hack/lab/cluster"
 	. "drover.dev/drover/test/harness"
 )
 
@@ -73,6 +78,57 @@ func TestAHooksMountOfTheContainersOwnFileMoves(t *testing.T) {
 			assert.Equal(t, "kind", f.Sh("cat "+covered))
 		}
 	})
+}
+
+// amongMountsOf calls do in the mount namespace of one of a node's processes.
+func amongMountsOf(node *cluster.Machine, pid string, do func() error) error {
+	namespace, err := os.Open(node.Path("/proc/" + pid + "/ns/mnt"))
+	if err != nil {
+		return err
+	}
+	defer namespace.Close()
+	return proc.OnSpareThread(func() error {
+		if err := errors.Join(unix.Unshare(unix.CLONE_FS), unix.Setns(int(namespace.Fd()), unix.CLONE_NEWNS)); err != nil {
+			return err
+		}
+		return do()
+	})
+}
+
+// The test plays a hook that binds a node's libraries into each container, as a monitoring agent's does.
+func TestAHooksMountOfTheNodesFilesMovesWhereThoseAreTheSame(t *testing.T) {
+	t.Parallel()
+	s := NewSpace(t)
+	dir := "/var/tmp/" + s.Namespace
+	for _, node := range Lab.Nodes {
+		On(t, node, `mkdir -p "$1"; echo library >"$1"/agent.so`, dir)
+		t.Cleanup(func() { On(t, node, `rm -r "$1"`, dir) })
+	}
+	On(t, Node3, `echo another >"$1"/agent.so`, dir)
+	pod := s.Start(s.FilerPod("hooked", "main"))
+	f := s.Filers(&pod)[0]
+	f.Sh("mkdir /agent")
+	_, id, _ := strings.Cut(pod.Status.ContainerStatuses[0].ContainerID, "://")
+	pid := On(t, Node1, `cat /run/containerd/io.containerd.runtime.v2.task/k8s.io/$1/init.pid`, id)
+	var tree int
+	require.NoError(t, amongMountsOf(Node1, "1", func() (err error) {
+		tree, err = unix.OpenTree(unix.AT_FDCWD, dir, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC)
+		return err
+	}))
+	require.NoError(t, amongMountsOf(Node1, pid, func() error {
+		return errors.Join(unix.MountSetattr(tree, "", unix.AT_EMPTY_PATH, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY, Propagation: unix.MS_PRIVATE}),
+			unix.MoveMount(tree, "", unix.AT_FDCWD, "/agent", unix.MOVE_MOUNT_F_EMPTY_PATH), unix.Close(tree))
+	}))
+	f.Do("open", "/agent/agent.so", "r")
+
+	refused := s.FailedWith(s.Begin(Live(pod, Node3.Name)), v1alpha1.ReasonHostPath)
+	assert.Contains(t, refused.Status.Message, dir+", which is missing or has other files on node3")
+
+	for _, to := range []string{Node2.Name, Node1.Name} {
+		pod = s.Move(pod, to)
+		assert.Equal(t, "library\nread-only", f.Sh("cat /agent/agent.so; touch /agent/new 2>/dev/null || echo read-only"))
+	}
+	assert.Contains(t, f.Do("read", "/agent/agent.so"), "library")
 }
 
 func TestAPodWhoseResizeIsPendingMoves(t *testing.T) {

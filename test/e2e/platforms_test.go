@@ -189,3 +189,16 @@ func TestAQuotaCountsDroversCriticalPods(t *testing.T) {
 	})
 	assert.Contains(t, quota.Spec.ScopeSelector.MatchExpressions[0].Values, "system-node-critical", "the installer's")
 }
+
+func TestDoctorNamesACNIThatKeepsNoAddress(t *testing.T) {
+	assert.Contains(t, On(t, Node2, "drover-agent doctor"), "ok    CNI: ")
+	awaitSaid := func(want string) {
+		Eventually(t, func() error {
+			said, _ := agentSays(Node2, "doctor")
+			return Expect(strings.Contains(said, want), "%s", said)
+		})
+	}
+	t.Cleanup(func() { On(t, Node2, "rm /etc/cni/net.d/05-dhcp.conflist"); awaitSaid("ok    CNI: ") })
+	On(t, Node2, "cd /etc/cni/net.d; sed s/host-local/dhcp/ 10-lab.conflist >05-dhcp.conflist")
+	awaitSaid("warn  CNI: its addresses come from neither host-local nor Calico's IPAM, so a pod that knows its own is refused\n      Fix: ")
+}

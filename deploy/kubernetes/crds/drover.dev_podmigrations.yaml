@@ -827,6 +827,12 @@ spec:
                       sent inside the pause.
                     format: int64
                     type: integer
+                  hookMounts:
+                    additionalProperties:
+                      type: string
+                    description: HookMounts holds a digest of each of the node's files
+                      and folders that a runtime hook has mounted, by its path there.
+                    type: object
                   images:
                     additionalProperties:
                       type: string

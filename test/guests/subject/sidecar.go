@@ -8,6 +8,9 @@ import (
 	"net"
 	"net/http"
 	"net/netip"
+	"os"
+	"slices"
+	"strings"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -41,6 +44,10 @@ func relay(near *net.TCPConn, port int) error {
 	to, err := originalDestination(near)
 	if err != nil {
 		return err
+	}
+	// As Linkerd's proxy does, it serves only the addresses that it started with, if it was given any.
+	if own := os.Getenv("INBOUND_IPS"); port == inboundPort && own != "" && !slices.Contains(strings.Split(own, ","), to.Addr().String()) {
+		return fmt.Errorf("%s is not among %s", to, own)
 	}
 	fmt.Println(port, "for", to)
 	dialer := net.Dialer{Control: func(_, _ string, c syscall.RawConn) error {
