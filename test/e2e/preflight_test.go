@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"slices"
+	"sync"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -200,11 +201,13 @@ func TestAReplacementWaitsForRoomAndTakesANodeThatJoins(t *testing.T) {
 	s.Kubectl("drain", Node3.Name, "--force", "--delete-emptydir-data", "--pod-selector", "app.kubernetes.io/name=drover-controller")
 	startKubelet, startAgent := Stop(t, Node3, cluster.Kubelet), Stop(t, Node3, cluster.Agent)
 	s.Kubectl("delete", "node", Node3.Name)
-	t.Cleanup(func() {
+	join := sync.OnceFunc(func() {
 		startKubelet()
 		startAgent()
+		Connect(t, Node3)
 		s.AwaitSelfTest(Node3, metav1.ConditionTrue)
 	})
+	t.Cleanup(join)
 
 	hurried := Live(pod, "")
 	hurried.TimeoutSeconds = 5
@@ -225,8 +228,7 @@ func TestAReplacementWaitsForRoomAndTakesANodeThatJoins(t *testing.T) {
 		assert.Equal(t, want, fits, node.Name)
 	}
 
-	startKubelet()
-	startAgent()
+	join()
 	_, moved := s.Succeeded(m, v1alpha1.StrategyLive)
 	assert.Equal(t, Node3.Name, moved.Spec.NodeName)
 	s.RequireSame(AddressOf(moved, SubjectPort), before)

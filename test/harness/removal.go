@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -47,11 +48,8 @@ func (s *Space) RemoveNode(node *cluster.Machine, beforeAgent ...func()) (join f
 			do()
 		}
 		startAgent()
-		Eventually(s.T, func() error { return GiveRanges(node) })
+		Connect(s.T, node)
 		On(s.T, node, `mv "$1".away "$1"`, cniConfig)
-		if Lab.CNI == cluster.CNIFlannel {
-			Restart(s.T, node, cluster.Flannel)
-		}
 		Eventually(s.T, func() error {
 			var joined corev1.Node
 			var agent v1alpha1.MigrationNode
@@ -65,6 +63,15 @@ func (s *Space) RemoveNode(node *cluster.Machine, beforeAgent ...func()) (join f
 	})
 	s.Cleanup(join)
 	return join
+}
+
+// Connect gives a Node that has just registered its ranges, as soon as it may have them, and tells flannel of it.
+func Connect(t *testing.T, node *cluster.Machine) {
+	t.Helper()
+	Eventually(t, func() error { return GiveRanges(node) })
+	if Lab.CNI == cluster.CNIFlannel {
+		Restart(t, node, cluster.Flannel)
+	}
 }
 
 // GiveRanges gives a Node the pod ranges of its machine.
