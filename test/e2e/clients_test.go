@@ -214,8 +214,9 @@ func TestNoNewConnectionIsLost(t *testing.T) {
 }
 
 // The nodes learn the present address at about the time that the connections from the pause are pointed at it.
+// It runs alone, since the connections that pile up while a move is slow make the next one slower.
 func TestNoNewConnectionToAKeptAddressIsLost(t *testing.T) {
-	t.Parallel()
+	Long(t)
 	s := NewSpace(t)
 	mover := startTalkers(s, knowingItsAddress(talkerPod("mover", Node1)))[0]
 	stop := keepOpening(s, Node3, slices.Repeat(mover.at(talk.EchoPort), 4)...)
