@@ -30,13 +30,14 @@ const (
 )
 
 // renderNodeFiles returns the content of each configuration file, by its path on the node.
-func renderNodeFiles(node *cluster.Machine, cni cluster.CNI) (map[string][]byte, error) {
+func renderNodeFiles(node *cluster.Machine, lab cluster.State) (map[string][]byte, error) {
 	values := struct {
 		*cluster.Machine
-		PauseImage string
-		CNI        cluster.CNI
-		DNS        netip.Addr
-	}{node, cluster.PauseImage, cni, cluster.DNS}
+		PauseImage   string
+		CNI          cluster.CNI
+		DNS          netip.Addr
+		Containerd20 bool
+	}{node, cluster.PauseImage, lab.CNI, cluster.DNS, strings.HasPrefix(lab.Versions.Containerd, "2.0.")}
 	files := map[string][]byte{}
 	err := fs.WalkDir(nodeFiles, "node", func(name string, entry fs.DirEntry, err error) error {
 		if err != nil || entry.IsDir() {
@@ -56,7 +57,7 @@ func renderNodeFiles(node *cluster.Machine, cni cluster.CNI) (map[string][]byte,
 
 // startRuntime configures a node and returns when its containerd answers.
 func startRuntime(ctx context.Context, lab *cluster.Lab, node *cluster.Machine) error {
-	files, err := renderNodeFiles(node, lab.CNI)
+	files, err := renderNodeFiles(node, lab.State)
 	if err != nil {
 		return err
 	}

@@ -15,7 +15,7 @@ import (
 func TestNetworkConfigurationListsEachRange(t *testing.T) {
 	ranges := []netip.Prefix{netip.MustParsePrefix("10.79.1.0/24"), netip.MustParsePrefix("fd00:79:0:1::/64")}
 	for families := 1; families <= len(ranges); families++ {
-		files, err := renderNodeFiles(&cluster.Machine{Name: "node1", PodCIDRs: ranges[:families]}, cluster.CNIFlannel)
+		files, err := renderNodeFiles(&cluster.Machine{Name: "node1", PodCIDRs: ranges[:families]}, cluster.State{CNI: cluster.CNIFlannel})
 		require.NoError(t, err)
 		var config struct {
 			Plugins []struct {
