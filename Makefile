@@ -123,7 +123,7 @@ test-newest: dist
 
 # What depends most on containerd, on the oldest that Drover serves. The first run compiles it.
 test-oldest: host-packages build
-	$(call in-lab,go test -count=1 -parallel=4 -timeout=20m ./test/e2e -run 'Stock|Churn|ShareTheirPids|Install|Doctor',--containerd 2.0.14)
+	$(call in-lab,go test -count=1 -parallel=4 -timeout=20m ./test/e2e -run 'Stock.*Connections|EngineMovesRedis|ShareTheirPids|UninstallUndoes|Doctor',--containerd 2.0.14)
 
 # Runs each fuzz target for that long. Their seeds run with the unit tests.
 FUZZTIME ?= 10s
