@@ -8,6 +8,7 @@ import (
 	"github.com/opencontainers/runtime-spec/specs-go"
 
 	"drover.dev/drover/checkpoint"
+	"drover.dev/drover/checkpoint/bundle"
 	"drover.dev/drover/checkpoint/features"
 	"drover.dev/drover/checkpoint/proc"
 )
@@ -18,6 +19,7 @@ type container struct {
 	name, id   string
 	spec       *specs.Spec
 	initPid    int
+	sharesPids bool
 	namespaces []ownNamespace
 	mounts     []*mountinfo.Info
 	// hidden has the threads of the whole node that use a feature which /proc does not show.
@@ -39,6 +41,7 @@ func (f *commons) openContainer(of checkpoint.Container) (c *container, pids []i
 	if c.spec, err = of.Bundle.Spec(); err != nil {
 		return nil, nil, err
 	}
+	c.sharesPids = bundle.SharesPids(c.spec)
 	if pids, err = of.Pids(); err != nil {
 		return nil, nil, err
 	}

@@ -117,7 +117,7 @@ func (c *container) inspectLink(p process, link string) error {
 		c.Add(errclass.Device, "%s uses the device %q", p.title, name)
 	case kind == unix.S_IFSOCK && strings.HasPrefix(name, "/"):
 		c.addPassing(errclass.UnsupportedFile, "%s holds the socket's file %q with O_PATH", p.title, name)
-	case c.sharesPids() && c.isOfStranger(name):
+	case c.sharesPids && c.isOfStranger(name):
 		c.addPassing(errclass.UnsupportedFile, "%s holds %q, of a process in another container", p.title, name)
 	case sillyName.MatchString(name):
 		c.Add(errclass.UnsupportedFile, "%s holds %q, a removed file that NFS drops with the old pod", p.title, name)

@@ -8,7 +8,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"drover.dev/drover/checkpoint"
-	"drover.dev/drover/checkpoint/bundle"
 	"drover.dev/drover/checkpoint/proc"
 	"drover.dev/drover/internal/errclass"
 )
@@ -23,11 +22,9 @@ func (c *container) inspectState(p process) {
 	}
 }
 
-func (c *container) sharesPids() bool { return bundle.SharesPids(c.spec) }
-
 // inspectParent finds a process that the sandbox has adopted. CRIU dumps only the first process's descendants.
 func (c *container) inspectParent(p process) error {
-	if c.sharesPids() && p.PID != c.initPid && p.stat.State != "Z" && c.isStranger(p.stat.PPID) {
+	if c.sharesPids && p.PID != c.initPid && p.stat.State != "Z" && c.isStranger(p.stat.PPID) {
 		c.addPassing(errclass.UnsupportedProcess, "%s has lost its parent, and under shareProcessNamespace only the descendants of a container's first process move", p.title)
 	}
 	return nil
@@ -47,7 +44,7 @@ func (c *container) inspectSessions() {
 	for _, pid := range slices.Sorted(maps.Keys(c.processes)) {
 		p := c.processes[pid]
 		ancestor, known := c.processes[p.stat.PPID]
-		if !known || ancestor.PID == c.initPid && !c.sharesPids() || p.stat.Session == pid || p.stat.Session == ancestor.stat.Session {
+		if !known || ancestor.PID == c.initPid && !c.sharesPids || p.stat.Session == pid || p.stat.Session == ancestor.stat.Session {
 			continue
 		}
 		for range c.processes {
