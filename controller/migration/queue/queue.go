@@ -21,6 +21,8 @@ const (
 	idleTime = time.Minute
 	// measuringTime is how long a pod under a deadline waits for the sizes of the others.
 	measuringTime = 5 * time.Second
+	// gatheringTime is how long one that does not fit waits for others, whose migrations a drain is still creating.
+	gatheringTime = 3 * time.Second
 )
 
 type migration = v1alpha1.PodMigration
@@ -96,7 +98,7 @@ func (q Queue) Wait(m *migration) *v1alpha1.Problem {
 	if !first && !readyToCopy(m) {
 		return nil
 	}
-	if first && urgency <= classOverflows && len(q.others(m, func(other *migration) bool { return q.beingMeasured(other, m.Status.SourceNode) })) > 0 {
+	if first && urgency <= classOverflows && q.awaitsSizes(m) {
 		return v1alpha1.Problemf(v1alpha1.ReasonSourceBusy, "Other pods of node %s are being measured, so that what fits in the deadline moves first", m.Status.SourceNode)
 	}
 	holding := q.others(m, func(other *migration) bool {
@@ -119,6 +121,11 @@ func (q Queue) Wait(m *migration) *v1alpha1.Problem {
 		}
 	}
 	return cmp.Or(taken.nodeBusy(m), taken.clusterBusy(), taken.overShare(m))
+}
+
+func (q Queue) awaitsSizes(m *migration) bool {
+	return q.class(m) == classOverflows && q.Now.Sub(m.Status.StartTime.Time) < gatheringTime ||
+		len(q.others(m, func(other *migration) bool { return q.beingMeasured(other, m.Status.SourceNode) })) > 0
 }
 
 func (q Queue) beingMeasured(m *migration, node string) bool {

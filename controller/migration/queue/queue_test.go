@@ -160,12 +160,22 @@ func TestEvictionsGoFirstAndUnderADeadlineWhatFits(t *testing.T) {
 		m.Spec.Evacuate, m.Spec.Deadline = true, new(metav1.NewTime(c.Now.Add(time.Minute)))
 		m.Status.Source.MemoryBytes, m.Status.Ledger.Priority = pod.bytes, pod.priority
 	}
+	c.Now = c.Now.Add(gatheringTime)
 	for _, next := range []int{5, 4, 3, 2, 1, 0} {
 		for i, reason := range c.reasons() {
 			require.Equal(t, i == next, reason == goes && !c.All[i].Status.Phase.Final(), "%d, in the turn of %d", i, next)
 		}
 		c.All[next].Status.Phase = v1alpha1.PhaseSucceeded
 	}
+}
+
+func TestAPodThatDoesNotFitWaitsForTheRestOfItsDrain(t *testing.T) {
+	c := newCluster(0, v1alpha1.MigrationLimits{Outgoing: 1, Bandwidth: 1})
+	m := c.add("a", "")
+	m.Spec.Evacuate, m.Spec.Deadline, m.Status.Source.MemoryBytes = true, new(metav1.NewTime(c.Now.Add(time.Minute))), 100
+	assert.Equal(t, []v1alpha1.Reason{sourceBusy}, c.reasons())
+	c.Now = c.Now.Add(gatheringTime)
+	assert.Equal(t, []v1alpha1.Reason{goes}, c.reasons())
 }
 
 func TestNoNamespaceTakesAllPlaces(t *testing.T) {
