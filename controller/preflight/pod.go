@@ -135,7 +135,6 @@ func Live(pod *corev1.Pod) []v1alpha1.Problem {
 		{spec.HostPID, "hostPID", v1alpha1.ReasonHostNamespace},
 		{spec.HostIPC, "hostIPC", v1alpha1.ReasonHostNamespace},
 		{spec.HostUsers != nil && !*spec.HostUsers, "hostUsers: false", v1alpha1.ReasonUnsupportedNamespace},
-
 		{len(spec.ResourceClaims) > 0, "resourceClaims", v1alpha1.ReasonDevice},
 	} {
 		if setting.on {

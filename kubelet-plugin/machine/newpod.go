@@ -2,7 +2,6 @@ package machine
 
 import (
 	"cmp"
-
 	"context"
 
 	corev1 "k8s.io/api/core/v1"

@@ -22,7 +22,7 @@ var wearTable = kernel.InetTable("drover-wear-v1")
 // address that the pod wears. RFC 7600 and RFC 6666 reserve these to belong to nobody.
 var oldSandbox = map[string]netip.Addr{kernel.IPv4.Name: netip.MustParseAddr("192.0.0.8"), kernel.IPv6.Name: netip.MustParseAddr("100::8")}
 
-var notFromLoopback = kernel.Clause{&expr.Meta{Key: expr.MetaKeyIIF, Register: 1}, &expr.Cmp{Register: 1, Op: expr.CmpOpNeq, Data: kernel.Native32(kernel.LoopbackIndex)}}
+var notFromLoopback = kernel.MetaIsNot(expr.MetaKeyIIF, kernel.Native32(kernel.LoopbackIndex))
 
 // Outfit holds the addresses that a pod wears, by the present ones that stand for them on the wire.
 type Outfit map[netip.Addr]netip.Addr

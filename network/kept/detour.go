@@ -32,7 +32,7 @@ func leaveToTheOldSandbox(translate kernel.Chain, ranges []netip.Prefix) {
 
 // bringAnswersBack masquerades what it sends afterwards, if that leaves the node again.
 func bringAnswersBack(postrouting kernel.Chain, ranges []netip.Prefix) {
-	forwarded := kernel.Clause{&expr.Meta{Key: expr.MetaKeyIIF, Register: 1}, &expr.Cmp{Register: 1, Op: expr.CmpOpNeq, Data: kernel.Native32(0)}}
+	forwarded := kernel.MetaIsNot(expr.MetaKeyIIF, kernel.Native32(0))
 	for _, own := range ranges {
 		f := kernel.FamilyOf(own.Addr())
 		dialled := kernel.Clause{&expr.Ct{Key: expr.CtKeyDST, Register: 1}, &expr.Lookup{SourceRegister: 1, SetName: vacantSet(f).Name}}

@@ -101,7 +101,7 @@ var (
 	Notrack    = Clause{&expr.Notrack{}}
 	Masquerade = Clause{&expr.Masq{}}
 	IsTCP      = MetaIs(expr.MetaKeyL4PROTO, []byte{unix.IPPROTO_TCP})
-	IsNotTCP   = Clause{&expr.Meta{Key: expr.MetaKeyL4PROTO, Register: 1}, &expr.Cmp{Register: 1, Op: expr.CmpOpNeq, Data: []byte{unix.IPPROTO_TCP}}}
+	IsNotTCP   = MetaIsNot(expr.MetaKeyL4PROTO, []byte{unix.IPPROTO_TCP})
 	IsUDP      = MetaIs(expr.MetaKeyL4PROTO, []byte{unix.IPPROTO_UDP})
 	OpensTCP   = TCPFlags(FlagSYN|FlagACK|FlagRST, FlagSYN)
 )
@@ -115,6 +115,11 @@ func Equals(data []byte) *expr.Cmp { return &expr.Cmp{Register: 1, Op: expr.CmpO
 // MetaIs matches a property of the packet.
 func MetaIs(key expr.MetaKey, value []byte) Clause {
 	return Clause{&expr.Meta{Key: key, Register: 1}, Equals(value)}
+}
+
+// MetaIsNot is the opposite of MetaIs.
+func MetaIsNot(key expr.MetaKey, value []byte) Clause {
+	return Clause{&expr.Meta{Key: key, Register: 1}, &expr.Cmp{Register: 1, Op: expr.CmpOpNeq, Data: value}}
 }
 
 // MarkIs matches the packet's whole mark.

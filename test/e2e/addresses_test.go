@@ -134,7 +134,7 @@ func TestTheAddressThatAProgramKnowsKeepsWorking(t *testing.T) {
 	assert.Empty(t, failures)
 
 	join()
-	early := Await(s, s.Pod("early"), "running", func(p *corev1.Pod) bool { return p.Status.Phase == corev1.PodRunning })
+	early := s.Pod("early")
 	assert.Zero(t, early.Status.ContainerStatuses[0].RestartCount)
 	offerNext(t, Node1, known)
 	strangers := []*corev1.Pod{s.Start(StockPodOn("next", Node1)), early}

@@ -41,9 +41,7 @@ func coreDNS(ctx context.Context) (string, error) {
 	const release, module = "coredns==1.8.4", "github.com/coredns/coredns@v1.14.7"
 	dir, err := cached("coredns", []string{release}, func(dir string) error {
 		if _, err := exec.LookPath("micromamba"); err != nil {
-			install := command(ctx, "go", "install", "-ldflags=-s -w", module)
-			install.Env = append(os.Environ(), "CGO_ENABLED=0", "GOBIN="+filepath.Join(dir, "bin"))
-			return install.Run()
+			return goInstall(ctx, filepath.Join(dir, "bin"), module, "CGO_ENABLED=0")
 		}
 		return fromCondaForge(ctx, dir, release)
 	})
@@ -56,6 +54,13 @@ func kubeRouter(ctx context.Context) (string, error) {
 		return compile(ctx, dir, "github.com/cloudnativelabs/kube-router/v2", version, []string{"kube-router"}, "-ldflags=-s -w")
 	})
 	return filepath.Join(dir, "bin/kube-router"), err
+}
+
+// goInstall builds the program at the root of a module into dir.
+func goInstall(ctx context.Context, dir, release string, env ...string) error {
+	install := command(ctx, "go", "install", "-ldflags=-s -w", release)
+	install.Env = slices.Concat(os.Environ(), env, []string{"GOBIN=" + dir})
+	return install.Run()
 }
 
 func fromCondaForge(ctx context.Context, dir string, packages ...string) error {
