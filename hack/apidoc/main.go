@@ -33,6 +33,11 @@ func main() {
 			fmt.Print("\n| Field | Type | Meaning |\n|---|---|---|\n")
 			printFields("spec", root.Properties["spec"])
 			printFields("status", root.Properties["status"])
+			for _, name := range slices.Sorted(maps.Keys(root.Properties)) {
+				if field := root.Properties[name]; !slices.Contains([]string{"apiVersion", "kind", "metadata", "spec", "status"}, name) {
+					fmt.Printf("| `%s` | %s | %s |\n", name, typeOf(field), meaning(field))
+				}
+			}
 		}
 	}
 }
