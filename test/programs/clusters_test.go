@@ -35,9 +35,10 @@ var etcdCluster = program{
 			--initial-cluster $1=http://$1:2380,$2=http://$2:2380,$3=http://$3:2380`,
 	prepare: `set -- $SERVER; export ETCDCTL_ENDPOINTS=$1:2379,$2:2379,$3:2379 ETCDCTL_DIAL_TIMEOUT=60s ETCDCTL_COMMAND_TIMEOUT=60s
 		until etcdctl endpoint health --cluster >out 2>&1; do :; done`,
-	// etcd drops a request that it had passed to a leader which has since been replaced.
-	round:  `until etcdctl put key $((rounds + 1)) >out 2>&1; do :; done; sleep 0.2`,
-	verify: `etcdctl endpoint health --cluster; for member; do same "$(ETCDCTL_ENDPOINTS=$member:2379 etcdctl get key --print-value-only)" $rounds; done`,
+	// A put that has timed out, on its way to a leader since replaced, may be lost or take effect later. So each has its own key.
+	round: `until etcdctl put key$((rounds + 1)) $((rounds + 1)) >out 2>&1; do :; done; sleep 0.2`,
+	verify: `etcdctl endpoint health --cluster
+		for member; do same "$(ETCDCTL_ENDPOINTS=$member:2379 etcdctl get key --prefix --sort-by create --print-value-only)" "$(seq $rounds)"; done`,
 }
 
 var proxiedJupyter = program{
