@@ -93,9 +93,6 @@ func (c *Capture) Prepare(ctx context.Context) error {
 func (c *Capture) Freeze(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, freezeTimeout)
 	defer cancel()
-	if err := liftSlowdown(c.pod, c.dir); err != nil {
-		return err
-	}
 	err := c.halt(ctx, c.pod.Containers, func() error {
 		return c.each(func(cc ContainerCapture) error { return cc.Freeze(ctx) })
 	})

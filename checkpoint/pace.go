@@ -18,7 +18,7 @@ func (c *Capture) Tally() (sum memory.Tally) {
 	return sum
 }
 
-// SlowDown holds each container to millicores until Freeze, or Thaw.
+// SlowDown holds each container to millicores until LiftSlowdown, or Thaw.
 func (c *Capture) SlowDown(millicores int64) error {
 	return each(c.pod.Containers, func(container Container) error {
 		dir := containerDir(c.dir, container.Name)
@@ -30,7 +30,9 @@ func (c *Capture) SlowDown(millicores int64) error {
 	})
 }
 
-// liftSlowdown also comes before a freeze: a task must run to be frozen, and CRIU's code runs in the container.
+// LiftSlowdown comes before Freeze: a task must run to be frozen, and CRIU's code runs in the container.
+func (c *Capture) LiftSlowdown() error { return liftSlowdown(c.pod, c.dir) }
+
 func liftSlowdown(pod Pod, dir string) error {
 	var errs []error
 	for _, c := range pod.Containers {

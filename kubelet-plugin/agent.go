@@ -13,9 +13,12 @@ import (
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/tools/clientcmd"
+	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/checkpoint/criu/fixups"
+	"drover.dev/drover/checkpoint/proc/priority"
+	"drover.dev/drover/internal/layout"
 	"drover.dev/drover/kubelet-plugin/addresses"
 	"drover.dev/drover/kubelet-plugin/attempt"
 	"drover.dev/drover/kubelet-plugin/attempt/journal"
@@ -126,8 +129,9 @@ func newAgent(stopping context.Context, config Config, watchdog *guard.Watchdog)
 	a := &agent{config: config}
 	parts := machine.Parts{
 		Name: config.NodeName, StagingDir: config.StagingDir, Limits: config.Limits,
-		Kubelet: node.Kubelet{Root: config.KubeletRoot, Node: config.NodeName, Credentials: credentials},
-		Prover:  &machine.Prover{Dir: filepath.Join(config.StagingDir, "self-test"), Only: config.Tracking},
+		Kubelet:  node.Kubelet{Root: config.KubeletRoot, Node: config.NodeName, Credentials: credentials},
+		Prover:   &machine.Prover{Dir: filepath.Join(config.StagingDir, "self-test"), Only: config.Tracking},
+		Priority: &priority.Board{Note: layout.Priorities, Limit: attempt.StepPatience},
 	}
 	// The journal's lock comes first: it keeps an agent and a guard apart.
 	if a.journal, err = journal.Open(filepath.Join(config.StateDir, "journal.db")); err != nil {
@@ -162,6 +166,9 @@ func (a *agent) recover(ctx context.Context) error {
 	records, err := a.journal.All()
 	if err != nil {
 		return err
+	}
+	if err := a.machine.Priority.Recover(); err != nil {
+		log.FromContext(ctx).Error(err, "Failed to put back the CPU limits and weights of an interrupted pause")
 	}
 	var pods []string
 	for _, record := range records {

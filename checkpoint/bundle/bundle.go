@@ -79,6 +79,21 @@ func (b Bundle) InNamespace(kind specs.LinuxNamespaceType, do func() error) erro
 	return proc.InNamespace(path, do)
 }
 
+// CgroupPath returns the path of a container's cgroup in each hierarchy, also where the spec has systemd's "a-b.slice:prefix:name".
+func CgroupPath(spec *specs.Spec) string {
+	slice, unit, isSystemd := strings.Cut(spec.Linux.CgroupsPath, ".slice:")
+	if !isSystemd {
+		return spec.Linux.CgroupsPath
+	}
+	path := "/"
+	for i, char := range slice + "-" {
+		if char == '-' {
+			path += slice[:i] + ".slice/"
+		}
+	}
+	return path + strings.Replace(unit, ":", "-", 1) + ".scope"
+}
+
 // SharesPids reports whether a container is in its pod's PID namespace.
 func SharesPids(spec *specs.Spec) bool { return Joined(spec, specs.PIDNamespace) != "" }
 

@@ -3,11 +3,11 @@ package criu
 import (
 	"path/filepath"
 	"slices"
-	"strings"
 
 	"github.com/moby/sys/mountinfo"
 	"github.com/opencontainers/runtime-spec/specs-go"
 
+	"drover.dev/drover/checkpoint/bundle"
 	"drover.dev/drover/checkpoint/proc/freezer"
 )
 
@@ -35,25 +35,10 @@ func cgroupViews(spec *specs.Spec) ([]string, error) {
 	})
 	var options []string
 	for _, m := range hierarchies {
-		own := filepath.Join(m.Mountpoint, cgroupPath(spec.Linux.CgroupsPath))
+		own := filepath.Join(m.Mountpoint, bundle.CgroupPath(spec))
 		options = append(options, externalMount(m.Mountpoint, own))
 	}
 	return options, err
-}
-
-// cgroupPath turns systemd's form, "a-b.slice:prefix:name", into a path.
-func cgroupPath(cgroupsPath string) string {
-	slice, unit, isSystemd := strings.Cut(cgroupsPath, ".slice:")
-	if !isSystemd {
-		return cgroupsPath
-	}
-	path := "/"
-	for i, char := range slice + "-" {
-		if char == '-' {
-			path += slice[:i] + ".slice/"
-		}
-	}
-	return path + strings.Replace(unit, ":", "-", 1) + ".scope"
 }
 
 func hasCgroupNamespace(spec *specs.Spec) bool {

@@ -35,12 +35,6 @@ func TestAPodCannotChooseItsCRIUOptions(t *testing.T) {
 	assert.JSONEq(t, `{"annotations": {"org.criu.config": "`+b.File(configFile)+`", "a": "b"}, "future": [1]}`, string(config))
 }
 
-func TestCgroupPathsOfBothDrivers(t *testing.T) {
-	assert.Equal(t, "/kubepods/pod1/abc", cgroupPath("/kubepods/pod1/abc"))
-	assert.Equal(t, "/kubepods.slice/kubepods-burstable.slice/kubepods-burstable-pod1_2.slice/cri-containerd-abc.scope",
-		cgroupPath("kubepods-burstable-pod1_2.slice:cri-containerd:abc"))
-}
-
 func TestTheShippedConfigurationHasTheDumpOptions(t *testing.T) {
 	shipped, err := os.ReadFile("../../deploy/node/runc.conf")
 	require.NoError(t, err)

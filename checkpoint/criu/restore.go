@@ -69,7 +69,7 @@ func PrepareRestore(b bundle.Bundle, dir Dir, run func() error) (*Restore, error
 	if err != nil {
 		return nil, err
 	}
-	pager, err := pager.Start(cgroupPath(spec.Linux.CgroupsPath))
+	pager, err := pager.Start(bundle.CgroupPath(spec))
 	if err != nil {
 		hold.close()
 		return nil, err
@@ -174,7 +174,7 @@ func (s *Restore) Finish(ctx context.Context, onKill func(error), extra ...strin
 func interrupt(spec *specs.Spec) {
 	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 	defer cancel()
-	cgroup := freezer.At(cgroupPath(spec.Linux.CgroupsPath))
+	cgroup := freezer.At(bundle.CgroupPath(spec))
 	_ = cgroup.Freeze(ctx) // A task that does not freeze is stuck in the kernel.
 	pids, _ := cgroup.Pids()
 	var tracers []int

@@ -17,13 +17,13 @@ func TestJudge(t *testing.T) {
 		ours sample
 		met  []bool
 	}{
-		"on each limit":       {sample{pause: 160 * ms, gap: 200 * ms, frozen: 160 * ms, heap: 200 << 20}, []bool{true, true, true}},
-		"just past each":      {sample{pause: 161 * ms, gap: 200 * ms, frozen: 159 * ms, heap: 201 << 20}, []bool{false, false, false}},
-		"short gap, 20ms off": {sample{pause: 100 * ms, gap: 50 * ms, frozen: 70 * ms}, []bool{true, true, true}},
-		"short gap, 21ms off": {sample{pause: 100 * ms, gap: 50 * ms, frozen: 71 * ms}, []bool{true, false, true}},
+		"on each limit":       {sample{pause: 80 * ms, whole: 2000 * ms, gap: 200 * ms, frozen: 160 * ms, heap: 200 << 20}, []bool{true, true, true, true}},
+		"just past each":      {sample{pause: 81 * ms, whole: 2001 * ms, gap: 200 * ms, frozen: 159 * ms, heap: 201 << 20}, []bool{false, false, false, false}},
+		"short gap, 20ms off": {sample{pause: 50 * ms, gap: 50 * ms, frozen: 70 * ms}, []bool{true, true, true, true}},
+		"short gap, 21ms off": {sample{pause: 50 * ms, gap: 50 * ms, frozen: 71 * ms}, []bool{true, true, false, true}},
 	} {
 		var met []bool
-		for _, v := range judge(results{{0, drover, plain}: {c.ours}, {0, podman, plain}: {{pause: 800 * ms}}}) {
+		for _, v := range judge(results{{0, drover, plain}: {c.ours}, {0, podman, plain}: {{pause: 800 * ms, whole: 1000 * ms}}}) {
 			met = append(met, v.met)
 		}
 		assert.Equal(t, c.met, met, name)

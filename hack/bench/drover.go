@@ -29,18 +29,17 @@ const (
 type droverSubject struct {
 	lab       *cluster.Lab
 	pod       *workload.Pod
+	keepName  bool
 	migration v1alpha1.PodMigration
 }
 
 func startDrover(ctx context.Context, lab *cluster.Lab, v variant) (subject, error) {
 	pod, err := workload.StartPodWith(ctx, lab, benchImage, func(spec *corev1.PodSpec) {
-		for port := 6380; v == fourContainers && len(spec.Containers) < 4; port++ {
-			spec.Containers = append(spec.Containers, corev1.Container{
-				Name: fmt.Sprint("redis-", port), Image: benchImage, Args: []string{"redis-server", "--save", "", "--port", strconv.Itoa(port)},
-			})
+		if edit := variants[v].edit; edit != nil {
+			edit(spec)
 		}
 	})
-	return &droverSubject{lab: lab, pod: pod}, err
+	return &droverSubject{lab: lab, pod: pod, keepName: v == keptName}, err
 }
 
 func (d *droverSubject) redis() workload.Redis { return d.pod.Redis }
@@ -49,7 +48,7 @@ func (d *droverSubject) move(ctx context.Context, s *sample) error {
 	route := workload.RouteIn(d.lab)
 	d.migration = v1alpha1.PodMigration{
 		ObjectMeta: metav1.ObjectMeta{Namespace: d.pod.Namespace, Name: "bench"},
-		Spec:       v1alpha1.PodMigrationSpec{PodName: workload.PodName, TargetNode: route.Target.Name, Strategy: v1alpha1.StrategyLive, KeepName: new(false)},
+		Spec:       v1alpha1.PodMigrationSpec{PodName: workload.PodName, TargetNode: route.Target.Name, Strategy: v1alpha1.StrategyLive, KeepName: &d.keepName},
 	}
 	if err := d.pod.API.Create(ctx, &d.migration); err != nil {
 		return err

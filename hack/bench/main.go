@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log"
+	"maps"
 	"os"
 	"os/signal"
 	"path/filepath"
@@ -30,7 +31,7 @@ type options struct {
 	runs  int
 	// timeLimit ends the runs early, unless it is 0.
 	timeLimit time.Duration
-	variants  bool
+	variants  []string
 	tools     []string
 	document  string
 	// connections are the numbers of connections to carry; noPauses leaves only those cases.
@@ -57,7 +58,7 @@ func main() {
 	cmd.Flags().IntSliceVar(&o.sizes, "sizes", []int{0, targetSize, largeSize}, "how much data Redis holds, in MiB")
 	cmd.Flags().IntVar(&o.runs, "runs", 5, "moves for each size and tool")
 	cmd.Flags().DurationVar(&o.timeLimit, "time-limit", 0, "time after which only each size's first run still begins; 0 for none")
-	cmd.Flags().BoolVar(&o.variants, "variants", true, "also measure Drover over 1 Gbit/s, with four containers, and starting a pod")
+	cmd.Flags().StringSliceVar(&o.variants, "variants", variantNames(), "further cases for Drover; empty for none")
 	cmd.Flags().StringSliceVar(&o.tools, "tools", []string{string(drover), string(podman)}, "what to move it with")
 	cmd.Flags().StringVar(&o.document, "document", "docs/reference/performance.md", "page whose results to replace; empty for none")
 	cmd.Flags().IntSliceVar(&o.connections, "connections", []int{1, 5000}, "numbers of connections to carry through a move; 0 for no such case")
@@ -81,6 +82,11 @@ func (o options) check() error {
 	for _, name := range o.tools {
 		if starters[tool(name)] == nil {
 			return fmt.Errorf("a tool is %s or %s, not %q", drover, podman, name)
+		}
+	}
+	for _, name := range o.variants {
+		if !slices.Contains(variantNames(), name) {
+			return fmt.Errorf("a variant is one of %q, not %q", variantNames(), name)
 		}
 	}
 	return nil
@@ -129,7 +135,7 @@ func runPauses(ctx context.Context, lab *cluster.Lab, o options) error {
 	}
 	// Starts come first, since the disk stays busy for a while after a large move.
 	var started starts
-	if o.hasVariants() {
+	if o.has(podStart) {
 		var err error
 		if started, err = measureStarts(ctx, lab, o.runs); err != nil {
 			return err
@@ -193,9 +199,9 @@ func measureAll(ctx context.Context, lab *cluster.Lab, o options) (results, erro
 		}
 	}
 	measured := results{}
-	for _, size := range o.sizes {
+	for _, group := range o.trials() {
 		for run := 0; run < o.runs && (run == 0 || o.timeLimit == 0 || time.Since(began) < o.timeLimit); run++ {
-			for _, t := range o.trialsAt(size) {
+			for _, t := range group {
 				s, err := measure(ctx, lab, t)
 				if errors.Is(err, errLittleMemory) {
 					log.Printf("%s, %s: NOT MEASURED: %v", t.tool, t, err)
@@ -203,8 +209,8 @@ func measureAll(ctx context.Context, lab *cluster.Lab, o options) (results, erro
 				} else if err != nil {
 					return nil, fmt.Errorf("%s, %s: %w", t.tool, t, err)
 				}
-				log.Printf("%s, %s, run %d of %d: the client paused %d ms, the container's clock %d ms",
-					t.tool, t, run+1, o.runs, s.pause.Milliseconds(), s.gap.Milliseconds())
+				log.Printf("%s, %s, run %d of %d: the client paused %d ms, the container's clock %d ms; frozen for %d ms",
+					t.tool, t, run+1, o.runs, s.pause.Milliseconds(), s.gap.Milliseconds(), s.frozen.Milliseconds())
 				measured[t] = append(measured[t], s)
 			}
 		}
@@ -212,14 +218,29 @@ func measureAll(ctx context.Context, lab *cluster.Lab, o options) (results, erro
 	return measured, nil
 }
 
-func (o options) hasVariants() bool { return o.variants && slices.Contains(o.tools, string(drover)) }
+func (o options) has(v variant) bool {
+	return slices.Contains(o.variants, string(v)) && slices.Contains(o.tools, string(drover))
+}
 
-func (o options) trialsAt(size int) (trials []trial) {
-	for _, name := range o.tools {
-		trials = append(trials, trial{size, tool(name), plain})
+// trials returns those that take turns: first of each size, and then each variant of another size.
+func (o options) trials() (groups [][]trial) {
+	for _, size := range o.sizes {
+		var group []trial
+		for _, name := range o.tools {
+			group = append(group, trial{size, tool(name), plain})
+		}
+		groups = append(groups, group)
 	}
-	if v, ok := map[int]variant{0: fourContainers, targetSize: slowLink}[size]; ok && o.hasVariants() {
-		trials = append(trials, trial{size, drover, v})
+	for _, v := range slices.Sorted(maps.Keys(variants)) {
+		if !o.has(v) || v == podStart {
+			continue
+		}
+		t := trial{variants[v].mebibytes, drover, v}
+		if i := slices.Index(o.sizes, t.mebibytes); i >= 0 {
+			groups[i] = append(groups[i], t)
+		} else {
+			groups = append(groups, []trial{t})
+		}
 	}
-	return trials
+	return groups
 }

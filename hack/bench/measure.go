@@ -40,15 +40,6 @@ var starters = map[tool]func(context.Context, *cluster.Lab, variant) (subject, e
 	podman: startPodman,
 }
 
-// variant is how a trial differs from one container on an unlimited link. Only Drover has any.
-type variant string
-
-const (
-	plain          variant = ""
-	slowLink       variant = "1 Gbit/s"
-	fourContainers variant = "four containers"
-)
-
 type trial struct {
 	mebibytes int
 	tool      tool
@@ -105,15 +96,15 @@ func measure(ctx context.Context, lab *cluster.Lab, t trial) (s sample, err erro
 	if err := subject.redis().Fill(ctx, t.mebibytes); err != nil {
 		return s, err
 	}
-	if t.variant == slowLink {
-		lift, limitErr := limitLink(workload.RouteIn(lab).Source, slowLinkRate)
-		if limitErr != nil {
-			return s, limitErr
-		}
-		defer func() { err = errors.Join(err, lift()) }()
-	}
 	start := time.Now()
-	seen, err := subject.redis().Watch(ctx, func(ctx context.Context) error {
+	seen, err := subject.redis().Watch(ctx, func(ctx context.Context) (err error) {
+		if surround := variants[t.variant].surround; surround != nil {
+			lift, setUpErr := surround(ctx, lab)
+			if setUpErr != nil {
+				return setUpErr
+			}
+			defer func() { err = errors.Join(err, lift()) }()
+		}
 		defer func(asked time.Time) { s.whole = time.Since(asked) }(time.Now())
 		return subject.move(ctx, &s)
 	})

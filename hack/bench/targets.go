@@ -10,6 +10,7 @@ import (
 const (
 	targetSize = 1024
 	largeSize  = 4096
+	stockSize  = 512
 )
 
 const (
@@ -19,6 +20,8 @@ const (
 	frozenTolerance = 20 * time.Millisecond
 )
 
+var base = trial{0, drover, plain}
+
 // ratios are the targets that hold one trial's median against another's.
 var ratios = []struct {
 	target      string
@@ -26,13 +29,21 @@ var ratios = []struct {
 	figure      func(sample) float64
 	atMost      float64
 }{
-	{"Nearly empty: at most 1/5 of Podman's pause", trial{0, drover, plain}, trial{0, podman, plain}, pauseMillis, 1. / 5},
+	{"Nearly empty: at most 1/10 of Podman's pause", base, trial{0, podman, plain}, pauseMillis, 1. / 10},
+	{"1 GiB: at most 1.25 times the nearly empty one", trial{targetSize, drover, plain}, base, pauseMillis, 1.25},
+	{"4 GiB: at most 1.5 times", trial{largeSize, drover, plain}, base, pauseMillis, 1.5},
+	{"A CPU limit of 100m: at most twice", trial{0, drover, limitedCPU}, base, pauseMillis, 2},
+	{"Busy nodes, Burstable: at most 3 times", trial{0, drover, busyBurstable}, base, pauseMillis, 3},
+	{"Busy nodes, BestEffort: at most 3 times", trial{0, drover, busyBestEffort}, base, pauseMillis, 3},
+	{"A kept name: at most 3 times", trial{0, drover, keptName}, base, pauseMillis, 3},
+	{"The stock runtime, 512 MiB: at most 5 times", trial{stockSize, drover, stockRuntime}, base, pauseMillis, 5},
+	{"The whole move, nearly empty: at most twice Podman's", base, trial{0, podman, plain}, wholeMillis, 2},
 	{"1 GiB: at most 1/25 of Podman's", trial{targetSize, drover, plain}, trial{targetSize, podman, plain}, pauseMillis, 1. / 25},
 	{"1 GiB: at most half of Podman's for the nearly empty one", trial{targetSize, drover, plain}, trial{0, podman, plain}, pauseMillis, 1. / 2},
 	{"4 GiB: at most 1/40 of Podman's", trial{largeSize, drover, plain}, trial{largeSize, podman, plain}, pauseMillis, 1. / 40},
 	{"4 GiB: no more than Podman's for the nearly empty one", trial{largeSize, drover, plain}, trial{0, podman, plain}, pauseMillis, 1},
 	{"1 GiB over 1 Gbit/s: at most twice the pause on an unlimited link", trial{targetSize, drover, slowLink}, trial{targetSize, drover, plain}, pauseMillis, 2},
-	{"Four containers: at most 3 times one", trial{0, drover, fourContainers}, trial{0, drover, plain}, pauseMillis, 3},
+	{"Four containers: at most 3 times one", trial{0, drover, fourContainers}, base, pauseMillis, 3},
 	{"The whole move at 1 GiB: no longer than Podman's", trial{targetSize, drover, plain}, trial{targetSize, podman, plain}, wholeMillis, 1},
 }
 
@@ -54,7 +65,8 @@ func judge(measured results) (verdicts []verdict) {
 	}
 	var ours []sample
 	for t, samples := range measured {
-		if t.tool == drover {
+		// A starved container has long gaps of its own.
+		if t.tool == drover && t.variant != busyBestEffort {
 			ours = append(ours, samples...)
 		}
 	}

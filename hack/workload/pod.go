@@ -70,15 +70,15 @@ func NewSpace(ctx context.Context, lab *cluster.Lab, prefix string) (*Pod, error
 	if err := api.Create(ctx, namespace); err != nil {
 		return nil, err
 	}
+	// Pods are refused until their ServiceAccount exists.
+	account := &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Namespace: namespace.Name, Name: "default"}}
+	if err := client.IgnoreAlreadyExists(api.Create(ctx, account)); err != nil {
+		return nil, err
+	}
 	return &Pod{API: api, Namespace: namespace.Name}, nil
 }
 
 func (p *Pod) create(ctx context.Context, route Route, image string, edit func(*corev1.PodSpec)) error {
-	// Pods are refused until their ServiceAccount exists.
-	account := &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Namespace: p.Namespace, Name: "default"}}
-	if err := client.IgnoreAlreadyExists(p.API.Create(ctx, account)); err != nil {
-		return err
-	}
 	meta := metav1.ObjectMeta{Namespace: p.Namespace, Name: PodName, Labels: map[string]string{"app": PodName}}
 	port := intstr.Parse(Port)
 	service := &corev1.Service{

@@ -53,6 +53,8 @@ const (
 	// Reservations lists the addresses that the node's CNI must not hand out.
 	Reservations = "/var/lib/drover/reservations.json"
 
+	// Priorities lists the CPU limits and weights that are changed for a pause.
+	Priorities = "/run/drover/priorities.json"
 	// CRIULogs is the folder, below /var/log, in which the logs of failed attempts are kept. The kubelet serves it.
 	CRIULogs = "drover"
 )

@@ -18,6 +18,8 @@ type capture struct {
 	// shared holds where each container mounts the volumes that the target will mount too.
 	shared map[string][]string
 	prover *Prover
+	// hasten and relax begin and end the priority of the pause.
+	hasten, relax func()
 	// Both may be nil.
 	share   *budget.Share
 	flusher *checkpoint.Flusher
@@ -45,6 +47,14 @@ func (c *capture) Flush(ctx context.Context) (err error) {
 	return c.flusher.Flush(ctx)
 }
 
+func (c *capture) Freeze(ctx context.Context) error {
+	if err := c.LiftSlowdown(); err != nil {
+		return err
+	}
+	c.hasten()
+	return c.Capture.Freeze(ctx)
+}
+
 func (c *capture) Dump(ctx context.Context) error {
 	if err := preflight.CheckVectors(c.pod); err != nil {
 		return err
@@ -61,4 +71,5 @@ func (c *capture) Close() {
 	c.share.Release()
 	c.flusher.Close()
 	c.Capture.Close()
+	c.relax()
 }

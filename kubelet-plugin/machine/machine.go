@@ -12,6 +12,7 @@ import (
 
 	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/checkpoint"
+	"drover.dev/drover/checkpoint/proc/priority"
 	"drover.dev/drover/internal/layout"
 	"drover.dev/drover/kubelet-plugin/addresses"
 	"drover.dev/drover/kubelet-plugin/attempt"
@@ -41,6 +42,7 @@ type Parts struct {
 	Keeper     *connections.Keeper
 	Addresses  *addresses.Keeper
 	Prover     *Prover
+	Priority   *priority.Board
 	Limits     v1alpha1.MigrationLimits
 }
 
@@ -63,7 +65,7 @@ func New(parts Parts) *Machine {
 func (m *Machine) Leave(record journal.Record) source.Leaving {
 	dir := m.folder(record.Attempt)
 	return source.Leaving{
-		Pod:     &oldPod{pod: record.Pod, engine: m.engine(record.Engine), dir: dir, runtime: m.Runtime, prover: m.Prover, space: m.space},
+		Pod:     &oldPod{pod: record.Pod, engine: m.engine(record.Engine), dir: dir, runtime: m.Runtime, prover: m.Prover, space: m.space, haste: haste{m.Priority, record.Pod}},
 		Network: &departure{id: attempt.IDIn(record), pod: record.Pod, keeper: m.Keeper, addresses: m.Addresses, responder: m.Responder},
 		Disk:    oldDisk{record.Pod, dir},
 	}
@@ -78,7 +80,7 @@ func (m *Machine) Dial(record journal.Record) (source.Peer, error) {
 func (m *Machine) Arrive(id attempt.ID) target.Arriving {
 	dir := m.folder(id.Key())
 	return target.Arriving{
-		Containers: newPod{m.Name, m.Runtime},
+		Containers: newPod{m.Name, m.Runtime, m.Priority},
 		Network:    &arrival{id: id, dir: dir, keeper: m.Keeper, responder: m.Responder},
 		Staging: &staging{node: m.Name, dir: dir, space: m.space, folderOf: func(number int32) folder {
 			return m.folder(journal.Key{Migration: id.UID, Number: number})

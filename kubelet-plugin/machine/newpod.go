@@ -3,12 +3,15 @@ package machine
 import (
 	"cmp"
 	"context"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/utils/cpuset"
 
 	"drover.dev/drover/api/v1alpha1"
+	"drover.dev/drover/checkpoint/proc/priority"
 	"drover.dev/drover/controller/replacement"
+	"drover.dev/drover/kubelet-plugin/attempt"
 	"drover.dev/drover/kubelet-plugin/attempt/journal"
 	"drover.dev/drover/kubelet-plugin/node"
 	shimv1 "drover.dev/drover/proto/shim/v1"
@@ -18,7 +21,11 @@ import (
 type newPod struct {
 	node string
 	*node.Runtime
+	priority *priority.Board
 }
+
+// cgroupPollInterval is how soon a limit is lifted that runc sets inside the pause.
+const cgroupPollInterval = 10 * time.Millisecond
 
 func (p newPod) Suit(object *corev1.Pod, pod journal.Pod, source v1alpha1.SourceReport) error {
 	if err := cmp.Or(checkCPUs(object, pod), node.CheckHookMounts(source.HookMounts, p.node)); err != nil || !source.SELinuxLabels {
@@ -58,19 +65,22 @@ func checkCPUs(object *corev1.Pod, pod journal.Pod) error {
 	return nil
 }
 
-func (newPod) Launch(ctx context.Context, pod journal.Pod, stdio map[string][]byte) error {
+func (p newPod) Launch(ctx context.Context, pod journal.Pod, stdio map[string][]byte) error {
 	request := &shimv1.LaunchRequest{Stdio: map[string][]byte{}}
 	for _, c := range pod.Containers {
 		request.Stdio[c.Bundle.ID()] = stdio[c.Name]
 	}
+	// All that this node does from here on is in the pause, or just before it.
+	defer haste{p.priority, pod}.begin(ctx)
 	return callShim(ctx, pod, shimv1.PodService.Launch, request)
 }
 
-func (newPod) Restore(ctx context.Context, pod journal.Pod) error {
+func (p newPod) Restore(ctx context.Context, pod journal.Pod) error {
 	request := &shimv1.RestoreRequest{}
 	for _, c := range pod.Containers {
 		request.ContainerIds = append(request.ContainerIds, c.Bundle.ID())
 	}
+	defer attempt.Every(ctx, cgroupPollInterval, haste{p.priority, pod}.begin(ctx))()
 	return callShim(ctx, pod, shimv1.PodService.Restore, request)
 }
 
@@ -93,11 +103,13 @@ func (newPod) Frozen(pod journal.Pod) bool {
 	return true
 }
 
-func (newPod) Resume(ctx context.Context, pod journal.Pod) error {
+func (p newPod) Resume(ctx context.Context, pod journal.Pod) error {
+	haste{p.priority, pod}.end(ctx)
 	return tellShim(ctx, pod, shimv1.PodService.Resume)
 }
 
-func (newPod) Discard(ctx context.Context, pod journal.Pod) error {
+func (p newPod) Discard(ctx context.Context, pod journal.Pod) error {
+	defer haste{p.priority, pod}.end(ctx)
 	return tellShim(ctx, pod, shimv1.PodService.Discard)
 }
 

@@ -7,12 +7,12 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
-	"runtime"
 	"time"
 
 	"github.com/vishvananda/netlink"
 	"github.com/vishvananda/netns"
 
+	"drover.dev/drover/checkpoint/proc"
 	"drover.dev/drover/network"
 	"drover.dev/drover/network/address"
 	"drover.dev/drover/network/kernel"
@@ -46,15 +46,9 @@ func Run(ctx context.Context) error {
 	return nil
 }
 
-func newNamespace() (netns.NsHandle, error) {
-	runtime.LockOSThread()
-	defer runtime.UnlockOSThread()
-	node, err := netns.Get()
-	if err != nil {
-		return node, err
-	}
-	ns, err := netns.New()
-	return ns, errors.Join(err, netns.Set(node), node.Close())
+func newNamespace() (ns netns.NsHandle, err error) {
+	err = proc.OnSpareThread(func() (err error) { ns, err = netns.New(); return err })
+	return ns, err
 }
 
 func connect() error {

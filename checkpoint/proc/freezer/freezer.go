@@ -97,7 +97,7 @@ func (c Cgroup) Freeze(ctx context.Context) error {
 
 // Thaw lets the tasks run. A cgroup that is gone counts as thawed.
 func (c Cgroup) Thaw() error {
-	if err := c.request("THAWED", "0"); !gone(err) {
+	if err := c.request("THAWED", "0"); !Gone(err) {
 		return err
 	}
 	return nil
@@ -153,7 +153,7 @@ func (c Cgroup) PidsByInnerPid() (map[int]int, error) {
 // they die only when thawed, so each is signalled before that.
 func (c Cgroup) Kill() error {
 	pids, err := c.Pids()
-	if gone(err) {
+	if Gone(err) {
 		return nil
 	} else if err != nil {
 		return err
@@ -179,4 +179,5 @@ func (c Cgroup) read(name string) (string, error) {
 	return strings.TrimSpace(string(data)), err
 }
 
-func gone(err error) bool { return errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ENODEV) }
+// Gone reports whether an error comes from a cgroup that does not exist, or no longer does.
+func Gone(err error) bool { return errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ENODEV) }

@@ -76,7 +76,7 @@ func Lift(dir string) error {
 	} else if old.Version != noteVersion {
 		return fmt.Errorf("the note of the container's own CPU limit has version %d, want %d", old.Version, noteVersion)
 	}
-	if err := write(old.File, old.Content); err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, unix.ENODEV) {
+	if err := write(old.File, old.Content); err != nil && !freezer.Gone(err) {
 		return err
 	}
 	return os.Remove(filepath.Join(dir, noteFile))
