@@ -24,6 +24,10 @@ type CRIUEngine struct {
 
 // Open implements Engine.
 func (e CRIUEngine) Open(pod Pod, c Container, dir criu.Dir) ContainerCapture {
+	return e.open(pod, c, dir)
+}
+
+func (e CRIUEngine) open(pod Pod, c Container, dir criu.Dir) *criuCapture {
 	capture := &criuCapture{pod: pod, container: c, dir: dir, memory: memory.NewSender(e.Memory), segments: segments.NewSender()}
 	capture.segments.Verify = e.Memory.Verify
 	return capture
@@ -117,7 +121,12 @@ func (c *criuCapture) Dump(ctx context.Context) error {
 }
 
 func (c *criuCapture) Deliver(ctx context.Context, sink state.Sink) error {
-	pids, err := c.cgroup.Pids()
+	// A redelivery has not been prepared.
+	cgroup, err := c.container.Cgroup()
+	if err != nil {
+		return err
+	}
+	pids, err := cgroup.Pids()
 	if err != nil {
 		return err
 	}

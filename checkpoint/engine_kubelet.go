@@ -113,15 +113,13 @@ type kubeletCapture struct {
 
 func (*kubeletCapture) Precopy(context.Context, state.Sink) error { return nil }
 
-// Prepare refuses a container that would choose CRIU's options, and so the scripts
-// that it runs as root. A containerd that passes on all annotations allows that.
 func (k *kubeletCapture) Prepare(context.Context) error {
 	spec, err := k.container.Bundle.Spec()
 	if err != nil {
 		return err
 	}
-	if criu.HasOwnOptions(spec) {
-		return errclass.NeedsDroverRuntime.Errorf("container %s sets CRIU's options by an annotation", k.container.Name)
+	if _, err := criu.ConfigOf(k.container.Bundle, spec); err != nil {
+		return err
 	}
 	return k.dir.Create()
 }
@@ -159,21 +157,6 @@ func (k *kubeletCapture) Deliver(ctx context.Context, sink state.Sink) error {
 func (*kubeletCapture) Settle() error { return nil }
 
 func (*kubeletCapture) Close() {}
-
-// Redeliver delivers the whole of a pod that is still frozen from its dump, which a capture
-// in dir made, also in an earlier process. A second dump would hold the signals sent since.
-func (e KubeletEngine) Redeliver(ctx context.Context, pod Pod, dir string, sink state.Sink) error {
-	trees, err := pod.Trees()
-	if err != nil {
-		return err
-	}
-	capture := NewCapture(e, pod, trees, dir, sink)
-	defer capture.Close()
-	if err := capture.openFiles.Survey(); err != nil {
-		return err
-	}
-	return capture.Deliver(ctx)
-}
 
 // RemoveArchives ends a capture in dir that is not thawed. Until then the kubelet's archives are kept for Redeliver.
 func RemoveArchives(pod Pod, dir string) (err error) {

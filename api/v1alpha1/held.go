@@ -12,7 +12,7 @@ const (
 	HeldCopyDiscard HeldCopyOrder = "Discard"
 )
 
-// CommitGraceSeconds is the grace period with which the Kubelet engine deletes the old pod
+// CommitGraceSeconds is the grace period with which an agent deletes an old pod on the stock runtime
 // for its commit. It keeps that pod forwarding until its replacement is ready, and it tells
 // this deletion from most others.
 const CommitGraceSeconds = 127

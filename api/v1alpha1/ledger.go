@@ -98,7 +98,7 @@ type Ledger struct {
 	// DeletionCost is the old pod's pod-deletion-cost annotation.
 	// +optional
 	DeletionCost string `json:"deletionCost,omitempty"`
-	// DeletedByOther means that the old pod was seen deleted, and not by the Kubelet engine for its commit.
+	// DeletedByOther means that the old pod was seen deleted, and not by its agent for the commit.
 	// +optional
 	DeletedByOther bool `json:"deletedByOther,omitempty"`
 	// SourceUnready means that the old pod's containers were not ready when it moved.

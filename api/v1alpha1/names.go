@@ -29,6 +29,9 @@ const (
 	// they keep it from moving live, such as mptcp and io_uring.
 	AnnotationEnable = "drover.dev/enable"
 
+	// AnnotationEngine is Runc or Kubelet, and counts only for a pod on the stock runtime.
+	AnnotationEngine = "drover.dev/engine"
+
 	// AnnotationVerifyMemory gives each move of a pod spec.verifyMemory, if it is "true".
 	AnnotationVerifyMemory = "drover.dev/verify-memory"
 

@@ -167,9 +167,14 @@ type Engine string
 const (
 	// EngineCRIU captures pods that run on the Drover shim, with pre-copy.
 	EngineCRIU Engine = "CRIU"
-	// EngineKubelet captures pods on the stock runtime through the kubelet checkpoint API.
+	// EngineRunc does the same for pods on the stock runtime.
+	EngineRunc Engine = "Runc"
+	// EngineKubelet captures those through the kubelet checkpoint API, if their AnnotationEngine asks for it.
 	EngineKubelet Engine = "Kubelet"
 )
+
+// OnStockRuntime reports whether no shim can fence the old pod, which is therefore deleted for the commit.
+func (e Engine) OnStockRuntime() bool { return e == EngineRunc || e == EngineKubelet }
 
 // Phase is how far a migration has come. More may be added; only the two final
 // ones are fixed.
@@ -216,7 +221,7 @@ type PodMigrationStatus struct {
 	// Strategy is what was done, or is being tried: Live or Handoff.
 	// +optional
 	Strategy Strategy `json:"strategy,omitempty"`
-	// Engine is what captured the pod in a live move: CRIU or Kubelet.
+	// Engine is what captured the pod in a live move: CRIU, Runc or Kubelet.
 	// +optional
 	Engine Engine `json:"engine,omitempty"`
 	// Sequential means that the pod cannot exist beside its replacement, so that

@@ -41,7 +41,7 @@ func Reasons() []ReasonInfo {
 		{ReasonAdmissionChangedPod, RecourseHandoff, "Admission would give the replacement other containers or volumes.", "Recreate the pod under the present admission rules, or exempt it from them."},
 		{ReasonImageMismatch, RecourseHandoff, "The same image name is a different image on the target, and no registry has the pod's by its digest.", "Refer to the image by digest, or load the same image on both nodes."},
 		{ReasonUnsupportedRuntime, RecourseHandoff, "The pod runs on a runtime other than Drover's or stock runc, or on one with its own binary, base spec or network.", "Set runtimeClassName: drover."},
-		{ReasonNeedsDroverRuntime, RecourseHandoff, "The pod is on the stock runtime, and has state that the kubelet engine cannot carry.", "Set runtimeClassName: drover."},
+		{ReasonNeedsDroverRuntime, RecourseHandoff, "The pod is on the stock runtime, and has state that cannot be carried from there.", "Set runtimeClassName: drover."},
 		{ReasonHostNamespace, RecourseHandoff, "The pod uses its node's network, PID or IPC namespace.", "Remove hostNetwork, hostPID and hostIPC."},
 		{ReasonUnsupportedNamespace, RecourseHandoff, "The pod has a user namespace, or a process made namespaces of its own.", "Remove hostUsers: false, and run no sandboxes in the pod."},
 		{ReasonHostPort, RecourseHandoff, "The pod has a host port, which its clients would not find on another node.", "Use a Service instead, or add host-port to the annotation drover.dev/allow."},

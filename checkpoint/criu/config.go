@@ -15,10 +15,14 @@ import (
 	"drover.dev/drover/checkpoint/bundle"
 	"drover.dev/drover/checkpoint/criu/fixups"
 	"drover.dev/drover/checkpoint/criu/image"
+	"drover.dev/drover/internal/errclass"
 )
 
 // GhostLimit is the size of the largest deleted file that a process may hold open.
 const GhostLimit = 1 << 30
+
+// RuncConfig has the CRIU options of containers on the stock runtime.
+const RuncConfig = "/etc/criu/runc.conf"
 
 const (
 	configAnnotation = "org.criu.config"
@@ -44,10 +48,16 @@ func Adopt(b bundle.Bundle) error {
 	return b.Annotate(configAnnotation, b.File(configFile))
 }
 
-// HasOwnOptions reports whether an annotation names the container's CRIU configuration.
-func HasOwnOptions(spec *specs.Spec) bool {
-	_, named := spec.Annotations[configAnnotation]
-	return named
+// ConfigOf returns the file from which runc takes a container's CRIU options. It refuses a container that would choose
+// them, and so the scripts that CRIU runs as root. A containerd that passes on all annotations allows that on the stock runtime.
+func ConfigOf(b bundle.Bundle, spec *specs.Spec) (string, error) {
+	switch _, named := spec.Annotations[configAnnotation]; {
+	case Adopted(b, spec):
+		return b.File(configFile), nil
+	case named:
+		return "", errclass.NeedsDroverRuntime.Errorf("the annotation %s sets CRIU's options", configAnnotation)
+	}
+	return RuncConfig, nil
 }
 
 // configure sets the options of the next dump or restore.

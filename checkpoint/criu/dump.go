@@ -66,6 +66,10 @@ func PrepareDump(b bundle.Bundle, runtime bundle.Runtime, dir Dir) (_ *Dump, err
 	if err != nil {
 		return nil, err
 	}
+	config, err := ConfigOf(b, spec)
+	if err != nil {
+		return nil, err
+	}
 	options, err := fixups.DevTTYOptions(b)
 	hooked, hookedErr := leaveHookMounts(b)
 	if err := errors.Join(err, hookedErr); err != nil {
@@ -90,7 +94,7 @@ func PrepareDump(b bundle.Bundle, runtime bundle.Runtime, dir Dir) (_ *Dump, err
 		}
 		d.inPodNetwork = true
 	}
-	if d.gate, d.inherited[gateFd-3], err = fixups.NewGate(d.View, string(dir), b.File(configFile), gateFd); err != nil {
+	if d.gate, d.inherited[gateFd-3], err = fixups.NewGate(d.View, string(dir), config, gateFd); err != nil {
 		return nil, err
 	}
 	if d.status, d.inherited[statusFd-3], err = os.Pipe(); err != nil {

@@ -87,6 +87,9 @@ func Movable(pod *corev1.Pod) []v1alpha1.Problem {
 			found.addf(v1alpha1.ReasonInvalidAnnotation, "The annotation %s is %.40q, and must be true or false", annotation, text)
 		}
 	}
+	if text, says := pod.Annotations[v1alpha1.AnnotationEngine]; says && !v1alpha1.Engine(text).OnStockRuntime() {
+		found.addf(v1alpha1.ReasonInvalidAnnotation, "The annotation %s is %.40q, and must be %s or %s", v1alpha1.AnnotationEngine, text, v1alpha1.EngineRunc, v1alpha1.EngineKubelet)
+	}
 	if err := allow.Of(pod.Annotations).Validate(); err != nil {
 		found.addf(v1alpha1.ReasonInvalidAnnotation, "The annotation %s is malformed: %v", allow.Annotation, err)
 	}

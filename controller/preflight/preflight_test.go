@@ -161,3 +161,12 @@ func TestOnlyKnownVolumesThatLoseNothingPass(t *testing.T) {
 		}
 	}
 }
+
+func TestOnlyAnEngineOfTheStockRuntimeCanBeAskedFor(t *testing.T) {
+	for text, want := range map[string][]v1alpha1.Reason{
+		"Runc": nil, "Kubelet": nil, "CRIU": {v1alpha1.ReasonInvalidAnnotation}, "kubelet": {v1alpha1.ReasonInvalidAnnotation},
+	} {
+		pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Annotations: map[string]string{v1alpha1.AnnotationEngine: text}}, Status: corev1.PodStatus{Phase: corev1.PodRunning}}
+		require.Equal(t, want, reasons(Movable(pod)), text)
+	}
+}

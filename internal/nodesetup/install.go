@@ -14,6 +14,7 @@ import (
 	"github.com/cespare/xxhash/v2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"drover.dev/drover/checkpoint/criu"
 	"drover.dev/drover/internal/doctor"
 	"drover.dev/drover/internal/layout"
 	"drover.dev/drover/internal/nodesetup/containerdconf"
@@ -26,7 +27,7 @@ import (
 const (
 	agentUnit     = "drover-agent.service"
 	agentUnitFile = "/etc/systemd/system/" + agentUnit
-	runcConfig    = "/etc/criu/runc.conf"
+	runcConfig    = criu.RuncConfig
 	commandLink   = "/usr/local/bin/drover-agent"
 
 	// The Debian package's scripts take this file's presence to mean that the node is set up.

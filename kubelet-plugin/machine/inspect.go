@@ -14,6 +14,7 @@ import (
 	"drover.dev/drover/api/allow"
 	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/checkpoint"
+	"drover.dev/drover/checkpoint/criu"
 	"drover.dev/drover/checkpoint/files"
 	"drover.dev/drover/checkpoint/preflight"
 	"drover.dev/drover/controller/replacement"
@@ -29,13 +30,11 @@ const (
 	// execPatience is how long an exec is given to end, beyond the probes' own time.
 	execPatience     = 3 * time.Second
 	execPollInterval = 50 * time.Millisecond
-
-	runcCRIUConfig = "/etc/criu/runc.conf"
 )
 
 var engineOfShim = map[string]v1alpha1.Engine{
 	"containerd-shim-drover-v2": v1alpha1.EngineCRIU,
-	"containerd-shim-runc-v2":   v1alpha1.EngineKubelet,
+	"containerd-shim-runc-v2":   v1alpha1.EngineRunc,
 }
 
 // Preflight implements source.Machine.
@@ -91,16 +90,16 @@ func (m *Machine) inspectSource(ctx context.Context, migration *v1alpha1.PodMigr
 	if err != nil || findings.Has(errclass.TooLarge) {
 		return findings, err
 	}
-	if engine == v1alpha1.EngineKubelet {
+	if engine.OnStockRuntime() {
 		missing, err := m.kubeletEngine().MissingOptions()
 		if err != nil {
 			return findings, err
 		}
 		if len(missing) > 0 {
-			findings.Add(errclass.NeedsDroverRuntime, "%s on the node lacks: %s", runcCRIUConfig, strings.Join(missing, ", "))
+			findings.Add(errclass.NeedsDroverRuntime, "%s on the node lacks: %s", criu.RuncConfig, strings.Join(missing, ", "))
 		}
 	}
-	if engine == v1alpha1.EngineKubelet && !allow.Of(object.Annotations).Has(allow.OtherRuntime) {
+	if engine.OnStockRuntime() && !allow.Of(object.Annotations).Has(allow.OtherRuntime) {
 		if own, err := m.Runtime.OwnSetup(ctx, pod.Sandbox); err != nil {
 			return findings, err
 		} else if own != "" {
@@ -159,6 +158,8 @@ func (m *Machine) Find(ctx context.Context, migration *v1alpha1.PodMigration) (*
 	if engine == v1alpha1.EngineCRIU {
 		// Memory that is still arriving from the last move would look unused.
 		_, err = awaitLoaded(ctx, pod)
+	} else if object.Annotations[v1alpha1.AnnotationEngine] == string(v1alpha1.EngineKubelet) {
+		engine = v1alpha1.EngineKubelet
 	}
 	return object, pod, engine, err
 }

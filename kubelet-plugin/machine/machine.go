@@ -12,6 +12,8 @@ import (
 
 	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/checkpoint"
+	"drover.dev/drover/checkpoint/criu"
+	"drover.dev/drover/checkpoint/memory"
 	"drover.dev/drover/checkpoint/proc/priority"
 	"drover.dev/drover/internal/layout"
 	"drover.dev/drover/kubelet-plugin/addresses"
@@ -65,7 +67,7 @@ func New(parts Parts) *Machine {
 func (m *Machine) Leave(record journal.Record) source.Leaving {
 	dir := m.folder(record.Attempt)
 	return source.Leaving{
-		Pod:     &oldPod{pod: record.Pod, engine: m.engine(record.Engine), dir: dir, runtime: m.Runtime, prover: m.Prover, space: m.space, haste: haste{m.Priority, record.Pod}},
+		Pod:     &oldPod{pod: record.Pod, engine: record.Engine, engines: m.engine, dir: dir, runtime: m.Runtime, prover: m.Prover, space: m.space, haste: haste{m.Priority, record.Pod}},
 		Network: &departure{id: attempt.IDIn(record), pod: record.Pod, keeper: m.Keeper, addresses: m.Addresses, responder: m.Responder},
 		Disk:    oldDisk{record.Pod, dir},
 	}
@@ -122,17 +124,21 @@ func (s space) now(ctx context.Context) *budget.Budget {
 	return s.budget
 }
 
-func (m *Machine) engine(name v1alpha1.Engine) checkpoint.Engine {
-	if name == v1alpha1.EngineKubelet {
+func (m *Machine) engine(name v1alpha1.Engine, options memory.Options) checkpoint.Engine {
+	switch name {
+	case v1alpha1.EngineKubelet:
 		return m.kubeletEngine()
+	case v1alpha1.EngineRunc:
+		return checkpoint.RuncEngine{CRIUEngine: checkpoint.CRIUEngine{Memory: options}}
+	default:
+		return checkpoint.CRIUEngine{Memory: options}
 	}
-	return checkpoint.CRIUEngine{}
 }
 
 func (m *Machine) kubeletEngine() checkpoint.KubeletEngine {
 	return checkpoint.KubeletEngine{
 		ArchiveDir: m.Kubelet.ArchiveDir(),
-		CRIUConfig: runcCRIUConfig,
+		CRIUConfig: criu.RuncConfig,
 		Checkpoint: func(ctx context.Context, namespace, pod, container string) (string, error) {
 			reading, cancel := context.WithTimeout(ctx, attempt.CallTimeout)
 			defer cancel()

@@ -29,7 +29,8 @@ import (
 // oldPod implements source.Pod.
 type oldPod struct {
 	pod     journal.Pod
-	engine  checkpoint.Engine
+	engine  v1alpha1.Engine
+	engines func(v1alpha1.Engine, memory.Options) checkpoint.Engine
 	dir     folder
 	runtime *node.Runtime
 	prover  *Prover
@@ -72,17 +73,14 @@ func (p *oldPod) Capture(ctx context.Context, m *v1alpha1.PodMigration, object *
 	if err != nil {
 		return nil, err
 	}
-	engine := p.engine
 	var need budget.Need
-	if m.Status.Sequential {
+	// The Runc engine stores its checkpoint only if the target aborts, and must have the room then.
+	if m.Status.Sequential || p.engine == v1alpha1.EngineRunc {
 		need.Staged = measured.StagedBytes()
 	}
-	if _, stock := engine.(checkpoint.KubeletEngine); stock {
+	if p.engine == v1alpha1.EngineKubelet {
 		// containerd writes the checkpoint, and then an archive of it.
 		need.Placed = 2 * measured.MemoryBytes
-	} else {
-		verify := m.Spec.VerifyMemory || object.Annotations[v1alpha1.AnnotationVerifyMemory] == "true"
-		engine = checkpoint.CRIUEngine{Memory: memory.Options{Tracking: p.prover.proven().Tracking, Verify: verify}}
 	}
 	if need != (budget.Need{}) {
 		waiting := func() { log.FromContext(ctx).Info("Waiting for room for the checkpoint") }
@@ -90,20 +88,21 @@ func (p *oldPod) Capture(ctx context.Context, m *v1alpha1.PodMigration, object *
 			return nil, err
 		}
 	}
+	verify := m.Spec.VerifyMemory || object.Annotations[v1alpha1.AnnotationVerifyMemory] == "true"
+	engine := p.engines(p.engine, memory.Options{Tracking: p.prover.proven().Tracking, Verify: verify})
 	c.Capture = checkpoint.NewCapture(engine, c.pod, trees, string(p.dir), to)
 	return c, nil
 }
 
 func (p *oldPod) Redeliver(ctx context.Context, object *corev1.Pod, to state.Sink) error {
-	engine, stock := p.engine.(checkpoint.KubeletEngine)
-	if !stock {
+	if !p.engine.OnStockRuntime() {
 		return errors.ErrUnsupported
 	}
-	return engine.Redeliver(ctx, sourcePod(object, p.pod), string(p.dir), to)
+	return checkpoint.Redeliver(ctx, p.engines(p.engine, memory.Options{}), sourcePod(object, p.pod), string(p.dir), to)
 }
 
 func (p *oldPod) Thaw(ctx context.Context) error {
-	return checkpoint.Thaw(ctx, p.engine, p.pod.Checkpoint(), string(p.dir))
+	return checkpoint.Thaw(ctx, p.engines(p.engine, memory.Options{}), p.pod.Checkpoint(), string(p.dir))
 }
 
 func (p *oldPod) MissingContainer() string {

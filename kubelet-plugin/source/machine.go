@@ -61,7 +61,7 @@ type Pod interface {
 
 	// Capture sets aside the space that the measured pod needs on this node. Close the result.
 	Capture(ctx context.Context, m *v1alpha1.PodMigration, object *corev1.Pod, measured v1alpha1.SourceReport, to state.Sink) (Capture, error)
-	// Redeliver delivers once more what the Kubelet engine has captured.
+	// Redeliver delivers once more what was captured of a pod on the stock runtime.
 	Redeliver(context.Context, *corev1.Pod, state.Sink) error
 	// Thaw undoes any part of a capture.
 	Thaw(context.Context) error

@@ -77,7 +77,7 @@ func (p *pacer) round(ctx context.Context) (converge.Decision, error) {
 	report.PredictedMilliseconds = p.plan.Predicted().Milliseconds()
 	if p.capture.Tally().Unwritten > 0 {
 		report.Tracking = v1alpha1.Tracking(p.tracking)
-	} else if report.Tracking == "" && p.record.Engine == v1alpha1.EngineCRIU {
+	} else if report.Tracking == "" && p.record.Engine != v1alpha1.EngineKubelet {
 		report.Tracking = v1alpha1.Tracking(memory.Hashing)
 	}
 	return decision, nil

@@ -15,7 +15,7 @@ import (
 	"drover.dev/drover/kubelet-plugin/attempt"
 )
 
-// salvager looks after a pod of the Kubelet engine, which is deleted just before "go". If the target then aborts, a
+// salvager looks after a pod on the stock runtime, which is deleted just before "go". If the target then aborts, a
 // thawed pod would only terminate. So its checkpoint is stored, and the move goes on as a sequential one.
 type salvager struct {
 	*books

@@ -126,7 +126,7 @@ func (s Source) Recover(ctx context.Context, handle attempt.Handle, record journ
 	var peer Peer
 	dial := func() (err error) { peer, err = s.Machine.Dial(record); return err }
 	if attempt.Retry(ctx, "prepare the link to the target", dial) == nil {
-		s.conclude(ctx, b, leaving, peer, &salvager{books: b, Leaving: leaving, mayHaveDeleted: record.Engine == v1alpha1.EngineKubelet}, event)
+		s.conclude(ctx, b, leaving, peer, &salvager{books: b, Leaving: leaving, mayHaveDeleted: record.Engine.OnStockRuntime()}, event)
 	}
 }
 

@@ -52,7 +52,7 @@ func (v *vote) sendGo(ctx context.Context) commit.SourceEvent {
 func (v *vote) askTarget(ctx context.Context) (transfer.Verdict, error) {
 	ctx, cancel := context.WithTimeout(ctx, attempt.CallTimeout)
 	defer cancel()
-	if v.cannotCommit == nil && v.record.Engine == v1alpha1.EngineKubelet && !v.record.Deleted {
+	if v.cannotCommit == nil && v.record.Engine.OnStockRuntime() && !v.record.Deleted {
 		// No shim fences this pod; only its deletion stops the kubelet from
 		// restarting it. That cannot be undone, so the target must still be there.
 		if verdict, decided, err := v.peer.Ask(ctx); decided || err != nil {

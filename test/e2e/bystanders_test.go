@@ -294,7 +294,8 @@ func TestAnAttachIsEndedAndCounted(t *testing.T) {
 	Long(t)
 	for name, change := range map[string]func(*corev1.Pod, *Spec){
 		"CRIU":       func(*corev1.Pod, *Spec) {},
-		"Kubelet":    func(pod *corev1.Pod, _ *Spec) { onBothEngines(pod) },
+		"Runc":       func(pod *corev1.Pod, _ *Spec) { ForEngine(v1alpha1.EngineRunc, pod) },
+		"Kubelet":    func(pod *corev1.Pod, _ *Spec) { ForEngine(v1alpha1.EngineKubelet, pod) },
 		"sequential": func(_ *corev1.Pod, how *Spec) { how.KeepName = new(true) },
 	} {
 		t.Run(name, func(t *testing.T) {

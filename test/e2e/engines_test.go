@@ -91,9 +91,15 @@ func TestEngineUndoesAFailure(t *testing.T) {
 }
 
 func TestTheDumpHoldsNoBulkMemory(t *testing.T) {
-	s := NewSpace(t)
 	AtCRIUStage(t, Node1, AfterDump, `du -sb "$CRTOOLS_IMAGE_DIR/" | cut -f1 >/run/stage/size`)
-	pod := s.Start(SubjectPod("large", "--memory=128"))
+	for _, engine := range []v1alpha1.Engine{v1alpha1.EngineCRIU, v1alpha1.EngineRunc} {
+		t.Run(string(engine), func(t *testing.T) { requireNoBulkInTheDump(t, engine) })
+	}
+}
+
+func requireNoBulkInTheDump(t *testing.T, engine v1alpha1.Engine) {
+	s := NewSpace(t)
+	pod := s.Start(ForEngine(engine, SubjectPod("large", "--memory=128")))
 	before := s.State(pod)
 
 	m, moved := s.Succeeded(s.Begin(Live(pod, Node2.Name)), v1alpha1.StrategyLive)

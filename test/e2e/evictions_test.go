@@ -143,7 +143,7 @@ func TestWhatAnEvictionDoes(t *testing.T) {
 		assert.Empty(s, migrations(s))
 	})
 	run("moves a pod that opts in, and then waits out its cool-down", func(s *Space) {
-		pod := s.Start(onBothEngines(labelled(stock(SubjectPod("in")), "true")))
+		pod := s.Start(fromBothRuntimes(labelled(stock(SubjectPod("in")), "true")))
 		before := s.State(pod)
 		require.NoError(s, s.Evict(pod.Name, metav1.DeleteOptions{DryRun: []string{metav1.DryRunAll}}))
 		require.Empty(s, migrations(s))

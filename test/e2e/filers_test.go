@@ -6,8 +6,8 @@ import (
 	. "drover.dev/drover/test/harness"
 )
 
-// onBothEngines puts a pod on the stock runtime, so that each engine makes one of two moves.
-func onBothEngines(pod *corev1.Pod) *corev1.Pod {
+// fromBothRuntimes puts a pod on the stock runtime, so that it leaves each runtime in one of two moves.
+func fromBothRuntimes(pod *corev1.Pod) *corev1.Pod {
 	pod.Spec.RuntimeClassName = nil
 	return pod
 }

@@ -14,7 +14,7 @@ import (
 func TestAProgramIsToldWhatItWasToldBefore(t *testing.T) {
 	t.Parallel()
 	EachEngine(t, func(t *testing.T, engine v1alpha1.Engine, onRuntime func(*corev1.Pod) *corev1.Pod) {
-		if engine == v1alpha1.EngineKubelet {
+		if engine.OnStockRuntime() {
 			Long(t)
 		}
 		t.Parallel()

@@ -33,10 +33,13 @@ func TestAWholeCopyResumesWhenItsSourceComesBackWithoutThePod(t *testing.T) {
 func TestAStockRuntimePodThatWasDeletedForAFailedCommitIsRestored(t *testing.T) {
 	Long(t)
 	AllowHolds(t)
-	for _, restarted := range []bool{false, true} {
-		t.Run("after a restart of its agent: "+strconv.FormatBool(restarted), func(t *testing.T) {
-			c := DeleteForCommit(t, func(c *Cell) {
-				if restarted {
+	for _, how := range []struct {
+		engine    v1alpha1.Engine
+		restarted bool
+	}{{v1alpha1.EngineRunc, false}, {v1alpha1.EngineRunc, true}, {v1alpha1.EngineKubelet, false}, {v1alpha1.EngineKubelet, true}} {
+		t.Run(string(how.engine)+", after a restart of its agent: "+strconv.FormatBool(how.restarted), func(t *testing.T) {
+			c := DeleteForCommit(t, how.engine, func(c *Cell) {
+				if how.restarted {
 					Restart(t, Node1, cluster.Agent)
 				}
 				c.DeletePod(c.M.Status.TargetPod)

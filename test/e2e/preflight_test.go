@@ -122,12 +122,12 @@ func TestCheckNamesEachObstacle(t *testing.T) {
 	assert.Equal(t, pods, s.Pods(), "check changes nothing")
 }
 
-func TestTheKubeletEngineNeedsItsCRIUOptions(t *testing.T) {
+func TestTheStockRuntimeNeedsItsCRIUOptions(t *testing.T) {
 	s := NewSpace(t)
 	pod := SubjectPod("stock")
 	pod.Spec.RuntimeClassName = nil
 	pod = s.Start(pod)
-	assert.Equal(t, v1alpha1.EngineKubelet, s.Check(pod.Name)[pod.Name].Engine)
+	assert.Equal(t, v1alpha1.EngineRunc, s.Check(pod.Name)[pod.Name].Engine)
 
 	On(t, Node1, "mv /etc/criu/runc.conf /etc/criu/runc.away")
 	t.Cleanup(func() { On(t, Node1, "mv /etc/criu/runc.away /etc/criu/runc.conf") })

@@ -79,11 +79,11 @@ func TestCheckAsksWhetherANodeFitsAndWhatADrainWouldDo(t *testing.T) {
 	blocker := undumpable("blocker")
 	blocker.Labels[v1alpha1.LabelOnEviction] = "block"
 	forecasts := map[*corev1.Pod]string{
-		SubjectPod("plain"):                "Live +CRIU +- +Moved",
-		onBothEngines(SubjectPod("stock")): "Live +Kubelet +- +Lost(?s:.*)on-eviction=migrate",
-		pinned(SubjectPod("pinned")):       "Fail +CRIU +TargetFull +Lost(?s:.*)node affinity",
-		undumpable("odd"):                  "Fail +- +UnsupportedFile +HandedOff(?s:.*)--strategy Handoff",
-		blocker:                            "Fail +- +UnsupportedFile +Blocked",
+		SubjectPod("plain"):                   "Live +CRIU +- +Moved",
+		fromBothRuntimes(SubjectPod("stock")): "Live +Runc +- +Lost(?s:.*)on-eviction=migrate",
+		pinned(SubjectPod("pinned")):          "Fail +CRIU +TargetFull +Lost(?s:.*)node affinity",
+		undumpable("odd"):                     "Fail +- +UnsupportedFile +HandedOff(?s:.*)--strategy Handoff",
+		blocker:                               "Fail +- +UnsupportedFile +Blocked",
 	}
 	for pod := range forecasts {
 		s.Create(pod)
@@ -115,7 +115,7 @@ func TestADryRunOfADrainGivesRoomAwayOnce(t *testing.T) {
 func TestAScaleUpDuringAStockRuntimeMoveCostsNoPod(t *testing.T) {
 	Long(t)
 	s := NewSpace(t)
-	s.Create(DeploymentOf(Preferring(Node1, onBothEngines(SubjectPod("web"))), 1))
+	s.Create(DeploymentOf(Preferring(Node1, fromBothRuntimes(SubjectPod("web"))), 1))
 	old := s.PodOf("web")
 	startTarget := Stop(t, Node2, cluster.Agent)
 	m := s.AwaitPhase(s.Begin(Live(old, Node2.Name)), v1alpha1.PhaseParking)

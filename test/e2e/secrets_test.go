@@ -64,7 +64,7 @@ func TestACheckpointIsForRootAndItsTwoNodesOnly(t *testing.T) {
 		assert.NotContains(t, onSource+onTarget, ".log")
 		if engine == v1alpha1.EngineKubelet {
 			assert.NotEmpty(t, strings.TrimSpace(onSource), "the search misses the dump")
-		} else {
+		} else if engine == v1alpha1.EngineCRIU {
 			requireStrangersRefused(s, s.AwaitPhase(m, v1alpha1.PhaseCopying))
 			requirePretenderStartsAfresh(s, m, secret)
 		}

@@ -21,7 +21,7 @@ func TestAStatefulSetsPodKeepsItsNameVolumeMemoryAndConnections(t *testing.T) {
 		t.Parallel()
 		s := NewSpace(t)
 		volume, disk := s.Claim("data", map[v1alpha1.Engine]corev1.PersistentVolumeAccessMode{
-			v1alpha1.EngineCRIU: corev1.ReadWriteOnce, v1alpha1.EngineKubelet: corev1.ReadWriteOncePod,
+			v1alpha1.EngineCRIU: corev1.ReadWriteOnce, v1alpha1.EngineRunc: corev1.ReadWriteOnce, v1alpha1.EngineKubelet: corev1.ReadWriteOncePod,
 		}[engine])
 		template := onRuntime(WithLog(SubjectPod("db"), volume))
 		w := s.Witness(template)

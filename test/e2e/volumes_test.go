@@ -84,7 +84,7 @@ func TestWatchesOnTheKubeletsVolumesSeeUpdates(t *testing.T) {
 	t.Parallel()
 	s := NewSpace(t)
 	s.Publish("first")
-	pod := onBothEngines(s.FilerPod("watcher", "main"))
+	pod := fromBothRuntimes(s.FilerPod("watcher", "main"))
 	mountSettings(pod)
 	pod = s.Start(pod)
 	f := s.Filers(&pod)[0]

@@ -181,7 +181,7 @@ func TestAStockRuntimePodOutlivesATargetThatIsLostAfterItsDeletion(t *testing.T)
 	keepControllerOff(t, Node2)
 	AllowHolds(t)
 	var plug func()
-	c := DeleteForCommit(t, func(c *Cell) { plug = c.Unplug(Node2) })
+	c := DeleteForCommit(t, v1alpha1.EngineRunc, func(c *Cell) { plug = c.Unplug(Node2) })
 	// The checkpoint is stored while the old pod lasts, however long the operator takes.
 	Eventually(t, func() error {
 		_, err := Node1.Run(t.Context(), "test", "-e", "/var/lib/drover/staging/"+string(c.M.UID)+"-1/.stored/index.json")

@@ -24,7 +24,7 @@ const (
 var moves = Ends{Success}
 
 func TestTheFaultMatrix(t *testing.T) {
-	strike(t, AllPoints, map[string]Fault{
+	strike(t, AllPoints, v1alpha1.EngineRunc, map[string]Fault{
 		"criu": {
 			Points: []Point{AtDump, AtRestore, AtBothHeld}, Blow: killCRIU,
 			Usually: moves, Except: map[Point]Ends{AtDump: {Success, stopped}},
@@ -64,13 +64,21 @@ func TestTheFaultMatrix(t *testing.T) {
 	})
 }
 
-func TestTheFaultMatrixOfSequentialMovesAndTheKubeletEngine(t *testing.T) {
+func TestTheFaultMatrixOfSequentialMovesAndTheStockRuntime(t *testing.T) {
+	strikeOthers(t, OtherPoints, v1alpha1.EngineRunc)
+}
+
+func TestTheFaultMatrixOfTheKubeletEngine(t *testing.T) {
+	strikeOthers(t, slices.DeleteFunc(slices.Clone(OtherPoints), func(at Point) bool { return !strings.HasPrefix(string(at), string(Stock)) }), v1alpha1.EngineKubelet)
+}
+
+func strikeOthers(t *testing.T, points []Point, stock v1alpha1.Engine) {
 	withReplacement := slices.DeleteFunc(slices.Clone(OtherPoints), func(at Point) bool { return at == Sequential+AtReplacing })
 	// The pod is restored where it was, and the migration says why.
 	wentBack := Ends{v1alpha1.ReasonReplacementLost, v1alpha1.ReasonRestoreFailed}
 	targetAgent := AgentDies(Node2)
 	targetAgent.Except = map[Point]Ends{Stock + AtDeleted: {Success, v1alpha1.ReasonAgentRestarted}}
-	strike(t, OtherPoints, map[string]Fault{
+	strike(t, points, stock, map[string]Fault{
 		"target-agent":       targetAgent,
 		"criu":               {Points: []Point{Sequential + AtRestore, Stock + AtRestore, Stock + AtBothHeld}, Blow: killCRIU, Usually: moves},
 		"page-server":        {Points: withReplacement, Blow: killPageServer, Usually: moves, Except: map[Point]Ends{Stock + AtDeleted: wentBack}},
@@ -91,7 +99,7 @@ func TestTheFaultMatrixOfSequentialMovesAndTheKubeletEngine(t *testing.T) {
 }
 
 // strike adds the usual outages to those faults, and lets each strike at its own points or else at all.
-func strike(t *testing.T, all []Point, own map[string]Fault) {
+func strike(t *testing.T, all []Point, stock v1alpha1.Engine, own map[string]Fault) {
 	faults := map[string]Fault{
 		"source-agent": AgentDies(Node1, Node3),
 		"target-agent": AgentDies(Node2),
@@ -107,11 +115,11 @@ func strike(t *testing.T, all []Point, own map[string]Fault) {
 	AllowHolds(t)
 	for _, name := range slices.Sorted(maps.Keys(faults)) {
 		t.Run(name, func(t *testing.T) {
-			if f := faults[name]; f.Points == nil {
-				f.Strike(t, all)
-			} else {
-				f.Strike(t, f.Points)
+			f, points := faults[name], all
+			if f.Points != nil {
+				points = slices.DeleteFunc(slices.Clone(f.Points), func(at Point) bool { return !slices.Contains(all, at) })
 			}
+			f.Strike(t, points, stock)
 		})
 	}
 }

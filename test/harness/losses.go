@@ -76,10 +76,9 @@ spec: {policyName: test-deletion, validationActions: [Deny]}
 
 // DeleteForCommit returns a move of a pod on the stock runtime that has been deleted for the commit,
 // with "go" yet to arrive. The strike falls in between.
-func DeleteForCommit(t *testing.T, strike func(*Cell)) *Cell {
+func DeleteForCommit(t *testing.T, engine v1alpha1.Engine, strike func(*Cell)) *Cell {
 	t.Helper()
-	pod := SubjectPod("stock")
-	pod.Spec.RuntimeClassName = nil
+	pod := ForEngine(engine, SubjectPod("stock"))
 	Mount(pod, "disk", corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}})
 	pod.Spec.Containers[0].Lifecycle = &corev1.Lifecycle{PostStart: &corev1.LifecycleHandler{Exec: Script("echo root >/file; echo disk >/disk/file")}}
 	metav1.SetMetaDataAnnotation(&pod.ObjectMeta, holdAnnotation, pod.Name)

@@ -24,7 +24,7 @@ type Fault struct {
 	WithoutAPI bool
 	// OfDrover means that the outage is of Drover alone, which other pods must not notice.
 	OfDrover bool
-	// KillsPaused means that it has the kubelet kill a pod that is paused on the stock runtime, and start that afresh.
+	// KillsPaused means that it has the kubelet kill a pod that the Kubelet engine has paused, and start that afresh.
 	KillsPaused bool
 	// Usually lists the true ends of a migration, and except those at certain points.
 	Usually Ends
@@ -57,12 +57,12 @@ func CrashOn(service string, nodes ...*cluster.Machine) func(*testing.T) func() 
 	}
 }
 
-// Strike lets the fault strike a migration at each point, all at once.
-func (f Fault) Strike(t *testing.T, points []Point) {
+// Strike lets the fault strike a migration at each point, all at once. stock is the engine for the points of the stock runtime.
+func (f Fault) Strike(t *testing.T, points []Point, stock v1alpha1.Engine) {
 	if f.Prepare != nil {
 		f.Prepare(t)
 	}
-	cells := ReachPoints(t, points)
+	cells := reachPoints(t, points, stock)
 	if f.Outage == nil {
 		for _, c := range slices.Backward(cells) {
 			f.Blow(c)
@@ -76,7 +76,7 @@ func (f Fault) Strike(t *testing.T, points []Point) {
 	}
 	for _, c := range cells {
 		t.Run(string(c.Way+c.At), func(t *testing.T) {
-			c.T, c.oldMayRestart = t, f.KillsPaused && c.Way == Stock && c.Copies()
+			c.T, c.oldMayRestart = t, f.KillsPaused && c.Way == Stock && stock == v1alpha1.EngineKubelet && c.Copies()
 			f.judge(c)
 		})
 	}

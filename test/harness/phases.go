@@ -9,6 +9,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/hack/lab/cluster"
@@ -79,10 +80,16 @@ type Cell struct {
 }
 
 // ReachPoints returns a migration at each point.
-func ReachPoints(t *testing.T, points []Point) (cells []*Cell) {
+func ReachPoints(t *testing.T, points []Point) []*Cell {
+	t.Helper()
+	return reachPoints(t, points, v1alpha1.EngineRunc)
+}
+
+// reachPoints takes the engine for the points of the stock runtime.
+func reachPoints(t *testing.T, points []Point, stock v1alpha1.Engine) (cells []*Cell) {
 	t.Helper()
 	for _, at := range points {
-		cells = append(cells, newCell(t, at))
+		cells = append(cells, newCell(t, at, stock))
 	}
 	// Each step is begun for all before it is awaited for any.
 	for _, step := range []func(*Cell){(*Cell).begin, (*Cell).awaitHold, (*Cell).enterCopying, (*Cell).awaitPoint} {
@@ -93,17 +100,18 @@ func ReachPoints(t *testing.T, points []Point) (cells []*Cell) {
 	return cells
 }
 
-func newCell(t *testing.T, at Point) *Cell {
+func newCell(t *testing.T, at Point, stock v1alpha1.Engine) *Cell {
 	c := &Cell{At: at, Source: Node1, Pod: SubjectPod("moving", "--memory=1"), Release: func() {}}
 	if way, step, other := strings.Cut(string(at), "-"); other {
 		c.Way, c.At = Point(way+"-"), Point(step)
 	}
 	if c.Way == Stock {
-		c.Pod.Spec.RuntimeClassName = nil
+		ForEngine(stock, c.Pod)
 	}
 	switch c.At {
 	case AtDeleted:
-		c.Pod.Annotations, c.Source = map[string]string{holdAnnotation: c.Pod.Name}, Node3
+		metav1.SetMetaDataAnnotation(&c.Pod.ObjectMeta, holdAnnotation, c.Pod.Name)
+		c.Source = Node3
 	case atPrecopy:
 		c.Pod = SubjectPod("moving", "--memory=64")
 	case AtCommitted, atQueued:

@@ -327,14 +327,21 @@ func (s *Space) PodOf(app string) (pod *corev1.Pod) {
 	return pod
 }
 
-// EachEngine gives test a function that puts a pod on the engine's runtime.
+// ForEngine puts a pod on the engine's runtime, and asks for the engine that is no default.
+func ForEngine(engine v1alpha1.Engine, pod *corev1.Pod) *corev1.Pod {
+	if pod.Spec.RuntimeClassName = nil; engine == v1alpha1.EngineCRIU {
+		pod.Spec.RuntimeClassName = new(v1alpha1.RuntimeClass)
+	} else if engine == v1alpha1.EngineKubelet {
+		metav1.SetMetaDataAnnotation(&pod.ObjectMeta, v1alpha1.AnnotationEngine, string(engine))
+	}
+	return pod
+}
+
+// EachEngine gives test ForEngine for each.
 func EachEngine(t *testing.T, test func(*testing.T, v1alpha1.Engine, func(*corev1.Pod) *corev1.Pod)) {
-	for engine, runtimeClass := range map[v1alpha1.Engine]*string{v1alpha1.EngineCRIU: new(v1alpha1.RuntimeClass), v1alpha1.EngineKubelet: nil} {
+	for _, engine := range []v1alpha1.Engine{v1alpha1.EngineCRIU, v1alpha1.EngineRunc, v1alpha1.EngineKubelet} {
 		t.Run(string(engine), func(t *testing.T) {
-			test(t, engine, func(pod *corev1.Pod) *corev1.Pod {
-				pod.Spec.RuntimeClassName = runtimeClass
-				return pod
-			})
+			test(t, engine, func(pod *corev1.Pod) *corev1.Pod { return ForEngine(engine, pod) })
 		})
 	}
 }

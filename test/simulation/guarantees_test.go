@@ -30,7 +30,7 @@ type history struct {
 	successor *pod
 	// resumedWhole means that it had all of the old pod's last moment.
 	resumedWhole bool
-	// deletedForCommit means that the Kubelet engine has deleted the old pod.
+	// deletedForCommit means that its agent has deleted the old pod.
 	deletedForCommit bool
 	// salvaged means that its checkpoint was then stored.
 	salvaged bool
@@ -336,7 +336,7 @@ func endsByItself(w *world) string {
 	case v1alpha1.ReasonAgentRestarted:
 		truth = w.agentRestarted
 	case v1alpha1.ReasonNeedsDroverRuntime:
-		truth = w.engine == v1alpha1.EngineKubelet
+		truth = w.engine.OnStockRuntime()
 	default:
 		truth = w.disturbed
 	}

@@ -36,13 +36,13 @@ func explore(t *testing.T, seed uint64) *world {
 	random := rand.New(rand.NewPCG(seed, 1))
 	chosen := setting{
 		strategy:   oneOf(random, v1alpha1.StrategyAuto, v1alpha1.StrategyLive),
-		engine:     oneOf(random, v1alpha1.EngineCRIU, v1alpha1.EngineCRIU, v1alpha1.EngineKubelet),
+		engine:     oneOf(random, v1alpha1.EngineCRIU, v1alpha1.EngineCRIU, v1alpha1.EngineRunc),
 		owner:      oneOf(random, owners...),
 		targetNode: oneOf(random, "", "node2"),
 		containers: oneOf(random, 1, 2),
 		evicted:    oneOf(random, true, true, false),
 	}
-	if chosen.owner == "Job" && chosen.engine == v1alpha1.EngineKubelet {
+	if chosen.owner == "Job" && chosen.engine.OnStockRuntime() {
 		chosen.strategy = v1alpha1.StrategyAuto // Live would only be refused.
 	}
 	w := &world{schedule: schedule{setting: chosen, order: random.Uint64()}, saboteur: newSaboteur(random)}

@@ -28,8 +28,8 @@ type Surveyor struct {
 	trees  map[string]files.Tree
 
 	layout layout
-	// ownOptions means that the dump takes CRIU options from Drover. One through
-	// the kubelet's API does not.
+	// ownOptions means that the container is on Drover's runtime. Others may be dumped through
+	// the kubelet's API, which takes no CRIU options.
 	ownOptions bool
 	watched    map[fixups.Inode]string
 }

@@ -205,7 +205,7 @@ func (f *facts) deletedByOwner() bool {
 
 // deletedForCommit reports whether the source's agent has deleted the old pod, or may have while nobody looked.
 func (f *facts) deletedForCommit() bool {
-	if f.status.Engine != v1alpha1.EngineKubelet || f.status.Sequential {
+	if !f.status.Engine.OnStockRuntime() || f.status.Sequential {
 		return false
 	}
 	return deleted(f.Source) && !f.ledger.DeletedByOther

@@ -28,7 +28,7 @@ func (h heldCopy) judge() {
 		// Cut off, the node may have thawed the pod. The copy would then write to files that are newer than itself.
 		h.status.HeldCopy = v1alpha1.HeldCopyDiscard
 	// A source that lived would have withdrawn by now. Only its deletion fences a pod on the stock runtime.
-	case committed && h.waited(patience) && (h.status.Engine != v1alpha1.EngineKubelet || deleted(h.Source)):
+	case committed && h.waited(patience) && (!h.status.Engine.OnStockRuntime() || deleted(h.Source)):
 		h.status.HeldCopy = v1alpha1.HeldCopyResume
 	}
 }
@@ -60,7 +60,7 @@ func (h heldCopy) copyUnwanted() bool {
 }
 
 func (h heldCopy) noteDeletion() {
-	if h.Source != nil && h.status.Engine == v1alpha1.EngineKubelet {
+	if h.Source != nil && h.status.Engine.OnStockRuntime() {
 		h.ledger.DeletedByOther = h.Source.DeletionTimestamp != nil && !v1alpha1.DeletedForCommit(h.Source)
 	}
 }

@@ -96,7 +96,7 @@ func (p parking) await() {
 		return
 	}
 	// The old pod may be gone by the time that another replacement is needed.
-	if (p.status.Sequential || p.status.Engine == v1alpha1.EngineKubelet) && p.ledger.Sequence.Template == "" {
+	if (p.status.Sequential || p.status.Engine.OnStockRuntime()) && p.ledger.Sequence.Template == "" {
 		p.placer.recordTemplate()
 		return
 	}
@@ -104,7 +104,7 @@ func (p parking) await() {
 	p.status.TargetIPs = podIPs(p.Replacement)
 	p.ledger.ParkedRestarts = replacement.Restarts(p.Replacement)
 	p.enter(v1alpha1.PhaseCopying)
-	if p.status.Engine == v1alpha1.EngineKubelet && !p.status.Sequential {
+	if p.status.Engine.OnStockRuntime() && !p.status.Sequential {
 		// Its agent deletes the old pod, at a moment of its own choice.
 		p.reserveOwner(p.status.Deadline.Add(patience))
 	}
@@ -129,8 +129,8 @@ func (c copying) watch() {
 	c.noteSource()
 	c.heldCopy.judge()
 	source := c.status.CurrentSource()
-	// The kubelet engine deletes the old pod on its way to the commit, and a stored pod needs its node no more.
-	mayBeGone := c.status.Engine == v1alpha1.EngineKubelet && !c.status.Sequential ||
+	// A pod on the stock runtime is deleted on its way to the commit, and a stored pod needs its node no more.
+	mayBeGone := c.status.Engine.OnStockRuntime() && !c.status.Sequential ||
 		source.State == v1alpha1.SourceStored && c.sourceGone() && !c.deletedByOwner()
 	if c.sequential.takeSalvage() || !mayBeGone && c.attempts.sourceStopped() {
 		return

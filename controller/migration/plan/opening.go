@@ -138,7 +138,7 @@ func (o opening) preflight() {
 	if o.attempts.containerFinished() {
 		return
 	}
-	if _, owner := preflight.Controller(o.Source.OwnerReferences); owner == preflight.KindJob && report.Engine == v1alpha1.EngineKubelet && !o.status.Sequential {
+	if _, owner := preflight.Controller(o.Source.OwnerReferences); owner == preflight.KindJob && report.Engine.OnStockRuntime() && !o.status.Sequential {
 		o.attempts.giveUp(v1alpha1.Problemf(v1alpha1.ReasonNeedsDroverRuntime,
 			"A pod on the stock runtime is deleted before the commit, which its Job would count as a failure"))
 		return

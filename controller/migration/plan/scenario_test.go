@@ -198,7 +198,7 @@ func (s *scenario) toCopying() {
 	s.expect(v1alpha1.PhaseParking, WithholdLabels)
 	s.run(s.Replacement)
 	s.target(v1alpha1.TargetParked)
-	if s.status.Sequential || s.status.Engine == v1alpha1.EngineKubelet {
+	if s.status.Sequential || s.status.Engine.OnStockRuntime() {
 		s.expect(v1alpha1.PhaseCopying, RecordTemplate)
 	} else {
 		s.expect(v1alpha1.PhaseCopying)

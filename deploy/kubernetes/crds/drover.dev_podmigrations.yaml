@@ -365,8 +365,8 @@ spec:
                 format: date-time
                 type: string
               engine:
-                description: 'Engine is what captured the pod in a live move: CRIU
-                  or Kubelet.'
+                description: 'Engine is what captured the pod in a live move: CRIU,
+                  Runc or Kubelet.'
                 type: string
               frozenMilliseconds:
                 description: FrozenMilliseconds is how long the program ran nowhere.
@@ -443,7 +443,7 @@ spec:
                     type: object
                   deletedByOther:
                     description: DeletedByOther means that the old pod was seen deleted,
-                      and not by the Kubelet engine for its commit.
+                      and not by its agent for the commit.
                     type: boolean
                   deletionCost:
                     description: DeletionCost is the old pod's pod-deletion-cost annotation.
