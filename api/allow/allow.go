@@ -20,6 +20,8 @@ const (
 	HostPort     Word = "host-port"
 	// LostEvents accepts IN_Q_OVERFLOW in place of inotify events that a program has left unread.
 	LostEvents Word = "lost-events"
+	// ReadEvents accepts that a watch for opens and reads reports those by which the files are copied.
+	ReadEvents Word = "read-events"
 	// FileIdentity accepts new device and inode numbers for open files, on a target that cannot keep them.
 	FileIdentity Word = "file-identity"
 	// StartTime accepts new start times for processes, on a target that cannot keep them.
@@ -36,7 +38,7 @@ const (
 	LostDependents Word = "lost-dependents"
 )
 
-var known = Words{UnknownOwner, HostPort, LostEvents, FileIdentity, StartTime, PeerCredentials, IPCCreator, OtherRuntime, NewAddress, LostDependents}
+var known = Words{UnknownOwner, HostPort, LostEvents, ReadEvents, FileIdentity, StartTime, PeerCredentials, IPCCreator, OtherRuntime, NewAddress, LostDependents}
 
 // Hint tells a refused pod's owner how to accept the difference.
 func (a Word) Hint() string {

@@ -13,7 +13,6 @@ import (
 	"drover.dev/drover/checkpoint/features"
 	"drover.dev/drover/checkpoint/proc"
 	"drover.dev/drover/checkpoint/proc/hidden"
-	"drover.dev/drover/checkpoint/proc/reach"
 	"drover.dev/drover/checkpoint/proc/unixdiag"
 	"drover.dev/drover/internal/errclass"
 )
@@ -28,7 +27,7 @@ const (
 // commons gathers what is judged across a pod's containers.
 type commons struct {
 	*Findings
-	// stock is set for a pod that the Kubelet engine captures.
+	// stock is set for a pod on the stock runtime, which is held to what either of its engines can carry.
 	stock   bool
 	allowed allow.Words
 	moved   bool
@@ -161,17 +160,6 @@ func (c *container) inspectHolding(d descriptor) error {
 		c.inspectMemfd(d.process, link)
 	}
 	return nil
-}
-
-// inspectInotify finds a program that leaves events unread, which nobody but the kernel can queue again. One that
-// keeps up has a few at most when it is frozen, and is told of their loss as inotify always tells it.
-func (c *container) inspectInotify(d descriptor) {
-	if c.frozen || c.allowed.Has(allow.LostEvents) {
-		return
-	}
-	if d.query(reach.UnreadBytes) > 0 {
-		c.addPassing(errclass.UnsupportedFile, "%s has unread inotify events (%s)", d.title, allow.LostEvents.Hint())
-	}
 }
 
 func (c *container) inspectPidfd(d descriptor) {

@@ -27,6 +27,8 @@ type Findings struct {
 	FileBytes      int64
 	// MayPass is set if a problem is one that healthy programs have for a moment.
 	MayPass bool
+	// Untouchable is set if a problem rules out looking at the pod's files.
+	Untouchable bool
 }
 
 // Add records a problem, unless it is known or the list is full.
@@ -51,6 +53,7 @@ func (f *Findings) Has(class errclass.Class) bool {
 func (f *Findings) InspectProcesses(pod checkpoint.Pod) error {
 	if excess := processExcess(pod); excess != "" {
 		f.Add(errclass.TooLarge, "%s", excess)
+		f.Untouchable = true
 		return nil
 	}
 	common, err := newCommons(f, pod)
@@ -67,6 +70,9 @@ func (f *Findings) InspectProcesses(pod checkpoint.Pod) error {
 		} else if err != nil {
 			return fmt.Errorf("inspect container %s: %w", c.Name, err)
 		}
+	}
+	if f.Untouchable {
+		return nil
 	}
 	if err := errors.Join(common.inspectUnixSockets(pod), common.inspectMappedLocks(), f.inspectIPC(pod), common.inspectCreators(pod), common.inspectSignatures(pod)); err != nil && !proc.Gone(err) {
 		return err

@@ -87,7 +87,7 @@ func (m *Machine) inspectSource(ctx context.Context, migration *v1alpha1.PodMigr
 		return preflight.Findings{}, err
 	}
 	findings, err := inspectRunning(ctx, object, pod)
-	if err != nil || findings.Has(errclass.TooLarge) {
+	if err != nil || findings.Untouchable {
 		return findings, err
 	}
 	if engine.OnStockRuntime() {
@@ -199,7 +199,7 @@ func inspectPatiently(ctx context.Context, pod checkpoint.Pod, patience time.Dur
 // inspectRunning looks at what can change from one moment to the next.
 func inspectRunning(ctx context.Context, object *corev1.Pod, pod journal.Pod) (findings preflight.Findings, err error) {
 	findings, err = inspectPatiently(ctx, sourcePod(object, pod), passingTime(object))
-	if err != nil || findings.Has(errclass.TooLarge) {
+	if err != nil || findings.Untouchable {
 		return findings, err
 	}
 	if findings.FacadeReliance, err = sourcePod(object, pod).FacadeReliance(); err != nil {

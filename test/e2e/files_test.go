@@ -109,7 +109,7 @@ func TestRemovedFilesStayOpenAndShared(t *testing.T) {
 func TestFileLocksStayHeld(t *testing.T) {
 	t.Parallel()
 	s := NewSpace(t)
-	pod := s.Start(onBothEngines(s.FilerPod("locks", "main", "peer")))
+	pod := s.Start(fromBothRuntimes(s.FilerPod("locks", "main", "peer")))
 	filers := s.Filers(&pod)
 	f, peer := filers[0], filers[1]
 	var locked []string
@@ -176,6 +176,33 @@ func TestWatchesMove(t *testing.T) {
 	s.Kubectl("annotate", "pod", pod.Name, allow.Annotation+"="+string(allow.LostEvents))
 	pod = s.Move(pod, Node1.Name)
 	assert.Equal(t, []string{"overflow"}, f.Events(), "a watcher is told that it has lost events")
+}
+
+func TestAWatchForReadsIsRefusedBeforeItCanNoticeAnything(t *testing.T) {
+	t.Parallel()
+	s := NewSpace(t)
+	s.Publish("first")
+	pod := s.FilerPod("wary", "main")
+	mountSettings(pod)
+	pod = s.Start(pod)
+	f := s.Filers(&pod)[0]
+	f.Sh("mkdir /outbox /disk/outbox; echo x >/outbox/file; echo x >/disk/outbox/file")
+	f.Do("open", "/outbox/file", "rw")
+	f.Do("watch", "/outbox", "reads", "linked")
+	f.Do("watch", "/disk/outbox", "reads")
+	f.Do("watch", "/config/key", "linked")
+	masks := func() string { return s.Shell(pod, "main", `grep -ho ' mask:[0-9a-f]*' /proc/1/fdinfo/* | sort`) }
+	before := masks()
+	require.Contains(t, before, "mask:4000")
+
+	m := s.FailedWith(s.Begin(Live(pod, Node2.Name)), v1alpha1.ReasonUnsupportedFile)
+	assert.Contains(t, m.Status.Message, string(allow.ReadEvents))
+	assert.Empty(t, f.Events())
+
+	// This program reads its events only when asked.
+	s.Kubectl("annotate", "pod", pod.Name, allow.Annotation+"="+string(allow.ReadEvents+","+allow.LostEvents))
+	pod = s.Move(pod, Node2.Name)
+	assert.Equal(t, before, masks())
 }
 
 func TestFilesInMemoryCountAgainstTheirPod(t *testing.T) {

@@ -5,13 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"slices"
 
 	"drover.dev/drover/checkpoint/bundle"
 	"drover.dev/drover/checkpoint/criu"
 	"drover.dev/drover/checkpoint/criu/fixups"
 	"drover.dev/drover/checkpoint/files"
-	"drover.dev/drover/checkpoint/proc"
 	"drover.dev/drover/internal/errclass"
 )
 
@@ -36,7 +34,9 @@ type arriving struct {
 	// by the source's path. places holds them by inode.
 	external, moved map[string]string
 	places          map[fixups.Inode]string
-	hasQueues       bool
+	// watched holds the paths at which CRIU makes the watches.
+	watched   map[fixups.Inode]string
+	hasQueues bool
 }
 
 // NewArrival takes the replacement's trees.
@@ -80,6 +80,7 @@ func (a *Arrival) BindSubPaths() error { return a.each((*arriving).bindSubPaths)
 func (a *Arrival) Arrange() error {
 	return a.each(func(c *arriving) error {
 		c.external, c.moved, c.places = map[string]string{}, map[string]string{}, map[fixups.Inode]string{}
+		c.watched = map[fixups.Inode]string{}
 		for _, step := range []func() error{c.bindSubPaths, c.applyEdits, c.placeNameless, c.placeProvided, c.rewriteImages} {
 			if err := step(); err != nil {
 				return err
@@ -90,10 +91,10 @@ func (a *Arrival) Arrange() error {
 }
 
 // Finish takes away what Arrange and the restore left in the pod's files, mends
-// locks, and tells watchers what they have missed. The restored
+// locks and watches, and tells watchers what they have missed. The restored
 // containers must be frozen.
 func (a *Arrival) Finish(ctx context.Context) error {
-	if err := a.each(func(c *arriving) error { return c.relock(ctx) }); err != nil {
+	if err := a.each(func(c *arriving) error { return errors.Join(c.relock(ctx), c.flagWatches()) }); err != nil {
 		return err
 	}
 	if err := a.traces.erase(&a.traces.names); err != nil {
@@ -124,40 +125,4 @@ func (a *Arrival) each(do func(*arriving) error) error {
 		}
 	}
 	return nil
-}
-
-// resetQueues drops the events that the move itself caused, and marks the queues
-// that have lost the program's own.
-func (c *arriving) resetQueues() error {
-	if !c.hasQueues {
-		return nil
-	}
-	pids, err := c.bundle.PidsByInnerPid()
-	if err != nil {
-		return err
-	}
-	if err := eachQueue(pids, func(_ proc.Descriptor, q queue) error { return q.discard(0) }); err != nil || len(c.notes.Unread) == 0 {
-		return err
-	}
-	return eachQueue(pids, func(d proc.Descriptor, q queue) error {
-		// Descriptors can share a queue.
-		if length, err := q.length(); err != nil || length > 0 || !slices.Contains(c.notes.Unread, d) {
-			return err
-		}
-		return q.overflow(string(c.dir))
-	})
-}
-
-func (c *arriving) announceDifferences() error {
-	var errs []error
-	for _, w := range c.notes.Watches {
-		m := c.layout.at(w.Path)
-		if m.origin != fromVolume && m.origin != fromSandbox {
-			continue
-		}
-		if here := counterpart(m, w.Path); digest(m, here) != w.Digest {
-			errs = append(errs, announce(m, here))
-		}
-	}
-	return errors.Join(errs...)
 }

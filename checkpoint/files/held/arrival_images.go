@@ -51,9 +51,10 @@ func (c placing) PlaceFile(file fixups.OpenFile) (string, error) {
 	return "", nil
 }
 
-func (c placing) PlaceWatch(id fixups.Inode) (string, error) {
+func (c placing) PlaceWatch(id fixups.Inode) (place string, err error) {
+	defer func() { c.watched[id] = place }()
 	w, known := c.watches[id]
-	place := cmp.Or(w.Path, c.places[id])
+	place = cmp.Or(w.Path, c.places[id])
 	switch m := c.layout.at(w.Path); {
 	case !known:
 		return "", fmt.Errorf("the source has no note on the watch of inode %d", id.Inode)

@@ -45,6 +45,8 @@ type notes struct {
 	Nameless []nameless
 	Provided []provided
 	Watches  []watch
+	// LinkedOnly lists the watches with IN_EXCL_UNLINK, which CRIU drops.
+	LinkedOnly []flaggedWatch
 	// Unread lists the inotify instances whose queued events the dump drops.
 	Unread []proc.Descriptor
 }
@@ -71,6 +73,13 @@ type provided struct {
 	Content  []byte
 	Mode     fs.FileMode
 	UID, GID int
+}
+
+// flaggedWatch is one instance's watch of an inode.
+type flaggedWatch struct {
+	Instance proc.Descriptor
+	Number   int
+	ID       fixups.Inode
 }
 
 // watch is an inode that inotify watches.

@@ -27,6 +27,15 @@ func (q queue) discard(keep int) error {
 	return err
 }
 
+// flag adds to the mask of the watch with that number, which must be of the open file.
+func (q queue) flag(number, file int, flags uint32) error {
+	found, err := unix.InotifyAddWatch(int(q), fmt.Sprint("/proc/self/fd/", file), flags|unix.IN_MASK_ADD)
+	if err == nil && found != number {
+		return fmt.Errorf("it is number %d, and was %d", found, number)
+	}
+	return err
+}
+
 // overflow leaves IN_Q_OVERFLOW in an empty queue, which is how inotify says that
 // events were lost. Only the kernel can put it there: so the queue is flooded
 // with events for a file in scratch, and those are taken out again.

@@ -29,6 +29,11 @@ func (s *surveying) listWatches(pid, fd int) error {
 	if err != nil {
 		return err
 	}
+	status, err := proc.StatusOf(pid)
+	if err != nil {
+		return err
+	}
+	instance := proc.Descriptor{Pid: status.InnerID(), Fd: fd}
 	for w.line = range strings.Lines(info) {
 		var id fixups.Inode
 		var number, mask uint32
@@ -38,16 +43,17 @@ func (s *surveying) listWatches(pid, fd int) error {
 		if mask&unix.IN_ONESHOT != 0 {
 			s.refuse(errclass.UnsupportedFile, w.pid, "has an inotify watch with IN_ONESHOT")
 		}
+		if mask&unix.IN_EXCL_UNLINK != 0 {
+			s.notes.LinkedOnly = append(s.notes.LinkedOnly, flaggedWatch{instance, int(number), id})
+		}
 		s.watchers[id] = w
 	}
 
 	return proc.BorrowIfOpen(pid, fd, func(own int) error {
-		if length, _ := queue(own).length(); length == 0 {
-			return nil
+		if length, _ := queue(own).length(); length > 0 {
+			s.notes.Unread = append(s.notes.Unread, instance)
 		}
-		status, err := proc.StatusOf(pid)
-		s.notes.Unread = append(s.notes.Unread, proc.Descriptor{Pid: status.InnerID(), Fd: fd})
-		return err
+		return nil
 	})
 }
 
@@ -115,7 +121,8 @@ func (s *surveying) judgeWatch(w watch, lastName string, by watcher) (errclass.C
 	}
 	folder := s.folderWithHandles(w.ID.Device)
 	if w.Path == "" {
-		if folder == nil || folder.FSType == "tmpfs" {
+		linkedOnly := slices.ContainsFunc(s.notes.LinkedOnly, func(flagged flaggedWatch) bool { return flagged.ID == w.ID })
+		if folder == nil || folder.FSType == "tmpfs" || linkedOnly {
 			return errclass.UnsupportedFile, fmt.Sprintf("%q, which has been removed", name)
 		}
 		return "", ""

@@ -135,7 +135,7 @@ var eventNames = map[uint32]string{
 	unix.IN_DELETE_SELF: "gone", unix.IN_IGNORED: "ignored", unix.IN_Q_OVERFLOW: "overflow",
 }
 
-// watch takes a path, and "once" or "nofollow".
+// watch takes a path, and "reads", "linked", "once" or "nofollow".
 func (h *holder) watch(args []string) (_ string, err error) {
 	if h.inotify < 0 {
 		if h.inotify, err = unix.InotifyInit1(unix.IN_NONBLOCK); err != nil {
@@ -144,7 +144,7 @@ func (h *holder) watch(args []string) (_ string, err error) {
 	}
 	mask := uint32(unix.IN_MODIFY | unix.IN_ATTRIB | unix.IN_CREATE | unix.IN_DELETE | unix.IN_MOVED_TO | unix.IN_DELETE_SELF)
 	for _, flag := range args[1:] {
-		mask |= map[string]uint32{"once": unix.IN_ONESHOT, "nofollow": unix.IN_DONT_FOLLOW}[flag]
+		mask |= map[string]uint32{"reads": unix.IN_OPEN | unix.IN_ACCESS | unix.IN_CLOSE_NOWRITE, "linked": unix.IN_EXCL_UNLINK, "once": unix.IN_ONESHOT, "nofollow": unix.IN_DONT_FOLLOW}[flag]
 	}
 	wd, err := unix.InotifyAddWatch(h.inotify, args[0], mask)
 	h.watches[int32(wd)] = args[0]
