@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"math"
+	"os"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -83,20 +84,22 @@ func (l limit) isCountdown(c call) bool {
 	return l.remainder && c.args[l.argument] == c.args[l.argument+1]
 }
 
-// read returns no more than 0 for a call that waits without end.
-func (l limit) read(tid int, c call) time.Duration {
+// read returns no more than 0 for a call that waits without end. A timeout that is not there has yet to be read by the kernel too.
+func (l limit) read(peek peeker, tid int, c call) (_ time.Duration, there bool) {
 	var spec unix.Timespec
 	switch value := c.args[l.argument]; {
 	case l.unit == milliseconds:
-		return time.Duration(int32(value)) * time.Millisecond
+		return time.Duration(int32(value)) * time.Millisecond, true
 	case l.unit == untimed, value == 0:
 	default:
-		_, _ = binary.Decode(peek(tid, value, binary.Size(spec)), binary.NativeEndian, &spec)
+		if _, err := binary.Decode(peek(tid, value, binary.Size(spec)), binary.NativeEndian, &spec); err != nil {
+			return 0, false
+		}
 	}
 	if spec.Sec >= math.MaxInt64/int64(time.Second) {
-		return 0
+		return 0, true
 	}
-	return time.Duration(spec.Nano())
+	return time.Duration(spec.Nano()), true
 }
 
 // write leaves the program's own timespec alone.
@@ -117,11 +120,26 @@ func (l limit) write(tid int, c *call, left time.Duration) bool {
 	return true
 }
 
-// peek returns as much of a thread's memory as is mapped.
-func peek(tid int, address uint64, size int) []byte {
+// peeker returns as much of a thread's memory as is there. Unlike proc.Peek it does not wait for a page that a
+// userfaultfd has yet to supply, since the caller may be the one to supply it.
+type peeker func(tid int, address uint64, size int) []byte
+
+func peekRunning(tid int, address uint64, size int) []byte {
+	memory, err := os.Open(fmt.Sprintf("/proc/%d/mem", tid))
+	if err != nil {
+		return nil
+	}
+	defer func() { _ = memory.Close() }()
 	data := make([]byte, size)
-	n, _ := proc.Peek(tid, uintptr(address), data)
-	return data[:max(n, 0)]
+	n, _ := memory.ReadAt(data, int64(address))
+	return data[:n]
+}
+
+// peekStopped opens no file.
+func peekStopped(tid int, address uint64, size int) []byte {
+	data := make([]byte, size)
+	n, _ := unix.PtracePeekData(tid, uintptr(address), data)
+	return data[:n]
 }
 
 // IsRepeatable reports whether a call may be made again as it is.

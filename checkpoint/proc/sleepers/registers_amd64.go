@@ -55,7 +55,7 @@ var argumentRegisters = [6][]x86asm.Reg{
 // isSpare reports whether the program cannot notice a change of an argument's register, which the kernel would preserve.
 func isSpare(tid int, c call, argument int) bool {
 	const longestInstruction = 15
-	return isDead(func(at uint64) []byte { return peek(tid, at, longestInstruction) }, c.next, argumentRegisters[argument])
+	return isDead(func(at uint64) []byte { return peekStopped(tid, at, longestInstruction) }, c.next, argumentRegisters[argument])
 }
 
 // isDead reports whether every path from start overwrites the register, calls or returns, before it

@@ -44,7 +44,7 @@ func isSpare(tid int, c call, argument int) bool {
 	if argument == 0 {
 		return true // The result overwrites it.
 	}
-	for code := range slices.Chunk(peek(tid, c.next, mostInstructions*instructionSize), instructionSize) {
+	for code := range slices.Chunk(peekStopped(tid, c.next, mostInstructions*instructionSize), instructionSize) {
 		switch inst := binary.LittleEndian.Uint32(code); {
 		case inst == ret, inst>>opcodeShift == bl:
 			return true

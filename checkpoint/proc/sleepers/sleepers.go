@@ -53,7 +53,7 @@ func Find(pids []int) Sleepers {
 	return s
 }
 
-// napOf returns nil for a thread that is in no call that a stop would end.
+// napOf returns nil for a thread that is in no call that a stop would end, or has not begun to wait in it.
 func (s Sleepers) napOf(tid int) *nap {
 	if known := s.naps[tid]; known != nil && known.record != (record{}) && known.record == recordOf(tid) {
 		return known
@@ -67,7 +67,9 @@ func (s Sleepers) napOf(tid int) *nap {
 		return nil
 	}
 	n := &nap{number: c.number}
-	if limit.read(tid, c) > negligible {
+	if timeout, there := limit.read(peekRunning, tid, c); !there {
+		return nil
+	} else if timeout > negligible {
 		n.record = recordOf(tid)
 		n.since = s.clocks.timeOf(tid, n.record.lastRan)
 	}
@@ -142,7 +144,7 @@ func (s Sleeper) Mark() {
 
 // shorten takes the time that has passed off the call's timeout, and reports whether it should be made again.
 func (s Sleeper) shorten(c *call, l limit) bool {
-	whole := l.read(s.tid, *c)
+	whole, _ := l.read(peekStopped, s.tid, *c)
 	if whole <= negligible || l.isCountdown(*c) {
 		return true
 	}
