@@ -62,9 +62,10 @@ func TestACheckpointIsForRootAndItsTwoNodesOnly(t *testing.T) {
 		assert.Contains(t, onTarget, "/var/lib/drover/staging/")
 		assert.NotContains(t, onSource+onTarget, "PUBLIC")
 		assert.NotContains(t, onSource+onTarget, ".log")
-		if engine == v1alpha1.EngineKubelet {
+		switch engine {
+		case v1alpha1.EngineKubelet:
 			assert.NotEmpty(t, strings.TrimSpace(onSource), "the search misses the dump")
-		} else if engine == v1alpha1.EngineCRIU {
+		case v1alpha1.EngineCRIU:
 			requireStrangersRefused(s, s.AwaitPhase(m, v1alpha1.PhaseCopying))
 			requirePretenderStartsAfresh(s, m, secret)
 		}
