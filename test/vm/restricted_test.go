@@ -72,6 +72,7 @@ func TestVMRestrictedPodNearItsMemoryLimit(t *testing.T) {
 		now.AnonymousMemory = confined.AnonymousMemory
 		assert.Equal(t, confined, now)
 		assert.Equal(t, "1000", s.Shell(pod, "main", "id -u"))
+		assert.Equal(t, "400000 100000", s.Shell(pod, "main", "cat /sys/fs/cgroup/cpu.max"), "the limit that the pause had lifted")
 		assert.Equal(t, killed, oomKills(t))
 		w.CheckOwnGuarantees(m)
 	}
@@ -89,7 +90,8 @@ func restrictedPod() *corev1.Pod {
 		ReadOnlyRootFilesystem:   new(true),
 		Capabilities:             &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}, Add: []corev1.Capability{"NET_BIND_SERVICE"}},
 	}
-	pod.Spec.Containers[0].Resources.Limits = corev1.ResourceList{corev1.ResourceMemory: *resource.NewQuantity(restrictedLimit, resource.BinarySI)}
+	pod.Spec.Containers[0].Resources.Limits = corev1.ResourceList{corev1.ResourceMemory: *resource.NewQuantity(restrictedLimit, resource.BinarySI), corev1.ResourceCPU: resource.MustParse("4")}
+	pod.Spec.Containers[0].Resources.Requests = corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("100m")}
 	pod.Spec.Affinity = &corev1.Affinity{NodeAffinity: &corev1.NodeAffinity{
 		PreferredDuringSchedulingIgnoredDuringExecution: []corev1.PreferredSchedulingTerm{{Weight: 100, Preference: corev1.NodeSelectorTerm{
 			MatchExpressions: []corev1.NodeSelectorRequirement{{Key: corev1.LabelHostname, Operator: corev1.NodeSelectorOpIn, Values: []string{Node3.Name}}},
