@@ -1,6 +1,7 @@
 package preflight
 
 import (
+	"fmt"
 	"os"
 	"strconv"
 	"strings"
@@ -13,6 +14,7 @@ import (
 	"drover.dev/drover/checkpoint/features"
 	"drover.dev/drover/checkpoint/proc"
 	"drover.dev/drover/checkpoint/proc/hidden"
+	"drover.dev/drover/checkpoint/proc/reach"
 	"drover.dev/drover/checkpoint/proc/unixdiag"
 	"drover.dev/drover/internal/errclass"
 )
@@ -160,6 +162,32 @@ func (c *container) inspectHolding(d descriptor) error {
 		c.inspectMemfd(d.process, link)
 	}
 	return nil
+}
+
+// inspectInotify finds a program that leaves events unread, which nobody but the kernel can queue again. One that
+// keeps up has a few at most when it is frozen, and is told of their loss as inotify always tells it.
+func (c *container) inspectInotify(d descriptor) {
+	if c.frozen {
+		return
+	}
+	if !c.allowed.Has(allow.ReadEvents) && watchesReads(d.info()) {
+		c.Add(errclass.UnsupportedFile, "%s has an inotify watch for opens or reads, which would report the copying of its files (%s)", d.title, allow.ReadEvents.Hint())
+		c.Untouchable = true
+	}
+	if !c.allowed.Has(allow.LostEvents) && d.query(reach.UnreadBytes) > 0 {
+		c.addPassing(errclass.UnsupportedFile, "%s has unread inotify events (%s)", d.title, allow.LostEvents.Hint())
+	}
+}
+
+func watchesReads(fdinfo string) bool {
+	for line := range strings.Lines(fdinfo) {
+		var mask uint32
+		_, rest, _ := strings.Cut(line, " mask:")
+		if _, _ = fmt.Sscanf(rest, "%x", &mask); mask&(unix.IN_OPEN|unix.IN_ACCESS|unix.IN_CLOSE_NOWRITE) != 0 {
+			return true
+		}
+	}
+	return false
 }
 
 func (c *container) inspectPidfd(d descriptor) {

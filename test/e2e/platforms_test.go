@@ -174,7 +174,7 @@ func TestAStockPodMovesFromAKubeletWithACertificateOfItsOwn(t *testing.T) {
 	changed.Command = slices.Concat(changed.Command, []string{"--tls-cert-file=/etc/kubernetes/certs/own.crt", "--tls-private-key-file=/etc/kubernetes/certs/own.key"})
 	require.NoError(t, Node1.Services.Apply(changed))
 
-	pod := s.Start(StockPodOn("subject", Node1))
+	pod := s.Start(ForEngine(v1alpha1.EngineKubelet, SubjectPod("subject")))
 	before := s.State(pod)
 	s.RequireSame(AddressOf(s.Move(pod, Node2.Name), SubjectPort), before)
 }
