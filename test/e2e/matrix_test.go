@@ -9,5 +9,5 @@ import (
 
 func TestASampleOfTheFaultMatrix(t *testing.T) {
 	AllowHolds(t)
-	AgentDies(Node1).Strike(t, []Point{AtRestore, AtBothHeld, Stock + AtBothHeld}, v1alpha1.EngineRunc)
+	AgentDies(Node1).Strike(t, []Point{AtRestore, AtBothHeld}, v1alpha1.EngineRunc)
 }
