@@ -121,12 +121,8 @@ func (c *criuCapture) Dump(ctx context.Context) error {
 }
 
 func (c *criuCapture) Deliver(ctx context.Context, sink state.Sink) error {
-	// A redelivery has not been prepared.
-	cgroup, err := c.container.Cgroup()
-	if err != nil {
-		return err
-	}
-	pids, err := cgroup.Pids()
+	// On the stock runtime a probe may have entered the cgroup, and CRIU has left it out.
+	pids, err := c.container.Pids()
 	if err != nil {
 		return err
 	}
