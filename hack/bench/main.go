@@ -184,8 +184,11 @@ func (o options) installImage(ctx context.Context, lab *cluster.Lab) error {
 func buildImage(lab *cluster.Lab) error {
 	spec := lab.RedisSpec()
 	spec.Name = benchImage
-	spec.Programs = map[string]string{"/usr/bin/clockgap": filepath.Join(lab.Checkout, "bin/clockgap")}
-	spec.Entrypoint = []string{"sh", "-c", `clockgap & exec "$@"`, "sh"}
+	spec.Programs = map[string]string{
+		"/usr/bin/clockgap": filepath.Join(lab.Checkout, "bin/clockgap"),
+		"/usr/bin/idlers":   filepath.Join(lab.Checkout, "bin/idlers"),
+	}
+	spec.Entrypoint = []string{"sh", "-c", `eval "$` + besideVariable + `"; clockgap & exec "$@"`, "sh"}
 	return image.Write(benchArchive, spec)
 }
 

@@ -96,6 +96,11 @@ func measure(ctx context.Context, lab *cluster.Lab, t trial) (s sample, err erro
 	if err := subject.redis().Fill(ctx, t.mebibytes); err != nil {
 		return s, err
 	}
+	if prepare := variants[t.variant].prepare; prepare != nil {
+		if err := prepare(subject.redis(), ctx); err != nil {
+			return s, err
+		}
+	}
 	start := time.Now()
 	seen, err := subject.redis().Watch(ctx, func(ctx context.Context) (err error) {
 		if surround := variants[t.variant].surround; surround != nil {

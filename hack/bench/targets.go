@@ -14,10 +14,11 @@ const (
 )
 
 const (
-	targetHeapMiB   = 200
-	targetLinkUse   = 0.9
-	targetStartCost = 1.1
-	frozenTolerance = 20 * time.Millisecond
+	targetHeapMiB    = 200
+	targetLinkUse    = 0.9
+	targetStartCost  = 1.1
+	predictionFactor = 1.5
+	frozenTolerance  = 20 * time.Millisecond
 )
 
 var base = trial{0, drover, plain}
@@ -37,6 +38,7 @@ var ratios = []struct {
 	{"Busy nodes, BestEffort: at most 3 times", trial{0, drover, busyBestEffort}, base, pauseMillis, 3},
 	{"A kept name: at most 3 times", trial{0, drover, keptName}, base, pauseMillis, 3},
 	{"The stock runtime, 512 MiB: at most 5 times", trial{stockSize, drover, stockRuntime}, base, pauseMillis, 5},
+	{"1 GiB in a BGSAVE: at most 6 times", trial{targetSize, drover, saving}, base, pauseMillis, 6},
 	{"The whole move, nearly empty: at most twice Podman's", base, trial{0, podman, plain}, wholeMillis, 2},
 	{"1 GiB: at most 1/25 of Podman's", trial{targetSize, drover, plain}, trial{targetSize, podman, plain}, pauseMillis, 1. / 25},
 	{"1 GiB: at most half of Podman's for the nearly empty one", trial{targetSize, drover, plain}, trial{0, podman, plain}, pauseMillis, 1. / 2},
@@ -73,8 +75,11 @@ func judge(measured results) (verdicts []verdict) {
 	if len(ours) == 0 {
 		return verdicts
 	}
-	honest := 0
+	honest, foreseen := 0, 0
 	for _, s := range ours {
+		if predicted, frozen := float64(s.report.PredictedMilliseconds), frozenMillis(s); max(predicted, frozen) <= predictionFactor*min(predicted, frozen) {
+			foreseen++
+		}
 		if (s.frozen - s.gap).Abs() <= max(s.gap/5, frozenTolerance) {
 			honest++
 		}
@@ -84,6 +89,10 @@ func judge(measured results) (verdicts []verdict) {
 		target:   "`frozenMilliseconds` is within 20% or 20 ms of the container's own gap",
 		measured: fmt.Sprintf("in %d of %d moves", honest, len(ours)),
 		met:      honest == len(ours),
+	}, verdict{
+		target:   fmt.Sprintf("Nine pauses of ten are predicted within a factor of %.1f", predictionFactor),
+		measured: fmt.Sprintf("%d of %d", foreseen, len(ours)),
+		met:      10*foreseen >= 9*len(ours),
 	}, verdict{
 		target:   fmt.Sprintf("Neither agent's heap passes %d MiB", targetHeapMiB),
 		measured: fmt.Sprintf("%.0f MiB at most", heap),

@@ -30,6 +30,9 @@ const (
 	busyBestEffort variant = "busy nodes with BestEffort"
 	keptName       variant = "kept name"
 	stockRuntime   variant = "stock runtime"
+	saving         variant = "in a BGSAVE"
+	manyProcesses  variant = "100 processes"
+	manyThreads    variant = "2000 threads"
 	// podStart moves nothing.
 	podStart variant = "start"
 )
@@ -39,6 +42,8 @@ type difference struct {
 	// mebibytes is the one size at which it is measured.
 	mebibytes int
 	edit      func(*corev1.PodSpec)
+	// prepare follows the filling.
+	prepare func(workload.Redis, context.Context) error
 	// surround lasts for the move alone: a starved Redis could not be filled or checked.
 	surround func(context.Context, *cluster.Lab) (lift func() error, err error)
 }
@@ -53,7 +58,19 @@ var variants = map[variant]difference{
 	busyBestEffort: {surround: keepBusy},
 	keptName:       {},
 	stockRuntime:   {mebibytes: stockSize, edit: func(spec *corev1.PodSpec) { spec.RuntimeClassName = nil }},
+	saving:         {mebibytes: targetSize, prepare: workload.Redis.SaveSlowly},
+	manyProcesses:  {edit: beside("for i in $(seq 100); do sleep 100000 & done")},
+	manyThreads:    {edit: beside("idlers 2000 &")},
 	podStart:       {},
+}
+
+// besideVariable holds a shell command that the image runs before Redis.
+const besideVariable = "BESIDE"
+
+func beside(command string) func(*corev1.PodSpec) {
+	return func(spec *corev1.PodSpec) {
+		spec.Containers[0].Env = []corev1.EnvVar{{Name: besideVariable, Value: command}}
+	}
 }
 
 func variantNames() (names []string) {

@@ -84,6 +84,19 @@ func (r Redis) Fill(ctx context.Context, mebibytes int) error {
 	return ctx.Err()
 }
 
+// SaveSlowly begins a BGSAVE that takes a millisecond for each key, and so outlasts a move.
+func (r Redis) SaveSlowly(ctx context.Context) error {
+	conn, err := r.await(ctx)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	if _, err = conn.Do("CONFIG", "SET", "rdb-key-save-delay", time.Millisecond.Microseconds()); err == nil {
+		_, err = conn.Do("BGSAVE")
+	}
+	return err
+}
+
 // State is what shows that a Redis is the same one, with nothing lost.
 type State struct {
 	// RunID is drawn afresh whenever redis-server starts.
