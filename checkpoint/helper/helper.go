@@ -5,8 +5,10 @@ package helper
 import (
 	"os"
 	"path"
+	"strconv"
 	"syscall"
 
+	"drover.dev/drover/checkpoint/criu/fixups/quiet"
 	"drover.dev/drover/internal/layout"
 )
 
@@ -44,6 +46,10 @@ func runCRIU() error {
 		return err
 	}
 	layout.PrependPath(path.Join(layout.Root, path.Dir(layout.Tar)))
+	if len(os.Args) == 3 && os.Args[1] == "swrk" {
+		server, _ := strconv.Atoi(os.Args[2])
+		_ = quiet.Request(server) // A long log costs only time.
+	}
 	loader := []string{home + "/libexec/criu", "--inhibit-cache", "--library-path", home + "/lib", home + "/sbin/criu"}
 	return syscall.Exec(loader[0], append(loader, os.Args[1:]...), os.Environ())
 }

@@ -12,7 +12,7 @@ import (
 
 // Mappings reads /proc/PID/maps.
 func Mappings(pid int) ([]*procfs.ProcMap, error) {
-	process, err := procfs.NewProc(pid)
+	process, err := taskOf(pid)
 	if err != nil {
 		return nil, err
 	}

@@ -8,6 +8,7 @@ import (
 	"os"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/moby/sys/mountinfo"
@@ -24,12 +25,23 @@ func Read(id int, name string) (string, error) {
 	return string(text), err
 }
 
+// mounted spares each reading the library's two looks at /proc itself.
+var mounted = sync.OnceValues(procfs.NewDefaultFS)
+
+func taskOf(id int) (procfs.Proc, error) {
+	tasks, err := mounted()
+	if err != nil {
+		return procfs.Proc{}, err
+	}
+	return tasks.Proc(id)
+}
+
 // Status is a task's /proc/ID/status.
 type Status struct{ procfs.ProcStatus }
 
 // StatusOf fails for a task that is so far gone that it has no ID.
 func StatusOf(id int) (Status, error) {
-	task, err := procfs.NewProc(id)
+	task, err := taskOf(id)
 	if err != nil {
 		return Status{}, err
 	}
@@ -50,7 +62,7 @@ func (s Status) InnerID() int {
 
 // StatOf reads /proc/ID/stat. It is empty for a task that is gone.
 func StatOf(id int) (procfs.ProcStat, error) {
-	task, err := procfs.NewProc(id)
+	task, err := taskOf(id)
 	if err != nil {
 		return procfs.ProcStat{}, err
 	}

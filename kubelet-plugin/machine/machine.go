@@ -13,6 +13,7 @@ import (
 	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/checkpoint"
 	"drover.dev/drover/checkpoint/criu"
+	"drover.dev/drover/checkpoint/criu/fixups/quiet"
 	"drover.dev/drover/checkpoint/memory"
 	"drover.dev/drover/checkpoint/proc/priority"
 	"drover.dev/drover/internal/layout"
@@ -105,6 +106,14 @@ type folder string
 
 func (m *Machine) folder(key journal.Key) folder {
 	return folder(filepath.Join(m.StagingDir, key.String()))
+}
+
+// logInFullIf keeps all of CRIU's log, which lengthens the pause, for an attempt that follows a failed one.
+func (f folder) logInFullIf(retry bool) error {
+	if !retry {
+		return nil
+	}
+	return quiet.Exempt(string(f))
 }
 
 // spool has a name that no container's folder beside it can have.

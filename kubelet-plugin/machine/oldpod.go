@@ -70,7 +70,7 @@ func (p *oldPod) Capture(ctx context.Context, m *v1alpha1.PodMigration, object *
 	c := &capture{pod: sourcePod(object, p.pod), shared: replacement.SharedMounts(object), prover: p.prover}
 	c.hasten, c.relax = func() { p.haste.begin(ctx) }, func() { p.haste.end(ctx) }
 	trees, err := c.pod.Trees()
-	if err != nil {
+	if err := errors.Join(err, p.dir.logInFullIf(m.Status.Ledger.Faults > 0)); err != nil {
 		return nil, err
 	}
 	var need budget.Need

@@ -1,6 +1,7 @@
 package machine
 
 import (
+	"bufio"
 	"context"
 	"errors"
 	"io"
@@ -40,7 +41,10 @@ func (s *staging) Reserve(ctx context.Context, m *v1alpha1.PodMigration, waiting
 		need.Staged += measured.FileBytes
 	}
 	s.share, err = s.space.now(ctx).Reserve(ctx, s.Dir(), measured.StagedBytes(), need, waiting)
-	return err
+	if err != nil {
+		return err
+	}
+	return s.dir.logInFullIf(m.Status.Ledger.Faults > 0)
 }
 
 func (s *staging) Open(replacement journal.Pod) error {
@@ -68,7 +72,9 @@ func (s *staging) Receive(ctx context.Context, part state.Part, r io.Reader) err
 	if part.Kind == state.KindFiles {
 		charged = s.share.Placed
 	}
-	return budget.NameFullDisk(s.node, s.Staging.Receive(ctx, part, charged(r)))
+	// Each charge measures the disks, and a stream is read in small pieces.
+	const chargedAtOnce = 64 << 10
+	return budget.NameFullDisk(s.node, s.Staging.Receive(ctx, part, bufio.NewReaderSize(charged(r), chargedAtOnce)))
 }
 
 func (s *staging) Seal() error {
@@ -88,7 +94,8 @@ func summaryIn(stored *spool.Spool) (attempt.Summary, error) {
 }
 
 func (s *staging) OpenStored(number int32) (_ attempt.Summary, err error) {
-	if s.stored, err = spool.Open(s.folderOf(number).spool()); err != nil {
+	s.stored, err = spool.Open(s.folderOf(number).spool())
+	if err := errors.Join(err, s.dir.logInFullIf(s.dir != s.folderOf(number+1))); err != nil {
 		return attempt.Summary{}, err
 	}
 	return summaryIn(s.stored)

@@ -68,9 +68,14 @@ func TestAFailedMoveShowsItsLogsIsCountedAndExpires(t *testing.T) {
 	assert.Equal(t, "RestoreFailed", s.Kubectl("drover", "status", m.Name, "-o", "jsonpath={.status.reason}"))
 	assert.Contains(t, s.Kubectl("drover", "status", "pod/subject"), m.Name+" --logs")
 	logs := s.Kubectl("drover", "status", "subject", "--logs")
-	for _, want := range []string{"on node1:\n==> attempt 1, container main, dump.log", "on node2:\n==> attempt 1, container main, restore.log", "Running post-restore scripts"} {
+	for _, want := range []string{"on node1:\n", "==> attempt 2, container main, dump.log", "on node2:\n==> attempt 1, container main, restore.log"} {
 		assert.True(t, strings.Contains(logs, want), want)
 	}
+	_, restores, _ := strings.Cut(logs, "on node2:")
+	first, later, _ := strings.Cut(restores, "==> attempt 2")
+	assert.Contains(t, first, "Error (")
+	assert.False(t, strings.Contains(first, "Running post-restore scripts"), "the first attempt logs each step")
+	assert.True(t, strings.Contains(later, "Running post-restore scripts"), "a retry does not log each step")
 	s.Kubectl("create", "rolebinding", "viewer", "--clusterrole=view", "--user=viewer")
 	Eventually(t, func() error {
 		said, err := s.Try("drover", "status", "subject", "--logs", "--as=viewer")

@@ -188,9 +188,8 @@ func killCRIU(c *Cell) {
 	}
 	c.AllowLoss()
 	On(c.T, c.Source, `
-		log=$(echo /var/lib/drover/staging/"$2"-1/main/dump.log)
 		rm "$3"
-		until grep -q 'Wait for parasite being daemonized' "$log"; do kill -0 "$1"; done
+		until [ -e /var/lib/drover/staging/"$2"-1/main/images/core-1.img ]; do kill -0 "$1"; done
 		kill -KILL "$1"`, pid, string(c.M.UID), c.CRIU.File)
 }
 
