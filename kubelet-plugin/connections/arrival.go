@@ -35,7 +35,8 @@ type Arrival struct {
 	surveyor
 	findings []finding
 	loops    []flows.Loop
-	// unaccepted is known only of a stored checkpoint.
+	// inherited means that the checkpoint was stored. unaccepted is known only then.
+	inherited  bool
 	unaccepted []flows.Flow
 	// next maps the wire tuple of each carried flow to its new one. It is nil until the switch.
 	next map[network.Tuple]network.Tuple

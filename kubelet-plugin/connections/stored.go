@@ -9,6 +9,7 @@ import (
 	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/kubelet-plugin/attempt"
 	"drover.dev/drover/kubelet-plugin/attempt/journal"
+	"drover.dev/drover/network"
 	"drover.dev/drover/network/flows"
 	"drover.dev/drover/network/kernel"
 	connectionsv1 "drover.dev/drover/proto/connections/v1"
@@ -43,6 +44,7 @@ func (a *Arrival) Inherit(ctx context.Context, stored attempt.Connections) (err 
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
+	a.inherited = true
 	if a.unaccepted, err = decodeFlows(unaccepted.GetFlows()); err != nil {
 		return err
 	}
@@ -51,6 +53,16 @@ func (a *Arrival) Inherit(ctx context.Context, stored attempt.Connections) (err 
 	}
 	_, err = a.offer(ctx, offer)
 	return err
+}
+
+// Unheard returns the sockets' tuples of inherited connections, for which no source has held packets.
+func (a *Arrival) Unheard() []network.Tuple {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if !a.inherited {
+		return nil
+	}
+	return kernel.Collect(a.findings, func(f finding) network.Tuple { return f.Socket })
 }
 
 // Report says what became of inherited connections, after Switch.

@@ -71,7 +71,7 @@ func (a *arrival) Open(ctx context.Context, pod journal.Pod) error {
 		return a.RemoveLock(pod)
 	}
 	a.flows.Switch(ctx)
-	return a.lock.Release()
+	return a.lock.Release(a.flows.Unheard()...)
 }
 
 func (a *arrival) Report() (*v1alpha1.ConnectionReport, bool) {

@@ -2,6 +2,7 @@ package kernel
 
 import (
 	"encoding/binary"
+	"net/netip"
 	"slices"
 
 	"golang.org/x/sys/unix"
@@ -134,16 +135,42 @@ func (s Segment) Header() []byte {
 	return header
 }
 
-// Send needs a socket of IPPROTO_RAW. The kernel completes an IPv4 header.
+// Send needs a socket of IPPROTO_RAW.
 func (s Segment) Send(fd int) error {
-	const hops = 64
-	src, dst := s.Src.Addr(), s.Dst.Addr()
-	var to unix.Sockaddr = &unix.SockaddrInet6{Addr: dst.As16()}
-	ip := []byte{6 << 4, 0, 0, 0, 0, TCPHeaderSize, unix.IPPROTO_TCP, hops}
-	if dst.Is4() {
-		to, ip = &unix.SockaddrInet4{Addr: dst.As4()}, []byte{4<<4 | ipv4HeaderSize/4, 0, 0, 0, 0, 0, 0, 0, hops, unix.IPPROTO_TCP, 0, 0}
+	return sendPacket(fd, s.Src.Addr(), s.Dst.Addr(), unix.IPPROTO_TCP, s.Header())
+}
+
+// Bounce tells the segment's sender, in its receiver's name, that there was no route for it. It needs a socket of IPPROTO_RAW.
+func (s Segment) Bounce(fd int) error {
+	const unreachable, hostCode, unreachable6 = 3, 1, 1
+	from, to := s.Dst.Addr(), s.Src.Addr()
+	message := slices.Concat([]byte{unreachable, hostCode, 0, 0, 0, 0, 0, 0}, packet(to, from, unix.IPPROTO_TCP, s.Header()))
+	protocol, sum := byte(unix.IPPROTO_ICMP), uint16(0)
+	if from.Is6() {
+		protocol, message[0], message[1] = unix.IPPROTO_ICMPV6, unreachable6, 0
+		sum = onesSum(unix.IPPROTO_ICMPV6+uint32(len(message)), slices.Concat(from.AsSlice(), to.AsSlice()))
 	}
-	return unix.Sendto(fd, slices.Concat(ip, src.AsSlice(), dst.AsSlice(), s.Header()), unix.MSG_DONTWAIT, to)
+	binary.BigEndian.PutUint16(message[2:], ^onesSum(uint32(sum), message))
+	return sendPacket(fd, from, to, protocol, message)
+}
+
+func packet(src, dst netip.Addr, protocol byte, payload []byte) []byte {
+	const hops = 64
+	addrs, size := slices.Concat(src.AsSlice(), dst.AsSlice()), uint16(len(payload))
+	if dst.Is6() {
+		return slices.Concat([]byte{6 << 4, 0, 0, 0}, Big16(size), []byte{protocol, hops}, addrs, payload)
+	}
+	header := slices.Concat([]byte{4<<4 | ipv4HeaderSize/4, 0}, Big16(ipv4HeaderSize+size), []byte{0, 0, 0, 0, hops, protocol, 0, 0}, addrs)
+	binary.BigEndian.PutUint16(header[10:], ^onesSum(0, header))
+	return append(header, payload...)
+}
+
+func sendPacket(fd int, src, dst netip.Addr, protocol byte, payload []byte) error {
+	var to unix.Sockaddr = &unix.SockaddrInet6{Addr: dst.As16()}
+	if dst.Is4() {
+		to = &unix.SockaddrInet4{Addr: dst.As4()}
+	}
+	return unix.Sendto(fd, packet(src, dst, protocol, payload), unix.MSG_DONTWAIT, to)
 }
 
 // TCPHeaderSize is that of one without options.

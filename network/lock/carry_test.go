@@ -183,6 +183,35 @@ func TestCarryDeliversHeldSegments(t *testing.T) {
 	})
 }
 
+func TestAPeerWhoseSegmentsWereLostDoesNotSitOutItsBackOff(t *testing.T) {
+	eachPath(t, func(t *testing.T, _ int, old, replacement, client network.Pod, entry netip.Addr) {
+		listener := networktest.Listen(t, old, ":80")
+		remote := networktest.Dial(t, client, "tcp", networktest.At(entry, 80))
+		served := networktest.AcceptOne(t, listener)
+		sender := func() (info *unix.TCPInfo) {
+			control(t, remote, func(fd int) { info, _ = unix.GetsockoptTCPInfo(fd, unix.SOL_TCP, unix.TCP_INFO) })
+			return info
+		}
+		m := pause(t, old, replacement, client)
+		networktest.Send(t, remote, "lost")
+		require.Eventually(t, func() bool { return sender().Backoff > 1 }, networktest.Patience, time.Millisecond)
+		served = restore(t, served, replacement)
+		_, err := m.node.Switch(m.routes)
+		require.NoError(t, err)
+		require.NoError(t, flows.Carry(replacement, m.routes, nil))
+		// While no segment gets through, only the prompt can shorten the timer.
+		networktest.RunIn(t, replacement, `nft 'add table inet deaf; add chain inet deaf input { type filter hook input priority 0; }; add rule inet deaf input tcp dport 80 drop'`)
+		backoff := sender().Backoff
+
+		require.NoError(t, m.target.Release(m.routes[0].Socket))
+
+		require.Eventually(t, func() bool { return sender().Backoff < backoff }, networktest.Patience, time.Millisecond)
+		networktest.RunIn(t, replacement, "nft delete table inet deaf")
+		networktest.Expect(t, served, "lost")
+		networktest.Converse(t, remote, served)
+	})
+}
+
 func TestCarryKeepsTwoFlowsFromOnePortApart(t *testing.T) {
 	old, replacement, client := networktest.NewPod(t, networktest.RoutedCNI), networktest.NewPod(t, networktest.RoutedCNI), networktest.NewPod(t, networktest.RoutedCNI)
 	patientTimers(t, client)

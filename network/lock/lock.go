@@ -9,6 +9,7 @@ import (
 	"github.com/google/nftables"
 	"github.com/vishvananda/netlink"
 	"github.com/vishvananda/netns"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"drover.dev/drover/network"
 	"drover.dev/drover/network/address"
@@ -85,8 +86,8 @@ func (l *Lock) Engage() error {
 }
 
 // Release lets traffic flow again. In the background it delivers the held packets, and prompts
-// the connections that had something to send.
-func (l *Lock) Release() error {
+// the connections that had something to send. unheard are the tuples of the sockets whose peers' packets nobody has held.
+func (l *Lock) Release(unheard ...network.Tuple) error {
 	return l.change("release", func() error {
 		stifled, err := stifledSegments(l.conn)
 		if err != nil {
@@ -99,7 +100,9 @@ func (l *Lock) Release() error {
 			return err
 		}
 		l.replay()
-		l.replaying.Go(func() { _ = network.EnterNamespace(l.ns, func() error { return prompt(stifled) }) })
+		l.replaying.Go(func() {
+			_ = network.EnterNamespace(l.ns, func() error { return prompt(stifled, sets.New(unheard...)) })
+		})
 		return nil
 	})
 }

@@ -81,7 +81,7 @@ func TestLockHoldsTrafficUntilRelease(t *testing.T) {
 			networktest.ExpectError(t, conn, os.ErrDeadlineExceeded, networktest.Silence)
 		}
 
-		networktest.Timed(t, "Release", lock.Release)
+		networktest.Timed(t, "Release", func() error { return lock.Release() })
 		require.NoError(t, lock.Release())
 		networktest.Converse(t, connected(), networktest.AcceptOne(t, listener))
 		networktest.Expect(t, served, bulk)
@@ -124,7 +124,7 @@ func TestHoldIsBounded(t *testing.T) {
 	stats, err := unix.GetsockoptTpacketStats(lock.holds[0].queues[0], unix.SOL_PACKET, unix.PACKET_STATISTICS)
 	require.NoError(t, err)
 	require.NotZero(t, stats.Drops)
-	networktest.Timed(t, "Release", lock.Release)
+	networktest.Timed(t, "Release", func() error { return lock.Release() })
 	networktest.ExpectDatagram(t, server, "early")
 }
 

@@ -9,6 +9,7 @@ import (
 	"github.com/google/nftables"
 	"github.com/google/nftables/expr"
 	"golang.org/x/sys/unix"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"drover.dev/drover/network"
 	"drover.dev/drover/network/kernel"
@@ -61,15 +62,21 @@ func stifledSegments(conn *nftables.Conn) (map[network.Tuple]kernel.Segment, err
 	return earliest, nil
 }
 
+// bounces each take back one doubling of a peer's retransmission timer (RFC 6069). These cover a silence of 50 s.
+const bounces = 8
+
 // prompt sends each side a keepalive in the other's name. Either answers with an acknowledgement,
 // upon which the other sends what it has. It runs in the pod's namespace.
-func prompt(stifled map[network.Tuple]kernel.Segment) error {
+//
+// That does not move a peer whose segment was lost: it waits for its timer. So the peers of unheard are first told
+// that the segment found no route, upon which they send it again.
+func prompt(stifled map[network.Tuple]kernel.Segment, unheard sets.Set[network.Tuple]) error {
 	type kind struct {
 		family byte
 		mark   int
 	}
 	sockets := map[kind]int{}
-	send := func(s kernel.Segment, mark int) error {
+	send := func(how func(kernel.Segment, int) error, s kernel.Segment, mark int) error {
 		k := kind{kernel.TupleFamily(s.Tuple).Proto, mark}
 		if _, open := sockets[k]; !open {
 			fd, err := unix.Socket(int(k.family), unix.SOCK_RAW|unix.SOCK_CLOEXEC, unix.IPPROTO_RAW)
@@ -81,7 +88,7 @@ func prompt(stifled map[network.Tuple]kernel.Segment) error {
 				return err
 			}
 		}
-		return s.Send(sockets[k])
+		return how(s, sockets[k])
 	}
 	tuples := slices.Collect(maps.Keys(stifled))
 	// A connection that was aborted has no translation, so its keepalive would leave with the old address.
@@ -92,9 +99,12 @@ func prompt(stifled map[network.Tuple]kernel.Segment) error {
 	var errs []error
 	for i, t := range tuples {
 		if s := stifled[t]; found[i] == kernel.ConnectedSocket {
+			for n := 0; n < bounces && unheard.Has(t); n++ {
+				errs = append(errs, send(kernel.Segment.Bounce, kernel.Segment{Tuple: t.Reverse(), Seq: s.Ack, Ack: s.Seq, Flags: kernel.FlagACK}, 0))
+			}
 			errs = append(errs,
-				send(kernel.Segment{Tuple: t, Seq: s.Seq - 1, Ack: s.Ack, Flags: kernel.FlagACK, Window: s.Window}, 0),
-				send(kernel.Segment{Tuple: t.Reverse(), Seq: s.Ack - 2, Ack: s.Seq, Flags: kernel.FlagACK, Window: 0}, kernel.RepairMark))
+				send(kernel.Segment.Send, kernel.Segment{Tuple: t, Seq: s.Seq - 1, Ack: s.Ack, Flags: kernel.FlagACK, Window: s.Window}, 0),
+				send(kernel.Segment.Send, kernel.Segment{Tuple: t.Reverse(), Seq: s.Ack - 2, Ack: s.Seq, Flags: kernel.FlagACK, Window: 0}, kernel.RepairMark))
 		}
 	}
 	for _, fd := range sockets {
