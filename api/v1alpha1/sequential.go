@@ -53,3 +53,8 @@ type Sequence struct {
 	// +optional
 	Setback *Problem `json:"setback,omitempty"`
 }
+
+// OnlyNameInTheWay reports whether a sequential move's replacement needs nothing that a kubelet must first take from the old pod.
+func (l *Ledger) OnlyNameInTheWay() bool {
+	return l.Sequence.KeepName && !l.SingleNodeVolume && !l.Addresses.Pinned
+}

@@ -74,10 +74,8 @@ func (r *Reconciler) act(ctx context.Context, world plan.World, decision *plan.D
 		})
 	case plan.RecordTemplate:
 		return recordTemplate(ctx, r.api, world, decision.Pod)
-	case plan.Vacate:
-		return nil, r.vacate(ctx, world)
-	case plan.ForceVacate:
-		return nil, forceVacate(ctx, r.api, world)
+	case plan.Vacate, plan.ForceVacate:
+		return nil, r.vacate(ctx, world, decision.Action == plan.ForceVacate)
 	case plan.TidyReplacement:
 		if err := shrink(ctx, r.api, world.Replacement); err != nil {
 			return nil, err

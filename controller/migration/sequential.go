@@ -89,31 +89,26 @@ func observeReplacing(ctx context.Context, api client.Reader, world *plan.World)
 }
 
 // vacate deletes both pods at once, since a live move's pause lasts until they are gone.
-func (r *Reconciler) vacate(ctx context.Context, world plan.World) error {
-	if world.Source != nil && world.Migration.Status.Checkpoint != nil {
+func (r *Reconciler) vacate(ctx context.Context, world plan.World, force bool) error {
+	source, previous := world.Source, world.Previous
+	if source != nil && world.Migration.Status.Checkpoint != nil {
 		if err := r.dependents.ToMigration(ctx, world.Migration); err != nil {
 			return err
 		}
 	}
-	if pod := world.Source; pod != nil && pod.DeletionTimestamp == nil {
-		if err := release(ctx, r.api, world.Migration, pod); err != nil {
-			return err
-		}
-		if err := deletePod(ctx, r.api, pod); err != nil {
+	if source != nil && source.DeletionTimestamp == nil {
+		if err := release(ctx, r.api, world.Migration, source); err != nil {
 			return err
 		}
 	}
-	if pod := world.Previous; pod != nil && pod.DeletionTimestamp == nil {
-		return deletePod(ctx, r.api, pod, client.GracePeriodSeconds(parkedGraceSeconds))
-	}
-	return nil
-}
-
-func forceVacate(ctx context.Context, api client.Client, world plan.World) (err error) {
-	for _, pod := range []*corev1.Pod{world.Source, world.Previous} {
-		if pod != nil {
-			err = errors.Join(err, deletePod(ctx, api, pod, client.GracePeriodSeconds(0)))
+	remove := func(pod *corev1.Pod, gently ...client.DeleteOption) error {
+		switch {
+		case pod != nil && force:
+			return deletePod(ctx, r.api, pod, client.GracePeriodSeconds(0))
+		case pod != nil && pod.DeletionTimestamp == nil:
+			return deletePod(ctx, r.api, pod, gently...)
 		}
+		return nil
 	}
-	return err
+	return errors.Join(remove(source), remove(previous, client.GracePeriodSeconds(parkedGraceSeconds)))
 }

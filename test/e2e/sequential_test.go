@@ -8,6 +8,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"drover.dev/drover/api/v1alpha1"
@@ -55,6 +57,29 @@ func TestAStatefulSetsPodKeepsItsNameVolumeMemoryAndConnections(t *testing.T) {
 		assert.Equal(t, want[:len(want)-2], disk.Events(), "one node at a time has the disk")
 		assert.Equal(t, "1", s.Kubectl("get", "controllerrevisions", "-o", "go-template={{len .items}}"), "only the StatefulSet's own is left")
 	})
+}
+
+func TestWithoutAVolumeThePauseWaitsForNeitherEarlierPodsEnd(t *testing.T) {
+	t.Parallel()
+	s := NewSpace(t)
+	template := SubjectPod("db")
+	w := s.Witness(template)
+	old := s.StartSet(template)
+	before, conn, versions := s.State(old), s.DialSubject(old), record[*corev1.Pod](s, &corev1.PodList{})
+
+	m, pod := s.Succeeded(s.Begin(Live(old, Node2.Name)), v1alpha1.StrategyLive)
+
+	s.RequireSame(AddressOf(pod, SubjectPort), before)
+	assert.Equal(t, before.Instance, s.AskOver(conn))
+	gone := sets.New[types.UID]()
+	for _, version := range versions() {
+		if grace := version.DeletionGracePeriodSeconds; grace != nil {
+			assert.Zero(t, *grace, "the time given to %s", version.Name)
+			gone.Insert(version.UID)
+		}
+	}
+	assert.Equal(t, sets.New(old.UID, m.Status.Ledger.Sequence.PreviousPodUID), gone)
+	w.CheckOwnGuarantees(m)
 }
 
 func TestAStatefulSetsPodNeverStartsColdThoughAllOfDroverRestarts(t *testing.T) {

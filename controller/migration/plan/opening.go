@@ -56,7 +56,7 @@ func (o opening) pending() {
 		return
 	}
 	o.ledger.Sequence, o.ledger.LeaderGroup = o.checks.sequence(), o.Source.Labels[v1alpha1.LabelLeaderGroup]
-	o.status.Sequential = o.ledger.Sequence.Why != ""
+	o.status.Sequential, o.ledger.SingleNodeVolume = o.ledger.Sequence.Why != "", o.checks.hasSingleNodeVolume()
 	if problems := o.checks.objections(); len(problems) > 0 {
 		o.attempts.conclude(problems...)
 		return

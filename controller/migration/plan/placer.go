@@ -47,7 +47,6 @@ func (p placer) build(action Action) {
 	} else {
 		if p.ledger.Order == "" {
 			p.ledger.Order = p.checks.handoffOrder()
-			p.ledger.SingleNodeVolume = p.checks.hasSingleNodeVolume()
 		}
 		pod = replacement.Handoff(p.Migration, p.Source, p.ledger.Order, avoid...)
 	}

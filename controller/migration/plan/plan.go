@@ -109,6 +109,6 @@ const (
 	RecordTemplate Action = "RecordTemplate"
 	// Vacate takes the old pod from its owners, and deletes it and the previous one.
 	Vacate Action = "Vacate"
-	// ForceVacate removes those two without waiting for their nodes.
+	// ForceVacate is Vacate without the wait for their nodes.
 	ForceVacate Action = "ForceVacate"
 )

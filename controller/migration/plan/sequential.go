@@ -159,7 +159,10 @@ func (s sequential) replacing() {
 func (s sequential) vacating() {
 	switch stuck := cmp.Or(s.Source, s.Previous); {
 	case !deleted(s.Source) || !deleted(s.Previous):
-		s.action = Vacate
+		// Neither a stored pod nor its placeholder can run again, so the pause need not wait for their ends.
+		if s.action = Vacate; s.live() && s.ledger.Sequence.Tries == 1 && s.ledger.OnlyNameInTheWay() {
+			s.action = ForceVacate
+		}
 	case stuck == nil:
 		s.step("")
 		s.createFromTemplate()

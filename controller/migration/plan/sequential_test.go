@@ -11,12 +11,13 @@ import (
 	"drover.dev/drover/api/v1alpha1"
 )
 
-// stored returns a StatefulSet's pod whose checkpoint both nodes have.
+// stored returns a StatefulSet's pod with a disk, whose checkpoint both nodes have.
 func stored(t *testing.T) *scenario {
 	s := newScenario(t, v1alpha1.StrategyAuto)
 	s.own("apps/v1", "StatefulSet")
 	s.expect(v1alpha1.PhasePreflight, Propose)
 	s.toCopying()
+	s.status.Ledger.SingleNodeVolume = true
 	require.NotEqual(t, s.Source.Name, s.Replacement.Name, "it is a placeholder")
 	s.source(v1alpha1.SourceStored)
 	s.status.Source.CleanedUp = false
@@ -72,6 +73,16 @@ func TestAnOldPodOnASilentNodeIsRemovedWithoutIt(t *testing.T) {
 	s.cancel() // It is too late for that.
 	s.pass(patience)
 	s.expect(v1alpha1.PhaseReplacing, ForceVacate, CreateReplacement)
+}
+
+func TestThePauseWaitsForTheOldPodsEndOnlyIfThatFreesAVolumeOrAnAddress(t *testing.T) {
+	s := stored(t)
+	s.status.Ledger.SingleNodeVolume = false
+	s.expect(v1alpha1.PhaseReplacing, ForceVacate, CreateReplacement)
+
+	s = stored(t)
+	s.status.Ledger.SingleNodeVolume, s.status.Ledger.Addresses.Pinned = false, true
+	s.expect(v1alpha1.PhaseReplacing, Vacate)
 }
 
 func TestNoSecondRestoreBeginsWhileTheFirstMayHaveResumed(t *testing.T) {
