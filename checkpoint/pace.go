@@ -13,6 +13,7 @@ func (c *Capture) Tally() (sum memory.Tally) {
 		if own, ok := cc.(*criuCapture); ok {
 			tally := own.memory.Tally()
 			sum.Resident, sum.Unwritten = sum.Resident+tally.Resident+own.segments.Resident(), sum.Unwritten+tally.Unwritten
+			sum.Inherited += tally.Inherited
 		}
 	}
 	return sum

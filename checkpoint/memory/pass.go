@@ -91,6 +91,9 @@ func (s *pass) plan(p *process, found residency) job {
 		next.earlier = s.seen[found.address]
 		s.seen[found.address] = append(next.earlier, b)
 	}
+	if len(next.earlier) > 0 {
+		s.tally.Inherited += (found.other & next.earlier[0].offered).bytes()
+	}
 	s.tally.Resident += resident.bytes()
 	s.tally.Unwritten += next.clean.bytes()
 	return next

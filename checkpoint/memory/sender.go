@@ -50,6 +50,8 @@ type Options struct {
 type Tally struct {
 	// Resident is the bytes that it found, and Unwritten those of them that the kernel vouched for.
 	Resident, Unwritten int64
+	// Inherited is about those that a process shares with an earlier one.
+	Inherited int64
 }
 
 // Sender sends one container's memory. It reads the pages that may have been written, and sends those

@@ -2,7 +2,6 @@ package machine
 
 import (
 	"context"
-	"runtime"
 	"time"
 
 	"drover.dev/drover/checkpoint"
@@ -33,10 +32,10 @@ func (c *capture) Pace(ctx context.Context, anew bool) (memory.Tracking, time.Du
 			pause = fresh.Pause
 		}
 	}
-	// Each container's CRIU keeps more than one core busy.
-	turns := max(1, 1.5*float64(len(c.pod.Containers))/float64(runtime.NumCPU()))
-	return proof.Tracking, time.Duration(turns * float64(pause))
+	return proof.Tracking, pause
 }
+
+func (c *capture) Census() checkpoint.Census { return c.pod.Census() }
 
 func (c *capture) Flush(ctx context.Context) (err error) {
 	if c.flusher == nil {

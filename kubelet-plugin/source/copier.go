@@ -97,7 +97,7 @@ func (c *copier) precopy(ctx context.Context, m *v1alpha1.PodMigration, capture 
 	if err := c.introduce(ctx); err != nil {
 		return 0, err
 	}
-	pacer := newPacer(ctx, c.books, c.peer, capture, m.Spec)
+	pacer := newPacer(ctx, c.books, c.peer, capture, m, c.object)
 	for _, step := range []func(context.Context) error{
 		pacer.converge,
 		func(ctx context.Context) error { return c.Pod.Announce(ctx, cmp.Or(c.Current(), m), c.object) },

@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"drover.dev/drover/api/v1alpha1"
+	"drover.dev/drover/checkpoint"
 	"drover.dev/drover/checkpoint/memory"
 	"drover.dev/drover/checkpoint/preflight"
 	"drover.dev/drover/checkpoint/state"
@@ -78,8 +79,9 @@ type Pod interface {
 
 // Capture is a checkpoint.Capture, with what else is done to its pod meanwhile.
 type Capture interface {
-	// Pace returns the node's way to find written pages, and the least pause. It measures that anew if asked.
+	// Pace returns the node's way to find written pages, and the pause of its self-test. It measures that anew if asked.
 	Pace(ctx context.Context, anew bool) (memory.Tracking, time.Duration)
+	Census() checkpoint.Census
 	Precopy(context.Context) error
 	Tally() memory.Tally
 	SlowDown(millicores int64) error

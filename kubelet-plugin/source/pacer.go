@@ -3,9 +3,13 @@ package source
 import (
 	"cmp"
 	"context"
+	"runtime"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"drover.dev/drover/api/v1alpha1"
+	"drover.dev/drover/checkpoint"
 	"drover.dev/drover/checkpoint/memory"
 	"drover.dev/drover/kubelet-plugin/source/converge"
 )
@@ -25,22 +29,31 @@ type pacer struct {
 	maySlow bool
 	// tracking is the node's way.
 	tracking memory.Tracking
+	// unit is the pause of the node's self-test, and replacing what a sequential move adds.
+	unit, replacing time.Duration
+	census          checkpoint.Census
 	// lastRound is how long the latest pass over the pod took.
 	lastRound time.Duration
 }
 
-func newPacer(ctx context.Context, b *books, peer Peer, capture Capture, spec v1alpha1.PodMigrationSpec) *pacer {
+func newPacer(ctx context.Context, b *books, peer Peer, capture Capture, m *v1alpha1.PodMigration, pod *corev1.Pod) *pacer {
+	spec, ledger := &m.Spec, &m.Status.Ledger
 	p := &pacer{books: b, peer: peer, capture: capture, maySlow: spec.AllowSlowdown}
 	if spec.MaxPause != nil {
 		p.plan.Budget = spec.MaxPause.Duration
 	}
+	if m.Status.Sequential {
+		p.replacing = converge.Replacing(&pod.Spec, !ledger.OnlyNameInTheWay(), ledger.SingleNodeVolume)
+	}
 	// The first self-test ran on a cold node, under another load.
-	p.tracking, p.plan.Floor = capture.Pace(ctx, spec.MaxPause != nil)
+	p.tracking, p.unit = capture.Pace(ctx, spec.MaxPause != nil)
 	return p
 }
 
 // converge makes at least one round, and returns nil once the pod may be frozen.
 func (p *pacer) converge(ctx context.Context) error {
+	p.census = p.capture.Census()
+	p.plan.Floor = converge.Floor(p.unit, p.census, runtime.NumCPU()) + p.replacing
 	for {
 		decision, err := p.round(ctx)
 		report := &p.report.Pause
@@ -55,7 +68,7 @@ func (p *pacer) converge(ctx context.Context) error {
 			}
 		default:
 			return v1alpha1.Problemf(v1alpha1.ReasonPauseTooLong,
-				"the pause would last about %d ms, and spec.maxPause is %s; the least on this node is %d ms, the pod changes %d MiB/s and the link carries %d MiB/s",
+				"the pause would last about %d ms, and spec.maxPause is %s; the least for this pod is %d ms, the pod changes %d MiB/s and the link carries %d MiB/s",
 				report.PredictedMilliseconds, p.plan.Budget, p.plan.Floor.Milliseconds(), report.DirtyBytesPerSecond>>20, report.LinkBytesPerSecond>>20)
 		}
 	}
@@ -68,14 +81,15 @@ func (p *pacer) round(ctx context.Context) (converge.Decision, error) {
 	if p.rounds.Add(1); err != nil {
 		return 0, err
 	}
+	tally := p.capture.Tally()
 	decision := p.plan.After(converge.Round{
 		Began: began, Ended: time.Now(), Sent: p.peer.SentBytes() - before,
-		Bulk: max(p.report.MemoryBytes-p.capture.Tally().Resident, 0),
+		Bulk: max(p.report.MemoryBytes-tally.Resident, 0) + p.census.LockedBytes, Inherited: tally.Inherited,
 	})
 	report := &p.report.Pause
 	report.DirtyBytesPerSecond, report.LinkBytesPerSecond = int64(p.plan.DirtyRate()), int64(p.plan.LinkRate())
 	report.PredictedMilliseconds = p.plan.Predicted().Milliseconds()
-	if p.capture.Tally().Unwritten > 0 {
+	if tally.Unwritten > 0 {
 		report.Tracking = v1alpha1.Tracking(p.tracking)
 	} else if report.Tracking == "" && p.record.Engine != v1alpha1.EngineKubelet {
 		report.Tracking = v1alpha1.Tracking(memory.Hashing)

@@ -7,6 +7,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"drover.dev/drover/api/v1alpha1"
@@ -48,6 +49,28 @@ func TestThePauseIsTrackedAndBrokenDown(t *testing.T) {
 	}
 	assert.Subset(t, names, []string{"freeze", "dump", "deliver", "restore", "commit"})
 	assert.InDelta(t, m.Status.FrozenMilliseconds, sum/1000, 2)
+}
+
+func TestThePredictionCountsProcessesSharedPagesAndAKeptName(t *testing.T) {
+	s := NewSpace(t)
+	predicted := func(pod *corev1.Pod, keepName bool) time.Duration {
+		how := Live(pod, Node2.Name)
+		how.MaxPause, how.KeepName = &metav1.Duration{Duration: time.Millisecond}, &keepName
+		pause := s.FailedWith(s.Begin(how), v1alpha1.ReasonPauseTooLong).Status.Source.Pause
+		return time.Duration(pause.PredictedMilliseconds) * time.Millisecond
+	}
+	running := func(name, script string) *corev1.Pod {
+		pod := SubjectPod(name)
+		pod.Spec.Containers[0].Command = []string{"sh", "-c", script + "\ntouch /ready; exec sleep 9999"}
+		pod.Spec.Containers[0].ReadinessProbe = EverySecond(corev1.ProbeHandler{Exec: Script("test -e /ready")})
+		pod.Spec.TerminationGracePeriodSeconds = new(int64(1))
+		return s.Start(pod)
+	}
+
+	assert.Greater(t, predicted(running("named", ":"), true), 1700*time.Millisecond)
+	assert.Greater(t, predicted(running("crowded", "for i in $(seq 500); do sleep 9999 & done"), false), 2*time.Second)
+	const forks = `text=$(head -c 32000000 /dev/zero | tr '\0' x); for i in $(seq 24); do (sleep 9999; :) & done`
+	assert.Greater(t, predicted(running("forked", forks), false), 1500*time.Millisecond)
 }
 
 func TestAPodThatWritesTooFastIsSlowedOnlyIfAllowed(t *testing.T) {

@@ -12,6 +12,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"drover.dev/drover/api/v1alpha1"
+	"drover.dev/drover/checkpoint"
 	"drover.dev/drover/checkpoint/memory"
 	"drover.dev/drover/checkpoint/preflight"
 	"drover.dev/drover/checkpoint/state"
@@ -154,6 +155,8 @@ func (c capture) pass(ctx context.Context) error {
 }
 
 func (c capture) Precopy(ctx context.Context) error { return c.pass(ctx) }
+
+func (capture) Census() checkpoint.Census { return checkpoint.Census{} }
 
 func (capture) Tally() memory.Tally { return memory.Tally{} }
 

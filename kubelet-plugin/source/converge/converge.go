@@ -17,6 +17,8 @@ const (
 	measurableRound = 2 << 20
 	// bulkRate is how many bytes a second CRIU dumps and restores. It stands in for a link that is not measured, too.
 	bulkRate = 200 << 20
+	// inheritRate is how many bytes a second it restores that a process shares with its parent.
+	inheritRate = 375 << 20
 )
 
 // Round is a finished pass over the running pod.
@@ -25,6 +27,8 @@ type Round struct {
 	Sent         int64
 	// Bulk is the bytes that no round can take, and that are sent whole in the pause.
 	Bulk int64
+	// Inherited is the bytes that processes share since a fork. They are sent ahead, but restored in the pause.
+	Inherited int64
 }
 
 // Decision is what to do after a round.
@@ -96,14 +100,14 @@ func (p *Plan) LinkRate() float64 {
 	return float64(p.measuredBytes) / p.measuredTime.Seconds()
 }
 
-// Predicted is the pause if it began now: the floor, the search for changes, the changes, and the bulk.
+// Predicted is the pause if it began now: the floor, the search for changes, the changes, and the memory that CRIU handles.
 func (p *Plan) Predicted() time.Duration {
 	search := max(p.last.Ended.Sub(p.last.Began)-p.onLink(float64(p.last.Sent)), 0)
 	if p.last.Sent >= measurableRound {
 		search = 0 // The link's rate includes it.
 	}
 	bulk := float64(p.last.Bulk)
-	return p.Floor + search + p.forChanges() + max(p.onLink(bulk), seconds(bulk/bulkRate))
+	return p.Floor + search + p.forChanges() + max(p.onLink(bulk), seconds(bulk/bulkRate)) + seconds(float64(p.last.Inherited)/inheritRate)
 }
 
 // forChanges is the time to send what has changed since the last round began.

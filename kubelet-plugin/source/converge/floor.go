@@ -1,0 +1,50 @@
+package converge
+
+import (
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"drover.dev/drover/checkpoint"
+)
+
+// What one more of each thing adds to a pause, in pauses of the self-test's program. They are fitted to the benchmark.
+const (
+	perProcess    = 1. / 14
+	perThread     = 1. / 125
+	perMapping    = 1. / 4000
+	perSocket     = 1. / 220
+	perDescriptor = 1. / 1500
+	// coresPerContainer is how many each container's CRIU keeps busy.
+	coresPerContainer = 1.5
+)
+
+// Floor is the pause of a pod that has nothing left to send, on a node with so many cores whose self-test paused for unit.
+func Floor(unit time.Duration, pod checkpoint.Census, cores int) time.Duration {
+	turns := max(1, coresPerContainer*float64(pod.Containers)/float64(cores))
+	things := perProcess*float64(pod.Processes-pod.Containers) + perThread*float64(pod.Threads-pod.Processes) +
+		perMapping*float64(pod.Mappings) + perSocket*float64(pod.Sockets) + perDescriptor*float64(pod.OtherDescriptors)
+	return time.Duration((turns + max(things, 0)) * float64(unit))
+}
+
+// These follow from the kubelet's periods, and not from the node's speed.
+const (
+	// startingPod is from the stored checkpoint to a parked replacement.
+	startingPod = 1700 * time.Millisecond
+	// relist is how long the kubelet takes to notice that a container has started or ended.
+	relist = time.Second
+	// movingVolumes has one of the kubelet's reports of volumes in use, which come every ten seconds.
+	movingVolumes = 8 * time.Second
+)
+
+// Replacing is what a sequential move adds to the pause. waitsForEnd means that the old pod's teardown is a part of it.
+func Replacing(pod *corev1.PodSpec, waitsForEnd, singleNodeVolume bool) time.Duration {
+	total := startingPod + time.Duration(len(pod.InitContainers))*relist
+	if waitsForEnd {
+		total += 2 * relist
+	}
+	if singleNodeVolume {
+		total += movingVolumes
+	}
+	return total
+}
