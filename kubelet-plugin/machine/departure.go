@@ -103,7 +103,7 @@ func (d *departure) Abandon(to []netip.Addr) error {
 	if d.lock == nil {
 		return lock.Forward(d.pod.Network(), to)
 	}
-	return d.lock.Forward(to)
+	return errors.Join(d.lock.Acknowledge(), d.lock.Forward(to))
 }
 
 func (d *departure) ResetForwarded() error { return lock.ResetForwarded(d.pod.Network()) }

@@ -192,10 +192,16 @@ func TestAPeerWhoseSegmentsWereLostDoesNotSitOutItsBackOff(t *testing.T) {
 			control(t, remote, func(fd int) { info, _ = unix.GetsockoptTCPInfo(fd, unix.SOL_TCP, unix.TCP_INFO) })
 			return info
 		}
+		// An acknowledgement is still due at the pause.
+		networktest.RunIn(t, old, `nft 'add table inet mute; add chain inet mute output { type filter hook output priority 0; }; add rule inet mute output tcp sport 80 drop'`)
+		networktest.Send(t, remote, "arrived")
+		networktest.Expect(t, served, "arrived")
 		m := pause(t, old, replacement, client)
+		networktest.RunIn(t, old, "nft delete table inet mute")
 		networktest.Send(t, remote, "lost")
-		require.Eventually(t, func() bool { return sender().Backoff > 1 }, networktest.Patience, time.Millisecond)
 		served = restore(t, served, replacement)
+		require.NoError(t, m.source.Acknowledge())
+		require.Eventually(t, func() bool { return sender().Retransmits > 2 }, networktest.Patience, time.Millisecond)
 		_, err := m.node.Switch(m.routes)
 		require.NoError(t, err)
 		require.NoError(t, flows.Carry(replacement, m.routes, nil))

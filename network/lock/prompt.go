@@ -71,25 +71,8 @@ const bounces = 8
 // That does not move a peer whose segment was lost: it waits for its timer. So the peers of unheard are first told
 // that the segment found no route, upon which they send it again.
 func prompt(stifled map[network.Tuple]kernel.Segment, unheard sets.Set[network.Tuple]) error {
-	type kind struct {
-		family byte
-		mark   int
-	}
-	sockets := map[kind]int{}
-	send := func(how func(kernel.Segment, int) error, s kernel.Segment, mark int) error {
-		k := kind{kernel.TupleFamily(s.Tuple).Proto, mark}
-		if _, open := sockets[k]; !open {
-			fd, err := unix.Socket(int(k.family), unix.SOCK_RAW|unix.SOCK_CLOEXEC, unix.IPPROTO_RAW)
-			if err != nil {
-				return err
-			}
-			sockets[k] = fd
-			if err := unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_MARK, mark); err != nil {
-				return err
-			}
-		}
-		return how(s, sockets[k])
-	}
+	sockets := rawSockets{}
+	send := sockets.send
 	tuples := slices.Collect(maps.Keys(stifled))
 	// A connection that was aborted has no translation, so its keepalive would leave with the old address.
 	found, err := kernel.FindSockets(tuples)
@@ -107,8 +90,59 @@ func prompt(stifled map[network.Tuple]kernel.Segment, unheard sets.Set[network.T
 				send(kernel.Segment.Send, kernel.Segment{Tuple: t.Reverse(), Seq: s.Ack - 2, Ack: s.Seq, Flags: kernel.FlagACK, Window: 0}, kernel.RepairMark))
 		}
 	}
-	for _, fd := range sockets {
-		errs = append(errs, unix.Close(fd))
+	return errors.Join(append(errs, sockets.close())...)
+}
+
+// Acknowledge tells each peer how much had arrived when the lock was engaged. A peer heeds a later bounce only if that
+// names its oldest unacknowledged byte, and the replacement knows only the next that it expects.
+//
+// The sockets' own acknowledgements must not pass: their time stamps would be ahead of the restored sockets'.
+func (l *Lock) Acknowledge() error {
+	return l.change("acknowledge through", func() error {
+		stifled, err := stifledSegments(l.conn)
+		if err != nil {
+			return err
+		}
+		return network.EnterNamespace(l.ns, func() error {
+			sockets := rawSockets{}
+			for _, s := range stifled {
+				// The earliest is the window probe that ends a dump, which is one byte behind. Should it be
+				// another, the peer would take no later window for newer than this one.
+				if s.Seq++; s.Window > 0 {
+					err = errors.Join(err, sockets.send(kernel.Segment.Send, s, kernel.RepairMark))
+				}
+			}
+			return errors.Join(err, sockets.close())
+		})
+	})
+}
+
+// rawSockets has one in the calling thread's namespace for each family and mark that it has sent with.
+type rawSockets map[rawKind]int
+
+type rawKind struct {
+	family byte
+	mark   int
+}
+
+func (r rawSockets) send(how func(kernel.Segment, int) error, s kernel.Segment, mark int) error {
+	k := rawKind{kernel.TupleFamily(s.Tuple).Proto, mark}
+	if _, open := r[k]; !open {
+		fd, err := unix.Socket(int(k.family), unix.SOCK_RAW|unix.SOCK_CLOEXEC, unix.IPPROTO_RAW)
+		if err != nil {
+			return err
+		}
+		r[k] = fd
+		if err := unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_MARK, mark); err != nil {
+			return err
+		}
 	}
-	return errors.Join(errs...)
+	return how(s, r[k])
+}
+
+func (r rawSockets) close() (err error) {
+	for _, fd := range r {
+		err = errors.Join(err, unix.Close(fd))
+	}
+	return err
 }
