@@ -8,19 +8,26 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"drover.dev/drover/api/v1alpha1"
 )
 
 const ms = time.Millisecond
+
+func predicted(milliseconds int64) v1alpha1.PauseReport {
+	return v1alpha1.PauseReport{PredictedMilliseconds: milliseconds}
+}
 
 func TestJudge(t *testing.T) {
 	for name, c := range map[string]struct {
 		ours sample
 		met  []bool
 	}{
-		"on each limit":       {sample{pause: 80 * ms, whole: 2000 * ms, gap: 200 * ms, frozen: 160 * ms, heap: 200 << 20}, []bool{true, true, true, true}},
-		"just past each":      {sample{pause: 81 * ms, whole: 2001 * ms, gap: 200 * ms, frozen: 159 * ms, heap: 201 << 20}, []bool{false, false, false, false}},
-		"short gap, 20ms off": {sample{pause: 50 * ms, gap: 50 * ms, frozen: 70 * ms}, []bool{true, true, true, true}},
-		"short gap, 21ms off": {sample{pause: 50 * ms, gap: 50 * ms, frozen: 71 * ms}, []bool{true, true, false, true}},
+		"on each limit":       {sample{pause: 80 * ms, whole: 2000 * ms, gap: 200 * ms, frozen: 160 * ms, report: predicted(240), heap: 200 << 20}, []bool{true, true, true, true, true}},
+		"just past each":      {sample{pause: 81 * ms, whole: 2001 * ms, gap: 200 * ms, frozen: 159 * ms, report: predicted(239), heap: 201 << 20}, []bool{false, false, false, false, false}},
+		"short gap, 20ms off": {sample{pause: 50 * ms, gap: 50 * ms, frozen: 70 * ms, report: predicted(70)}, []bool{true, true, true, true, true}},
+		"short gap, 21ms off": {sample{pause: 50 * ms, gap: 50 * ms, frozen: 71 * ms, report: predicted(71)}, []bool{true, true, false, true, true}},
+		"predicted too low":   {sample{pause: 50 * ms, gap: 70 * ms, frozen: 70 * ms, report: predicted(46)}, []bool{true, true, true, false, true}},
 	} {
 		var met []bool
 		for _, v := range judge(results{{0, drover, plain}: {c.ours}, {0, podman, plain}: {{pause: 800 * ms, whole: 1000 * ms}}}) {
