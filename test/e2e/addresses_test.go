@@ -177,6 +177,7 @@ func awaitForgotten(s *Space, addrs []netip.Addr) {
 }
 
 func TestWhichPodsKeepTheirAddress(t *testing.T) {
+	Long(t)
 	t.Parallel()
 	saying := func(value string, pod *corev1.Pod) *corev1.Pod {
 		metav1.SetMetaDataAnnotation(&pod.ObjectMeta, v1alpha1.AnnotationKeepAddress, value)
@@ -244,6 +245,7 @@ func TestAPodWhoseAddressCannotBeKeptIsRefusedByName(t *testing.T) {
 }
 
 func TestConnectionsAndPolicyOfAPodThatKeepsItsAddress(t *testing.T) {
+	Long(t)
 	t.Parallel()
 	s := NewSpace(t)
 	talkers := startTalkers(s, knowingItsAddress(talkerPod("mover", Node1)), knowingItsAddress(talkerPod("friend", Node3)), talkerPod("stranger", Node1))
@@ -285,6 +287,7 @@ func TestConnectionsAndPolicyOfAPodThatKeepsItsAddress(t *testing.T) {
 
 // A node may learn of a move later than the pod's first node does, and the control plane has no agent at all.
 func TestAMachineThatDoesNotKnowOfAMoveReachesTheAddress(t *testing.T) {
+	Long(t)
 	s := NewSpace(t)
 	mover := startTalkers(s, behindABalancer(knowingItsAddress(talkerPod("mover", Node1))))[0]
 	openGate(s, mover.Name)

@@ -88,6 +88,7 @@ func TestWhatAppearsAfterTheLastInspectionUndoesTheMove(t *testing.T) {
 }
 
 func TestALargerXSaveAreaIsNoTargetForAProgramWithoutXSAVEC(t *testing.T) {
+	Long(t)
 	if runtime.GOARCH != "amd64" {
 		t.Skip("NOT TESTED: it needs amd64")
 	}

@@ -16,6 +16,7 @@ import (
 )
 
 func TestThePauseIsTrackedAndBrokenDown(t *testing.T) {
+	Long(t)
 	t.Parallel()
 	s := NewSpace(t)
 	pod := s.Start(SubjectPod("tracked", "-memory=32"))
@@ -52,6 +53,7 @@ func TestThePauseIsTrackedAndBrokenDown(t *testing.T) {
 }
 
 func TestThePredictionCountsProcessesSharedPagesAndAKeptName(t *testing.T) {
+	Long(t)
 	s := NewSpace(t)
 	predicted := func(pod *corev1.Pod, keepName bool) time.Duration {
 		how := Live(pod, Node2.Name)

@@ -51,6 +51,7 @@ func TestAnUndoneMoveChangesNothingThatIsCarried(t *testing.T) {
 }
 
 func TestAStandardInputThatHasEndedStaysSo(t *testing.T) {
+	Long(t)
 	t.Parallel()
 	s := NewSpace(t)
 	pod := s.ResidentPod("ended", "ended-input")

@@ -183,6 +183,7 @@ func openGate(s *Space, pod string) {
 }
 
 func TestNoNewConnectionIsLost(t *testing.T) {
+	Long(t)
 	t.Parallel()
 	s := NewSpace(t)
 	pod := behindABalancer(talkerPod("mover", Node1))

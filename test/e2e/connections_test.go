@@ -176,6 +176,7 @@ func requireResets(t *testing.T, report v1alpha1.ConnectionReport, reason v1alph
 }
 
 func TestResetPolicyResetsIdlePeers(t *testing.T) {
+	Long(t)
 	t.Parallel()
 	s := NewSpace(t)
 	talkers := startTalkers(s, talkerPod("mover", Node1), talkerPod("peer", Node3))
@@ -260,6 +261,7 @@ func TestUndoAndThePauseLoseNothing(t *testing.T) {
 }
 
 func TestARestartedTargetAgentFinishesTheSwitch(t *testing.T) {
+	Long(t)
 	s := NewSpace(t)
 	talkers := startTalkers(s, talkerPod("mover", Node1), talkerPod("peer", Node3))
 	mover, peer := talkers[0], talkers[1]
@@ -355,6 +357,7 @@ func TestOldAddressIsFreeAndRulesGoAway(t *testing.T) {
 
 // The lab's CNI enforces no NetworkPolicy, so the nodes get the rules that a netfilter-based one would write.
 func TestStatefulPolicyHolds(t *testing.T) {
+	Long(t)
 	t.Parallel()
 	s := NewSpace(t)
 	const guarded = 7100

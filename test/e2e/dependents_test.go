@@ -26,6 +26,7 @@ func ownedBy[T client.Object](pod *corev1.Pod, object T) T {
 }
 
 func TestWhatAPodOwnsStays(t *testing.T) {
+	Long(t)
 	s := NewSpace(t)
 	s.Create(DeploymentOf(Preferring(Node1, SubjectPod("managed")), 1))
 	owners := []*corev1.Pod{s.Start(SubjectPod("bare")), s.PodOf("managed")}

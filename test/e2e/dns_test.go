@@ -18,6 +18,7 @@ import (
 )
 
 func TestAStatefulSetsNameResolvesThroughoutAMove(t *testing.T) {
+	Long(t)
 	t.Parallel()
 	s := NewSpace(t)
 	dns := &net.Resolver{PreferGo: true, Dial: func(ctx context.Context, network, _ string) (net.Conn, error) {

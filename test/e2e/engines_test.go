@@ -35,6 +35,7 @@ func TestEngineMovesRedis(t *testing.T) {
 }
 
 func TestEngineMovesContainersAndFilesTogether(t *testing.T) {
+	Long(t)
 	t.Parallel()
 	EachEngine(t, func(t *testing.T, engine v1alpha1.Engine, onRuntime func(*corev1.Pod) *corev1.Pod) {
 		t.Parallel()
@@ -91,6 +92,7 @@ func TestEngineUndoesAFailure(t *testing.T) {
 }
 
 func TestTheDumpHoldsNoBulkMemory(t *testing.T) {
+	Long(t)
 	AtCRIUStage(t, Node1, AfterDump, `du -sb "$CRTOOLS_IMAGE_DIR/" | cut -f1 >/run/stage/size`)
 	for _, engine := range []v1alpha1.Engine{v1alpha1.EngineCRIU, v1alpha1.EngineRunc} {
 		t.Run(string(engine), func(t *testing.T) { requireNoBulkInTheDump(t, engine) })

@@ -14,6 +14,7 @@ import (
 )
 
 func TestWhatCannotBeCarriedIsAbsentUnderEveryProfile(t *testing.T) {
+	Long(t)
 	t.Parallel()
 	s := NewSpace(t)
 	const permissive = "/var/lib/kubelet/seccomp/permissive.json"
@@ -47,6 +48,7 @@ func TestWhatCannotBeCarriedIsAbsentUnderEveryProfile(t *testing.T) {
 }
 
 func TestTheAnnotationTurnsEachFeatureBackOn(t *testing.T) {
+	Long(t)
 	t.Parallel()
 	s := NewSpace(t)
 	podWith := func(name, enable string) *corev1.Pod {

@@ -59,6 +59,7 @@ func TestFilesArriveExactly(t *testing.T) {
 }
 
 func TestRemovedFilesStayOpenAndShared(t *testing.T) {
+	Long(t)
 	t.Parallel()
 	s := NewSpace(t)
 	pod := s.FilerPod("nameless", "main", "peer")
@@ -107,6 +108,7 @@ func TestRemovedFilesStayOpenAndShared(t *testing.T) {
 }
 
 func TestFileLocksStayHeld(t *testing.T) {
+	Long(t)
 	t.Parallel()
 	s := NewSpace(t)
 	pod := s.Start(fromBothRuntimes(s.FilerPod("locks", "main", "peer")))
@@ -206,6 +208,7 @@ func TestAWatchForReadsIsRefusedBeforeItCanNoticeAnything(t *testing.T) {
 }
 
 func TestFilesInMemoryCountAgainstTheirPod(t *testing.T) {
+	Long(t)
 	t.Parallel()
 	s := NewSpace(t)
 	pod := s.Start(s.FilerPod("charged", "main"))

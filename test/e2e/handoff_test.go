@@ -128,6 +128,7 @@ func TestAPodThatMustNotRunTwiceStopsFirst(t *testing.T) {
 }
 
 func TestTheExampleHandsItsStateOver(t *testing.T) {
+	Long(t)
 	t.Parallel()
 	for name, disturbed := range map[string]bool{"undisturbed": false, "the first replacement is deleted": true} {
 		t.Run(name, func(t *testing.T) {
@@ -172,6 +173,7 @@ func TestTheExampleHandsItsStateOver(t *testing.T) {
 }
 
 func TestAHookThatDoesNotAgreeLeavesTheOldPodServing(t *testing.T) {
+	Long(t)
 	t.Parallel()
 	for hook, cause := range map[string]string{"refuse": `409: "not now"`, "redirect": "307", "flood": "500", "hang": "did not answer"} {
 		t.Run(hook, func(t *testing.T) {

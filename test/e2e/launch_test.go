@@ -19,6 +19,7 @@ func restoresOf(s *Space, m *Migration) []string {
 }
 
 func TestTheRestoreIsLaunchedBeforeThePause(t *testing.T) {
+	Long(t)
 	for name, c := range map[string]struct {
 		meanwhile func(*Space, *Migration)
 		attempts  int32

@@ -56,6 +56,7 @@ func busyPod() *corev1.Pod {
 }
 
 func TestAPodMovesThreeTimesWithAllItHas(t *testing.T) {
+	Long(t)
 	t.Parallel()
 	s := NewSpace(t)
 	pod := s.Start(busyPod())
@@ -205,6 +206,7 @@ func finishJob(s *Space, job *batchv1.Job, pod *corev1.Pod) {
 }
 
 func TestAProgramBoundToItsPodIPIsReachableAtTheNewOne(t *testing.T) {
+	Long(t)
 	t.Parallel()
 	s := NewSpace(t)
 	pod := SubjectPod("bound", "--listen=$(IP):8080")

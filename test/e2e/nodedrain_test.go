@@ -124,6 +124,7 @@ func TestDrainCommandEmptiesANode(t *testing.T) {
 
 	drain := awaitDrain(s, &drains.Items[0], "")
 	assert.Equal(t, want, outcomes(s, drain))
+	s.Kubectl("exec", s.PodOf("slow").Name, "--", "touch", "/done") // Or its successor would outlast the test by two hours.
 	assert.Contains(t, disk.Events(), "detach "+Node1.Name)
 	assert.Regexp(t, `db-0 +Moved +node\d +\d+ ms(?s:.*)<nil>$`, <-output)
 	assert.Contains(t, fmt.Sprint(awaitNode1(s, "drained", true, corev1.ConditionTrue).Status.Conditions), "new kernel")

@@ -62,6 +62,7 @@ func TestAHostPathThatLeadsToTheNodeItselfIsRefused(t *testing.T) {
 
 // kind's hook copies a file into each container's root, and mounts it over one of the kernel's.
 func TestAHooksMountOfTheContainersOwnFileMoves(t *testing.T) {
+	Long(t)
 	t.Parallel()
 	EachEngine(t, func(t *testing.T, _ v1alpha1.Engine, onRuntime func(*corev1.Pod) *corev1.Pod) {
 		t.Parallel()
@@ -97,6 +98,7 @@ func amongMountsOf(node *cluster.Machine, pid string, do func() error) error {
 
 // The test plays a hook that binds a node's libraries into each container, as a monitoring agent's does.
 func TestAHooksMountOfTheNodesFilesMovesWhereThoseAreTheSame(t *testing.T) {
+	Long(t)
 	t.Parallel()
 	s := NewSpace(t)
 	dir := "/var/tmp/" + s.Namespace

@@ -28,6 +28,7 @@ func endpointsOf(s *Space) (pods []types.UID) {
 }
 
 func TestAParkedPodIsInNoServiceThatPublishesUnreadyPods(t *testing.T) {
+	Long(t)
 	for name, keepName := range map[string]bool{"copy": false, "placeholder": true} {
 		t.Run(name, func(t *testing.T) {
 			s := NewSpace(t)

@@ -19,6 +19,7 @@ import (
 // These tests stop a migration inside its pause, and do something to it there.
 
 func TestProbesKillNeitherCopyInALongPause(t *testing.T) {
+	Long(t)
 	s := NewSpace(t)
 	pod := SubjectPod("probed", "--grpc=:9090")
 	pod.Spec.Containers[0].StartupProbe = &corev1.Probe{PeriodSeconds: 1, FailureThreshold: 100, ProbeHandler: corev1.ProbeHandler{HTTPGet: HTTPHit("started")}}
@@ -146,6 +147,7 @@ func TestAnAgentThatIsStoppedThawsItsPodFirst(t *testing.T) {
 }
 
 func TestAMoveOutlastsARestartOfContainerdOnBothNodes(t *testing.T) {
+	Long(t)
 	s := NewSpace(t)
 	pod := s.Start(SubjectPod("outlasting"))
 	before := s.State(pod)

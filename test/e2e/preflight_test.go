@@ -51,6 +51,7 @@ func TestAPodThatCannotBeDumpedIsRefusedOrHandedOffAsPredicted(t *testing.T) {
 }
 
 func TestCheckNamesEachObstacle(t *testing.T) {
+	Long(t)
 	s := NewSpace(t)
 	holding := func(what string) func(*corev1.Pod) {
 		return func(pod *corev1.Pod) { pod.Spec.Containers[0].Args = []string{"--hold=" + what} }
@@ -136,6 +137,7 @@ func TestTheStockRuntimeNeedsItsCRIUOptions(t *testing.T) {
 }
 
 func TestANodeThatFailsItsSelfTestIsNoTarget(t *testing.T) {
+	Long(t)
 	s := NewSpace(t)
 	pod := s.Start(SubjectPod("careful"))
 	before := s.State(pod)
@@ -172,6 +174,7 @@ func pretendCPU(s *Space, node *cluster.Machine, change func([]string) []string)
 }
 
 func TestACPUIsJudgedByWhereTheProgramStarted(t *testing.T) {
+	Long(t)
 	s := NewSpace(t)
 	pod := s.Start(SubjectPod("traveller"))
 	before := s.State(pod)

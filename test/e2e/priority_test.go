@@ -14,6 +14,7 @@ import (
 )
 
 func TestThePauseRunsOutsideThePodsLimitWhichIsBackBeforeItRuns(t *testing.T) {
+	Long(t)
 	AllowHolds(t)
 	s := NewSpace(t)
 	pod := SubjectPod("limited")

@@ -121,6 +121,7 @@ func TestSharedMemoryDoesNotGrow(t *testing.T) {
 }
 
 func TestSharedMemoryIsCopiedBeforeThePause(t *testing.T) {
+	Long(t)
 	t.Parallel()
 	s := NewSpace(t)
 	pod := s.ResidentPod("segment", "segment")

@@ -30,6 +30,7 @@ func allocateRanges(t *testing.T) (stop func()) {
 }
 
 func TestANewNodeGetsNoRangeWithAKeptAddress(t *testing.T) {
+	Long(t)
 	s := NewSpace(t)
 	pod := s.Start(knowingItsAddress(SubjectPod("subject")))
 	require.Equal(t, Node1.Name, pod.Spec.NodeName)

@@ -143,6 +143,7 @@ func TestACopyThatAdmissionWouldChangeIsRefused(t *testing.T) {
 }
 
 func TestWhatBlocksTheReplacementIsNamed(t *testing.T) {
+	Long(t)
 	t.Parallel()
 	t.Run("quota", func(t *testing.T) {
 		t.Parallel()

@@ -38,6 +38,7 @@ func serviceFor(s *Space, endpoint string) string {
 }
 
 func TestMasqueradedConnectionsOutliveTheSourceOrAreReset(t *testing.T) {
+	Long(t)
 	s := NewSpace(t)
 	mover := startTalkers(s, talkerPod("mover", Node1))[0]
 	onNode3 := echoOn(s, Node3)
@@ -64,6 +65,7 @@ func TestMasqueradedConnectionsOutliveTheSourceOrAreReset(t *testing.T) {
 
 // A collector of metrics or logs never answers.
 func TestDatagramsToASilentCollectorGoOnArriving(t *testing.T) {
+	Long(t)
 	s := NewSpace(t)
 	mover := startTalkers(s, talkerPod("mover", Node1))[0]
 	var collector *net.UDPConn
@@ -151,6 +153,7 @@ func translateUnseen(s *Space, client, server *talker) (address string) {
 }
 
 func TestServicesThatConntrackDoesNotSeeKeepTheirConnections(t *testing.T) {
+	Long(t)
 	t.Parallel()
 	s := NewSpace(t)
 	talkers := startTalkers(s, talkerPod("mover", Node1), talkerPod("peer", Node3))

@@ -38,6 +38,7 @@ const findSecret = `
 	done`
 
 func TestACheckpointIsForRootAndItsTwoNodesOnly(t *testing.T) {
+	Long(t)
 	EachEngine(t, func(t *testing.T, engine v1alpha1.Engine, onRuntime func(*corev1.Pod) *corev1.Pod) {
 		s := NewSpace(t)
 		pod := onRuntime(SubjectPod("keeper"))

@@ -91,6 +91,7 @@ func TestTheDeschedulerKeepsItsLimitAndRestartsNothing(t *testing.T) {
 
 // Karpenter is only its resource here. It passes over a pod that selects nodes by field or by host name.
 func TestBesideKarpenterAReplacementAvoidsNodesOnlyByDroversLabel(t *testing.T) {
+	Long(t)
 	s := NewSpace(t)
 	definition := filepath.Join(t.TempDir(), "nodepools.yaml")
 	require.NoError(t, os.WriteFile(definition, []byte(`
