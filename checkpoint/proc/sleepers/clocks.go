@@ -11,13 +11,17 @@ import (
 	"golang.org/x/sys/unix"
 
 	"drover.dev/drover/checkpoint/proc"
+	"drover.dev/drover/checkpoint/proc/throttle"
 )
 
 // record is what the scheduler has noted of a thread, or zero.
 type record struct {
-	// lastRan is by the scheduler's clock of the thread's CPU.
+	// lastRan is by the scheduler's clock of the thread's CPU. It is zero if the thread was given to another CPU as it
+	// fell asleep, which happens on busy nodes since Linux 6.12.
 	lastRan time.Duration
-	sleeps  uint64
+	// lastWeighed is when its load was last reckoned, by a clock that also stands still while the cgroup is throttled.
+	lastWeighed time.Duration
+	sleeps      uint64
 }
 
 func recordPath(tid int) string { return fmt.Sprintf("/proc/%d/sched", tid) }
@@ -37,6 +41,7 @@ func parseRecord(text []byte) (r record) {
 		return strings.TrimSpace(value)
 	}
 	r.lastRan, _ = time.ParseDuration(field("se.exec_start") + "ms")
+	r.lastWeighed, _ = time.ParseDuration(field("se.avg.last_update_time") + "ns")
 	r.sleeps, _ = strconv.ParseUint(field("nr_voluntary_switches"), 10, 64)
 	return r
 }
@@ -44,41 +49,56 @@ func parseRecord(text []byte) (r record) {
 // schedulerClocks holds when each CPU's clock showed 0. They differ, since they skip interrupts and stolen time.
 type schedulerClocks map[int]epoch
 
-type epoch struct{ at, measured time.Time }
+type epoch struct {
+	at, measured time.Time
+	// loadLag is how far the clock of lastWeighed was behind, having lost time while the CPU was slow and never idle.
+	loadLag time.Duration
+}
 
-// timeOf converts a thread's lastRan. It returns zero if it cannot.
-func (s schedulerClocks) timeOf(tid int, ran time.Duration) time.Time {
+// loadStretch is more than a slow CPU holds that clock back before it catches up or counts the time as lost.
+const loadStretch = time.Second
+
+// timeOf returns a time no earlier than the thread's last run, or zero if it cannot tell.
+func (s schedulerClocks) timeOf(tid int, r record) time.Time {
 	stat, err := proc.StatOf(tid)
-	if err != nil || ran == 0 {
+	if err != nil {
 		return time.Time{}
 	}
 	cpu := int(stat.Processor)
 	// What the CPU has skipped between the measurement and the thread's last run would end its wait early.
-	if e := s[cpu]; e.measured.IsZero() || !e.at.IsZero() && e.at.Add(ran).After(e.measured) {
-		s[cpu] = epoch{epochOf(cpu), time.Now()}
+	if e := s[cpu]; e.measured.IsZero() || !e.at.IsZero() && (r.lastRan == 0 || e.at.Add(r.lastRan).After(e.measured)) {
+		s[cpu] = epochOf(cpu)
 	}
-	if s[cpu].at.IsZero() {
+	e := s[cpu]
+	if e.at.IsZero() {
 		return time.Time{}
 	}
-	return s[cpu].at.Add(ran)
+	if r.lastRan != 0 {
+		return e.at.Add(r.lastRan)
+	}
+	throttled := throttle.Suffered(tid)
+	if r.lastWeighed == 0 || throttled > longestRepeat {
+		return time.Time{}
+	}
+	return e.at.Add(r.lastWeighed + e.loadLag + throttled + loadStretch)
 }
 
 // epochOf visits the CPU.
-func epochOf(cpu int) time.Time {
+func epochOf(cpu int) epoch {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	var own, there unix.CPUSet
 	there.Set(cpu)
 	if unix.SchedGetaffinity(0, &own) != nil || unix.SchedSetaffinity(0, &there) != nil {
-		return time.Time{}
+		return epoch{measured: time.Now()}
 	}
 	defer func() { _ = unix.SchedSetaffinity(0, &own) }()
 	// Asking for the thread's CPU time brings its record up to date.
 	_ = unix.ClockGettime(unix.CLOCK_THREAD_CPUTIME_ID, new(unix.Timespec))
-	ran := readRecord("/proc/thread-self/sched").lastRan
-	if ran == 0 {
-		return time.Time{}
+	r, now := readRecord("/proc/thread-self/sched"), time.Now()
+	if r.lastRan == 0 {
+		return epoch{measured: time.Now()}
 	}
 	// A tick may have come since, so this errs towards a later start.
-	return time.Now().Add(-ran)
+	return epoch{at: now.Add(-r.lastRan), measured: now, loadLag: max(r.lastRan-r.lastWeighed, 0)}
 }

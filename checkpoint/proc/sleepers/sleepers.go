@@ -71,7 +71,7 @@ func (s Sleepers) napOf(tid int) *nap {
 		return nil
 	} else if timeout > negligible {
 		n.record = recordOf(tid)
-		n.since = s.clocks.timeOf(tid, n.record.lastRan)
+		n.since = s.clocks.timeOf(tid, n.record)
 	}
 	return n
 }
@@ -158,7 +158,7 @@ func (s Sleeper) shorten(c *call, l limit) bool {
 	if !s.nap.since.IsZero() && isSpare(s.tid, *c, l.argument) {
 		// The scheduler's clock may run faster than the one that is set by NTP, and no wait may end early.
 		const tolerance = 1000
-		passed := time.Since(s.nap.since)
+		passed := max(time.Since(s.nap.since), 0)
 		if l.write(s.tid, c, max(whole-passed+passed/tolerance, time.Millisecond)) {
 			return true
 		}
