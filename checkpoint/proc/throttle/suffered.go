@@ -25,9 +25,9 @@ func sufferedBelow(root, folder string) (sum time.Duration) {
 		text, _ := os.ReadFile(filepath.Join(folder, "cpu.stat")) // Without it there is no limit.
 		for line := range strings.Lines(string(text)) {
 			var name string
-			var count time.Duration
+			var count int64
 			_, _ = fmt.Sscan(line, &name, &count)
-			sum += count * units[name]
+			sum += time.Duration(count) * units[name]
 		}
 	}
 	return sum
