@@ -35,7 +35,8 @@ func bringAnswersBack(postrouting kernel.Chain, ranges []netip.Prefix) {
 	forwarded := kernel.MetaIsNot(expr.MetaKeyIIF, kernel.Native32(0))
 	for _, own := range ranges {
 		f := kernel.FamilyOf(own.Addr())
-		dialled := kernel.Clause{&expr.Ct{Key: expr.CtKeyDST, Register: 1}, &expr.Lookup{SourceRegister: 1, SetName: vacantSet(f).Name}}
+		// No lookup in vacantSet: nft gives this key no length in a table for both families, and aborts on listing one.
+		dialled := append(kernel.Clause{&expr.Ct{Key: expr.CtKeyDST, Register: 1}}, within(own, expr.CmpOpEq)...)
 		postrouting.Rule(forwarded, f.Load(f.Saddr), within(own, expr.CmpOpNeq), f.Load(f.Daddr), within(own, expr.CmpOpNeq), dialled, kernel.Masquerade)
 	}
 }

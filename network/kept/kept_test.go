@@ -93,6 +93,19 @@ func TestAKeptAddressIsThePodsOwn(t *testing.T) {
 	}
 }
 
+// Operators, firewalls and kube-proxy read a node's rules with it.
+func TestNftListsTheRules(t *testing.T) {
+	pod := networktest.NewPod(t, networktest.RoutedCNI)
+	ranges := []netip.Prefix{netip.MustParsePrefix("10.1.0.0/16"), netip.MustParsePrefix("fd00:1::/64")}
+	require.NoError(t, keep(t, pod).Apply(Routes{earlier[0]: pod.Addrs[0], earlier[1]: pod.Addrs[1]}, pod.Addrs, ranges))
+
+	for _, format := range []string{"--numeric", "--json"} {
+		listed, err := exec.Command("nft", format, "list", "ruleset").CombinedOutput()
+		require.NoError(t, err, "%s", listed)
+		assert.Contains(t, string(listed), earlier[1].String())
+	}
+}
+
 func TestAFlowFollowsItsAddress(t *testing.T) {
 	first, second, peer := networktest.NewPod(t, networktest.RoutedCNI), networktest.NewPod(t, networktest.RoutedCNI), networktest.NewPod(t, networktest.RoutedCNI)
 	translator := keep(t, first)

@@ -316,6 +316,7 @@ func TestAMachineThatDoesNotKnowOfAMoveReachesTheAddress(t *testing.T) {
 	requireReached()
 	openGate(s, s.AwaitPhase(m, v1alpha1.PhaseFinishing).Status.TargetPod)
 	awaitRule("set inet drover-kept-v1 vacant-ipv4")
+	assert.Contains(t, On(t, Node1, "nft list ruleset"), "drover-kept-v1", "an operator can read the node's rules")
 	requireReached()
 	s.Succeeded(m, v1alpha1.StrategyLive)
 }
