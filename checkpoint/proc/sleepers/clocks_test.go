@@ -24,7 +24,8 @@ func TestAWaitHasAStartThoughTheSchedulerHasForgottenTheLastRun(t *testing.T) {
 	since := schedulerClocks{}.timeOf(tid, forgotten)
 
 	if throttle.Suffered(tid) > longestRepeat {
-		t.Skip("this machine's own CPU limit has stopped the clock for too long")
+		assert.Zero(t, since, "this machine's own CPU limit has stopped the clock for too long")
+		return
 	}
 	assert.WithinRange(t, since, before, time.Now().Add(2*loadStretch+longestRepeat))
 }
