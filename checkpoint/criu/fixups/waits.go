@@ -8,8 +8,8 @@ import (
 	"drover.dev/drover/checkpoint/proc/sleepers"
 )
 
-// RepeatWaits has each thread that was dumped as its wait failed with EINTR make that call again, if its timeout
-// needs no shortening. Only amd64 has such threads.
+// RepeatWaits has each thread that was dumped as its wait failed with EINTR make that call again.
+// Only amd64 has such threads.
 func RepeatWaits(images image.Dir) error {
 	const syscallSize = 2
 	return image.Edit(images.Find("core-*"), func(thread *core.CoreEntry) bool {

@@ -102,22 +102,16 @@ func (l limit) read(peek peeker, tid int, c call) (_ time.Duration, there bool) 
 	return time.Duration(spec.Nano()), true
 }
 
-// write leaves the program's own timespec alone.
-func (l limit) write(tid int, c *call, left time.Duration) bool {
+// write leaves the program's own timespec alone, and the whole timeout if there is no place for another.
+func (l limit) write(tid int, c *call, left time.Duration) {
 	if l.unit == milliseconds {
 		c.args[l.argument] = uint64((left + time.Millisecond - 1).Milliseconds())
-		return true
+	} else if place, has := spareMemory(*c); has {
+		spec, _ := binary.Append(nil, binary.NativeEndian, unix.NsecToTimespec(int64(left)))
+		if _, err := unix.PtracePokeData(tid, uintptr(place), spec); err == nil {
+			c.args[l.argument] = place
+		}
 	}
-	place, has := spareMemory(*c)
-	if !has {
-		return false
-	}
-	spec, _ := binary.Append(nil, binary.NativeEndian, unix.NsecToTimespec(int64(left)))
-	if _, err := unix.PtracePokeData(tid, uintptr(place), spec); err != nil {
-		return false
-	}
-	c.args[l.argument] = place
-	return true
 }
 
 // peeker returns as much of a thread's memory as is there. Unlike proc.Peek it does not wait for a page that a
@@ -142,10 +136,8 @@ func peekStopped(tid int, address uint64, size int) []byte {
 	return data[:n]
 }
 
-// IsRepeatable reports whether a call may be made again as it is.
+// IsRepeatable reports whether a call has done nothing if it was interrupted.
 func IsRepeatable(number uint64, args [6]uint64) bool {
-	c := call{number: number, args: args}
-	limit, known := c.limit()
-	short := limit.unit == milliseconds && time.Duration(int32(c.args[limit.argument]))*time.Millisecond <= longestRepeat
-	return known && (limit.unit == untimed || short || limit.isCountdown(c))
+	_, known := call{number: number, args: args}.limit()
+	return known
 }

@@ -21,7 +21,8 @@ type record struct {
 	lastRan time.Duration
 	// lastWeighed is when its load was last reckoned, by a clock that also stands still while the cgroup is throttled.
 	lastWeighed time.Duration
-	sleeps      uint64
+	// migrations counts its changes of CPU.
+	sleeps, migrations uint64
 }
 
 func recordPath(tid int) string { return fmt.Sprintf("/proc/%d/sched", tid) }
@@ -43,6 +44,7 @@ func parseRecord(text []byte) (r record) {
 	r.lastRan, _ = time.ParseDuration(field("se.exec_start") + "ms")
 	r.lastWeighed, _ = time.ParseDuration(field("se.avg.last_update_time") + "ns")
 	r.sleeps, _ = strconv.ParseUint(field("nr_voluntary_switches"), 10, 64)
+	r.migrations, _ = strconv.ParseUint(field("se.nr_migrations"), 10, 64)
 	return r
 }
 
@@ -76,11 +78,10 @@ func (s schedulerClocks) timeOf(tid int, r record) time.Time {
 	if r.lastRan != 0 {
 		return e.at.Add(r.lastRan)
 	}
-	throttled := throttle.Suffered(tid)
-	if r.lastWeighed == 0 || throttled > longestRepeat {
+	if r.lastWeighed == 0 {
 		return time.Time{}
 	}
-	return e.at.Add(r.lastWeighed + e.loadLag + throttled + loadStretch)
+	return e.at.Add(r.lastWeighed + e.loadLag + throttle.Suffered(tid) + loadStretch)
 }
 
 // epochOf visits the CPU.

@@ -23,9 +23,18 @@ func TestAWaitHasAStartThoughTheSchedulerHasForgottenTheLastRun(t *testing.T) {
 
 	since := schedulerClocks{}.timeOf(tid, forgotten)
 
-	if throttle.Suffered(tid) > longestRepeat {
-		assert.Zero(t, since, "this machine's own CPU limit has stopped the clock for too long")
-		return
-	}
-	assert.WithinRange(t, since, before, time.Now().Add(2*loadStretch+longestRepeat))
+	assert.WithinRange(t, since, before, time.Now().Add(2*loadStretch+throttle.Suffered(tid)))
+}
+
+func TestAWaitIsMeasuredThoughItsPodHasBeenThrottledForLong(t *testing.T) {
+	asleep := record{lastWeighed: time.Hour, sleeps: 7, migrations: 3}
+	throttled := nap{record: asleep, since: time.Now().Add(24 * time.Hour)}
+	stopped := record{lastRan: 25 * time.Hour, lastWeighed: time.Hour + time.Minute, sleeps: 8, migrations: 3}
+	assert.Equal(t, time.Minute-loadStretch, throttled.until(stopped))
+
+	elsewhere, woken := stopped, stopped
+	elsewhere.migrations++
+	woken.sleeps++
+	assert.Zero(t, throttled.until(elsewhere), "another CPU has another clock")
+	assert.Zero(t, throttled.until(woken), "it is another wait")
 }

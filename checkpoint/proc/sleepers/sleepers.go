@@ -2,7 +2,8 @@
 //
 // A stop by ptrace or the freezer ends epoll_wait, sigtimedwait, semop and calls on a socket with a
 // timeout with EINTR. CRIU does the same to nanosleep, poll and futex, in the restored process and in the
-// dumped one. Each of these is instead marked to be made again, for the time that it had left.
+// dumped one. Each of these is instead marked to be made again, for the time that it had left. Where that
+// time cannot be told or handed over the wait lasts longer: it never fails, and never ends early.
 package sleepers
 
 import (
@@ -16,13 +17,8 @@ import (
 	"drover.dev/drover/checkpoint/proc"
 )
 
-const (
-	// negligible is a timeout so short that it simply starts again.
-	negligible = 20 * time.Millisecond
-	// longestRepeat bounds a timeout that starts again because it cannot be shortened. For a longer one that
-	// would be worse than EINTR, after which an event loop looks at its timers.
-	longestRepeat = 5 * time.Second
-)
+// negligible is a timeout so short that it simply starts again.
+const negligible = 20 * time.Millisecond
 
 // Sleepers knows since when threads have been waiting. It is not safe for concurrent use.
 type Sleepers struct {
@@ -102,20 +98,34 @@ type Sleeper struct {
 	schedule *os.File
 }
 
-// lasted reports whether it was the stop that ended the wait. The thread may also have woken just before, and
-// begun another wait, which must not be shortened.
-func (s Sleeper) lasted() bool {
-	if s.nap.since.IsZero() {
-		return true
+// waited returns no more than the time for which the thread had been waiting.
+func (s Sleeper) waited() time.Duration {
+	if s.schedule == nil {
+		return 0
 	}
 	text, _ := io.ReadAll(s.schedule)
-	return parseRecord(text).sleeps == s.nap.record.sleeps+1
+	return s.nap.until(parseRecord(text))
+}
+
+// until takes the record of the stopped thread.
+func (n nap) until(stopped record) (waited time.Duration) {
+	if stopped.sleeps != n.record.sleeps+1 {
+		return 0 // It woke just before the stop, and has begun another wait.
+	}
+	if !n.since.IsZero() {
+		waited = time.Since(n.since)
+	}
+	if n.record.lastRan == 0 && n.record.lastWeighed != 0 && stopped.migrations == n.record.migrations {
+		// Both readings are of one clock, so what it lost before the wait does not count.
+		waited = max(waited, stopped.lastWeighed-n.record.lastWeighed-loadStretch)
+	}
+	return max(waited, 0)
 }
 
 // Approach must directly precede the stop of any thread, found or not.
 func (s Sleepers) Approach(tid int) Sleeper {
 	sleeper := Sleeper{tid: tid, nap: s.napOf(tid)}
-	if sleeper.nap != nil && !sleeper.nap.since.IsZero() {
+	if sleeper.nap != nil && sleeper.nap.record != (record{}) {
 		sleeper.schedule, _ = os.Open(recordPath(tid)) // Without it the timeout starts again.
 	}
 	if stopHidesCall {
@@ -136,32 +146,24 @@ func (s Sleeper) Mark() {
 	if c.number == unix.SYS_RESTART_SYSCALL && s.nap != nil {
 		c.number = s.nap.number
 	}
-	if limit, known := c.limit(); interrupted && known && s.shorten(&c, limit) {
+	if limit, known := c.limit(); interrupted && known {
+		s.shorten(&c, limit)
 		repeat(&regs, c)
 		_ = unix.PtraceSetRegs(s.tid, &regs) // It has been killed.
 	}
 }
 
-// shorten takes the time that has passed off the call's timeout, and reports whether it should be made again.
-func (s Sleeper) shorten(c *call, l limit) bool {
+// shorten takes the time that has passed off the call's timeout, if the program cannot see how that is done.
+func (s Sleeper) shorten(c *call, l limit) {
 	whole, _ := l.read(peekStopped, s.tid, *c)
-	if whole <= negligible || l.isCountdown(*c) {
-		return true
+	if whole <= negligible || l.isCountdown(*c) || !isSpare(s.tid, *c, l.argument) {
+		return
 	}
-	if l.hasRemainder(*c) && isSpare(s.tid, *c, l.argument) {
+	if l.hasRemainder(*c) {
 		c.args[l.argument] = c.args[l.argument+1]
-		return true
-	}
-	if s.nap == nil || !s.lasted() {
-		return true // The wait has only just begun.
-	}
-	if !s.nap.since.IsZero() && isSpare(s.tid, *c, l.argument) {
+	} else if waited := s.waited(); waited > 0 {
 		// The scheduler's clock may run faster than the one that is set by NTP, and no wait may end early.
 		const tolerance = 1000
-		passed := max(time.Since(s.nap.since), 0)
-		if l.write(s.tid, c, max(whole-passed+passed/tolerance, time.Millisecond)) {
-			return true
-		}
+		l.write(s.tid, c, max(whole-waited+waited/tolerance, time.Millisecond))
 	}
-	return whole <= longestRepeat
 }
