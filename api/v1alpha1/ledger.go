@@ -30,7 +30,8 @@ const StepReserving Step = "Reserving"
 // StepVacating is the part of Replacing in which the earlier pods go.
 const StepVacating Step = "Vacating"
 
-// The steps of Finishing, in order. An attempt skips those that do not apply to it.
+// The steps of Finishing, in order. An attempt skips those that do not apply to it. A live move may have succeeded
+// during the last ones.
 const (
 	StepOpening  Step = "Opening"
 	StepAdopting Step = "Adopting"

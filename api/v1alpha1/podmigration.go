@@ -204,13 +204,13 @@ const (
 	PhaseFinishing Phase = "Finishing"
 	// PhaseUndoing means that the attempt was given up and its traces are being removed.
 	PhaseUndoing Phase = "Undoing"
-	// PhaseSucceeded is final.
+	// PhaseSucceeded is final. The old pod of a live move may still be retiring.
 	PhaseSucceeded Phase = "Succeeded"
 	// PhaseFailed is final.
 	PhaseFailed Phase = "Failed"
 )
 
-// Final reports whether nothing more will happen.
+// Final reports whether the outcome is known.
 func (p Phase) Final() bool { return p == PhaseSucceeded || p == PhaseFailed }
 
 // PodMigrationStatus is written by the controller, except for Source and
@@ -239,7 +239,7 @@ type PodMigrationStatus struct {
 	// +listType=atomic
 	// +optional
 	Problems []Problem `json:"problems,omitempty"`
-	// Conditions are Finished and Succeeded, for kubectl wait.
+	// Conditions are for kubectl wait: Succeeded, and Finished, which also waits for the old pod to retire.
 	// +listType=map
 	// +listMapKey=type
 	// +optional
@@ -329,8 +329,11 @@ type PodMigrationStatus struct {
 	Scale int32 `json:"scale,omitempty"`
 }
 
-// Moving reports whether the migration is a real one that has not ended.
-func (m *PodMigration) Moving() bool { return !m.Spec.DryRun && !m.Status.Phase.Final() }
+// Over reports whether nothing more will happen: the outcome is known, and the old pod has retired.
+func (s *PodMigrationStatus) Over() bool { return s.Phase.Final() && s.Ledger.Step == "" }
+
+// Moving reports whether the migration is a real one that is not over.
+func (m *PodMigration) Moving() bool { return !m.Spec.DryRun && !m.Status.Over() }
 
 // CurrentSource returns the source's report on the current attempt, or an empty one.
 func (s *PodMigrationStatus) CurrentSource() SourceReport {

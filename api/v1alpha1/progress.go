@@ -46,7 +46,7 @@ func (m *PodMigration) Due() time.Time {
 // Retiring reports whether the replacement serves in the old pod's place, so
 // that the old pod may end.
 func (s *PodMigrationStatus) Retiring() bool {
-	return s.Phase == PhaseFinishing && s.Ledger.Step != StepOpening && s.Ledger.Step != StepAdopting
+	return s.Phase == PhaseFinishing && s.Ledger.Step != StepOpening && s.Ledger.Step != StepAdopting || s.Phase == PhaseSucceeded && !s.Over()
 }
 
 // TakesDrainPlace reports whether the migration counts against its drain's concurrency. An old pod can take

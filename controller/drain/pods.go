@@ -58,7 +58,7 @@ func (d *decider) follow() {
 		case e.Outcome != v1alpha1.OutcomeMoving:
 		case m == nil:
 			d.moving++ // The cache has yet to show it, or it was deleted. advance makes sure of it.
-		case !m.Status.Phase.Final():
+		case !m.Status.Over():
 			set(e, v1alpha1.OutcomeMoving, m.Status.Reason, m.Status.Message)
 			e.TargetNode = m.Status.TargetNode
 			if m.TakesDrainPlace() {

@@ -83,7 +83,10 @@ func (r *Reconciler) act(ctx context.Context, world plan.World, decision *plan.D
 		return nil, patchPod(ctx, r.api, world.Replacement, func(pod *corev1.Pod) {
 			delete(pod.Annotations, v1alpha1.AnnotationResize)
 			delete(pod.Annotations, v1alpha1.AnnotationAwaitRestore)
-			restoreDeletionCost(pod, &status.Ledger)
+			// Its owner may yet have a spare to drop.
+			if status.Ledger.Step == v1alpha1.StepCleaning {
+				restoreDeletionCost(pod, &status.Ledger)
+			}
 		})
 	}
 	return nil, fmt.Errorf("unknown action %q", decision.Action)

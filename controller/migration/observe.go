@@ -174,7 +174,7 @@ func (r *Reconciler) survey(ctx context.Context, migration *v1alpha1.PodMigratio
 	if survey.Rollout, err = rollout(ctx, r.api, pod); err != nil {
 		return survey, err
 	}
-	if survey.Rival, err = rival(ctx, r.api, migration, pod); err != nil {
+	if survey.Rival, survey.Forerunner, err = claimsOn(ctx, r.api, migration, pod); err != nil {
 		return survey, err
 	}
 	if survey.Volumes, err = volumesOf(ctx, r.api, pod); err != nil {
@@ -189,29 +189,35 @@ func (r *Reconciler) survey(ctx context.Context, migration *v1alpha1.PodMigratio
 	return survey, err
 }
 
-// rival names an unfinished migration that has claimed the pod, as its source or its replacement.
-func rival(ctx context.Context, api client.Reader, migration *v1alpha1.PodMigration, pod *corev1.Pod) (string, error) {
+// claimsOn names a migration that has claimed the pod, as its source or its replacement, or else one that has just brought it.
+func claimsOn(ctx context.Context, api client.Reader, migration *v1alpha1.PodMigration, pod *corev1.Pod) (rival, forerunner string, err error) {
 	if migration.Status.SourcePodUID != "" && !migration.Spec.DryRun {
-		return "", nil
+		return "", "", nil
 	}
 	var same, onto v1alpha1.PodMigrationList
 	if err := errors.Join(
 		api.List(ctx, &same, client.InNamespace(pod.Namespace), client.MatchingFields{v1alpha1.FieldPodName: pod.Name}),
 		api.List(ctx, &onto, client.InNamespace(pod.Namespace), client.MatchingFields{v1alpha1.FieldTargetNode: pod.Spec.NodeName}),
 	); err != nil {
-		return "", err
+		return "", "", err
 	}
 	for _, other := range append(same.Items, onto.Items...) {
 		if other.UID == migration.UID || !other.Moving() {
 			continue
 		}
+		if other.Status.Phase.Final() {
+			if other.Status.TargetPodUID == pod.UID {
+				forerunner = other.Name
+			}
+			continue
+		}
 		// Resource versions cannot be ordered, and creation times only by the second.
 		askedFirst := other.Spec.PodName == pod.Name && other.Status.SourcePodUID == "" && other.CreationTimestamp.Before(&migration.CreationTimestamp)
 		if askedFirst || other.Status.SourcePodUID == pod.UID || other.Status.TargetPodUID == pod.UID {
-			return other.Name, nil
+			return other.Name, "", nil
 		}
 	}
-	return "", nil
+	return "", forerunner, nil
 }
 
 func volumesOf(ctx context.Context, api client.Reader, pod *corev1.Pod) (map[string]*corev1.PersistentVolume, error) {

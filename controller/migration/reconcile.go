@@ -103,7 +103,7 @@ func (r *Reconciler) unsettled(ctx context.Context, request reconcile.Request) (
 		if err := reader.Get(ctx, request.NamespacedName, migration); err != nil {
 			return nil, client.IgnoreNotFound(err)
 		}
-		if migration.Status.Phase.Final() && !controllerutil.ContainsFinalizer(migration, v1alpha1.Finalizer) {
+		if migration.Status.Over() && !controllerutil.ContainsFinalizer(migration, v1alpha1.Finalizer) {
 			return nil, nil
 		}
 	}
@@ -111,7 +111,7 @@ func (r *Reconciler) unsettled(ctx context.Context, request reconcile.Request) (
 }
 
 func (r *Reconciler) advance(ctx context.Context, request reconcile.Request, migration *v1alpha1.PodMigration) error {
-	if migration.Status.Phase.Final() {
+	if migration.Status.Over() {
 		return r.settle(ctx, migration)
 	}
 	if !migration.Spec.DryRun && migration.DeletionTimestamp == nil {

@@ -61,7 +61,7 @@ func (e *ends) readTerms(ctx context.Context, id attempt.ID) (terms, error) {
 	if err := e.api.Get(ctx, id.Name, &m); client.IgnoreNotFound(err) != nil {
 		return terms{}, err
 	}
-	if m.UID != id.UID || m.Status.Attempt != id.Number || m.Status.Phase.Final() || m.Status.CurrentSource().CleanedUp {
+	if m.UID != id.UID || m.Status.Attempt != id.Number || m.Status.Over() || m.Status.CurrentSource().CleanedUp {
 		return terms{read: time.Now()}, nil
 	}
 	nodes, err := e.directory(ctx)

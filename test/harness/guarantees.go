@@ -32,7 +32,7 @@ func (w *Witness) CheckGuarantees(m *Migration) *Migration {
 // CheckOwnGuarantees leaves out the guarantee that is about other pods.
 func (w *Witness) CheckOwnGuarantees(m *Migration) *Migration {
 	w.Helper()
-	m = Await(w.Space, m, "over", func(m *Migration) bool { return m.Status.Phase.Final() })
+	m = Await(w.Space, m, "over", func(m *Migration) bool { return m.Status.Over() })
 	w.checkUndoUntilCommit(m)
 	w.checkWholeBeforeResume(m)
 	w.checkNothingLeftBehind(m)

@@ -41,9 +41,10 @@ func (s *Space) BeginAsGiven(how Spec) *Migration {
 	return m
 }
 
+// AwaitPhase also waits for the old pod to retire, if the phase is final.
 func (s *Space) AwaitPhase(m *Migration, phase v1alpha1.Phase) *Migration {
 	s.Helper()
-	m = Await(s, m, string(phase), func(m *Migration) bool { return m.Status.Phase == phase || m.Status.Phase.Final() })
+	m = Await(s, m, string(phase), func(m *Migration) bool { return m.Status.Phase == phase && !phase.Final() || m.Status.Over() })
 	require.Equal(s, phase, m.Status.Phase, "%s: %s", m.Status.Reason, m.Status.Message)
 	return m
 }

@@ -315,7 +315,7 @@ func endsByItself(w *world) string {
 		return ""
 	case w.steps > maxSteps:
 		return "something spins"
-	case !status.Phase.Final():
+	case !status.Over():
 		return "it is still in the phase " + string(status.Phase)
 	}
 	replacementHarmed := slices.ContainsFunc(w.pods[1:], func(p *pod) bool { return p.harmed || p.node != nil && p.node.tainted })

@@ -44,6 +44,8 @@ func Decide(world World) Decision {
 		w.undoing.proceed()
 	case v1alpha1.PhaseFinishing:
 		w.finishing.proceed()
+	case v1alpha1.PhaseSucceeded:
+		w.retirement.proceed()
 	}
 	return w.decision()
 }
@@ -53,6 +55,9 @@ func Decide(world World) Decision {
 func Stalled(migration *v1alpha1.PodMigration, now time.Time, err error) Decision {
 	w := newWorkflows(World{Now: now, Migration: migration})
 	cause := v1alpha1.Problemf("", "%v", err).Message
+	if w.status.Phase.Final() {
+		return w.decision()
+	}
 	if w.status.Phase != v1alpha1.PhasePending || !w.attempts.cancelledOrLate("a request that keeps failing: "+cause) {
 		w.sayf("Retrying a request that failed: %s", cause)
 	}
@@ -130,6 +135,7 @@ type workflows struct {
 	opening    opening
 	parking    parking
 	arrival    arrival
+	retirement retirement
 	finishing  finishing
 	heldCopy   heldCopy
 	sequential sequential
@@ -152,7 +158,8 @@ func newWorkflows(world World) (w workflows) {
 	w.opening = opening{w.move, w.attempts, w.outcome, w.successor, w.checks, w.placer, w.turn, w.deadline}
 	w.parking = parking{w.move, w.attempts, w.placer, w.turn}
 	w.arrival = arrival{w.move}
-	w.finishing = finishing{w.move, w.attempts, w.arrival, w.outcome}
+	w.retirement = retirement{w.move, w.arrival, w.outcome}
+	w.finishing = finishing{w.move, w.attempts, w.arrival, w.outcome, w.retirement}
 	w.heldCopy = heldCopy{w.move}
 	w.sequential = sequential{w.move, w.attempts, w.placer, w.outcome, w.finishing}
 	w.copying = copying{w.move, w.finishing, w.heldCopy, w.sequential, w.attempts, w.placer}

@@ -163,7 +163,7 @@ func (f *facts) untidyAgents() string {
 	if !f.live() {
 		return ""
 	}
-	copied := f.ledger.UndoneFrom == v1alpha1.PhaseCopying || f.status.Phase == v1alpha1.PhaseFinishing && !f.status.Sequential
+	copied := f.ledger.UndoneFrom == v1alpha1.PhaseCopying || f.status.Retiring() && !f.status.Sequential
 	var nodes []string
 	if copied && !f.status.CurrentSource().CleanedUp && !f.Cluster.OutOfService(f.status.SourceNode) {
 		nodes = append(nodes, f.status.SourceNode)
@@ -217,4 +217,15 @@ func (f *facts) parked() string {
 
 func (f *facts) copied() string {
 	return fmt.Sprintf("the agents to move the pod from %s to %s", f.status.SourceNode, f.status.TargetNode)
+}
+
+// awaitsRestore reports whether the replacement still needs an agent in order to start a container.
+func (f *facts) awaitsRestore() bool {
+	return !deleted(f.Replacement) && metav1.HasAnnotation(f.Replacement.ObjectMeta, v1alpha1.AnnotationAwaitRestore)
+}
+
+// shieldedFromScaleDown reports whether the replacement still has the deletion cost with which it was adopted.
+func (f *facts) shieldedFromScaleDown() bool {
+	return !deleted(f.Replacement) && f.Replacement.Annotations[corev1.PodDeletionCost] == replacement.HighestDeletionCost &&
+		f.ledger.DeletionCost != replacement.HighestDeletionCost
 }

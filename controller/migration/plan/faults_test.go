@@ -47,10 +47,13 @@ func TestAContainerThatEndsRightAfterItsResumeIsReported(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			s := inCopying(t, v1alpha1.StrategyAuto)
 			s.target(v1alpha1.TargetResumed)
-			s.source(v1alpha1.SourceMoved)
 			s.expect(v1alpha1.PhaseFinishing, OpenGate, SwapOwners, DeleteSource)
-			s.Source, s.Replacement.Spec.RestartPolicy = nil, c.policy
-			s.Replacement.Status.ContainerStatuses[0] = c.status
+			s.source(v1alpha1.SourceMoved)
+			s.Replacement.Spec.RestartPolicy, s.Replacement.Status.ContainerStatuses[0] = c.policy, c.status
+			if c.reason != "" {
+				s.expect(v1alpha1.PhaseFinishing)
+			}
+			s.Source = nil
 			if c.reason == "" {
 				s.expect(v1alpha1.PhaseSucceeded, TidyReplacement)
 			} else {

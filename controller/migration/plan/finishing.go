@@ -20,9 +20,10 @@ const endpointLag = 2 * time.Second
 // finishing puts the replacement in the old pod's place.
 type finishing struct {
 	*move
-	attempts attempts
-	arrival  arrival
-	outcome  outcome
+	attempts   attempts
+	arrival    arrival
+	outcome    outcome
+	retirement retirement
 }
 
 func (f finishing) begin() {
@@ -161,6 +162,8 @@ func (f finishing) retiring() {
 	switch pod := f.Source; {
 	case !deleted(pod):
 		f.action = DeleteSource
+	case pod != nil && f.retirement.mayBegin():
+		f.retirement.begin()
 	case pod == nil && (stopFirst || f.ledger.Order == v1alpha1.OrderRecreate), stopFirst && preflight.Finished(pod):
 		f.step(v1alpha1.StepStarting)
 	case stopFirst && f.Now.After(pod.DeletionTimestamp.Add(patience)):
@@ -198,13 +201,12 @@ func (f finishing) starting() {
 }
 
 func (f finishing) cleaning() {
-	switch pod, failure := f.Replacement, cmp.Or(f.arrival.sequenceFailure(), f.ledger.Cause, f.arrival.loss()); {
+	switch failure := cmp.Or(f.arrival.sequenceFailure(), f.ledger.Cause, f.arrival.loss()); {
 	case f.Source != nil && preflight.Finished(f.Source) && !f.waited(patience):
 		f.sayf("Waiting for the old pod %s to be removed.", f.Source.Name)
 	case f.untidyAgents() != "" && !f.waited(patience):
 		f.sayf("Waiting for %s.", f.untidyAgents())
-	case !deleted(pod) && (metav1.HasAnnotation(pod.ObjectMeta, v1alpha1.AnnotationAwaitRestore) ||
-		pod.Annotations[corev1.PodDeletionCost] == replacement.HighestDeletionCost && f.ledger.DeletionCost != replacement.HighestDeletionCost):
+	case f.awaitsRestore() || f.shieldedFromScaleDown():
 		f.action = TidyReplacement
 	case failure != nil:
 		f.outcome.fail(*failure)
@@ -212,9 +214,6 @@ func (f finishing) cleaning() {
 		f.outcome.succeed()
 		if f.arrival.unconfirmed() {
 			f.status.Message += " The agent on " + f.status.TargetNode + " has not confirmed that all its memory is loaded."
-		}
-		if f.Source != nil {
-			f.status.Message += " The old pod " + f.Source.Name + " is still terminating on " + f.status.SourceNode + "."
 		}
 	}
 }

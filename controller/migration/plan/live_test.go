@@ -29,6 +29,38 @@ func TestLiveMove(t *testing.T) {
 	require.Empty(t, s.status.Reason)
 }
 
+func TestALiveMoveSucceedsBeforeItsOldPodHasGone(t *testing.T) {
+	s := inCopying(t, v1alpha1.StrategyLive)
+	s.source(v1alpha1.SourceMoved)
+	s.target(v1alpha1.TargetResumed)
+	s.status.Source.CleanedUp, s.status.Target.CleanedUp = false, false
+	s.expect(v1alpha1.PhaseFinishing, OpenGate, SwapOwners, DeleteSource)
+
+	s.status.Target.CleanedUp = true
+	s.expect(v1alpha1.PhaseSucceeded, TidyReplacement)
+	completed := s.status.CompletionTime
+	require.False(t, s.status.Over())
+	require.Contains(t, s.status.Message, "still terminating")
+
+	s.pass(time.Second)
+	s.Source, s.Replacement = nil, nil // What becomes of the new pod is its own affair.
+	s.expect(v1alpha1.PhaseSucceeded)
+	require.False(t, s.status.Over(), "the source has not cleaned up")
+	s.status.Source.CleanedUp, s.status.Source.EndedSessions = true, 1
+	s.expect(v1alpha1.PhaseSucceeded)
+	require.True(t, s.status.Over())
+	require.Equal(t, completed, s.status.CompletionTime)
+	require.Equal(t, "The pod keeps its memory and files. Execs, attaches and ephemeral containers that were ended: 1.", s.status.Message)
+}
+
+func TestAMoveWaitsForTheOldPodOfTheOneBefore(t *testing.T) {
+	s := newScenario(t, v1alpha1.StrategyLive)
+	s.Survey.Forerunner = "first"
+	s.expect(v1alpha1.PhasePending)
+	s.Survey.Forerunner = ""
+	s.expect(v1alpha1.PhasePreflight, Propose)
+}
+
 func TestRefusalsTouchNothing(t *testing.T) {
 	for reason, arrange := range map[v1alpha1.Reason]func(*scenario){
 		v1alpha1.ReasonPodNotFound:       func(s *scenario) { s.Source = nil },
@@ -230,7 +262,8 @@ func TestTheControllerNeverDecidesTheOutcome(t *testing.T) {
 		s.cancel()
 		s.expect(v1alpha1.PhaseUndoing)
 		s.source(v1alpha1.SourceMoved)
-		s.expect(v1alpha1.PhaseFinishing, OpenGate, SwapOwners, DeleteSource)
+		s.target(v1alpha1.TargetResumed)
+		s.expect(v1alpha1.PhaseSucceeded, OpenGate, SwapOwners, DeleteSource, TidyReplacement)
 	})
 	t.Run("a report on an earlier attempt does not count", func(t *testing.T) {
 		s := inCopying(t, v1alpha1.StrategyAuto)

@@ -55,6 +55,11 @@ func (o opening) pending() {
 		o.outcome.fail(*v1alpha1.Problemf(v1alpha1.ReasonAlreadyMigrating, "PodMigration %s is moving pod %s", o.Survey.Rival, o.Source.Name))
 		return
 	}
+	// Connections may still come through that pod's address, which forwards only to this one's.
+	if o.Survey.Forerunner != "" && !o.Migration.Spec.DryRun {
+		o.sayf("Waiting for the old pod of PodMigration %s to end.", o.Survey.Forerunner)
+		return
+	}
 	o.ledger.Sequence, o.ledger.LeaderGroup = o.checks.sequence(), o.Source.Labels[v1alpha1.LabelLeaderGroup]
 	o.status.Sequential, o.ledger.SingleNodeVolume = o.ledger.Sequence.Why != "", o.checks.hasSingleNodeVolume()
 	if problems := o.checks.objections(); len(problems) > 0 {

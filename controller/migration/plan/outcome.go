@@ -34,8 +34,13 @@ func (o outcome) setProblems(problems []v1alpha1.Problem) {
 	o.status.Reason = problems[0].Reason
 }
 
-// succeed words the outcome so that it is as true of a dry run as of a real one.
 func (o outcome) succeed() {
+	o.saySuccess()
+	o.end(v1alpha1.PhaseSucceeded)
+}
+
+// saySuccess words the outcome so that it is as true of a dry run as of a real one.
+func (o outcome) saySuccess() {
 	switch o.ledger.Order {
 	case v1alpha1.OrderStartFirst:
 		o.sayf("The replacement starts afresh, and the old pod serves until it is ready.")
@@ -60,7 +65,9 @@ func (o outcome) succeed() {
 			o.status.Message += fmt.Sprintf(" Execs, attaches and ephemeral containers that were ended: %d.", report.EndedSessions)
 		}
 	}
-	o.end(v1alpha1.PhaseSucceeded)
+	if o.Source != nil && o.status.Retiring() {
+		o.status.Message += " The old pod " + o.Source.Name + " is still terminating on " + o.status.SourceNode + "."
+	}
 }
 
 func (o outcome) end(phase v1alpha1.Phase) {

@@ -52,6 +52,8 @@ type World struct {
 type Survey struct {
 	// Rival names another PodMigration that is moving the pod.
 	Rival string
+	// Forerunner names the one that brought the pod, if its old pod is still retiring.
+	Forerunner string
 	// Volumes holds the PersistentVolume of each of the pod's claims, by claim name.
 	Volumes map[string]*corev1.PersistentVolume
 	// Sharer is set if another pod uses one of them that attaches to one node at a time.

@@ -15,7 +15,7 @@ import (
 
 // Running reports whether the attempt with that number has not ended.
 func Running(m *v1alpha1.PodMigration, attempt int32) bool {
-	return m != nil && m.Status.Attempt == attempt && !m.Status.Phase.Final()
+	return m != nil && m.Status.Attempt == attempt && !m.Status.Over()
 }
 
 // Verdict reads the target's answer to an attempt. A known verdict without a
