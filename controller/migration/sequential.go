@@ -51,7 +51,7 @@ func recordTemplate(ctx context.Context, api client.Client, world plan.World, po
 	revision.Revision, revision.Data = templateVersion, runtime.RawExtension{Raw: data}
 	if err = api.Create(ctx, revision); err == nil && world.Migration.Status.Strategy == v1alpha1.StrategyLive {
 		owner := metav1.OwnerReference{APIVersion: appsv1.SchemeGroupVersion.String(), Kind: "ControllerRevision", Name: revision.Name, UID: revision.UID}
-		err = identity.KeepDNSName(ctx, api, world.Migration, world.Source, owner)
+		err = identity.KeepEndpoints(ctx, api, world.Migration, world.Source, owner)
 	}
 	if err != nil {
 		if problem := replacement.Rejection(err); problem != nil {

@@ -1,6 +1,7 @@
 package kept
 
 import (
+	"fmt"
 	"net"
 	"net/netip"
 	"os"
@@ -117,6 +118,33 @@ func TestAFlowFollowsItsAddress(t *testing.T) {
 
 	require.NoError(t, translator.Apply(Routes{earlier[0]: second.Addrs[0]}, nil, nil))
 	networktest.ConverseUDP(t, client, networktest.ListenUDP(t, second, ":53"))
+}
+
+func TestAServiceConnectionWaitsForAPodThatRunsNowhere(t *testing.T) {
+	networktest.EachFamily(t, func(t *testing.T, i int) {
+		old, moved, peer := networktest.NewPod(t, networktest.RoutedCNI), networktest.NewPod(t, networktest.RoutedCNI), networktest.NewPod(t, networktest.RoutedCNI)
+		translator, service := keep(t, moved), networktest.NewService(t, old.Addrs[i])
+		networktest.Listen(t, moved, ":80")
+		results := make(chan error, 3)
+		dial := func() {
+			go func() { results <- networktest.TryDial(peer, networktest.At(service, 80), networktest.Patience) }()
+			require.True(t, os.IsTimeout(networktest.TryDial(peer, networktest.At(service, 80), networktest.Silence)))
+		}
+
+		networktest.RunIn(t, old, "nft 'table inet lock { chain in { type filter hook input priority 0; tcp dport 80 drop; }; }'")
+		dial()
+		require.NoError(t, translator.Apply(Routes{old.Addrs[i]: {}}, nil, nil))
+		networktest.RunIn(t, old, "nft flush ruleset")
+		dial()
+		require.NoError(t, translator.Apply(Routes{old.Addrs[i]: moved.Addrs[i]}, nil, nil))
+		dial()
+		family := kernel.FamilyOf(service).Name
+		require.NoError(t, networktest.Run(fmt.Sprintf("nft 'flush map inet proxy %s; add element inet proxy %[1]s { %s : %s }'", family, service, moved.Addrs[i])))
+
+		for range cap(results) {
+			assert.NoError(t, <-results)
+		}
+	})
 }
 
 func TestAnUnansweredSYNIsLeftToTheMoveAtFirst(t *testing.T) {

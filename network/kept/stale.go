@@ -49,6 +49,8 @@ func (s *staleFlows) forget(before, routes Routes, now time.Time) error {
 		abandoned := e.Status&kernel.StatusSeenReply == 0 && s.relayedUntil[dialled].IsZero()
 		if (present.IsValid() || wasKept && !isKept) && e.Reply.Src.Addr() != present && (abandoned || e.Original.Protocol == network.UDP) {
 			stale = append(stale, e.Original)
+		} else if abandoned && e.Original.Protocol == network.TCP && resumed(e.Reply.Src.Addr(), before, routes) {
+			stale = append(stale, e.Original) // A Service sent it to the old pod as that was frozen.
 		}
 	}
 	return errors.Join(err, kernel.RemoveEntries(stale))

@@ -62,7 +62,8 @@ func (t *Translator) Apply(routes Routes, local []netip.Addr, ranges []netip.Pre
 		case maps.Equal(before, routes):
 			return nil
 		}
-		return errors.Join(edit(conn.SetDeleteElements, inKernel.without(routes)), edit(conn.SetAddElements, routes.without(inKernel)), setHairpins(conn, local), conn.Flush())
+		return errors.Join(edit(conn.SetDeleteElements, inKernel.without(routes)), edit(conn.SetAddElements, routes.without(inKernel)),
+			noteResumed(conn, before, routes), setHairpins(conn, local), conn.Flush())
 	})
 	if err == nil {
 		t.stale.note(before, routes, time.Now())
@@ -89,13 +90,15 @@ func install(conn *nftables.Conn, ranges []netip.Prefix) (err error) {
 	kernel.DeleteTable(conn, table)
 	conn.AddTable(table)
 	for _, f := range kernel.Families {
-		err = errors.Join(err, conn.AddSet(presentMap(f), nil), conn.AddSet(pausedSet(f), nil), conn.AddSet(hairpinSet(f), nil), conn.AddSet(vacantSet(f), nil))
+		err = errors.Join(err, conn.AddSet(presentMap(f), nil), conn.AddSet(pausedSet(f), nil), conn.AddSet(resumedSet(f), nil),
+			conn.AddSet(hairpinSet(f), nil), conn.AddSet(vacantSet(f), nil))
 	}
 	for name, hook := range map[string]*nftables.ChainHook{"prerouting": nftables.ChainHookPrerouting, "output": nftables.ChainHookOutput} {
 		// A SYN that meets silence is sent again, and one that meets an ICMP error is not.
 		pause := kernel.AddChain(conn, table, "pause-"+name, nftables.ChainTypeFilter, hook, *nftables.ChainPriorityRaw)
 		// NAT comes before every filter, so policy sees the present address.
 		translate := kernel.AddChain(conn, table, "translate-"+name, nftables.ChainTypeNAT, hook, -105)
+		holdServiceSYNs(conn, name, hook)
 		// The replacement may have the very address that is paused.
 		pause.Rule(kernel.AnswersPathTest, kernel.Accept)
 		if hook == nftables.ChainHookPrerouting {

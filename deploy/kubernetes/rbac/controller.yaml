@@ -69,7 +69,7 @@ rules:
   - apiGroups: [networking.k8s.io]
     resources: [networkpolicies]
     verbs: [list]
-  # To keep a pod's DNS name while no pod has it.
+  # To stand in for a pod in its Services and in DNS while it runs nowhere.
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
     verbs: [list, create]

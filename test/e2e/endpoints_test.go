@@ -6,6 +6,8 @@ import (
 	"net"
 	"net/netip"
 	"slices"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -63,4 +65,44 @@ func TestAStatefulSetsNameResolvesThroughoutAMove(t *testing.T) {
 
 	close(done)
 	assert.NoError(t, <-failure)
+}
+
+func TestNewConnectionsThroughItsServiceWaitForAStatefulSetsPod(t *testing.T) {
+	t.Parallel()
+	s := NewSpace(t)
+	pod := s.StartSet(SubjectPod("db"))
+	service := s.Expose("db")
+	var dialling sync.WaitGroup
+	var opened atomic.Int32
+	moving, moved := context.WithCancel(t.Context())
+	defer dialling.Wait()
+	defer moved()
+	for _, node := range Lab.Nodes {
+		dial := func() error {
+			ctx, cancel := context.WithTimeout(t.Context(), Patience)
+			defer cancel()
+			conn, err := node.DialContext(ctx, "tcp", service)
+			if err != nil {
+				return err
+			}
+			opened.Add(1)
+			return conn.Close()
+		}
+		Eventually(t, dial)
+		dialling.Go(func() {
+			for tick := time.Tick(100 * time.Millisecond); moving.Err() == nil; <-tick {
+				dialling.Go(func() { assert.NoError(t, dial(), "from %s, at %s", node.Name, time.Now().Format(time.StampMilli)) })
+			}
+		})
+	}
+
+	s.MoveAsGiven(pod, Node2)
+
+	moved()
+	dialling.Wait()
+	assert.Greater(t, int(opened.Load()), 10*len(Lab.Nodes))
+	Eventually(t, func() error {
+		left := s.Kubectl("get", "endpointslices", "-o", "name", "-l", "endpointslice.kubernetes.io/managed-by=drover.dev")
+		return Expect(left == "", "%s is left", left)
+	})
 }
