@@ -78,5 +78,5 @@ func start(name string) error {
 			return err
 		}
 	}
-	return services.Apply(supervisor.Spec{Name: name, Command: service.command, Env: service.env})
+	return services.Apply(supervisor.Spec{Name: name, Command: service.command, Env: service.env, InRootSlice: service.slice == "-.slice"})
 }

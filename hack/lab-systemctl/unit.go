@@ -15,6 +15,7 @@ import (
 // serviceUnit is what the lab honours of a systemd unit.
 type serviceUnit struct {
 	command, env, directories []string
+	slice                     string
 }
 
 // unitDirectories are the settings with which a unit asks for folders, and where systemd makes them.
@@ -38,6 +39,8 @@ func parseUnit(file io.Reader, locate func(string) string) (serviceUnit, error) 
 		switch option.Name {
 		case "ExecStart":
 			service.command = words
+		case "Slice":
+			service.slice = option.Value
 		case "Environment":
 			service.env = append(service.env, words...)
 		case "EnvironmentFile":

@@ -39,14 +39,38 @@ func (h haste) begin(ctx context.Context) (renew func(context.Context)) {
 	return func(context.Context) { _ = h.board.Raise(ofPod, podWishes) }
 }
 
-func (h haste) wishes() (ofPod, ofServices []priority.Wish, err error) {
-	var containers []string
+// yield has the agent's other work, and so the pre-copy, give way to the node's pods. It is repeated for
+// each move, since systemd may have put the weight back.
+func (h haste) yield(ctx context.Context) {
+	containers, err := h.containers()
+	agent, agentErr := freezer.Folder(os.Getpid(), "cpu")
+	if err = errors.Join(err, agentErr); err == nil && len(containers) > 0 {
+		var modest priority.Wish
+		if modest, err = priority.OfNode().Modest(agent, containers[0]); err == nil {
+			err = h.board.Lower(modest)
+		}
+	}
+	if err != nil {
+		log.FromContext(ctx).Error(err, "The pre-copy may slow the node's pods")
+	}
+}
+
+// containers returns the folders of their cgroups.
+func (h haste) containers() (folders []string, err error) {
 	for _, c := range h.pod.Containers {
 		spec, err := c.Bundle.Spec()
 		if err != nil {
-			return nil, nil, err
+			return nil, err
 		}
-		containers = append(containers, freezer.FolderAt(bundle.CgroupPath(spec), "cpu"))
+		folders = append(folders, freezer.FolderAt(bundle.CgroupPath(spec), "cpu"))
+	}
+	return folders, nil
+}
+
+func (h haste) wishes() (ofPod, ofServices []priority.Wish, err error) {
+	containers, err := h.containers()
+	if err != nil {
+		return nil, nil, err
 	}
 	sandbox, err := h.pod.Sandbox.Pid()
 	if err != nil {

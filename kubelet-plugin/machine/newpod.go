@@ -65,6 +65,8 @@ func checkCPUs(object *corev1.Pod, pod journal.Pod) error {
 	return nil
 }
 
+func (p newPod) Yield(ctx context.Context, pod journal.Pod) { haste{p.priority, pod}.yield(ctx) }
+
 func (p newPod) Launch(ctx context.Context, pod journal.Pod, stdio map[string][]byte) error {
 	request := &shimv1.LaunchRequest{Stdio: map[string][]byte{}}
 	for _, c := range pod.Containers {

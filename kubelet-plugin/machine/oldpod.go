@@ -68,6 +68,7 @@ func (p *oldPod) Images(ctx context.Context, object *corev1.Pod) (map[string]str
 
 func (p *oldPod) Capture(ctx context.Context, m *v1alpha1.PodMigration, object *corev1.Pod, measured v1alpha1.SourceReport, to state.Sink) (source.Capture, error) {
 	c := &capture{pod: sourcePod(object, p.pod), shared: replacement.SharedMounts(object), prover: p.prover}
+	p.haste.yield(ctx)
 	c.hasten, c.relax = func() { p.haste.begin(ctx) }, func() { p.haste.end(ctx) }
 	trees, err := c.pod.Trees()
 	if err := errors.Join(err, p.dir.logInFullIf(m.Status.Ledger.Faults > 0)); err != nil {

@@ -33,6 +33,8 @@ type Containers interface {
 	Images(context.Context, *corev1.Pod, journal.Pod) (map[string]string, error)
 	// Suit fails if they have been given CPUs or labels with which the source's programs cannot run.
 	Suit(*corev1.Pod, journal.Pod, v1alpha1.SourceReport) error
+	// Yield has the copy to them give way to the node's pods.
+	Yield(context.Context, journal.Pod)
 	// Launch starts runc and CRIU ahead of Restore.
 	Launch(ctx context.Context, pod journal.Pod, stdio map[string][]byte) error
 	// Restore leaves them frozen.

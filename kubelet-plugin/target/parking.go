@@ -69,6 +69,7 @@ func (p *parking) park(ctx context.Context, m *v1alpha1.PodMigration, source v1a
 	if err := p.Containers.Suit(object, pod, source); err != nil {
 		return err
 	}
+	p.Containers.Yield(ctx, pod)
 	return p.Network.Expect(m, p.snapshot())
 }
 

@@ -52,7 +52,8 @@ func TestThePauseRunsOutsideThePodsLimitWhichIsBackBeforeItRuns(t *testing.T) {
 	for _, node := range []*cluster.Machine{Node1, Node2} {
 		Eventually(t, func() error {
 			weights := On(t, node, `cd /sys/fs/cgroup/cpu/system.slice; cat cpu.shares */cpu.shares | sort -u; find /run/drover -name 'priorities*'`)
-			return Expect(weights == "1024", "the services of %s have %s", node.Name, weights)
+			agent := On(t, node, `cd /sys/fs/cgroup/cpu; echo $(($(cat kubepods/cpu.shares) / $(cat drover-agent.service/cpu.shares)))`)
+			return Expect(weights == "1024" && agent == "4", "the services of %s have %s, and the pods %s times the agent's", node.Name, weights, agent)
 		})
 	}
 }

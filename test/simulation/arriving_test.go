@@ -41,6 +41,8 @@ func (replacement) Images(_ context.Context, _ *corev1.Pod, pod journal.Pod) (ma
 	return imagesOf(pod), nil
 }
 
+func (replacement) Yield(context.Context, journal.Pod) {}
+
 func (replacement) Suit(*corev1.Pod, journal.Pod, v1alpha1.SourceReport) error { return nil }
 
 func (replacement) Launch(context.Context, journal.Pod, map[string][]byte) error { return nil }

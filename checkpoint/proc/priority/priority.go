@@ -85,6 +85,23 @@ func (b *Board) Raise(claim Claim, wishes []Wish) error {
 	return errors.Join(errs...)
 }
 
+// Lower takes a weight down to the wish, for whenever no claim holds it. One that is lower already stays.
+func (b *Board) Lower(wish Wish) error {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if held := b.changes[wish.Control]; held != nil {
+		if wish.metBy(held.Own) {
+			held.Own = wish.Value
+		}
+		return b.writeNote()
+	}
+	present, err := wish.Control.read()
+	if err != nil || !wish.metBy(present) {
+		return err
+	}
+	return wish.Control.write(wish.Value)
+}
+
 func (b *Board) renew(claim Claim) {
 	if b.expiry == nil {
 		b.expiry, b.changes = map[Claim]*time.Timer{}, map[Control]*change{}

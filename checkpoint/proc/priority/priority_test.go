@@ -84,6 +84,22 @@ func TestTheWayToAPodIsRaisedUntilItsLastClaimEnds(t *testing.T) {
 	assert.NoFileExists(t, n.Note)
 }
 
+func TestAServiceIsModestExceptInAPause(t *testing.T) {
+	n := newNode(t)
+	modest, err := hierarchyAt(n.root, true).Modest(filepath.Join(n.root, system), filepath.Join(n.root, podA, "c"))
+	require.NoError(t, err)
+	n.raise(podA)
+	require.NoError(t, n.Lower(modest))
+	assert.Equal(t, "316", n.changed()[system+"/cpu.weight"])
+
+	require.NoError(t, n.Release(podA))
+	assert.Equal(t, map[string]string{system + "/cpu.weight": "19"}, n.changed())
+
+	n.set(system+"/cpu.weight", "10")
+	require.NoError(t, n.Lower(modest))
+	assert.Equal(t, "10", n.changed()[system+"/cpu.weight"])
+}
+
 func TestWhatTheKubeletSetsMeanwhileStands(t *testing.T) {
 	n := newNode(t)
 	n.raise(podA)

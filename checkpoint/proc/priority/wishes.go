@@ -14,6 +14,9 @@ import (
 // advantage is the weight of a pause's work, in that of all the node's pods together. Those keep a fifth of what is contested.
 const advantage = 4
 
+// lowestWeight is valid on both versions.
+const lowestWeight = 2
+
 // Control is a cgroup's file, of which only the first word is read and written.
 type Control string
 
@@ -66,16 +69,9 @@ func (h Hierarchy) Wishes(containers, services []string) (ofPod, ofServices []Wi
 		return nil, nil, nil
 	}
 	pod := filepath.Dir(containers[0])
-	allPods := pod
-	for !strings.HasSuffix(strings.TrimSuffix(allPods, ".slice"), "kubepods") {
-		if allPods = filepath.Dir(allPods); len(allPods) <= len(h.root) {
-			return nil, nil, fmt.Errorf("the cgroup %s is not among the kubelet's", pod)
-		}
-	}
-	text, readErr := Control(filepath.Join(allPods, h.weightFile)).read()
-	weight, err := strconv.Atoi(text)
+	allPods, weight, err := h.allPods(pod)
 	if err != nil {
-		return nil, nil, errors.Join(readErr, err)
+		return nil, nil, err
 	}
 	weight = min(advantage*weight, h.highestWeight)
 
@@ -87,6 +83,25 @@ func (h Hierarchy) Wishes(containers, services []string) (ofPod, ofServices []Wi
 		ofServices = append(ofServices, h.weights(folder, h.root, weight)...)
 	}
 	return ofPod, ofServices, nil
+}
+
+// Modest returns the weight with which a service leaves the node's pods four fifths of what is contested. That holds only for one
+// beside their cgroup: any other gets the whole share of its slice. container is the folder of any pod's.
+func (h Hierarchy) Modest(service, container string) (Wish, error) {
+	_, weight, err := h.allPods(container)
+	return Wish{Control(filepath.Join(service, h.weightFile)), strconv.Itoa(max(weight/advantage, lowestWeight))}, err
+}
+
+// allPods returns the kubelet's cgroup above a folder.
+func (h Hierarchy) allPods(below string) (folder string, weight int, err error) {
+	for folder = below; !strings.HasSuffix(strings.TrimSuffix(folder, ".slice"), "kubepods"); {
+		if folder = filepath.Dir(folder); len(folder) <= len(h.root) {
+			return "", 0, fmt.Errorf("the cgroup %s is not among the kubelet's", below)
+		}
+	}
+	text, readErr := Control(filepath.Join(folder, h.weightFile)).read()
+	weight, err = strconv.Atoi(text)
+	return folder, weight, errors.Join(readErr, err)
 }
 
 // weights are for a folder and its parents below top.

@@ -38,6 +38,8 @@ type Spec struct {
 	Name    string
 	Command []string
 	Env     []string
+	// InRootSlice puts its cgroup beside the slice of the others.
+	InRootSlice bool
 	// Revision stands for the files that the service reads at start: a new value restarts it.
 	Revision string
 }
@@ -136,6 +138,9 @@ func (s *supervisor) start(svc *service) error {
 		return nil
 	}
 	cgroups := cgroup.Below(s.slice, svc.Spec.Name+".service")
+	if svc.Spec.InRootSlice {
+		cgroups = cgroup.Below(cgroup.Below(s.slice, ".."), svc.Spec.Name+".service")
+	}
 	if err := cgroup.Create(cgroups); err != nil {
 		return err
 	}

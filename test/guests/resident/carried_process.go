@@ -16,8 +16,8 @@ import (
 
 // These are passed to call as numbers, so they must not be on a stack.
 var (
-	firstNode  = uint64(1)
-	undone     [2]struct {
+	firstNode = uint64(1)
+	undone    [2]struct {
 		number       uint16
 		change, flag int16
 	}
