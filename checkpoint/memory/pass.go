@@ -85,12 +85,13 @@ func (s *pass) plan(p *process, found residency) job {
 	if b.seenIn == s.passes-1 {
 		next.clean = b.watched & found.unwritten
 	}
-	next.wanted = resident &^ next.clean
 	b.seenIn, b.watched, b.offered, b.twins = s.passes, 0, 0, nil
 	if found.other != 0 {
 		next.earlier = s.seen[found.address]
 		s.seen[found.address] = append(next.earlier, b)
 	}
+	next.clean &^= b.orphans(next.clean, found.other, next.earlier)
+	next.wanted = resident &^ next.clean
 	if len(next.earlier) > 0 {
 		s.tally.Inherited += (found.other & next.earlier[0].offered).bytes()
 	}
@@ -136,7 +137,9 @@ func (s *pass) compare(j job, buffer []byte) (changed pageSet) {
 		}
 		b.live |= bit
 		if j.found.other&bit != 0 && b.share(page, hash, j.earlier) {
-			b.watched &^= bit // This block does not keep its hash.
+			if b.hashes[page] != hash {
+				b.hashes[page], b.sent = hash, b.sent&^bit
+			}
 			continue
 		}
 		if b.sent&bit == 0 || b.hashes[page] != hash {

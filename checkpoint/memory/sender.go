@@ -24,7 +24,7 @@ type pageHash = fingerprint.Sum
 
 type block struct {
 	offset uint64
-	// sent pages are in the page file, with these hashes.
+	// sent pages are in the page file. They and the live ones have these hashes.
 	sent   pageSet
 	hashes [pagesPerBlock]pageHash
 	// live pages held something other than zeros in the latest pass.

@@ -25,17 +25,37 @@ type twins map[uint64][]*block
 // share reports whether an earlier block stores the page. If none does, b offers it
 // to later ones.
 func (b *block) share(page uint64, hash pageHash, earlier []*block) bool {
+	other := b.twinOf(page, hash, earlier)
+	if other == nil {
+		b.offered |= 1 << page
+		return false
+	}
+	if b.twins == nil {
+		b.twins = new([pagesPerBlock]*block)
+	}
+	b.twins[page] = other
+	return true
+}
+
+func (b *block) twinOf(page uint64, hash pageHash, earlier []*block) *block {
 	for _, other := range earlier {
 		if other != b && other.offered&(1<<page) != 0 && other.hashes[page] == hash {
-			if b.twins == nil {
-				b.twins = new([pagesPerBlock]*block)
-			}
-			b.twins[page] = other
-			return true
+			return other
 		}
 	}
-	b.offered |= 1 << page
-	return false
+	return nil
+}
+
+// orphans returns those of the unwritten pages that another block stored in the last pass, and none does now.
+func (b *block) orphans(unwritten, shared pageSet, earlier []*block) (lost pageSet) {
+	for first, count := range (unwritten & b.live &^ b.sent).runs {
+		for page := first; page < first+count; page++ {
+			if shared&(1<<page) == 0 || b.twinOf(page, b.hashes[page], earlier) == nil {
+				lost |= 1 << page
+			}
+		}
+	}
+	return lost
 }
 
 // storedRuns yields runs of live pages that lie together in the page file.

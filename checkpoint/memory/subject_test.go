@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"os/exec"
+	"syscall"
 	"testing"
 	"unsafe"
 
@@ -91,6 +92,20 @@ var changes = map[string]change{
 	},
 }
 
+// inputEnd is what a forked child waits for.
+var inputEnd unix.PollFd
+
+//go:nosplit
+func forkIdle() uintptr {
+	pid, _, _ := syscall.RawSyscall6(unix.SYS_CLONE, uintptr(unix.SIGCHLD), 0, 0, 0, 0, 0)
+	for pid == 0 {
+		if ready, _, _ := syscall.RawSyscall6(unix.SYS_PPOLL, uintptr(unsafe.Pointer(&inputEnd)), 1, 0, 0, 0, 0); ready == 1 {
+			_, _, _ = syscall.RawSyscall6(unix.SYS_EXIT_GROUP, 0, 0, 0, 0, 0, 0)
+		}
+	}
+	return pid
+}
+
 // obey makes the changes that its input names, and answers each.
 func obey() {
 	address, _, errno := unix.Syscall6(unix.SYS_MMAP, fieldStart, fieldBytes, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS|unix.MAP_FIXED_NOREPLACE, ^uintptr(0), 0)
@@ -103,6 +118,10 @@ func obey() {
 		var at, spare, length int
 		if _, err := fmt.Fscanln(in, &name, &at, &spare, &length); err != nil {
 			return
+		}
+		if name == "fork" {
+			fmt.Println(forkIdle())
+			continue
 		}
 		fmt.Println(changes[name](field[at:][:length], field[spare:][:length]))
 	}

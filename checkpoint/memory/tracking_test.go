@@ -30,11 +30,16 @@ func newCopier(t *testing.T, options Options) *copier {
 	return c
 }
 
-func (c *copier) tryPass(final bool) error {
-	p, err := openProcess(c.pid)
+func (c *copier) openField(pid int) *process {
+	p, err := openProcess(pid)
 	require.NoError(c.t, err)
-	defer p.close()
 	p.regions = slices.DeleteFunc(p.regions, func(r region) bool { return r.start < fieldStart || r.end > fieldStart+fieldBytes })
+	return p
+}
+
+func (c *copier) tryPass(final bool) error {
+	p := c.openField(c.pid)
+	defer p.close()
 	var stream bytes.Buffer
 	out := &state.FrameWriter{W: &stream}
 	if err := c.newPass(out, final).sendProcess(c.t.Context(), p); err != nil {
@@ -61,15 +66,15 @@ func (c *copier) image() *Image {
 	return image
 }
 
-func (c *copier) requireSame(story ...any) {
+func (c *copier) requireSame(story ...any) { c.requireSameAs(c.subject, story...) }
+
+func (c *copier) requireSameAs(s *subject, story ...any) {
 	image, staged := c.image(), make([]byte, fieldBytes)
-	for _, extents := range image.Processes {
-		for _, e := range extents {
-			_, err := image.Pages.ReadAt(staged[e.Address-fieldStart:][:e.Length], int64(e.Offset))
-			require.NoError(c.t, err)
-		}
+	for _, e := range image.Processes[int32(s.pid)] {
+		_, err := image.Pages.ReadAt(staged[e.Address-fieldStart:][:e.Length], int64(e.Offset))
+		require.NoError(c.t, err)
 	}
-	require.True(c.t, bytes.Equal(c.field(), staged), story...)
+	require.True(c.t, bytes.Equal(s.field(), staged), story...)
 }
 
 // forEachTracking is the contract suite's frame: every way passes the same tests.
