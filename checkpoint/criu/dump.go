@@ -52,7 +52,8 @@ type Dump struct {
 	stopHastening func()
 
 	fixups.Smaps
-	gate fixups.Gate
+	epolls fixups.Epolls
+	gate   fixups.Gate
 	// inPodNetwork is where CRIU runs.
 	inPodNetwork bool
 }
@@ -125,6 +126,17 @@ func PrepareDump(b bundle.Bundle, runtime bundle.Runtime, dir Dir) (_ *Dump, err
 	d.closeInherited()
 	d.gate.AwaitArrival()
 	return d, nil
+}
+
+// Foresee does the slow part of Abridge while the processes, given by their inner pids, still run.
+func (d *Dump) Foresee(pids map[int]int) {
+	d.Smaps.Foresee(pids)
+	d.epolls.Foresee(string(d.dir), pids)
+}
+
+// Abridge spares CRIU what it would take long over in the frozen processes.
+func (d *Dump) Abridge(pids map[int]int) error {
+	return errors.Join(d.Smaps.Abridge(pids), d.epolls.Vouch(d.View, pids))
 }
 
 // AllowOutsidePeers lets these Unix sockets be connected to another container's.

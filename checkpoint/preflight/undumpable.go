@@ -1,12 +1,11 @@
 package preflight
 
 import (
+	"errors"
 	"os"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
-	"unsafe"
 
 	"golang.org/x/sys/unix"
 
@@ -18,7 +17,6 @@ import (
 
 var (
 	threadTimer  = regexp.MustCompile(`\nnotify: \w+/tid\.(\d+)`)
-	epollTarget  = regexp.MustCompile(`\ntfd: +(\d+)`)
 	brokenLease  = regexp.MustCompile(`\nlock:.* LEASE +BREAKING`)
 	threadFolder = regexp.MustCompile(`^/proc/\d+/task/\d+`)
 )
@@ -34,7 +32,7 @@ func (c *container) inspectUndumpable(of checkpoint.Container) {
 		fds, _ := proc.Fds(p.PID)
 		for _, fd := range fds {
 			d := descriptor{p, fd}
-			if name, _ := os.Readlink(d.link()); name == "anon_inode:[eventpoll]" {
+			if name, _ := os.Readlink(d.link()); name == proc.EpollName {
 				c.inspectEpoll(d, fds)
 			} else if strings.HasPrefix(name, "/dev/") {
 				c.inspectNodeDevice(d, name)
@@ -81,22 +79,18 @@ func (c *container) inspectTimers(p process) {
 // inspectEpoll finds a watched file that the set's first holder has closed, and another process keeps open.
 // CRIU looks for it in that holder alone.
 func (c *container) inspectEpoll(d descriptor, all []int) {
-	const sameAsTarget = 7 // KCMP_EPOLL_TFD
 	if proc.SameDescription(d.PID, d.fd, d.stat.PPID, d.fd) {
 		return
 	}
-	earlier := map[int]uint32{}
-	for _, target := range epollTarget.FindAllStringSubmatch(d.info(), -1) {
-		added, _ := strconv.Atoi(target[1])
-		slot := [3]uint32{uint32(d.fd), uint32(added), earlier[added]} // struct kcmp_epoll_slot
-		earlier[added]++
+	watches, _ := proc.Watches(d.PID, d.fd) // It may have been closed.
+	for _, watch := range watches {
 		// A file that is no longer watched is no obstacle either.
 		settles := func(fd int) bool {
-			order, _, errno := unix.Syscall6(unix.SYS_KCMP, uintptr(d.PID), uintptr(d.PID), sameAsTarget, uintptr(fd), uintptr(unsafe.Pointer(&slot)), 0)
-			return errno == 0 && order == 0 || errno != 0 && errno != unix.EBADF
+			same, err := watch.Compare(fd)
+			return same || err != nil && !errors.Is(err, unix.EBADF)
 		}
-		if !settles(added) && !slices.ContainsFunc(all, settles) && !settles(added) {
-			c.addPassing(errclass.UnsupportedFile, "%s has closed descriptor %d, which its epoll set still watches for another process", d.title, added)
+		if !watch.IsAt(watch.Fd) && !slices.ContainsFunc(all, settles) && !settles(watch.Fd) {
+			c.addPassing(errclass.UnsupportedFile, "%s has closed descriptor %d, which its epoll set still watches for another process", d.title, watch.Fd)
 			return
 		}
 	}

@@ -50,6 +50,13 @@ func TestAnUndoneMoveChangesNothingThatIsCarried(t *testing.T) {
 	})
 }
 
+func TestALargeEpollSetWatchesTheSameSockets(t *testing.T) {
+	Long(t)
+	t.Parallel()
+	s := NewSpace(t)
+	moveResidentsTwice(s, s.ResidentPod("watching", "watched-sockets", "renumbered-socket"), func(*corev1.Pod) {})
+}
+
 func TestAStandardInputThatHasEndedStaysSo(t *testing.T) {
 	Long(t)
 	t.Parallel()

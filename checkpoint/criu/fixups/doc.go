@@ -22,6 +22,7 @@
 //	Package cow          Only pages that CRIU restores itself are shared between parent and child
 //	Package ipc          Each container is restored alone, and would get its own copy of what they share
 //	Package quiet *      runc asks for a log of every step, which takes longer than many of them
+//	Epolls *             A dump's time grows with the square of the files in an epoll set
 //	KeepExternalMounts * A removed file that is mounted is made again, over the target's own
 //	RepeatWaits *        A wait that the freeze has interrupted fails with EINTR
 //	RelabelSockets *     Sockets keep their old SELinux labels

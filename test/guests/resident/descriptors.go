@@ -78,6 +78,30 @@ func polls() func() {
 	}
 }
 
+// watchedSockets has many in one epoll set. If renumbered, the last has given its number to another, which is not watched.
+func watchedSockets(renumbered bool) fixture {
+	return func() func() {
+		const count = 600
+		poll := get(unix.EpollCreate1(unix.EPOLL_CLOEXEC))
+		var pair [2]int
+		for tag := range int32(count) {
+			pair = get(unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0))
+			must(unix.EpollCtl(poll, unix.EPOLL_CTL_ADD, pair[0], &unix.EpollEvent{Events: unix.EPOLLIN, Fd: tag}))
+		}
+		if added := pair[0]; renumbered {
+			pair[0] = get(unix.FcntlInt(uintptr(added), unix.F_DUPFD_CLOEXEC, 0))
+			must(unix.Dup3(get(unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)), added, unix.O_CLOEXEC))
+		}
+		return func() {
+			events, message := make([]unix.EpollEvent, 2), []byte{1}
+			get(unix.Write(pair[1], message))
+			equal("the number of ready sockets", get(unix.EpollWait(poll, events, 0)), 1)
+			equal("its tag", events[0].Fd, count-1)
+			get(unix.Read(pair[0], message))
+		}
+	}
+}
+
 // locks holds one of each kind, and looks at them through other descriptors.
 func locks() func() {
 	open := func() int { return get(unix.Open("/shared/locked", unix.O_RDWR|unix.O_CREAT|unix.O_CLOEXEC, 0o600)) }

@@ -20,6 +20,7 @@ type fixture func() (check func())
 var fixtures = map[string]fixture{
 	"children": children, "pipes": pipes, "timers": timers, "polls": polls, "locks": locks, "signals": signals,
 	"clock": clock, "logs": logs, "lazy-fork": lazyFork, "forks": forks, "segment": segment,
+	"watched-sockets": watchedSockets(false), "renumbered-socket": watchedSockets(true),
 	"sysv-owner": sysvOwner, "sysv-guest": sysvGuest,
 	"mapping-owner": mappingOwner, "mapping-guest": mappingGuest,
 	"memfd-owner": memfdOwner, "memfd-guest": memfdGuest,
