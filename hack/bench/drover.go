@@ -50,6 +50,7 @@ func (d *droverSubject) move(ctx context.Context, s *sample) error {
 		ObjectMeta: metav1.ObjectMeta{Namespace: d.pod.Namespace, Name: "bench"},
 		Spec:       v1alpha1.PodMigrationSpec{PodName: workload.PodName, TargetNode: route.Target.Name, Strategy: v1alpha1.StrategyLive, KeepName: &d.keepName},
 	}
+	asked := time.Now()
 	if err := d.pod.API.Create(ctx, &d.migration); err != nil {
 		return err
 	}
@@ -63,7 +64,11 @@ func (d *droverSubject) move(ctx context.Context, s *sample) error {
 			s.heap = max(s.heap, heap)
 		}
 		err := d.pod.API.Get(ctx, client.ObjectKeyFromObject(&d.migration), &d.migration)
-		return status.Phase.Final(), err
+		if status.Phase.Final() && s.whole == 0 {
+			s.whole = time.Since(asked)
+		}
+		// The client is watched until the old pod has gone.
+		return status.Over(), err
 	})
 	if err != nil {
 		return fmt.Errorf("in phase %q: %w", status.Phase, err)

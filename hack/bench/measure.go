@@ -110,7 +110,7 @@ func measure(ctx context.Context, lab *cluster.Lab, t trial) (s sample, err erro
 			}
 			defer func() { err = errors.Join(err, lift()) }()
 		}
-		defer func(asked time.Time) { s.whole = time.Since(asked) }(time.Now())
+		defer func(asked time.Time) { s.whole = cmp.Or(s.whole, time.Since(asked)) }(time.Now())
 		return subject.move(ctx, &s)
 	})
 	if err != nil {

@@ -8,7 +8,6 @@ package cow
 import (
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"path/filepath"
 	"slices"
@@ -119,33 +118,15 @@ func (s *Sharing) writeParentImages(dir image.Dir) error {
 		return err
 	}
 	for i, g := range groups {
-		pagemap := image.Pagemap{PagesID: uint32(i + 1)}
-		for _, e := range g.pages {
-			pagemap.Runs = append(pagemap.Runs, image.Run{Start: e.Address, End: e.End(), Where: image.Present})
+		pagemap, first := image.Pagemap{PagesID: uint32(i + 1)}, dir.File("pagemap-%d", g.pids[0])
+		var err error
+		if pagemap.Runs, err = providePages(dir.File("pages-%d", pagemap.PagesID), s.pages, g.pages); err == nil {
+			err = pagemap.Write(first)
 		}
-		first := dir.File("pagemap-%d", g.pids[0])
-		err := errors.Join(pagemap.Write(first), s.pack(dir.File("pages-%d", pagemap.PagesID), g.pages))
 		for _, pid := range g.pids[1:] {
 			err = errors.Join(err, os.Link(first, dir.File("pagemap-%d", pid)))
 		}
 		if err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func (s *Sharing) pack(path string, pages memory.Extents) (err error) {
-	packed, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
-	if err != nil {
-		return err
-	}
-	defer func() { err = errors.Join(err, packed.Close()) }()
-	for _, e := range pages {
-		if _, err := s.pages.Seek(int64(e.Offset), io.SeekStart); err != nil {
-			return err
-		}
-		if _, err := io.CopyN(packed, s.pages, int64(e.Length)); err != nil {
 			return err
 		}
 	}
