@@ -232,7 +232,8 @@ spec:
                 format: date-time
                 type: string
               conditions:
-                description: Conditions are Finished and Succeeded, for kubectl wait.
+                description: 'Conditions are for kubectl wait: Succeeded, and Finished,
+                  which also waits for the old pod to retire.'
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.
