@@ -65,8 +65,15 @@ func (s *pass) sendProcess(ctx context.Context, p *process) error {
 	}
 	unwatchable := !s.final && tracker != (blind{}) && p.usesDirectIO()
 
+	// What a tracker says of a process's pages says nothing of those that an earlier one with its pid had.
+	successor := s.holders[p.innerPid] != p.identity
+	s.holders[p.innerPid] = p.identity
+
 	var jobs []job
 	for _, found := range all {
+		if successor {
+			found.unwritten = 0
+		}
 		if unwatchable {
 			found.watched = 0
 		}

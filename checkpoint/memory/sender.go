@@ -60,7 +60,9 @@ type Tally struct {
 type Sender struct {
 	// spaces holds the blocks of each process, by inner pid and address. Since a
 	// hash describes the page file, not the process, a reused pid does no harm.
-	spaces   map[int32]map[uint64]*block
+	spaces map[int32]map[uint64]*block
+	// holders has the process that had each inner pid when it was last read.
+	holders  map[int32]identity
 	fileSize uint64
 	key      fingerprint.Key
 	zeroHash pageHash
@@ -81,7 +83,8 @@ const busyPasses = 3
 // NewSender returns a Sender that has sent nothing. Close it.
 func NewSender(options Options) *Sender {
 	s := &Sender{
-		spaces: map[int32]map[uint64]*block{}, key: fingerprint.NewKey(), entries: make([]byte, 64<<10), verify: options.Verify,
+		spaces: map[int32]map[uint64]*block{}, holders: map[int32]identity{},
+		key: fingerprint.NewKey(), entries: make([]byte, 64<<10), verify: options.Verify,
 		trackers: trackers{way: options.Tracking, attached: map[identity]tracker{}, attaches: map[identity]int{}},
 		buffers:  NewReaders(int(blockSize)),
 	}

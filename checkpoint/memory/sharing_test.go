@@ -65,7 +65,7 @@ func TestPagesThatAChildStillSharesAreNotReadAgain(t *testing.T) {
 		last := f.pass(true)
 
 		assert.EqualValues(t, fieldBytes, last.Inherited)
-		assert.Equal(t, way != Hashing, last.Unwritten == last.Resident, "%+v", last)
+		assert.Equal(t, way == Userfaultfd, last.Unwritten == last.Resident, "%+v", last)
 		staged := f.image().Processes
 		assert.Equal(t, staged[int32(f.pid)], staged[int32(f.members[1].pid)])
 	})

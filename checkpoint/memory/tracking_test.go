@@ -178,6 +178,20 @@ func (g gullible) survey(p *process, entries []byte, final bool) ([]residency, e
 	return all, err
 }
 
+// A forked child inherits soft-dirty bits that are clear.
+func TestAProcessWithAnEarlierOnesPidIsReadWhole(t *testing.T) {
+	c := newCopier(t, Options{})
+	earlier, later := c.openField(c.pid), c.openField(startSubject(t).pid)
+	defer earlier.close()
+	defer later.close()
+	later.innerPid = earlier.innerPid
+	for _, p := range []*process{earlier, later} {
+		c.trackers.attached[p.identity] = gullible{}
+		require.NoError(t, c.newPass(&state.FrameWriter{W: io.Discard}, false).sendProcess(t.Context(), p))
+		assert.Zero(t, c.Tally().Unwritten)
+	}
+}
+
 func TestVerifyingCatchesATrackerThatMissesAWrite(t *testing.T) {
 	c := newCopier(t, Options{})
 	p, err := openProcess(c.pid)
