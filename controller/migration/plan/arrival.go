@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -17,6 +18,17 @@ type arrival struct{ *move }
 
 // unconfirmed reports whether the target has yet to say that the resumed pod lost nothing.
 func (a arrival) unconfirmed() bool { return a.live() && !a.status.CurrentTarget().CleanedUp }
+
+// slowestLoadRate is in bytes a second.
+const slowestLoadRate = 25 << 20
+
+// loadingTime is how long a target that has not confirmed may merely be loading the pod's memory.
+func (a arrival) loadingTime() time.Duration {
+	if !a.unconfirmed() || a.status.Source == nil {
+		return 0
+	}
+	return time.Duration(a.status.Source.MemoryBytes/slowestLoadRate) * time.Second
+}
 
 // loss returns what a resumed pod lost. Without the target's word, the pod's own status tells.
 func (a arrival) loss() *v1alpha1.Problem {

@@ -204,7 +204,7 @@ func (f finishing) cleaning() {
 	switch failure := cmp.Or(f.arrival.sequenceFailure(), f.ledger.Cause, f.arrival.loss()); {
 	case f.Source != nil && preflight.Finished(f.Source) && !f.waited(patience):
 		f.sayf("Waiting for the old pod %s to be removed.", f.Source.Name)
-	case f.untidyAgents() != "" && !f.waited(patience):
+	case f.untidyAgents() != "" && !f.waited(patience+f.arrival.loadingTime()):
 		f.sayf("Waiting for %s.", f.untidyAgents())
 	case f.awaitsRestore() || f.shieldedFromScaleDown():
 		f.action = TidyReplacement

@@ -343,6 +343,19 @@ func TestFinishing(t *testing.T) {
 		s.pass(patience)
 		s.expectFailure(v1alpha1.ReasonTargetLost, TidyReplacement)
 	})
+	t.Run("a large pod has the time to load its memory", func(t *testing.T) {
+		s := inCopying(t, v1alpha1.StrategyLive)
+		s.source(v1alpha1.SourceMoved)
+		s.target(v1alpha1.TargetResumed)
+		s.status.Source.MemoryBytes, s.status.Target.CleanedUp = 64<<30, false
+		s.expect(v1alpha1.PhaseFinishing, OpenGate, SwapOwners, DeleteSource)
+		s.Source = nil
+		s.expect(v1alpha1.PhaseFinishing)
+		s.pass(10 * patience)
+		s.expect(v1alpha1.PhaseFinishing)
+		s.target(v1alpha1.TargetResumed, v1alpha1.ReasonTargetLost)
+		s.expectFailure(v1alpha1.ReasonTargetLost, TidyReplacement)
+	})
 	t.Run("a pod that has run to its end is not lost", func(t *testing.T) {
 		s := inCopying(t, v1alpha1.StrategyLive)
 		s.source(v1alpha1.SourceMoved)
