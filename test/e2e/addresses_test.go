@@ -166,7 +166,8 @@ func awaitForgotten(s *Space, addrs []netip.Addr) {
 	s.Helper()
 	Eventually(s.T, func() (err error) {
 		for _, node := range Lab.Nodes {
-			traces := strings.FieldsFunc(On(s.T, node, `nft list table inet drover-kept-v1 2>/dev/null || :; ip route; ip -6 route; ip neigh show proxy; ls "$1"`, leaseFolder),
+			traces := strings.FieldsFunc(On(s.T, node, `if nft list tables | grep -q drover-kept-v1; then nft list table inet drover-kept-v1 || ! nft list tables | grep -q drover-kept-v1; fi
+				ip route; ip -6 route; ip neigh show proxy; ls "$1"`, leaseFolder),
 				func(r rune) bool { return strings.ContainsRune(" ,\t\n", r) })
 			for _, addr := range addrs {
 				err = errors.Join(err, Expect(!slices.Contains(traces, addr.String()), "%s still has %s", node.Name, addr))
