@@ -122,7 +122,13 @@ func (c apiClient) request(ctx context.Context, action string, risks mishap, do 
 func kindOf(object runtime.Object) string { return reflect.TypeOf(object).Elem().Name() }
 
 func (c apiClient) Get(ctx context.Context, key client.ObjectKey, into client.Object, _ ...client.GetOption) error {
-	return c.request(ctx, "read a "+kindOf(into), fails, func() error { return cache{c.program.world}.Get(ctx, key, into) })
+	return c.request(ctx, "read a "+kindOf(into), fails, func() error {
+		w := c.program.world
+		if _, isPod := into.(*corev1.Pod); isPod && key.Name == w.old().name && w.status.Checkpoint == nil {
+			w.old().unwantedInTime = w.old().unwanted
+		}
+		return cache{w}.Get(ctx, key, into)
+	})
 }
 
 func (c apiClient) List(ctx context.Context, into client.ObjectList, _ ...client.ListOption) error {

@@ -281,7 +281,7 @@ func nothingLeftBehind(w *world) string {
 		}
 	}
 	// With more faults, the pod can be gone before anyone has seen who deleted it.
-	if w.old().unwanted && w.status.Checkpoint != nil && w.struck <= 2 {
+	if w.old().unwantedInTime && w.status.Checkpoint != nil && w.struck <= 2 {
 		return "a pod that its owner had deleted was restored"
 	}
 	if remaining > 1 {

@@ -110,6 +110,8 @@ type pod struct {
 	harmed bool
 	// unwanted means that a user deleted it.
 	unwanted bool
+	// unwantedInTime means that it was read after that, and before a checkpoint of it was taken.
+	unwantedInTime bool
 	// expired means that its grace period ended while it was frozen.
 	expired bool
 }
