@@ -85,10 +85,11 @@ func (s *Space) describe(ctx context.Context) {
 	}
 }
 
-// errQueued marks a wait for the moves of other tests, since all share the places of three nodes.
-var errQueued = errors.New("it waits for its turn")
+// errUnderWay marks a migration that takes a step or waits for its turn. How long that lasts depends on the
+// other tests, since all share the cores and the places of three nodes.
+var errUnderWay = errors.New("it is under way")
 
-// Eventually waits until check reports no error. Its patience starts afresh after errQueued, for a while.
+// Eventually waits until check reports no error. Its patience starts afresh after errUnderWay, for a while.
 func Eventually(t *testing.T, check func() error) {
 	t.Helper()
 	began := time.Now()
@@ -98,7 +99,7 @@ func Eventually(t *testing.T, check func() error) {
 		if err == nil {
 			return
 		}
-		if errors.Is(err, errQueued) && time.Since(began) < 2*Patience {
+		if errors.Is(err, errUnderWay) && time.Since(began) < 2*Patience {
 			deadline = time.Now().Add(Patience)
 		}
 		require.True(t, time.Now().Before(deadline), "after %s: %v", time.Since(began).Round(time.Second), err)
@@ -126,6 +127,7 @@ func (s *Space) Create(object client.Object) {
 func Await[T client.Object](s *Space, object T, what string, condition func(T) bool) T {
 	s.Helper()
 	key := client.ObjectKeyFromObject(object)
+	var progress time.Time
 	Eventually(s.T, func() error {
 		// Decoding into a used object would keep the fields that have gone.
 		object = reflect.New(reflect.TypeOf(object).Elem()).Interface().(T)
@@ -133,8 +135,9 @@ func Await[T client.Object](s *Space, object T, what string, condition func(T) b
 			return err
 		}
 		err := Expect(condition(object), "%s is not %s", key.Name, what)
-		if m, moves := client.Object(object).(*Migration); err != nil && moves && m.Status.Ledger.QueuedSince != nil {
-			return errors.Join(err, errQueued)
+		if m, moves := client.Object(object).(*Migration); err != nil && moves && (m.Status.Ledger.QueuedSince != nil || m.Status.LastProgress().After(progress)) {
+			progress = m.Status.LastProgress()
+			return errors.Join(err, errUnderWay)
 		}
 		return err
 	})
