@@ -182,9 +182,9 @@ func openGate(s *Space, pod string) {
 	require.NoError(s, API.Status().Patch(s.Context(), object, client.RawPatch(types.StrategicMergePatchType, patch)))
 }
 
+// It runs alone, since the connections that pile up while a move is slow make it slower still.
 func TestNoNewConnectionIsLost(t *testing.T) {
 	Long(t)
-	t.Parallel()
 	s := NewSpace(t)
 	pod := behindABalancer(talkerPod("mover", Node1))
 	talkers := startTalkers(s, pod, talkerPod("peer", Node3))
