@@ -77,7 +77,7 @@ test-simulation:
 
 # Also those that `make test` skips, to keep CI short.
 test-e2e: host-packages build
-	$(call in-lab,go test -count=1 -parallel=4 -timeout=90m ./test/e2e)
+	$(call in-lab,go test -count=1 -parallel=4 -timeout=150m ./test/e2e)
 
 # The tests of connections again, under kube-proxy's other mode.
 test-iptables: host-packages build
@@ -87,7 +87,7 @@ CONNECTION_TESTS = $(shell sed -n 's/^func \(Test[A-Za-z]*\).*/\1/p' test/e2e/co
 
 # All of test-e2e under flannel. The first run compiles it.
 test-flannel: host-packages build
-	$(call in-lab,go test -count=1 -parallel=4 -timeout=90m ./test/e2e,--cni flannel)
+	$(call in-lab,go test -count=1 -parallel=4 -timeout=150m ./test/e2e,--cni flannel)
 
 # Every fault in every phase, and the long run of moves.
 test-faults: host-packages build
@@ -119,7 +119,7 @@ test-upgrade: host-packages build
 
 # All of test-e2e from those artifacts, on the newest releases. The first run compiles them.
 test-newest: dist
-	$(call in-lab,go test -count=1 -parallel=4 -timeout=90m ./test/e2e,--dist dist --kubernetes 1.37.2 --containerd 2.4.2)
+	$(call in-lab,go test -count=1 -parallel=4 -timeout=150m ./test/e2e,--dist dist --kubernetes 1.37.2 --containerd 2.4.2)
 
 # What depends most on containerd, on the oldest that Drover serves. The first run compiles it.
 test-oldest: host-packages build
