@@ -26,17 +26,53 @@ var conntrackImage = regexp.MustCompile(`^netns-(ct|exp)-`)
 // WriteImages writes a container's.
 func WriteImages(w io.Writer, dir image.Dir) error {
 	out := tar.NewWriter(w)
-	if err := out.AddFS(os.DirFS(string(dir))); err != nil {
+	if err := addImages(out, dir); err != nil {
 		return err
 	}
 	return out.Close()
+}
+
+func addImages(out *tar.Writer, dir image.Dir) error {
+	entries, err := os.ReadDir(string(dir))
+	if err != nil {
+		return err
+	}
+	buffer := newCopyBuffer()
+	for _, entry := range entries {
+		file, err := os.Open(filepath.Join(string(dir), entry.Name()))
+		if err != nil {
+			return err
+		}
+		info, err := file.Stat()
+		if err == nil {
+			err = out.WriteHeader(&tar.Header{Name: entry.Name(), Size: info.Size(), Mode: 0o600})
+		}
+		if err == nil {
+			err = buffer.copy(out, file)
+		}
+		if err := errors.Join(err, file.Close()); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// copyBuffer serves all of a container's images. Each connection and thread has a small one, and a buffer for each would keep the collector busy.
+type copyBuffer []byte
+
+func newCopyBuffer() copyBuffer { return make([]byte, 64<<10) }
+
+// copy hides the methods by which a file would bring its own buffer.
+func (b copyBuffer) copy(to io.Writer, from io.Reader) error {
+	_, err := io.CopyBuffer(struct{ io.Writer }{to}, struct{ io.Reader }{from}, b)
+	return err
 }
 
 // WriteArchivedImages takes CRIU's images from an archive of the kubelet's, and Drover's own from dir.
 // The archive's spec and its copy of the root are never used.
 func WriteArchivedImages(w io.Writer, archive io.Reader, dir image.Dir) error {
 	in, out := tar.NewReader(archive), tar.NewWriter(w)
-	if err := out.AddFS(os.DirFS(string(dir))); err != nil {
+	if err := addImages(out, dir); err != nil {
 		return err
 	}
 	for {
@@ -61,7 +97,7 @@ func WriteArchivedImages(w io.Writer, archive io.Reader, dir image.Dir) error {
 
 // ReadImages fills a folder that has none of them.
 func ReadImages(r io.Reader, dir image.Dir) error {
-	in := tar.NewReader(r)
+	in, buffer := tar.NewReader(r), newCopyBuffer()
 	for range maxImageFiles {
 		header, err := in.Next()
 		if errors.Is(err, io.EOF) {
@@ -82,8 +118,7 @@ func ReadImages(r io.Reader, dir image.Dir) error {
 		if err != nil {
 			return err
 		}
-		_, err = io.Copy(file, in)
-		if err := errors.Join(err, file.Close()); err != nil {
+		if err := errors.Join(buffer.copy(file, in), file.Close()); err != nil {
 			return err
 		}
 	}

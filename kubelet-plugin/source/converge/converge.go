@@ -18,7 +18,7 @@ const (
 	// bulkRate is how many bytes a second CRIU dumps and restores. It stands in for a link that is not measured, too.
 	bulkRate = 200 << 20
 	// inheritRate is how many bytes a second it restores that a process shares with its parent.
-	inheritRate = 375 << 20
+	inheritRate = 600 << 20
 )
 
 // Round is a finished pass over the running pod.
