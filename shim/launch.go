@@ -24,6 +24,7 @@ func (p *pod) Launch(_ context.Context, r *shimv1.LaunchRequest) (*emptypb.Empty
 			return p.withRestore(id, func(restore *criu.Restore) error { return restore.Launch(p.restorable, stdio) })
 		})
 	}
+	p.facade.AwaitPrepared()
 	err := group.Wait()
 	if err != nil {
 		p.closeRestores()

@@ -53,6 +53,9 @@ func Prepare(sandbox bundle.Bundle) *Facade {
 	return f
 }
 
+// AwaitPrepared keeps that out of the pause: a node's first pod loads the hook, which takes half a second.
+func (f *Facade) AwaitPrepared() { _, _ = f.joined() }
+
 func (f *Facade) join() (s share, err error) {
 	var network hook.Network
 	if err := f.sandbox.InNamespace(specs.NetworkNamespace, func() (err error) { network, err = hook.OwnNetwork(); return err }); err != nil {
