@@ -42,7 +42,7 @@ func startFlannel(ctx context.Context, lab *cluster.Lab, node *cluster.Machine) 
 		return err
 	}
 	return await(ctx, lab, "flannel on "+node.Name, node.LogPath(cluster.Flannel), func(ctx context.Context) error {
-		_, err := node.Run(ctx, "sh", "-c", `test "$(ip route list dev flannel.1 | wc -l)" -ge "$0"`, fmt.Sprint(len(lab.Nodes)-1))
+		_, err := node.Run(ctx, "sh", "-c", `test "$(ip route list dev flannel.1 | wc -l)" = "$0"`, fmt.Sprint(len(lab.Nodes)-1))
 		return err
 	})
 }
