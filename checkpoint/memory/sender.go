@@ -58,8 +58,7 @@ type Tally struct {
 // whose hashes have changed. The hashes cost it 0.4% of the memory's size. After an error it is of no
 // further use.
 type Sender struct {
-	// spaces holds the blocks of each process, by inner pid and address. Since a
-	// hash describes the page file, not the process, a reused pid does no harm.
+	// spaces holds the blocks of each process, by inner pid and address.
 	spaces map[int32]map[uint64]*block
 	// holders has the process that had each inner pid when it was last read.
 	holders  map[int32]identity

@@ -25,7 +25,7 @@ func (s *staleFlows) note(before, routes Routes, now time.Time) {
 		s.relayedUntil = map[netip.Addr]time.Time{}
 	}
 	for kept := range routes.without(before) {
-		if was, had := before[kept]; had && !was.IsValid() {
+		if resumed(kept, before, routes) {
 			delete(s.relayedUntil, kept) // The pod ran nowhere.
 		} else {
 			s.relayedUntil[kept] = now.Add(relayPatience)

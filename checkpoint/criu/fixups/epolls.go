@@ -32,11 +32,14 @@ type Epolls struct {
 
 // Foresee takes running processes by their inner pids, and a folder for the false file.
 func (e *Epolls) Foresee(dir string, pids map[int]int) {
+	if e.tried {
+		return
+	}
 	count := 0
 	for watches := range epollSets(pids) {
 		count += len(watches)
 	}
-	if count >= manyWatches && !e.tried {
+	if count >= manyWatches {
 		e.tried = true
 		if file := filepath.Join(dir, "kernel-facts"); denyEpollComparison(file) == nil {
 			e.falseFacts = file
