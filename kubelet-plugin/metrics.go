@@ -43,7 +43,7 @@ func (a *agent) noteEnd(ctx context.Context, end attempt.End) {
 	var reason v1alpha1.Reason
 	if end.Problem != nil {
 		reason = end.Problem.Reason
-		if err := a.machine.KeepLogs(end.ID); err != nil {
+		if err := a.machine.KeepLogs(end.Key()); err != nil {
 			log.FromContext(ctx).Error(err, "Failed to keep CRIU's logs")
 		}
 	}

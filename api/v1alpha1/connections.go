@@ -1,7 +1,9 @@
 package v1alpha1
 
 import (
+	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 )
 
@@ -105,4 +107,24 @@ func (r *ConnectionReport) Summary() string {
 		text += fmt.Sprintf(". UDP flows: %d of those kept, %d lost", r.UDPKept, r.UDPLost)
 	}
 	return text + "."
+}
+
+// Then returns the report on two moves in a row. Either may be nil.
+func (r *ConnectionReport) Then(second *ConnectionReport) *ConnectionReport {
+	if r == nil || second == nil {
+		return cmp.Or(second, r)
+	}
+	both, first := second.DeepCopy(), r.DeepCopy()
+	both.Reset, both.UDPLost = first.Reset+second.Reset, first.UDPLost+second.UDPLost
+	if both.Relayed < min(first.Relayed, both.Kept) {
+		both.Relayed, both.RelayNodes = min(first.Relayed, both.Kept), first.RelayNodes
+	}
+	for _, reset := range first.Resets {
+		if i := slices.IndexFunc(both.Resets, func(other ConnectionReset) bool { return other.Reason == reset.Reason }); i >= 0 {
+			both.Resets[i].Count += reset.Count
+		} else {
+			both.Resets = append(both.Resets, reset)
+		}
+	}
+	return both
 }

@@ -24,7 +24,7 @@ type Step string
 // StepUnanswered is the part of Copying in which the source has committed and has not reached the target.
 const StepUnanswered Step = "Unanswered"
 
-// StepReserving is the end of a sequential move's first attempt, in which the pod's place is reserved.
+// StepReserving is where the pod's place is reserved: at the end of a sequential move's first attempt, or before the copy to an interim pod.
 const StepReserving Step = "Reserving"
 
 // StepVacating is the part of Replacing in which the earlier pods go.
@@ -130,4 +130,9 @@ type Ledger struct {
 	// Sequence is the record of a sequential move.
 	// +optional
 	Sequence Sequence `json:"sequence,omitzero"`
+	// Cramped means that the target has no room for an interim pod beside the replacement.
+	// +optional
+	Cramped bool `json:"cramped,omitempty"`
+	// +optional
+	Rename Rename `json:"rename,omitzero"`
 }

@@ -159,7 +159,7 @@ type MigrationLimits struct {
 }
 
 // ProtocolVersion is raised by each change to what agents send each other.
-const ProtocolVersion = 6
+const ProtocolVersion = 7
 
 // Protocol says which other agents an agent can talk to: those with the same.
 type Protocol struct {

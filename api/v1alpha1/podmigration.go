@@ -96,8 +96,8 @@ type PodMigrationSpec struct {
 	// +optional
 	Deadline *metav1.Time `json:"deadline,omitempty"`
 
-	// KeepName gives the replacement the pod's own name, at the price of a longer
-	// pause. By default a pod without a controller does, unless its annotation
+	// KeepName gives the replacement the pod's own name, at the price of a second
+	// pause or a longer one. By default a pod without a controller does, unless its annotation
 	// drover.dev/keep-name is "false". A StatefulSet's pod always does.
 	// +optional
 	KeepName *bool `json:"keepName,omitempty"`
@@ -276,7 +276,7 @@ type PodMigrationStatus struct {
 	// +optional
 	Connections *ConnectionReport `json:"connections,omitempty"`
 
-	// FrozenMilliseconds is how long the program ran nowhere.
+	// FrozenMilliseconds is how long the program ran nowhere. If it paused twice to keep its name, it is the longer time.
 	// +optional
 	FrozenMilliseconds int64 `json:"frozenMilliseconds,omitempty"`
 	// StartTime is when the controller took the migration up.

@@ -67,6 +67,7 @@ const (
 	ReasonDisruptionBudget    Reason = "DisruptionBudget"
 	ReasonNotReserved         Reason = "NotReserved"
 	ReasonCheckpointLost      Reason = "CheckpointLost"
+	ReasonNameNotKept         Reason = "NameNotKept"
 	ReasonNoSuccessor         Reason = "NoSuccessor"
 	ReasonStepDownFailed      Reason = "StepDownFailed"
 )

@@ -31,6 +31,7 @@ func Reasons() []ReasonInfo {
 		{ReasonDisruptionBudget, RecourseNone, "The move interrupts the pod, and its PodDisruptionBudget allowed no disruption in time.", "Wait until more of the budget's pods are ready, or loosen it."},
 		{ReasonNotReserved, RecourseNone, "The API server would let another pod take the moving one's place.", "Install the admission policy drover-reservation."},
 		{ReasonCheckpointLost, RecourseNone, "The old pod was deleted, and neither node could restore its checkpoint.", "Recover the program's state from its volumes or its peers."},
+		{ReasonNameNotKept, RecourseNone, "The program moved to an interim pod, and could not move on to the pod with its name.", "Look for it under the name that this message gives."},
 		{ReasonNoSuccessor, RecourseNone, "The pod was deleted, and its controller made no pod that could take its state in time.", "Nothing after a scale-down; otherwise raise the pod's terminationGracePeriodSeconds."},
 		{ReasonStepDownFailed, RecourseNone, "The pod leads its group, and it did not step down or no other member took the role.", "Look at the events of the LeaderGroup; the pod goes on leading."},
 

@@ -123,13 +123,18 @@ func Moves(pod *corev1.Pod) bool {
 
 func (c Case) moves(m v1alpha1.PodMigration) bool {
 	switch pod := c.Pod; {
-	case !m.Moving() || m.Spec.AfterDeletion:
+	case !m.Moving() || m.Spec.AfterDeletion || m.Renames():
 		return false
 	case pod == nil:
 		return m.Spec.PodName == c.Name && m.Status.Sequential
 	default:
-		return m.Spec.PodName == pod.Name && cmp.Or(m.Status.SourcePodUID, pod.UID) == pod.UID || m.Status.TargetPodUID == pod.UID || replacement.MadeFor(pod, &m)
+		return m.Spec.PodName == pod.Name && cmp.Or(m.Status.SourcePodUID, pod.UID) == pod.UID || replaces(pod, &m)
 	}
+}
+
+// replaces reports whether the migration has made the pod, or its second move has.
+func replaces(pod *corev1.Pod, m *v1alpha1.PodMigration) bool {
+	return m.Status.TargetPodUID == pod.UID || replacement.MadeFor(pod, m) || m.Status.Ledger.Step == v1alpha1.StepRenaming && m.Spec.PodName == pod.Name
 }
 
 func (c Case) blocks() bool {
@@ -213,8 +218,7 @@ func (c Case) outwaited(m *v1alpha1.PodMigration) string {
 // arrived reports whether the pod is the one that m made elsewhere under the evicted one's name.
 func (c Case) arrived(m *v1alpha1.PodMigration) bool {
 	pod := c.Pod
-	return pod != nil && m.Spec.PodName == pod.Name && pod.UID != m.Status.SourcePodUID && pod.Spec.NodeName != m.Status.SourceNode &&
-		(m.Status.TargetPodUID == pod.UID || replacement.MadeFor(pod, m))
+	return pod != nil && m.Spec.PodName == pod.Name && pod.UID != m.Status.SourcePodUID && pod.Spec.NodeName != m.Status.SourceNode && replaces(pod, m)
 }
 
 func gone(m *v1alpha1.PodMigration) Verdict {

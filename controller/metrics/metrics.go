@@ -72,7 +72,7 @@ func newEnds() ends {
 
 func (e ends) observe(before, m *v1alpha1.PodMigration) {
 	status := &m.Status
-	if m.Spec.DryRun || before.Status.Phase.Final() || !status.Phase.Final() {
+	if m.Spec.DryRun || m.Renames() || before.Status.Phase.Final() || !status.Phase.Final() {
 		return
 	}
 	outcome := string(status.Strategy)
@@ -121,7 +121,7 @@ func (p present) Collect(out chan<- prometheus.Metric) {
 	}
 	for i := range migrations.Items {
 		status := &migrations.Items[i].Status
-		if migrations.Items[i].Spec.DryRun || status.Phase == "" || status.Phase.Final() {
+		if migrations.Items[i].Spec.DryRun || migrations.Items[i].Renames() || status.Phase == "" || status.Phase.Final() {
 			continue
 		}
 		if _, waits := queued[string(status.Reason)]; waits {

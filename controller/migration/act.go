@@ -76,6 +76,12 @@ func (r *Reconciler) act(ctx context.Context, world plan.World, decision *plan.D
 		return recordTemplate(ctx, r.api, world, decision.Pod)
 	case plan.Vacate, plan.ForceVacate:
 		return nil, r.vacate(ctx, world, decision.Action == plan.ForceVacate)
+	case plan.Lodge:
+		return new(plan.Lodged(world)), r.lodge(ctx, world.Migration, world.Source)
+	case plan.CreateRename:
+		return nil, client.IgnoreAlreadyExists(r.api.Create(ctx, plan.Rename(world.Migration)))
+	case plan.DeleteRename:
+		return nil, client.IgnoreNotFound(r.api.Delete(ctx, world.Renaming.Migration))
 	case plan.TidyReplacement:
 		if err := shrink(ctx, r.api, world.Replacement); err != nil {
 			return nil, err

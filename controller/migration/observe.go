@@ -44,12 +44,17 @@ func (r *Reconciler) observe(ctx context.Context, migration *v1alpha1.PodMigrati
 		return world, nil
 	}
 
+	if world.Renaming.Migration, err = secondOf(ctx, r.api, migration); err != nil {
+		return world, err
+	}
 	source, err := get[corev1.Pod](ctx, r.api, migration.Namespace, migration.Spec.PodName)
 	if err != nil {
 		return world, err
 	}
 	if source != nil && (status.SourcePodUID == "" || status.SourcePodUID == source.UID) && !v1alpha1.OnlyHoldsToken(source) {
 		world.Source = source
+	} else if source != nil && replacement.MadeFor(source, migration) {
+		world.Renaming.Pod = source
 	}
 	pod, err := get[corev1.Pod](ctx, r.api, migration.Namespace, status.TargetPod)
 	if err != nil {
@@ -84,8 +89,11 @@ func (r *Reconciler) observe(ctx context.Context, migration *v1alpha1.PodMigrati
 			(world.Source == nil || world.Cluster.OutOfService(node)) {
 			err = refresh(ctx, r.api, world.Cluster, node)
 		}
+		if err == nil && plan.SeeksSecondRoom(world) {
+			world.SecondRoom, err = secondRoom(ctx, r.api, world)
+		}
 		placing := (status.Phase == v1alpha1.PhaseScheduling || status.Phase == v1alpha1.PhaseHandingOff) && status.TargetNode == ""
-		if err == nil && world.Source != nil && (placing || plan.LooksAtVolumes(status)) {
+		if err == nil && world.Source != nil && !migration.Renames() && (placing || plan.LooksAtVolumes(status)) {
 			if world.Survey.Volumes, err = volumesOf(ctx, r.api, source); err == nil {
 				_, err = r.place(ctx, &world)
 			}
@@ -96,6 +104,10 @@ func (r *Reconciler) observe(ctx context.Context, migration *v1alpha1.PodMigrati
 		return world, nil
 	}
 	if err := errors.Join(refresh(ctx, r.api, world.Cluster, source.Spec.NodeName), refresh(ctx, r.api, world.Cluster, migration.Spec.TargetNode)); err != nil {
+		return world, err
+	}
+	if migration.Renames() {
+		world.Survey.First, err = firstOf(ctx, r.api, migration)
 		return world, err
 	}
 	if world.Survey, err = r.survey(ctx, migration, source); err != nil {
@@ -213,7 +225,7 @@ func claimsOn(ctx context.Context, api client.Reader, migration *v1alpha1.PodMig
 		}
 		// Resource versions cannot be ordered, and creation times only by the second.
 		askedFirst := other.Spec.PodName == pod.Name && other.Status.SourcePodUID == "" && other.CreationTimestamp.Before(&migration.CreationTimestamp)
-		if askedFirst || other.Status.SourcePodUID == pod.UID || other.Status.TargetPodUID == pod.UID {
+		if askedFirst || other.Status.SourcePodUID == pod.UID || other.Status.TargetPodUID == pod.UID || replacement.MadeFor(pod, &other) {
 			return other.Name, "", nil
 		}
 	}

@@ -31,7 +31,7 @@ func (r *Reconciler) swapOwners(ctx context.Context, world plan.World) error {
 		}
 	}
 	released := source == nil || metav1.IsControlledBy(source, migration)
-	if (released || source.DeletionTimestamp != nil) && !migration.Status.Sequential {
+	if (released || source.DeletionTimestamp != nil) && !migration.Status.Sequential && !migration.Status.ViaInterim() && !migration.Renames() {
 		// The gap did not begin just now, so a spare has had time to start.
 		since := ledger.Since.Time
 		if source == nil || source.DeletionTimestamp != nil {

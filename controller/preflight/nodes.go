@@ -120,6 +120,12 @@ func (c Cluster) Needs(pod *corev1.Pod, measured v1alpha1.SourceReport) (Needs, 
 	return Needs{Source: source, Origin: origin, MemoryBytes: measured.MemoryBytes, FileBytes: measured.FileBytes, Reliances: measured.Reliances}, problem
 }
 
+// Twice returns those of a pod that moves once more on its target.
+func (n Needs) Twice() Needs {
+	n.MemoryBytes, n.FileBytes = 2*n.MemoryBytes, 2*n.FileBytes
+	return n
+}
+
 // Compatible returns why the named node does not meet the needs.
 func (c Cluster) Compatible(name string, needs Needs) *v1alpha1.Problem {
 	if problem := c.Capable(name); problem != nil {

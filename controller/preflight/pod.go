@@ -81,7 +81,7 @@ func Movable(pod *corev1.Pod) []v1alpha1.Problem {
 			}
 		}
 	}
-	for _, annotation := range []string{v1alpha1.AnnotationKeepAddress, v1alpha1.AnnotationKeepLogs} {
+	for _, annotation := range []string{v1alpha1.AnnotationKeepAddress, v1alpha1.AnnotationKeepLogs, v1alpha1.AnnotationInterimPod} {
 		text, says := pod.Annotations[annotation]
 		if _, err := v1alpha1.ParseSwitch(text); says && err != nil {
 			found.addf(v1alpha1.ReasonInvalidAnnotation, "The annotation %s is %.40q, and must be true or false", annotation, text)

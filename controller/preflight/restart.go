@@ -41,3 +41,18 @@ func EvictedOutcome(pod *corev1.Pod) v1alpha1.Outcome {
 	}
 	return v1alpha1.OutcomeEvicted
 }
+
+// AgainstInterim says what in the pod's object keeps its program out of an interim pod, or is empty.
+func AgainstInterim(pod *corev1.Pod) string {
+	switch _, owner := Controller(pod.OwnerReferences); {
+	case !v1alpha1.SwitchOr(pod, v1alpha1.AnnotationInterimPod, true):
+		return "its annotation " + v1alpha1.AnnotationInterimPod + " is false"
+	case Unknown(owner):
+		return "Drover does not know how that would take a second pod"
+	case v1alpha1.PinsAddress(pod):
+		return "it asks the CNI for its address"
+	case len(hostPorts(pod)) > 0:
+		return "it has a host port"
+	}
+	return ""
+}

@@ -53,6 +53,13 @@ func (c Cluster) FindRoom(pod *corev1.Pod, candidates []string, neighbours []cor
 	return Room{Lack: v1alpha1.Problemf(v1alpha1.ReasonTargetFull, "No node would take the replacement now: %s", cmp.Or(strings.Join(parts, "; "), "none is left to choose from"))}, nil
 }
 
+// Admits reports whether the named node's kubelet would take the pod beside its residents.
+func (c Cluster) Admits(node string, pod *corev1.Pod, residents []corev1.Pod) bool {
+	pod = pod.DeepCopy()
+	pod.Spec.PreemptionPolicy = new(corev1.PreemptNever)
+	return c.Nodes[node] != nil && placer{Cluster: c, pod: pod}.crowdedOut(c.Nodes[node], residents) == ""
+}
+
 func (p placer) unsuitable(name string) string {
 	switch node := p.Nodes[name]; {
 	case !p.Ready(name):

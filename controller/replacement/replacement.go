@@ -46,6 +46,9 @@ var perPodAnnotations = []string{
 // Name returns the name of the current attempt's replacement. It is the same
 // each time, so creating the replacement twice makes one pod.
 func Name(migration *v1alpha1.PodMigration, source *corev1.Pod) string {
+	if name := migration.Status.Ledger.Rename.To; name != "" {
+		return name
+	}
 	sum := sha256.Sum256(fmt.Appendf(nil, "%s/%d", migration.UID, migration.Status.Attempt))
 	prefix := namePrefix(source)
 	prefix = prefix[:min(len(prefix), validation.DNS1123LabelMaxLength-suffixLength)]
@@ -155,7 +158,11 @@ func plainCopy(migration *v1alpha1.PodMigration, source *corev1.Pod, avoid []str
 	}
 	removeGate(spec)
 	removeHold(spec)
-	place(spec, source.Spec.NodeName, migration.Spec.TargetNode, avoid)
+	if migration.Renames() {
+		rename(pod, source, migration)
+	} else {
+		place(spec, source.Spec.NodeName, migration.Spec.TargetNode, avoid)
+	}
 	return pod
 }
 

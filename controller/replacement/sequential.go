@@ -58,6 +58,7 @@ func Template(migration *v1alpha1.PodMigration, source *corev1.Pod, origin *Orig
 		origin.record(pod)
 	}
 	unplace(&pod.Spec, migration.Spec.TargetNode)
+	pod.Spec.NodeName = ""
 	return pod
 }
 

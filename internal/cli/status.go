@@ -20,14 +20,14 @@ import (
 	"drover.dev/drover/internal/layout"
 )
 
-// Migrations returns those of a namespace, or of all if it is empty, the oldest first. Dry runs are left out.
+// Migrations returns those of a namespace, or of all if it is empty, the oldest first. Dry runs and second moves are left out.
 func Migrations(ctx context.Context, api client.Reader, namespace string) ([]v1alpha1.PodMigration, error) {
 	var list v1alpha1.PodMigrationList
 	if err := api.List(ctx, &list, client.InNamespace(namespace)); err != nil {
 		return nil, orNotInstalled(err)
 	}
 	slices.SortStableFunc(list.Items, func(a, b v1alpha1.PodMigration) int { return a.CreationTimestamp.Compare(b.CreationTimestamp.Time) })
-	return slices.DeleteFunc(list.Items, func(m v1alpha1.PodMigration) bool { return m.Spec.DryRun }), nil
+	return slices.DeleteFunc(list.Items, func(m v1alpha1.PodMigration) bool { return m.Spec.DryRun || m.Renames() }), nil
 }
 
 // FindMigration returns the migration of that name. Failing that, or given pod/NAME, it returns the one that is moving

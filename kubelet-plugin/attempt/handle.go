@@ -36,6 +36,18 @@ type Handle struct {
 	ID
 	Role    Role
 	Cluster Cluster
+	// Within is set for the source of a move within this node.
+	Within bool
+}
+
+// Key is how the journal and the disk know it.
+func (h Handle) Key() journal.Key {
+	return journal.Key{Migration: h.UID, Number: h.Number, Within: h.Within}
+}
+
+// Record returns one that names the attempt, and says nothing else.
+func (h Handle) Record() journal.Record {
+	return journal.Record{Attempt: h.Key(), Migration: h.Name.Name, Pod: journal.Pod{Namespace: h.Name.Namespace}}
 }
 
 // Latest returns the cached PodMigration, whatever its phase and attempt, or nil.

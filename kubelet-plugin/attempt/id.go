@@ -27,14 +27,6 @@ func IDIn(record journal.Record) ID {
 	return ID{types.NamespacedName{Namespace: record.Pod.Namespace, Name: record.Migration}, record.Attempt.Migration, record.Attempt.Number}
 }
 
-// Key is how the journal and the disk know the attempt.
-func (id ID) Key() journal.Key { return journal.Key{Migration: id.UID, Number: id.Number} }
-
-// Record returns one that names the attempt, and says nothing else.
-func (id ID) Record() journal.Record {
-	return journal.Record{Attempt: id.Key(), Migration: id.Name.Name, Pod: journal.Pod{Namespace: id.Name.Namespace}}
-}
-
 // Role is a node's part in a migration.
 type Role string
 

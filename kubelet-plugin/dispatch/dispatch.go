@@ -35,37 +35,38 @@ func (d *Dispatcher) Recover(ctx context.Context, records []journal.Record) {
 		if record.Target != "" {
 			role, takeUp = attempt.Target, d.Target.Recover
 		}
-		d.work(ctx, attempt.IDIn(record), role, func(ctx context.Context, h attempt.Handle) { takeUp(ctx, h, record) })
+		handle := attempt.Handle{ID: attempt.IDIn(record), Role: role, Cluster: d.Cluster, Within: record.Attempt.Within}
+		d.work(ctx, handle, func(ctx context.Context, h attempt.Handle) { takeUp(ctx, h, record) })
 	}
 }
 
 // Observe starts work on an attempt that asks something of this node.
 func (d *Dispatcher) Observe(ctx context.Context, role attempt.Role, m *v1alpha1.PodMigration) {
+	handle := attempt.Handle{ID: attempt.IDOf(m), Role: role, Cluster: d.Cluster, Within: role == attempt.Source && m.Renames()}
 	switch status := &m.Status; {
 	case status.Phase.Final() || status.Phase == v1alpha1.PhasePending || status.Attempt == 0:
 	case role == attempt.Source && status.Strategy == v1alpha1.StrategyLive && status.Checkpoint == nil:
-		d.work(ctx, attempt.IDOf(m), role, d.Source.Serve)
+		d.work(ctx, handle, d.Source.Serve)
 	case role == attempt.Source && status.HandoffPeerIP != "":
-		d.work(ctx, attempt.IDOf(m), role, d.Handoff)
+		d.work(ctx, handle, d.Handoff)
 	case role == attempt.Target && status.Strategy == v1alpha1.StrategyLive && status.TargetPodUID != "":
-		d.work(ctx, attempt.IDOf(m), role, d.Target.Serve)
+		d.work(ctx, handle, d.Target.Serve)
 	}
 }
 
 // work runs serve once for an attempt, and forgets the attempt when it is over.
-func (d *Dispatcher) work(ctx context.Context, id attempt.ID, role attempt.Role, serve func(context.Context, attempt.Handle)) {
-	handle := attempt.Handle{ID: id, Role: role, Cluster: d.Cluster}
+func (d *Dispatcher) work(ctx context.Context, handle attempt.Handle, serve func(context.Context, attempt.Handle)) {
 	if _, started := d.working.LoadOrStore(handle, struct{}{}); started {
 		return
 	}
-	ctx = log.IntoContext(ctx, log.FromContext(ctx).WithValues("migration", id.Name.String(), "attempt", id.Number, "role", role))
+	ctx = log.IntoContext(ctx, log.FromContext(ctx).WithValues("migration", handle.Name.String(), "attempt", handle.Number, "role", handle.Role))
 	go func() {
 		serve(ctx, handle)
 		if handle.AwaitOver(ctx) != nil {
 			return
 		}
-		d.Target.Forget(id)
-		_ = attempt.Retry(ctx, "forget the attempt", func() error { return d.Journal.Delete(id.Key()) })
+		d.Target.Forget(handle.Key())
+		_ = attempt.Retry(ctx, "forget the attempt", func() error { return d.Journal.Delete(handle.Key()) })
 		d.working.Delete(handle)
 	}()
 }

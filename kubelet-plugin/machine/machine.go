@@ -81,13 +81,12 @@ func (m *Machine) Dial(record journal.Record) (source.Peer, error) {
 
 // Arrive implements target.Machine.
 func (m *Machine) Arrive(id attempt.ID) target.Arriving {
-	dir := m.folder(id.Key())
+	folderOf := func(number int32) folder { return m.folder(journal.Key{Migration: id.UID, Number: number}) }
+	dir := folderOf(id.Number)
 	return target.Arriving{
 		Containers: newPod{m.Name, m.Runtime, m.Priority},
 		Network:    &arrival{id: id, dir: dir, keeper: m.Keeper, responder: m.Responder},
-		Staging: &staging{node: m.Name, dir: dir, space: m.space, folderOf: func(number int32) folder {
-			return m.folder(journal.Key{Migration: id.UID, Number: number})
-		}},
+		Staging:    &staging{node: m.Name, dir: dir, space: m.space, folderOf: folderOf},
 	}
 }
 
@@ -97,8 +96,8 @@ func (m *Machine) Room(ctx context.Context) (disk, memory int64, err error) {
 }
 
 // KeepLogs keeps CRIU's logs of an attempt beyond its clean-up.
-func (m *Machine) KeepLogs(id attempt.ID) error {
-	return keptlogs.Dir(filepath.Join("/var/log", layout.CRIULogs)).Keep(id.UID, id.Number, string(m.folder(id.Key())))
+func (m *Machine) KeepLogs(key journal.Key) error {
+	return keptlogs.Dir(filepath.Join("/var/log", layout.CRIULogs)).Keep(key.Migration, key.Number, string(m.folder(key)))
 }
 
 // folder is an attempt's on either node.

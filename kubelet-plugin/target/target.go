@@ -181,7 +181,7 @@ func (t *Target) add(r *receiver, record journal.Record) {
 }
 
 // Forget is for an attempt that is over.
-func (t *Target) Forget(id attempt.ID) { t.receivers.Delete(id.Key()) }
+func (t *Target) Forget(key journal.Key) { t.receivers.Delete(key) }
 
 func (t *Target) find(matches func(*receiver) bool) (*receiver, bool) {
 	for _, each := range t.receivers.Range {

@@ -62,7 +62,7 @@ func TestThePredictionCountsProcessesSharedPagesAndAKeptName(t *testing.T) {
 		return time.Duration(pause.PredictedMilliseconds) * time.Millisecond
 	}
 	running := func(name, script string) *corev1.Pod {
-		pod := SubjectPod(name)
+		pod := WithoutInterim(SubjectPod(name))
 		pod.Spec.Containers[0].Command = []string{"sh", "-c", script + "\ntouch /ready; exec sleep 9999"}
 		pod.Spec.Containers[0].ReadinessProbe = EverySecond(corev1.ProbeHandler{Exec: Script("test -e /ready")})
 		pod.Spec.TerminationGracePeriodSeconds = new(int64(1))

@@ -296,7 +296,7 @@ func TestAnAttachIsEndedAndCounted(t *testing.T) {
 		"CRIU":       func(*corev1.Pod, *Spec) {},
 		"Runc":       func(pod *corev1.Pod, _ *Spec) { ForEngine(v1alpha1.EngineRunc, pod) },
 		"Kubelet":    func(pod *corev1.Pod, _ *Spec) { ForEngine(v1alpha1.EngineKubelet, pod) },
-		"sequential": func(_ *corev1.Pod, how *Spec) { how.KeepName = new(true) },
+		"sequential": func(pod *corev1.Pod, how *Spec) { WithoutInterim(pod); how.KeepName = new(true) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := NewSpace(t)

@@ -19,14 +19,27 @@ import (
 	. "drover.dev/drover/test/harness"
 )
 
+// eachWayToKeepAName runs a test with an interim pod, and sequentially.
+func eachWayToKeepAName(t *testing.T, test func(*testing.T, *corev1.Pod)) {
+	t.Parallel()
+	for name, template := range map[string]*corev1.Pod{"interim": SubjectPod("db"), "sequential": WithoutInterim(SubjectPod("db"))} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			test(t, template)
+		})
+	}
+}
+
 func TestAStatefulSetsNameResolvesThroughoutAMove(t *testing.T) {
 	Long(t)
-	t.Parallel()
+	eachWayToKeepAName(t, nameResolvesThroughout)
+}
+
+func nameResolvesThroughout(t *testing.T, template *corev1.Pod) {
 	s := NewSpace(t)
 	dns := &net.Resolver{PreferGo: true, Dial: func(ctx context.Context, network, _ string) (net.Conn, error) {
 		return Node3.DialContext(ctx, network, netip.AddrPortFrom(cluster.DNS, 53).String())
 	}}
-	template := SubjectPod("db")
 	s.Create(&corev1.Service{ObjectMeta: metav1.ObjectMeta{Name: "db"}, Spec: corev1.ServiceSpec{Selector: template.Labels, ClusterIP: corev1.ClusterIPNone}})
 	pod := s.StartSet(template)
 	before := s.State(pod)
@@ -68,9 +81,12 @@ func TestAStatefulSetsNameResolvesThroughoutAMove(t *testing.T) {
 }
 
 func TestNewConnectionsThroughItsServiceWaitForAStatefulSetsPod(t *testing.T) {
-	t.Parallel()
+	eachWayToKeepAName(t, newConnectionsWait)
+}
+
+func newConnectionsWait(t *testing.T, template *corev1.Pod) {
 	s := NewSpace(t)
-	pod := s.StartSet(SubjectPod("db"))
+	pod := s.StartSet(template)
 	service := s.Expose("db")
 	var dialling sync.WaitGroup
 	var opened atomic.Int32

@@ -32,7 +32,7 @@ func TestAParkedPodIsInNoServiceThatPublishesUnreadyPods(t *testing.T) {
 	for name, keepName := range map[string]bool{"copy": false, "placeholder": true} {
 		t.Run(name, func(t *testing.T) {
 			s := NewSpace(t)
-			pod := s.Start(SubjectPod("member"))
+			pod := s.Start(WithoutInterim(SubjectPod("member")))
 			s.Create(&corev1.Service{ObjectMeta: metav1.ObjectMeta{Name: "members"}, Spec: corev1.ServiceSpec{
 				Selector: pod.Labels, PublishNotReadyAddresses: true, Ports: []corev1.ServicePort{{Port: SubjectPort}},
 			}})

@@ -62,7 +62,7 @@ func TestAStatefulSetsPodKeepsItsNameVolumeMemoryAndConnections(t *testing.T) {
 func TestWithoutAVolumeThePauseWaitsForNeitherEarlierPodsEnd(t *testing.T) {
 	t.Parallel()
 	s := NewSpace(t)
-	template := SubjectPod("db")
+	template := WithoutInterim(SubjectPod("db"))
 	w := s.Witness(template)
 	old := s.StartSet(template)
 	before, conn, versions := s.State(old), s.DialSubject(old), record[*corev1.Pod](s, &corev1.PodList{})
@@ -84,7 +84,7 @@ func TestWithoutAVolumeThePauseWaitsForNeitherEarlierPodsEnd(t *testing.T) {
 
 func TestAStatefulSetsPodNeverStartsColdThoughAllOfDroverRestarts(t *testing.T) {
 	s := NewSpace(t)
-	template := SubjectPod("db")
+	template := WithoutInterim(SubjectPod("db"))
 	w := s.Witness(template)
 	pod := s.StartSet(template)
 	before := s.State(pod)
@@ -135,7 +135,7 @@ func TestAPodThatTheTargetCannotRestoreIsRestoredWhereItWas(t *testing.T) {
 
 func TestASequentialMoveReachesItsTargetThoughThatAgentIsKilledInTheRestore(t *testing.T) {
 	s := NewSpace(t)
-	template := SubjectPod("db")
+	template := WithoutInterim(SubjectPod("db"))
 	w := s.Witness(template)
 	pod := s.StartSet(template)
 	before, conn := s.State(pod), s.DialSubject(pod)
@@ -194,7 +194,7 @@ func TestAPodGoesToNoNodeThatCannotAttachItsClaim(t *testing.T) {
 
 func TestAPodThatNeitherNodeCanRestoreStartsAfreshAndSaysSo(t *testing.T) {
 	s := NewSpace(t)
-	pod := s.Start(SubjectPod("doomed"))
+	pod := s.Start(WithoutInterim(SubjectPod("doomed")))
 	before := s.State(pod)
 	AtCRIUStage(t, Node1, AfterRestore, "exit 1")
 	AtCRIUStage(t, Node2, AfterRestore, "exit 1")
@@ -208,7 +208,7 @@ func TestAPodThatNeitherNodeCanRestoreStartsAfreshAndSaysSo(t *testing.T) {
 
 func TestAStoredPodThawsIfTheControllerNeverTakesItsCheckpoint(t *testing.T) {
 	s := NewSpace(t)
-	template := SubjectPod("db")
+	template := WithoutInterim(SubjectPod("db"))
 	w := s.Witness(template)
 	pod := s.StartSet(template)
 	before := s.State(pod)

@@ -213,7 +213,7 @@ func budget(s *Space, app string, maxUnavailable, pods int32) *policyv1.PodDisru
 func TestABudgetOfZeroAllowsOnlyLiveMovesOneAtATime(t *testing.T) {
 	t.Parallel()
 	s := NewSpace(t)
-	s.Create(DeploymentOf(SubjectPod("web"), 2))
+	s.Create(DeploymentOf(WithoutInterim(SubjectPod("web")), 2))
 	pods := s.AwaitPods(2)
 	budget(s, "web", 0, 2)
 	budgets, migrations := record[*policyv1.PodDisruptionBudget](s, &policyv1.PodDisruptionBudgetList{}), record[*Migration](s, &v1alpha1.PodMigrationList{})

@@ -107,6 +107,8 @@ func newCell(t *testing.T, at Point, stock v1alpha1.Engine) *Cell {
 	}
 	if c.Way == Stock {
 		ForEngine(stock, c.Pod)
+	} else if c.Way == Sequential {
+		WithoutInterim(c.Pod)
 	}
 	switch c.At {
 	case AtDeleted:

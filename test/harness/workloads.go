@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/hack/lab/cluster"
 )
 
@@ -27,6 +28,12 @@ func StatefulSetOf(pod *corev1.Pod) *appsv1.StatefulSet {
 		ObjectMeta: metav1.ObjectMeta{Name: pod.Name},
 		Spec:       appsv1.StatefulSetSpec{ServiceName: pod.Name, Selector: &metav1.LabelSelector{MatchLabels: pod.Labels}, Template: TemplateOf(pod)},
 	}
+}
+
+// WithoutInterim has the pod move sequentially if it keeps its name.
+func WithoutInterim(pod *corev1.Pod) *corev1.Pod {
+	metav1.SetMetaDataAnnotation(&pod.ObjectMeta, v1alpha1.AnnotationInterimPod, "false")
+	return pod
 }
 
 // StartSet returns the one pod of a StatefulSet, on node1.

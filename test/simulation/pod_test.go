@@ -126,7 +126,7 @@ var ownerKinds = map[string]string{"ReplicaSet": "apps/v1", "StatefulSet": "apps
 
 func (w *world) createOldPod() {
 	object := &corev1.Pod{
-		ObjectMeta: metav1.ObjectMeta{Name: "app", Labels: appLabels()},
+		ObjectMeta: metav1.ObjectMeta{Name: "app", Labels: appLabels(), Annotations: map[string]string{v1alpha1.AnnotationInterimPod: "false"}},
 		Spec:       corev1.PodSpec{NodeName: w.nodes[0].name},
 	}
 	for _, name := range containerNames[:w.containers] {

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/controller/preflight"
@@ -88,8 +89,45 @@ func (a arrival) sequenceFailure() *v1alpha1.Problem {
 		return v1alpha1.Problemf(v1alpha1.ReasonCheckpointLost, "Pod %s started afresh, after %s: %s", a.status.TargetPod, setback.Reason, cause)
 	case a.ledger.Cause != nil || a.loss() != nil:
 		return nil // That is graver.
-	case a.status.TargetNode == a.status.SourceNode || setback.Reason == v1alpha1.ReasonTargetLost:
+	case a.status.TargetNode == a.status.SourceNode && !a.Migration.Renames() || setback.Reason == v1alpha1.ReasonTargetLost:
 		return v1alpha1.Problemf(setback.Reason, "%s. %s", cause, restored)
 	}
 	return nil
+}
+
+// retirement lets a live move succeed as soon as its replacement has taken over, and sees the old pod out
+// afterwards. That pod is frozen, and only forwards what the nodes' proxies still send it.
+type retirement struct {
+	*move
+	arrival arrival
+	outcome outcome
+}
+
+// mayBegin reports whether both agents have said that all went well. Any other outcome waits for the old pod's end.
+func (r retirement) mayBegin() bool {
+	return r.live() && !r.status.Sequential && r.ledger.Cause == nil && !deleted(r.Replacement) &&
+		r.status.CurrentSource().State == v1alpha1.SourceMoved && !r.arrival.unconfirmed() && r.arrival.loss() == nil
+}
+
+func (r retirement) begin() {
+	if r.awaitsRestore() {
+		r.action = TidyReplacement
+		return
+	}
+	r.outcome.saySuccess()
+	r.status.Phase, r.status.CompletionTime = v1alpha1.PhaseSucceeded, new(metav1.NewTime(r.Now))
+}
+
+// proceed never changes the outcome.
+func (r retirement) proceed() {
+	switch pending := r.Source != nil || r.untidyAgents() != "" || r.Renaming.underWay(); {
+	case r.status.Over(), pending && !r.waited(2*patience) && r.ledger.Step == v1alpha1.StepRetiring:
+	case r.shieldedFromScaleDown():
+		r.step(v1alpha1.StepCleaning)
+		r.action = TidyReplacement
+	default:
+		r.outcome.saySuccess()
+		r.status.Reservation = nil
+		r.step("")
+	}
 }

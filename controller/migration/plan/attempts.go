@@ -38,7 +38,7 @@ func (a attempts) next() {
 	status.TargetNode, status.TargetPod, status.TargetPodUID = "", "", ""
 	status.SourceIPs, status.TargetIPs = nil, nil
 	status.Sequential, status.Reservation, status.HeldCopy = false, nil, ""
-	*a.ledger = v1alpha1.Ledger{Faults: a.ledger.Faults, Restarts: a.ledger.Restarts, ByDigest: a.ledger.ByDigest}
+	*a.ledger = v1alpha1.Ledger{Faults: a.ledger.Faults, Restarts: a.ledger.Restarts, ByDigest: a.ledger.ByDigest, Cramped: a.ledger.Cramped}
 	a.enter(v1alpha1.PhasePending)
 	a.sayf("Checking the pod and the nodes.")
 }
@@ -82,6 +82,20 @@ func (a attempts) await(awaited string) {
 	if !a.cancelledOrLate(awaited) {
 		a.sayf("Waiting for %s.", awaited)
 	}
+}
+
+// placeReserved reports whether no other pod can take this one's place. Otherwise it sees to that, or gives up.
+func (a attempts) placeReserved() bool {
+	switch {
+	case a.ledger.Step != v1alpha1.StepReserving:
+		a.step(v1alpha1.StepReserving)
+		a.reservePlace()
+	case !a.Unreserved:
+		return true
+	case a.waited(reservationPatience):
+		a.giveUp(v1alpha1.Problemf(v1alpha1.ReasonNotReserved, "The API server went on admitting other pods in the place of %s", a.Migration.Spec.PodName))
+	}
+	return false
 }
 
 // conclude follows an attempt that left nothing behind with another, or fails.
@@ -133,6 +147,8 @@ func (a attempts) sayUndoing(awaited string) {
 	why := "Another node has become fit to take the pod"
 	if cause := a.ledger.Cause; cause != nil {
 		why = strings.TrimRight(cause.Error(), ". \n")
+	} else if a.ledger.Cramped && a.status.ViaInterim() {
+		why = "The node has no room for two such pods, so the next attempt is sequential"
 	}
 	if awaited != "" {
 		why += ". Waiting for " + awaited
@@ -171,7 +187,7 @@ func (a attempts) agentGaveUp() bool {
 // targetLeaves gives up, and returns true, if a drain of the target has begun.
 func (a attempts) targetLeaves() bool {
 	why := a.Cluster.Leaving(a.status.TargetNode)
-	return why != "" && a.stoppedBy(v1alpha1.Problemf(v1alpha1.ReasonReplacementLost, "Node %s %s", a.status.TargetNode, why))
+	return why != "" && !a.Migration.Renames() && a.stoppedBy(v1alpha1.Problemf(v1alpha1.ReasonReplacementLost, "Node %s %s", a.status.TargetNode, why))
 }
 
 func cancelled() *v1alpha1.Problem {

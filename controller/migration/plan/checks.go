@@ -16,6 +16,11 @@ type checks struct {
 
 // objections lists what rules out the attempt's strategy, short of asking an agent.
 func (c checks) objections() []v1alpha1.Problem {
+	if c.Survey.First != nil {
+		return nil // The first move has made them of the same pod, for the same node.
+	} else if c.Migration.Renames() {
+		return []v1alpha1.Problem{*v1alpha1.Problemf(v1alpha1.ReasonAlreadyMigrating, "The PodMigration that owns this one has not asked for it")}
+	}
 	problems := preflight.Movable(c.Source)
 	if target := c.Migration.Spec.TargetNode; target != "" {
 		if problem := cmp.Or(c.Cluster.Target(target, c.Source.Spec.NodeName), c.Placement.Barred[target]); problem != nil {
@@ -72,26 +77,44 @@ func (c checks) hasSingleNodeVolume() bool {
 	return single != ""
 }
 
-const sameAddress = "its replacement asks the CNI for the same address"
+// Why a move is sequential.
+const (
+	sameAddress      = "its replacement asks the CNI for the same address"
+	singleNodeVolume = "a volume of its attaches to one node at a time"
+	crowded          = "its own anti-affinity keeps a second pod out of its "
+)
 
 // sequence says why the attempt cannot have the pod and its replacement at once, if it cannot.
 func (c checks) sequence() v1alpha1.Sequence {
 	_, owner := preflight.Controller(c.Source.OwnerReferences)
 	switch {
+	case c.Migration.Renames() && c.ledger.Cramped:
+		return v1alpha1.Sequence{Why: "its node has no room for a second such pod"}
+	case c.Migration.Renames():
 	case owner == preflight.KindStatefulSet, preflight.Unknown(owner):
-		return v1alpha1.Sequence{Why: "its " + owner.Kind + " knows it by its name", KeepName: true}
+		return c.keepName("its " + owner.Kind + " knows it by its name")
 	case !c.live() && c.hasHook():
-		return v1alpha1.Sequence{} // The hook's state is worth more than a name.
+		// The hook's state is worth more than a name.
 	case preflight.KeepsName(c.Source, c.Migration.Spec.KeepName):
-		return v1alpha1.Sequence{Why: "it keeps its name", KeepName: true}
+		return c.keepName("it keeps its name")
 	case v1alpha1.PinsAddress(c.Source):
 		return v1alpha1.Sequence{Why: sameAddress}
 	case c.Placement.Crowded != "":
-		return v1alpha1.Sequence{Why: "its own anti-affinity keeps a second pod out of its " + c.Placement.Crowded}
+		return v1alpha1.Sequence{Why: crowded + c.Placement.Crowded}
 	case c.hasSingleNodeVolume() && (c.live() || preflight.OnePodAtATime(c.Survey.Volumes)):
-		return v1alpha1.Sequence{Why: "a volume of its attaches to one node at a time"}
+		return v1alpha1.Sequence{Why: singleNodeVolume}
 	}
 	return v1alpha1.Sequence{}
+}
+
+// keepName gives no reason where an interim pod will do.
+func (c checks) keepName(why string) v1alpha1.Sequence {
+	if !c.live() {
+		return v1alpha1.Sequence{Why: why, KeepName: true}
+	} else if obstacle := c.againstInterim(); obstacle != "" {
+		return v1alpha1.Sequence{Why: why + " and " + obstacle, KeepName: true}
+	}
+	return v1alpha1.Sequence{KeepName: true}
 }
 
 func (c checks) handoffOrder() v1alpha1.HandoffOrder {

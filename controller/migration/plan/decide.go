@@ -111,6 +111,13 @@ func Withheld(world World) Decision {
 	return w.decision()
 }
 
+// Lodged returns the next move once Lodge is done.
+func Lodged(world World) Decision {
+	w := newWorkflows(world)
+	w.step(v1alpha1.StepRetiring)
+	return w.decision()
+}
+
 // Leave returns the next move once FindServices has found the labels to take off the old pod.
 func Leave(world World, labels map[string]string) Decision {
 	w := newWorkflows(world)
@@ -159,7 +166,7 @@ func newWorkflows(world World) (w workflows) {
 	w.parking = parking{w.move, w.attempts, w.placer, w.turn}
 	w.arrival = arrival{w.move}
 	w.retirement = retirement{w.move, w.arrival, w.outcome}
-	w.finishing = finishing{w.move, w.attempts, w.arrival, w.outcome, w.retirement}
+	w.finishing = finishing{w.move, w.attempts, w.arrival, w.outcome, w.retirement, interim{w.move, w.arrival}}
 	w.heldCopy = heldCopy{w.move}
 	w.sequential = sequential{w.move, w.attempts, w.placer, w.outcome, w.finishing}
 	w.copying = copying{w.move, w.finishing, w.heldCopy, w.sequential, w.attempts, w.placer}

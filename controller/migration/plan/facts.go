@@ -76,7 +76,7 @@ func (f *facts) needs() (preflight.Needs, *v1alpha1.Problem) {
 
 // disruption returns why the pod may not be interrupted now, if the attempt would interrupt it.
 func (f *facts) disruption() *v1alpha1.Problem {
-	if f.live() && !f.status.Sequential {
+	if f.live() && !f.status.Sequential || f.Migration.Renames() {
 		return nil
 	}
 	return preflight.Disruption(f.Source, f.Budgets)
@@ -209,6 +209,10 @@ func (f *facts) deletedForCommit() bool {
 		return false
 	}
 	return deleted(f.Source) && !f.ledger.DeletedByOther
+}
+
+func (f *facts) firstPause() int64 {
+	return cmp.Or(f.status.CurrentSource().FrozenMilliseconds, f.status.CurrentTarget().FrozenMilliseconds)
 }
 
 func (f *facts) parked() string {

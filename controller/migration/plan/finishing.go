@@ -24,6 +24,7 @@ type finishing struct {
 	arrival    arrival
 	outcome    outcome
 	retirement retirement
+	interim    interim
 }
 
 func (f finishing) begin() {
@@ -39,7 +40,7 @@ func (f finishing) begin() {
 }
 
 func (f finishing) notePause() {
-	f.status.FrozenMilliseconds = cmp.Or(f.status.CurrentSource().FrozenMilliseconds, f.status.CurrentTarget().FrozenMilliseconds)
+	f.status.FrozenMilliseconds = max(f.firstPause(), f.ledger.Rename.FrozenMilliseconds)
 }
 
 // proceed cannot be cancelled. Each of its steps has a deadline of its own.
@@ -58,6 +59,8 @@ func (f finishing) proceed() {
 		f.leaving()
 	case v1alpha1.StepRetiring:
 		f.retiring()
+	case v1alpha1.StepRenaming:
+		f.interim.rename()
 	case v1alpha1.StepStarting:
 		f.starting()
 	default:
@@ -120,6 +123,9 @@ func (f finishing) beginAdopting() {
 
 func (f finishing) adopting() {
 	switch {
+	case f.awaitsName() && !deleted(f.Replacement):
+		f.action = Lodge
+		return
 	case f.holds(f.Replacement) && !deleted(f.Replacement):
 		// Without the reservation the owner may start a spare, which is the lesser evil.
 		if !f.Unreserved || f.waited(reservationPatience) {
@@ -162,7 +168,9 @@ func (f finishing) retiring() {
 	switch pod := f.Source; {
 	case !deleted(pod):
 		f.action = DeleteSource
-	case pod != nil && f.retirement.mayBegin():
+	case f.awaitsName():
+		f.interim.vacate()
+	case (pod != nil || f.Renaming.underWay()) && f.retirement.mayBegin():
 		f.retirement.begin()
 	case pod == nil && (stopFirst || f.ledger.Order == v1alpha1.OrderRecreate), stopFirst && preflight.Finished(pod):
 		f.step(v1alpha1.StepStarting)
@@ -206,6 +214,8 @@ func (f finishing) cleaning() {
 		f.sayf("Waiting for the old pod %s to be removed.", f.Source.Name)
 	case f.untidyAgents() != "" && !f.waited(patience+f.arrival.loadingTime()):
 		f.sayf("Waiting for %s.", f.untidyAgents())
+	case f.Renaming.underWay() && !f.waited(2*patience):
+		f.sayf("Waiting for the interim pod to end.")
 	case f.awaitsRestore() || f.shieldedFromScaleDown():
 		f.action = TidyReplacement
 	case failure != nil:

@@ -40,6 +40,9 @@ func (p parking) scheduling() {
 	problem = p.Cluster.Compatible(node, needs)
 	switch {
 	case p.placer.misplaced():
+	case problem == nil && p.status.ViaInterim() && (!p.SecondRoom || p.Cluster.Compatible(node, needs.Twice()) != nil):
+		p.ledger.Cramped = true
+		p.attempts.giveUp(nil)
 	case problem == nil:
 		p.action = WithholdLabels
 	case problem.Reason != v1alpha1.ReasonNodeNotCapable || p.Migration.Spec.TargetNode != "" ||
@@ -100,7 +103,9 @@ func (p parking) await() {
 		p.placer.recordTemplate()
 		return
 	}
-	p.noteSource()
+	if p.noteSource(); p.status.ViaInterim() && !p.attempts.placeReserved() {
+		return
+	}
 	p.status.TargetIPs = podIPs(p.Replacement)
 	p.ledger.ParkedRestarts = replacement.Restarts(p.Replacement)
 	p.enter(v1alpha1.PhaseCopying)

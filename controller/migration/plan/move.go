@@ -62,13 +62,14 @@ func (m *move) noteSource() {
 // reserveOwner keeps the pod's controller from making a spare while it has a pod too few.
 // The time limit lets it scale again if this controller dies meanwhile.
 func (m *move) reserveOwner(until time.Time) {
-	if owner, kind := preflight.Controller(m.ledger.Owners); !kind.Empty() {
+	// A pod that keeps its name has its place reserved throughout.
+	if owner, kind := preflight.Controller(m.ledger.Owners); !kind.Empty() && !m.ledger.Sequence.KeepName && !m.Migration.Renames() {
 		m.status.Reservation = &v1alpha1.Reservation{OwnerUID: owner.UID, Until: wholeSeconds(until)}
 	}
 }
 
-// reservePlace is for a sequential move, and has no time limit: a pod that started
-// cold would write to the volumes that the checkpoint expects to find unchanged.
+// reservePlace is for a sequential move or an interim pod, and has no time limit: a pod that
+// started cold would take the name, and write to the volumes that the program expects to find unchanged.
 func (m *move) reservePlace() {
 	m.status.Reservation = &v1alpha1.Reservation{}
 	if m.ledger.Sequence.KeepName {

@@ -60,8 +60,12 @@ func (o opening) pending() {
 		o.sayf("Waiting for the old pod of PodMigration %s to end.", o.Survey.Forerunner)
 		return
 	}
-	o.ledger.Sequence, o.ledger.LeaderGroup = o.checks.sequence(), o.Source.Labels[v1alpha1.LabelLeaderGroup]
-	o.status.Sequential, o.ledger.SingleNodeVolume = o.ledger.Sequence.Why != "", o.checks.hasSingleNodeVolume()
+	if first := o.Survey.First; first != nil {
+		o.ledger.Rename.To, o.ledger.Cramped = first.Spec.PodName, first.Status.Ledger.Cramped
+	}
+	o.ledger.SingleNodeVolume, o.ledger.LeaderGroup = o.checks.hasSingleNodeVolume(), o.Source.Labels[v1alpha1.LabelLeaderGroup]
+	o.ledger.Sequence = o.checks.sequence()
+	o.status.Sequential = o.ledger.Sequence.Why != ""
 	if problems := o.checks.objections(); len(problems) > 0 {
 		o.attempts.conclude(problems...)
 		return
@@ -143,6 +147,12 @@ func (o opening) preflight() {
 	if o.attempts.containerFinished() {
 		return
 	}
+	o.status.Engine, o.ledger.Addresses, o.ledger.APIClient = report.Engine, report.Addresses, o.ledger.APIClient || report.APIClient
+	if o.status.ViaInterim() && o.againstInterim() != "" {
+		o.status.Sequential, o.ledger.Sequence = true, o.checks.sequence()
+	} else if report.Addresses.Pinned && !o.status.Sequential {
+		o.status.Sequential, o.ledger.Sequence.Why = true, sameAddress
+	}
 	if _, owner := preflight.Controller(o.Source.OwnerReferences); owner == preflight.KindJob && report.Engine.OnStockRuntime() && !o.status.Sequential {
 		o.attempts.giveUp(v1alpha1.Problemf(v1alpha1.ReasonNeedsDroverRuntime,
 			"A pod on the stock runtime is deleted before the commit, which its Job would count as a failure"))
@@ -150,10 +160,6 @@ func (o opening) preflight() {
 	}
 	if o.attempts.stoppedBy(o.checks.nodeObjection()) {
 		return
-	}
-	o.status.Engine, o.ledger.Addresses, o.ledger.APIClient = report.Engine, report.Addresses, o.ledger.APIClient || report.APIClient
-	if report.Addresses.Pinned && !o.status.Sequential {
-		o.status.Sequential, o.ledger.Sequence.Why = true, sameAddress
 	}
 	if o.Migration.Spec.DryRun {
 		o.checks.forecast()

@@ -54,6 +54,10 @@ func (o outcome) saySuccess() {
 		o.sayf("The pod keeps its memory and files.")
 		if o.status.Sequential {
 			o.status.Message += " As " + o.ledger.Sequence.Why + ", its pause includes the old pod's end and the new one's set-up."
+		} else if second := o.ledger.Rename.FrozenMilliseconds; second > 0 {
+			o.status.Message += fmt.Sprintf(" It kept its name by way of an interim pod, and paused twice: for %d and %d ms.", o.firstPause(), second)
+		} else if o.status.ViaInterim() {
+			o.status.Message += " It keeps its name by way of an interim pod, and so pauses twice."
 		}
 		// A resume without the source's word may have cost something.
 		if o.status.HeldCopy == v1alpha1.HeldCopyResume && !o.sourceCommitted() {
@@ -90,7 +94,7 @@ func (o outcome) reportIdentity() {
 }
 
 func (o outcome) reportConnections() {
-	o.status.Connections = cmp.Or(o.status.CurrentTarget().Connections, o.status.CurrentSource().Connections)
+	o.status.Connections = cmp.Or(o.status.CurrentTarget().Connections, o.status.CurrentSource().Connections).Then(o.ledger.Rename.Connections)
 	if summary := o.status.Connections.Summary(); summary != "" {
 		o.status.Message += " " + summary
 	}
@@ -107,14 +111,14 @@ func (o outcome) foreseeEviction() v1alpha1.Outcome {
 	policy := v1alpha1.EvictionPolicyOf(pod)
 	passed, unasked := o.status.Phase == v1alpha1.PhaseSucceeded, o.ledger.RestartWithheld
 	budgetShut := preflight.Disruption(pod, o.Budgets) != nil
-	keepsName := preflight.KeepsName(pod, nil)
+	interrupts := preflight.KeepsName(pod, nil) && o.againstInterim() != ""
 	switch {
 	case preflight.OfItsNode(pod):
 		return v1alpha1.OutcomeSkipped
 	case policy == "" || policy == v1alpha1.OnEvictionEvict:
 	case policy != v1alpha1.OnEvictionHandoff && spec.Strategy == v1alpha1.StrategyHandoff:
 		return ""
-	case policy != v1alpha1.OnEvictionHandoff && passed && o.live() && (!budgetShut || !keepsName):
+	case policy != v1alpha1.OnEvictionHandoff && passed && o.live() && (!budgetShut || !interrupts):
 		return v1alpha1.OutcomeMoved
 	case budgetShut, policy == v1alpha1.OnEvictionBlock && (!o.hasHook() || !passed && !unasked):
 		return v1alpha1.OutcomeBlocked

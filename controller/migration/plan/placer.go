@@ -54,7 +54,11 @@ func (p placer) build(action Action) {
 		replacement.MakePlaceholder(pod, p.Placement.Crowded != "")
 		if _, owner := preflight.Controller(p.Source.OwnerReferences); preflight.Unknown(owner) {
 			replacement.Anonymize(pod, p.Source)
+		} else if p.Migration.Renames() {
+			replacement.Weightless(pod)
 		}
+	} else if p.status.ViaInterim() {
+		replacement.MakeInterim(pod, p.Source.Name)
 	}
 	p.action, p.pod = action, pod
 }
@@ -79,7 +83,7 @@ func (p placer) awaitNode() {
 func (p placer) misplaced() bool {
 	node, target := p.Replacement.Spec.NodeName, p.Migration.Spec.TargetNode
 	switch barred := p.Placement.Barred[node]; {
-	case node == p.status.SourceNode || target != "" && node != target:
+	case node == p.status.SourceNode && !p.Migration.Renames() || target != "" && node != target:
 		p.attempts.giveUp(v1alpha1.Problemf(v1alpha1.ReasonReplacementLost, "The replacement %s was bound to %s, against its node affinity", p.status.TargetPod, node))
 	case barred != nil:
 		// It came to be barred after the replacement was made. The next one avoids it.

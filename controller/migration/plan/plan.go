@@ -46,6 +46,9 @@ type World struct {
 	// Previous is the pod of a sequential move's last attempt, and Template what
 	// the next is made from. They are needed in the Replacing phase.
 	Previous, Template *corev1.Pod
+	// SecondRoom means that the interim pod's node would take another such pod. It is needed where SeeksSecondRoom says so.
+	SecondRoom bool
+	Renaming   Renaming
 }
 
 // Survey is what was looked up in order to plan an attempt.
@@ -66,6 +69,8 @@ type Survey struct {
 	Rollout string
 	// Successor is the pod that a deleted pod's controller has made in its place.
 	Successor *corev1.Pod
+	// First is the migration that has asked for this one, to take its pod's name back.
+	First *v1alpha1.PodMigration
 }
 
 // Decision is the next status and the next action. The status must be stored
@@ -113,4 +118,9 @@ const (
 	Vacate Action = "Vacate"
 	// ForceVacate is Vacate without the wait for their nodes.
 	ForceVacate Action = "ForceVacate"
+	// Lodge gives an interim pod what the old pod owns, and takes that from its owners.
+	Lodge Action = "Lodge"
+	// CreateRename creates the migration that Rename returns, and DeleteRename deletes one that has failed.
+	CreateRename Action = "CreateRename"
+	DeleteRename Action = "DeleteRename"
 )

@@ -47,7 +47,7 @@ func newScenario(t *testing.T, strategy v1alpha1.Strategy) *scenario {
 func (s *scenario) join(name string) {
 	s.Cluster.Nodes[name] = &corev1.Node{Status: corev1.NodeStatus{Conditions: []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}}}
 	s.Cluster.Agents[name] = &v1alpha1.MigrationNode{ObjectMeta: metav1.ObjectMeta{Name: name}, Status: v1alpha1.MigrationNodeStatus{
-		CPUFeatures: []string{"avx"}, FreeDiskBytes: 1 << 30, FreeMemoryBytes: 1 << 30,
+		Protocol: v1alpha1.OwnProtocol(), CPUFeatures: []string{"avx"}, FreeDiskBytes: 1 << 30, FreeMemoryBytes: 1 << 30,
 		Conditions: []metav1.Condition{{Type: v1alpha1.ConditionReady, Status: metav1.ConditionTrue}},
 	}}
 }
@@ -179,6 +179,12 @@ func (s *scenario) apply(decision Decision) {
 		}
 	case ForceVacate:
 		s.Source, s.Previous = nil, nil
+	case Lodge:
+		s.apply(Lodged(s.World))
+	case CreateRename:
+		s.Renaming.Migration = Rename(s.Migration)
+	case DeleteRename:
+		s.Renaming.Migration = nil
 	case TidyReplacement:
 		delete(s.Replacement.Annotations, v1alpha1.AnnotationAwaitRestore)
 	}

@@ -64,15 +64,9 @@ func (s sequential) reserved() bool {
 	case s.attempts.cancelledOrLate("the pod's place to be reserved"):
 	case s.ledger.Sequence.Template == "":
 		s.placer.recordTemplate()
-	case s.ledger.Step != v1alpha1.StepReserving:
-		if !s.attempts.stoppedBy(s.lastLookAtVolumes()) {
-			s.step(v1alpha1.StepReserving)
-			s.reservePlace()
-		}
-	case !s.Unreserved:
-		return true
-	case s.waited(reservationPatience):
-		s.attempts.giveUp(v1alpha1.Problemf(v1alpha1.ReasonNotReserved, "The API server went on admitting other pods in the place of %s", s.Migration.Spec.PodName))
+	case s.ledger.Step != v1alpha1.StepReserving && s.attempts.stoppedBy(s.lastLookAtVolumes()):
+	default:
+		return s.attempts.placeReserved()
 	}
 	return false
 }

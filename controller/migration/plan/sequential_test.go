@@ -15,6 +15,7 @@ import (
 func stored(t *testing.T) *scenario {
 	s := newScenario(t, v1alpha1.StrategyAuto)
 	s.own("apps/v1", "StatefulSet")
+	s.Source.Annotations[v1alpha1.AnnotationInterimPod] = "false"
 	s.expect(v1alpha1.PhasePreflight, Propose)
 	s.toCopying()
 	s.status.Ledger.SingleNodeVolume = true

@@ -59,7 +59,7 @@ func AtGate(m *migration) bool { return Beginning(m) || readyToCopy(m) }
 
 // Beginning reports whether the migration is at the first gate.
 func Beginning(m *migration) bool {
-	return !m.Spec.DryRun && (m.Status.Phase == v1alpha1.PhaseQueued ||
+	return !m.Spec.DryRun && !m.Renames() && (m.Status.Phase == v1alpha1.PhaseQueued ||
 		m.Status.Phase == v1alpha1.PhasePreflight && m.Status.CurrentSource().State == v1alpha1.SourceChecked)
 }
 
@@ -69,7 +69,7 @@ func readyToSchedule(m *migration) bool {
 }
 
 func readyToCopy(m *migration) bool {
-	return m.Status.Phase == v1alpha1.PhaseParking && m.Status.CurrentTarget().State == v1alpha1.TargetParked
+	return m.Status.Phase == v1alpha1.PhaseParking && m.Status.CurrentTarget().State == v1alpha1.TargetParked && !m.Renames()
 }
 
 // heldBack reports whether the migration waits for something other than a place, and so keeps none.

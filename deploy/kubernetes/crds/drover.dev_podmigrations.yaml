@@ -128,8 +128,8 @@ spec:
                 type: boolean
               keepName:
                 description: |-
-                  KeepName gives the replacement the pod's own name, at the price of a longer
-                  pause. By default a pod without a controller does, unless its annotation
+                  KeepName gives the replacement the pod's own name, at the price of a second
+                  pause or a longer one. By default a pod without a controller does, unless its annotation
                   drover.dev/keep-name is "false". A StatefulSet's pod always does.
                 type: boolean
               maxPause:
@@ -371,6 +371,7 @@ spec:
                 type: string
               frozenMilliseconds:
                 description: FrozenMilliseconds is how long the program ran nowhere.
+                  If it paused twice to keep its name, it is the longer time.
                 format: int64
                 type: integer
               handoffPeerIP:
@@ -442,6 +443,10 @@ spec:
                     required:
                     - reason
                     type: object
+                  cramped:
+                    description: Cramped means that the target has no room for an
+                      interim pod beside the replacement.
+                    type: boolean
                   deletedByOther:
                     description: DeletedByOther means that the old pod was seen deleted,
                       and not by its agent for the commit.
@@ -536,6 +541,114 @@ spec:
                       its turn.
                     format: date-time
                     type: string
+                  rename:
+                    description: Rename is the ledger's part for the move out of an
+                      interim pod.
+                    properties:
+                      connections:
+                        description: |-
+                          ConnectionReport says what became of the pod's connections, or in a dry run what
+                          would. Those between loopback addresses are always kept, and not counted.
+                        properties:
+                          kept:
+                            description: Kept counts the TCP connections and UDP flows
+                              that were carried.
+                            format: int32
+                            type: integer
+                          relayNodes:
+                            description: RelayNodes are those nodes.
+                            items:
+                              type: string
+                            type: array
+                            x-kubernetes-list-type: atomic
+                          relayed:
+                            description: |-
+                              Relayed counts those of them whose peer is outside the cluster. They last
+                              for as long as the node that translates them does.
+                            format: int32
+                            type: integer
+                          reset:
+                            description: Reset counts the TCP connections that were
+                              reset.
+                            format: int32
+                            type: integer
+                          resets:
+                            description: Resets says which, and why.
+                            items:
+                              description: ConnectionReset is the connections that
+                                were reset for one reason.
+                              properties:
+                                count:
+                                  format: int32
+                                  type: integer
+                                message:
+                                  type: string
+                                peers:
+                                  description: Peers are the addresses and ports of
+                                    the first few.
+                                  items:
+                                    type: string
+                                  maxItems: 8
+                                  type: array
+                                  x-kubernetes-list-type: atomic
+                                reason:
+                                  description: ResetReason is why connections were
+                                    not kept.
+                                  type: string
+                              required:
+                              - count
+                              - message
+                              - reason
+                              type: object
+                            type: array
+                            x-kubernetes-list-type: atomic
+                          udpKept:
+                            description: |-
+                              UDPKept counts the UDP flows among Kept, and UDPLost those whose peers are now
+                              spoken to from another address or port, or not reached.
+                            format: int32
+                            type: integer
+                          udpLost:
+                            format: int32
+                            type: integer
+                        required:
+                        - kept
+                        - reset
+                        type: object
+                      failures:
+                        description: Failures counts those that have failed.
+                        format: int32
+                        type: integer
+                      frozenMilliseconds:
+                        description: FrozenMilliseconds and Connections are those
+                          of the one that worked.
+                        format: int64
+                        type: integer
+                      givenUp:
+                        description: GivenUp means that the interim pod stays.
+                        type: boolean
+                      migration:
+                        description: Migration names the latest such PodMigration.
+                        type: string
+                      setback:
+                        description: Setback is why the latest has, if it has.
+                        properties:
+                          message:
+                            description: Message gives the particulars; the reason's
+                              Advice says what to do.
+                            type: string
+                          reason:
+                            description: Reason names why a migration failed, or why
+                              it was not live.
+                            type: string
+                        required:
+                        - reason
+                        type: object
+                      to:
+                        description: To is the name, in the ledger of the PodMigration
+                          that makes that move. The rest is in the ledger of its owner.
+                        type: string
+                    type: object
                   restartWithheld:
                     description: RestartWithheld means that the migration failed where
                       a handoff would have been tried, had it been allowed.

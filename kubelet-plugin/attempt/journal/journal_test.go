@@ -30,7 +30,7 @@ func holding(t *testing.T, value []byte) *Journal {
 func TestTheLatestRecordOfEachAttemptOutlastsARestart(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "journal.db")
 	j := open(t, path)
-	kept, dropped := Key{"a", 1}, Key{"a", 2}
+	kept, dropped := Key{Migration: "a", Number: 1}, Key{Migration: "a", Number: 1, Within: true}
 	require.NoError(t, j.Put(Record{Attempt: kept, Source: commit.SourceCopying}))
 	require.NoError(t, j.Put(Record{Attempt: kept, Source: commit.SourceGo}))
 	require.NoError(t, j.Put(Record{Attempt: dropped, Target: commit.TargetWaiting}))

@@ -21,13 +21,20 @@ import (
 type Key struct {
 	Migration types.UID `json:"migration"`
 	Number    int32     `json:"number"`
+	// Within tells the source of a move within one node from its target.
+	Within bool `json:"within,omitempty"`
 }
 
-func (k Key) String() string { return fmt.Sprintf("%s-%d", k.Migration, k.Number) }
+func (k Key) String() string {
+	if k.Within {
+		return fmt.Sprintf("%s-%d-source", k.Migration, k.Number)
+	}
+	return fmt.Sprintf("%s-%d", k.Migration, k.Number)
+}
 
 // Record holds all that is needed to finish an attempt without the API server
 // or containerd.
-// A node is the source or the target of an attempt, so just one state is set.
+// It is the source's or the target's, so just one state is set.
 type Record struct {
 	Version int `json:"version"`
 	Attempt Key `json:"attempt"`
