@@ -32,8 +32,8 @@ const (
 
 // carried is one move of an echo server with a number of connections.
 type carried struct {
-	lost          int
-	stall, frozen time.Duration
+	lost                     int
+	stall, frozen, predicted time.Duration
 	// rates are measured only beside a single connection.
 	rates throughput
 }
@@ -54,7 +54,8 @@ func measureConnections(ctx context.Context, lab *cluster.Lab, counts []int, run
 			if err != nil {
 				return nil, fmt.Errorf("with %d connections: %w", count, err)
 			}
-			log.Printf("%d connections, run %d of %d: %d lost, stalled %d ms, frozen %d ms", count, run+1, runs, c.lost, c.stall.Milliseconds(), c.frozen.Milliseconds())
+			log.Printf("%d connections, run %d of %d: %d lost, stalled %d ms, frozen %d ms, predicted %d ms",
+				count, run+1, runs, c.lost, c.stall.Milliseconds(), c.frozen.Milliseconds(), c.predicted.Milliseconds())
 			measured[count] = append(measured[count], c)
 		}
 	}
@@ -100,6 +101,7 @@ func carry(ctx context.Context, lab *cluster.Lab, count int) (c carried, err err
 	if err != nil {
 		return c, err
 	}
+	c.predicted = time.Duration(s.report.PredictedMilliseconds) * time.Millisecond
 	c.stall, c.frozen, c.lost = status.Stall, s.frozen, max(status.Broken, int(mover.migration.Status.Connections.Reset))
 	if count == 1 {
 		err = c.flood(ctx, peer, idle)

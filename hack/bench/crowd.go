@@ -133,7 +133,7 @@ func (b *crowdBench) move(ctx context.Context, folders int) (outcome string, err
 	if err == nil && strings.TrimSpace(arrived) != fmt.Sprint(folders*filesInAFolder) {
 		err = fmt.Errorf("%s files have arrived", arrived)
 	}
-	return fmt.Sprintf("Moved, frozen for %d ms", status.FrozenMilliseconds), err
+	return fmt.Sprintf("Moved, frozen for %d ms where %d were predicted", status.FrozenMilliseconds, status.Source.Pause.PredictedMilliseconds), err
 }
 
 // observe adds a row with the time of a case, and the most resident memory that each agent had during it.

@@ -39,6 +39,10 @@ func startDrover(ctx context.Context, lab *cluster.Lab, v variant) (subject, err
 			edit(spec)
 		}
 	})
+	if err == nil && v == keptName {
+		// The gap of the first pause is in the interim pod's log.
+		_, err = cluster.Output(lab.Kubectl(ctx, "annotate", "--namespace", pod.Namespace, "pod", workload.PodName, v1alpha1.AnnotationKeepLogs+"=true"))
+	}
 	return &droverSubject{lab: lab, pod: pod, keepName: v == keptName}, err
 }
 

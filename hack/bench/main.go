@@ -92,13 +92,21 @@ func (o options) check() error {
 	return nil
 }
 
-func run(ctx context.Context, o options) error {
+func run(ctx context.Context, o options) (err error) {
 	if err := o.check(); err != nil {
 		return err
 	}
 	lab, err := cluster.Open()
 	if err != nil {
 		return err
+	}
+	// Each node's copy rewrites its rules for every new pod. The lab's nodes share their cores, and no
+	// priority on one node keeps the other two's off them.
+	for _, node := range lab.Nodes {
+		defer func() { err = errors.Join(err, node.Services.Start(cluster.KubeRouter)) }()
+		if err := node.Services.Stop(cluster.KubeRouter); err != nil {
+			return err
+		}
 	}
 	if o.noPauses {
 		return runConnections(ctx, lab, o)
@@ -212,8 +220,8 @@ func measureAll(ctx context.Context, lab *cluster.Lab, o options) (results, erro
 				} else if err != nil {
 					return nil, fmt.Errorf("%s, %s: %w", t.tool, t, err)
 				}
-				log.Printf("%s, %s, run %d of %d: the client paused %d ms, the container's clock %d ms; frozen for %d ms",
-					t.tool, t, run+1, o.runs, s.pause.Milliseconds(), s.gap.Milliseconds(), s.frozen.Milliseconds())
+				log.Printf("%s, %s, run %d of %d: the client paused %d ms, the container's clock %d ms; frozen for %d ms, predicted %d ms",
+					t.tool, t, run+1, o.runs, s.pause.Milliseconds(), s.gap.Milliseconds(), s.frozen.Milliseconds(), s.report.PredictedMilliseconds)
 				measured[t] = append(measured[t], s)
 			}
 		}

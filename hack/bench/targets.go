@@ -66,29 +66,33 @@ func judge(measured results) (verdicts []verdict) {
 		verdicts = append(verdicts, verdict{"Pre-copy fills 90% of 1 Gbit/s", fmt.Sprintf("%.1f%%, without headers", 100*use), use >= targetLinkUse})
 	}
 	var ours []sample
+	honest, timed, foreseen := 0, 0, 0
 	for t, samples := range measured {
-		// A starved container has long gaps of its own.
-		if t.tool == drover && t.variant != busyBestEffort {
-			ours = append(ours, samples...)
+		if t.tool != drover {
+			continue
+		}
+		ours = append(ours, samples...)
+		for _, s := range samples {
+			if predicted, frozen := float64(s.report.PredictedMilliseconds), frozenMillis(s); max(predicted, frozen) <= predictionFactor*min(predicted, frozen) {
+				foreseen++
+			}
+			// A starved container has long gaps of its own.
+			if t.variant == busyBestEffort {
+				continue
+			}
+			if timed++; (s.frozen - s.gap).Abs() <= max(s.gap/5, frozenTolerance) {
+				honest++
+			}
 		}
 	}
 	if len(ours) == 0 {
 		return verdicts
 	}
-	honest, foreseen := 0, 0
-	for _, s := range ours {
-		if predicted, frozen := float64(s.report.PredictedMilliseconds), frozenMillis(s); max(predicted, frozen) <= predictionFactor*min(predicted, frozen) {
-			foreseen++
-		}
-		if (s.frozen - s.gap).Abs() <= max(s.gap/5, frozenTolerance) {
-			honest++
-		}
-	}
 	heap := spreadOf(ours, heapMiB).most
 	return append(verdicts, verdict{
 		target:   "`frozenMilliseconds` is within 20% or 20 ms of the container's own gap",
-		measured: fmt.Sprintf("in %d of %d moves", honest, len(ours)),
-		met:      honest == len(ours),
+		measured: fmt.Sprintf("in %d of %d moves", honest, timed),
+		met:      honest == timed,
 	}, verdict{
 		target:   fmt.Sprintf("Nine pauses of ten are predicted within a factor of %.1f", predictionFactor),
 		measured: fmt.Sprintf("%d of %d", foreseen, len(ours)),

@@ -25,14 +25,7 @@ type capture struct {
 }
 
 func (c *capture) Pace(ctx context.Context, anew bool) (memory.Tracking, time.Duration) {
-	proof := c.prover.proven()
-	pause := proof.Pause
-	if anew {
-		if fresh, err := c.prover.test(ctx); err == nil {
-			pause = fresh.Pause
-		}
-	}
-	return proof.Tracking, pause
+	return c.prover.proven().Tracking, c.prover.pause(ctx, anew)
 }
 
 func (c *capture) Census() checkpoint.Census { return c.pod.Census() }

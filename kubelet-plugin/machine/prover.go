@@ -4,6 +4,7 @@ import (
 	"context"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"drover.dev/drover/checkpoint/memory"
 	"drover.dev/drover/checkpoint/selftest"
@@ -18,6 +19,8 @@ type Prover struct {
 	// running keeps tests apart, since their containers have fixed names.
 	running sync.Mutex
 	proof   atomic.Pointer[selftest.Result]
+	// retimed means that a move has timed the test again.
+	retimed atomic.Bool
 }
 
 // Prove tests the node. Captures go by the latest result.
@@ -35,6 +38,27 @@ func (p *Prover) Prove(ctx context.Context) (selftest.Result, error) {
 	}
 	p.proof.Store(&proof)
 	return proof, nil
+}
+
+// pause returns the self-test's, as it is now if anew is set. The first move times it again in any case,
+// since an agent starts when its node is at its busiest.
+func (p *Prover) pause(ctx context.Context, anew bool) time.Duration {
+	proof := p.proven()
+	if p.retimed.Swap(true) && !anew {
+		return proof.Pause
+	}
+	fresh, err := p.test(ctx)
+	if err != nil {
+		return proof.Pause
+	}
+	if fresh.Pause < proof.Pause {
+		proof.Pause = fresh.Pause
+		p.proof.Store(&proof)
+	}
+	if anew {
+		return fresh.Pause
+	}
+	return proof.Pause
 }
 
 func (p *Prover) testFixups(ctx context.Context) error {

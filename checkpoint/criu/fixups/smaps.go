@@ -5,6 +5,7 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 
 	"golang.org/x/sync/errgroup"
@@ -37,17 +38,23 @@ func (s *Smaps) Omitted() []segments.ID { return slices.Collect(maps.Keys(s.omis
 
 // Abridge spares CRIU the walk over the memory of the frozen processes, which are given by their inner pids.
 func (s *Smaps) Abridge(pids map[int]int) error {
-	var all []*abridgement
-	for innerPid, pid := range pids {
-		a, err := s.foresight.abridge(pid, innerPid)
-		if err != nil {
+	all := make([]*abridgement, len(pids))
+	var reading errgroup.Group
+	reading.SetLimit(runtime.GOMAXPROCS(0))
+	for i, innerPid := range slices.Collect(maps.Keys(pids)) {
+		reading.Go(func() (err error) {
+			all[i], err = s.foresight.abridge(pids[innerPid], innerPid)
 			return err
-		}
+		})
+	}
+	if err := reading.Wait(); err != nil {
+		return err
+	}
+	for _, a := range all {
 		if fault := vmflags.Uncarried(a.smaps); fault != "" {
-			return fmt.Errorf("process %d has %s", innerPid, fault)
+			return fmt.Errorf("process %d has %s", a.innerPid, fault)
 		}
 		s.omission.narrow(a)
-		all = append(all, a)
 	}
 	for _, a := range all {
 		var shown string
