@@ -16,7 +16,9 @@ const (
 	perSocket     = 1. / 220
 	perDescriptor = 1. / 1500
 	// coresPerContainer is how many each container's CRIU keeps busy.
-	coresPerContainer = 1.5
+	coresPerContainer = 1.2
+	// realPause is that of a small pod, whose memory is not verified as the self-test's is.
+	realPause = 0.85
 )
 
 // Floor is the pause of a pod that has nothing left to send, on a node with so many cores whose self-test paused for unit.
@@ -24,7 +26,7 @@ func Floor(unit time.Duration, pod checkpoint.Census, cores int) time.Duration {
 	turns := max(1, coresPerContainer*float64(pod.Containers)/float64(cores))
 	things := perProcess*float64(pod.Processes-pod.Containers) + perThread*float64(pod.Threads-pod.Processes) +
 		perMapping*float64(pod.Mappings) + perSocket*float64(pod.Sockets) + perDescriptor*float64(pod.OtherDescriptors)
-	return time.Duration((turns + max(things, 0)) * float64(unit))
+	return time.Duration(realPause * (turns + max(things, 0)) * float64(unit))
 }
 
 // These follow from the kubelet's periods, and not from the node's speed.
