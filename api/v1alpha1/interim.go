@@ -29,6 +29,9 @@ type Rename struct {
 	// Setback is why the latest has, if it has.
 	// +optional
 	Setback *Problem `json:"setback,omitempty"`
+	// Unbudgeted means that one was refused for spec.maxPause, which must not cost the pod its name.
+	// +optional
+	Unbudgeted bool `json:"unbudgeted,omitempty"`
 	// GivenUp means that the interim pod stays.
 	// +optional
 	GivenUp bool `json:"givenUp,omitempty"`
@@ -49,3 +52,9 @@ func (m *PodMigration) Renames() bool {
 func (s *PodMigrationStatus) ViaInterim() bool {
 	return s.Strategy == StrategyLive && s.Ledger.Sequence.KeepName && !s.Sequential
 }
+
+// AwaitsName reports whether the source node has no more part in the move, which is yet to give the pod its name.
+func (s *PodMigrationStatus) AwaitsName() bool { return s.Ledger.Step == StepRenaming }
+
+// LacksName reports whether a try at that has failed, so that it may take any time.
+func (s *PodMigrationStatus) LacksName() bool { return s.AwaitsName() && s.Ledger.Rename.Failures > 0 }

@@ -58,7 +58,7 @@ func (d *decider) follow() {
 		case e.Outcome != v1alpha1.OutcomeMoving:
 		case m == nil:
 			d.moving++ // The cache has yet to show it, or it was deleted. advance makes sure of it.
-		case !m.Status.Over():
+		case !m.Status.Over() && !m.Status.LacksName():
 			set(e, v1alpha1.OutcomeMoving, m.Status.Reason, m.Status.Message)
 			e.TargetNode = m.Status.TargetNode
 			if m.TakesDrainPlace() {
@@ -72,7 +72,8 @@ func (d *decider) follow() {
 
 // record enters how a migration ended.
 func (d *decider) record(e *entry, status *v1alpha1.PodMigrationStatus) {
-	replaced := status.Phase == v1alpha1.PhaseSucceeded || status.Ledger.Sequence.Tries > 0 && status.TargetPodUID != ""
+	replaced := status.Phase == v1alpha1.PhaseSucceeded || status.Ledger.Sequence.Tries > 0 && status.TargetPodUID != "" ||
+		status.LacksName() || status.Reason == v1alpha1.ReasonNameNotKept
 	outcome := v1alpha1.OutcomeWaiting
 	e.TargetNode, e.OnEviction = "", status.OnEviction
 	switch {

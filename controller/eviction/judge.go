@@ -126,7 +126,7 @@ func (c Case) moves(m v1alpha1.PodMigration) bool {
 	case !m.Moving() || m.Spec.AfterDeletion || m.Renames():
 		return false
 	case pod == nil:
-		return m.Spec.PodName == c.Name && m.Status.Sequential
+		return m.Spec.PodName == c.Name && (m.Status.Sequential || m.Status.ViaInterim() && m.Status.Retiring())
 	default:
 		return m.Spec.PodName == pod.Name && cmp.Or(m.Status.SourcePodUID, pod.UID) == pod.UID || replaces(pod, &m)
 	}
@@ -134,7 +134,7 @@ func (c Case) moves(m v1alpha1.PodMigration) bool {
 
 // replaces reports whether the migration has made the pod, or its second move has.
 func replaces(pod *corev1.Pod, m *v1alpha1.PodMigration) bool {
-	return m.Status.TargetPodUID == pod.UID || replacement.MadeFor(pod, m) || m.Status.Ledger.Step == v1alpha1.StepRenaming && m.Spec.PodName == pod.Name
+	return m.Status.TargetPodUID == pod.UID || replacement.MadeFor(pod, m) || m.Status.AwaitsName() && m.Spec.PodName == pod.Name
 }
 
 func (c Case) blocks() bool {
@@ -185,6 +185,8 @@ func (c Case) awaitMove(m *v1alpha1.PodMigration) Verdict {
 	due, notice := m.Due(), c.notice()
 	evicted, awaited := m.Annotations[v1alpha1.AnnotationEvictedUID]
 	switch why := c.outwaited(m); {
+	case c.Pod == nil && m.Status.ViaInterim():
+		return gone(m)
 	case !awaited:
 		timeout, _ := c.timeout()
 		verdict.Annotate, verdict.Annotations = m, c.annotations(timeout.orEarlier(notice))
@@ -203,7 +205,7 @@ func (c Case) awaitMove(m *v1alpha1.PodMigration) Verdict {
 // outwaited says why an eviction waits for the migration no longer, or is empty.
 func (c Case) outwaited(m *v1alpha1.PodMigration) string {
 	now := c.Now.Add(-settleTime)
-	if due := m.Due(); !due.IsZero() {
+	if due := m.Due(); !due.IsZero() && !m.Status.AwaitsName() {
 		if now.Before(due) {
 			return ""
 		}

@@ -38,10 +38,13 @@ func (r *Reconciler) findRoom(ctx context.Context, world *plan.World) (err error
 	for _, pods := range promised {
 		neighbours = append(neighbours, slices.DeleteFunc(slices.Clone(pods), func(other corev1.Pod) bool { return other.Namespace != pod.Namespace })...)
 	}
+	var residents []corev1.Pod // Those of the last node that was tried.
 	world.Room, err = world.Cluster.FindRoom(pod, candidates, neighbours, func(node string) ([]corev1.Pod, error) {
 		pods, err := podsOn(ctx, r.api, node)
-		return append(pods, promised[node]...), err
+		residents = append(pods, promised[node]...)
+		return residents, err
 	})
+	world.SecondRoom = world.Cluster.Admits(world.Room.Node, pod, append(residents, *pod))
 	return err
 }
 

@@ -2,6 +2,7 @@ package replacement
 
 import (
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
@@ -27,6 +28,9 @@ func rename(pod, interim *corev1.Pod, migration *v1alpha1.PodMigration) {
 	if pod.GenerateName == namePrefix(&corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: pod.Name}}) {
 		pod.GenerateName = "" // The pod had none of its own.
 	}
+	if resize, postponed := interim.Annotations[v1alpha1.AnnotationResize]; postponed {
+		pod.Annotations[v1alpha1.AnnotationResize] = resize
+	}
 	pod.Spec.NodeName = interim.Spec.NodeName
 	// The first migration's reservation admits only a pod that it owns.
 	first := *metav1.GetControllerOf(migration)
@@ -34,11 +38,15 @@ func rename(pod, interim *corev1.Pod, migration *v1alpha1.PodMigration) {
 	pod.OwnerReferences = append(pod.OwnerReferences, first)
 }
 
-// Weightless lets a placeholder onto a node that has no room for it.
+// Weightless lets a placeholder onto a node that has no room for it. Quotas and LimitRanges want the requests stated.
 func Weightless(pod *corev1.Pod) {
 	pod.Spec.Resources = nil
 	for container := range Containers(&pod.Spec) {
-		container.Resources = corev1.ResourceRequirements{}
+		for name := range container.Resources.Requests {
+			if name == corev1.ResourceCPU || name == corev1.ResourceMemory || name == corev1.ResourceEphemeralStorage {
+				container.Resources.Requests[name] = resource.Quantity{}
+			}
+		}
 	}
 }
 

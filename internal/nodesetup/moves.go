@@ -53,7 +53,7 @@ func (n Node) movesUnderWay(ctx context.Context, api client.Client) (_ map[types
 		var list v1alpha1.PodMigrationList
 		err = errors.Join(err, api.List(ctx, &list, client.MatchingFields{field: n.Agent.NodeName}))
 		for _, m := range list.Items {
-			if slices.Contains(busyPhases, m.Status.Phase) || m.Status.Retiring() {
+			if (slices.Contains(busyPhases, m.Status.Phase) || m.Status.Retiring()) && !m.Status.LacksName() {
 				moves[m.UID] = client.ObjectKeyFromObject(&m).String()
 			}
 		}

@@ -37,7 +37,7 @@ func migrations(s *Space) []Migration {
 	s.Helper()
 	var list v1alpha1.PodMigrationList
 	require.NoError(s, API.List(s.Context(), &list, client.InNamespace(s.Namespace)))
-	return list.Items
+	return slices.DeleteFunc(list.Items, func(m Migration) bool { return m.Renames() })
 }
 
 // stockDrain runs kubectl drain as people do.
@@ -150,6 +150,7 @@ func TestWhatAnEvictionDoes(t *testing.T) {
 
 		assert.True(s, apierrors.IsNotFound(keepEvicting(s, pod.Name)))
 		require.Len(s, migrations(s), 1)
+		s.AwaitPhase(migrationOf(s, pod), v1alpha1.PhaseSucceeded)
 		s.RequireSame(AddressOf(s.Pod(pod.Name), SubjectPort), before)
 		assert.True(s, apierrors.IsConflict(s.Evict(pod.Name, metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: &pod.UID}})))
 

@@ -136,14 +136,18 @@ func TestAPodKeepsItsNameOnANodeWithRoomForOnlyOne(t *testing.T) {
 	Long(t)
 	request := resource.MustParse("300m")
 	start := func(t *testing.T) (*Witness, *corev1.Pod) {
-		pod := SubjectPod("large")
-		pod.Spec.Containers[0].Resources.Requests = corev1.ResourceList{corev1.ResourceCPU: request}
+		pod, cpu := SubjectPod("large"), corev1.ResourceList{corev1.ResourceCPU: request}
+		pod.Spec.Containers[0].Resources = corev1.ResourceRequirements{Requests: cpu, Limits: cpu}
 		w := NewSpace(t).Witness(pod)
+		w.Create(&corev1.LimitRange{ObjectMeta: metav1.ObjectMeta{Name: "defaults"}, Spec: corev1.LimitRangeSpec{
+			Limits: []corev1.LimitRangeItem{{Type: corev1.LimitTypeContainer, Default: corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("2")}}},
+		}})
 		return w, w.Start(pod)
 	}
 	t.Run("from the start", func(t *testing.T) {
 		w, old := start(t)
 		fillNode(w.Space, Node2, request)
+		assert.Contains(t, w.Kubectl("drover", "check", old.Name, "--to", Node2.Name), "no room for two such pods")
 
 		m, pod := w.Succeeded(w.BeginAsGiven(Spec{PodName: old.Name, TargetNode: Node2.Name}), v1alpha1.StrategyLive)
 

@@ -228,10 +228,8 @@ func TestMigrateCommandTellsTheStory(t *testing.T) {
 
 	lines := strings.Split(s.Kubectl("drover", "migrate", pod.Name, "--to", Node2.Name), "\n")
 
-	var migrations v1alpha1.PodMigrationList
-	require.NoError(t, json.Unmarshal([]byte(s.Kubectl("get", "podmigrations", "-o", "json")), &migrations))
-	require.Len(t, migrations.Items, 1)
-	m, moved := s.Succeeded(&migrations.Items[0], v1alpha1.StrategyLive)
+	require.Len(t, migrations(s), 1)
+	m, moved := s.Succeeded(&migrations(s)[0], v1alpha1.StrategyLive)
 	s.RequireSame(AddressOf(moved, SubjectPort), before)
 	assert.Equal(t, pod.Name, moved.Name)
 	assert.Equal(t, v1alpha1.EngineCRIU, m.Status.Engine)

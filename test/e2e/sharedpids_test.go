@@ -39,7 +39,7 @@ func TestContainersThatShareTheirPidsMoveTogether(t *testing.T) {
 	for name, c := range map[string]struct {
 		pod      *corev1.Pod
 		keepName bool
-	}{"live": {SubjectPod("subject"), false}, "sequential": {SubjectPod("subject"), true}, "stock runtime": {StockPodOn("subject", Node1), false}} {
+	}{"live": {SubjectPod("subject"), false}, "sequential": {WithoutInterim(SubjectPod("subject")), true}, "stock runtime": {StockPodOn("subject", Node1), false}} {
 		t.Run(name, func(t *testing.T) {
 			if name != "live" {
 				Long(t)

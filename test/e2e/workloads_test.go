@@ -122,7 +122,7 @@ func TestAnIndexedJobKeepsItsBooks(t *testing.T) {
 	job = Await(s, job, "over", func(job *batchv1.Job) bool { return job.Status.CompletionTime != nil || job.Status.Failed > 0 })
 	assert.Equal(t, "0,1", job.Status.CompletedIndexes)
 	assert.Equal(t, []int32{2, 0}, []int32{job.Status.Succeeded, job.Status.Failed})
-	assert.Len(t, uidsOf(versions()), 5, "the two pods, their replacements and a placeholder")
+	assert.Len(t, uidsOf(versions()), 5, "the two pods, their replacements and an interim pod")
 }
 
 func TestAnUnknownOwnerAndAHostPortAreRefusedUnlessThePodOptsIn(t *testing.T) {

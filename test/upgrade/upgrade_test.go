@@ -36,7 +36,7 @@ func TestWhatTheLastReleaseStartedAndStoredOutlastsAnUpgrade(t *testing.T) {
 		before = append(before, s.State(pod))
 	}
 	// The finalizer keeps this move where its pod, its checkpoint and both journals are stored.
-	stored := s.StartSet(SubjectPod("stored"))
+	stored := s.StartSet(WithoutInterim(SubjectPod("stored")))
 	storedState := s.State(stored)
 	s.Kubectl("patch", "pod", stored.Name, "-p", `{"metadata":{"finalizers":["`+KeepFinalizer+`"]}}`)
 	underWay := s.AwaitPhase(s.Begin(Live(stored, Node2.Name)), v1alpha1.PhaseReplacing)

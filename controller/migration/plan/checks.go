@@ -135,6 +135,10 @@ func (c checks) forecast() {
 	if needs, _ := c.needs(); c.live() && c.Migration.Spec.TargetNode == "" && c.attempts.stoppedBy(c.Cluster.Census(needs).Shortage()) {
 		return
 	}
+	if c.Room.Lack == nil && c.cramped(c.Room.Node) {
+		c.ledger.Cramped = true
+		c.status.Sequential, c.ledger.Sequence = true, c.sequence()
+	}
 	if problem := cmp.Or(c.Room.Lack, c.disruption()); problem != nil {
 		c.outcome.fail(*problem)
 		return

@@ -67,6 +67,12 @@ func (f *facts) awaitsName() bool {
 	return f.status.ViaInterim() && f.status.TargetPod != f.Migration.Spec.PodName && !f.ledger.Rename.GivenUp
 }
 
+// cramped reports whether the node lacks the room for an interim pod and the replacement.
+func (f *facts) cramped(node string) bool {
+	needs, problem := f.needs()
+	return f.status.ViaInterim() && problem == nil && (!f.SecondRoom || f.Cluster.Compatible(node, needs.Twice()) != nil)
+}
+
 // SeeksSecondRoom reports whether the next decision needs World.SecondRoom.
 func SeeksSecondRoom(world World) bool {
 	status := &world.Migration.Status
@@ -97,18 +103,27 @@ func (i interim) say(format string, args ...any) {
 // rename goes by the pods. A migration can be deleted before its outcome is read.
 func (i interim) rename() {
 	record, second := &i.ledger.Rename, i.Renaming.Migration
-	switch {
-	case second != nil && !second.Status.Phase.Final():
+	if second != nil && !second.Status.Phase.Final() {
+		i.ledger.ProgressAt = new(metav1.NewMicroTime(second.Status.LastProgress()))
 		i.say("PodMigration %s to give it its name", second.Name)
-	case i.Renaming.Pod != nil:
+		return
+	} else if i.Renaming.Pod != nil {
 		i.takeNamedPod()
+		return
+	}
+	// A program that has started afresh is still given its name, but must not pass for the one that was moved.
+	i.ledger.Cause = cmp.Or(i.ledger.Cause, i.arrival.loss())
+	switch {
 	case second != nil && second.Status.Phase == v1alpha1.PhaseFailed && record.Setback == nil:
 		record.Failures, record.Setback = record.Failures+1, &second.Status.Problems[0]
-		i.ledger.Cramped = i.ledger.Cramped || record.Setback.Reason == v1alpha1.ReasonTargetFull
+		i.ledger.Cramped = record.Setback.Reason == v1alpha1.ReasonTargetFull
+		record.Unbudgeted = record.Unbudgeted || record.Setback.Reason == v1alpha1.ReasonPauseTooLong
 		i.step(v1alpha1.StepRenaming)
 	case deleted(i.Replacement) || i.Cluster.OutOfService(i.status.TargetNode):
 		i.ledger.Cause = cmp.Or(i.ledger.Cause, i.lost())
 		i.step(v1alpha1.StepCleaning)
+	case preflight.Finished(i.Replacement) && i.needsName():
+		i.action = DeleteReplacement
 	case preflight.Finished(i.Replacement):
 		i.giveNameUp("It ended there")
 	case record.Setback != nil:
@@ -118,6 +133,11 @@ func (i interim) rename() {
 	default:
 		i.action = CreateRename
 	}
+}
+
+func (i interim) needsName() bool {
+	_, owner := preflight.Controller(i.ledger.Owners)
+	return owner == preflight.KindStatefulSet
 }
 
 func (i interim) lost() *v1alpha1.Problem {
@@ -137,20 +157,16 @@ func (i interim) beginTry() {
 func (i interim) afterFailure() {
 	record := &i.ledger.Rename
 	cause := strings.TrimRight(record.Setback.Error(), ". \n")
-	_, owner := preflight.Controller(i.ledger.Owners)
 	delay := min(retryDelay<<(2*min(record.Failures-1, maxRenames)), maxRenameDelay)
 	switch exhausted := record.Failures >= maxRenames; {
-	case exhausted && owner != preflight.KindStatefulSet:
+	case exhausted && !i.needsName():
 		i.giveNameUp("It could not move on, for " + cause)
-	case exhausted && i.Migration.DeletionTimestamp != nil:
-		i.ledger.Cause = v1alpha1.Problemf(v1alpha1.ReasonTargetLost, "The PodMigration was deleted, and with it the interim pod %s, which the program could not leave, for %s", i.status.TargetPod, cause)
-		i.action = DeleteReplacement
 	case i.waited(delay) && i.Renaming.Migration != nil:
 		i.action = DeleteRename
 	case i.waited(delay):
 		i.beginTry()
 	case exhausted:
-		i.say("another try to give it its name, after %s. Lift that, or delete this PodMigration to have the StatefulSet start the pod afresh", cause)
+		i.say("another try to give it its name, after %s. Lift that, or delete the interim pod to have the StatefulSet start the program afresh", cause)
 	default:
 		i.say("another try to give it its name, after %s", cause)
 	}
@@ -169,6 +185,9 @@ func (i interim) takeNamedPod() {
 	i.status.TargetPod, i.status.TargetPodUID, i.status.TargetIPs = pod.Name, pod.UID, podIPs(pod)
 	if second := i.Renaming.Migration; second != nil {
 		i.ledger.Rename.FrozenMilliseconds, i.ledger.Rename.Connections = second.Status.FrozenMilliseconds, second.Status.Connections
+		if second.Status.Ledger.Restarts > i.ledger.ParkedRestarts {
+			i.ledger.Cause = cmp.Or(i.ledger.Cause, v1alpha1.Problemf(v1alpha1.ReasonTargetLost, "A container restarted in the interim pod %s", second.Spec.PodName))
+		}
 		i.ledger.ParkedRestarts = second.Status.Ledger.ParkedRestarts
 		if second.Status.Phase == v1alpha1.PhaseFailed {
 			i.ledger.Cause = cmp.Or(i.ledger.Cause, &second.Status.Problems[0])
@@ -188,8 +207,7 @@ func Rename(first *v1alpha1.PodMigration) *v1alpha1.PodMigration {
 			Evacuate: true, TimeoutSeconds: max(first.Spec.TimeoutSeconds, leastRenameSeconds),
 		},
 	}
-	// A budget that cannot be met must not cost the pod its name.
-	if status.Ledger.Rename.Failures == 0 {
+	if !status.Ledger.Rename.Unbudgeted {
 		second.Spec.MaxPause, second.Spec.AllowSlowdown = first.Spec.MaxPause, first.Spec.AllowSlowdown
 	}
 	return second
@@ -197,6 +215,6 @@ func Rename(first *v1alpha1.PodMigration) *v1alpha1.PodMigration {
 
 // Ordered reports whether second is what first has asked for. Anybody who may move a pod can name an owner.
 func Ordered(second, first *v1alpha1.PodMigration) bool {
-	return first != nil && metav1.IsControlledBy(second, first) && first.Status.Ledger.Step == v1alpha1.StepRenaming &&
+	return first != nil && metav1.IsControlledBy(second, first) && first.Status.AwaitsName() &&
 		second.Name == first.Status.Ledger.Rename.Migration && equality.Semantic.DeepEqual(second.Spec, Rename(first).Spec)
 }

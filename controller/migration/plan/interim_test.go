@@ -95,6 +95,35 @@ func TestALossInTheSecondMoveFailsTheFirst(t *testing.T) {
 	s.expectFailure(v1alpha1.ReasonCheckpointLost, SwapOwners)
 }
 
+func TestARestartInTheInterimPodIsNoSuccess(t *testing.T) {
+	for name, restart := range map[string]func(*scenario){
+		"that fails the second move": func(s *scenario) {
+			s.Replacement.Status.ContainerStatuses[0].RestartCount++
+			s.failRename(v1alpha1.ReasonPodStopped)
+			s.pass(maxRenameDelay)
+			s.expect(v1alpha1.PhaseFinishing, DeleteRename, CreateRename)
+			s.Replacement.Status.ContainerStatuses[0].RestartCount = 0
+		},
+		"just before that begins": func(s *scenario) { s.Renaming.Migration.Status.Ledger.Restarts++ },
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := renaming(t, true)
+			restart(s)
+			s.Renaming.Migration.Status.Phase = v1alpha1.PhaseSucceeded
+			s.handBack()
+			s.expectFailure(v1alpha1.ReasonTargetLost, SwapOwners)
+		})
+	}
+}
+
+func TestTheSecondMovesProgressIsTheFirsts(t *testing.T) {
+	s := renaming(t, true)
+	s.pass(10 * patience)
+	s.Renaming.Migration.Status.Ledger.Since = metav1.NewMicroTime(s.Now)
+	s.expect(v1alpha1.PhaseFinishing)
+	require.Equal(t, s.Now, s.status.LastProgress())
+}
+
 func TestABarePodGivesUpItsNameRatherThanItsState(t *testing.T) {
 	s := renaming(t, false)
 	s.exhaustRenames()
@@ -102,17 +131,18 @@ func TestABarePodGivesUpItsNameRatherThanItsState(t *testing.T) {
 	require.Empty(t, s.Replacement.OwnerReferences)
 }
 
-func TestAStatefulSetsPodIsTriedUntilItsMigrationIsDeleted(t *testing.T) {
+func TestAStatefulSetsPodIsTriedUntilItsInterimPodIsDeleted(t *testing.T) {
 	s := renaming(t, true)
+	s.cancel() // As when its NodeDrain is deleted.
 	s.exhaustRenames()
 	s.pass(maxRenameDelay)
 	s.expect(v1alpha1.PhaseFinishing, DeleteRename, CreateRename)
 	s.failRename(v1alpha1.ReasonMoveDeclined)
 	s.expect(v1alpha1.PhaseFinishing)
-	require.Contains(t, s.status.Message, "delete this PodMigration")
+	require.Contains(t, s.status.Message, "delete the interim pod")
 
-	s.cancel()
-	s.expectFailure(v1alpha1.ReasonTargetLost, DeleteReplacement)
+	s.Replacement = nil
+	s.expectFailure(v1alpha1.ReasonTargetLost)
 	require.Nil(t, s.status.Reservation)
 }
 

@@ -40,7 +40,7 @@ func (p parking) scheduling() {
 	problem = p.Cluster.Compatible(node, needs)
 	switch {
 	case p.placer.misplaced():
-	case problem == nil && p.status.ViaInterim() && (!p.SecondRoom || p.Cluster.Compatible(node, needs.Twice()) != nil):
+	case problem == nil && p.cramped(node):
 		p.ledger.Cramped = true
 		p.attempts.giveUp(nil)
 	case problem == nil:

@@ -46,7 +46,7 @@ type World struct {
 	// Previous is the pod of a sequential move's last attempt, and Template what
 	// the next is made from. They are needed in the Replacing phase.
 	Previous, Template *corev1.Pod
-	// SecondRoom means that the interim pod's node would take another such pod. It is needed where SeeksSecondRoom says so.
+	// SecondRoom means that the interim pod's node would take another such pod. It is needed where SeeksSecondRoom or Forecasts says so.
 	SecondRoom bool
 	Renaming   Renaming
 }
