@@ -106,7 +106,7 @@ func checkCommand(kube *genericclioptions.ConfigFlags) *cobra.Command {
 func addRequestFlags(command *cobra.Command, request *cli.Request) {
 	command.Flags().StringVar(&request.TargetNode, "to", "", "node to move to; otherwise the scheduler picks")
 	command.Flags().BoolVar(&request.ResetConnections, "reset-connections", false, "reset the pod's connections instead of keeping them")
-	command.Flags().BoolFunc("keep-name", "give the replacement the pod's own name, at the price of a pause of seconds (default for a pod without a controller)",
+	command.Flags().BoolFunc("keep-name", "give the replacement the pod's own name, at the price of a second pause (default for a pod without a controller)",
 		func(text string) error {
 			keep, err := strconv.ParseBool(text)
 			request.KeepName = &keep
