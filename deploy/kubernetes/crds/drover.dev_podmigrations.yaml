@@ -648,6 +648,10 @@ spec:
                         description: To is the name, in the ledger of the PodMigration
                           that makes that move. The rest is in the ledger of its owner.
                         type: string
+                      unbudgeted:
+                        description: Unbudgeted means that one was refused for spec.maxPause,
+                          which must not cost the pod its name.
+                        type: boolean
                     type: object
                   restartWithheld:
                     description: RestartWithheld means that the migration failed where
