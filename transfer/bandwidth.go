@@ -37,3 +37,13 @@ func (b *Bandwidth) take(ctx context.Context, bytes int) error {
 		return ctx.Err()
 	}
 }
+
+// Await returns when so many bytes may have been sent, by something other than a Client.
+func (b *Bandwidth) Await(ctx context.Context, bytes int) error {
+	for ; bytes > 0; bytes -= chunkSize {
+		if err := b.take(ctx, min(bytes, chunkSize)); err != nil {
+			return err
+		}
+	}
+	return nil
+}

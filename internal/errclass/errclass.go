@@ -18,6 +18,8 @@ const (
 	NeedsDroverRuntime   Class = "NeedsDroverRuntime"
 	NodeNotCapable       Class = "NodeNotCapable"
 	PodNotRunning        Class = "PodNotRunning"
+	SnapshotInvalid      Class = "SnapshotInvalid"
+	StoreFailed          Class = "StoreFailed"
 	SysVIPC              Class = "SysVIPC"
 	Terminal             Class = "Terminal"
 	TooLarge             Class = "TooLarge"

@@ -1,0 +1,117 @@
+package store
+
+import (
+	"bytes"
+	"context"
+	"crypto/aes"
+	"crypto/cipher"
+	"encoding/gob"
+
+	"github.com/klauspost/compress/s2"
+
+	"drover.dev/drover/internal/errclass"
+)
+
+// An object is the magic, the version in one byte, and its content: compressed by S2, and sealed by AES-256-GCM
+// together with those and its own name. A manifest and an index are encoded by gob.
+const (
+	magic   = "drover-snapshot"
+	version = 1
+
+	manifestSuffix = ".manifest"
+	indexSuffix    = ".index"
+)
+
+// Key opens an object.
+type Key [32]byte
+
+type manifest struct {
+	Files []file
+	Packs []pack
+}
+
+type file struct {
+	// Name is relative to the folder.
+	Name string
+	Size int64
+	// Extents leave out what is all zeros.
+	Extents []extent
+}
+
+// extent is a place's bytes, At an offset in a file.
+type extent struct {
+	At    int64
+	Place place
+}
+
+// place is a range of a pack's content. Pack counts in the manifest's list.
+type place struct{ Pack, Offset, Length int32 }
+
+type pack struct {
+	Name string
+	Key  Key
+	// ContentBytes is the length of its content, and StoredBytes that of its object.
+	ContentBytes int32
+	StoredBytes  int64
+}
+
+// index lists each distinct block of a snapshot.
+type index struct {
+	// Salt keeps a program from making two blocks with one sum.
+	Salt [16]byte
+	// Sums has sumBytes for each of Places.
+	Sums   []byte
+	Places []place
+}
+
+const sumBytes = 16
+
+// sum is the first half of the SHA-256 of the salt and a block.
+type sum [sumBytes]byte
+
+func (k Key) aead() cipher.AEAD {
+	block, _ := aes.NewCipher(k[:])                // The size is right,
+	aead, _ := cipher.NewGCMWithRandomNonce(block) // and so is the cipher.
+	return aead
+}
+
+func seal(name string, key Key, content []byte) []byte {
+	header := append([]byte(magic), version)
+	return key.aead().Seal(header, nil, s2.Encode(nil, content), append(bytes.Clone(header), name...))
+}
+
+func unseal(name string, key Key, object []byte) ([]byte, error) {
+	rest, ours := bytes.CutPrefix(object, []byte(magic))
+	if !ours || len(rest) == 0 {
+		return nil, errclass.SnapshotInvalid.Errorf("%s is cut short, or no part of a snapshot", name)
+	} else if rest[0] != version {
+		return nil, errclass.SnapshotInvalid.Errorf("%s has version %d, and this release reads only %d", name, rest[0], version)
+	}
+	compressed, err := key.aead().Open(nil, nil, rest[1:], append(bytes.Clone(object[:len(magic)+1]), name...))
+	if err != nil {
+		return nil, errclass.SnapshotInvalid.Errorf("%s was cut short or altered, or belongs to another pod or cluster", name)
+	}
+	return s2.Decode(nil, compressed)
+}
+
+type record interface{ manifest | index }
+
+func putRecord[R record](ctx context.Context, s *Store, name string, key Key, r *R) (int64, error) {
+	var encoded bytes.Buffer
+	if err := gob.NewEncoder(&encoded).Encode(r); err != nil {
+		return 0, err
+	}
+	return s.put(ctx, name, key, encoded.Bytes())
+}
+
+func getRecord[R record](ctx context.Context, s *Store, name string, key Key) (*R, error) {
+	encoded, err := s.get(ctx, name, key)
+	if err != nil {
+		return nil, err
+	}
+	r := new(R)
+	if err := gob.NewDecoder(bytes.NewReader(encoded)).Decode(r); err != nil {
+		return nil, errclass.SnapshotInvalid.Errorf("decode %s: %v", name, err)
+	}
+	return r, nil
+}

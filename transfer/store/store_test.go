@@ -1,0 +1,229 @@
+package store
+
+import (
+	"context"
+	"flag"
+	"io/fs"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"drover.dev/drover/internal/errclass"
+)
+
+var writeSample = flag.Bool("write-sample", false, "write the sample of a new version of the format")
+
+// tree is the content of each file of a folder.
+type tree map[string][]byte
+
+func noise(seed byte, length int) []byte {
+	data := make([]byte, length)
+	_, _ = rand.NewChaCha8([32]byte{seed}).Read(data)
+	return data
+}
+
+func (files tree) write(t *testing.T) string {
+	dir := t.TempDir()
+	for name, content := range files {
+		require.NoError(t, os.MkdirAll(filepath.Dir(filepath.Join(dir, name)), 0o700))
+		require.NoError(t, os.WriteFile(filepath.Join(dir, name), content, 0o600))
+	}
+	return dir
+}
+
+func treeAt(t *testing.T, dir string) tree {
+	files := tree{}
+	require.NoError(t, fs.WalkDir(os.DirFS(dir), ".", func(name string, entry fs.DirEntry, err error) error {
+		if err == nil && !entry.IsDir() {
+			files[name], err = os.ReadFile(filepath.Join(dir, name))
+		}
+		return err
+	}))
+	return files
+}
+
+type bucket struct {
+	*testing.T
+	*Store
+}
+
+func bucketAt(t *testing.T, dir string) bucket {
+	s, err := Open(t.Context(), "file://"+dir)
+	require.NoError(t, err)
+	t.Cleanup(s.Close)
+	return bucket{t, s}
+}
+
+func unpaced(context.Context, int) error { return nil }
+
+func refOf(id string) Ref { return Ref{Lineage: "pod", ID: id, Key: Key{id[0]}} }
+
+// save uploads each state in turn, as a pre-copy does, and returns the bytes sent.
+func (b bucket) save(ref Ref, base *Ref, states ...tree) int {
+	w, err := b.NewWriter(b.Context(), ref, base)
+	require.NoError(b, err)
+	for _, files := range states {
+		require.NoError(b, w.Upload(b.Context(), files.write(b.T), unpaced))
+	}
+	require.NoError(b, w.Seal(b.Context()))
+	return int(w.Sent())
+}
+
+func (b bucket) load(ref Ref) (tree, error) {
+	dir := b.TempDir()
+	snapshot, err := b.Find(b.Context(), ref)
+	if err == nil {
+		err = snapshot.Download(b.Context(), dir)
+	}
+	return treeAt(b.T, dir), err
+}
+
+func (b bucket) requireHas(ref Ref, want tree) {
+	b.Helper()
+	got, err := b.load(ref)
+	require.NoError(b, err)
+	require.True(b, assert.ObjectsAreEqual(want, got), "snapshot %s differs", ref.ID)
+}
+
+func (b bucket) sweep(keep ...Ref) {
+	require.NoError(b, b.Sweep(b.Context(), "pod", func() ([]Ref, error) { return keep, nil }))
+}
+
+func TestEachKeptSnapshotOfAChangingFolderComesBackWhole(t *testing.T) {
+	for seed := range uint64(4) {
+		r, b := rand.New(rand.NewPCG(seed, 0)), bucketAt(t, t.TempDir())
+		files := tree{"a/memory.pages": noise(1, packBytes+999), "pass": noise(2, 300<<10), "empty": {}}
+		change := func() tree {
+			files = tree{"a/memory.pages": slices.Clone(files["a/memory.pages"]), "empty": {},
+				"pass": slices.Insert(slices.Clone(files["pass"]), r.IntN(300<<10), noise(byte(r.Int()), r.IntN(999))...)}
+			damaged := files["a/memory.pages"][r.IntN(packBytes):]
+			if damaged = damaged[:r.IntN(len(damaged))]; r.IntN(2) == 0 {
+				clear(damaged)
+			} else {
+				copy(damaged, noise(byte(r.Int()), len(damaged)))
+			}
+			return files
+		}
+		var refs []Ref
+		var base *Ref
+		want := map[Ref]tree{}
+		for _, id := range []string{"a", "b", "c", "d"} {
+			ref := refOf(id)
+			b.save(ref, base, change(), change())
+			refs, base, want[ref] = append(refs, ref), &ref, files
+		}
+		for len(refs) > 0 {
+			for _, ref := range refs {
+				b.requireHas(ref, want[ref])
+			}
+			i := r.IntN(len(refs))
+			refs = slices.Delete(refs, i, i+1)
+			b.sweep(refs...)
+		}
+		left, err := os.ReadDir(b.folder)
+		require.NoError(t, err)
+		require.Empty(t, left)
+	}
+}
+
+func TestALaterSnapshotUploadsOnlyWhatChanged(t *testing.T) {
+	const size = 8 << 20
+	b, first := bucketAt(t, t.TempDir()), refOf("first")
+	files := tree{"memory.pages": noise(1, size), "pass": noise(2, size)}
+	whole := b.save(first, nil, files)
+	for page := 0; page < size/pageBytes; page += 100 {
+		files["memory.pages"][page*pageBytes]++
+	}
+	files["pass"] = slices.Insert(files["pass"], 10, 'x')
+
+	assert.Less(t, b.save(refOf("second"), &first, files), whole/50)
+
+	b.sweep(refOf("second"))
+	b.requireHas(refOf("second"), files)
+}
+
+func TestASnapshotDoesWithoutABaseThatHasLostAPack(t *testing.T) {
+	b, first, files := bucketAt(t, t.TempDir()), refOf("first"), tree{"pass": noise(1, 1<<20)}
+	b.save(first, nil, files)
+	require.NoError(t, os.Remove(filepath.Join(b.folder, "pod/first-0.pack")))
+	b.save(refOf("second"), &first, files)
+	b.requireHas(refOf("second"), files)
+}
+
+func TestADamagedOrForeignSnapshotIsRefusedByName(t *testing.T) {
+	edit := func(change func([]byte) []byte) func(bucket, string) {
+		return func(b bucket, path string) {
+			object, err := os.ReadFile(path)
+			require.NoError(b, err)
+			require.NoError(b, os.WriteFile(path, change(object), 0o600))
+		}
+	}
+	for message, damage := range map[string]func(bucket, string){
+		"altered":         edit(func(object []byte) []byte { object[len(object)/2]++; return object }),
+		"cut short|bytes": edit(func(object []byte) []byte { return object[:len(object)-1] }),
+		"cut short|has 0": edit(func([]byte) []byte { return nil }),
+		"version 2":       edit(func(object []byte) []byte { object[len(magic)]++; return object }),
+		"lacks":           func(b bucket, path string) { require.NoError(b, os.Remove(path)) },
+		"another pod|written": func(b bucket, path string) {
+			require.NoError(b, os.Rename(filepath.Dir(path)+"/also"+filepath.Base(path)[len("a"):], path))
+		},
+	} {
+		for _, object := range []string{"pod/a.manifest", "pod/a-0.pack"} {
+			b := bucketAt(t, t.TempDir())
+			b.save(refOf("a"), nil, tree{"pass": noise(1, 9999)})
+			b.save(refOf("also"), nil, tree{"pass": noise(2, 9999)}) // It has the same key.
+			damage(b, filepath.Join(b.folder, object))
+
+			_, err := b.load(refOf("a"))
+
+			assert.Regexp(t, "^SnapshotInvalid: .*("+message+")", err, object)
+		}
+	}
+}
+
+func TestTheBucketShowsNeitherNamesNorContent(t *testing.T) {
+	b := bucketAt(t, t.TempDir())
+	b.save(refOf("a"), nil, tree{"telling-name": []byte("a secret of the pod")})
+	for name, object := range treeAt(t, b.folder) {
+		assert.NotRegexp(t, "telling|secret", name+string(object))
+	}
+}
+
+func TestAStoreThatCannotBeWrittenFailsBeforeAnyUpload(t *testing.T) {
+	_, err := Open(t.Context(), "file://"+t.TempDir()+"/unmounted")
+	assert.Equal(t, errclass.StoreFailed, errclass.Of(err, "").Class)
+
+	_, err = bucketAt(t, tree{"pod": nil}.write(t)).NewWriter(t.Context(), refOf("a"), nil)
+	assert.Equal(t, errclass.StoreFailed, errclass.Of(err, "").Class)
+}
+
+func TestWhatCanBeNoStoresAddressIsRefused(t *testing.T) {
+	require.NoError(t, CheckURL("file:///mnt/snapshots"))
+	for _, address := range []string{"/mnt/snapshots", "file://mnt/snapshots", "ftp://host", "file://key:secret@/mnt", "\x00"} {
+		assert.Error(t, CheckURL(address), address)
+	}
+}
+
+func TestTheStoredSampleOfVersion1Opens(t *testing.T) {
+	dir, err := filepath.Abs("testdata/v1")
+	require.NoError(t, err)
+	first, second := refOf("first"), refOf("second")
+	files := tree{"memory-1/memory.pages": slices.Concat(noise(1, pageBytes), make([]byte, 9*pageBytes), noise(1, pageBytes)), "pass-1": []byte("first")}
+	later := tree{"memory-1/memory.pages": files["memory-1/memory.pages"], "pass-1": []byte("second")}
+	if *writeSample {
+		require.NoError(t, os.MkdirAll(dir, 0o755))
+		bucketAt(t, dir).save(first, nil, files)
+		bucketAt(t, dir).save(second, &first, later)
+	}
+	b := bucketAt(t, t.TempDir())
+	require.NoError(t, os.CopyFS(b.folder, os.DirFS(dir)))
+
+	b.requireHas(first, files)
+	b.requireHas(second, later)
+	assert.Less(t, b.save(refOf("third"), &second, later), pageBytes, "its index is read too")
+}

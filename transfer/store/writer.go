@@ -1,0 +1,226 @@
+package store
+
+import (
+	"bytes"
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"fmt"
+	"hash"
+	"io/fs"
+	"os"
+	"sync/atomic"
+
+	"golang.org/x/sync/errgroup"
+
+	"drover.dev/drover/internal/errclass"
+)
+
+const (
+	packBytes = 4 << 20
+	// leastUse is how much of an earlier pack must be in use for it to be drawn on again. So a restore
+	// fetches at most about four times what it needs.
+	leastUse = 0.25
+)
+
+var zeros [mostBlock]byte
+
+// Writer makes one snapshot. It keeps about 1.5% of the memory's size. Only Sent and Scanned are safe for concurrent use.
+type Writer struct {
+	store *Store
+	ref   Ref
+	salt  [16]byte
+	hash  hash.Hash
+
+	packs  []*pack
+	blocks map[sum]block
+	// files is the folder as the latest of the uploads found it.
+	files         []file
+	uploads       int32
+	sent, scanned atomic.Int64
+}
+
+type block struct {
+	place
+	// seenIn is the latest upload that met it.
+	seenIn int32
+}
+
+// NewWriter fails at once if the store cannot be written. It does without a base that is damaged, and base may be nil.
+func (s *Store) NewWriter(ctx context.Context, ref Ref, base *Ref) (*Writer, error) {
+	w := &Writer{store: s, ref: ref, hash: sha256.New(), blocks: map[sum]block{}}
+	_, _ = rand.Read(w.salt[:])
+	if _, err := putRecord(ctx, s, ref.object(indexSuffix), ref.Key, &index{}); err != nil || base == nil {
+		return w, err
+	}
+	if err := w.drawOn(ctx, *base); err != nil && errclass.Of(err, "").Class != errclass.SnapshotInvalid {
+		return nil, err
+	}
+	return w, nil
+}
+
+func (w *Writer) drawOn(ctx context.Context, base Ref) error {
+	snapshot, err := w.store.Find(ctx, base)
+	if err != nil {
+		return err
+	}
+	known, err := getRecord[index](ctx, w.store, base.object(indexSuffix), base.Key)
+	if err != nil {
+		return err
+	}
+	packs := snapshot.manifest.Packs
+	used := make([]float64, len(packs))
+	for _, p := range known.Places {
+		if !p.within(packs) || len(known.Sums) != sumBytes*len(known.Places) {
+			return errclass.SnapshotInvalid.Errorf("the index does not fit its manifest")
+		}
+		used[p.Pack] += float64(p.Length)
+	}
+	for i, p := range known.Places {
+		if used[p.Pack] >= leastUse*float64(packs[p.Pack].ContentBytes) {
+			w.blocks[sum(known.Sums[i*sumBytes:])] = block{place: p}
+		}
+	}
+	for i := range packs {
+		w.packs = append(w.packs, &packs[i])
+	}
+	w.salt = known.Salt
+	return nil
+}
+
+// Sent returns the bytes uploaded so far.
+func (w *Writer) Sent() int64 { return w.sent.Load() }
+
+// Scanned returns the bytes read so far.
+func (w *Writer) Scanned() int64 { return w.scanned.Load() }
+
+// Upload stores what the folder has and the store lacks. Nothing may change the folder meanwhile. pace is asked
+// before each pack. After an error the Writer is of no further use.
+func (w *Writer) Upload(ctx context.Context, dir string, pace func(ctx context.Context, bytes int) error) error {
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(requestsAtOnce)
+	w.uploads, w.files = w.uploads+1, nil
+	u := &upload{Writer: w, group: group, pace: pace, cutter: newCutter()}
+	folder := os.DirFS(dir)
+	err := fs.WalkDir(folder, ".", func(name string, entry fs.DirEntry, err error) error {
+		if err != nil || entry.IsDir() {
+			return err
+		}
+		return u.addFile(ctx, folder, name)
+	})
+	if err == nil {
+		u.flush(ctx)
+	}
+	if failed := group.Wait(); failed != nil {
+		return failed
+	}
+	return err
+}
+
+// upload is one walk over the folder.
+type upload struct {
+	*Writer
+	group  *errgroup.Group
+	pace   func(ctx context.Context, bytes int) error
+	cutter *cutter
+	// open is the content of the pack that is being filled.
+	open []byte
+}
+
+func (u *upload) addFile(ctx context.Context, folder fs.FS, name string) error {
+	r, err := folder.Open(name)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = r.Close() }()
+	f := file{Name: name}
+	err = u.cutter.cut(name, r, func(content []byte) error {
+		if !bytes.Equal(content, zeros[:len(content)]) {
+			f.add(u.place(content))
+		}
+		u.scanned.Add(int64(len(content)))
+		if f.Size += int64(len(content)); len(u.open) >= packBytes {
+			u.flush(ctx)
+		}
+		return context.Cause(ctx)
+	})
+	u.files = append(u.files, f)
+	return err
+}
+
+// add appends an extent at the file's present end.
+func (f *file) add(p place) {
+	if n := len(f.Extents); n > 0 {
+		if last := &f.Extents[n-1]; last.At+int64(last.Place.Length) == f.Size && last.Place.Pack == p.Pack && last.Place.Offset+last.Place.Length == p.Offset {
+			last.Place.Length += p.Length
+			return
+		}
+	}
+	f.Extents = append(f.Extents, extent{f.Size, p})
+}
+
+// place finds a block, or puts it into the open pack.
+func (u *upload) place(content []byte) place {
+	var whole [sha256.Size]byte
+	u.hash.Reset()
+	u.hash.Write(u.salt[:])
+	u.hash.Write(content)
+	id := sum(u.hash.Sum(whole[:0]))
+	b, known := u.blocks[id]
+	if !known {
+		if u.open == nil {
+			u.open = make([]byte, 0, packBytes+mostBlock)
+		}
+		b.place = place{Pack: int32(len(u.packs)), Offset: int32(len(u.open)), Length: int32(len(content))}
+		u.open = append(u.open, content...)
+	}
+	b.seenIn = u.uploads
+	u.blocks[id] = b
+	return b.place
+}
+
+func (u *upload) flush(ctx context.Context) {
+	content := u.open
+	if u.open = nil; content == nil {
+		return
+	}
+	p := &pack{Name: u.ref.object(fmt.Sprintf("-%d.pack", len(u.packs))), ContentBytes: int32(len(content))}
+	_, _ = rand.Read(p.Key[:])
+	u.packs = append(u.packs, p)
+	u.group.Go(func() (err error) {
+		if err := u.pace(ctx, len(content)); err != nil {
+			return err
+		}
+		p.StoredBytes, err = u.store.put(ctx, p.Name, p.Key, content)
+		u.sent.Add(p.StoredBytes)
+		return err
+	})
+}
+
+// Seal makes a snapshot of what the latest Upload found.
+func (w *Writer) Seal(ctx context.Context) error {
+	// Only the packs in use are listed, so they are numbered anew.
+	m, known, numbers := &manifest{Files: w.files}, &index{Salt: w.salt}, map[int32]int32{}
+	for _, f := range m.Files {
+		for i := range f.Extents {
+			p := &f.Extents[i].Place
+			if _, listed := numbers[p.Pack]; !listed {
+				numbers[p.Pack], m.Packs = int32(len(m.Packs)), append(m.Packs, *w.packs[p.Pack])
+			}
+			p.Pack = numbers[p.Pack]
+		}
+	}
+	for id, b := range w.blocks {
+		if b.seenIn == w.uploads {
+			b.Pack = numbers[b.Pack]
+			known.Sums, known.Places = append(known.Sums, id[:]...), append(known.Places, b.place)
+		}
+	}
+	indexBytes, err := putRecord(ctx, w.store, w.ref.object(indexSuffix), w.ref.Key, known)
+	if err != nil {
+		return err
+	}
+	manifestBytes, err := putRecord(ctx, w.store, w.ref.object(manifestSuffix), w.ref.Key, m)
+	w.sent.Add(indexBytes + manifestBytes)
+	return err
+}
