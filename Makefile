@@ -50,8 +50,8 @@ verify: lint
 
 # The simulation's model has no locks, since its schedule runs one step at a time. The race detector cannot see that.
 test-unit: host-packages
-	go test ./test/simulation
-	CGO_ENABLED=1 go test -race $$(go list ./... | grep -vxE 'drover.dev/drover/test/(simulation|e2e|faults|programs|vm|dist|upgrade)')
+	go test ./test/simulation ./cmd/...
+	CGO_ENABLED=1 go test -race $$(go list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}}{{end}}' ./... | grep -vxE 'drover.dev/drover/(cmd/.*|test/(simulation|e2e|faults|programs|vm|dist|upgrade))')
 
 # What the lab needs to build its nodes, the network tests to build theirs, and test/guests/churn. The lab fetches the rest itself.
 HOST_PACKAGES := mmdebstrap debian-archive-keyring gpg e2fsprogs iproute2 nftables iptables gcc libc6-dev

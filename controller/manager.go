@@ -40,6 +40,7 @@ import (
 	"drover.dev/drover/controller/metrics"
 	"drover.dev/drover/controller/migration"
 	"drover.dev/drover/controller/responder"
+	"drover.dev/drover/controller/snapshot"
 	"drover.dev/drover/internal/paged"
 )
 
@@ -50,7 +51,7 @@ const (
 
 // Options are the controller's settings.
 type Options struct {
-	// Namespace holds the lease that elects the leader.
+	// Namespace holds the lease that elects the leader, and the controller's keys.
 	Namespace string
 	// KeepFinished is how long a PodMigration stays after its end, or 0 for ever.
 	KeepFinished time.Duration
@@ -60,6 +61,9 @@ type Options struct {
 	// WebhookPort is listened on, unless it is 0.
 	WebhookPort int
 	Evictions   eviction.Settings
+	// Store is the URL of the snapshot store, or empty.
+	Store     string
+	Retention snapshot.Retention
 }
 
 // Run runs the controller until ctx ends or the lease is lost. The process must
@@ -127,7 +131,8 @@ func setUp(ctx context.Context, mgr manager.Manager, options Options) error {
 
 	watches, events := migration.NewPodWatches(metadataClient), mgr.GetEventRecorder(name)
 	dependents := identity.Dependents{API: live, Catalog: identity.NewCatalog(discoveryClient, metadataClient)}
-	migrations := migration.NewReconciler(live, mgr.GetCache(), events, watches.Set, dependents, options.Limits)
+	snapshots := &snapshot.Keeper{API: live, URL: options.Store, Namespace: options.Namespace}
+	migrations := migration.NewReconciler(live, mgr.GetCache(), events, watches.Set, dependents, snapshots, options.Limits)
 	migrations.LacksKarpenter = func(ctx context.Context) bool {
 		_, err := discoveryClient.ServerResourcesForGroupVersionWithContext(ctx, "karpenter.sh/v1")
 		return apierrors.IsNotFound(err)
@@ -149,6 +154,7 @@ func setUp(ctx context.Context, mgr manager.Manager, options Options) error {
 			Complete(reconcile.AsReconciler(mgr.GetClient(), nodeMarker{live, mgr.GetClient()})),
 		builder.ControllerManagedBy(mgr).For(&v1alpha1.KeptAddress{}).Complete(reconcile.AsReconciler(mgr.GetClient(), identity.Addresses{API: live})),
 		identity.Ranges{Cache: mgr.GetClient()}.Register(mgr),
+		snapshot.Janitor{Keeper: snapshots, Retention: options.Retention}.Register(mgr),
 		expire(mgr, options.KeepFinished),
 		metrics.SetUp(mgr),
 		mgr.AddHealthzCheck("ping", healthz.Ping),

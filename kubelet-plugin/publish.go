@@ -34,7 +34,7 @@ const runtimeInterval = 5 * time.Second
 
 // publish keeps the node's MigrationNode and its LabelRuntime true. It writes only on change.
 func publish(ctx context.Context, m *machine.Machine, port uint16) error {
-	facts := v1alpha1.MigrationNodeStatus{PublicKey: m.Identity.Public, AgentVersion: version.Version, Limits: m.Limits}
+	facts := v1alpha1.MigrationNodeStatus{PublicKey: m.Identity.Public, SealingKey: m.Identity.SealingKey(), AgentVersion: version.Version, Limits: m.Limits}
 	if err := facade.Check(); err != nil {
 		log.FromContext(ctx).Error(err, "This node cannot keep inode numbers and start times; pods that rely on them will not move here")
 	} else {

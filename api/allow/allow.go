@@ -36,9 +36,11 @@ const (
 	NewAddress Word = "new-address"
 	// LostDependents accepts that objects which the controller may not change are deleted with the old pod.
 	LostDependents Word = "lost-dependents"
+	// VolumeAhead accepts that a pod which is restored from a snapshot finds on its volumes what it wrote afterwards.
+	VolumeAhead Word = "volume-ahead"
 )
 
-var known = Words{UnknownOwner, HostPort, LostEvents, ReadEvents, FileIdentity, StartTime, PeerCredentials, IPCCreator, OtherRuntime, NewAddress, LostDependents}
+var known = Words{UnknownOwner, HostPort, LostEvents, ReadEvents, FileIdentity, StartTime, PeerCredentials, IPCCreator, OtherRuntime, NewAddress, LostDependents, VolumeAhead}
 
 // Hint tells a refused pod's owner how to accept the difference.
 func (a Word) Hint() string {

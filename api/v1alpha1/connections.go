@@ -37,7 +37,7 @@ const (
 // Explain returns the reason in words.
 func (r ResetReason) Explain() string {
 	return map[ResetReason]string{
-		ResetRequested:       "spec.connections is Reset",
+		ResetRequested:       "spec.connections is Reset, or the pod was stored",
 		ResetPeerUnknown:     "the peer knows the pod by its address, and is on no node that has an agent",
 		ResetPeerUnreachable: "the agent on the peer's node did not answer",
 		ResetPeerNotFound:    "the peer's node has neither a socket nor a translation for the connection",

@@ -135,4 +135,6 @@ type Ledger struct {
 	Cramped bool `json:"cramped,omitempty"`
 	// +optional
 	Rename Rename `json:"rename,omitzero"`
+	// +optional
+	Storing Storing `json:"storing,omitzero"`
 }

@@ -68,6 +68,9 @@ type MigrationNodeStatus struct {
 	Address string `json:"address"`
 	// PublicKey is the agent's Ed25519 key. Peers accept no other.
 	PublicKey []byte `json:"publicKey"`
+	// SealingKey is the X25519 key to which the keys of snapshots are sealed for it.
+	// +optional
+	SealingKey []byte `json:"sealingKey,omitempty"`
 	// Networks are the prefixes that hold the addresses of the node and its pods.
 	// Other agents ask this one about connections with them.
 	// +listType=atomic

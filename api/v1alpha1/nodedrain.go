@@ -182,6 +182,8 @@ const (
 	OutcomeBlocked Outcome = "Blocked"
 	// OutcomeMoved means that it moved live.
 	OutcomeMoved Outcome = "Moved"
+	// OutcomeSuspended means that no node had room. It is in the store, and resumes when one has.
+	OutcomeSuspended Outcome = "Suspended"
 	// OutcomeHandedOff means that a replacement started afresh.
 	OutcomeHandedOff Outcome = "HandedOff"
 	// OutcomeEvicted means that it was evicted, and left to its controller.

@@ -49,6 +49,8 @@ type PodMigrationList struct {
 // PodMigrationSpec says what to move, where and how.
 //
 // +kubebuilder:validation:XValidation:rule="!(self.?afterDeletion.orValue(false) && self.?dryRun.orValue(false))",message="a handoff after a deletion cannot be a dry run"
+// +kubebuilder:validation:XValidation:rule="!(has(self.store) && self.store in ['Snapshot', 'Suspend'] || has(self.fromSnapshot)) || !has(self.targetNode) && self.strategy != 'Handoff' && !self.?afterDeletion.orValue(false)",message="a pod that goes to the store or comes from it has no targetNode, and no handoff"
+// +kubebuilder:validation:XValidation:rule="!has(self.fromSnapshot) || !has(self.store) && !self.?dryRun.orValue(false)",message="fromSnapshot excludes store and dryRun"
 type PodMigrationSpec struct {
 	// PodName is the pod to move, in the PodMigration's namespace.
 	// +kubebuilder:validation:MaxLength=253
@@ -136,6 +138,17 @@ type PodMigrationSpec struct {
 	// +optional
 	VerifyMemory bool `json:"verifyMemory,omitempty"`
 
+	// Store is Snapshot (store the pod and let it run), Suspend (store it and end it, until it is
+	// resumed) or SuspendIfNoRoom (move it, or else suspend it until a node has room).
+	// +optional
+	Store StoreMode `json:"store,omitempty"`
+
+	// FromSnapshot names a PodSnapshot to restore in the pod's place. The pod's present state is given up.
+	// +kubebuilder:validation:MaxLength=253
+	// +kubebuilder:validation:Pattern=`^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$`
+	// +optional
+	FromSnapshot string `json:"fromSnapshot,omitempty"`
+
 	// DryRun stops after preflight. The status then says what would be done,
 	// and no pod is touched or created.
 	// +optional
@@ -187,6 +200,10 @@ const (
 	PhasePreflight Phase = "Preflight"
 	// PhaseQueued means that a live move waits for its turn. The pod is untouched.
 	PhaseQueued Phase = "Queued"
+	// PhasePreparing means that a snapshot is being set up. It takes the place of Scheduling and Parking.
+	PhasePreparing Phase = "Preparing"
+	// PhaseSuspended means that the pod's state is in the store, and that a pod without a node has its place.
+	PhaseSuspended Phase = "Suspended"
 	// PhaseScheduling means that the replacement is being created and placed.
 	PhaseScheduling Phase = "Scheduling"
 	// PhaseParking means that the kubelet is building the replacement, which runs nothing yet.
@@ -246,7 +263,7 @@ type PodMigrationStatus struct {
 	Conditions []metav1.Condition `json:"conditions,omitempty"`
 
 	// OnEviction is set by a dry run that names no target: what kubectl drain would do to
-	// the pod. It is Moved, HandedOff, Evicted, Lost, Blocked or Skipped, as in a NodeDrain.
+	// the pod. It is Moved, Suspended, HandedOff, Evicted, Lost, Blocked or Skipped, as in a NodeDrain.
 	// +optional
 	OnEviction Outcome `json:"onEviction,omitempty"`
 
@@ -311,6 +328,12 @@ type PodMigrationStatus struct {
 	// Checkpoint is set once a sequential live move can be undone only by a restore.
 	// +optional
 	Checkpoint *StoredCheckpoint `json:"checkpoint,omitempty"`
+	// Snapshot names the PodSnapshot that is written or restored.
+	// +optional
+	Snapshot string `json:"snapshot,omitempty"`
+	// StoreAccess is for the node that does so in this attempt.
+	// +optional
+	StoreAccess *StoreAccess `json:"storeAccess,omitempty"`
 	// Reservation keeps others from creating a pod in the moving one's place.
 	// +optional
 	Reservation *Reservation `json:"reservation,omitempty"`

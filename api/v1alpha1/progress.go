@@ -52,5 +52,5 @@ func (s *PodMigrationStatus) Retiring() bool {
 // TakesDrainPlace reports whether the migration counts against its drain's concurrency. An old pod can take
 // hours to end, and a replacement that no node takes must not hold up those that one would.
 func (m *PodMigration) TakesDrainPlace() bool {
-	return !m.Status.Phase.Final() && !m.Status.Retiring() && !m.Status.Ledger.Unplaced
+	return !m.Status.Phase.Final() && !m.Status.Retiring() && !m.Status.InStore() && !m.Status.Ledger.Unplaced
 }

@@ -68,6 +68,8 @@ const (
 	ReasonNotReserved         Reason = "NotReserved"
 	ReasonCheckpointLost      Reason = "CheckpointLost"
 	ReasonNameNotKept         Reason = "NameNotKept"
+	ReasonStoreFailed         Reason = "StoreFailed"
+	ReasonSnapshotInvalid     Reason = "SnapshotInvalid"
 	ReasonNoSuccessor         Reason = "NoSuccessor"
 	ReasonStepDownFailed      Reason = "StepDownFailed"
 )

@@ -32,6 +32,8 @@ func Reasons() []ReasonInfo {
 		{ReasonNotReserved, RecourseNone, "The API server would let another pod take the moving one's place.", "Install the admission policy drover-reservation."},
 		{ReasonCheckpointLost, RecourseNone, "The old pod was deleted, and neither node could restore its checkpoint.", "Recover the program's state from its volumes or its peers."},
 		{ReasonNameNotKept, RecourseNone, "The program moved to an interim pod, and could not move on to the pod with its name.", "Look for it under the name that this message gives."},
+		{ReasonStoreFailed, RecourseNone, "The snapshot store is not set up, or is full, slow or away.", "Check the controller's --snapshot-store, and that it and the node can write there."},
+		{ReasonSnapshotInvalid, RecourseNone, "The snapshot is missing, damaged, of another pod or of an unknown version.", "Put its objects and the cluster's key back, or choose another with kubectl get podsnapshots."},
 		{ReasonNoSuccessor, RecourseNone, "The pod was deleted, and its controller made no pod that could take its state in time.", "Nothing after a scale-down; otherwise raise the pod's terminationGracePeriodSeconds."},
 		{ReasonStepDownFailed, RecourseNone, "The pod leads its group, and it did not step down or no other member took the role.", "Look at the events of the LeaderGroup; the pod goes on leading."},
 

@@ -17,6 +17,8 @@ const (
 	// disk, or that the source has one of a pod that it deleted for a commit which failed.
 	// The source stays frozen until the controller takes it or gives it up.
 	SourceStored SourceState = "Stored"
+	// SourceSnapshotted means that the store has the pod's state, and that the pod runs on. It is final.
+	SourceSnapshotted SourceState = "Snapshotted"
 	// SourceMoved means that the target has resumed the pod. It is final.
 	SourceMoved SourceState = "Moved"
 	// SourceUndone means that the target will never resume the pod, and the
@@ -29,7 +31,7 @@ const (
 // SourceReport is the source agent's part of a PodMigration. A final state is never
 // taken back, so a report that was held up on its way cannot replace a later one.
 //
-// +kubebuilder:validation:XValidation:rule="self.attempt != oldSelf.attempt || !(oldSelf.state in ['Refused', 'Moved', 'Undone', 'HandedOver']) || self.state == oldSelf.state && (self.?cleanedUp.orValue(false) || !oldSelf.?cleanedUp.orValue(false))",message="a final report cannot be taken back"
+// +kubebuilder:validation:XValidation:rule="self.attempt != oldSelf.attempt || !(oldSelf.state in ['Refused', 'Moved', 'Undone', 'HandedOver', 'Snapshotted']) || self.state == oldSelf.state && (self.?cleanedUp.orValue(false) || !oldSelf.?cleanedUp.orValue(false))",message="a final report cannot be taken back"
 // +kubebuilder:validation:XValidation:rule="self.attempt != oldSelf.attempt || size(oldSelf.state) == 0 || size(self.state) > 0",message="preflight cannot begin again"
 type SourceReport struct {
 	// Attempt is the attempt that this report is about.
@@ -83,6 +85,9 @@ type SourceReport struct {
 	// FrozenSentBytes is the part of SentBytes that was sent inside the pause.
 	// +optional
 	FrozenSentBytes int64 `json:"frozenSentBytes,omitempty"`
+	// UploadedBytes is what has gone to the snapshot store. SentBytes then counts the copy to the node's own disk too.
+	// +optional
+	UploadedBytes int64 `json:"uploadedBytes,omitempty"`
 	// EndedSessions counts the execs, attaches and ephemeral containers that were ended for the move.
 	// +optional
 	EndedSessions int32 `json:"endedSessions,omitempty"`

@@ -10,7 +10,7 @@ import (
 type StoredCheckpoint struct {
 	// Attempt is the one that stored it. Each later one is a restore.
 	Attempt int32 `json:"attempt"`
-	// Node is the one that has it beside the source node, or the source node if no other has.
+	// Node is the one that has it beside the source node, or the source node if no other has. It is empty if the store has.
 	Node string `json:"node"`
 }
 

@@ -18,6 +18,7 @@ import (
 	"drover.dev/drover/internal/version"
 	agent "drover.dev/drover/kubelet-plugin"
 	"drover.dev/drover/transfer"
+	_ "drover.dev/drover/transfer/store/drivers"
 )
 
 const (

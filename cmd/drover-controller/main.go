@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"strings"
 	"time"
 
 	"github.com/go-logr/logr"
@@ -18,8 +19,11 @@ import (
 	"drover.dev/drover/controller"
 	"drover.dev/drover/controller/eviction"
 	"drover.dev/drover/controller/migration"
+	"drover.dev/drover/controller/snapshot"
 	"drover.dev/drover/internal/settings"
 	"drover.dev/drover/internal/version"
+	"drover.dev/drover/transfer/store"
+	_ "drover.dev/drover/transfer/store/drivers"
 )
 
 func main() {
@@ -38,6 +42,10 @@ func main() {
 	options.Evictions.Restarters = eviction.DefaultRestarters()
 	flag.Var(&options.Evictions.Restarters, "restart-requesters", "users, with commas and * for any text, whose evictions go ahead because they mean a restart or a resize")
 	flag.DurationVar(&options.Evictions.CoolDown, "cool-down", time.Minute, "how long a pod stays where it has moved before an eviction moves it again")
+	flag.StringVar(&options.Store, "snapshot-store", "", "URL of the store for snapshots: file:///PATH, s3://BUCKET, gs://BUCKET or azblob://CONTAINER")
+	options.Retention = snapshot.Retention{Count: 3, Age: 30 * 24 * time.Hour}
+	flag.Var((*settings.Count)(&options.Retention.Count), "keep-snapshots", "how many snapshots of a pod are kept, or 0 for any number")
+	flag.Var((*settings.Period)(&options.Retention.Age), "keep-snapshots-for", "how long a snapshot is kept, or 0 for ever; that of a suspended pod always is")
 	flag.Parse()
 
 	logger := logr.FromSlogHandler(slog.NewJSONHandler(os.Stderr, nil))
@@ -56,6 +64,11 @@ func run(options controller.Options) error {
 	}
 	if e := options.Evictions; e.Stall < time.Second || e.Timeout != 0 && e.Timeout < time.Second || e.CoolDown < 0 {
 		return errors.New("--eviction-stall must be at least 1s, --eviction-timeout that or 0, and --cool-down not negative")
+	}
+	if options.Store = strings.TrimSpace(options.Store); options.Store != "" {
+		if err := store.CheckURL(options.Store); err != nil {
+			return fmt.Errorf("--snapshot-store: %w", err)
+		}
 	}
 	cluster, err := config.GetConfig()
 	if err != nil {

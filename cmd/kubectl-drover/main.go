@@ -41,6 +41,7 @@ func main() {
 	kube.AddFlags(root.PersistentFlags())
 	root.AddCommand(statusCommand(kube), cancelCommand(kube), doctorCommand(kube), versionCommand(kube))
 	root.AddCommand(migrateCommand(kube), checkCommand(kube), drainCommand(kube))
+	root.AddCommand(snapshotCommand(kube), suspendCommand(kube), resumeCommand(kube))
 	addCompletion(root, kube)
 	if err := root.ExecuteContext(ctx); err != nil {
 		fmt.Fprintln(os.Stderr, "error:", err)

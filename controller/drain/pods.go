@@ -58,6 +58,8 @@ func (d *decider) follow() {
 		case e.Outcome != v1alpha1.OutcomeMoving:
 		case m == nil:
 			d.moving++ // The cache has yet to show it, or it was deleted. advance makes sure of it.
+		case m.Status.InStore():
+			set(e, v1alpha1.OutcomeSuspended, v1alpha1.ReasonTargetFull, "It is in PodSnapshot "+m.Status.Snapshot+".")
 		case !m.Status.Over() && !m.Status.LacksName():
 			set(e, v1alpha1.OutcomeMoving, m.Status.Reason, m.Status.Message)
 			e.TargetNode = m.Status.TargetNode
@@ -77,7 +79,7 @@ func (d *decider) record(e *entry, status *v1alpha1.PodMigrationStatus) {
 	outcome := v1alpha1.OutcomeWaiting
 	e.TargetNode, e.OnEviction = "", status.OnEviction
 	switch {
-	case !replaced:
+	case !replaced || status.Ledger.Storing.Mode == v1alpha1.StoreSnapshot:
 	case status.TargetNode == d.spec.NodeName:
 		e.Name, e.UID = status.TargetPod, status.TargetPodUID // It was restored where it had been.
 	default:
@@ -188,6 +190,9 @@ func (d *decider) move(e *entry, pod *corev1.Pod) {
 	if m.Spec.Strategy == v1alpha1.StrategyAuto && (d.spec.Fallback == v1alpha1.FallbackEvict || d.spec.Fallback == v1alpha1.FallbackNone) {
 		m.Spec.Strategy = v1alpha1.StrategyLive
 	}
+	if d.spec.Deadline == nil || d.neverEvicted(pod) != "" {
+		m.Spec.Store = "" // Nothing is about to end the pod.
+	}
 	m.Spec.AllowRestart, m.Spec.DryRun = d.mayRestart(pod) && m.Spec.Strategy == v1alpha1.StrategyAuto, d.spec.DryRun
 	eviction.Limit(m, d.Now, eviction.Deadline{At: d.cutoff(pod), Setting: eviction.DrainSetting(d.Drain.Name)}, d.Stall)
 	if d.leavesOrderToQueue() {
@@ -237,6 +242,9 @@ func (d *decider) evict(e *entry, pod *corev1.Pod) {
 	switch {
 	case d.spec.DryRun && e.Reason == v1alpha1.ReasonDisruptionBudget:
 		e.Outcome = v1alpha1.OutcomeBlocked
+		return
+	case d.spec.DryRun && d.spec.Deadline != nil && e.OnEviction == v1alpha1.OutcomeSuspended:
+		e.Outcome = v1alpha1.OutcomeSuspended
 		return
 	case d.spec.DryRun:
 		e.Outcome = preflight.EvictedOutcome(pod)

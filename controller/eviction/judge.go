@@ -185,7 +185,7 @@ func (c Case) awaitMove(m *v1alpha1.PodMigration) Verdict {
 	due, notice := m.Due(), c.notice()
 	evicted, awaited := m.Annotations[v1alpha1.AnnotationEvictedUID]
 	switch why := c.outwaited(m); {
-	case c.Pod == nil && m.Status.ViaInterim():
+	case c.Pod == nil && m.Status.ViaInterim(), m.Status.InStore() && (c.Pod == nil || c.Pod.Spec.NodeName == ""):
 		return gone(m)
 	case !awaited:
 		timeout, _ := c.timeout()
@@ -217,10 +217,10 @@ func (c Case) outwaited(m *v1alpha1.PodMigration) string {
 	return fmt.Sprintf("has made no progress for %s (%s)", c.Stall, stallSetting)
 }
 
-// arrived reports whether the pod is the one that m made elsewhere under the evicted one's name.
+// arrived reports whether the pod is the one that m made elsewhere, or resumed anywhere, under the evicted one's name.
 func (c Case) arrived(m *v1alpha1.PodMigration) bool {
 	pod := c.Pod
-	return pod != nil && m.Spec.PodName == pod.Name && pod.UID != m.Status.SourcePodUID && pod.Spec.NodeName != m.Status.SourceNode && replaces(pod, m)
+	return pod != nil && m.Spec.PodName == pod.Name && pod.UID != m.Status.SourcePodUID && (pod.Spec.NodeName != m.Status.SourceNode || m.Status.FromStore()) && replaces(pod, m)
 }
 
 func gone(m *v1alpha1.PodMigration) Verdict {

@@ -49,6 +49,8 @@ func Spec(pod *corev1.Pod) v1alpha1.PodMigrationSpec {
 		spec.Strategy = v1alpha1.StrategyHandoff
 	case policy == v1alpha1.OnEvictionBlock && !metav1.HasAnnotation(pod.ObjectMeta, v1alpha1.AnnotationHandoff):
 		spec.Strategy = v1alpha1.StrategyLive // A handoff without a hook would lose its state too.
+	case policy != v1alpha1.OnEvictionBlock:
+		spec.Store = v1alpha1.StoreSuspendIfNoRoom
 	}
 	return spec
 }

@@ -34,7 +34,7 @@ func begun(m *migration) bool { return m.Moving() && m.Status.TargetPod != "" }
 func (d *decider) moving(pod types.UID) bool {
 	return d.migration(func(m *migration) bool {
 		preparing := m.Status.Phase == v1alpha1.PhaseScheduling || m.Status.Phase == v1alpha1.PhaseParking
-		return live(m) && begun(m) && !preparing && !m.Status.AwaitsName() && (m.Status.SourcePodUID == pod || m.Status.TargetPodUID == pod)
+		return live(m) && begun(m) && !preparing && !m.Status.AwaitsName() && !m.Status.InStore() && (m.Status.SourcePodUID == pod || m.Status.TargetPodUID == pod)
 	}) != nil
 }
 

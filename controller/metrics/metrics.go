@@ -44,7 +44,7 @@ type ends struct {
 func newEnds() ends {
 	e := ends{
 		total: prometheus.NewCounterVec(prometheus.CounterOpts{
-			Name: "drover_migrations_total", Help: "Migrations that ended as Live, Handoff or Failed, with why they failed or were not live.",
+			Name: "drover_migrations_total", Help: "Migrations that ended as Live, Handoff, Snapshot, Resumed or Failed, with why they failed or were not live.",
 		}, []string{"outcome", "reason"}),
 		pause: prometheus.NewHistogram(prometheus.HistogramOpts{
 			Name: "drover_migration_pause_seconds", Help: "How long a pod that moved live ran nowhere.", Buckets: prometheus.ExponentialBuckets(0.025, 2, 13),
@@ -78,11 +78,17 @@ func (e ends) observe(before, m *v1alpha1.PodMigration) {
 	outcome := string(status.Strategy)
 	if status.Phase == v1alpha1.PhaseFailed {
 		outcome = failed
+	} else if status.FromStore() {
+		outcome = "Resumed"
+	} else if status.Snapshot != "" {
+		outcome = "Snapshot"
 	} else if status.Strategy == v1alpha1.StrategyLive {
 		e.pause.Observe(float64(status.FrozenMilliseconds) / 1000)
 	}
 	e.total.WithLabelValues(outcome, string(status.Reason)).Inc()
-	e.duration.Observe(time.Since(m.CreationTimestamp.Time).Seconds())
+	if !status.FromStore() {
+		e.duration.Observe(time.Since(m.CreationTimestamp.Time).Seconds())
+	}
 	if status.Source != nil {
 		e.sent.Add(float64(max(0, status.Source.SentBytes)))
 	}
@@ -128,7 +134,7 @@ func (p present) Collect(out chan<- prometheus.Metric) {
 			queued[string(status.Reason)]++
 			continue
 		}
-		if active[string(status.Phase)]++; status.Deadline != nil && time.Now().After(status.Deadline.Time) {
+		if active[string(status.Phase)]++; status.Deadline != nil && !status.InStore() && time.Now().After(status.Deadline.Time) {
 			overdue++
 		}
 	}

@@ -82,6 +82,8 @@ func (r *Reconciler) act(ctx context.Context, world plan.World, decision *plan.D
 		return nil, client.IgnoreAlreadyExists(r.api.Create(ctx, plan.Rename(world.Migration)))
 	case plan.DeleteRename:
 		return nil, client.IgnoreNotFound(r.api.Delete(ctx, world.Renaming.Migration))
+	case plan.OpenSnapshot, plan.VerifySnapshot, plan.KeepSnapshot, plan.GrantSnapshot, plan.Lend, plan.Reclaim, plan.Ungate:
+		return r.storing.act(ctx, world, decision)
 	case plan.TidyReplacement:
 		if err := shrink(ctx, r.api, world.Replacement); err != nil {
 			return nil, err

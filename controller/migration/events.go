@@ -23,6 +23,7 @@ func (r *Reconciler) announce(ctx context.Context, before *v1alpha1.PodMigration
 	}
 	kind, reason, note := corev1.EventTypeNormal, string(status.Phase), status.Message
 	switch {
+	case status.Phase == v1alpha1.PhaseSucceeded && status.Snapshot != "":
 	case status.Phase == v1alpha1.PhaseSucceeded && status.Strategy == v1alpha1.StrategyLive:
 		note = fmt.Sprintf("Moved live to %s on %s with a pause of %d ms. %s", status.TargetPod, status.TargetNode, status.FrozenMilliseconds, note)
 	case status.Phase == v1alpha1.PhaseSucceeded:

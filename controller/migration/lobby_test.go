@@ -18,6 +18,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"drover.dev/drover/api/v1alpha1"
+	"drover.dev/drover/controller/snapshot"
 )
 
 // waiting is the eviction of a pod whose budget another migration occupies.
@@ -55,7 +56,7 @@ func newWaiting(t *testing.T) waiting {
 	require.NoError(t, errors.Join(clientscheme.AddToScheme(scheme), v1alpha1.AddToScheme(scheme)))
 	api := fake.NewClientBuilder().WithScheme(scheme).WithStatusSubresource(w.own).
 		WithObjects(w.pod, w.own, w.ahead, budget, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "a"}}).Build()
-	w.Reconciler = NewReconciler(api, api, &events.FakeRecorder{}, func(reconcile.Request, ...string) {}, nil, Limits{})
+	w.Reconciler = NewReconciler(api, api, &events.FakeRecorder{}, func(reconcile.Request, ...string) {}, nil, &snapshot.Keeper{API: api}, Limits{})
 	w.request.Name = w.own.Name
 	w.Usher()
 	return w

@@ -68,6 +68,9 @@ func (r *Reconciler) observe(ctx context.Context, migration *v1alpha1.PodMigrati
 	if world.Cluster, err = r.Cluster(ctx); err != nil {
 		return world, err
 	}
+	if err := r.storing.observe(ctx, &world); err != nil {
+		return world, err
+	}
 	if world.Unreserved = unreserved(ctx, r.api, &world); status.Phase == v1alpha1.PhaseReplacing {
 		err = observeReplacing(ctx, r.api, &world)
 	} else if world.Source != nil {
@@ -97,6 +100,12 @@ func (r *Reconciler) observe(ctx context.Context, migration *v1alpha1.PodMigrati
 			if world.Survey.Volumes, err = volumesOf(ctx, r.api, source); err == nil {
 				_, err = r.place(ctx, &world)
 			}
+		}
+		return world, err
+	}
+	if migration.Spec.FromSnapshot != "" {
+		if world.Survey.Rival, err = r.storing.rival(ctx, &world); err == nil && world.Survey.Rival == "" && world.Source != nil {
+			world.Survey.Rival, _, err = claimsOn(ctx, r.api, migration, source)
 		}
 		return world, err
 	}

@@ -59,16 +59,17 @@ type Reconciler struct {
 	dependents Dependents
 	addresses  identity.Addresses
 	tokens     identity.Tokens
+	storing    storing
 }
 
 // NewReconciler takes a function that has a migration reconciled when one of the named pods changes.
 func NewReconciler(api client.Client, cache client.Reader, events events.EventRecorder, watch func(migration reconcile.Request, pods ...string),
-	dependents Dependents, limits Limits,
+	dependents Dependents, snapshots Snapshots, limits Limits,
 ) *Reconciler {
 	const podLocks = 256
 	return &Reconciler{
 		api: api, cache: cache, events: events, watch: watch, podLocks: keymutex.NewHashed(podLocks),
-		dependents: dependents, addresses: identity.Addresses{API: api}, tokens: identity.Tokens{API: api},
+		dependents: dependents, addresses: identity.Addresses{API: api}, tokens: identity.Tokens{API: api}, storing: storing{snapshots, api},
 		turns: turns{clusterLimit: limits.AtOnce, rates: rates{perCluster: limits.PerMinute, perNode: limits.PerMinuteFromANode}},
 	}
 }
@@ -93,7 +94,7 @@ func (r *Reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 	case r.lobby.has(request):
 		return reconcile.Result{}, nil
 	}
-	return reconcile.Result{RequeueAfter: tick}, nil
+	return reconcile.Result{RequeueAfter: max(tick, plan.Rest(&migration.Status))}, nil
 }
 
 // unsettled reads a migration from the API server, or returns nil if nothing is left to do.
@@ -148,7 +149,7 @@ func (r *Reconciler) settle(ctx context.Context, migration *v1alpha1.PodMigratio
 		}
 	}
 	released, err := r.tokens.Release(ctx, migration)
-	if err := errors.Join(err, r.addresses.Follow(ctx, migration), endEviction(ctx, r.api, migration)); err != nil || !released {
+	if err := errors.Join(err, r.addresses.Follow(ctx, migration), endEviction(ctx, r.api, migration), r.storing.settle(ctx, migration)); err != nil || !released {
 		return err
 	}
 	return r.markUnfinished(ctx, migration, false)

@@ -1,6 +1,7 @@
 package migration
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -10,6 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"drover.dev/drover/api/v1alpha1"
@@ -27,29 +29,48 @@ const (
 // the reservation is to keep out. Its policy sees a new status only after a moment.
 func unreserved(ctx context.Context, api client.Client, world *plan.World) bool {
 	status := &world.Migration.Status
-	if world.Replacement == nil || !plan.AwaitsReservation(status) {
+	like := world.Replacement
+	if status.Snapshot != "" {
+		like = cmp.Or(like, world.Source, world.Template)
+	}
+	if like == nil || !plan.AwaitsReservation(status) {
 		return false
 	}
-	err := api.Create(ctx, replacement.Intruder(world.Replacement, status.Reservation, status.Ledger.Owners), client.DryRunAll)
+	err := api.Create(ctx, replacement.Intruder(like, status.Reservation, status.Ledger.Owners), client.DryRunAll)
 	return err == nil || !strings.Contains(err.Error(), "'"+reservationPolicy+"'")
 }
 
 // templateOf names where the replacement's spec is kept while no pod has it. Every node
 // can read a PodMigration, and a spec may hold secrets. A ControllerRevision cannot be
 // edited either, so with its UID in the status nobody can slip another spec in.
-func templateOf(migration *v1alpha1.PodMigration) *appsv1.ControllerRevision {
-	return &appsv1.ControllerRevision{ObjectMeta: metav1.ObjectMeta{Namespace: migration.Namespace, Name: "drover-" + string(migration.UID)}}
+func templateOf(owner client.Object) *appsv1.ControllerRevision {
+	return &appsv1.ControllerRevision{ObjectMeta: metav1.ObjectMeta{Namespace: owner.GetNamespace(), Name: "drover-" + string(owner.GetUID())}}
+}
+
+// putTemplate replaces any revision of that name, and fills in its UID.
+func putTemplate(ctx context.Context, api client.Client, revision *appsv1.ControllerRevision, owner metav1.OwnerReference, pod *corev1.Pod) error {
+	data, err := json.Marshal(pod)
+	if err := errors.Join(err, client.IgnoreNotFound(api.Delete(ctx, revision.DeepCopy()))); err != nil {
+		return err
+	}
+	revision.OwnerReferences, revision.Revision, revision.Data = []metav1.OwnerReference{owner}, templateVersion, runtime.RawExtension{Raw: data}
+	return api.Create(ctx, revision)
+}
+
+// getTemplate returns nil unless the named revision has that UID.
+func getTemplate(ctx context.Context, api client.Reader, named *appsv1.ControllerRevision, uid types.UID) (*corev1.Pod, error) {
+	revision, err := get[appsv1.ControllerRevision](ctx, api, named.Namespace, named.Name)
+	if revision == nil || revision.UID != uid {
+		return nil, err
+	}
+	pod := &corev1.Pod{}
+	return pod, json.Unmarshal(revision.Data.Raw, pod)
 }
 
 func recordTemplate(ctx context.Context, api client.Client, world plan.World, pod *corev1.Pod) (*plan.Decision, error) {
-	data, err := json.Marshal(pod)
-	if err := errors.Join(err, deleteTemplate(ctx, api, world.Migration)); err != nil {
-		return nil, err
-	}
 	revision := templateOf(world.Migration)
-	revision.OwnerReferences = []metav1.OwnerReference{replacement.Owner(world.Migration)}
-	revision.Revision, revision.Data = templateVersion, runtime.RawExtension{Raw: data}
-	if err = api.Create(ctx, revision); err == nil && world.Migration.Status.Strategy == v1alpha1.StrategyLive {
+	err := putTemplate(ctx, api, revision, replacement.Owner(world.Migration), pod)
+	if err == nil && world.Migration.Status.Strategy == v1alpha1.StrategyLive {
 		owner := metav1.OwnerReference{APIVersion: appsv1.SchemeGroupVersion.String(), Kind: "ControllerRevision", Name: revision.Name, UID: revision.UID}
 		err = identity.KeepEndpoints(ctx, api, world.Migration, world.Source, owner)
 	}
@@ -80,12 +101,10 @@ func observeReplacing(ctx context.Context, api client.Reader, world *plan.World)
 	if previous != nil && previous.UID == sequence.PreviousPodUID {
 		world.Previous = previous
 	}
-	revision, err := get[appsv1.ControllerRevision](ctx, api, migration.Namespace, templateOf(migration).Name)
-	if revision == nil || revision.UID != sequence.Template {
-		return err
+	if sequence.Template != "" {
+		world.Template, err = getTemplate(ctx, api, templateOf(migration), sequence.Template)
 	}
-	world.Template = &corev1.Pod{}
-	return json.Unmarshal(revision.Data.Raw, world.Template)
+	return err
 }
 
 // vacate deletes both pods at once, since a live move's pause lasts until they are gone.

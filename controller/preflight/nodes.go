@@ -102,6 +102,7 @@ func (c Cluster) Capable(name string) *v1alpha1.Problem {
 
 // Needs is what a live move asks of its target.
 type Needs struct {
+	// Source has no name if the pod comes from the store.
 	Source *v1alpha1.MigrationNode
 	Origin replacement.Origin
 	// MemoryBytes and FileBytes are zero until the source agent has measured them.
@@ -118,6 +119,14 @@ func (c Cluster) Needs(pod *corev1.Pod, measured v1alpha1.SourceReport) (Needs, 
 	source := c.Agents[pod.Spec.NodeName]
 	origin, problem := replacement.OriginOf(pod, source)
 	return Needs{Source: source, Origin: origin, MemoryBytes: measured.MemoryBytes, FileBytes: measured.FileBytes, Reliances: measured.Reliances}, problem
+}
+
+// NeedsOfStored returns what the restore of a snapshot asks.
+func NeedsOfStored(stored v1alpha1.SnapshotNeeds, origin replacement.Origin) Needs {
+	source := &v1alpha1.MigrationNode{Status: v1alpha1.MigrationNodeStatus{
+		Protocol: v1alpha1.OwnProtocol(), Architecture: stored.Architecture, PageSize: stored.PageSize, CgroupVersion: stored.CgroupVersion, SecurityModule: stored.SecurityModule,
+	}}
+	return Needs{Source: source, Origin: origin, MemoryBytes: stored.MemoryBytes, FileBytes: stored.FileBytes, Reliances: stored.Reliances}
 }
 
 // Twice returns those of a pod that moves once more on its target.
@@ -155,7 +164,9 @@ func (n Needs) differences(name string, target *v1alpha1.MigrationNodeStatus) (f
 		addf("is %s, not %s", target.Architecture, source.Architecture)
 		return found
 	}
-	if target.Protocol != source.Protocol {
+	if target.Protocol != source.Protocol && n.Source.Name == "" {
+		addf("has agent %s, which is of another release than the controller", target.AgentVersion)
+	} else if target.Protocol != source.Protocol {
 		older := n.Source.Name
 		if target.Protocol.Version < source.Protocol.Version {
 			older = name

@@ -24,5 +24,14 @@ installer:
   tolerations: []
   podAnnotations: {}
 
+# Where snapshots and suspended pods are kept.
+store:
+  # file:///PATH, s3://BUCKET, gs://BUCKET or azblob://CONTAINER. Empty means that there is no store.
+  url: ""
+  # A Secret in drover-system whose keys become the controller's variables, such as AWS_ACCESS_KEY_ID.
+  secret: ""
+  # For a folder, the volume that the nodes have mounted at PATH, as in {nfs: {server: files, path: /drover}}.
+  volume: {}
+
 # Lets any node call any kubelet's checkpoint API. Without that, pods on the stock runtime do not move live.
 kubeletCheckpoint: true

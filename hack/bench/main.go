@@ -43,6 +43,9 @@ type options struct {
 	// files is how many a pod has that is checked and moved; onlyFiles leaves only that case.
 	files     int
 	onlyFiles bool
+	// storeMiB is the size of a Redis that is stored; onlyStore leaves only that case.
+	storeMiB  int
+	onlyStore bool
 }
 
 func main() {
@@ -67,6 +70,8 @@ func main() {
 	cmd.Flags().BoolVar(&o.onlyDrains, "only-drains", false, "leave out all but the drains")
 	cmd.Flags().IntVar(&o.files, "files", 1_000_000, "how many files a pod has that is checked and moved; 0 for no such case")
 	cmd.Flags().BoolVar(&o.onlyFiles, "only-files", false, "leave out all but that pod")
+	cmd.Flags().IntVar(&o.storeMiB, "store", targetSize, "MiB of data in a Redis that goes to the snapshot store; 0 for no such case")
+	cmd.Flags().BoolVar(&o.onlyStore, "only-store", false, "leave out all but that Redis")
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	err := cmd.ExecuteContext(ctx)
 	stop()
@@ -117,7 +122,10 @@ func run(ctx context.Context, o options) (err error) {
 	if o.onlyFiles {
 		return runCrowd(ctx, lab, o)
 	}
-	return errors.Join(runPauses(ctx, lab, o), runConnections(ctx, lab, o), runDrains(ctx, lab, o), runCrowd(ctx, lab, o))
+	if o.onlyStore {
+		return runStore(ctx, lab, o)
+	}
+	return errors.Join(runPauses(ctx, lab, o), runConnections(ctx, lab, o), runDrains(ctx, lab, o), runCrowd(ctx, lab, o), runStore(ctx, lab, o))
 }
 
 // runConnections writes its results to the page on connections, beside the other document.

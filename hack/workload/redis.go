@@ -84,6 +84,21 @@ func (r Redis) Fill(ctx context.Context, mebibytes int) error {
 	return ctx.Err()
 }
 
+// Rewrite gives new values to one in a hundred of Fill's keys, evenly spread.
+func (r Redis) Rewrite(ctx context.Context, keys int) error {
+	conn, err := r.await(ctx)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	random, value := rand.NewChaCha8([32]byte{1}), make([]byte, valueSize)
+	for key := 0; key < keys && err == nil; key += 100 {
+		_, _ = random.Read(value)
+		_, err = conn.Do("SET", "fill:"+strconv.Itoa(key), value)
+	}
+	return err
+}
+
 // SaveSlowly begins a BGSAVE that takes a millisecond for each key, and so outlasts a move.
 func (r Redis) SaveSlowly(ctx context.Context) error {
 	conn, err := r.await(ctx)

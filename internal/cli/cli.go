@@ -84,16 +84,20 @@ func podName(argument string) (string, error) {
 func create(ctx context.Context, api client.Client, namespace string, spec v1alpha1.PodMigrationSpec) (*v1alpha1.PodMigration, error) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanupTimeout)
 	defer cancel()
-	prefix := "move-"
+	prefix := "move"
 	if spec.DryRun {
-		prefix = "check-"
+		prefix = "check"
+	} else if spec.FromSnapshot != "" {
+		prefix = "resume"
+	} else if spec.Store != "" {
+		prefix = strings.ToLower(string(spec.Store))
 	}
-	migration := &v1alpha1.PodMigration{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, GenerateName: prefix + nameStem(spec.PodName)}, Spec: spec}
+	migration := &v1alpha1.PodMigration{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, GenerateName: prefix + "-" + nameStem(spec.PodName)}, Spec: spec}
 	return migration, orNotInstalled(api.Create(ctx, migration))
 }
 
 // nameStem leaves room for a prefix, and for the suffix that the API server generates.
-func nameStem(name string) string { return strings.TrimRight(name[:min(len(name), 48)], ".-") + "-" }
+func nameStem(name string) string { return strings.TrimRight(name[:min(len(name), 45)], ".-") + "-" }
 
 func orNotInstalled(err error) error {
 	if meta.IsNoMatchError(err) {

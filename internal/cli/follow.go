@@ -19,14 +19,24 @@ import (
 // which covers a change of leader.
 const pickupTimeout = 30 * time.Second
 
-// follow shows each status of a migration just created, and returns the final one.
+// follow shows each later status of a migration, and returns the final one.
 func follow(ctx context.Context, api client.WithWatch, migration *v1alpha1.PodMigration, show func(*v1alpha1.PodMigrationStatus)) (*v1alpha1.PodMigrationStatus, error) {
+	return followUntil(ctx, api, migration, show, func(*v1alpha1.PodMigrationStatus) bool { return false })
+}
+
+// followUntil also returns the first that is enough.
+func followUntil(ctx context.Context, api client.WithWatch, migration *v1alpha1.PodMigration, show func(*v1alpha1.PodMigrationStatus),
+	enough func(*v1alpha1.PodMigrationStatus) bool,
+) (*v1alpha1.PodMigrationStatus, error) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	pickup := time.AfterFunc(pickupTimeout, func() { cancel(errNoController) })
 	defer pickup.Stop()
 
 	status := &migration.Status
+	if status.Phase == v1alpha1.PhaseSuspended {
+		pickup.Stop() // It may not change for as long as no node has room.
+	}
 	watcher := &toolscache.ListWatch{WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
 		return api.Watch(ctx, &v1alpha1.PodMigrationList{}, &client.ListOptions{
 			Namespace:     migration.Namespace,
@@ -41,7 +51,7 @@ func follow(ctx context.Context, api client.WithWatch, migration *v1alpha1.PodMi
 		}
 		status = &seen.Status
 		switch {
-		case status.Phase.Final():
+		case status.Phase.Final() || enough(status):
 			return true, nil
 		case event.Type == watch.Deleted:
 			return false, errDeleted

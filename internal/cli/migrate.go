@@ -35,23 +35,31 @@ func Migrate(ctx context.Context, api client.WithWatch, namespace, pod string, r
 		}
 		progress.show(status)
 	})
-	progress.settle()
-	switch {
-	case errors.Is(err, errNoController):
-		// Left alone, it would move the pod whenever the controller came back.
-		return errors.Join(err, remove(ctx, api, migration))
-	case errors.Is(err, errDeleted):
-		return err
+	switch err := failure(ctx, api, migration, status, err, progress); {
 	case err != nil:
-		return fmt.Errorf("stopped watching (%w), but the migration goes on; to cancel it: kubectl delete podmigration -n %s %s", err, namespace, migration.Name)
-	case status.Phase == v1alpha1.PhaseFailed:
-		return fmt.Errorf("%s: %s", status.Reason, printable(status.Message))
+		return err
 	case status.Strategy == v1alpha1.StrategyLive:
 		progress.line(fmt.Sprintf("%s moved live to pod %s on %s, paused for %d ms", spec.PodName, status.TargetPod, status.TargetNode, status.FrozenMilliseconds))
 	default:
 		progress.line(printable(status.Message))
 		progress.line(fmt.Sprintf("%s was handed off to pod %s on %s, which started afresh (%s); its memory and files were not kept",
 			spec.PodName, status.TargetPod, status.TargetNode, whyHandedOff(status)))
+	}
+	return nil
+}
+
+// failure says what went wrong with a migration that was created and followed, if anything did.
+func failure(ctx context.Context, api client.Client, m *v1alpha1.PodMigration, last *v1alpha1.PodMigrationStatus, followed error, progress *Progress) error {
+	switch progress.settle(); {
+	case errors.Is(followed, errNoController):
+		// Left alone, it would move the pod whenever the controller came back.
+		return errors.Join(followed, remove(ctx, api, m))
+	case errors.Is(followed, errDeleted):
+		return followed
+	case followed != nil:
+		return fmt.Errorf("stopped watching (%w), but the migration goes on; to cancel it: kubectl delete podmigration -n %s %s", followed, m.Namespace, m.Name)
+	case last.Phase == v1alpha1.PhaseFailed:
+		return fmt.Errorf("%s: %s", last.Reason, printable(last.Message))
 	}
 	return nil
 }
@@ -79,6 +87,9 @@ func Cancel(ctx context.Context, api client.WithWatch, m *v1alpha1.PodMigration,
 		return nil
 	case err != nil:
 		return fmt.Errorf("stopped watching (%w), but the cancellation stands", err)
+	case status.Phase == v1alpha1.PhaseSucceeded && status.Snapshot != "":
+		progress.line(printable(status.Message))
+		return nil
 	case status.Phase == v1alpha1.PhaseSucceeded:
 		return fmt.Errorf("too late: %s has moved to pod %s on %s", m.Spec.PodName, status.TargetPod, status.TargetNode)
 	}

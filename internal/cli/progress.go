@@ -41,7 +41,10 @@ func (p *Progress) show(status *v1alpha1.PodMigrationStatus) {
 }
 
 func detail(status *v1alpha1.PodMigrationStatus) string {
-	if report := status.CurrentSource(); status.Phase == v1alpha1.PhaseCopying && report.SentBytes > 0 {
+	if report := status.CurrentSource(); status.Phase == v1alpha1.PhaseCopying && report.SentBytes > 0 && status.Snapshot != "" {
+		return fmt.Sprintf("%s read and %s uploaded, of about %s", humanize.IBytes(uint64(report.SentBytes-report.UploadedBytes)),
+			humanize.IBytes(uint64(report.UploadedBytes)), humanize.IBytes(uint64(report.StagedBytes())))
+	} else if status.Phase == v1alpha1.PhaseCopying && report.SentBytes > 0 {
 		text := fmt.Sprintf("%s sent to %s, of about %s; pre-copy rounds done: %d",
 			humanize.IBytes(uint64(report.SentBytes)), status.TargetNode, humanize.IBytes(uint64(report.MemoryBytes+report.FileBytes)), report.Rounds)
 		if report.Resumptions > 0 {

@@ -91,6 +91,7 @@ func WriteMigration(out io.Writer, m *v1alpha1.PodMigration) error {
 	field("Engine", string(s.Engine))
 	field("Pod", m.Spec.PodName)
 	field("From", s.SourceNode)
+	field("Snapshot", s.Snapshot)
 	field("New pod", s.TargetPod)
 	field("To", s.TargetNode)
 	if s.Attempt > 1 {

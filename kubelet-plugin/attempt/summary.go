@@ -24,6 +24,9 @@ type Summary struct {
 	WornAddresses  []string          `json:"wornAddresses,omitempty"`
 	NetworkSetup   []byte            `json:"networkSetup"`
 	Connections    Connections       `json:"connections"`
+	// HookMounts and SELinuxLabels are as in the source's report.
+	HookMounts    map[string]string `json:"hookMounts,omitempty"`
+	SELinuxLabels bool              `json:"seLinuxLabels,omitempty"`
 	// FrozenAt is by the source's clock.
 	FrozenAt time.Time `json:"frozenAt"`
 }

@@ -183,7 +183,7 @@ func (c *Cluster) MayBeFrozen(pod *corev1.Pod) bool {
 	var migrations v1alpha1.PodMigrationList
 	err := c.caches[attempt.Source].List(context.Background(), &migrations, client.InNamespace(pod.Namespace), client.UnsafeDisableDeepCopy)
 	return err == nil && slices.ContainsFunc(migrations.Items, func(m v1alpha1.PodMigration) bool {
-		return m.Moving() && m.Status.SourcePodUID == pod.UID && m.Status.Strategy == v1alpha1.StrategyLive && (len(m.Status.TargetIPs) > 0 || m.Status.Checkpoint != nil)
+		return m.Moving() && m.Status.SourcePodUID == pod.UID && m.Status.Strategy == v1alpha1.StrategyLive && (len(m.Status.TargetIPs) > 0 || m.Status.Checkpoint != nil || m.Status.StoreAccess != nil && m.Status.CurrentSource().FrozenMilliseconds == 0)
 	})
 }
 

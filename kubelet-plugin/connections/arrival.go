@@ -47,7 +47,7 @@ type Arrival struct {
 // The result must be closed, once the old address no longer forwards.
 func (k *Keeper) Expect(id attempt.ID, m *v1alpha1.PodMigration, sourceKey ed25519.PublicKey, replacement network.Pod, dir string) (*Arrival, error) {
 	a := &Arrival{sourceKey: sourceKey, dir: dir,
-		surveyor: surveyor{Keeper: k, id: id, policy: m.Spec.Connections, sourceNode: m.Status.SourceNode, from: replacement}}
+		surveyor: surveyor{Keeper: k, id: id, policy: m.ConnectionPolicy(), sourceNode: m.Status.SourceNode, from: replacement}}
 	var err error
 	if a.inlet, err = lock.OpenInlet(replacement); err != nil {
 		return nil, err

@@ -53,9 +53,13 @@ type Departure struct {
 	opened atomic.Int64
 }
 
-// Depart does nothing to the pod yet.
+// Depart does nothing to the pod yet. Without a target, no connection is carried.
 func (k *Keeper) Depart(id attempt.ID, policy v1alpha1.ConnectionPolicy, pod journal.Pod, lock *lock.Lock, target grpc.ClientConnInterface) *Departure {
-	return &Departure{keeper: k, id: id, policy: policy, subject: pod, pod: pod.Network(), lock: lock, target: connectionsv1.NewArrivalClient(target), stopRelaying: func() {}}
+	d := &Departure{keeper: k, id: id, policy: policy, subject: pod, pod: pod.Network(), lock: lock, target: nowhere{}, stopRelaying: func() {}}
+	if target != nil {
+		d.target = connectionsv1.NewArrivalClient(target)
+	}
+	return d
 }
 
 // Rehearse has the peers found and the paths tested while the pod runs. It returns when it is this

@@ -2,7 +2,9 @@ package connections
 
 import (
 	"context"
+	"slices"
 
+	"google.golang.org/grpc"
 	"google.golang.org/protobuf/proto"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
@@ -71,4 +73,12 @@ func (a *Arrival) Report() *v1alpha1.ConnectionReport {
 	defer a.mu.Unlock()
 	listed := kernel.Collect(a.findings, func(f finding) flows.Flow { return f.Flow })
 	return tally(flows.Census{Flows: listed, Loops: a.loops, Unaccepted: a.unaccepted}, kernel.Collect(a.findings, finding.outcome))
+}
+
+// nowhere is the target of a pod that goes to the snapshot store. It is only ever offered connections.
+type nowhere struct{ connectionsv1.ArrivalClient }
+
+func (nowhere) Offer(_ context.Context, request *connectionsv1.OfferRequest, _ ...grpc.CallOption) (*connectionsv1.OfferResponse, error) {
+	reset := finding{reset: v1alpha1.ResetRequested}.outcome()
+	return &connectionsv1.OfferResponse{Outcomes: slices.Repeat([]*connectionsv1.Outcome{reset}, len(request.GetFlows()))}, nil
 }

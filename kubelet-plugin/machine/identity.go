@@ -66,6 +66,20 @@ func planAddresses(ctx context.Context, keeper *addresses.Keeper, object *corev1
 	return plan, err
 }
 
+// addressOutlasted fails for a program that knows its address, which is no longer its own when a snapshot is restored.
+func addressOutlasted(object *corev1.Pod, pod journal.Pod) error {
+	outfit, err := address.OutfitOf(pod.Network())
+	if err != nil {
+		return err
+	}
+	pod.Addresses = outfit.Inside(pod.Network()).Addrs
+	evidence, err := knowsAddress(object, pod)
+	if err != nil || evidence == "" || allow.Of(object.Annotations).Has(allow.NewAddress) || !v1alpha1.SwitchOr(object, v1alpha1.AnnotationKeepAddress, true) {
+		return err
+	}
+	return v1alpha1.Problemf(v1alpha1.ReasonAddressNotKept, "the pod needs its address, as %s, and a snapshot does not keep that (%s)", evidence, allow.NewAddress.Hint())
+}
+
 // knowsAddress says what shows that the program knows one of the pod's present addresses, or is empty.
 func knowsAddress(object *corev1.Pod, pod journal.Pod) (string, error) {
 	if metav1.HasAnnotation(object.ObjectMeta, v1alpha1.AnnotationKeptPin) {

@@ -109,7 +109,12 @@ func (m *Machine) inspectSource(ctx context.Context, migration *v1alpha1.PodMigr
 	if report.APIClient, err = callsAPI(pod); err != nil {
 		return findings, err
 	}
-	report.Addresses, err = planAddresses(ctx, m.Addresses, object, pod, migration.Status.Ledger.Sequence.KeepName)
+	// A stored pod keeps only an address that it knows, since that is withheld from others for days.
+	ledger := &migration.Status.Ledger
+	report.Addresses, err = planAddresses(ctx, m.Addresses, object, pod, ledger.Sequence.KeepName && ledger.Storing.Mode == "")
+	if err == nil && ledger.Storing.Mode == v1alpha1.StoreSnapshot {
+		report.Addresses, err = v1alpha1.AddressPlan{}, addressOutlasted(object, pod)
+	}
 	if refusal, refused := errors.AsType[*v1alpha1.Problem](err); refused {
 		findings.Add(errclass.Class(refusal.Reason), "%s", refusal.Message)
 	} else if err != nil {

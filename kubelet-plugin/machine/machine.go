@@ -22,6 +22,7 @@ import (
 	"drover.dev/drover/kubelet-plugin/attempt/journal"
 	"drover.dev/drover/kubelet-plugin/budget"
 	"drover.dev/drover/kubelet-plugin/connections"
+	"drover.dev/drover/kubelet-plugin/depot"
 	"drover.dev/drover/kubelet-plugin/inspections"
 	"drover.dev/drover/kubelet-plugin/keptlogs"
 	"drover.dev/drover/kubelet-plugin/node"
@@ -76,6 +77,9 @@ func (m *Machine) Leave(record journal.Record) source.Leaving {
 
 // Dial implements source.Machine.
 func (m *Machine) Dial(record journal.Record) (source.Peer, error) {
+	if record.Store != nil {
+		return &depot.Depot{Access: *record.Store, Identity: m.Identity, Bandwidth: m.bandwidth, Spool: m.folder(record.Attempt).spool()}, nil
+	}
 	return transfer.Dial(m.Identity, record.Peer, &agentv1.Attempt{MigrationUid: string(record.Attempt.Migration), Number: record.Attempt.Number}, m.bandwidth)
 }
 
@@ -86,7 +90,7 @@ func (m *Machine) Arrive(id attempt.ID) target.Arriving {
 	return target.Arriving{
 		Containers: newPod{m.Name, m.Runtime, m.Priority},
 		Network:    &arrival{id: id, dir: dir, keeper: m.Keeper, responder: m.Responder},
-		Staging:    &staging{node: m.Name, dir: dir, space: m.space, folderOf: folderOf},
+		Staging:    &staging{node: m.Name, identity: m.Identity, dir: dir, space: m.space, folderOf: folderOf},
 	}
 }
 

@@ -13,13 +13,16 @@ import (
 	"drover.dev/drover/kubelet-plugin/attempt"
 	"drover.dev/drover/kubelet-plugin/attempt/journal"
 	"drover.dev/drover/kubelet-plugin/budget"
+	"drover.dev/drover/kubelet-plugin/depot"
+	"drover.dev/drover/transfer"
 )
 
 // staging implements target.Staging.
 type staging struct {
-	node  string
-	dir   folder
-	space space
+	node     string
+	identity *transfer.Identity
+	dir      folder
+	space    space
 	// folderOf finds that of another attempt of the same migration.
 	folderOf func(attempt int32) folder
 
@@ -93,9 +96,19 @@ func summaryIn(stored *spool.Spool) (attempt.Summary, error) {
 	return attempt.ReadSummary(file)
 }
 
+func (s *staging) Download(ctx context.Context, access v1alpha1.StoreAccess, waiting func()) error {
+	from := &depot.Depot{Access: access, Identity: s.identity, Spool: s.dir.spool()}
+	defer func() { _ = from.Close() }()
+	return from.Download(ctx, func(bytes int64) (err error) {
+		need := budget.Need{Staged: bytes, Placed: max(bytes-access.MemoryBytes, 0), Memory: access.MemoryBytes}
+		s.share, err = s.space.now(ctx).Reserve(ctx, s.Dir(), bytes, need, waiting)
+		return err
+	})
+}
+
 func (s *staging) OpenStored(number int32) (_ attempt.Summary, err error) {
 	s.stored, err = spool.Open(s.folderOf(number).spool())
-	if err := errors.Join(err, s.dir.logInFullIf(s.dir != s.folderOf(number+1))); err != nil {
+	if err := errors.Join(err, s.dir.logInFullIf(s.dir != s.folderOf(number+1) && s.dir != s.folderOf(number))); err != nil {
 		return attempt.Summary{}, err
 	}
 	return summaryIn(s.stored)

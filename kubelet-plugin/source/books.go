@@ -14,6 +14,8 @@ import (
 	"drover.dev/drover/kubelet-plugin/guard"
 )
 
+const progressInterval = 250 * time.Millisecond
+
 // books are what an attempt has recorded and reported. One goroutine owns them.
 type books struct {
 	attempt.Handle
@@ -26,6 +28,8 @@ type books struct {
 	rounds atomic.Int32
 	// cannotCommit makes the source ask for an abort, or take its offer back, although it has recorded otherwise.
 	cannotCommit *v1alpha1.Problem
+	// snapshot is set once one is whole on this node's disk.
+	snapshot *storing
 }
 
 // watch bounds a step whose work does not grow with the pod.
@@ -48,7 +52,27 @@ func (b *books) publish(ctx context.Context) { attempt.Publish(ctx, b.Handle, b.
 // withTraffic adds to a report what has gone over the link.
 func (b *books) withTraffic(report v1alpha1.SourceReport, peer Peer) v1alpha1.SourceReport {
 	report.SentBytes, report.Rounds, report.Resumptions = peer.SentBytes(), b.rounds.Load(), peer.Resumptions()
+	if depot, stores := peer.(Depot); stores {
+		report.UploadedBytes = depot.UploadedBytes()
+	}
 	return report
+}
+
+// showProgress publishes the bytes sent until stop is called. It is silent in the
+// pause, which the API server's work would lengthen on a small cluster.
+func (b *books) showProgress(ctx context.Context, peer Peer) (stop func()) {
+	report := b.report
+	return attempt.Every(ctx, progressInterval, func(ctx context.Context) {
+		_ = attempt.PublishOnce(ctx, b.Handle, b.withTraffic(report, peer))
+	})
+}
+
+// frozenMilliseconds is 0 if a reboot has lost the pause's beginning.
+func (b *books) frozenMilliseconds() int64 {
+	if b.record.FrozenAt.IsZero() {
+		return 0
+	}
+	return max(b.record.ResumedAt.Sub(b.record.FrozenAt).Round(time.Millisecond).Milliseconds(), 1)
 }
 
 // podDeleted goes by the cache.

@@ -14,15 +14,14 @@ import (
 	agentv1 "drover.dev/drover/proto/agent/v1"
 )
 
-const progressInterval = 250 * time.Millisecond
-
 // copier captures a pod into its sink: the target, and in a sequential move this node's disk too.
 type copier struct {
 	*books
 	Leaving
-	peer   Peer
-	object *corev1.Pod
-	// target is as it was when the attempt began.
+	peer    Peer
+	storing storing
+	object  *corev1.Pod
+	// target is as it was when the attempt began. For a pod that is stored, it is this node.
 	target *v1alpha1.MigrationNode
 
 	// introduction is what the target was last told.
@@ -89,7 +88,7 @@ func (c *copier) sink() state.Sink {
 // precopy does all that can be done while the pod runs. It returns how long its last pass over the pod took.
 func (c *copier) precopy(ctx context.Context, m *v1alpha1.PodMigration, capture Capture) (time.Duration, error) {
 	c.report.State = v1alpha1.SourceCopying
-	defer c.showProgress(ctx)()
+	defer c.showProgress(ctx, c.peer)()
 
 	if err := c.Network.Reserve(ctx, c.report.Addresses); err != nil {
 		return 0, err
@@ -100,13 +99,14 @@ func (c *copier) precopy(ctx context.Context, m *v1alpha1.PodMigration, capture 
 	pacer := newPacer(ctx, c.books, c.peer, capture, m, c.object)
 	for _, step := range []func(context.Context) error{
 		pacer.converge,
+		c.storing.beforePause,
 		func(ctx context.Context) error { return c.Pod.Announce(ctx, cmp.Or(c.Current(), m), c.object) },
 		// This leaves little for the flush in the pause.
 		capture.Flush,
 		c.hold,
 		capture.Prepare,
 		func(ctx context.Context) error { return c.launch(ctx, capture.Launchable()) },
-		func(ctx context.Context) error { return c.Network.Rehearse(ctx, m.Spec.Connections, c.peer.Conn()) },
+		func(ctx context.Context) error { return c.Network.Rehearse(ctx, m.ConnectionPolicy(), c.peer.Conn()) },
 		// Further rounds take what changed during all that.
 		pacer.converge,
 		c.Network.Drain,
@@ -123,15 +123,6 @@ func (c *copier) launch(ctx context.Context, stdio map[string][]byte) error {
 		return nil
 	}
 	return c.peer.Launch(ctx, stdio)
-}
-
-// showProgress publishes the bytes sent until stop is called. It is silent in the
-// pause, which the API server's work would lengthen on a small cluster.
-func (c *copier) showProgress(ctx context.Context) (stop func()) {
-	report := c.report
-	return attempt.Every(ctx, progressInterval, func(ctx context.Context) {
-		_ = attempt.PublishOnce(ctx, c.Handle, c.withTraffic(report, c.peer))
-	})
 }
 
 // introduce tells the target what the pod's network needs, and learns its addresses.

@@ -50,15 +50,29 @@ func (e ending) finish(ctx context.Context) {
 	if ctx.Err() != nil {
 		return
 	}
+	if e.snapshot != nil {
+		e.record.ResumedAt = time.Now()
+		e.Network.Close()
+		_ = e.Network.Undivert() // The pod answers its own probes during the upload. The clean-up insists.
+		e.snapshot.afterThaw(ctx, e.books)
+		e.report = e.withTraffic(e.report, e.peer)
+	} else {
+		e.announce(ctx)
+	}
+	if attempt.Retry(ctx, "clean up", func() error { return e.cleanUp(ctx) }) == nil {
+		e.report.CleanedUp = true
+		e.publish(ctx)
+	}
+}
+
+func (e ending) announce(ctx context.Context) {
 	e.report = e.withTraffic(e.report, e.peer)
 	switch e.record.Source {
 	case commit.SourceReleased:
 		log.FromContext(ctx).Info("The checkpoint was taken, and the old pod ends")
 	case commit.SourceMoved:
 		e.report.State, e.report.Problems, e.report.Connections = v1alpha1.SourceMoved, nil, e.record.Connections
-		if !e.record.FrozenAt.IsZero() { // A reboot before "go" forgets it.
-			e.report.FrozenMilliseconds = max(e.record.ResumedAt.Sub(e.record.FrozenAt).Round(time.Millisecond).Milliseconds(), 1)
-		}
+		e.report.FrozenMilliseconds = e.frozenMilliseconds()
 		e.noteCommit()
 		log.FromContext(ctx).Info("The pod has moved", "frozenMilliseconds", e.report.FrozenMilliseconds, "sentBytes", e.report.SentBytes)
 		attempt.YieldToResumedPod(ctx)
@@ -70,10 +84,6 @@ func (e ending) finish(ctx context.Context) {
 	}
 	if !e.record.CleanedUp {
 		e.host.Ended(ctx, attempt.End{Handle: e.Handle, Pod: e.record.Pod, State: string(e.report.State), Problem: e.record.Problem, SentBytes: e.report.SentBytes})
-	}
-	if attempt.Retry(ctx, "clean up", func() error { return e.cleanUp(ctx) }) == nil {
-		e.report.CleanedUp = true
-		e.publish(ctx)
 	}
 }
 

@@ -29,7 +29,7 @@ type Machine interface {
 	Find(context.Context, *v1alpha1.PodMigration) (*corev1.Pod, journal.Pod, v1alpha1.Engine, error)
 	// Leave does nothing yet.
 	Leave(journal.Record) Leaving
-	// Dial does not wait for an answer.
+	// Dial does not wait for an answer. For a record with Store set, it returns a Depot.
 	Dial(journal.Record) (Peer, error)
 }
 
@@ -126,7 +126,7 @@ type Network interface {
 
 	// Forward carries the connections over, and points new ones at the replacement. It may have nothing to report.
 	Forward(ctx context.Context, to []netip.Addr) (*v1alpha1.ConnectionReport, error)
-	// Abandon is Forward to a placeholder. It resets the connections that will not be carried.
+	// Abandon is Forward to a placeholder, or to nowhere. It resets the connections that will not be carried.
 	Abandon(to []netip.Addr) error
 	// Opened counts the connections that have come since Forward.
 	Opened() int64
@@ -167,4 +167,16 @@ type Peer interface {
 	Resumptions() int32
 	Conn() grpc.ClientConnInterface
 	Close() error
+}
+
+// Depot is the snapshot store, as the peer of a pod that goes to no node. Its state is sent only to the node's own spool.
+type Depot interface {
+	Peer
+	// Upload stores what the spool has so far.
+	Upload(ctx context.Context, inPause bool) error
+	// Seal makes a snapshot of the latest upload.
+	Seal(context.Context) error
+	UploadedBytes() int64
+	// ReadBytes grows while an upload finds nothing new, too.
+	ReadBytes() int64
 }

@@ -42,7 +42,7 @@ func newPacer(ctx context.Context, b *books, peer Peer, capture Capture, m *v1al
 	if spec.MaxPause != nil {
 		p.plan.Budget = spec.MaxPause.Duration
 	}
-	if m.Status.Sequential {
+	if m.Status.Sequential && m.Status.Snapshot == "" {
 		p.replacing = converge.Replacing(&pod.Spec, !ledger.OnlyNameInTheWay(), ledger.SingleNodeVolume)
 	}
 	// The first self-test ran on a cold node, under another load.

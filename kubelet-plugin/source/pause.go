@@ -50,6 +50,7 @@ func (c *copier) pause(ctx context.Context, capture Capture, lastRound time.Dura
 	if c.record.Engine == v1alpha1.EngineKubelet {
 		dumpPatience = node.CheckpointTimeout
 	}
+	progress := func() int64 { return c.peer.SentBytes() + c.storing.readBytes() }
 	for _, step := range []pauseStep{
 		// A program that still ran would see the lock refuse its datagrams.
 		{"freeze", v1alpha1.ReasonDumpFailed, fixed, capture.Freeze},
@@ -64,7 +65,7 @@ func (c *copier) pause(ctx context.Context, capture Capture, lastRound time.Dura
 		{"settle", v1alpha1.ReasonDumpFailed, sized, func(context.Context) error { return cmp.Or(capture.Settle(), inspection.Wait()) }},
 	} {
 		began := time.Now()
-		done := c.host.Watchdog.Watch(guard.Step{Name: step.name, Limit: step.limit, Progress: c.peer.SentBytes, GiveUp: func() {
+		done := c.host.Watchdog.Watch(guard.Step{Name: step.name, Limit: step.limit, Progress: progress, GiveUp: func() {
 			log.FromContext(ctx).Info("Gave up a step of the pause", "step", step.name)
 			giveUp(v1alpha1.Problemf(step.failure, "the step %q of the pause made no progress for %s", step.name, step.limit))
 		}})
@@ -113,12 +114,16 @@ func (c *copier) store(ctx context.Context) error {
 	if err := c.summary(c.report.Images, c.introduction, flows).Send(ctx, c.sink()); err != nil {
 		return err
 	}
-	return c.spool.Seal()
+	if err := c.spool.Seal(); err != nil {
+		return err
+	}
+	return c.storing.inPause(ctx)
 }
 
 func (b *books) summary(images map[string]string, introduction *agentv1.BeginRequest, flows attempt.Connections) attempt.Summary {
 	return attempt.Summary{
 		Images: images, BoundAddresses: introduction.GetBoundAddresses(), WornAddresses: introduction.GetWornAddresses(),
 		NetworkSetup: introduction.GetNetworkSetup(), Connections: flows, FrozenAt: b.record.FrozenAt,
+		HookMounts: b.report.HookMounts, SELinuxLabels: b.report.SELinuxLabels,
 	}
 }

@@ -6,6 +6,7 @@
 package source
 
 import (
+	"cmp"
 	"context"
 	"errors"
 
@@ -64,6 +65,8 @@ func (s Source) move(ctx context.Context, b *books, m *v1alpha1.PodMigration) {
 	}
 	if err := c.copy(ctx, m); err != nil {
 		event, b.record.Problem = commit.SourceGivesUp, v1alpha1.ProblemOf(err, v1alpha1.ReasonNodeError)
+	} else if c.storing.mode == v1alpha1.StoreSnapshot {
+		event, b.record.Problem, b.snapshot = commit.SourceGivesUp, s.Host.Restarted(), &c.storing
 	}
 	s.conclude(ctx, b, c.Leaving, c.peer, &salvager{books: b, Leaving: c.Leaving, object: c.object}, event)
 }
@@ -82,13 +85,15 @@ func (s Source) begin(ctx context.Context, b *books, m *v1alpha1.PodMigration) (
 	}
 	b.record = b.Record()
 	b.record.Pod, b.record.Engine, b.record.Resumable, b.record.Source = pod, engine, !m.Status.Sequential, commit.SourceCopying
+	b.record.Store = m.Status.StoreAccess
 	c := &copier{books: b, Leaving: s.Machine.Leave(b.record), object: object}
-	if c.target, b.record.Peer, err = b.Node(ctx, m.Status.TargetNode); err != nil {
+	if c.target, b.record.Peer, err = b.Node(ctx, cmp.Or(m.Status.TargetNode, m.Status.SourceNode)); err != nil {
 		return nil, err
 	}
 	if c.peer, err = s.Machine.Dial(b.record); err != nil {
 		return nil, err
 	}
+	c.storing = storingOf(m, c.peer)
 	if err := b.host.Journal.Put(b.record); err != nil {
 		return nil, errors.Join(err, c.peer.Close())
 	}

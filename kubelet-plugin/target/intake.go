@@ -133,7 +133,9 @@ func (in *intake) restore() {
 	in.step(commit.Arrived, nil)
 	// The source has the same limit, but may be gone.
 	limit := attempt.StepPatience
-	if m := in.Latest(); m != nil && m.Status.Source != nil {
+	if m := in.Latest(); m != nil && m.Status.StoreAccess != nil {
+		limit = attempt.CRIUPatience(v1alpha1.SourceReport{MemoryBytes: m.Status.StoreAccess.MemoryBytes})
+	} else if m != nil && m.Status.Source != nil {
 		limit = attempt.CRIUPatience(*m.Status.Source)
 	}
 	defer in.host.Watchdog.Watch(guard.Step{Name: "restore", Limit: limit, GiveUp: func() {

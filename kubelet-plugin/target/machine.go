@@ -80,7 +80,9 @@ type Staging interface {
 	Receive(context.Context, state.Part, io.Reader) error
 	// Seal makes a whole spool durable.
 	Seal() error
-	// OpenStored opens what an earlier attempt has sealed, and Replay receives all of it.
+	// Download makes a snapshot this attempt's sealed spool. It reserves its own space.
+	Download(ctx context.Context, access v1alpha1.StoreAccess, waiting func()) error
+	// OpenStored opens what an attempt has sealed, and Replay receives all of it.
 	OpenStored(attempt int32) (attempt.Summary, error)
 	Replay(context.Context) error
 	// ReadyMounts needs one whole pass.

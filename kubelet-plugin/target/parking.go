@@ -29,8 +29,8 @@ func newParking(d *decision) *parking {
 	return p
 }
 
-// park returns nil once the kubelet has nothing more to do for the replacement, and that suits the source.
-func (p *parking) park(ctx context.Context, m *v1alpha1.PodMigration, source v1alpha1.SourceReport) error {
+// shield lets the shim go on, which the kubelet does not wait long for.
+func (p *parking) shield(ctx context.Context) error {
 	select {
 	case <-p.asked:
 	case <-ctx.Done():
@@ -44,7 +44,11 @@ func (p *parking) park(ctx context.Context, m *v1alpha1.PodMigration, source v1a
 		return err
 	}
 	close(p.shielded)
+	return nil
+}
 
+// park follows shield. It returns nil once the kubelet has nothing more to do for the replacement, and that suits the source.
+func (p *parking) park(ctx context.Context, m *v1alpha1.PodMigration, source v1alpha1.SourceReport) error {
 	// The kubelet reports a container running only after its postStart hook.
 	object, pod, err := p.find(ctx, allRunning)
 	if err != nil {

@@ -93,6 +93,15 @@ func (t *Target) Serve(ctx context.Context, handle attempt.Handle) {
 	})
 }
 
+// begin makes the attempt's first record, before all that a restart would have to clean up, and answers the shim.
+func (t *Target) begin(ctx context.Context, r *receiver, first func(*journal.Record)) error {
+	if err := r.update(first); err != nil {
+		return err
+	}
+	t.add(r, r.snapshot())
+	return r.parking.shield(ctx)
+}
+
 // awaitSource returns nil once the node can take the source's state, and has said so.
 func (t *Target) awaitSource(ctx context.Context, r *receiver, m *v1alpha1.PodMigration) error {
 	d := r.decision
@@ -100,10 +109,9 @@ func (t *Target) awaitSource(ctx context.Context, r *receiver, m *v1alpha1.PodMi
 	if err != nil {
 		return err
 	}
-	if err := d.update(func(record *journal.Record) { record.Peer = source }); err != nil {
+	if err := t.begin(ctx, r, func(record *journal.Record) { record.Peer = source }); err != nil {
 		return err
 	}
-	t.add(r, d.snapshot())
 	if err := r.parking.park(ctx, m, m.Status.CurrentSource()); err != nil {
 		return err
 	}
@@ -122,15 +130,20 @@ func (t *Target) awaitSource(ctx context.Context, r *receiver, m *v1alpha1.PodMi
 // restoreStored does from this node's disk all that a source would ask for.
 func (t *Target) restoreStored(ctx context.Context, r *receiver, m *v1alpha1.PodMigration) error {
 	d := r.decision
-	stored, err := d.Staging.OpenStored(m.Status.Checkpoint.Attempt)
+	if err := t.begin(ctx, r, func(*journal.Record) {}); err != nil {
+		return err
+	}
+	stored, err := d.openStored(ctx, &m.Status)
 	if err != nil {
 		return err
+	}
+	if m.Spec.FromSnapshot != "" {
+		stored.WornAddresses = nil // Nothing has kept them since.
 	}
 	if err := d.update(func(record *journal.Record) { record.FrozenAt = stored.FrozenAt }); err != nil {
 		return err
 	}
-	t.add(r, d.snapshot())
-	if err := r.parking.park(ctx, m, v1alpha1.SourceReport{Images: stored.Images}); err != nil {
+	if err := r.parking.park(ctx, m, v1alpha1.SourceReport{Images: stored.Images, HookMounts: stored.HookMounts, SELinuxLabels: stored.SELinuxLabels}); err != nil {
 		return err
 	}
 	if err := r.open(ctx, forRestoring); err != nil {
@@ -155,6 +168,17 @@ func (t *Target) restoreStored(ctx context.Context, r *receiver, m *v1alpha1.Pod
 	}
 	_, err = r.Commit(ctx)
 	return err
+}
+
+// openStored fetches a checkpoint that no node has.
+func (d *decision) openStored(ctx context.Context, status *v1alpha1.PodMigrationStatus) (attempt.Summary, error) {
+	if status.StoreAccess == nil {
+		return d.Staging.OpenStored(status.Checkpoint.Attempt)
+	}
+	if err := d.Staging.Download(ctx, *status.StoreAccess, func() { d.report(ctx, v1alpha1.TargetAwaitingSpace) }); err != nil {
+		return attempt.Summary{}, err
+	}
+	return d.Staging.OpenStored(d.Number)
 }
 
 // Recover takes an attempt from its record to its end.

@@ -38,7 +38,9 @@ func Forward(pod network.Pod, to []netip.Addr) error {
 }
 
 func pairAddrs(from, to []netip.Addr) (map[netip.Addr]netip.Addr, error) {
-	if err := network.CheckAddrs(to); err != nil {
+	if len(to) == 0 {
+		return nil, nil // The pod has gone nowhere, so all that comes is refused.
+	} else if err := network.CheckAddrs(to); err != nil {
 		return nil, err
 	}
 	pairs := map[netip.Addr]netip.Addr{}

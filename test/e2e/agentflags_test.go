@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"drover.dev/drover/hack/lab/cluster"
+	"drover.dev/drover/hack/lab/machine"
 	. "drover.dev/drover/test/harness"
 )
 
@@ -19,5 +20,5 @@ func TestTheLabRunsOnDefaultSettings(t *testing.T) {
 		assert.Empty(t, On(t, node, `grep -shv '^#' /etc/default/drover-agent /etc/drover/agent.yaml || :`), node.Name)
 	}
 	controller := ControllerPods(t)[0].Spec.Containers[0]
-	assert.Empty(t, slices.Concat(controller.Command[1:], controller.Args))
+	assert.Equal(t, []string{"--snapshot-store=file://" + machine.SharedDir}, slices.Concat(controller.Command[1:], controller.Args))
 }

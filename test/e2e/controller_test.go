@@ -12,7 +12,7 @@ import (
 	. "drover.dev/drover/test/harness"
 )
 
-// withControllerFlag runs the controller with one more flag until the test ends.
+// withControllerFlag runs the controller with one more flag, after that of the lab's store, until the test ends.
 func withControllerFlag(t *testing.T, flag string) {
 	inSystem := func(args ...string) {
 		output, err := Lab.Kubectl(context.Background(), append([]string{"-n", "drover-system"}, args...)...).CombinedOutput()
@@ -23,7 +23,7 @@ func withControllerFlag(t *testing.T, flag string) {
 		inSystem("rollout", "status", "deployment/drover-controller")
 		AwaitController(t)
 	}
-	const path = "/spec/template/spec/containers/0/command/1"
+	const path = "/spec/template/spec/containers/0/args/1"
 	change(fmt.Sprintf(`{"op": "add", "path": %q, "value": %q}`, path, flag))
 	t.Cleanup(func() { change(fmt.Sprintf(`{"op": "remove", "path": %q}`, path)) })
 }

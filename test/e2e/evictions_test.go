@@ -204,6 +204,7 @@ func TestWhatAnEvictionDoes(t *testing.T) {
 // It is not parallel, since the move would spend its time in the queue.
 func TestAnEvictionGoesAheadUnderTheBudgetOnceTheMoveHasTakenTooLong(t *testing.T) {
 	Long(t)
+	withStore(t, "")
 	s := NewSpace(t)
 	template := pinned(SubjectPod("web"))
 	template.Annotations = map[string]string{v1alpha1.AnnotationEvictionTimeout: " 3 "}
@@ -258,6 +259,7 @@ func TestAnEvictionFitsInsideATerminationNotice(t *testing.T) {
 
 func TestATerminationNoticeEndsTheWaitAndIsNamed(t *testing.T) {
 	Long(t)
+	withStore(t, "")
 	const notice = "cloud.google.com/impending-node-termination"
 	s := NewSpace(t)
 	s.Create(DeploymentOf(pinned(SubjectPod("web")), 1))

@@ -161,6 +161,7 @@ func TestADrainLosesNoBarePodSilently(t *testing.T) {
 }
 
 func TestADrainWithADeadlineMovesWhatFitsAndEvictsTheRest(t *testing.T) {
+	withStore(t, "")
 	s := newDrainSpace(t)
 	stuck := SubjectPod("stuck")
 	stuck.Spec.NodeSelector = map[string]string{corev1.LabelHostname: Node1.Name}

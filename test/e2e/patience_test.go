@@ -41,6 +41,7 @@ func migrationOf(s *Space, pod *corev1.Pod) (m *Migration) {
 func TestAnEvictionWaitsForProgressAndNotForAStall(t *testing.T) {
 	Long(t)
 	const stall = 10 * time.Second
+	withStore(t, "")
 	withControllerFlag(t, fmt.Sprint("--eviction-stall=", stall))
 	WithAgentFlags(t, Node1, "--bandwidth=1Mi", "--max-outgoing=1")
 	s := NewSpace(t)

@@ -42,7 +42,7 @@ func TestDroverRespondsToAnEvictionRequest(t *testing.T) {
 		t.Skip("this Kubernetes has no EvictionRequests: make test-newest runs it")
 	}
 	Long(t)
-	t.Parallel()
+	withStore(t, "")
 	run := func(name string, test func(*Space)) {
 		t.Run(name, func(t *testing.T) { t.Parallel(); test(NewSpace(t)) })
 	}

@@ -81,7 +81,7 @@ func TestCheckAsksWhetherANodeFitsAndWhatADrainWouldDo(t *testing.T) {
 	forecasts := map[*corev1.Pod]string{
 		SubjectPod("plain"):                   "Live +CRIU +- +Moved",
 		fromBothRuntimes(SubjectPod("stock")): "Live +Runc +- +Lost(?s:.*)on-eviction=migrate",
-		pinned(SubjectPod("pinned")):          "Fail +CRIU +TargetFull +Lost(?s:.*)node affinity",
+		pinned(SubjectPod("pinned")):          "Fail +CRIU +TargetFull +Suspended(?s:.*)node affinity",
 		undumpable("odd"):                     "Fail +- +UnsupportedFile +HandedOff(?s:.*)--strategy Handoff",
 		blocker:                               "Fail +- +UnsupportedFile +Blocked",
 	}
@@ -109,7 +109,7 @@ func TestADryRunOfADrainGivesRoomAwayOnce(t *testing.T) {
 	plan := s.Kubectl("drover", "drain", Node1.Name, "--dry-run", "--selector=app=large")
 
 	assert.Regexp(t, `large-\d +Moved +- +- +- +Moved`, plan)
-	assert.Regexp(t, `large-\d +Blocked +- +- +TargetFull +Lost(?s:.*)too little room for memory`, plan)
+	assert.Regexp(t, `large-\d +Blocked +- +- +TargetFull +Suspended(?s:.*)too little room for memory`, plan)
 }
 
 func TestAScaleUpDuringAStockRuntimeMoveCostsNoPod(t *testing.T) {

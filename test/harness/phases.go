@@ -105,9 +105,10 @@ func newCell(t *testing.T, at Point, stock v1alpha1.Engine) *Cell {
 	if way, step, other := strings.Cut(string(at), "-"); other {
 		c.Way, c.At = Point(way+"-"), Point(step)
 	}
-	if c.Way == Stock {
+	switch c.Way {
+	case Stock:
 		ForEngine(stock, c.Pod)
-	} else if c.Way == Sequential {
+	case Sequential:
 		WithoutInterim(c.Pod)
 	}
 	switch c.At {

@@ -26,6 +26,8 @@ type api struct {
 	// migration is nil once it is gone.
 	migration *v1alpha1.PodMigration
 	template  *appsv1.ControllerRevision
+	// snapshot is the latest.
+	snapshot *v1alpha1.PodSnapshot
 	// version is the latest resource version.
 	version int
 	signal
@@ -34,16 +36,17 @@ type api struct {
 var nodeNames = []string{"node1", "node2", "node3"}
 
 func (w *world) createCluster() {
-	w.api.signal = newSignal()
+	w.api.signal, w.bucket = newSignal(), map[string]passes{}
 	for _, name := range nodeNames {
 		w.addNode(name)
 	}
 	w.createOldPod()
 	w.storeMigration(&v1alpha1.PodMigration{
 		ObjectMeta: metav1.ObjectMeta{Name: migrationName.Name, UID: migrationUID, CreationTimestamp: metav1.NewTime(w.time())},
-		Spec:       v1alpha1.PodMigrationSpec{PodName: w.old().name, Strategy: w.strategy, TargetNode: w.targetNode, TimeoutSeconds: timeoutSeconds, KeepName: new(false), AllowRestart: w.evicted},
+		Spec:       v1alpha1.PodMigrationSpec{PodName: w.old().name, Strategy: w.strategy, TargetNode: w.targetNode, TimeoutSeconds: timeoutSeconds, KeepName: new(false), AllowRestart: w.evicted, Store: w.store},
 	})
 	w.daemon("Kubernetes", w.controlPlaneChores)
+	w.daemon("the user", w.userChores)
 }
 
 // noteChange returns a new resource version.
@@ -141,7 +144,7 @@ func (w *world) controlPlaneChores() chore {
 			return chore{"remove a pod of the lost node", func() { p.delete(0) }}
 		case w.api.migration == nil && !p.deleted() && p.ownedByMigration():
 			return chore{"collect a pod that the PodMigration owned", func() { p.delete(defaultGrace) }}
-		case p.node == nil && len(p.object.Status.Conditions) == 0:
+		case p.node == nil && len(p.object.Status.Conditions)+len(p.object.Spec.SchedulingGates) == 0:
 			return chore{"schedule the replacement", p.schedule}
 		}
 	}
@@ -181,6 +184,6 @@ func (n *node) object() *corev1.Node {
 
 func (n *node) published() *v1alpha1.MigrationNode {
 	return &v1alpha1.MigrationNode{ObjectMeta: metav1.ObjectMeta{Name: n.name}, Status: v1alpha1.MigrationNodeStatus{
-		Address: n.name, Conditions: []metav1.Condition{{Type: v1alpha1.ConditionReady, Status: metav1.ConditionTrue}},
+		Address: n.name, Protocol: v1alpha1.OwnProtocol(), Conditions: []metav1.Condition{{Type: v1alpha1.ConditionReady, Status: metav1.ConditionTrue}},
 	}}
 }

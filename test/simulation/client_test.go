@@ -40,6 +40,10 @@ func (c cache) Get(_ context.Context, key client.ObjectKey, into client.Object, 
 		return copyInto(into, c.api.migration)
 	case *appsv1.ControllerRevision:
 		return copyInto(into, c.api.template)
+	case *v1alpha1.PodSnapshot:
+		if s := c.api.snapshot; s != nil && s.Name == key.Name {
+			return copyInto(into, s)
+		}
 	case *corev1.Node:
 		return copyInto(into, c.nodeNamed(key.Name).object())
 	case *v1alpha1.MigrationNode:
@@ -142,6 +146,11 @@ func (c apiClient) Create(ctx context.Context, object client.Object, options ...
 		case *appsv1.ControllerRevision:
 			object.UID = types.UID(w.noteChange())
 			w.api.template = object.DeepCopy()
+		case *v1alpha1.PodSnapshot:
+			if w.api.snapshot == nil || w.api.snapshot.Name != object.Name {
+				object.UID = types.UID(w.noteChange())
+				w.api.snapshot = object.DeepCopy()
+			}
 		case *corev1.Pod:
 			if w.status.Reservation != nil && !metav1.IsControlledBy(object, &metav1.ObjectMeta{UID: migrationUID}) {
 				return apierrors.NewForbidden(schema.GroupResource{}, object.Name, errors.New("the policy 'drover-reservation' denies it"))
@@ -158,8 +167,14 @@ func (c apiClient) Create(ctx context.Context, object client.Object, options ...
 func (c apiClient) Delete(ctx context.Context, object client.Object, options ...client.DeleteOption) error {
 	w, how := c.program.world, new(client.DeleteOptions).ApplyOptions(options)
 	return c.request(ctx, "delete a "+kindOf(object), fails|unanswered, func() error {
-		if _, isPod := object.(*corev1.Pod); !isPod {
-			w.api.template = nil
+		switch object.(type) {
+		case *v1alpha1.PodSnapshot:
+			w.api.snapshot = nil
+			return nil
+		case *appsv1.ControllerRevision:
+			if w.api.template != nil && w.api.template.Name == object.GetName() {
+				w.api.template = nil
+			}
 			return nil
 		}
 		p := w.podNamed(object.GetName())
@@ -202,6 +217,11 @@ func (s statusWriter) Patch(ctx context.Context, object client.Object, patch cli
 func (c apiClient) patch(ctx context.Context, action string, object client.Object, patch client.Patch) error {
 	w := c.program.world
 	return c.request(ctx, action, fails|unanswered, func() error {
+		if s, isSnapshot := object.(*v1alpha1.PodSnapshot); isSnapshot {
+			w.noteChange()
+			w.api.snapshot = s.DeepCopy()
+			return nil
+		}
 		m, isMigration := object.(*v1alpha1.PodMigration)
 		switch {
 		case !isMigration:

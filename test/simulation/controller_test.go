@@ -11,12 +11,14 @@ import (
 
 	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/controller/migration"
+	snapshots "drover.dev/drover/controller/snapshot"
 )
 
 func (w *world) startController() {
 	p := w.newProgram("the controller", nil)
 	w.controller = p
-	reconciler := migration.NewReconciler(apiClient{program: p}, cache{w}, &events.FakeRecorder{}, func(reconcile.Request, ...string) {}, noDependents{}, migration.Limits{})
+	reconciler := migration.NewReconciler(apiClient{program: p}, cache{w}, &events.FakeRecorder{}, func(reconcile.Request, ...string) {}, noDependents{},
+		keeper{&snapshots.Keeper{API: apiClient{program: p}}, p}, migration.Limits{})
 	p.start(func() {
 		// It looks at the clock ever less often, to keep schedules short.
 		for doublings := 0; p.lifetime.Err() == nil; {

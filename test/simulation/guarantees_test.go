@@ -170,7 +170,7 @@ func undoUntilCommit(w *world) string {
 	switch {
 	case old.harmed, w.retired && w.status.Strategy == v1alpha1.StrategyHandoff:
 	case w.committed() && !w.thawedAfterCommit:
-	case w.deletedForCommit:
+	case w.deletedForCommit, w.status.FromStore():
 		// That is past the commit. stateIsKept judges it.
 	case w.retired && (!w.sourceUndone() || w.status.CurrentTarget().State == v1alpha1.TargetResumed) &&
 		(w.status.Reason == v1alpha1.ReasonTargetLost || w.unconfirmed()) && w.pods[len(w.pods)-1].harmed:
@@ -201,7 +201,7 @@ func nothingLostAfterCommit(w *world) string {
 	case p == nil || p.harmed:
 	case p.first() != running || !p.original || p.deleted() || p.ownedByMigration():
 		return "the program resumed, and was then lost although nothing harmed it"
-	case w.status.Phase == v1alpha1.PhaseFailed && p.node != w.old().node:
+	case w.status.Phase == v1alpha1.PhaseFailed && p.node != w.old().node && (!w.status.FromStore() || w.status.Reason != v1alpha1.ReasonTargetLost):
 		return "the program runs on in the replacement, and the migration failed"
 	}
 	return ""
@@ -249,6 +249,8 @@ func stateIsKept(w *world) string {
 	case w.committed() && w.successor.harmed && !w.thawedAfterCommit, last.harmed && w.status.CurrentTarget().State == v1alpha1.TargetResumed,
 		last.harmed && w.status.CurrentSource().State == v1alpha1.SourceMoved:
 		// It was lost after the commit, like any pod.
+	case w.restorable() && (last.harmed || last.node != nil && last.node.tainted):
+		// The suspended pod was deleted, and its snapshot stays.
 	case w.deletedForCommit && old.expired && !w.salvaged:
 		// Its agent was away for all of the grace period.
 	default:
@@ -328,7 +330,7 @@ func endsByItself(w *world) string {
 	case v1alpha1.ReasonDeadlineExceeded:
 		truth = status.CompletionTime.Sub(w.epoch).Seconds() >= timeoutSeconds
 	case v1alpha1.ReasonPodStopped, v1alpha1.ReasonPodNotFound, v1alpha1.ReasonPodNotRunning:
-		truth = w.old().harmed || w.deletedForCommit
+		truth = w.old().harmed || w.deletedForCommit || status.FromStore() && replacementHarmed
 	case v1alpha1.ReasonTargetLost, v1alpha1.ReasonReplacementLost:
 		truth = replacementHarmed
 	case v1alpha1.ReasonCheckpointLost:

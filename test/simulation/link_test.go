@@ -13,6 +13,7 @@ import (
 	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/internal/errclass"
 	"drover.dev/drover/kubelet-plugin/attempt/journal"
+	"drover.dev/drover/kubelet-plugin/depot"
 	"drover.dev/drover/kubelet-plugin/source"
 	agentv1 "drover.dev/drover/proto/agent/v1"
 	"drover.dev/drover/transfer"
@@ -27,6 +28,9 @@ type peer struct {
 }
 
 func (m machine) Dial(record journal.Record) (source.Peer, error) {
+	if record.Store != nil {
+		return &uploader{Depot: depot.Depot{Access: *record.Store}, from: disk{m.agent, record.Attempt.Number}}, nil
+	}
 	return &peer{agent: m.agent, to: m.nodeNamed(record.Peer.Address), attempt: &agentv1.Attempt{MigrationUid: migrationUID, Number: record.Attempt.Number}}, nil
 }
 

@@ -27,7 +27,8 @@ func newSaboteur(random *rand.Rand) *saboteur {
 		s.gap, s.idleUntil = random.IntN(100), func(w *world) bool { return w.status.Phase == v1alpha1.PhaseCopying || w.status.Attempt > 1 }
 	case 1, 2:
 		s.gap, s.idleUntil = random.IntN(25), func(w *world) bool {
-			return w.pods[len(w.pods)-1].first() == restored || w.status.Attempt > 1 || w.status.CurrentTarget().State == v1alpha1.TargetStored
+			return w.pods[len(w.pods)-1].first() == restored || w.status.Attempt > 1 || w.status.CurrentTarget().State == v1alpha1.TargetStored ||
+				w.store != "" && w.old().first() == frozen
 		}
 	}
 	return s

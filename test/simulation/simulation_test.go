@@ -26,6 +26,9 @@ var (
 // maxFaults is the most that a schedule has.
 const maxFaults = 6
 
+// suspensionShare is one in how many schedules suspends the pod and resumes it.
+const suspensionShare = 5
+
 var (
 	engines = []v1alpha1.Engine{v1alpha1.EngineCRIU, v1alpha1.EngineKubelet}
 	owners  = []string{"", "ReplicaSet", "StatefulSet", "Job"}
@@ -44,6 +47,9 @@ func explore(t *testing.T, seed uint64) *world {
 	}
 	if chosen.owner == "Job" && chosen.engine.OnStockRuntime() {
 		chosen.strategy = v1alpha1.StrategyAuto // Live would only be refused.
+	}
+	if seed%suspensionShare == suspensionShare-1 {
+		chosen.store, chosen.strategy, chosen.targetNode = v1alpha1.StoreSuspend, v1alpha1.StrategyLive, ""
 	}
 	w := &world{schedule: schedule{setting: chosen, order: random.Uint64()}, saboteur: newSaboteur(random)}
 	return w.run(t)
@@ -86,8 +92,8 @@ func shrink(t *testing.T, best *world, guarantee string) *world {
 
 func (w *world) scenario() string {
 	var text strings.Builder
-	fmt.Fprintf(&text, "move a %s pod of %d containers to %s, strategy %s, engine %s, allowRestart %t\n",
-		cmp.Or(w.owner, "bare"), w.containers, cmp.Or(w.targetNode, "any node"), w.strategy, w.engine, w.evicted)
+	fmt.Fprintf(&text, "move a %s pod of %d containers to %s, strategy %s, engine %s, allowRestart %t, store %q\n",
+		cmp.Or(w.owner, "bare"), w.containers, cmp.Or(w.targetNode, "any node"), w.strategy, w.engine, w.evicted, w.store)
 	for _, f := range w.faults {
 		fmt.Fprintf(&text, "  %s\n", f)
 	}

@@ -33,6 +33,7 @@ type setting struct {
 	containers int
 	// evicted means that something else is about to end the pod.
 	evicted bool
+	store   v1alpha1.StoreMode
 }
 
 // schedule fixes a run.
@@ -70,6 +71,8 @@ type world struct {
 	nodes      []*node
 	// pods begins with the old one.
 	pods []*pod
+	// bucket has the sealed snapshots, by ID.
+	bucket map[string]passes
 
 	history
 	violations []violation

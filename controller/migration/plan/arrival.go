@@ -89,7 +89,7 @@ func (a arrival) sequenceFailure() *v1alpha1.Problem {
 		return v1alpha1.Problemf(v1alpha1.ReasonCheckpointLost, "Pod %s started afresh, after %s: %s", a.status.TargetPod, setback.Reason, cause)
 	case a.ledger.Cause != nil || a.loss() != nil:
 		return nil // That is graver.
-	case a.status.TargetNode == a.status.SourceNode && !a.Migration.Renames() || setback.Reason == v1alpha1.ReasonTargetLost:
+	case a.status.TargetNode == a.status.SourceNode && !a.Migration.Renames() && !a.status.FromStore() || setback.Reason == v1alpha1.ReasonTargetLost:
 		return v1alpha1.Problemf(setback.Reason, "%s. %s", cause, restored)
 	}
 	return nil

@@ -24,6 +24,9 @@ func (a attempts) start() {
 	if a.Migration.Spec.Strategy == v1alpha1.StrategyHandoff {
 		a.status.Strategy = v1alpha1.StrategyHandoff
 	}
+	if mode := a.Migration.Spec.Store; mode != v1alpha1.StoreSuspendIfNoRoom {
+		a.ledger.Storing.Mode = mode
+	}
 	a.deadline.restart()
 	a.next()
 }
@@ -38,7 +41,9 @@ func (a attempts) next() {
 	status.TargetNode, status.TargetPod, status.TargetPodUID = "", "", ""
 	status.SourceIPs, status.TargetIPs = nil, nil
 	status.Sequential, status.Reservation, status.HeldCopy = false, nil, ""
-	*a.ledger = v1alpha1.Ledger{Faults: a.ledger.Faults, Restarts: a.ledger.Restarts, ByDigest: a.ledger.ByDigest, Cramped: a.ledger.Cramped}
+	status.Snapshot, status.StoreAccess = "", nil
+	*a.ledger = v1alpha1.Ledger{Faults: a.ledger.Faults, Restarts: a.ledger.Restarts, ByDigest: a.ledger.ByDigest, Cramped: a.ledger.Cramped,
+		Storing: v1alpha1.Storing{Mode: a.ledger.Storing.Mode}}
 	a.enter(v1alpha1.PhasePending)
 	a.sayf("Checking the pod and the nodes.")
 }
@@ -118,6 +123,10 @@ func (a attempts) conclude(problems ...v1alpha1.Problem) {
 		a.Source != nil && replacement.PinImages(a.Source.Spec.DeepCopy(), a.Source):
 		a.ledger.ByDigest = true
 		a.next()
+	case problems[0].Reason == v1alpha1.ReasonTargetFull && a.maySuspend():
+		a.ledger.Storing.Mode, a.ledger.Faults = v1alpha1.StoreSuspend, 0
+		a.deadline.restart()
+		a.next()
 	case recourse == v1alpha1.RecourseNone:
 		a.outcome.fail(problems...)
 	case a.Migration.DeletionTimestamp != nil:
@@ -125,6 +134,8 @@ func (a attempts) conclude(problems ...v1alpha1.Problem) {
 	case recourse == v1alpha1.RecourseRetry && a.ledger.Faults+1 < maxAttempts && !a.late():
 		a.ledger.Faults++
 		a.next()
+	case a.stores() || a.Migration.Spec.FromSnapshot != "":
+		a.outcome.fail(problems...)
 	case a.live() && a.Migration.Spec.Strategy == v1alpha1.StrategyLive:
 		a.ledger.RestartWithheld = true
 		a.outcome.fail(problems...)

@@ -26,6 +26,8 @@ func (c checks) objections() []v1alpha1.Problem {
 		if problem := cmp.Or(c.Cluster.Target(target, c.Source.Spec.NodeName), c.Placement.Barred[target]); problem != nil {
 			problems = append(problems, *problem)
 		}
+	} else if c.stores() {
+		problems = append(problems, c.storeObjections()...)
 	} else if c.Placement.Hopeless != nil {
 		problems = append(problems, *c.Placement.Hopeless)
 	}
@@ -56,11 +58,20 @@ func (c checks) objections() []v1alpha1.Problem {
 	return problems
 }
 
+func (c checks) storeObjections() []v1alpha1.Problem {
+	if !c.HasStore {
+		return []v1alpha1.Problem{*v1alpha1.NoStore()}
+	} else if problem := volumeAhead(c.Source, nil); problem != nil && c.ledger.Storing.Mode == v1alpha1.StoreSnapshot {
+		return []v1alpha1.Problem{*problem}
+	}
+	return nil
+}
+
 // nodeObjection returns why the nodes rule out a live move. With no target
 // named, a lack of room or of agents does not: an autoscaler may add a node.
 func (c checks) nodeObjection() *v1alpha1.Problem {
 	needs, problem := c.needs()
-	if problem != nil {
+	if problem != nil || c.stores() {
 		return problem
 	}
 	if target := c.Migration.Spec.TargetNode; target != "" {
@@ -91,6 +102,8 @@ func (c checks) sequence() v1alpha1.Sequence {
 	case c.Migration.Renames() && c.ledger.Cramped:
 		return v1alpha1.Sequence{Why: "its node has no room for a second such pod"}
 	case c.Migration.Renames():
+	case c.stores():
+		return v1alpha1.Sequence{Why: "it goes to the store", KeepName: true}
 	case owner == preflight.KindStatefulSet, preflight.Unknown(owner):
 		return c.keepName("its " + owner.Kind + " knows it by its name")
 	case !c.live() && c.hasHook():
@@ -132,7 +145,9 @@ func (c checks) handoffOrder() v1alpha1.HandoffOrder {
 
 // forecast ends a dry run that has passed preflight.
 func (c checks) forecast() {
-	if needs, _ := c.needs(); c.live() && c.Migration.Spec.TargetNode == "" && c.attempts.stoppedBy(c.Cluster.Census(needs).Shortage()) {
+	if c.stores() {
+		c.Room = preflight.Room{}
+	} else if needs, _ := c.needs(); c.live() && c.Migration.Spec.TargetNode == "" && c.attempts.stoppedBy(c.Cluster.Census(needs).Shortage()) {
 		return
 	}
 	if c.Room.Lack == nil && c.cramped(c.Room.Node) {

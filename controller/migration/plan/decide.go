@@ -19,7 +19,11 @@ func Decide(world World) Decision {
 	case "":
 		w.attempts.start()
 	case v1alpha1.PhasePending:
-		w.opening.pending()
+		if w.Migration.Spec.FromSnapshot == "" {
+			w.opening.pending()
+		} else if w.resuming.begin() {
+			w.sequential.nextTry(nil)
+		}
 	case v1alpha1.PhasePreflight:
 		w.opening.preflight()
 	case v1alpha1.PhaseQueued:
@@ -28,8 +32,16 @@ func Decide(world World) Decision {
 		w.parking.scheduling()
 	case v1alpha1.PhaseParking:
 		w.parking.await()
+	case v1alpha1.PhasePreparing:
+		w.storing.prepare()
 	case v1alpha1.PhaseCopying:
-		w.copying.watch()
+		if w.stores() {
+			w.storing.watch()
+		} else {
+			w.copying.watch()
+		}
+	case v1alpha1.PhaseSuspended:
+		w.resuming.suspended()
 	case v1alpha1.PhaseReplacing:
 		w.sequential.replacing()
 	case v1alpha1.PhaseRestoring:
@@ -89,6 +101,8 @@ func Rejected(world World, problem *v1alpha1.Problem) Decision {
 	switch {
 	case w.status.Phase == v1alpha1.PhaseReplacing:
 		w.sequential.replacementRejected(problem)
+	case problem.Reason == v1alpha1.ReasonQuotaExceeded && w.stores() && w.status.Phase == v1alpha1.PhasePending:
+		w.opening.beginAttempt() // There is no second pod beside this one.
 	case problem.Reason == v1alpha1.ReasonQuotaExceeded && w.status.Attempt > 1 && !w.Migration.Spec.DryRun && !w.waited(quotaLag):
 		w.attempts.await("the quota to let go of the last replacement")
 	default:
@@ -108,6 +122,33 @@ func Recorded(world World, template types.UID) Decision {
 func Withheld(world World) Decision {
 	w := newWorkflows(world)
 	w.parking.begin()
+	return w.decision()
+}
+
+// Granted returns the next move once OpenSnapshot or GrantSnapshot is done.
+func Granted(world World, access *v1alpha1.StoreAccess) Decision {
+	w := newWorkflows(world)
+	if w.status.StoreAccess = access; w.stores() {
+		w.enter(v1alpha1.PhaseCopying)
+		w.sayf("Waiting for the agent on %s to store the pod.", w.status.SourceNode)
+	} else {
+		w.status.TargetNode, w.status.Reason = w.Replacement.Spec.NodeName, ""
+		w.step("")
+	}
+	return w.decision()
+}
+
+// Verified returns the next move once VerifySnapshot has found it.
+func Verified(world World) Decision {
+	w := newWorkflows(world)
+	w.ledger.Storing.Verified = true
+	return w.decision()
+}
+
+// Hindered returns the next move once an action on a snapshot has failed for a cause that would be the same next time.
+func Hindered(world World, problem *v1alpha1.Problem) Decision {
+	w := newWorkflows(world)
+	w.attempts.giveUp(problem)
 	return w.decision()
 }
 
@@ -147,6 +188,8 @@ type workflows struct {
 	heldCopy   heldCopy
 	sequential sequential
 	copying    copying
+	storing    storing
+	resuming   resuming
 	handoff    handoff
 	undoing    undoing
 }
@@ -168,7 +211,9 @@ func newWorkflows(world World) (w workflows) {
 	w.retirement = retirement{w.move, w.arrival, w.outcome}
 	w.finishing = finishing{w.move, w.attempts, w.arrival, w.outcome, w.retirement, interim{w.move, w.arrival}}
 	w.heldCopy = heldCopy{w.move}
-	w.sequential = sequential{w.move, w.attempts, w.placer, w.outcome, w.finishing}
+	w.resuming = resuming{w.move, w.attempts, w.outcome}
+	w.sequential = sequential{w.move, w.attempts, w.placer, w.outcome, w.finishing, w.resuming}
+	w.storing = storing{w.move, w.attempts, w.sequential, w.outcome}
 	w.copying = copying{w.move, w.finishing, w.heldCopy, w.sequential, w.attempts, w.placer}
 	w.handoff = handoff{w.move, w.finishing, w.attempts, w.placer, w.sequential}
 	w.undoing = undoing{w.move, w.finishing, w.sequential, w.attempts, w.heldCopy}

@@ -76,7 +76,7 @@ func (f *facts) needs() (preflight.Needs, *v1alpha1.Problem) {
 
 // disruption returns why the pod may not be interrupted now, if the attempt would interrupt it.
 func (f *facts) disruption() *v1alpha1.Problem {
-	if f.live() && !f.status.Sequential || f.Migration.Renames() {
+	if f.live() && !f.status.Sequential || f.Migration.Renames() || f.ledger.Storing.Mode == v1alpha1.StoreSnapshot {
 		return nil
 	}
 	return preflight.Disruption(f.Source, f.Budgets)
@@ -232,4 +232,55 @@ func (f *facts) awaitsRestore() bool {
 func (f *facts) shieldedFromScaleDown() bool {
 	return !deleted(f.Replacement) && f.Replacement.Annotations[corev1.PodDeletionCost] == replacement.HighestDeletionCost &&
 		f.ledger.DeletionCost != replacement.HighestDeletionCost
+}
+
+func podIPs(pod *corev1.Pod) []string {
+	var ips []string
+	for _, ip := range pod.Status.PodIPs {
+		ips = append(ips, ip.IP)
+	}
+	return ips
+}
+
+// held reports whether the kubelet has the images of the containers that start first, and has met the hold.
+func held(pod *corev1.Pod) bool {
+	first := pod.Status.ContainerStatuses
+	if len(pod.Status.InitContainerStatuses) > 0 {
+		first = pod.Status.InitContainerStatuses[:1]
+	}
+	return len(first) > 0 && !slices.ContainsFunc(first, func(status corev1.ContainerStatus) bool { return !replacement.AtHold(status) })
+}
+
+// fate says how a pod ended, or nothing if it has not.
+func fate(pod *corev1.Pod) string {
+	switch {
+	case deleted(pod):
+		return "was deleted"
+	case preflight.Finished(pod) && pod.Status.Message != "":
+		return "has ended: " + pod.Status.Message
+	case preflight.Finished(pod):
+		return "has ended"
+	}
+	return ""
+}
+
+func deleted(pod *corev1.Pod) bool { return pod == nil || pod.DeletionTimestamp != nil }
+
+// holdup says, in brackets, why one of the pod's containers does not run.
+func holdup(pod *corev1.Pod) string {
+	for _, status := range replacement.Statuses(pod) {
+		if waiting := status.State.Waiting; waiting != nil {
+			return fmt.Sprintf(" (container %s: %s)", status.Name, strings.TrimSpace(waiting.Reason+" "+waiting.Message))
+		}
+	}
+	return ""
+}
+
+// unschedulable returns the scheduler's refusal, unless it is preempting pods to make room.
+func unschedulable(pod *corev1.Pod) *corev1.PodCondition {
+	scheduled := v1alpha1.PodCondition(pod, corev1.PodScheduled)
+	if scheduled == nil || scheduled.Reason != corev1.PodReasonUnschedulable || pod.Status.NominatedNodeName != "" {
+		return nil
+	}
+	return scheduled
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"strings"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
@@ -18,8 +17,6 @@ import (
 const (
 	// maxRenames may fail before a pod does without its name.
 	maxRenames = 4
-	// maxRenameDelay bounds the wait between the tries of a StatefulSet's pod, which cannot.
-	maxRenameDelay = 5 * time.Minute
 	// leastRenameSeconds is how long such a move may make no progress, however little the first was allowed.
 	leastRenameSeconds = 120
 )
@@ -157,7 +154,7 @@ func (i interim) beginTry() {
 func (i interim) afterFailure() {
 	record := &i.ledger.Rename
 	cause := strings.TrimRight(record.Setback.Error(), ". \n")
-	delay := min(retryDelay<<(2*min(record.Failures-1, maxRenames)), maxRenameDelay)
+	delay := backOff(record.Failures)
 	switch exhausted := record.Failures >= maxRenames; {
 	case exhausted && !i.needsName():
 		i.giveNameUp("It could not move on, for " + cause)

@@ -45,7 +45,7 @@ func (s *scenario) exhaustRenames() {
 	for range maxRenames - 1 {
 		s.failRename(v1alpha1.ReasonMoveDeclined)
 		s.expect(v1alpha1.PhaseFinishing)
-		s.pass(maxRenameDelay)
+		s.pass(maxBackOff)
 		s.expect(v1alpha1.PhaseFinishing, DeleteRename, CreateRename)
 	}
 	s.failRename(v1alpha1.ReasonMoveDeclined)
@@ -100,7 +100,7 @@ func TestARestartInTheInterimPodIsNoSuccess(t *testing.T) {
 		"that fails the second move": func(s *scenario) {
 			s.Replacement.Status.ContainerStatuses[0].RestartCount++
 			s.failRename(v1alpha1.ReasonPodStopped)
-			s.pass(maxRenameDelay)
+			s.pass(maxBackOff)
 			s.expect(v1alpha1.PhaseFinishing, DeleteRename, CreateRename)
 			s.Replacement.Status.ContainerStatuses[0].RestartCount = 0
 		},
@@ -135,7 +135,7 @@ func TestAStatefulSetsPodIsTriedUntilItsInterimPodIsDeleted(t *testing.T) {
 	s := renaming(t, true)
 	s.cancel() // As when its NodeDrain is deleted.
 	s.exhaustRenames()
-	s.pass(maxRenameDelay)
+	s.pass(maxBackOff)
 	s.expect(v1alpha1.PhaseFinishing, DeleteRename, CreateRename)
 	s.failRename(v1alpha1.ReasonMoveDeclined)
 	s.expect(v1alpha1.PhaseFinishing)

@@ -17,6 +17,14 @@ const quotaLag = 10 * time.Second
 // retryDelay is the wait after the first fault, and a quarter of that after the second.
 const retryDelay = 2 * time.Second
 
+const maxBackOff = 5 * time.Minute
+
+// backOff is the wait after so many failures of something that is tried for as long as it takes.
+func backOff(failures int32) time.Duration {
+	const lastDoubling = 8
+	return min(retryDelay<<min(2*(failures-1), lastDoubling), maxBackOff)
+}
+
 // opening is what every workflow does before it has a replacement.
 type opening struct {
 	*move
@@ -119,8 +127,11 @@ func (o opening) queued() {
 func (o opening) replaceInTurn(phase v1alpha1.Phase) {
 	if o.turn.mayBegin() {
 		o.status.TargetPod = replacement.Name(o.Migration, o.Source)
-		o.enter(phase)
-		o.sayf("Creating the replacement %s.", o.status.TargetPod)
+		if o.enter(phase); o.stores() {
+			o.sayf("Setting up the snapshot.")
+		} else {
+			o.sayf("Creating the replacement %s.", o.status.TargetPod)
+		}
 	}
 }
 
@@ -163,6 +174,8 @@ func (o opening) preflight() {
 	}
 	if o.Migration.Spec.DryRun {
 		o.checks.forecast()
+	} else if o.stores() {
+		o.replaceInTurn(v1alpha1.PhasePreparing)
 	} else {
 		o.replaceInTurn(v1alpha1.PhaseScheduling)
 	}

@@ -52,7 +52,12 @@ func (o outcome) saySuccess() {
 		o.sayf("The replacement starts afresh, and the old pod hands its state over.")
 	default:
 		o.sayf("The pod keeps its memory and files.")
-		if o.status.Sequential {
+		if o.stores() {
+			o.sayStored()
+			return
+		} else if o.status.FromStore() {
+			o.sayf("The pod has resumed with the memory and files of PodSnapshot %s.", o.status.Snapshot)
+		} else if o.status.Sequential {
 			o.status.Message += " As " + o.ledger.Sequence.Why + ", its pause includes the old pod's end and the new one's set-up."
 		} else if second := o.ledger.Rename.FrozenMilliseconds; second > 0 {
 			o.status.Message += fmt.Sprintf(" It kept its name by way of an interim pod, and paused twice: for %d and %d ms.", o.firstPause(), second)
@@ -71,6 +76,14 @@ func (o outcome) saySuccess() {
 	}
 	if o.Source != nil && o.status.Retiring() {
 		o.status.Message += " The old pod " + o.Source.Name + " is still terminating on " + o.status.SourceNode + "."
+	}
+}
+
+func (o outcome) sayStored() {
+	if o.Migration.Spec.DryRun {
+		o.sayf("The pod's memory and files can be stored.")
+	} else {
+		o.sayf("PodSnapshot %s has the pod's memory and files, and the pod runs on.", o.status.Snapshot)
 	}
 }
 
@@ -105,7 +118,7 @@ func (o outcome) reportConnections() {
 // pod that is moving already, since an eviction would wait for that.
 func (o outcome) foreseeEviction() v1alpha1.Outcome {
 	pod, spec := o.Source, &o.Migration.Spec
-	if pod == nil || spec.TargetNode != "" || o.status.Reason == v1alpha1.ReasonAlreadyMigrating {
+	if pod == nil || o.stores() || spec.TargetNode != "" || o.status.Reason == v1alpha1.ReasonAlreadyMigrating {
 		return ""
 	}
 	policy := v1alpha1.EvictionPolicyOf(pod)
@@ -122,6 +135,8 @@ func (o outcome) foreseeEviction() v1alpha1.Outcome {
 		return v1alpha1.OutcomeMoved
 	case budgetShut, policy == v1alpha1.OnEvictionBlock && (!o.hasHook() || !passed && !unasked):
 		return v1alpha1.OutcomeBlocked
+	case policy == v1alpha1.OnEvictionMigrate && o.HasStore && o.live() && o.status.Reason == v1alpha1.ReasonTargetFull:
+		return v1alpha1.OutcomeSuspended
 	case passed || unasked:
 		return v1alpha1.OutcomeHandedOff
 	}

@@ -72,6 +72,8 @@ func (p placer) awaitNode() {
 		p.attempts.await("the scheduler to place the replacement " + p.status.TargetPod)
 	case target != "":
 		p.attempts.giveUp(v1alpha1.Problemf(v1alpha1.ReasonTargetFull, "The scheduler cannot place the replacement on %s: %s", target, refusal.Message))
+	case p.mustSuspend():
+		p.attempts.giveUp(v1alpha1.Problemf(v1alpha1.ReasonTargetFull, "No node takes the replacement, and time is short: %s", refusal.Message))
 	case p.late():
 		p.attempts.giveUp(v1alpha1.Problemf(v1alpha1.ReasonTargetFull, "No node took the replacement in %s: %s", p.allowance(), refusal.Message))
 	default:

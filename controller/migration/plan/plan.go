@@ -49,6 +49,12 @@ type World struct {
 	// SecondRoom means that the interim pod's node would take another such pod. It is needed where SeeksSecondRoom or Forecasts says so.
 	SecondRoom bool
 	Renaming   Renaming
+	// HasStore means that the controller has a snapshot store.
+	HasStore bool
+	// Snapshot is the one that the status names, if that exists. Template is then its own, in any phase that restores it.
+	Snapshot *v1alpha1.PodSnapshot
+	// Twin names another pod that may be running the snapshot's program.
+	Twin string
 }
 
 // Survey is what was looked up in order to plan an attempt.
@@ -78,7 +84,7 @@ type Survey struct {
 type Decision struct {
 	Status v1alpha1.PodMigrationStatus
 	Action Action
-	// Pod is what Propose, CreateReplacement and RecordTemplate send.
+	// Pod is what Propose, CreateReplacement, RecordTemplate and OpenSnapshot send.
 	Pod *corev1.Pod
 }
 
@@ -120,7 +126,20 @@ const (
 	ForceVacate Action = "ForceVacate"
 	// Lodge gives an interim pod what the old pod owns, and takes that from its owners.
 	Lodge Action = "Lodge"
-	// CreateRename creates the migration that Rename returns, and DeleteRename deletes one that has failed.
+	// CreateRename creates the migration that Rename returns.
 	CreateRename Action = "CreateRename"
+	// DeleteRename deletes one that has failed.
 	DeleteRename Action = "DeleteRename"
+	// OpenSnapshot creates the PodSnapshot with its template, and lets the source write it.
+	OpenSnapshot Action = "OpenSnapshot"
+	// VerifySnapshot finds it in the store, and KeepSnapshot marks it ready.
+	VerifySnapshot Action = "VerifySnapshot"
+	KeepSnapshot   Action = "KeepSnapshot"
+	// GrantSnapshot lets the replacement's node read it.
+	GrantSnapshot Action = "GrantSnapshot"
+	// Lend gives a replacement that has no node to the old pod's owners, and Reclaim takes it back.
+	Lend    Action = "Lend"
+	Reclaim Action = "Reclaim"
+	// Ungate lets the scheduler place a suspended pod.
+	Ungate Action = "Ungate"
 )

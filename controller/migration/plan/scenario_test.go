@@ -22,6 +22,8 @@ type scenario struct {
 	actions []Action
 	// rejection is admission's answer to a replacement.
 	rejection *v1alpha1.Problem
+	// storeFault is the store's answer to the controller.
+	storeFault *v1alpha1.Problem
 }
 
 func newScenario(t *testing.T, strategy v1alpha1.Strategy) *scenario {
@@ -187,6 +189,8 @@ func (s *scenario) apply(decision Decision) {
 		s.Renaming.Migration = nil
 	case TidyReplacement:
 		delete(s.Replacement.Annotations, v1alpha1.AnnotationAwaitRestore)
+	default:
+		s.applyToStore(decision)
 	}
 }
 

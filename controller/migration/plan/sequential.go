@@ -18,6 +18,8 @@ const (
 	firstTryPatience, laterTryPatience = 2 * time.Minute, 8 * time.Minute
 	// schedulerLag is how long the scheduler may go on counting the pods that were deleted.
 	schedulerLag = 10 * time.Second
+	// slowestDownloadRate is in bytes a second.
+	slowestDownloadRate = 5 << 20
 )
 
 // sequential moves a pod that cannot exist beside its replacement. Its first attempt has a placeholder,
@@ -28,6 +30,7 @@ type sequential struct {
 	placer    placer
 	outcome   outcome
 	finishing finishing
+	resuming  resuming
 }
 
 // takeCheckpoint is the last moment at which the old pod can simply be thawed.
@@ -62,7 +65,7 @@ func (s sequential) takeSalvage() bool {
 func (s sequential) reserved() bool {
 	switch {
 	case s.attempts.cancelledOrLate("the pod's place to be reserved"):
-	case s.ledger.Sequence.Template == "":
+	case s.ledger.Sequence.Template == "" && !s.stores():
 		s.placer.recordTemplate()
 	case s.ledger.Step != v1alpha1.StepReserving && s.attempts.stoppedBy(s.lastLookAtVolumes()):
 	default:
@@ -93,9 +96,9 @@ func (s sequential) nextTry(setback *v1alpha1.Problem) {
 	}
 	status.Attempt++
 	status.TargetNode, status.TargetPodUID, status.TargetIPs, status.TargetOutOfService = s.nextNode(setback), "", nil, false
-	status.HeldCopy = ""
+	status.HeldCopy, status.StoreAccess = "", nil
 	s.ledger.Cause, s.ledger.UndoneFrom = nil, ""
-	if status.TargetNode == "" && s.live() {
+	if status.TargetNode == "" && s.live() && !status.FromStore() {
 		status.Strategy, status.Reason, s.ledger.Order = v1alpha1.StrategyHandoff, v1alpha1.ReasonCheckpointLost, v1alpha1.OrderRecreate
 	}
 	s.enter(v1alpha1.PhaseReplacing)
@@ -103,11 +106,14 @@ func (s sequential) nextTry(setback *v1alpha1.Problem) {
 	s.sayf("Deleting the earlier pods.")
 }
 
-// nextNode counts a try, and returns its node. Without one the pod starts afresh wherever it can.
+// nextNode counts a try, and returns its node. Without one the pod starts afresh wherever it can, unless the store has it.
 func (s sequential) nextNode(setback *v1alpha1.Problem) string {
 	sequence, source, last := &s.ledger.Sequence, s.status.SourceNode, s.status.TargetNode
 	targetTries := sequence.Tries - sequence.SourceTries
-	if sequence.Tries++; setback == nil {
+	if sequence.Tries++; s.status.FromStore() {
+		s.resuming.noteTry(setback)
+		return ""
+	} else if setback == nil {
 		return last
 	} else if !s.live() {
 		return ""
@@ -151,10 +157,12 @@ func (s sequential) replacing() {
 }
 
 func (s sequential) vacating() {
+	// A pod that gives way to a snapshot is not frozen.
+	frozen := s.live() && s.Migration.Spec.FromSnapshot == ""
 	switch stuck := cmp.Or(s.Source, s.Previous); {
 	case !deleted(s.Source) || !deleted(s.Previous):
 		// Neither a stored pod nor its placeholder can run again, so the pause need not wait for their ends.
-		if s.action = Vacate; s.live() && s.ledger.Sequence.Tries == 1 && s.ledger.OnlyNameInTheWay() {
+		if s.action = Vacate; frozen && s.ledger.Sequence.Tries == 1 && s.ledger.OnlyNameInTheWay() {
 			s.action = ForceVacate
 		}
 	case stuck == nil:
@@ -162,7 +170,7 @@ func (s sequential) vacating() {
 		s.createFromTemplate()
 	case len(stuck.Finalizers) > 0 && s.waited(patience):
 		s.sayf("Waiting for the finalizers %s to let go of pod %s.", strings.Join(stuck.Finalizers, ", "), stuck.Name)
-	case s.waited(patience) && (s.live() || s.Source == nil):
+	case s.waited(patience) && (frozen || s.Source == nil):
 		// Neither pod can ever run again, whatever its node does.
 		s.action = ForceVacate
 	case s.Now.After(stuck.DeletionTimestamp.Add(patience)):
@@ -172,9 +180,14 @@ func (s sequential) vacating() {
 	}
 }
 
+var templateLost = v1alpha1.Problemf(v1alpha1.ReasonCheckpointLost, "The ControllerRevision with the pod's spec was deleted")
+
 func (s sequential) createFromTemplate() {
 	if s.Template == nil {
-		s.outcome.fail(*v1alpha1.Problemf(v1alpha1.ReasonCheckpointLost, "The ControllerRevision with the pod's spec was deleted"))
+		s.outcome.fail(*templateLost)
+		return
+	} else if s.status.FromStore() {
+		s.resuming.create()
 		return
 	}
 	s.action, s.pod = CreateReplacement, replacement.FromTemplate(s.Template, s.status.SourceNode, s.status.TargetNode)
@@ -183,7 +196,9 @@ func (s sequential) createFromTemplate() {
 
 // replacementRejected waits, since another node would be refused too, and to fail would lose the pod.
 func (s sequential) replacementRejected(problem *v1alpha1.Problem) {
-	if s.Migration.DeletionTimestamp != nil || problem.Reason == v1alpha1.ReasonReplacementLost && s.waited(patience) {
+	// A suspension may have been deleted with its drain, long before.
+	abandoned := s.Migration.DeletionTimestamp != nil && (!s.status.FromStore() || s.waited(patience))
+	if abandoned || problem.Reason == v1alpha1.ReasonReplacementLost && s.waited(patience) {
 		s.outcome.fail(*v1alpha1.Problemf(v1alpha1.ReasonCheckpointLost, "The replacement could not be created: %s", problem.Message))
 		return
 	}
@@ -193,6 +208,8 @@ func (s sequential) replacementRejected(problem *v1alpha1.Problem) {
 func (s sequential) placing() {
 	pod := s.Replacement
 	switch {
+	case s.status.TargetNode == "" && s.status.FromStore():
+		s.resuming.place()
 	case s.status.TargetNode == "" && pod != nil:
 		// This is the last resort, so its owners get it wherever it is.
 		s.enter(v1alpha1.PhaseFinishing)
@@ -226,7 +243,9 @@ func (s sequential) restoring() {
 // tryFailed gives up, and returns true, if this try will not bring the pod back.
 func (s sequential) tryFailed() bool {
 	allowed := laterTryPatience
-	if tries := s.ledger.Sequence.SourceTries; tries == 0 || tries == 1 && s.status.TargetNode == s.status.SourceNode {
+	if access := s.status.StoreAccess; access != nil {
+		allowed += time.Duration(access.MemoryBytes/slowestDownloadRate) * time.Second
+	} else if tries := s.ledger.Sequence.SourceTries; tries == 0 || tries == 1 && s.status.TargetNode == s.status.SourceNode {
 		allowed = firstTryPatience
 	}
 	switch {
@@ -242,6 +261,6 @@ func (s sequential) tryFailed() bool {
 // LooksAtVolumes reports whether the next decision may be a sequential move's last before
 // the old pod's deletion, and so needs World.Placement and the survey of the volumes.
 func LooksAtVolumes(status *v1alpha1.PodMigrationStatus) bool {
-	return status.Sequential && status.Ledger.Step != v1alpha1.StepReserving &&
+	return status.Sequential && status.Snapshot == "" && status.Ledger.Step != v1alpha1.StepReserving &&
 		(status.Phase == v1alpha1.PhaseHandingOff || status.Phase == v1alpha1.PhaseCopying && status.CurrentSource().State == v1alpha1.SourceStored)
 }

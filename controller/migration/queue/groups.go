@@ -27,7 +27,7 @@ func (q Queue) BudgetWait(m *migration, budgets []policyv1.PodDisruptionBudget) 
 
 // occupies leaves out a handoff that only waits for its old pod to end, which can take hours. The budget counts that itself.
 func occupies(m *migration, budget string) bool {
-	return m.Moving() && !m.Status.LacksName() && slices.Contains(m.Status.Ledger.Budgets, budget) && (m.Status.Strategy == v1alpha1.StrategyLive || !m.Status.Retiring())
+	return m.Moving() && !m.Status.LacksName() && !m.Status.InStore() && slices.Contains(m.Status.Ledger.Budgets, budget) && (m.Status.Strategy == v1alpha1.StrategyLive || !m.Status.Retiring())
 }
 
 // DrainWait holds a NodeDrain to its concurrency, if that has asked for all its moves at once.

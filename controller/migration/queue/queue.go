@@ -82,7 +82,8 @@ func heldBack(m *migration) bool {
 // approaching reports whether the migration is between the gates, and likely to reach the second soon.
 func (q Queue) approaching(m *migration) bool {
 	status := &m.Status
-	between := status.Phase == v1alpha1.PhaseScheduling && !status.Ledger.Unplaced || status.Phase == v1alpha1.PhaseParking && status.CurrentTarget().State == ""
+	between := status.Phase == v1alpha1.PhaseScheduling && !status.Ledger.Unplaced || status.Phase == v1alpha1.PhaseParking && status.CurrentTarget().State == "" ||
+		status.Phase == v1alpha1.PhasePreparing
 	return between && q.Now.Sub(status.Ledger.Since.Time) < approachTime
 }
 

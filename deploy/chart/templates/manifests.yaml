@@ -7,6 +7,7 @@
   {{- $wanted := $object.kind }}
   {{- if eq $id "Deployment/drover-controller" }}
     {{- include "drover.workload" (dict "root" $ "object" $object "values" $.Values.controller) }}
+    {{- if dig "store" "url" "" $.Values.AsMap }}{{ include "drover.store" (dict "object" $object "values" $.Values.store) }}{{ end }}
   {{- else if eq $id "DaemonSet/drover-installer" }}
     {{- include "drover.workload" (dict "root" $ "object" $object "values" $.Values.installer) }}
     {{- $wanted = $.Values.installer.enabled }}

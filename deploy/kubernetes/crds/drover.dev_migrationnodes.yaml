@@ -235,6 +235,11 @@ spec:
                   other.
                 format: byte
                 type: string
+              sealingKey:
+                description: SealingKey is the X25519 key to which the keys of snapshots
+                  are sealed for it.
+                format: byte
+                type: string
               securityModule:
                 description: SecurityModule is SELinux, AppArmor or None.
                 type: string

@@ -126,6 +126,12 @@ spec:
                   Evacuate says that the pod has to leave its node, as for an eviction or a drain. The
                   migration goes before others, and timeoutSeconds counts from its last progress.
                 type: boolean
+              fromSnapshot:
+                description: FromSnapshot names a PodSnapshot to restore in the pod's
+                  place. The pod's present state is given up.
+                maxLength: 253
+                pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                type: string
               keepName:
                 description: |-
                   KeepName gives the replacement the pod's own name, at the price of a second
@@ -160,6 +166,15 @@ spec:
                   StepDown has a pod that leads its group give the role to another member
                   before a live move too. A handoff always does.
                 type: boolean
+              store:
+                description: |-
+                  Store is Snapshot (store the pod and let it run), Suspend (store it and end it, until it is
+                  resumed) or SuspendIfNoRoom (move it, or else suspend it until a node has room).
+                enum:
+                - Snapshot
+                - Suspend
+                - SuspendIfNoRoom
+                type: string
               strategy:
                 default: Auto
                 description: Strategy is Auto (live, else a handoff if the pod is
@@ -198,6 +213,13 @@ spec:
               rule: self == oldSelf
             - message: a handoff after a deletion cannot be a dry run
               rule: '!(self.?afterDeletion.orValue(false) && self.?dryRun.orValue(false))'
+            - message: a pod that goes to the store or comes from it has no targetNode,
+                and no handoff
+              rule: '!(has(self.store) && self.store in [''Snapshot'', ''Suspend'']
+                || has(self.fromSnapshot)) || !has(self.targetNode) && self.strategy
+                != ''Handoff'' && !self.?afterDeletion.orValue(false)'
+            - message: fromSnapshot excludes store and dryRun
+              rule: '!has(self.fromSnapshot) || !has(self.store) && !self.?dryRun.orValue(false)'
           status:
             description: |-
               PodMigrationStatus is written by the controller, except for Source and
@@ -220,7 +242,8 @@ spec:
                     type: integer
                   node:
                     description: Node is the one that has it beside the source node,
-                      or the source node if no other has.
+                      or the source node if no other has. It is empty if the store
+                      has.
                     type: string
                 required:
                 - attempt
@@ -738,6 +761,44 @@ spec:
                   step:
                     description: Step is a part of a phase.
                     type: string
+                  storing:
+                    description: Storing is the ledger's part for a pod that goes
+                      to the store, or comes from it.
+                    properties:
+                      failures:
+                        description: Failures counts the restores that have failed
+                          in a row, and Setback is why the latest has.
+                        format: int32
+                        type: integer
+                      mode:
+                        description: Mode is Snapshot or Suspend if the attempts store
+                          the pod.
+                        enum:
+                        - Snapshot
+                        - Suspend
+                        - SuspendIfNoRoom
+                        type: string
+                      setback:
+                        description: |-
+                          Problem is a named cause. As an error it travels from where it was found to
+                          the status.
+                        properties:
+                          message:
+                            description: Message gives the particulars; the reason's
+                              Advice says what to do.
+                            type: string
+                          reason:
+                            description: Reason names why a migration failed, or why
+                              it was not live.
+                            type: string
+                        required:
+                        - reason
+                        type: object
+                      verified:
+                        description: Verified means that the controller has found
+                          the whole snapshot in the store.
+                        type: boolean
+                    type: object
                   undoneFrom:
                     description: UndoneFrom is the phase that the attempt had reached
                       when it was given up.
@@ -753,7 +814,7 @@ spec:
               onEviction:
                 description: |-
                   OnEviction is set by a dry run that names no target: what kubectl drain would do to
-                  the pod. It is Moved, HandedOff, Evicted, Lost, Blocked or Skipped, as in a NodeDrain.
+                  the pod. It is Moved, Suspended, HandedOff, Evicted, Lost, Blocked or Skipped, as in a NodeDrain.
                 type: string
               phase:
                 description: |-
@@ -811,6 +872,9 @@ spec:
                   Sequential means that the pod cannot exist beside its replacement, so that
                   it is deleted before that is created.
                 type: boolean
+              snapshot:
+                description: Snapshot names the PodSnapshot that is written or restored.
+                type: string
               source:
                 description: |-
                   SourceReport is the source agent's part of a PodMigration. A final state is never
@@ -1077,6 +1141,11 @@ spec:
                   state:
                     description: State is empty during preflight.
                     type: string
+                  uploadedBytes:
+                    description: UploadedBytes is what has gone to the snapshot store.
+                      SentBytes then counts the copy to the node's own disk too.
+                    format: int64
+                    type: integer
                 required:
                 - attempt
                 - state
@@ -1084,8 +1153,8 @@ spec:
                 x-kubernetes-validations:
                 - message: a final report cannot be taken back
                   rule: self.attempt != oldSelf.attempt || !(oldSelf.state in ['Refused',
-                    'Moved', 'Undone', 'HandedOver']) || self.state == oldSelf.state
-                    && (self.?cleanedUp.orValue(false) || !oldSelf.?cleanedUp.orValue(false))
+                    'Moved', 'Undone', 'HandedOver', 'Snapshotted']) || self.state
+                    == oldSelf.state && (self.?cleanedUp.orValue(false) || !oldSelf.?cleanedUp.orValue(false))
                 - message: preflight cannot begin again
                   rule: self.attempt != oldSelf.attempt || size(oldSelf.state) ==
                     0 || size(self.state) > 0
@@ -1110,6 +1179,36 @@ spec:
                 description: StartTime is when the controller took the migration up.
                 format: date-time
                 type: string
+              storeAccess:
+                description: StoreAccess is for the node that does so in this attempt.
+                properties:
+                  baseID:
+                    description: BaseID names an earlier one to share with.
+                    type: string
+                  id:
+                    type: string
+                  lineage:
+                    description: Lineage is the prefix in it of the pod's snapshots,
+                      and ID the name of this one.
+                    type: string
+                  memoryBytes:
+                    description: MemoryBytes is what a restore needs.
+                    format: int64
+                    type: integer
+                  sealedKeys:
+                    description: SealedKeys has their keys, for that node's agent
+                      alone.
+                    format: byte
+                    type: string
+                  url:
+                    description: URL is the store's.
+                    type: string
+                required:
+                - id
+                - lineage
+                - sealedKeys
+                - url
+                type: object
               strategy:
                 description: 'Strategy is what was done, or is being tried: Live or
                   Handoff.'

@@ -18,6 +18,10 @@ spec:
           .namespace(request.namespace).name(object.spec.podName).check('create').allowed()
       message: only someone who may evict a pod (create pods/eviction) may migrate it
       reason: Forbidden
+    - expression: >-
+        !has(object.spec.fromSnapshot) || authorizer.group('').resource('pods').namespace(request.namespace).check('create').allowed()
+      message: only someone who may create pods may restore a snapshot
+      reason: Forbidden
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

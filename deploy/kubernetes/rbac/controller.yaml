@@ -4,7 +4,7 @@ metadata:
   name: drover-controller
 rules:
   - apiGroups: [drover.dev]
-    resources: [podmigrations]
+    resources: [podmigrations, podsnapshots]
     verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [drover.dev]
     resources: [podmigrations/status]
@@ -128,6 +128,10 @@ rules:
     resources: [secrets]
     resourceNames: [drover-webhook]
     verbs: [get, update]
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [drover-snapshot-key]
+    verbs: [get]
   - apiGroups: [""]
     resources: [events]
     verbs: [create, patch]

@@ -6,7 +6,7 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-view: "true"
 rules:
   - apiGroups: [drover.dev]
-    resources: [podmigrations, leadergroups, keptaddresses]
+    resources: [podmigrations, podsnapshots, leadergroups, keptaddresses]
     verbs: [get, list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -19,3 +19,6 @@ rules:
   - apiGroups: [drover.dev]
     resources: [podmigrations]
     verbs: [get, list, watch, create, update, patch, delete, deletecollection]
+  - apiGroups: [drover.dev]
+    resources: [podsnapshots]
+    verbs: [get, list, watch, delete, deletecollection]

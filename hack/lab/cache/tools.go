@@ -67,6 +67,13 @@ func fromCondaForge(ctx context.Context, dir string, packages ...string) error {
 	return command(ctx, "micromamba", append([]string{"create", "--quiet", "--yes", "--prefix", dir, "--override-channels", "--channel", "conda-forge"}, packages...)...).Run()
 }
 
+// SeaweedFS returns the program weed, an S3 server. It needs micromamba.
+func SeaweedFS(ctx context.Context) (string, error) {
+	const release = "seaweedfs==4.18"
+	dir, err := cached("seaweedfs", []string{release}, func(dir string) error { return fromCondaForge(ctx, dir, release) })
+	return filepath.Join(dir, "bin/weed"), err
+}
+
 // Descheduler returns that program, which takes minutes to compile.
 func Descheduler(ctx context.Context) (string, error) {
 	dir, err := cached("descheduler", []string{deschedulerVersion}, func(dir string) error {

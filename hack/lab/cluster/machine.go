@@ -168,3 +168,6 @@ func Output(cmd *exec.Cmd) (string, error) {
 	}
 	return string(output), err
 }
+
+// StoreDir is the snapshot store, which each machine that is not virtual has at machine.SharedDir.
+const StoreDir = StateDir + "/store"

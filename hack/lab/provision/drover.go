@@ -15,6 +15,7 @@ import (
 	"drover.dev/drover/hack/dist/pack"
 	"drover.dev/drover/hack/lab/cluster"
 	"drover.dev/drover/hack/lab/image"
+	"drover.dev/drover/hack/lab/machine"
 )
 
 const (
@@ -72,6 +73,8 @@ func installChart(ctx context.Context, lab *cluster.Lab, artifacts string) error
 	}
 	if lab.VM != nil {
 		args = append(args, fmt.Sprintf("--set-json=controller.nodeSelector={%q:%q}", corev1.LabelHostname, controllerNode(lab).Name))
+	} else {
+		args = append(args, "--set=store.url=file://"+machine.SharedDir, "--set=store.volume.hostPath.path="+machine.SharedDir)
 	}
 	helm, err := lab.Helm(ctx, args...)
 	if err != nil {

@@ -190,11 +190,15 @@ func boot(ctx context.Context, state cluster.State) error {
 	if err := cgroup.Delegate(state.Cgroups); err != nil {
 		return err
 	}
+	if err := os.MkdirAll(cluster.StoreDir, 0o700); err != nil {
+		return err
+	}
 	for index, name := range cluster.MachineNames() {
 		m := machine.Machine{
 			Dir:        filepath.Join(cluster.StateDir, name),
 			Root:       state.Parts.NodeRoot,
 			Kubernetes: state.Parts.Kubernetes,
+			Shared:     cluster.StoreDir,
 		}
 		if state.VM != nil && index > 0 {
 			m.Root, m.Shared = state.VM.Parts.QEMURoot, state.VM.Parts.Guest

@@ -56,6 +56,8 @@ type Record struct {
 	Engine v1alpha1.Engine `json:"engine,omitempty"`
 	// Resumable means that the target will hold a copy to resume, and not store a checkpoint.
 	Resumable bool `json:"resumable,omitempty"`
+	// Store is set if the pod goes to the snapshot store, and to no node.
+	Store *v1alpha1.StoreAccess `json:"store,omitempty"`
 	// Deleted means that a stock-runtime pod has been deleted for the commit. It reaches the disk only with the next state.
 	Deleted bool `json:"deleted,omitempty"`
 	// ForwardTo holds the replacement's addresses.

@@ -57,7 +57,7 @@ func Taken(m *v1alpha1.PodMigration, attempt int32) (givenBack *v1alpha1.Problem
 // CheckpointNeeded reports whether the checkpoint that an attempt stored may still be restored.
 func CheckpointNeeded(m *v1alpha1.PodMigration, attempt int32) bool {
 	givenBack, _ := Taken(m, attempt)
-	return m != nil && !m.Status.Phase.Final() && givenBack == nil
+	return m != nil && !m.Status.Phase.Final() && givenBack == nil && !m.Status.FromStore()
 }
 
 // SourceObjection returns why the source must stop copying, or nil. pod is the

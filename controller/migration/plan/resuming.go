@@ -1,0 +1,214 @@
+package plan
+
+import (
+	"cmp"
+	"strings"
+	"time"
+
+	batchv1 "k8s.io/api/batch/v1"
+
+	"drover.dev/drover/api/v1alpha1"
+	"drover.dev/drover/controller/preflight"
+	"drover.dev/drover/controller/replacement"
+)
+
+const (
+	// maxResumes may fail in a row, for a cause that may well last, before the pod waits to be asked again.
+	maxResumes = 3
+	// restingTick is how often a suspended pod is looked at that only a change to its object can wake.
+	restingTick = 5 * time.Minute
+)
+
+// resuming brings a pod back from the snapshot store, by the later attempts of a sequential move. While the
+// replacement has no node it is lent to the pod's owners, who then miss nothing. It is taken back before it is restored
+// into, so that a restore that fails is no failure of theirs.
+type resuming struct {
+	*move
+	attempts attempts
+	outcome  outcome
+}
+
+// Rest returns how long a migration can do without a decision while neither it nor its pods change, or 0 if not for long.
+func Rest(status *v1alpha1.PodMigrationStatus) time.Duration {
+	if status.Phase != v1alpha1.PhaseSuspended || status.Ledger.Step != "" {
+		return 0
+	} else if delay, again := resumeDelay(status.Ledger.Storing); again {
+		return delay / 2
+	}
+	return restingTick
+}
+
+// resumeDelay is the wait after a restore that failed, if another is to follow unasked.
+func resumeDelay(record v1alpha1.Storing) (delay time.Duration, again bool) {
+	if record.Setback == nil {
+		return 0, false
+	}
+	switch record.Setback.Reason {
+	case v1alpha1.ReasonSnapshotInvalid:
+	case v1alpha1.ReasonStoreFailed, v1alpha1.ReasonInsufficientSpace, v1alpha1.ReasonIncompatibleNode, v1alpha1.ReasonNodeNotCapable:
+		again = true
+	default:
+		again = record.Failures < maxResumes
+	}
+	return backOff(record.Failures), again
+}
+
+// begin is the Pending phase of spec.fromSnapshot. It reports whether the pod's place may be taken.
+func (r resuming) begin() bool {
+	switch {
+	case r.status.Snapshot == "":
+		// Nothing frees a snapshot that a status names, so it is judged only after that.
+		r.status.Snapshot = r.Migration.Spec.FromSnapshot
+	case r.attempts.cancelledOrLate("the controller's checks") || r.attempts.stoppedBy(r.objection()):
+	case !r.ledger.Storing.Verified:
+		r.action = VerifySnapshot
+	default:
+		r.status.Sequential, r.ledger.Sequence = true, v1alpha1.Sequence{Why: "it comes from a snapshot", KeepName: true}
+		if r.noteSource(); !r.attempts.placeReserved() {
+			return false
+		}
+		r.status.SourceNode, r.status.SourcePodUID = r.Snapshot.Spec.Node, r.Snapshot.Spec.PodUID
+		if r.Source != nil {
+			r.status.SourceNode, r.status.SourcePodUID = r.Source.Spec.NodeName, r.Source.UID
+		}
+		r.status.Checkpoint = &v1alpha1.StoredCheckpoint{Attempt: r.status.Attempt}
+		return true
+	}
+	return false
+}
+
+func (r resuming) objection() *v1alpha1.Problem {
+	snapshot, name := r.Snapshot, r.Migration.Spec.PodName
+	switch {
+	case snapshot == nil || snapshot.DeletionTimestamp != nil || !snapshot.Status.Ready || r.Template == nil:
+		return v1alpha1.Problemf(v1alpha1.ReasonSnapshotInvalid, "Namespace %s has no PodSnapshot %s that is ready", r.Migration.Namespace, r.status.Snapshot)
+	case r.Survey.Rival != "":
+		return v1alpha1.Problemf(v1alpha1.ReasonAlreadyMigrating, "PodMigration %s has pod %s or the snapshot in hand", r.Survey.Rival, name)
+	case snapshot.Spec.PodName != name && !r.succeedsStoredPod():
+		return v1alpha1.Problemf(v1alpha1.ReasonSnapshotInvalid, "PodSnapshot %s is of pod %s, and %s has not taken that one's place", snapshot.Name, snapshot.Spec.PodName, name)
+	case r.Twin != "":
+		return v1alpha1.Problemf(v1alpha1.ReasonSnapshotInvalid, "PodSnapshot %s is of the program that pod %s runs, so %s would be a second copy", snapshot.Name, r.Twin, name)
+	case snapshot.Spec.ControllerUID != "" && (r.Source == nil || preflight.Finished(r.Source)):
+		return v1alpha1.Problemf(v1alpha1.ReasonPodNotFound, "Pod %s has gone or ended, so name the one that its controller has made in its place", name)
+	case r.Source != nil && r.disruption() != nil:
+		return r.disruption()
+	}
+	// The pod that is there now is not given up for one that could go nowhere.
+	return cmp.Or(volumeAhead(r.Template, r.Migration.Annotations), r.Cluster.Census(r.storedNeeds()).Shortage())
+}
+
+// succeedsStoredPod reports whether the named pod is one that its controller does not tell from the stored one.
+func (r resuming) succeedsStoredPod() bool {
+	if r.Source == nil {
+		return false
+	}
+	owner, kind := preflight.Controller(r.Source.OwnerReferences)
+	return owner.UID == r.Snapshot.Spec.ControllerUID && (kind == preflight.KindReplicaSet || kind == preflight.KindJob) &&
+		r.Source.Annotations[batchv1.JobCompletionIndexAnnotation] == r.Template.Annotations[batchv1.JobCompletionIndexAnnotation]
+}
+
+func (r resuming) storedNeeds() preflight.Needs {
+	return preflight.NeedsOfStored(r.Snapshot.Spec.Needs, replacement.StoredOrigin(r.Template))
+}
+
+// noteTry follows the first attempt, or a restore that can no longer resume the pod.
+func (r resuming) noteTry(setback *v1alpha1.Problem) {
+	if r.ledger.Storing.Setback = setback; setback != nil {
+		r.ledger.Storing.Failures++
+		r.ledger.ByDigest = r.ledger.ByDigest || setback.Reason == v1alpha1.ReasonImageMismatch
+	}
+}
+
+// create needs the template, and so the snapshot.
+func (r resuming) create() {
+	if !r.Snapshot.Status.Ready {
+		r.action = KeepSnapshot
+		return
+	}
+	// A node that is merely full or down now may be fit by the time that the pod resumes.
+	census := r.Cluster.Census(r.storedNeeds())
+	var unfit []string
+	for i, node := range census.Unfit {
+		if census.Problems[i].Reason == v1alpha1.ReasonIncompatibleNode && r.Cluster.Agents[node].Status.Protocol == v1alpha1.OwnProtocol() {
+			unfit = append(unfit, node)
+		}
+	}
+	gated := r.ledger.Storing.Failures > 0 || r.Migration.Spec.Store == v1alpha1.StoreSuspend
+	r.action, r.pod = CreateReplacement, replacement.FromStored(r.Template, r.Migration, gated, unfit)
+	r.sayf("Creating the replacement %s.", r.status.TargetPod)
+}
+
+// place is the part of Replacing in which no node has been given the snapshot.
+func (r resuming) place() {
+	if r.attempts.stoppedBy(r.replacementProblem()) {
+		return
+	}
+	switch node := r.Replacement.Spec.NodeName; {
+	case !r.holds(r.Replacement):
+		r.enter(v1alpha1.PhaseSuspended)
+		r.releaseReservation()
+		r.sayWhy()
+	case node == "":
+		r.action = Lend
+	case r.Template == nil:
+		r.attempts.giveUp(templateLost)
+	default:
+		problem := r.Cluster.Compatible(node, r.storedNeeds())
+		if problem != nil && problem.Reason == v1alpha1.ReasonNodeNotCapable && !r.waited(agentStartup) {
+			r.sayf("Waiting for the agent on the new node %s to pass its self-test.", node)
+		} else if !r.attempts.stoppedBy(problem) {
+			r.action = GrantSnapshot
+		}
+	}
+}
+
+func (r resuming) suspended() {
+	pod := r.Replacement
+	delay, again := resumeDelay(r.ledger.Storing)
+	switch {
+	case pod == nil || deleted(pod) && pod.Spec.NodeName == "":
+		r.outcome.fail(*v1alpha1.Problemf(v1alpha1.ReasonPodStopped, "Pod %s was deleted while it was suspended. PodSnapshot %s keeps its state", r.status.TargetPod, r.status.Snapshot))
+	case pod.Spec.NodeName != "":
+		r.reclaim()
+	// To cancel a suspension is to let the pod run on.
+	case replacement.Gated(pod) && (again && r.waited(delay) || r.Migration.DeletionTimestamp != nil && r.ledger.Storing.Setback == nil):
+		r.action = Ungate
+	default:
+		r.sayWhy()
+	}
+}
+
+// reclaim does without the reservation if it must: a spare that the owner starts is the lesser evil.
+func (r resuming) reclaim() {
+	switch r.sayf("Resuming the pod on %s.", r.Replacement.Spec.NodeName); {
+	case r.holds(r.Replacement):
+		r.enter(v1alpha1.PhaseReplacing)
+	case r.ledger.Step != v1alpha1.StepReserving:
+		r.step(v1alpha1.StepReserving)
+		r.reservePlace()
+	case !r.Unreserved || r.waited(reservationPatience):
+		r.action = Reclaim
+	}
+}
+
+func (r resuming) sayWhy() {
+	parts := []string{"The pod's state is in PodSnapshot " + r.status.Snapshot}
+	setback, gated := r.ledger.Storing.Setback, replacement.Gated(r.Replacement)
+	if r.status.Reason = ""; setback != nil && gated {
+		r.status.Reason, parts = setback.Reason, append(parts, "It could not be resumed: "+setback.Explain())
+	}
+	switch _, again := resumeDelay(r.ledger.Storing); {
+	case gated && again:
+		parts = append(parts, "It will be tried again")
+	case gated:
+		parts = append(parts, "To resume it, run: kubectl drover resume -n "+r.Migration.Namespace+" "+r.status.TargetPod)
+	case unschedulable(r.Replacement) != nil:
+		parts = append(parts, "It resumes when a node has room: "+unschedulable(r.Replacement).Message)
+	default:
+		parts = append(parts, "It resumes when the scheduler has placed it")
+	}
+	for i := range parts {
+		parts[i] = strings.TrimRight(parts[i], ". ")
+	}
+	r.sayf("%s.", strings.Join(parts, ". "))
+}

@@ -1,0 +1,136 @@
+package plan
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"drover.dev/drover/api/v1alpha1"
+	"drover.dev/drover/controller/replacement"
+)
+
+func (s *scenario) applyToStore(decision Decision) {
+	switch action := decision.Action; {
+	case action == VerifySnapshot && s.storeFault != nil:
+		s.apply(Hindered(s.World, s.storeFault))
+	case action == VerifySnapshot:
+		s.apply(Verified(s.World))
+	case action == OpenSnapshot:
+		s.Snapshot, s.Template = &v1alpha1.PodSnapshot{Spec: v1alpha1.PodSnapshotSpec{PodName: s.Source.Name}}, decision.Pod
+		fallthrough
+	case action == GrantSnapshot:
+		s.apply(Granted(s.World, &v1alpha1.StoreAccess{}))
+	case action == KeepSnapshot:
+		s.Snapshot.Status.Ready = true
+	case action == Lend:
+		s.Replacement.OwnerReferences = s.status.Ledger.Owners
+	case action == Reclaim:
+		s.Replacement.OwnerReferences = []metav1.OwnerReference{replacement.Owner(s.Migration)}
+	case action == Ungate:
+		replacement.Ungate(s.Replacement)
+	}
+}
+
+func withStore(t *testing.T, mode v1alpha1.StoreMode) *scenario {
+	s := newScenario(t, v1alpha1.StrategyAuto)
+	s.own("batch/v1", "Job")
+	s.Migration.Spec.Store, s.HasStore = mode, true
+	s.expect(v1alpha1.PhasePreflight, Propose)
+	return s
+}
+
+func (s *scenario) toUploading() {
+	s.Helper()
+	s.source(v1alpha1.SourceChecked)
+	s.expect(v1alpha1.PhaseCopying, OpenSnapshot)
+}
+
+func (s *scenario) toSuspended() {
+	s.Helper()
+	s.toUploading()
+	s.source(v1alpha1.SourceStored)
+	s.expect(v1alpha1.PhaseSuspended, VerifySnapshot, ForceVacate, KeepSnapshot, CreateReplacement, Lend)
+}
+
+// failResume has the scheduler place the pod, and its node fail to restore it.
+func (s *scenario) failResume(reason v1alpha1.Reason) {
+	s.Helper()
+	s.bind("node2")
+	s.expect(v1alpha1.PhaseReplacing, Reclaim, GrantSnapshot)
+	s.target(v1alpha1.TargetAborted, reason)
+	s.expect(v1alpha1.PhaseSuspended, DeleteReplacement, CreateReplacement, Lend)
+	require.True(s, replacement.Gated(s.Replacement))
+	require.Equal(s, reason, s.status.Reason)
+}
+
+func TestASnapshotIsReadyOnlyOnceTheControllerHasFoundIt(t *testing.T) {
+	s := withStore(t, v1alpha1.StoreSnapshot)
+	s.toUploading()
+	s.source(v1alpha1.SourceSnapshotted)
+	s.expect(v1alpha1.PhaseSucceeded, VerifySnapshot, KeepSnapshot)
+	require.Nil(t, s.Source.DeletionTimestamp)
+}
+
+func TestAPodIsNotDeletedForASnapshotThatTheControllerCannotFind(t *testing.T) {
+	s := withStore(t, v1alpha1.StoreSuspend)
+	s.toUploading()
+	s.source(v1alpha1.SourceStored)
+	s.status.Source.CleanedUp = false
+	s.storeFault = v1alpha1.Problemf(v1alpha1.ReasonStoreFailed, "Away")
+	s.expect(v1alpha1.PhaseUndoing, VerifySnapshot)
+	s.source(v1alpha1.SourceUndone, v1alpha1.ReasonCancelled)
+	s.expectFailure(v1alpha1.ReasonStoreFailed)
+	require.Nil(t, s.Source.DeletionTimestamp)
+}
+
+func TestASuspensionOutlastsEveryDeadlineAndItsOldNode(t *testing.T) {
+	s := withStore(t, v1alpha1.StoreSuspend)
+	s.toSuspended()
+	require.Equal(t, "owner", s.Replacement.OwnerReferences[0].Name)
+	require.NotNil(t, s.status.Reservation.Until)
+	delete(s.Cluster.Nodes, "node1")
+	delete(s.Cluster.Agents, "node1")
+	s.pass(100 * 24 * time.Hour)
+	s.expect(v1alpha1.PhaseSuspended)
+
+	replacement.Ungate(s.Replacement)
+	s.bind("node2")
+	s.expect(v1alpha1.PhaseReplacing, Reclaim, GrantSnapshot)
+	s.toRestoring("node2")
+	s.target(v1alpha1.TargetResumed)
+	s.expect(v1alpha1.PhaseSucceeded, OpenGate, SwapOwners, TidyReplacement)
+}
+
+func TestAnEvictionSuspendsOnlyWhenTheWaitForANodeMustEnd(t *testing.T) {
+	s := withStore(t, v1alpha1.StoreSuspendIfNoRoom)
+	s.toScheduling()
+	s.noRoom()
+	s.pass(time.Minute)
+	s.expect(v1alpha1.PhaseScheduling)
+	s.pass(10 * time.Minute)
+	s.expect(v1alpha1.PhasePreflight, DeleteReplacement, Propose)
+	s.toSuspended()
+	require.False(t, replacement.Gated(s.Replacement), "an autoscaler must see it")
+}
+
+func TestAResumeThatFailsNeverStartsThePodAfresh(t *testing.T) {
+	for reason, tries := range map[v1alpha1.Reason]int{v1alpha1.ReasonSnapshotInvalid: 1, v1alpha1.ReasonRestoreFailed: maxResumes} {
+		t.Run(string(reason), func(t *testing.T) {
+			s := withStore(t, v1alpha1.StoreSuspend)
+			s.toSuspended()
+			replacement.Ungate(s.Replacement)
+			for range tries - 1 {
+				s.failResume(reason)
+				s.pass(maxBackOff)
+				s.expect(v1alpha1.PhaseSuspended, Ungate)
+			}
+			s.failResume(reason)
+			s.pass(time.Hour)
+			s.expect(v1alpha1.PhaseSuspended)
+			require.Equal(t, v1alpha1.StrategyLive, s.status.Strategy)
+			require.Contains(t, s.status.Message, "kubectl drover resume")
+		})
+	}
+}

@@ -1,0 +1,41 @@
+package programs
+
+import (
+	"bufio"
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	. "drover.dev/drover/test/harness"
+)
+
+func TestAJupyterKernelIsSuspendedAndResumedWithItsVariables(t *testing.T) {
+	s := NewSpace(t)
+	name := s.Start(serverPod(s, jupyterProgram, Lab.Nodes...)).Name
+	run := func(cell string) string {
+		address := AddressOf(s.Pod(name), int(jupyterProgram.port))
+		var answer string
+		Eventually(t, func() error {
+			conn, err := Lab.DialContext(t.Context(), "tcp", address)
+			if err != nil {
+				return err
+			}
+			defer func() { require.NoError(t, conn.Close()) }()
+			_, _ = fmt.Fprintln(conn, cell)
+			answer, err = bufio.NewReader(conn).ReadString('\n')
+			return err
+		})
+		return strings.TrimSpace(answer)
+	}
+	sum := run("import random; draws = [random.random() for _ in range(10**6)]; sum(draws)")
+	require.Regexp(t, `^\d{6}\.\d+$`, sum)
+
+	s.Kubectl("drover", "suspend", name)
+	assert.Empty(t, s.Pods()[0].Spec.NodeName)
+	s.Kubectl("drover", "resume", name)
+
+	assert.Equal(t, sum, run("sum(draws)"))
+}
