@@ -76,6 +76,40 @@ func TestASuspendedPodFreesItsNodeAndResumesOnce(t *testing.T) {
 	})
 }
 
+func TestAPodThatKnowsItsAddressHasItAfterASuspensionAndIsRefusedASnapshot(t *testing.T) {
+	Long(t)
+	t.Parallel()
+	s := NewSpace(t)
+	template := SubjectPod("app")
+	template.Spec.Containers[0].Env = []corev1.EnvVar{{Name: "IP", ValueFrom: &corev1.EnvVarSource{FieldRef: &corev1.ObjectFieldSelector{FieldPath: "status.podIP"}}}}
+	old := s.Start(template)
+	before := s.State(old)
+
+	m := suspend(s, old)
+	s.Kubectl("drover", "resume", old.Name)
+
+	requireResumed(s, m)
+	s.RequireSame(AddressOf(old, SubjectPort), before)
+	assert.Contains(t, pluginRefusal(s, "snapshot", old.Name), v1alpha1.ReasonAddressNotKept)
+}
+
+func TestASuspendedPodTakesItsDiskAlong(t *testing.T) {
+	Long(t)
+	t.Parallel()
+	s := NewSpace(t)
+	volume, _ := s.Claim("data", corev1.ReadWriteOnce)
+	old := s.StartSet(WithLog(SubjectPod("db"), volume))
+	before := s.State(old)
+
+	m := suspend(s, old)
+	s.Kubectl("drover", "resume", old.Name)
+
+	pod := requireResumed(s, m)
+	s.RequireSame(AddressOf(pod, SubjectPort), before)
+	s.RequireWholeLog(pod)
+	assert.Contains(t, pluginRefusal(s, "snapshot", old.Name), "volume-ahead")
+}
+
 func otherThan(pod *corev1.Pod) *cluster.Machine {
 	if pod.Spec.NodeName == Node2.Name {
 		return Node3
