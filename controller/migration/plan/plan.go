@@ -132,13 +132,15 @@ const (
 	DeleteRename Action = "DeleteRename"
 	// OpenSnapshot creates the PodSnapshot with its template, and lets the source write it.
 	OpenSnapshot Action = "OpenSnapshot"
-	// VerifySnapshot finds it in the store, and KeepSnapshot marks it ready.
+	// VerifySnapshot finds it in the store.
 	VerifySnapshot Action = "VerifySnapshot"
-	KeepSnapshot   Action = "KeepSnapshot"
+	// KeepSnapshot marks it ready.
+	KeepSnapshot Action = "KeepSnapshot"
 	// GrantSnapshot lets the replacement's node read it.
 	GrantSnapshot Action = "GrantSnapshot"
-	// Lend gives a replacement that has no node to the old pod's owners, and Reclaim takes it back.
-	Lend    Action = "Lend"
+	// Lend gives a replacement that has no node to the old pod's owners.
+	Lend Action = "Lend"
+	// Reclaim takes it back.
 	Reclaim Action = "Reclaim"
 	// Ungate lets the scheduler place a suspended pod.
 	Ungate Action = "Ungate"
