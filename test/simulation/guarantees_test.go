@@ -249,6 +249,7 @@ func stateIsKept(w *world) string {
 	case w.committed() && w.successor.harmed && !w.thawedAfterCommit, last.harmed && w.status.CurrentTarget().State == v1alpha1.TargetResumed,
 		last.harmed && w.status.CurrentSource().State == v1alpha1.SourceMoved:
 		// It was lost after the commit, like any pod.
+	case w.awaitsANode():
 	case w.restorable() && (last.harmed || last.node != nil && last.node.tainted):
 		// The suspended pod was deleted, and its snapshot stays.
 	case w.deletedForCommit && old.expired && !w.salvaged:
@@ -260,7 +261,7 @@ func stateIsKept(w *world) string {
 }
 
 func nothingLeftBehind(w *world) string {
-	if w.api.migration != nil && len(w.api.migration.Finalizers) > 0 {
+	if w.api.migration != nil && len(w.api.migration.Finalizers) > 0 && !w.awaitsANode() {
 		return "the PodMigration keeps its finalizer"
 	}
 	for _, n := range w.nodes {
@@ -313,7 +314,7 @@ func outOfTheWay(w *world) string {
 func endsByItself(w *world) string {
 	status := w.status
 	switch {
-	case w.api.migration == nil && status.Phase == "":
+	case w.api.migration == nil && status.Phase == "", w.awaitsANode():
 		return ""
 	case w.steps > maxSteps:
 		return "something spins"

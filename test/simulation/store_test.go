@@ -99,6 +99,11 @@ func (w *world) restorable() bool {
 	return whole && moment == w.old().ranUntil
 }
 
+// awaitsANode reports whether the pod is rightly still suspended.
+func (w *world) awaitsANode() bool {
+	return w.status.Phase == v1alpha1.PhaseSuspended && w.restorable() && !slices.ContainsFunc(w.nodes, func(n *node) bool { return !n.tainted })
+}
+
 func TestWithoutFaultsASuspendedPodResumesOnce(t *testing.T) {
 	for _, owner := range owners {
 		for order := range uint64(10) {
