@@ -140,10 +140,10 @@ func (t *Target) restoreStored(ctx context.Context, r *receiver, m *v1alpha1.Pod
 	if m.Spec.FromSnapshot != "" {
 		stored.WornAddresses = nil // Nothing has kept them since.
 	}
-	if err := d.update(func(record *journal.Record) { record.FrozenAt = stored.FrozenAt }); err != nil {
+	if err := r.parking.park(ctx, m, v1alpha1.SourceReport{Images: stored.Images, HookMounts: stored.HookMounts, SELinuxLabels: stored.SELinuxLabels}); err != nil {
 		return err
 	}
-	if err := r.parking.park(ctx, m, v1alpha1.SourceReport{Images: stored.Images, HookMounts: stored.HookMounts, SELinuxLabels: stored.SELinuxLabels}); err != nil {
+	if err := d.update(func(record *journal.Record) { record.FrozenAt = stored.FrozenAt }); err != nil {
 		return err
 	}
 	if err := r.open(ctx, forRestoring); err != nil {
