@@ -57,7 +57,7 @@ func (k *Keeper) Create(ctx context.Context, m *v1alpha1.PodMigration, pod *core
 
 // Access lets a node read a snapshot that is ready, or else write it and share with the pod's latest.
 func (k *Keeper) Access(ctx context.Context, s *v1alpha1.PodSnapshot, node *v1alpha1.MigrationNode) (*v1alpha1.StoreAccess, error) {
-	if k.URL == "" {
+	if !k.HasStore() {
 		return nil, v1alpha1.NoStore()
 	}
 	key, err := k.key(ctx, !s.Status.Ready)
@@ -101,7 +101,7 @@ func (k *Keeper) latestBeside(ctx context.Context, s *v1alpha1.PodSnapshot) (lat
 // Verify finds the snapshot in the store as the controller sees it, which a folder that one node has not mounted
 // would fail. It returns the snapshot's size.
 func (k *Keeper) Verify(ctx context.Context, s *v1alpha1.PodSnapshot) (bytes int64, err error) {
-	if k.URL == "" {
+	if !k.HasStore() {
 		return 0, v1alpha1.NoStore()
 	}
 	key, err := k.key(ctx, false)

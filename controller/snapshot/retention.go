@@ -104,7 +104,7 @@ func (j Janitor) Reconcile(ctx context.Context, s *v1alpha1.PodSnapshot) (reconc
 var errBusy = errors.New("another snapshot of the pod is being written")
 
 func (j Janitor) free(ctx context.Context, s *v1alpha1.PodSnapshot) (reconcile.Result, error) {
-	if j.URL != "" {
+	if j.HasStore() {
 		err := j.withStore(ctx, func(bucket *store.Store) error {
 			return bucket.Sweep(ctx, lineage(s), func() ([]store.Ref, error) { return j.kept(ctx, s) })
 		})
