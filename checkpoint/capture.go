@@ -29,6 +29,7 @@ const freezeTimeout = 5 * time.Second
 // called in the order of ContainerCapture's.
 type Capture struct {
 	pod        Pod
+	engine     Engine
 	dir        string
 	sink       state.Sink
 	containers map[string]ContainerCapture
@@ -46,7 +47,7 @@ type Capture struct {
 
 // NewCapture begins a capture, with dir as its work folder.
 func NewCapture(engine Engine, pod Pod, trees Trees, dir string, sink state.Sink) *Capture {
-	c := &Capture{pod: pod, dir: dir, sink: sink, containers: map[string]ContainerCapture{}, trees: map[string]*files.Sender{}}
+	c := &Capture{pod: pod, engine: engine, dir: dir, sink: sink, containers: map[string]ContainerCapture{}, trees: map[string]*files.Sender{}}
 	c.carried, c.logs, c.sleepers = map[string]*carry.Source{}, map[string]*logs.Sender{}, sleepers.Find(nil)
 	for _, container := range pod.Containers {
 		c.carried[container.Name] = carry.NewSource(containerDir(dir, container.Name))

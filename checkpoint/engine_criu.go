@@ -147,6 +147,14 @@ func (c *criuCapture) Close() {
 	}
 }
 
+// rewind keeps what has been sent, for another dump.
+func (c *criuCapture) rewind() {
+	if c.dump != nil {
+		c.dump.Close()
+		c.dump = nil
+	}
+}
+
 // surveySegments returns the sizes of the segments that the next pass sends.
 func (c *criuCapture) surveySegments() (map[segments.ID]int64, error) {
 	var processes segments.Processes

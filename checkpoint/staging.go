@@ -1,15 +1,18 @@
 package checkpoint
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"sync"
 
 	"github.com/opencontainers/runtime-spec/specs-go"
 
 	"drover.dev/drover/checkpoint/bundle"
+	"drover.dev/drover/checkpoint/criu"
 	"drover.dev/drover/checkpoint/files"
 	"drover.dev/drover/checkpoint/files/held"
 	"drover.dev/drover/checkpoint/logs"
@@ -53,7 +56,7 @@ func NewStaging(containers []Container, trees Trees, dir string) (*Staging, erro
 		s.arrival.Expect(c.Name, c.Bundle, own)
 		s.accept(state.Held(c.Name), func(_ context.Context, r io.Reader) error { return s.arrival.ReadNotes(c.Name, r) })
 		s.accept(state.Memory(c.Name), func(_ context.Context, r io.Reader) error { return memory.Receive(r, string(own)) })
-		s.accept(state.Images(c.Name), func(_ context.Context, r io.Reader) error { return state.ReadImages(r, own.Images()) })
+		s.accept(state.Images(c.Name), imagesInto(own))
 		s.accept(state.Log(c.Name), func(_ context.Context, r io.Reader) error { return logs.Append(c.Log, r) })
 		shared := segments.NewReceiver(string(own))
 		s.segments = append(s.segments, shared)
@@ -68,6 +71,20 @@ func NewStaging(containers []Container, trees Trees, dir string) (*Staging, erro
 		s.accept(state.Tree(name), receiver.Receive)
 	}
 	return s, nil
+}
+
+// imagesInto lets each dump take the place of the last.
+func imagesInto(dir criu.Dir) func(context.Context, io.Reader) error {
+	filled := false
+	return func(_ context.Context, r io.Reader) error {
+		if filled {
+			if err := cmp.Or(os.RemoveAll(string(dir.Images())), dir.Create()); err != nil {
+				return err
+			}
+		}
+		filled = true
+		return state.ReadImages(r, dir.Images())
+	}
 }
 
 // ChargeTo makes shared memory, and the files that arrive in memory, count against the pod of a sandbox.

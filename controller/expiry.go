@@ -13,11 +13,11 @@ import (
 	"drover.dev/drover/api/v1alpha1"
 )
 
+// standbyRetry is how long a standby that could not be had stays as a record. Its deletion lets its node ask again.
+const standbyRetry = time.Minute
+
 // expire has a finished PodMigration deleted once it has been kept that long, or never if keep is 0.
 func expire(mgr manager.Manager, keep time.Duration) error {
-	if keep == 0 {
-		return nil
-	}
 	return builder.ControllerManagedBy(mgr).Named("expiry").For(&v1alpha1.PodMigration{}).
 		Complete(reconcile.AsReconciler(mgr.GetClient(), expirer{mgr.GetClient(), keep}))
 }
@@ -32,7 +32,16 @@ func (e expirer) Reconcile(ctx context.Context, m *v1alpha1.PodMigration) (recon
 	if !m.Status.Phase.Final() || m.Status.CompletionTime == nil || m.DeletionTimestamp != nil || controllerutil.ContainsFinalizer(m, v1alpha1.Finalizer) {
 		return reconcile.Result{}, nil
 	}
-	if left := time.Until(m.Status.CompletionTime.Add(e.keep)); left > 0 {
+	keep := e.keep
+	switch lost := m.Spec.Standby != "" && m.Status.Phase == v1alpha1.PhaseFailed && !m.Status.Ledger.Standby.FailingOver; {
+	case lost && (m.Replaceable() || !m.StandsBy()):
+		keep = 0
+	case lost:
+		keep = standbyRetry
+	case keep == 0:
+		return reconcile.Result{}, nil
+	}
+	if left := time.Until(m.Status.CompletionTime.Add(keep)); left > 0 {
 		return reconcile.Result{RequeueAfter: left}, nil
 	}
 	// The cache may be behind a new migration of the same name.

@@ -143,7 +143,8 @@ func setUp(ctx context.Context, mgr manager.Manager, options Options) error {
 		err = (&responder.Reconciler{Evictions: evictions}).Register(ctx, mgr, prompt())
 	}
 	return errors.Join(err,
-		builder.ControllerManagedBy(mgr).For(&v1alpha1.PodMigration{}).Owns(&v1alpha1.PodMigration{}).WatchesRawSource(watches).WatchesRawSource(migrations.Usher()).
+		builder.ControllerManagedBy(mgr).For(&v1alpha1.PodMigration{}).Owns(&v1alpha1.PodMigration{}).
+			Watches(&v1alpha1.PodMigration{}, handler.EnqueueRequestsFromMapFunc(migration.Related)).WatchesRawSource(watches).WatchesRawSource(migrations.Usher()).
 			WithOptions(prompt()).Complete(migrations),
 		builder.ControllerManagedBy(mgr).For(&v1alpha1.NodeDrain{}).
 			WithOptions(prompt()).Complete(&drain.Reconciler{API: live, Cache: mgr.GetCache(), Events: events, Stall: options.Evictions.Stall}),

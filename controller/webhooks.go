@@ -24,6 +24,7 @@ func serveWebhooks(mgr manager.Manager, api client.Client, evictions *admission.
 	server := webhook.NewServer(webhook.Options{Port: options.WebhookPort, TLSOpts: []func(*tls.Config){certificate.Configure}})
 	server.Register("/evictions", oneCallEach(&webhook.Admission{Handler: evictions}))
 	server.Register("/pods", &webhook.Admission{Handler: pods})
+	server.Register("/requesters", &webhook.Admission{Handler: runtimeadmission.HandlerFunc(admission.NoteRequester)})
 	server.Register("/opt-in", &webhook.Admission{Handler: runtimeadmission.HandlerFunc(optIn)})
 	synced := func(request *http.Request) error {
 		if !mgr.GetCache().WaitForCacheSync(request.Context()) {

@@ -88,6 +88,7 @@ func Run(stopping context.Context, config Config) error {
 	group.Go(func() error { return publish(ctx, a.machine, a.config.Port) })
 	group.Go(func() error { return errors.Join(hooks.Deletions{Cluster: a.cluster}.Follow(ctx), a.probePods(ctx)) })
 	group.Go(func() error { return a.machine.Addresses.Run(ctx) })
+	group.Go(func() error { return a.cluster.AskForStandbys(ctx) })
 	group.Go(func() error { return a.serveMetrics(ctx) })
 	// An agent whose journal hangs can neither commit nor undo.
 	group.Go(func() error { return systemd.Serve(ctx, func() { _, _ = a.journal.All() }) })

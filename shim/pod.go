@@ -73,6 +73,8 @@ type pod struct {
 	mode     mode
 	park     *shimv1.Park
 	commands []*shimv1.Command
+	// briefHold is closed at the end of one, and nil outside it.
+	briefHold chan struct{}
 	// facade is nil unless the pod has been parked.
 	facade     *facade.Facade
 	containers map[string]container
@@ -125,6 +127,9 @@ func (p *pod) Hold(ctx context.Context, r *shimv1.HoldRequest) (*emptypb.Empty, 
 		return nil, errgrpc.ToGRPCf(errdefs.ErrFailedPrecondition, "nothing runs in the pod")
 	}
 	p.mode, p.commands = modeHeld, r.GetCommands()
+	if p.endBriefHold(); r.GetBrief() {
+		p.briefHold = make(chan struct{})
+	}
 	return &emptypb.Empty{}, nil
 }
 
@@ -137,7 +142,29 @@ func (p *pod) Release(context.Context, *emptypb.Empty) (*emptypb.Empty, error) {
 	if p.mode == modeHeld {
 		p.mode = modeOrdinary
 	}
+	p.endBriefHold()
 	return &emptypb.Empty{}, nil
+}
+
+// endBriefHold is called with p.mu held.
+func (p *pod) endBriefHold() {
+	if p.briefHold != nil {
+		close(p.briefHold)
+		p.briefHold = nil
+	}
+}
+
+// awaitBriefHold returns once there is none, or ctx has ended.
+func (p *pod) awaitBriefHold(ctx context.Context) {
+	p.mu.Lock()
+	ended := p.briefHold
+	p.mu.Unlock()
+	if ended != nil {
+		select {
+		case <-ended:
+		case <-ctx.Done():
+		}
+	}
 }
 
 func (p *pod) lowerFacade(context.Context) error {

@@ -87,21 +87,31 @@ func (t *tasks) Create(ctx context.Context, r *taskapi.CreateTaskRequest) (*task
 }
 
 func (t *tasks) Exec(ctx context.Context, r *taskapi.ExecProcessRequest) (*emptypb.Empty, error) {
-	p := t.pod
+	if answered, err := t.pod.answerExec(r); answered || err != nil {
+		return &emptypb.Empty{}, err
+	}
+	return t.pod.stock.Exec(ctx, r)
+}
+
+// answerExec takes the probes and hooks of a pod that is migrating, and refuses other commands.
+func (p *pod) answerExec(r *taskapi.ExecProcessRequest) (answered bool, err error) {
 	if !p.currentMode().migrating() {
-		return p.stock.Exec(ctx, r)
+		return false, nil
 	}
 	var process specs.Process
 	if err := json.Unmarshal(r.GetSpec().GetValue(), &process); err != nil {
-		return nil, err
+		return false, err
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if !isCommand(p.commands, p.containers[r.ID].name, process.Args) {
-		return nil, errMigrating()
+	switch {
+	case isCommand(p.commands, p.containers[r.ID].name, process.Args):
+		p.standIns[processID{r.ID, r.ExecID}] = newStandIn(r.Stdin, r.Stdout, r.Stderr, true)
+		return true, nil
+	case p.briefHold == nil && p.mode.migrating():
+		return false, errMigrating()
 	}
-	p.standIns[processID{r.ID, r.ExecID}] = newStandIn(r.Stdin, r.Stdout, r.Stderr, true)
-	return &emptypb.Empty{}, nil
+	return false, nil // Its start waits.
 }
 
 func (t *tasks) Start(ctx context.Context, r *taskapi.StartRequest) (*taskapi.StartResponse, error) {
@@ -112,6 +122,7 @@ func (t *tasks) Start(ctx context.Context, r *taskapi.StartRequest) (*taskapi.St
 		}
 		return &taskapi.StartResponse{}, nil
 	}
+	p.awaitBriefHold(ctx)
 	p.starting.RLock()
 	defer p.starting.RUnlock()
 	if c, ok := p.container(r.ID); ok && (p.currentMode().migrating() || r.ExecID == "" && p.fences.IsSet(c.podUID)) {
@@ -268,6 +279,7 @@ func (t *tasks) Update(ctx context.Context, r *taskapi.UpdateTaskRequest) (*empt
 }
 
 func unlessMigrating[Request any](ctx context.Context, p *pod, call func(context.Context, Request) (*emptypb.Empty, error), r Request) (*emptypb.Empty, error) {
+	p.awaitBriefHold(ctx)
 	p.starting.RLock()
 	defer p.starting.RUnlock()
 	if p.currentMode().migrating() {

@@ -1,6 +1,7 @@
 package transfer
 
 import (
+	"cmp"
 	"context"
 	"crypto/ed25519"
 	"errors"
@@ -29,6 +30,8 @@ type Client struct {
 	target    agentv1.TargetClient
 	attempt   *agentv1.Attempt
 	bandwidth *Bandwidth
+	// trickle is a further limit, for a standby.
+	trickle atomic.Pointer[Bandwidth]
 	// window is held for each byte that the target has yet to acknowledge.
 	window  *semaphore.Weighted
 	cost    linkCost
@@ -49,6 +52,36 @@ func Dial(id *Identity, peer Peer, attempt *agentv1.Attempt, bandwidth *Bandwidt
 // BeginPause says that the pod is frozen. From then on no byte waits for
 // bandwidth, and a link that is down is given up after seconds.
 func (c *Client) BeginPause() { c.paused.Store(true) }
+
+// EndPause says that the pod runs on here. It returns when the bandwidth has made up for what was sent meanwhile.
+func (c *Client) EndPause(ctx context.Context, sent int64) error {
+	c.paused.Store(false)
+	for ; sent > 0; sent -= chunkSize {
+		if err := c.throttle(ctx, int(min(sent, chunkSize))); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Trickle holds the client to a second bandwidth too. Nil ends that.
+func (c *Client) Trickle(bandwidth *Bandwidth) { c.trickle.Store(bandwidth) }
+
+func (c *Client) throttle(ctx context.Context, bytes int) error {
+	return cmp.Or(c.trickle.Load().take(ctx, bytes), c.bandwidth.take(ctx, bytes))
+}
+
+// Mark ends a round to a standby. With checkpoint, what has been sent takes the place of the one that it holds.
+func (c *Client) Mark(ctx context.Context, checkpoint bool) error {
+	_, err := c.target.Mark(ctx, &agentv1.MarkRequest{Attempt: c.attempt, Streams: c.streams.Load(), Checkpoint: checkpoint}, Repeatable{})
+	return decodeError(err)
+}
+
+// Pulse tells a standby that this node lives.
+func (c *Client) Pulse(ctx context.Context) error {
+	_, err := c.target.Pulse(ctx, &agentv1.PulseRequest{Attempt: c.attempt})
+	return decodeError(err)
+}
 
 // Conn is the link, for the target's other services. See Repeatable.
 func (c *Client) Conn() grpc.ClientConnInterface { return c.link }

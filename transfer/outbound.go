@@ -68,7 +68,7 @@ func (o *outbound) call(ctx context.Context, seed uint32) (progressed bool, err 
 
 func (o *outbound) transmit(ctx context.Context, stream sourceStream, chunk *agentv1.Frame) error {
 	if !o.paused.Load() {
-		if err := o.bandwidth.take(ctx, len(chunk.GetData())); err != nil {
+		if err := o.throttle(ctx, len(chunk.GetData())); err != nil {
 			return err
 		}
 	}

@@ -22,9 +22,9 @@ type Receiver interface {
 	// SourceKey is the key of the only peer that may call it.
 	SourceKey() ed25519.PublicKey
 	Begin(ctx context.Context, request *agentv1.BeginRequest) (*agentv1.BeginResponse, error)
-	// Undecided ends when the attempt can take no more state. Until then a broken
+	// Taking ends when the attempt can take no more state. Until then a broken
 	// stream waits for its source.
-	Undecided() context.Context
+	Taking() context.Context
 	// Receive reads one stream, of which it sees only verified bytes, in order.
 	// Only a complete one ends in io.EOF.
 	Receive(ctx context.Context, part *agentv1.Part, r io.Reader) error
@@ -32,6 +32,10 @@ type Receiver interface {
 	Launch(ctx context.Context, stdio map[string][]byte) error
 	// Restore is called once at most, and only if every Receive has succeeded.
 	Restore(ctx context.Context) error
+	// Mark ends a round to a standby, and is called only if every Receive has succeeded.
+	Mark(ctx context.Context, checkpoint bool) error
+	// Pulse says that the source lives.
+	Pulse()
 	Ask() (verdict Verdict, decided bool)
 	Commit(ctx context.Context) (Verdict, error)
 	Abort(ctx context.Context, cause *errclass.Error) (Verdict, error)
@@ -105,6 +109,23 @@ func (s *service) Restore(ctx context.Context, request *agentv1.RestoreRequest) 
 		return nil, err
 	}
 	return &agentv1.RestoreResponse{}, encodeError(session.restore(request.GetStreams()))
+}
+
+func (s *service) Mark(ctx context.Context, request *agentv1.MarkRequest) (*agentv1.MarkResponse, error) {
+	session, err := s.session(ctx, request.GetAttempt())
+	if err != nil {
+		return nil, err
+	}
+	return &agentv1.MarkResponse{}, encodeError(session.mark(request.GetStreams(), request.GetCheckpoint()))
+}
+
+func (s *service) Pulse(ctx context.Context, request *agentv1.PulseRequest) (*agentv1.PulseResponse, error) {
+	receiver, err := s.authorize(ctx, request.GetAttempt())
+	if err != nil {
+		return nil, err
+	}
+	receiver.Pulse()
+	return &agentv1.PulseResponse{}, nil
 }
 
 func (s *service) Ask(ctx context.Context, request *agentv1.AskRequest) (*agentv1.Verdict, error) {

@@ -14,7 +14,7 @@ import (
 	agentv1 "drover.dev/drover/proto/agent/v1"
 )
 
-// An attempt has a stream for each container and each tree in each of about a dozen passes.
+// An attempt has a stream for each container and each tree in each of about a dozen passes. A standby's count from its last mark.
 const (
 	maxOpenStreams = 1 << 10
 	maxStreams     = 1 << 16
@@ -33,9 +33,13 @@ type session struct {
 	unfinished atomic.Int32
 	restoring  sync.Once
 	restoreErr error
+	marking    sync.Mutex
+	markErr    error
 
 	mu      sync.Mutex
 	streams map[uint32]*inbound
+	// marked counts those that have been forgotten. It changes under both locks.
+	marked uint32
 }
 
 // session also authorizes the caller.
@@ -73,6 +77,9 @@ func (s *session) open(first *agentv1.Frame) (*inbound, error) {
 	if in := s.streams[opening.GetNumber()]; in != nil {
 		return in, nil
 	}
+	if s.marked > 0 && opening.GetNumber() <= s.marked {
+		return nil, status.Error(codes.FailedPrecondition, "the stream has ended")
+	}
 	if len(s.streams) >= maxStreams || s.unfinished.Load() >= maxOpenStreams {
 		return nil, status.Errorf(codes.ResourceExhausted, "an attempt may have %d streams, and %d at once", maxStreams, maxOpenStreams)
 	}
@@ -81,12 +88,12 @@ func (s *session) open(first *agentv1.Frame) (*inbound, error) {
 	s.unfinished.Add(1)
 	go func() {
 		defer close(in.done)
-		reader := &inboundReader{ctx: s.Undecided(), chunks: in.chunks}
+		reader := &inboundReader{ctx: s.Taking(), chunks: in.chunks}
 		if opening.GetKnown() {
 			// The receiver may know a better reason, such as a restart.
 			reader.err = errors.New("the target has lost the start of the stream")
 		}
-		if in.err = s.Receive(s.Undecided(), opening.GetPart(), reader); in.err == nil {
+		if in.err = s.Receive(s.Taking(), opening.GetPart(), reader); in.err == nil {
 			in.err = reader.requireEnd()
 		}
 		if in.err == nil {
@@ -96,17 +103,39 @@ func (s *session) open(first *agentv1.Frame) (*inbound, error) {
 	return in, nil
 }
 
+// whole fails unless that many streams have come, and all were applied.
+func (s *session) whole(sent uint32) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if opened, unfinished := s.marked+uint32(len(s.streams)), s.unfinished.Load(); opened != sent || unfinished > 0 {
+		return fmt.Errorf("the pod's state is incomplete: %d streams were sent, %d arrived, and %d were not applied whole", sent, opened, unfinished)
+	}
+	return nil
+}
+
 // restore gives every caller the outcome of the first.
 func (s *session) restore(sent uint32) error {
 	s.restoring.Do(func() {
-		s.mu.Lock()
-		opened, unfinished := len(s.streams), s.unfinished.Load()
-		s.mu.Unlock()
-		if opened != int(sent) || unfinished > 0 {
-			s.restoreErr = fmt.Errorf("the pod's state is incomplete: %d streams were sent, %d arrived, and %d were not applied whole", sent, opened, unfinished)
-			return
+		if s.restoreErr = s.whole(sent); s.restoreErr == nil {
+			s.restoreErr = s.Restore(s.Taking())
 		}
-		s.restoreErr = s.Restore(s.Undecided())
 	})
 	return s.restoreErr
+}
+
+// mark forgets the streams so far, so that a standby can have any number. A repetition gets the same outcome.
+func (s *session) mark(sent uint32, checkpoint bool) error {
+	s.marking.Lock()
+	defer s.marking.Unlock()
+	if s.markErr != nil || sent <= s.marked {
+		return s.markErr
+	}
+	if s.markErr = s.whole(sent); s.markErr == nil {
+		s.markErr = s.Mark(s.Taking(), checkpoint)
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.marked = sent
+	clear(s.streams)
+	return s.markErr
 }

@@ -12,6 +12,7 @@ import (
 const Annotation = "drover.dev/allow"
 
 // Word is one of them.
+// +kubebuilder:validation:Enum=unknown-owner;host-port;lost-events;read-events;file-identity;start-time;peer-credentials;ipc-creator;other-runtime;new-address;lost-dependents;volume-ahead
 type Word string
 
 // The words that this release knows.
@@ -36,7 +37,7 @@ const (
 	NewAddress Word = "new-address"
 	// LostDependents accepts that objects which the controller may not change are deleted with the old pod.
 	LostDependents Word = "lost-dependents"
-	// VolumeAhead accepts that a pod which is restored from a snapshot finds on its volumes what it wrote afterwards.
+	// VolumeAhead accepts that a pod which is restored from a snapshot or a standby's checkpoint finds on its volumes what it wrote afterwards.
 	VolumeAhead Word = "volume-ahead"
 )
 

@@ -17,7 +17,8 @@ var GroupVersion = schema.GroupVersion{Group: "drover.dev", Version: "v1alpha1"}
 // AddToScheme registers the resources.
 func AddToScheme(scheme *runtime.Scheme) error {
 	scheme.AddKnownTypes(GroupVersion, &PodMigration{}, &PodMigrationList{}, &MigrationNode{}, &MigrationNodeList{}, &NodeDrain{}, &NodeDrainList{},
-		&LeaderGroup{}, &LeaderGroupList{}, &KeptAddress{}, &KeptAddressList{}, &KeptRangeSet{}, &KeptRangeSetList{}, &PodSnapshot{}, &PodSnapshotList{})
+		&LeaderGroup{}, &LeaderGroupList{}, &KeptAddress{}, &KeptAddressList{}, &KeptRangeSet{}, &KeptRangeSetList{}, &PodSnapshot{}, &PodSnapshotList{},
+		&MigrationPolicy{}, &MigrationPolicyList{})
 	metav1.AddToGroupVersion(scheme, GroupVersion)
 	return nil
 }

@@ -137,4 +137,6 @@ type Ledger struct {
 	Rename Rename `json:"rename,omitzero"`
 	// +optional
 	Storing Storing `json:"storing,omitzero"`
+	// +optional
+	Standby Standing `json:"standby,omitzero"`
 }

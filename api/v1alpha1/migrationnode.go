@@ -156,13 +156,16 @@ type MigrationLimits struct {
 	// Bandwidth is what the node sends in pre-copy, in bytes a second.
 	// +optional
 	Bandwidth int64 `json:"bandwidth,omitempty"`
+	// StandbyBandwidth is the part of that which feeds standbys.
+	// +optional
+	StandbyBandwidth int64 `json:"standbyBandwidth,omitempty"`
 	// StagingBytes is the space that the arriving pods may take together.
 	// +optional
 	StagingBytes int64 `json:"stagingBytes,omitempty"`
 }
 
 // ProtocolVersion is raised by each change to what agents send each other.
-const ProtocolVersion = 7
+const ProtocolVersion = 8
 
 // Protocol says which other agents an agent can talk to: those with the same.
 type Protocol struct {

@@ -18,7 +18,8 @@ const (
 	DrainFinalizer = "drover.dev/drain"
 )
 
-// NodeDrain empties a node by moving its pods. Deleting it cancels it, and undoes its cordon.
+// NodeDrain empties a node by moving its pods. Deleting it cancels it, and undoes its cordon. The annotation
+// drover.dev/cancel does the same, also after its end, and keeps the record.
 //
 // +kubebuilder:object:root=true
 // +kubebuilder:resource:scope=Cluster,shortName=nd
@@ -38,6 +39,11 @@ type NodeDrain struct {
 	Spec NodeDrainSpec `json:"spec"`
 	// +optional
 	Status NodeDrainStatus `json:"status,omitzero"`
+}
+
+// Cancelled reports whether the drain has been asked to stop, and to lift its cordon.
+func (d *NodeDrain) Cancelled() bool {
+	return d.DeletionTimestamp != nil || metav1.HasAnnotation(d.ObjectMeta, AnnotationCancel)
 }
 
 // NodeDrainList is a list of NodeDrains.
@@ -79,6 +85,12 @@ type NodeDrainSpec struct {
 	// StartTime puts the drain off, and the cordon with it.
 	// +optional
 	StartTime *metav1.Time `json:"startTime,omitempty"`
+
+	// After names a NodeDrain that must succeed before this one begins. Meanwhile no pod is moved to this node.
+	// +kubebuilder:validation:MaxLength=253
+	// +kubebuilder:validation:Pattern=`^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$`
+	// +optional
+	After string `json:"after,omitempty"`
 
 	// WindowSeconds is how long after the start a move or an eviction may still begin.
 	// +kubebuilder:validation:Minimum=1
@@ -138,6 +150,8 @@ const (
 	DrainNodeNotFound    DrainReason = "NodeNotFound"
 	DrainInvalidSelector DrainReason = "InvalidSelector"
 	DrainUncordoned      DrainReason = "Uncordoned"
+	DrainCancelled       DrainReason = "Cancelled"
+	DrainEarlierFailed   DrainReason = "EarlierDrainFailed"
 	DrainPodsRemain      DrainReason = "PodsRemain"
 	DrainWindowClosed    DrainReason = "WindowClosed"
 	DrainDeadlinePassed  DrainReason = "DeadlineExceeded"

@@ -6,7 +6,7 @@ import (
 )
 
 // PodMigration moves one pod to another node. Deleting it before the commit
-// cancels the move.
+// cancels the move, and so does the annotation drover.dev/cancel, which keeps the record.
 //
 // +kubebuilder:object:root=true
 // +kubebuilder:resource:shortName=pm
@@ -49,8 +49,9 @@ type PodMigrationList struct {
 // PodMigrationSpec says what to move, where and how.
 //
 // +kubebuilder:validation:XValidation:rule="!(self.?afterDeletion.orValue(false) && self.?dryRun.orValue(false))",message="a handoff after a deletion cannot be a dry run"
-// +kubebuilder:validation:XValidation:rule="!(has(self.store) && self.store in ['Snapshot', 'Suspend'] || has(self.fromSnapshot)) || !has(self.targetNode) && self.strategy != 'Handoff' && !self.?afterDeletion.orValue(false)",message="a pod that goes to the store or comes from it has no targetNode, and no handoff"
+// +kubebuilder:validation:XValidation:rule="!(has(self.store) && self.store in ['Snapshot', 'Suspend'] || has(self.fromSnapshot)) || !has(self.targetNode) && self.?strategy.orValue('Auto') != 'Handoff' && !self.?afterDeletion.orValue(false)",message="a pod that goes to the store or comes from it has no targetNode, and no handoff"
 // +kubebuilder:validation:XValidation:rule="!has(self.fromSnapshot) || !has(self.store) && !self.?dryRun.orValue(false)",message="fromSnapshot excludes store and dryRun"
+// +kubebuilder:validation:XValidation:rule="!has(self.standby) || !has(self.targetNode) && !has(self.strategy) && !has(self.store) && !has(self.fromSnapshot) && !has(self.keepName) && !has(self.deadline) && !self.?dryRun.orValue(false) && !self.?afterDeletion.orValue(false) && !self.?evacuate.orValue(false)",message="a standby takes its settings from its pod"
 type PodMigrationSpec struct {
 	// PodName is the pod to move, in the PodMigration's namespace.
 	// +kubebuilder:validation:MaxLength=253
@@ -63,10 +64,7 @@ type PodMigrationSpec struct {
 	// +optional
 	TargetNode string `json:"targetNode,omitempty"`
 
-	// Strategy is Auto (live, else a handoff if the pod is safe to restart), Live (live or fail) or Handoff.
-	// +kubebuilder:default=Auto
-	// +optional
-	Strategy Strategy `json:"strategy,omitempty"`
+	Terms `json:",inline"`
 
 	// AllowRestart lets Auto hand off a bare pod or a Job's pod that has no handoff
 	// hook, which loses its memory and files. An eviction sets it.
@@ -77,12 +75,6 @@ type PodMigrationSpec struct {
 	// migration goes before others, and timeoutSeconds counts from its last progress.
 	// +optional
 	Evacuate bool `json:"evacuate,omitempty"`
-
-	// Connections is Keep (carry every connection that can be, and reset the
-	// others) or Reset. It applies to a live move.
-	// +kubebuilder:default=Keep
-	// +optional
-	Connections ConnectionPolicy `json:"connections,omitempty"`
 
 	// TimeoutSeconds is the time allowed to reach the commit. A migration that
 	// falls back to a handoff is allowed as much again. Time spent waiting for
@@ -120,24 +112,6 @@ type PodMigrationSpec struct {
 	// +optional
 	AfterDeletion bool `json:"afterDeletion,omitempty"`
 
-	// MaxPause is the longest pause to accept in a live move, such as 500ms. A
-	// pod whose pause is predicted to be longer is not frozen.
-	// +kubebuilder:validation:Type=string
-	// +kubebuilder:validation:MaxLength=32
-	// +kubebuilder:validation:XValidation:rule="duration(self) > duration('0s')",message="must be a positive duration, such as 500ms"
-	// +optional
-	MaxPause *metav1.Duration `json:"maxPause,omitempty"`
-
-	// AllowSlowdown lets Drover lower the CPU limit of a pod that writes too
-	// fast for MaxPause, until it is frozen or the attempt ends.
-	// +optional
-	AllowSlowdown bool `json:"allowSlowdown,omitempty"`
-
-	// VerifyMemory compares every page inside the pause, and fails the attempt if
-	// the kernel's tracking has missed a write. The pause then grows with the pod.
-	// +optional
-	VerifyMemory bool `json:"verifyMemory,omitempty"`
-
 	// Store is Snapshot (store the pod and let it run), Suspend (store it and end it, until it is
 	// resumed) or SuspendIfNoRoom (move it, or else suspend it until a node has room).
 	// +optional
@@ -148,6 +122,11 @@ type PodMigrationSpec struct {
 	// +kubebuilder:validation:Pattern=`^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$`
 	// +optional
 	FromSnapshot string `json:"fromSnapshot,omitempty"`
+
+	// Standby is set by the pod's node, in the PodMigration that keeps the standby which the pod asks for.
+	// +kubebuilder:validation:MaxLength=32
+	// +optional
+	Standby StandbyMode `json:"standby,omitempty"`
 
 	// DryRun stops after preflight. The status then says what would be done,
 	// and no pod is touched or created.
@@ -245,6 +224,18 @@ type PodMigrationStatus struct {
 	// it is deleted before that is created.
 	// +optional
 	Sequential bool `json:"sequential,omitempty"`
+	// Workload is what the pod belongs to.
+	// +optional
+	Workload *Workload `json:"workload,omitempty"`
+	// Policy is the MigrationPolicy that selected the pod, as it was then.
+	// +optional
+	Policy *AppliedPolicy `json:"policy,omitempty"`
+	// Standby names the PodMigration of the pod's standby, which carries this one out or makes way for it.
+	// +optional
+	Standby string `json:"standby,omitempty"`
+	// Failover is set if the pod went on from its standby's checkpoint, and so lost some time.
+	// +optional
+	Failover *Failover `json:"failover,omitempty"`
 	// Reason is why the migration failed, why it was not live, or why it waits for its turn.
 	// +optional
 	Reason Reason `json:"reason,omitempty"`
@@ -355,8 +346,13 @@ type PodMigrationStatus struct {
 // Over reports whether nothing more will happen: the outcome is known, and the old pod has retired.
 func (s *PodMigrationStatus) Over() bool { return s.Phase.Final() && s.Ledger.Step == "" }
 
-// Moving reports whether the migration is a real one that is not over.
-func (m *PodMigration) Moving() bool { return !m.Spec.DryRun && !m.Status.Over() }
+// Moving reports whether the migration is a real one that is not over, and no mere standby.
+func (m *PodMigration) Moving() bool { return !m.Spec.DryRun && !m.Status.Over() && !m.StandsBy() }
+
+// Cancelled reports whether the migration has been asked to stop.
+func (m *PodMigration) Cancelled() bool {
+	return m.DeletionTimestamp != nil || metav1.HasAnnotation(m.ObjectMeta, AnnotationCancel)
+}
 
 // CurrentSource returns the source's report on the current attempt, or an empty one.
 func (s *PodMigrationStatus) CurrentSource() SourceReport {

@@ -1,7 +1,9 @@
 package v1alpha1
 
 import (
+	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 	"syscall"
 
@@ -39,8 +41,19 @@ func (p *Problem) Error() string { return string(p.Reason) + ": " + p.Message }
 
 // Explain returns the cause followed by what to do about it.
 func (p *Problem) Explain() string {
-	return strings.TrimSpace(strings.TrimRight(p.Message, ". \n") + ". " + p.Reason.Info().Advice)
+	return strings.TrimSpace(p.Sentence() + " " + p.Reason.Info().Advice)
 }
+
+// Sentence returns the message as one. A first word that is no plain one, such as a path or a field, keeps its case.
+func (p *Problem) Sentence() string {
+	text := strings.TrimRight(cmp.Or(p.Message, p.Reason.Info().Meaning), ". \n")
+	if word, _, _ := strings.Cut(text, " "); word != "" && strings.Trim(word, "abcdefghijklmnopqrstuvwxyz',") == "" && !slices.Contains(lowerCaseNames, word) {
+		text = strings.ToUpper(text[:1]) + text[1:]
+	}
+	return text + "."
+}
+
+var lowerCaseNames = []string{"containerd", "runc"}
 
 // ContainerEnd says how a container ended, from the exit code and the reason that its runtime gives.
 func ContainerEnd(name string, exitCode int32, reason string) string {

@@ -40,6 +40,8 @@ func (r Reason) Info() ReasonInfo {
 // Reasons that end a migration, whatever its strategy.
 const (
 	ReasonPodNotFound         Reason = "PodNotFound"
+	ReasonPodMoved            Reason = "PodMoved"
+	ReasonStandbyDismissed    Reason = "StandbyDismissed"
 	ReasonPodNotRunning       Reason = "PodNotRunning"
 	ReasonAlreadyMigrating    Reason = "AlreadyMigrating"
 	ReasonStaticPod           Reason = "StaticPod"

@@ -4,8 +4,10 @@ package v1alpha1
 func Reasons() []ReasonInfo {
 	return []ReasonInfo{
 		{ReasonPodNotFound, RecourseNone, "No pod has that name in the namespace.", "Check the name and the namespace."},
+		{ReasonPodMoved, RecourseNone, "The pod has already moved, and has another name now.", "Ask again under the new name if it is to move once more."},
+		{ReasonStandbyDismissed, RecourseNone, "A standby no longer fitted its pod, its node was being drained, or it was in the way of another migration.", "Its node asks for a new one if the pod still wants one."},
 		{ReasonPodNotRunning, RecourseNone, "The pod has no node, is finished or terminating, or one of its containers did not start in time.", "Wait until all its containers have started, then try again."},
-		{ReasonAlreadyMigrating, RecourseNone, "Another PodMigration is moving the pod.", "Wait for that one to end, or delete it."},
+		{ReasonAlreadyMigrating, RecourseNone, "Another PodMigration is moving the pod.", "Wait for that one to end, or cancel it."},
 		{ReasonStaticPod, RecourseNone, "The pod comes from a manifest on its node.", "Move the manifest to the other node instead."},
 		{ReasonDaemonSetPod, RecourseNone, "The pod belongs to a DaemonSet, which ties it to its node.", "Leave it; the DaemonSet runs its own pod on each node."},
 		{ReasonUnsupportedOwner, RecourseNone, "Drover does not know how the pod's controller would take a replacement.", "Evict the pod, or add unknown-owner to its annotation drover.dev/allow."},
@@ -19,11 +21,11 @@ func Reasons() []ReasonInfo {
 		{ReasonImageUnavailable, RecourseNone, "The target cannot get one of the pod's images.", "Make the image available to the target."},
 		{ReasonInvalidAnnotation, RecourseNone, "A drover.dev annotation on the pod is malformed.", "Correct the annotation."},
 		{ReasonPodStopped, RecourseNone, "The pod was deleted, or one of its containers ended, during the migration.", "Look at the pod's events and logs."},
-		{ReasonMoveDeclined, RecourseNone, "The hook drover.dev/before-move did not answer 200.", "Look at the pod's logs; it runs on where it was."},
+		{ReasonMoveDeclined, RecourseNone, "The hook drover.dev/before-move did not answer 200.", "Look at the pod's logs."},
 		{ReasonDependentNotKept, RecourseNone, "The pod owns an object that the controller may not give to its replacement.", "Let drover-controller patch that kind, or add lost-dependents to the annotation drover.dev/allow."},
-		{ReasonHandoffRefused, RecourseNone, "The handoff hook did not answer 200 in time.", "Look at the pod's logs; it goes on serving."},
+		{ReasonHandoffRefused, RecourseNone, "The handoff hook did not answer 200 in time.", "Look at the pod's logs."},
 		{ReasonReplacementNotReady, RecourseNone, "The replacement in a handoff did not become ready in time.", "Find out why a fresh copy of the pod does not become ready, or raise spec.timeoutSeconds."},
-		{ReasonCancelled, RecourseNone, "The PodMigration was deleted before the commit.", "Nothing; the pod runs on where it was."},
+		{ReasonCancelled, RecourseNone, "The PodMigration was cancelled or deleted before the commit.", "Ask for another move if it is still to leave."},
 		{ReasonDeadlineExceeded, RecourseNone, "The migration did not commit in time.", "Check that drover-agent runs on both nodes, or raise spec.timeoutSeconds."},
 		{ReasonTargetLost, RecourseNone, "The pod was committed to a target that then lost it, or was declared out of service.", "Check the target node; see the guarantees in the manual for what survives."},
 		{ReasonRolloutPending, RecourseNone, "The pod's StatefulSet is about to replace it with a new revision.", "Let the rollout finish, or roll it back."},
@@ -34,8 +36,8 @@ func Reasons() []ReasonInfo {
 		{ReasonNameNotKept, RecourseNone, "The program moved to an interim pod, and could not move on to the pod with its name.", "Look for it under the name that this message gives."},
 		{ReasonStoreFailed, RecourseNone, "The snapshot store is not set up, or is full, slow or away.", "Check the controller's --snapshot-store, and that it and the node can write there."},
 		{ReasonSnapshotInvalid, RecourseNone, "The snapshot is missing, damaged, of another pod or of an unknown version.", "Put its objects and the cluster's key back, or choose another with kubectl get podsnapshots."},
-		{ReasonNoSuccessor, RecourseNone, "The pod was deleted, and its controller made no pod that could take its state in time.", "Nothing after a scale-down; otherwise raise the pod's terminationGracePeriodSeconds."},
-		{ReasonStepDownFailed, RecourseNone, "The pod leads its group, and it did not step down or no other member took the role.", "Look at the events of the LeaderGroup; the pod goes on leading."},
+		{ReasonNoSuccessor, RecourseNone, "The pod was deleted, and its controller made no pod that could take its state in time.", "Unless that was a scale-down, raise the pod's terminationGracePeriodSeconds."},
+		{ReasonStepDownFailed, RecourseNone, "The pod leads its group, and it did not step down or no other member took the role.", "Look at the events of the LeaderGroup."},
 
 		{ReasonNodeNotCapable, RecourseHandoff, "The source or the target has no agent, or failed its self-test.", "Install Drover there, or see kubectl get migrationnodes -o wide."},
 		{ReasonIncompatibleNode, RecourseHandoff, "The target differs in architecture, CPU, kernel, security module, CRIU or cgroup version, or lacks a feature that the pod relies on.", "Choose a node like the one where the pod started."},
@@ -75,7 +77,7 @@ func Reasons() []ReasonInfo {
 		{ReasonBudgetBusy, RecourseWait, "Other pods of the same PodDisruptionBudget are moving.", "Wait, or loosen the budget."},
 		{ReasonRateLimited, RecourseWait, "As many moves have begun in the last minute as the controller allows.", "Wait, or raise the controller's --moves-per-minute or --node-moves-per-minute."},
 		{ReasonCoolingDown, RecourseWait, "The pod has only just arrived on its node.", "Wait, or lower the controller's --cool-down."},
-		{ReasonFollowersFirst, RecourseWait, "The pod leads its group, and another member is leaving the same node.", "Wait."},
+		{ReasonFollowersFirst, RecourseWait, "The pod leads its group, and another member is leaving the same node.", "Wait for that member to leave."},
 		{ReasonSteppingDown, RecourseWait, "The pod leads its group, and the role is passing to another member.", "Wait, and see that another member answers its probe."},
 	}
 }

@@ -104,6 +104,8 @@ type SourceReport struct {
 	Pause PauseReport `json:"pause,omitzero"`
 	// +optional
 	Connections *ConnectionReport `json:"connections,omitempty"`
+	// +optional
+	Standby StandbyReport `json:"standby,omitzero"`
 	// CleanedUp means that nothing of a live attempt is left on the node.
 	// +optional
 	CleanedUp bool `json:"cleanedUp,omitempty"`
@@ -152,6 +154,9 @@ type TargetReport struct {
 	// memory. Until then, the first touch of a page may wait for it.
 	// +optional
 	LoadMilliseconds int64 `json:"loadMilliseconds,omitempty"`
+	// Failover is set if the pod's state is that of a standby's checkpoint.
+	// +optional
+	Failover *Failover `json:"failover,omitempty"`
 	// CleanedUp means that no staged state is left on the node.
 	// +optional
 	CleanedUp bool `json:"cleanedUp,omitempty"`

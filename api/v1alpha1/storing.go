@@ -57,12 +57,14 @@ func (s *PodMigrationStatus) InStore() bool {
 	return s.FromStore() && !vacating && s.Phase != PhaseFinishing && !s.Phase.Final()
 }
 
-// ConnectionPolicy is the spec's, unless the pod is stored: no peer waits for that.
+// ConnectionPolicy is the one in force, unless the pod is stored: no peer waits for that.
 func (m *PodMigration) ConnectionPolicy() ConnectionPolicy {
 	if m.Status.Snapshot != "" {
 		return ConnectionsReset
+	} else if m.StandsBy() {
+		return ConnectionsKeep // Its move may yet ask for less.
 	}
-	return m.Spec.Connections
+	return m.Terms().Connections
 }
 
 // NoStore is the problem of a cluster that has none.

@@ -55,6 +55,9 @@ func NewSender(t Tree) *Sender {
 	return &Sender{tree: t, key: fingerprint.NewKey(), sent: snapshot{inodes: catalog{}}, out: newEncoder(), buf: make([]byte, blockSize)}
 }
 
+// Anew returns a Sender of the same tree, for another Receiver.
+func (s *Sender) Anew() *Sender { return NewSender(s.tree) }
+
 // Send writes to w what changed since the last pass. It returns an
 // *UnsupportedError for an entry that cannot be carried, or ErrTooManyNames. Once a pass fails
 // midway the target's state is unknown, and all later passes fail too.

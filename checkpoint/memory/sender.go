@@ -63,6 +63,8 @@ type Sender struct {
 	// holders has the process that had each inner pid when it was last read.
 	holders  map[int32]identity
 	fileSize uint64
+	// vacant are the offsets of blocks that have been forgotten.
+	vacant   []uint64
 	key      fingerprint.Key
 	zeroHash pageHash
 
@@ -94,6 +96,9 @@ func NewSender(options Options) *Sender {
 // Close ends the tracking, which takes the kernel some milliseconds for each GiB.
 func (s *Sender) Close() { s.trackers.close() }
 
+// Verify turns Options.Verify on.
+func (s *Sender) Verify() { s.verify = true }
+
 // Tally describes the latest pass.
 func (s *Sender) Tally() Tally { return s.tally }
 
@@ -104,6 +109,7 @@ func (s *Sender) Precopy(ctx context.Context, w io.Writer, pids []int) error {
 	if _, err := s.newPass(out, false).run(ctx, pids); err != nil {
 		return err
 	}
+	s.forgetAbsent()
 	return out.Put(frameEnd, 0, nil)
 }
 
@@ -111,7 +117,7 @@ func (s *Sender) Precopy(ctx context.Context, w io.Writer, pids []int) error {
 //
 // Call it only after CRIU has dumped the processes. Being frozen is not enough: a
 // thread frozen inside poll or recv finishes that call, and writes its results,
-// when CRIU stops it.
+// when CRIU stops it. If the processes run on, so may the passes.
 func (s *Sender) Final(ctx context.Context, w io.Writer, pids []int) error {
 	out := &state.FrameWriter{W: w}
 	processes, err := s.newPass(out, true).run(ctx, pids)
@@ -135,11 +141,34 @@ func (s *Sender) block(pid int32, address uint64) *block {
 	}
 	b := space[address]
 	if b == nil {
-		b = &block{offset: s.fileSize}
-		s.fileSize += blockSize
+		if len(s.vacant) == 0 {
+			s.vacant, s.fileSize = append(s.vacant, s.fileSize), s.fileSize+blockSize
+		}
+		b, s.vacant = &block{offset: s.vacant[0]}, s.vacant[1:]
 		space[address] = b
 	}
 	return b
+}
+
+// absentPasses is how many in a row must miss a block before it is forgotten. One may, by a race.
+const absentPasses = 3
+
+// forgetAbsent keeps the page file and the trackers from growing while a standby's processes come and go.
+func (s *Sender) forgetAbsent() {
+	for pid, space := range s.spaces {
+		for address, b := range space {
+			if b.seenIn <= s.passes-absentPasses {
+				s.vacant = append(s.vacant, b.offset)
+				delete(space, address)
+			}
+		}
+		if len(space) == 0 {
+			delete(s.spaces, pid)
+			delete(s.holders, pid)
+		}
+	}
+	slices.Sort(s.vacant) // Neighbours in memory then stay neighbours in the file.
+	s.trackers.forgetEnded()
 }
 
 func (s *Sender) sendIndex(out *state.FrameWriter, processes []*process) error {

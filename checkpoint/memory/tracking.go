@@ -102,6 +102,18 @@ func (t *trackers) followsSpaceOf(p *process) bool {
 	return false
 }
 
+func (t *trackers) forgetEnded() {
+	for known := range t.attaches {
+		if stat, err := proc.StatOf(known.pid); proc.Gone(err) || err == nil && stat.Starttime != known.started {
+			if attached, has := t.attached[known]; has {
+				attached.close()
+			}
+			delete(t.attached, known)
+			delete(t.attaches, known)
+		}
+	}
+}
+
 func (t *trackers) close() {
 	for _, attached := range t.attached {
 		attached.close()

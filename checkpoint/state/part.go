@@ -5,6 +5,7 @@ package state
 import (
 	"context"
 	"io"
+	"strings"
 )
 
 // Kind tells a receiver where a part goes.
@@ -33,7 +34,9 @@ func Segments(container string) Part { return Part{KindFiles, "shared memory of 
 func Images(container string) Part { return Part{KindImages, container} }
 
 // Held is the Notes on the files that a container holds.
-func Held(container string) Part { return Part{KindFiles, "open files of " + container} }
+func Held(container string) Part { return Part{KindFiles, heldPrefix + container} }
+
+const heldPrefix = "open files of "
 
 // Log is the lines that a container has added to its log.
 func Log(container string) Part { return Part{KindFiles, "log of " + container} }
@@ -43,6 +46,14 @@ func Tree(name string) Part { return Part{KindFiles, name} }
 
 // Summary is the last part of a pod that is stored.
 func Summary() Part { return Part{KindFiles, "summary of the pod"} }
+
+// Restart is an empty part that tells a spool to drop all but memory, since the other parts will begin anew.
+func Restart() Part { return Part{KindFiles, "restart of the pod's files"} }
+
+// Whole reports whether each pass over the part makes the earlier ones needless.
+func (p Part) Whole() bool {
+	return p.Kind == KindImages || p == Summary() || p.Kind == KindFiles && strings.HasPrefix(p.Name, heldPrefix)
+}
 
 // Sink delivers one pass over a part, which write produces. It returns when the
 // other side has applied all of it. It is called concurrently for different parts.

@@ -71,6 +71,9 @@ func newCommand() *cobra.Command {
 	flags.Var((*settings.Count)(&config.Limits.Incoming), "max-incoming", "how many pods may move live to this node at once, or 0 for any number")
 	flags.Var(settings.Bytes{Value: &config.Limits.Bandwidth, Least: transfer.MinBandwidth}, "bandwidth",
 		"the bytes a second that this node sends for all running pods together, such as 100Mi, or 0 for no limit")
+	config.Limits.StandbyBandwidth = 64 << 20
+	flags.Var(settings.Bytes{Value: &config.Limits.StandbyBandwidth, Least: transfer.MinBandwidth}, "standby-bandwidth",
+		"the bytes a second that this node sends to all its pods' standbys together, or 0 for no limit")
 	flags.Var(settings.Bytes{Value: &config.Limits.StagingBytes, Least: 1 << 20}, "staging-limit",
 		"the space that all arriving pods may take together, such as 64Gi, or 0 for all that is free")
 

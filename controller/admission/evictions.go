@@ -21,6 +21,7 @@ import (
 
 	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/controller/eviction"
+	"drover.dev/drover/controller/migration"
 	"drover.dev/drover/controller/preflight"
 )
 
@@ -113,7 +114,10 @@ func (e *Evictions) Observe(ctx context.Context, namespace, name string) (c evic
 	// The pod comes first: whatever migration made it is then in the lists.
 	pod := &corev1.Pod{}
 	if err := e.API.Get(ctx, client.ObjectKey{Namespace: namespace, Name: name}, pod); err == nil {
-		c.Pod = pod
+		policy, err := migration.PolicyOf(ctx, e.API, pod)
+		if c.Pod = policy.Govern(pod); err != nil {
+			return c, err
+		}
 	} else if !apierrors.IsNotFound(err) {
 		return c, err
 	}

@@ -25,7 +25,7 @@ const lookAhead = time.Hour
 // Imminent reports whether the drain is under way, or about to be.
 func Imminent(drain *v1alpha1.NodeDrain, now time.Time) bool {
 	start := drain.Spec.StartTime
-	return !drain.Spec.DryRun && !drain.Status.Phase.Final() && drain.DeletionTimestamp == nil && (start == nil || start.Sub(now) < lookAhead)
+	return !drain.Spec.DryRun && !drain.Status.Phase.Final() && !drain.Cancelled() && (start == nil || start.Sub(now) < lookAhead)
 }
 
 // World is what was observed of a drain that has started.
@@ -36,7 +36,7 @@ type World struct {
 	Stall time.Duration
 	// Node is nil if there is none.
 	Node *corev1.Node
-	// Pods are the node's.
+	// Pods are the node's, as their policies govern them.
 	Pods       []corev1.Pod
 	Migrations []v1alpha1.PodMigration
 	// Claimants are the pods, of those not listed yet, that claim a device of the class that spec.resourceName names.
@@ -105,7 +105,7 @@ func (d *decider) list(selector labels.Selector) {
 		case !selector.Matches(labels.Set(pod.Labels)) || d.spec.ResourceName != "" && !requests(pod, d.spec.ResourceName) && !d.Claimants.Has(pod.UID):
 		case slices.ContainsFunc(d.Status.Pods, func(entry v1alpha1.DrainedPod) bool { return entry.UID == pod.UID }):
 		case d.migration(func(m *v1alpha1.PodMigration) bool {
-			return m.Moving() && (m.Status.TargetPodUID == pod.UID || replacement.MadeFor(pod, m))
+			return !m.Status.Over() && (m.Status.TargetPodUID == pod.UID || replacement.MadeFor(pod, m))
 		}) != nil:
 			// It is arriving, and will be given up or be a pod like any other.
 			if !d.spec.DryRun {

@@ -49,7 +49,7 @@ func (d *decider) follow() {
 			continue
 		}
 		if m := d.migration(func(m *v1alpha1.PodMigration) bool {
-			return m.Moving() && !m.Spec.AfterDeletion && m.Status.SourcePodUID == e.UID
+			return m.Moving() && !m.Spec.AfterDeletion && !m.Auxiliary() && m.Status.SourcePodUID == e.UID
 		}); m != nil && !d.spec.DryRun {
 			e.Migration, e.Outcome = m.Name, v1alpha1.OutcomeMoving
 		}
@@ -122,6 +122,8 @@ func (d *decider) advance(e *entry) {
 		}
 	case e.Outcome == v1alpha1.OutcomeMoving && e.Tries > 0:
 		d.move(e, pod)
+	case e.Reason == v1alpha1.ReasonCancelled && !d.outOfTime(pod):
+		e.Outcome = v1alpha1.OutcomeBlocked
 	case d.windowClosed():
 	case d.shouldMove(e, pod, migration):
 		if d.active++; d.moving < d.spec.Concurrency || d.leavesOrderToQueue() {
@@ -171,7 +173,7 @@ func (d *decider) shouldMove(e *entry, pod *corev1.Pod, last *v1alpha1.PodMigrat
 		return false
 	case last.Status.Reason == v1alpha1.ReasonDisruptionBudget || last.Status.Reason == v1alpha1.ReasonAlreadyMigrating:
 		return true
-	case last.Status.Ledger.RestartWithheld && last.Spec.Strategy == v1alpha1.StrategyAuto && d.mayRestart(pod):
+	case last.Status.Ledger.RestartWithheld && last.Terms().Strategy == v1alpha1.StrategyAuto && d.mayRestart(pod):
 		return true
 	}
 	return d.spec.Deadline != nil && d.keeps(pod) != "" && d.Now.Sub(last.Status.CompletionTime.Time) >= retryDelay
@@ -187,14 +189,15 @@ func (d *decider) move(e *entry, pod *corev1.Pod) {
 		}}},
 		Spec: eviction.Spec(pod),
 	}
-	if m.Spec.Strategy == v1alpha1.StrategyAuto && (d.spec.Fallback == v1alpha1.FallbackEvict || d.spec.Fallback == v1alpha1.FallbackNone) {
+	if m.Spec.Strategy == "" && (d.spec.Fallback == v1alpha1.FallbackEvict || d.spec.Fallback == v1alpha1.FallbackNone) {
 		m.Spec.Strategy = v1alpha1.StrategyLive
 	}
 	if d.spec.Deadline == nil || d.neverEvicted(pod) != "" {
 		m.Spec.Store = "" // Nothing is about to end the pod.
 	}
-	m.Spec.AllowRestart, m.Spec.DryRun = d.mayRestart(pod) && m.Spec.Strategy == v1alpha1.StrategyAuto, d.spec.DryRun
+	m.Spec.AllowRestart, m.Spec.DryRun = d.mayRestart(pod) && m.Spec.Strategy == "", d.spec.DryRun
 	eviction.Limit(m, d.Now, eviction.Deadline{At: d.cutoff(pod), Setting: eviction.DrainSetting(d.Drain.Name)}, d.Stall)
+	m.Annotations[v1alpha1.AnnotationRequestedBy] = d.Drain.Annotations[v1alpha1.AnnotationRequestedBy]
 	if d.leavesOrderToQueue() {
 		m.Annotations[v1alpha1.AnnotationDrainConcurrency] = fmt.Sprint(d.spec.Concurrency)
 	}

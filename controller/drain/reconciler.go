@@ -64,7 +64,14 @@ func (r *Reconciler) step(ctx context.Context, drain *v1alpha1.NodeDrain, node *
 	case drain.DeletionTimestamp != nil:
 		// The garbage collector then deletes its migrations, which cancels them.
 		return 0, r.release(ctx, drain, node, true)
+	case drain.Cancelled() && !drain.Status.Phase.Final():
+		return tick, r.cancel(ctx, drain, node)
 	case drain.Status.Phase.Final():
+		if drain.Cancelled() {
+			if err := r.release(ctx, drain, node, true); err != nil {
+				return 0, err
+			}
+		}
 		if wait = time.Until(drain.Status.CompletionTime.Add(time.Duration(ptr.Deref(drain.Spec.TTLSecondsAfterFinished, 0)) * time.Second)); wait > 0 {
 			return wait, nil
 		}
@@ -76,6 +83,11 @@ func (r *Reconciler) step(ctx context.Context, drain *v1alpha1.NodeDrain, node *
 		return time.Until(start.Time), r.store(ctx, drain, v1alpha1.NodeDrainStatus{Phase: v1alpha1.PhasePending, Message: "Waiting until " + start.UTC().Format(time.RFC3339) + "."})
 	}
 
+	if drain.Spec.After != "" && drain.Status.Phase != v1alpha1.PhaseDraining {
+		if waits, err := r.awaitEarlier(ctx, drain); waits || err != nil {
+			return tick, err
+		}
+	}
 	world, err := r.observe(ctx, drain, node)
 	if err != nil {
 		return 0, err
@@ -101,6 +113,11 @@ func (r *Reconciler) observe(ctx context.Context, drain *v1alpha1.NodeDrain, nod
 	var migrations v1alpha1.PodMigrationList
 	err := errors.Join(r.API.List(ctx, &pods, client.MatchingFields{"spec.nodeName": drain.Spec.NodeName}), r.Cache.List(ctx, &migrations, client.UnsafeDisableDeepCopy))
 	pods.Items = slices.DeleteFunc(pods.Items, func(pod corev1.Pod) bool { return v1alpha1.OnlyHoldsToken(&pod) })
+	var policies v1alpha1.MigrationPolicyList
+	err = errors.Join(err, r.API.List(ctx, &policies))
+	for i := range pods.Items {
+		pods.Items[i] = *v1alpha1.PolicyFor(&pods.Items[i], policies.Items).Govern(&pods.Items[i])
+	}
 	world := World{Now: time.Now(), Drain: drain, Stall: r.Stall, Node: node, Pods: pods.Items, Migrations: migrations.Items}
 	if err == nil && drain.Spec.ResourceName != "" {
 		world.Claimants, err = claimants(ctx, r.API, drain, pods.Items)

@@ -50,7 +50,7 @@ type Case struct {
 	Requester       string
 	// ByDescheduler is what the eviction says of itself.
 	ByDescheduler bool
-	// Pod is nil if none has the name.
+	// Pod is nil if none has the name. It is as its policy governs it.
 	Pod *corev1.Pod
 	// Migrations holds the namespace's unfinished ones, and all that name the pod.
 	Migrations []v1alpha1.PodMigration
@@ -95,6 +95,9 @@ func Judge(c Case) Verdict {
 	} else if pod == nil || pod.DeletionTimestamp != nil {
 		return Verdict{}
 	}
+	if i := slices.IndexFunc(c.Migrations, func(m v1alpha1.PodMigration) bool { return m.StandsBy() && replacement.MadeFor(pod, &m) }); i >= 0 {
+		return c.ofStandby(&c.Migrations[i])
+	}
 	last := c.lastMove()
 	if last != nil {
 		if verdict, settled := c.afterMove(last); settled {
@@ -115,6 +118,14 @@ func Judge(c Case) Verdict {
 	return Verdict{}
 }
 
+// ofStandby lets its pod go, unless that may have the only copy.
+func (c Case) ofStandby(m *v1alpha1.PodMigration) Verdict {
+	if node := m.Status.SourceNode; m.Status.CurrentSource().Standby.CheckpointAt != nil && !c.Queue.Cluster.Ready(node) {
+		return Verdict{Answer: Retry, Message: fmt.Sprintf("the pod holds the checkpoint of pod %s, whose node %s is not ready; cancel PodMigration %s to give that up", m.Spec.PodName, node, m.Name)}
+	}
+	return Verdict{}
+}
+
 // Moves reports whether the pod asks to be moved when it is evicted.
 func Moves(pod *corev1.Pod) bool {
 	policy := v1alpha1.EvictionPolicyOf(pod)
@@ -123,7 +134,7 @@ func Moves(pod *corev1.Pod) bool {
 
 func (c Case) moves(m v1alpha1.PodMigration) bool {
 	switch pod := c.Pod; {
-	case !m.Moving() || m.Spec.AfterDeletion || m.Renames():
+	case !m.Moving() || m.Spec.AfterDeletion || m.Auxiliary():
 		return false
 	case pod == nil:
 		return m.Spec.PodName == c.Name && (m.Status.Sequential || m.Status.ViaInterim() && m.Status.Retiring())
@@ -256,7 +267,7 @@ func (c Case) afterMove(m *v1alpha1.PodMigration) (verdict Verdict, settled bool
 	case m.Status.Reason == v1alpha1.ReasonDisruptionBudget:
 		// The budget refuses an eviction too. When it allows one, the pod is to move rather than die.
 		return Verdict{}, false
-	case !m.Spec.Evacuate || !m.Spec.AllowRestart:
+	case !m.Spec.Evacuate || !m.Spec.AllowRestart || m.Cancelled():
 		// Somebody else's move has failed, perhaps for the target or the strategy that they chose.
 		return Verdict{}, false
 	case c.blocks():
@@ -277,6 +288,7 @@ func (c Case) beginMove(last *v1alpha1.PodMigration) Verdict {
 		Spec:       Spec(c.Pod),
 	}
 	Limit(m, c.Now, deadline, c.Stall)
+	m.Annotations[v1alpha1.AnnotationRequestedBy] = c.Requester
 	m.Spec.AllowRestart, m.Spec.CoolDownSeconds = true, int32(c.CoolDown.Seconds())
 	return Verdict{Answer: Retry, Message: evacuating + fmt.Sprintf("Drover is moving the pod (PodMigration %s).%s", m.Name, warning), Create: m}
 }

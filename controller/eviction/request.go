@@ -40,9 +40,10 @@ func (d Deadline) orEarlier(other Deadline) Deadline {
 	return d
 }
 
-// Spec returns the move that the pod asks for when it has to leave.
+// Spec returns the move that the pod asks for when it has to leave. It names a strategy only if the pod does, or its
+// policy's onEviction: the pod comes as that governs it.
 func Spec(pod *corev1.Pod) v1alpha1.PodMigrationSpec {
-	spec := v1alpha1.PodMigrationSpec{PodName: pod.Name, Strategy: v1alpha1.StrategyAuto}
+	spec := v1alpha1.PodMigrationSpec{PodName: pod.Name}
 	spec.StepDown = pod.Labels[v1alpha1.LabelLeaderGroup] != ""
 	switch policy := v1alpha1.EvictionPolicyOf(pod); {
 	case policy == v1alpha1.OnEvictionHandoff:

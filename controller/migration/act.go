@@ -43,7 +43,14 @@ func (r *Reconciler) act(ctx context.Context, world plan.World, decision *plan.D
 			return nil, deletePod(ctx, r.api, world.Replacement, client.GracePeriodSeconds(parkedGraceSeconds))
 		}
 		return nil, discard(ctx, r.api, world.Replacement)
+	case plan.CatchUp:
+		return new(plan.CaughtUp(world)), catchUp(ctx, r.api, world)
+	case plan.Enlist:
+		return new(plan.Enlisted(world)), enlist(ctx, r.api, world.Replacement)
 	case plan.WithholdLabels:
+		if world.Migration.StandsBy() {
+			return new(plan.Withheld(world)), patchPod(ctx, r.api, world.Replacement, replacement.StandBy)
+		}
 		return new(plan.Withheld(world)), withholdLabels(ctx, r.api, world.Replacement, status.Sequential)
 	case plan.OpenGate:
 		if metav1.HasAnnotation(world.Replacement.ObjectMeta, v1alpha1.AnnotationWithheld) {

@@ -41,7 +41,13 @@ func (r *Reconciler) observe(ctx context.Context, migration *v1alpha1.PodMigrati
 	world = plan.World{Now: time.Now(), Migration: migration}
 	status := &migration.Status
 	if status.Phase == "" {
-		return world, nil
+		pod, err := get[corev1.Pod](ctx, r.api, migration.Namespace, migration.Spec.PodName)
+		if pod == nil {
+			return world, err
+		} else if world.Policy, err = PolicyOf(ctx, r.api, pod); err == nil {
+			world.Survey.Workload, err = workloadOf(ctx, r.api, pod)
+		}
+		return world, err
 	}
 
 	if world.Renaming.Migration, err = secondOf(ctx, r.api, migration); err != nil {
@@ -68,10 +74,10 @@ func (r *Reconciler) observe(ctx context.Context, migration *v1alpha1.PodMigrati
 	if world.Cluster, err = r.Cluster(ctx); err != nil {
 		return world, err
 	}
-	if err := r.storing.observe(ctx, &world); err != nil {
+	if err := errors.Join(r.storing.observe(ctx, &world), r.observeStandby(ctx, &world)); err != nil {
 		return world, err
 	}
-	if world.Unreserved = unreserved(ctx, r.api, &world); status.Phase == v1alpha1.PhaseReplacing {
+	if world.Unreserved = unreserved(ctx, r.api, &world); status.Phase == v1alpha1.PhaseReplacing && !status.Delegates() {
 		err = observeReplacing(ctx, r.api, &world)
 	} else if world.Source != nil {
 		if world.Budgets, err = budgetsOf(ctx, r.cache, source); err == nil && status.Ledger.LeaderGroup != "" && queue.Beginning(migration) {
@@ -88,8 +94,8 @@ func (r *Reconciler) observe(ctx context.Context, migration *v1alpha1.PodMigrati
 			err = refresh(ctx, r.api, world.Cluster, node)
 		}
 		// A pod that is gone may be the first news of its node's loss.
-		if node := status.SourceNode; err == nil && (status.Phase == v1alpha1.PhaseCopying || status.Ledger.UndoneFrom == v1alpha1.PhaseCopying) &&
-			(world.Source == nil || world.Cluster.OutOfService(node)) {
+		if node := status.SourceNode; err == nil && (status.Phase == v1alpha1.PhaseCopying || status.Phase == v1alpha1.PhaseStandby || status.Ledger.UndoneFrom == v1alpha1.PhaseCopying) &&
+			(world.Source == nil || migration.Spec.Standby != "" && world.Source.DeletionTimestamp != nil || world.Cluster.OutOfService(node)) {
 			err = refresh(ctx, r.api, world.Cluster, node)
 		}
 		if err == nil && plan.SeeksSecondRoom(world) {
@@ -109,8 +115,11 @@ func (r *Reconciler) observe(ctx context.Context, migration *v1alpha1.PodMigrati
 		}
 		return world, err
 	}
-	if world.Source == nil {
-		return world, nil
+	if (world.Source == nil || source.DeletionTimestamp != nil) && status.SourcePodUID == "" && !migration.Spec.AfterDeletion {
+		world.Survey.Moved, err = movedTo(ctx, r.api, migration)
+	}
+	if world.Source == nil || world.Survey.Moved != nil || err != nil {
+		return world, err
 	}
 	if err := errors.Join(refresh(ctx, r.api, world.Cluster, source.Spec.NodeName), refresh(ctx, r.api, world.Cluster, migration.Spec.TargetNode)); err != nil {
 		return world, err
@@ -202,7 +211,7 @@ func (r *Reconciler) survey(ctx context.Context, migration *v1alpha1.PodMigratio
 		return survey, err
 	}
 	if migration.Status.Strategy == v1alpha1.StrategyLive {
-		if survey.Dependent, err = r.dependents.Check(ctx, pod); err != nil {
+		if survey.Dependent, err = r.dependents.Check(ctx, migration.Status.Policy.Govern(pod)); err != nil {
 			return survey, err
 		}
 	}
@@ -223,7 +232,7 @@ func claimsOn(ctx context.Context, api client.Reader, migration *v1alpha1.PodMig
 		return "", "", err
 	}
 	for _, other := range append(same.Items, onto.Items...) {
-		if other.UID == migration.UID || !other.Moving() {
+		if other.UID == migration.UID || !other.Moving() || other.Status.Ledger.Standby.Call != nil {
 			continue
 		}
 		if other.Status.Phase.Final() {
@@ -233,7 +242,7 @@ func claimsOn(ctx context.Context, api client.Reader, migration *v1alpha1.PodMig
 			continue
 		}
 		// Resource versions cannot be ordered, and creation times only by the second.
-		askedFirst := other.Spec.PodName == pod.Name && other.Status.SourcePodUID == "" && other.CreationTimestamp.Before(&migration.CreationTimestamp)
+		askedFirst := other.Spec.PodName == pod.Name && other.Status.SourcePodUID == "" && (other.CreationTimestamp.Before(&migration.CreationTimestamp) || migration.StandsBy())
 		if askedFirst || other.Status.SourcePodUID == pod.UID || other.Status.TargetPodUID == pod.UID || replacement.MadeFor(pod, &other) {
 			return other.Name, "", nil
 		}

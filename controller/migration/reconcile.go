@@ -2,6 +2,7 @@
 package migration
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -148,6 +149,11 @@ func (r *Reconciler) settle(ctx context.Context, migration *v1alpha1.PodMigratio
 			return err
 		}
 	}
+	if migration.Status.Delegates() {
+		return cmp.Or(endEviction(ctx, r.api, migration), r.markUnfinished(ctx, migration, false))
+	} else if awaits, err := awaitsCaller(ctx, r.api, migration); awaits || err != nil {
+		return err
+	}
 	released, err := r.tokens.Release(ctx, migration)
 	if err := errors.Join(err, r.addresses.Follow(ctx, migration), endEviction(ctx, r.api, migration), r.storing.settle(ctx, migration)); err != nil || !released {
 		return err
@@ -179,6 +185,9 @@ func (r *Reconciler) step(ctx context.Context, migration *v1alpha1.PodMigration)
 	for decision != nil {
 		if err := r.store(ctx, migration, decision.Status); err != nil {
 			return err
+		}
+		if migration.Status.Delegates() {
+			return nil
 		}
 		if err := errors.Join(r.addresses.Follow(ctx, migration), r.tokens.Hold(ctx, migration, world.Source)); err != nil {
 			return fmt.Errorf("keep the pod's address and token: %w", err)

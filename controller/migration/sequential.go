@@ -70,7 +70,7 @@ func getTemplate(ctx context.Context, api client.Reader, named *appsv1.Controlle
 func recordTemplate(ctx context.Context, api client.Client, world plan.World, pod *corev1.Pod) (*plan.Decision, error) {
 	revision := templateOf(world.Migration)
 	err := putTemplate(ctx, api, revision, replacement.Owner(world.Migration), pod)
-	if err == nil && world.Migration.Status.Strategy == v1alpha1.StrategyLive {
+	if err == nil && world.Migration.Status.Strategy == v1alpha1.StrategyLive && !world.Migration.StandsBy() {
 		owner := metav1.OwnerReference{APIVersion: appsv1.SchemeGroupVersion.String(), Kind: "ControllerRevision", Name: revision.Name, UID: revision.UID}
 		err = identity.KeepEndpoints(ctx, api, world.Migration, world.Source, owner)
 	}

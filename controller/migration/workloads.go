@@ -1,6 +1,7 @@
 package migration
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -97,4 +98,38 @@ func successor(ctx context.Context, api client.Reader, pod *corev1.Pod) (*corev1
 		return nil, nil
 	}
 	return new(slices.MaxFunc(candidates, func(a, b corev1.Pod) int { return a.CreationTimestamp.Compare(b.CreationTimestamp.Time) })), nil
+}
+
+// workloadOf follows a ReplicaSet to its own controller.
+func workloadOf(ctx context.Context, api client.Reader, pod *corev1.Pod) (*v1alpha1.Workload, error) {
+	owner := metav1.GetControllerOfNoCopy(pod)
+	set, err := controllerOf[appsv1.ReplicaSet](ctx, api, pod.Namespace, pod.OwnerReferences, preflight.KindReplicaSet)
+	if set != nil {
+		owner = cmp.Or(metav1.GetControllerOfNoCopy(set), owner)
+	} else if owner == nil {
+		return &v1alpha1.Workload{APIVersion: "v1", Kind: "Pod", Name: pod.Name, PodUID: pod.UID}, nil
+	}
+	return &v1alpha1.Workload{APIVersion: owner.APIVersion, Kind: owner.Kind, Name: owner.Name, UID: owner.UID, PodUID: pod.UID}, err
+}
+
+// PolicyOf returns the MigrationPolicy that counts for the pod, or nil.
+func PolicyOf(ctx context.Context, api client.Reader, pod *corev1.Pod) (*v1alpha1.AppliedPolicy, error) {
+	var policies v1alpha1.MigrationPolicyList
+	err := api.List(ctx, &policies, client.InNamespace(pod.Namespace))
+	return v1alpha1.PolicyFor(pod, policies.Items), err
+}
+
+// movedTo returns the last move of the migration's pod, if that has given it another name.
+func movedTo(ctx context.Context, api client.Reader, migration *v1alpha1.PodMigration) (last *v1alpha1.PodMigration, err error) {
+	var all v1alpha1.PodMigrationList
+	err = api.List(ctx, &all, client.InNamespace(migration.Namespace))
+	for _, m := range v1alpha1.History(all.Items, migration.Spec.PodName) {
+		if m.Moved() {
+			last = &m
+		}
+	}
+	if last != nil && last.Status.TargetPod == migration.Spec.PodName {
+		return nil, err
+	}
+	return last, err
 }

@@ -35,9 +35,11 @@ func GiveLabelsBack(pod *corev1.Pod) {
 // OwnersLabels returns all but Drover's.
 func OwnersLabels(pod *corev1.Pod) map[string]string {
 	labels := maps.Clone(pod.Labels)
-	maps.DeleteFunc(labels, func(key, _ string) bool { return strings.HasPrefix(key, v1alpha1.GroupVersion.Group+"/") })
+	maps.DeleteFunc(labels, func(key, _ string) bool { return isDrovers(key) })
 	return labels
 }
+
+func isDrovers(key string) bool { return strings.HasPrefix(key, v1alpha1.GroupVersion.Group+"/") }
 
 // Anonymize drops the labels that name the source or its owners, unless the placeholder is placed by them. An operator
 // that finds those on a pod which it has not made deletes the pod, sooner than Withhold could come.

@@ -77,10 +77,12 @@ func Owner(migration *v1alpha1.PodMigration) metav1.OwnerReference {
 }
 
 // MadeFor reports whether the pod has the reference that Owner returns. Admission lets
-// only the controller write that one, but anybody may put the UID under another kind.
+// only the controller write that one, but anybody may put the UID under another kind. A standby's pods count as
+// those of the migration that it carries out, too.
 func MadeFor(pod *corev1.Pod, migration *v1alpha1.PodMigration) bool {
 	owner, own := metav1.GetControllerOfNoCopy(pod), Owner(migration)
-	return owner != nil && owner.UID == own.UID && owner.Kind == own.Kind && owner.APIVersion == own.APIVersion
+	return owner != nil && (owner.UID == own.UID || migration.Status.Delegates() && owner.Name == migration.Status.Standby) &&
+		owner.Kind == own.Kind && owner.APIVersion == own.APIVersion
 }
 
 // Live returns the pod that the source's processes are restored into. It is
@@ -143,11 +145,7 @@ func plainCopy(migration *v1alpha1.PodMigration, source *corev1.Pod, avoid []str
 		},
 		Spec: *source.Spec.DeepCopy(),
 	}
-	for _, key := range perPodAnnotations {
-		delete(pod.Annotations, key)
-	}
-	delete(pod.Labels, v1alpha1.LabelLeader)
-
+	forgetOwn(pod)
 	spec := &pod.Spec
 	forgetAdmission(pod)
 	if metav1.HasAnnotation(source.ObjectMeta, v1alpha1.AnnotationKeptHostname) {
@@ -164,6 +162,14 @@ func plainCopy(migration *v1alpha1.PodMigration, source *corev1.Pod, avoid []str
 		place(spec, source.Spec.NodeName, migration.Spec.TargetNode, avoid)
 	}
 	return pod
+}
+
+// forgetOwn drops the labels and annotations that would be false of a copy.
+func forgetOwn(pod *corev1.Pod) {
+	for _, key := range perPodAnnotations {
+		delete(pod.Annotations, key)
+	}
+	delete(pod.Labels, v1alpha1.LabelLeader)
 }
 
 // forgetAdmission drops what the API server and the scheduler added, and would refuse in a new pod.

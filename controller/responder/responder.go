@@ -142,7 +142,7 @@ func (r *Reconciler) cancel(ctx context.Context, request reconcile.Request) erro
 	}
 	for i := range all.Items {
 		m := &all.Items[i]
-		if m.Annotations[v1alpha1.AnnotationRespondsTo] != request.Name || !m.Moving() || m.DeletionTimestamp != nil {
+		if m.Annotations[v1alpha1.AnnotationRespondsTo] != request.Name || !m.Moving() || m.Cancelled() {
 			continue
 		}
 		var pod corev1.Pod

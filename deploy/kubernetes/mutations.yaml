@@ -61,3 +61,20 @@ webhooks:
       # A replacement has what its pod had.
       - name: not-a-replacement
         expression: request.userInfo.username != 'system:serviceaccount:drover-system:drover-controller'
+  # Notes who has asked for a move or a drain.
+  - name: requesters.drover.dev
+    admissionReviewVersions: [v1]
+    failurePolicy: Ignore
+    sideEffects: None
+    timeoutSeconds: 2
+    clientConfig:
+      service: {namespace: drover-system, name: drover-controller, path: /requesters}
+    rules:
+      - apiGroups: [drover.dev]
+        apiVersions: ["*"]
+        operations: [CREATE]
+        resources: [podmigrations, nodedrains]
+    matchConditions:
+      # The controller names those on whose behalf it asks.
+      - name: not-by-the-controller
+        expression: request.userInfo.username != 'system:serviceaccount:drover-system:drover-controller'

@@ -52,7 +52,7 @@ func (d *droverSubject) move(ctx context.Context, s *sample) error {
 	route := workload.RouteIn(d.lab)
 	d.migration = v1alpha1.PodMigration{
 		ObjectMeta: metav1.ObjectMeta{Namespace: d.pod.Namespace, Name: "bench"},
-		Spec:       v1alpha1.PodMigrationSpec{PodName: workload.PodName, TargetNode: route.Target.Name, Strategy: v1alpha1.StrategyLive, KeepName: &d.keepName},
+		Spec:       v1alpha1.PodMigrationSpec{PodName: workload.PodName, TargetNode: route.Target.Name, KeepName: &d.keepName, Terms: v1alpha1.Terms{Strategy: v1alpha1.StrategyLive}},
 	}
 	asked := time.Now()
 	if err := d.pod.API.Create(ctx, &d.migration); err != nil {

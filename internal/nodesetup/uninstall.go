@@ -99,7 +99,7 @@ func (n Node) requireUnused(ctx context.Context, api client.Client, containerd d
 			return fmt.Errorf("look for this node's migrations: %w", err)
 		}
 		for _, m := range migrations.Items {
-			if !m.Status.Over() && m.Status.Phase != v1alpha1.PhaseSuspended {
+			if m.Moving() && m.Status.Phase != v1alpha1.PhaseSuspended {
 				return fmt.Errorf("PodMigration %s/%s is under way on this node; let it end first", m.Namespace, m.Name)
 			}
 		}

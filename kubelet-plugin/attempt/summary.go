@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"drover.dev/drover/checkpoint/state"
+	agentv1 "drover.dev/drover/proto/agent/v1"
 )
 
 const (
@@ -37,6 +38,11 @@ type Connections struct {
 	Offer []byte `json:"offer"`
 	// Unaccepted is a Plan whose flows no process held.
 	Unaccepted []byte `json:"unaccepted,omitempty"`
+}
+
+// Introduction is what the source would have begun with.
+func (s Summary) Introduction() *agentv1.BeginRequest {
+	return &agentv1.BeginRequest{BoundAddresses: s.BoundAddresses, WornAddresses: s.WornAddresses, NetworkSetup: s.NetworkSetup}
 }
 
 // Send completes a checkpoint.

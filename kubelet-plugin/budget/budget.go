@@ -24,8 +24,8 @@ type Budget struct {
 
 	mu sync.Mutex
 	// held counts against the limit.
-	held   int64
-	shares map[*Share]struct{}
+	held, heldByStandbys int64
+	shares               map[*Share]struct{}
 	// freed is closed, and replaced, when a share is released.
 	freed chan struct{}
 	// turn lines up those that wait to reserve.
@@ -72,27 +72,38 @@ func (b *Budget) Reserve(ctx context.Context, dir string, bytes int64, need Need
 func (b *Budget) open(dir string, bytes int64, need Need) (share *Share, freed <-chan struct{}, err error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	need = Need{max(need.Staged, 0), max(need.Placed, 0), max(need.Memory, 0)}
+	need = Need{max(need.Staged, 0), max(need.Placed, 0), max(need.Memory, 0), need.Lasting}
 	switch passes, lack := b.lack(need); {
 	case lack != nil && !passes:
 		return nil, nil, lack
+	case b.limit-b.heldByStandbys < bytes:
+		return nil, nil, v1alpha1.Problemf(v1alpha1.ReasonInsufficientSpace, "the pod needs %s, and standbys hold %s of the --staging-limit of %s, which is %s",
+			size(bytes), size(b.heldByStandbys), b.node, size(b.limit))
 	case lack != nil, b.limit-b.held < bytes:
 		return nil, b.freed, nil
 	}
 	share = &Share{budget: b, dir: dir, need: need, held: bytes}
-	b.held, b.shares[share] = b.held+bytes, struct{}{}
+	b.shares[share] = struct{}{}
+	b.hold(share, bytes)
 	return share, nil, nil
 }
 
+// hold counts more bytes, or fewer, as a share's. It is called with b.mu held.
+func (b *Budget) hold(share *Share, bytes int64) {
+	if b.held += bytes; share.need.Lasting {
+		b.heldByStandbys += bytes
+	}
+}
+
 // take takes between least and most bytes of the limit.
-func (b *Budget) take(least, most int64) (taken int64, ok bool) {
+func (b *Budget) take(share *Share, least, most int64) (taken int64, ok bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.limit-b.held < least {
 		return 0, false
 	}
 	taken = min(most, b.limit-b.held)
-	b.held += taken
+	b.hold(share, taken)
 	return taken, true
 }
 

@@ -39,6 +39,12 @@ type Need struct {
 	// Staged goes into its folder, and Placed to the node's other folders.
 	Staged, Placed int64
 	Memory         int64
+	// Lasting is for a standby. Nobody waits for its end, and its files are rewritten for as long as it lasts.
+	Lasting bool
+}
+
+func (n *Need) add(other Need) {
+	n.Staged, n.Placed, n.Memory = n.Staged+other.Staged, n.Placed+other.Placed, n.Memory+other.Memory
 }
 
 // on is the part of the need that falls to one disk.
@@ -63,21 +69,23 @@ func (b *Budget) lack(need Need) (passes bool, lack error) {
 		return false, err
 	}
 	// What others have written shows in the gauge, and what they staged comes back.
-	var coming, returning Need
+	var coming, returning, staying Need
 	for other := range b.shares {
 		staged, _ := diskUsage(other.dir) // It may not exist yet.
-		coming.Staged += max(other.need.Staged-staged, 0)
-		coming.Placed += max(other.need.Placed-other.placed.Load(), 0)
-		coming.Memory += other.need.Memory
-		returning.Staged += staged
+		rest := Need{Staged: max(other.need.Staged-staged, 0), Placed: max(other.need.Placed-other.placed.Load(), 0), Memory: other.need.Memory}
+		if coming.add(rest); other.need.Lasting {
+			staying.add(rest)
+		} else {
+			returning.Staged += staged
+		}
 	}
 	type balance struct {
 		of                           string
 		need, spare, coming, returns int64
 	}
-	balances := []balance{{"memory", need.Memory, memory, coming.Memory, 0}}
+	balances := []balance{{"memory", need.Memory, memory, coming.Memory, -staying.Memory}}
 	for _, disk := range []Disk{disks.Staging, disks.forFiles()} {
-		balances = append(balances, balance{"disk", need.on(disk, disks), disk.Bytes, coming.on(disk, disks), returning.on(disk, disks)})
+		balances = append(balances, balance{"disk", need.on(disk, disks), disk.Bytes, coming.on(disk, disks), returning.on(disk, disks) - staying.on(disk, disks)})
 	}
 	for _, each := range balances {
 		if each.need == 0 || each.need <= each.spare-each.coming {
@@ -99,8 +107,9 @@ func (b *Budget) Room() (disk, memory int64, err error) {
 	disks, diskErr := b.gauge.Disks()
 	disk = disks.Staging.Bytes
 	for share := range b.shares {
-		staged, _ := diskUsage(share.dir)
-		disk += staged
+		if staged, _ := diskUsage(share.dir); !share.need.Lasting {
+			disk += staged
+		}
 	}
 	memory, err = b.gauge.Memory()
 	return max(disk, 0), max(memory, 0), errors.Join(diskErr, err)

@@ -31,7 +31,7 @@ func TestArrivalsSeeEachOther(t *testing.T) {
 			b := New("node2", 0, oneDisk(10, 10))
 			first, err := b.Reserve(t.Context(), "", 6, need, nil)
 			require.NoError(t, err)
-			_, err = b.Reserve(t.Context(), "", 12, Need{2 * need.Staged, 2 * need.Placed, 2 * need.Memory}, nil)
+			_, err = b.Reserve(t.Context(), "", 12, Need{Staged: 2 * need.Staged, Placed: 2 * need.Placed, Memory: 2 * need.Memory}, nil)
 			requireNoSpace(t, err, "needs 12 B of "+of)
 
 			second := make(chan error, 1)

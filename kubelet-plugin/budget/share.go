@@ -56,6 +56,9 @@ func (s *Share) charge(inside, outside int64) error {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if s.need.Lasting {
+		outside = min(outside, max(s.need.Placed-s.placed.Load(), 0))
+	}
 	lacking := func() int64 { return s.inside + inside + s.placed.Load() + outside - s.held }
 	if lacking() > 0 {
 		used, err := diskUsage(s.dir)
@@ -63,7 +66,7 @@ func (s *Share) charge(inside, outside int64) error {
 			return err
 		}
 		s.inside = used
-		taken, ok := s.budget.take(lacking(), max(lacking()+step, 0))
+		taken, ok := s.budget.take(s, lacking(), max(lacking()+step, 0))
 		if !ok {
 			return v1alpha1.Problemf(v1alpha1.ReasonInsufficientSpace, "%s of the pod have arrived, and more would pass the --staging-limit of %s, which is %s for all its migrations",
 				size(s.inside+s.placed.Load()), s.budget.node, size(s.budget.limit))
@@ -85,7 +88,8 @@ func (s *Share) Release() {
 	b := s.budget
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.held, s.held = b.held-s.held, 0
+	b.hold(s, -s.held)
+	s.held = 0
 	delete(b.shares, s)
 	close(b.freed)
 	b.freed = make(chan struct{})

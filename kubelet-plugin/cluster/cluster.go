@@ -38,8 +38,8 @@ type Cluster struct {
 	// source's holds the pods too.
 	caches map[attempt.Role]cache.Cache
 
-	// kept and nodes are apart, so that no move waits for them.
-	kept, nodes cache.Cache
+	// These are apart, so that no move waits for them.
+	kept, nodes, policies cache.Cache
 
 	synced  atomic.Bool
 	mu      sync.Mutex
@@ -80,6 +80,9 @@ func New(config *rest.Config, node string) (*Cluster, error) {
 	if c.nodes, err = cache.New(config, cache.Options{Scheme: scheme, Mapper: staticMapper(), DefaultTransform: slimNode}); err != nil {
 		return nil, err
 	}
+	if c.policies, err = cache.New(config, cache.Options{Scheme: scheme, Mapper: staticMapper(), DefaultTransform: cache.TransformStripManagedFields()}); err != nil {
+		return nil, err
+	}
 	c.kept, err = cache.New(config, cache.Options{Scheme: scheme, Mapper: staticMapper(), DefaultTransform: cache.TransformStripManagedFields()})
 	return c, err
 }
@@ -91,6 +94,7 @@ func staticMapper() meta.RESTMapper {
 	mapper.Add(corev1.SchemeGroupVersion.WithKind("Pod"), meta.RESTScopeNamespace)
 	mapper.Add(v1alpha1.GroupVersion.WithKind("PodMigration"), meta.RESTScopeNamespace)
 	mapper.Add(v1alpha1.GroupVersion.WithKind("KeptAddress"), meta.RESTScopeNamespace)
+	mapper.Add(v1alpha1.GroupVersion.WithKind("MigrationPolicy"), meta.RESTScopeNamespace)
 	mapper.Add(v1alpha1.GroupVersion.WithKind("MigrationNode"), meta.RESTScopeRoot)
 	return mapper
 }

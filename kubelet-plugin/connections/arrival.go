@@ -88,6 +88,9 @@ func (a *Arrival) offer(ctx context.Context, request *connectionsv1.OfferRequest
 	if a.loops, err = decodeLoops(request.GetLoops()); err != nil {
 		return nil, err
 	}
+	if request.GetResetAll() {
+		a.policy = v1alpha1.ConnectionsReset // A standby was expected before its move was known.
+	}
 	if !request.GetLast() {
 		if err := a.readNodes(ctx); err != nil {
 			return nil, err

@@ -91,7 +91,7 @@ func (d *Departure) offer(ctx context.Context, last bool) error {
 		return err
 	}
 	response, err := d.target.Offer(ctx, &connectionsv1.OfferRequest{
-		Attempt: encodeAttempt(d.id), Flows: kernel.Collect(census.Flows, encodeFlow), Loops: kernel.Collect(census.Loops, encodeLoop), Last: last,
+		Attempt: encodeAttempt(d.id), Flows: kernel.Collect(census.Flows, encodeFlow), Loops: kernel.Collect(census.Loops, encodeLoop), Last: last, ResetAll: d.policy == v1alpha1.ConnectionsReset,
 	}, transfer.Repeatable{})
 	if err == nil && len(response.GetOutcomes()) != len(census.Flows) {
 		err = errMalformed

@@ -18,7 +18,7 @@ import (
 )
 
 // Offered follows AwaitOffer.
-func (d *Departure) Offered() (attempt.Connections, error) { return store(d.census) }
+func (d *Departure) Offered() (attempt.Connections, error) { return store(d.census, d.policy) }
 
 // Store is for a frozen and locked pod that has no Departure any more.
 func (k *Keeper) Store(id attempt.ID, pod journal.Pod) (attempt.Connections, error) {
@@ -26,11 +26,12 @@ func (k *Keeper) Store(id attempt.ID, pod journal.Pod) (attempt.Connections, err
 	if err != nil {
 		return attempt.Connections{}, err
 	}
-	return store(census)
+	return store(census, v1alpha1.ConnectionsKeep)
 }
 
-func store(census flows.Census) (stored attempt.Connections, err error) {
-	offer := &connectionsv1.OfferRequest{Flows: kernel.Collect(census.Flows, encodeFlow), Loops: kernel.Collect(census.Loops, encodeLoop), Last: true}
+func store(census flows.Census, policy v1alpha1.ConnectionPolicy) (stored attempt.Connections, err error) {
+	offer := &connectionsv1.OfferRequest{Flows: kernel.Collect(census.Flows, encodeFlow), Loops: kernel.Collect(census.Loops, encodeLoop), Last: true,
+		ResetAll: policy == v1alpha1.ConnectionsReset}
 	if stored.Offer, err = proto.Marshal(offer); err != nil {
 		return stored, err
 	}

@@ -44,7 +44,7 @@ func (d *Dispatcher) Recover(ctx context.Context, records []journal.Record) {
 func (d *Dispatcher) Observe(ctx context.Context, role attempt.Role, m *v1alpha1.PodMigration) {
 	handle := attempt.Handle{ID: attempt.IDOf(m), Role: role, Cluster: d.Cluster, Within: role == attempt.Source && m.Renames()}
 	switch status := &m.Status; {
-	case status.Phase.Final() || status.Phase == v1alpha1.PhasePending || status.Attempt == 0:
+	case status.Phase.Final() || status.Phase == v1alpha1.PhasePending || status.Attempt == 0 || status.Delegates():
 	case role == attempt.Source && status.Strategy == v1alpha1.StrategyLive && status.Checkpoint == nil:
 		d.work(ctx, handle, d.Source.Serve)
 	case role == attempt.Source && status.HandoffPeerIP != "":

@@ -57,7 +57,7 @@ func (d Deletions) Follow(ctx context.Context) error {
 func handoffAfterDeletion(pod *corev1.Pod) *v1alpha1.PodMigration {
 	return &v1alpha1.PodMigration{
 		ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: v1alpha1.MigrationName("deleted", pod.Name, string(pod.UID))},
-		Spec:       v1alpha1.PodMigrationSpec{PodName: pod.Name, Strategy: v1alpha1.StrategyHandoff, AfterDeletion: true, Deadline: pod.DeletionTimestamp},
+		Spec:       v1alpha1.PodMigrationSpec{PodName: pod.Name, AfterDeletion: true, Deadline: pod.DeletionTimestamp, Terms: v1alpha1.Terms{Strategy: v1alpha1.StrategyHandoff}},
 	}
 }
 

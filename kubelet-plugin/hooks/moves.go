@@ -38,7 +38,7 @@ type Arrival struct {
 
 // BeforeMove returns nil once the pod's hook has answered 200, or if it has none. ctx must end at the migration's deadline.
 func BeforeMove(ctx context.Context, m *v1alpha1.PodMigration, pod *corev1.Pod) error {
-	err := callAnnotated(ctx, pod, v1alpha1.AnnotationBeforeMove, Departure{m.Name, m.Status.TargetNode, m.Status.Deadline.UTC()})
+	err := callAnnotated(ctx, pod, v1alpha1.AnnotationBeforeMove, Departure{m.PublicName(), m.Status.TargetNode, m.Status.Deadline.UTC()})
 	if err != nil && ctx.Err() == nil {
 		return v1alpha1.Problemf(v1alpha1.ReasonMoveDeclined, "%v", err)
 	}
@@ -49,15 +49,15 @@ func BeforeMove(ctx context.Context, m *v1alpha1.PodMigration, pod *corev1.Pod) 
 // been called. A failure changes nothing, and becomes an event of the pod.
 func AfterMove(ctx context.Context, end attempt.End, events record.EventRecorder) {
 	m, pod, moved := end.Latest(), end.Cached(end.Pod), end.State == string(v1alpha1.TargetResumed)
-	if m == nil || pod == nil || pod.DeletionTimestamp != nil ||
+	if m == nil || m.StandsBy() || pod == nil || pod.DeletionTimestamp != nil ||
 		!moved && (end.State != string(v1alpha1.SourceUndone) || pod.Annotations[v1alpha1.AnnotationBeforeMove] == "") {
 		return
 	}
 	ctx, cancel := context.WithTimeout(ctx, afterMovePatience)
 	defer cancel()
-	arrival := Arrival{m.Name, moved, pod.Name, string(pod.UID), pod.Spec.NodeName, pod.Status.PodIP, attempt.EncodeAddresses(end.Pod.Addresses)}
+	arrival := Arrival{m.PublicName(), moved, pod.Name, string(pod.UID), pod.Spec.NodeName, pod.Status.PodIP, attempt.EncodeAddresses(end.Pod.Addresses)}
 	if err := callAnnotated(ctx, pod, v1alpha1.AnnotationAfterMove, arrival); err != nil {
-		events.Eventf(pod, corev1.EventTypeWarning, "AfterMoveFailed", "The program was not told of PodMigration %s: %v.", m.Name, err)
+		events.Eventf(pod, corev1.EventTypeWarning, "AfterMoveFailed", "The program was not told of PodMigration %s: %v.", m.PublicName(), err)
 	}
 }
 

@@ -59,6 +59,11 @@ func (c *capture) InspectFrozen() (findings preflight.Findings, err error) {
 	return findings, err
 }
 
+func (c *capture) Rewind(ctx context.Context) error {
+	c.relax()
+	return c.Capture.Rewind(ctx)
+}
+
 func (c *capture) Close() {
 	c.share.Release()
 	c.flusher.Close()

@@ -121,7 +121,7 @@ func (m *Machine) inspectSource(ctx context.Context, migration *v1alpha1.PodMigr
 		return findings, err
 	}
 	if migration.Spec.DryRun {
-		if report.Connections, err = m.Keeper.Predict(ctx, attempt.IDOf(migration), pod, migration.Spec.Connections); err != nil {
+		if report.Connections, err = m.Keeper.Predict(ctx, attempt.IDOf(migration), pod, migration.Terms().Connections); err != nil {
 			return findings, err
 		}
 	}
@@ -138,6 +138,7 @@ func (m *Machine) Find(ctx context.Context, migration *v1alpha1.PodMigration) (*
 	if object.UID != migration.Status.SourcePodUID {
 		return nil, journal.Pod{}, "", v1alpha1.Problemf(v1alpha1.ReasonPodStopped, "pod %s is gone", migration.Spec.PodName)
 	}
+	object = migration.Status.Policy.Govern(object)
 	pod, err := m.Runtime.Find(ctx, object)
 	if errors.Is(err, node.ErrNoSandbox) {
 		return nil, pod, "", v1alpha1.Problemf(v1alpha1.ReasonPodNotRunning, "%v", err)

@@ -54,15 +54,16 @@ type Parts struct {
 type Machine struct {
 	Parts
 	// These enforce the limits over all attempts.
-	bandwidth   *transfer.Bandwidth
-	space       space
-	inspections *inspections.Queue
+	bandwidth, trickle *transfer.Bandwidth
+	space              space
+	inspections        *inspections.Queue
 }
 
 // New does nothing to the node.
 func New(parts Parts) *Machine {
 	gauge := node.NewGauge(parts.Kubelet, parts.Runtime, parts.StagingDir)
-	return &Machine{parts, transfer.NewBandwidth(parts.Limits.Bandwidth), space{gauge, budget.New(parts.Name, parts.Limits.StagingBytes, gauge)}, inspections.NewQueue()}
+	return &Machine{parts, transfer.NewBandwidth(parts.Limits.Bandwidth), transfer.NewBandwidth(parts.Limits.StandbyBandwidth),
+		space{gauge, budget.New(parts.Name, parts.Limits.StagingBytes, gauge)}, inspections.NewQueue()}
 }
 
 // Leave implements source.Machine.
@@ -80,7 +81,22 @@ func (m *Machine) Dial(record journal.Record) (source.Peer, error) {
 	if record.Store != nil {
 		return &depot.Depot{Access: *record.Store, Identity: m.Identity, Bandwidth: m.bandwidth, Spool: m.folder(record.Attempt).spool()}, nil
 	}
-	return transfer.Dial(m.Identity, record.Peer, &agentv1.Attempt{MigrationUid: string(record.Attempt.Migration), Number: record.Attempt.Number}, m.bandwidth)
+	client, err := transfer.Dial(m.Identity, record.Peer, &agentv1.Attempt{MigrationUid: string(record.Attempt.Migration), Number: record.Attempt.Number}, m.bandwidth)
+	return link{client, m.trickle}, err
+}
+
+// link implements source.StandbyPeer.
+type link struct {
+	*transfer.Client
+	trickle *transfer.Bandwidth
+}
+
+func (l link) Trickle(on bool) {
+	if on {
+		l.Client.Trickle(l.trickle)
+	} else {
+		l.Client.Trickle(nil)
+	}
 }
 
 // Arrive implements target.Machine.
@@ -121,6 +137,8 @@ func (f folder) logInFullIf(retry bool) error {
 
 // spool has a name that no container's folder beside it can have.
 func (f folder) spool() string { return filepath.Join(string(f), ".stored") }
+
+func (f folder) backlog() string { return filepath.Join(string(f), ".backlog") }
 
 // space is the node's disk and memory.
 type space struct {

@@ -6,6 +6,8 @@ import (
 	"os"
 	"slices"
 
+	"k8s.io/utils/ptr"
+
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
@@ -22,6 +24,7 @@ import (
 	"drover.dev/drover/kubelet-plugin/node"
 	"drover.dev/drover/kubelet-plugin/source"
 	"drover.dev/drover/kubelet-plugin/target"
+
 	shimv1 "drover.dev/drover/proto/shim/v1"
 	"drover.dev/drover/shim/fence"
 )
@@ -46,8 +49,8 @@ func (p *oldPod) Unfence() error { return fence.Node.Clear(string(p.pod.UID)) }
 
 func (p *oldPod) Fenced() bool { return fence.Node.IsSet(string(p.pod.UID)) }
 
-func (p *oldPod) Hold(ctx context.Context, object *corev1.Pod) error {
-	return callShim(ctx, p.pod, shimv1.PodService.Hold, &shimv1.HoldRequest{Commands: target.ExecCommands(object)})
+func (p *oldPod) Hold(ctx context.Context, object *corev1.Pod, brief bool) error {
+	return callShim(ctx, p.pod, shimv1.PodService.Hold, &shimv1.HoldRequest{Commands: target.ExecCommands(object), Brief: brief})
 }
 
 func (p *oldPod) Release(ctx context.Context) error {
@@ -84,12 +87,13 @@ func (p *oldPod) Capture(ctx context.Context, m *v1alpha1.PodMigration, object *
 		need.Placed = 2 * measured.MemoryBytes
 	}
 	if need != (budget.Need{}) {
+		need.Lasting = m.Spec.Standby != ""
 		waiting := func() { log.FromContext(ctx).Info("Waiting for room for the checkpoint") }
 		if c.share, err = p.space.now(ctx).Reserve(ctx, string(p.dir), 0, need, waiting); err != nil {
 			return nil, err
 		}
 	}
-	verify := m.Spec.VerifyMemory || object.Annotations[v1alpha1.AnnotationVerifyMemory] == "true"
+	verify := ptr.Deref(m.Terms().VerifyMemory, false) || object.Annotations[v1alpha1.AnnotationVerifyMemory] == "true"
 	engine := p.engines(p.engine, memory.Options{Tracking: p.prover.proven().Tracking, Verify: verify})
 	c.Capture = checkpoint.NewCapture(engine, c.pod, trees, string(p.dir), to)
 	return c, nil

@@ -9,6 +9,7 @@ import (
 	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/checkpoint"
 	"drover.dev/drover/checkpoint/state"
+	"drover.dev/drover/checkpoint/state/backlog"
 	"drover.dev/drover/checkpoint/state/spool"
 	"drover.dev/drover/kubelet-plugin/attempt"
 	"drover.dev/drover/kubelet-plugin/attempt/journal"
@@ -32,13 +33,16 @@ type staging struct {
 	spool *spool.Spool
 	// stored is an earlier attempt's spool.
 	stored *spool.Spool
+	// backlog is set for a standby that takes checkpoints. summary is that of the latest, unless the spool has it.
+	backlog *backlog.Backlog
+	summary attempt.Summary
 }
 
 func (s *staging) Dir() string { return string(s.dir) }
 
 func (s *staging) Reserve(ctx context.Context, m *v1alpha1.PodMigration, waiting func()) (err error) {
 	measured := m.Status.CurrentSource()
-	need := budget.Need{Staged: measured.MemoryBytes, Placed: measured.FileBytes, Memory: measured.MemoryBytes}
+	need := budget.Need{Staged: measured.MemoryBytes, Placed: measured.FileBytes, Memory: measured.MemoryBytes, Lasting: m.Spec.Standby != ""}
 	if m.Status.Sequential {
 		// The files are stored, and later put in their places.
 		need.Staged += measured.FileBytes
@@ -67,7 +71,38 @@ func (s *staging) OpenSpool() (err error) {
 	return err
 }
 
+func (s *staging) OpenBacklog() (err error) {
+	if s.backlog == nil {
+		s.backlog, err = backlog.New(s.dir.backlog())
+	}
+	return err
+}
+
+func (s *staging) ApplyBacklog(ctx context.Context) (attempt.Summary, error) {
+	if s.backlog == nil {
+		return attempt.Summary{}, nil
+	}
+	err := s.backlog.Apply(func(part state.Part, r io.Reader) (err error) {
+		if part != state.Summary() || s.spool != nil {
+			return s.apply(ctx, part, r)
+		}
+		s.summary, err = attempt.ReadSummary(r)
+		return err
+	})
+	if err != nil || s.spool == nil {
+		return s.summary, err
+	}
+	return summaryIn(s.spool)
+}
+
 func (s *staging) Receive(ctx context.Context, part state.Part, r io.Reader) error {
+	if s.backlog != nil {
+		return budget.NameFullDisk(s.node, s.backlog.Receive(part, s.share.Staged(r)))
+	}
+	return s.apply(ctx, part, r)
+}
+
+func (s *staging) apply(ctx context.Context, part state.Part, r io.Reader) error {
 	if s.spool != nil {
 		return budget.NameFullDisk(s.node, s.spool.Receive(part, s.share.Staged(r)))
 	}

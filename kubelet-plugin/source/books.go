@@ -28,6 +28,10 @@ type books struct {
 	rounds atomic.Int32
 	// cannotCommit makes the source ask for an abort, or take its offer back, although it has recorded otherwise.
 	cannotCommit *v1alpha1.Problem
+	// sentBefore went to a standby before its move began.
+	sentBefore int64
+	// backlogSince is how much had been sent when a standby last took a checkpoint. It applies the rest inside the pause.
+	backlogSince *int64
 	// snapshot is set once one is whole on this node's disk.
 	snapshot *storing
 }
@@ -51,7 +55,7 @@ func (b *books) publish(ctx context.Context) { attempt.Publish(ctx, b.Handle, b.
 
 // withTraffic adds to a report what has gone over the link.
 func (b *books) withTraffic(report v1alpha1.SourceReport, peer Peer) v1alpha1.SourceReport {
-	report.SentBytes, report.Rounds, report.Resumptions = peer.SentBytes(), b.rounds.Load(), peer.Resumptions()
+	report.SentBytes, report.Rounds, report.Resumptions = peer.SentBytes()-b.sentBefore, b.rounds.Load(), peer.Resumptions()
 	if depot, stores := peer.(Depot); stores {
 		report.UploadedBytes = depot.UploadedBytes()
 	}

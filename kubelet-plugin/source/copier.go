@@ -6,11 +6,14 @@ import (
 	"io"
 	"time"
 
+	"sigs.k8s.io/controller-runtime/pkg/log"
+
 	corev1 "k8s.io/api/core/v1"
 
 	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/checkpoint/state"
 	"drover.dev/drover/kubelet-plugin/attempt"
+
 	agentv1 "drover.dev/drover/proto/agent/v1"
 )
 
@@ -49,11 +52,25 @@ func (c *copier) copy(ctx context.Context, m *v1alpha1.PodMigration) (err error)
 		capture.Close()
 	}()
 
-	lastRound, err := c.precopy(ctx, m, capture)
+	if m.Spec.Standby.Period() > 0 {
+		defer c.pulse(ctx)()
+	}
+	if m.Status.Phase == v1alpha1.PhaseStandby {
+		if m, err = c.standBy(ctx, m, capture); err == nil {
+			timed, release := untilObjection(ctx, c.Handle, m.Status.Deadline)
+			defer release(nil)
+			defer context.AfterFunc(timed, func() { giveUp(context.Cause(timed)) })()
+		}
+	}
+	var lastRound time.Duration
 	if err == nil {
-		err = c.pause(ctx, capture, lastRound)
+		lastRound, err = c.precopy(ctx, m, capture)
 	}
 	if err == nil {
+		err = c.pause(ctx, capture, lastRound, pauseWork{capture.Deliver, c.store, c.peer.Restore})
+	}
+	if err == nil {
+		log.FromContext(ctx).Info("Both copies are frozen", "steps", c.report.Pause.Steps)
 		return nil
 	}
 	// An objection comes first, since it is what made the step fail.
@@ -97,7 +114,7 @@ func (c *copier) precopy(ctx context.Context, m *v1alpha1.PodMigration, capture 
 		return 0, err
 	}
 	pacer := newPacer(ctx, c.books, c.peer, capture, m, c.object)
-	for _, step := range []func(context.Context) error{
+	err := inOrder(ctx,
 		pacer.converge,
 		c.storing.beforePause,
 		func(ctx context.Context) error { return c.Pod.Announce(ctx, cmp.Or(c.Current(), m), c.object) },
@@ -110,12 +127,18 @@ func (c *copier) precopy(ctx context.Context, m *v1alpha1.PodMigration, capture 
 		// Further rounds take what changed during all that.
 		pacer.converge,
 		c.Network.Drain,
-	} {
+	)
+	return pacer.lastRound, err
+}
+
+// inOrder stops at the first step that fails.
+func inOrder(ctx context.Context, steps ...func(context.Context) error) error {
+	for _, step := range steps {
 		if err := step(ctx); err != nil {
-			return 0, err
+			return err
 		}
 	}
-	return pacer.lastRound, nil
+	return nil
 }
 
 func (c *copier) launch(ctx context.Context, stdio map[string][]byte) error {
@@ -145,7 +168,7 @@ func (c *copier) hold(ctx context.Context) error {
 		if err := pod.Fence(); err != nil {
 			return err
 		}
-		if err := pod.Hold(ctx, c.object); err != nil {
+		if err := pod.Hold(ctx, c.object, false); err != nil {
 			return err
 		}
 	}

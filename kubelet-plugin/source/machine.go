@@ -46,8 +46,8 @@ type Pod interface {
 	Fence() error
 	Unfence() error
 	Fenced() bool
-	// Hold has the shim answer the pod's probes and hooks, until Release.
-	Hold(context.Context, *corev1.Pod) error
+	// Hold has the shim answer the pod's probes and hooks, until Release. If that is brief, other execs wait for it.
+	Hold(ctx context.Context, object *corev1.Pod, brief bool) error
 	Release(context.Context) error
 
 	// Announce returns once the program's hook has agreed to the move, if it has one.
@@ -95,6 +95,10 @@ type Capture interface {
 	InspectFrozen() (preflight.Findings, error)
 	Deliver(context.Context) error
 	Settle() error
+	// These three are for a standby.
+	Rewind(context.Context) error
+	Restart(context.Context) error
+	VerifyMemory()
 	Close()
 }
 
@@ -151,6 +155,7 @@ type Disk interface {
 type Spool interface {
 	Tee(state.Sink) state.Sink
 	Seal() error
+	Bloated() bool
 }
 
 // Peer is a transfer.Client.
@@ -167,6 +172,16 @@ type Peer interface {
 	Resumptions() int32
 	Conn() grpc.ClientConnInterface
 	Close() error
+}
+
+// StandbyPeer is any Peer that is a node.
+type StandbyPeer interface {
+	Peer
+	// Trickle turns the node's limit for standbys on or off.
+	Trickle(bool)
+	EndPause(ctx context.Context, sent int64) error
+	Mark(ctx context.Context, checkpoint bool) error
+	Pulse(context.Context) error
 }
 
 // Depot is the snapshot store, as the peer of a pod that goes to no node. Its state is sent only to the node's own spool.

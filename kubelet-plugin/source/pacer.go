@@ -6,6 +6,8 @@ import (
 	"runtime"
 	"time"
 
+	"k8s.io/utils/ptr"
+
 	corev1 "k8s.io/api/core/v1"
 
 	"drover.dev/drover/api/v1alpha1"
@@ -18,6 +20,8 @@ const (
 	// A pod that is slowed gets firstMillicores for each container, and a quarter as much each time down to leastMillicores.
 	firstMillicores = 500
 	leastMillicores = 10
+	// backlogRate is how fast a standby is taken to apply its backlog, in bytes a second.
+	backlogRate = 400 << 20
 )
 
 // pacer makes the rounds of a pre-copy.
@@ -37,16 +41,16 @@ type pacer struct {
 }
 
 func newPacer(ctx context.Context, b *books, peer Peer, capture Capture, m *v1alpha1.PodMigration, pod *corev1.Pod) *pacer {
-	spec, ledger := &m.Spec, &m.Status.Ledger
-	p := &pacer{books: b, peer: peer, capture: capture, maySlow: spec.AllowSlowdown}
-	if spec.MaxPause != nil {
-		p.plan.Budget = spec.MaxPause.Duration
+	terms, ledger := m.Terms(), &m.Status.Ledger
+	p := &pacer{books: b, peer: peer, capture: capture, maySlow: ptr.Deref(terms.AllowSlowdown, false)}
+	if terms.MaxPause != nil {
+		p.plan.Budget = terms.MaxPause.Duration
 	}
 	if m.Status.Sequential && m.Status.Snapshot == "" {
 		p.replacing = converge.Replacing(&pod.Spec, !ledger.OnlyNameInTheWay(), ledger.SingleNodeVolume)
 	}
 	// The first self-test ran on a cold node, under another load.
-	p.tracking, p.unit = capture.Pace(ctx, spec.MaxPause != nil)
+	p.tracking, p.unit = capture.Pace(ctx, terms.MaxPause != nil)
 	return p
 }
 
@@ -54,6 +58,9 @@ func newPacer(ctx context.Context, b *books, peer Peer, capture Capture, m *v1al
 func (p *pacer) converge(ctx context.Context) error {
 	p.census = p.capture.Census()
 	p.plan.Floor = converge.Floor(p.unit, p.census, runtime.NumCPU()) + p.replacing
+	if since := p.backlogSince; since != nil {
+		p.plan.Floor += time.Duration(float64(p.peer.SentBytes()-*since) / backlogRate * float64(time.Second))
+	}
 	for {
 		decision, err := p.round(ctx)
 		report := &p.report.Pause

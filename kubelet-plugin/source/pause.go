@@ -27,8 +27,15 @@ type pauseStep struct {
 	run   func(context.Context) error
 }
 
+// pauseWork is what a move does with the frozen pod, and a standby's checkpoint does otherwise.
+type pauseWork struct {
+	deliver, store func(context.Context) error
+	// restore is nil for a checkpoint.
+	restore func(context.Context) error
+}
+
 // pause is the part of the move in which the program runs nowhere, but for the commit.
-func (c *copier) pause(ctx context.Context, capture Capture, lastRound time.Duration) error {
+func (c *copier) pause(ctx context.Context, capture Capture, lastRound time.Duration, work pauseWork) error {
 	c.record.FrozenAt = time.Now()
 	c.peer.BeginPause()
 	defer func(before int64) { c.report.FrozenSentBytes = c.peer.SentBytes() - before }(c.peer.SentBytes())
@@ -40,10 +47,17 @@ func (c *copier) pause(ctx context.Context, capture Capture, lastRound time.Dura
 		defer c.watch("inspect")()
 		_ = inspection.Wait()
 	}()
-	restore := func(ctx context.Context) error {
-		// This node has nothing else to do meanwhile.
-		inspection.Go(func() error { return inspectFrozen(capture, c.target) })
-		return c.peer.Restore(ctx)
+	deliver, restore := work.deliver, func(context.Context) error { return nil }
+	whileInspecting := func(step func(context.Context) error) func(context.Context) error {
+		return func(ctx context.Context) error {
+			inspection.Go(func() error { return inspectFrozen(capture, c.target) })
+			return step(ctx)
+		}
+	}
+	if work.restore != nil {
+		restore = whileInspecting(work.restore) // This node has nothing else to do meanwhile.
+	} else {
+		deliver = whileInspecting(deliver)
 	}
 	fixed, sized := attempt.StepPatience, attempt.CRIUPatience(c.report)
 	dumpPatience := sized
@@ -57,10 +71,10 @@ func (c *copier) pause(ctx context.Context, capture Capture, lastRound time.Dura
 		{"lock", v1alpha1.ReasonNodeError, fixed, c.Network.Lock},
 		{"dump", v1alpha1.ReasonDumpFailed, dumpPatience, capture.Dump},
 		// A pass that finds no change sends nothing.
-		{"deliver", v1alpha1.ReasonTransferFailed, sized + 2*lastRound.Truncate(time.Second), capture.Deliver},
+		{"deliver", v1alpha1.ReasonTransferFailed, sized + 2*lastRound.Truncate(time.Second), deliver},
 		{"connections", v1alpha1.ReasonNodeError, fixed, c.awaitConnections},
 		{"volumes", v1alpha1.ReasonNodeError, flushPatience, capture.Flush},
-		{"store", v1alpha1.ReasonTransferFailed, sized, c.store},
+		{"store", v1alpha1.ReasonTransferFailed, sized, work.store},
 		{"restore", v1alpha1.ReasonRestoreFailed, sized, restore},
 		{"settle", v1alpha1.ReasonDumpFailed, sized, func(context.Context) error { return cmp.Or(capture.Settle(), inspection.Wait()) }},
 	} {
@@ -76,7 +90,6 @@ func (c *copier) pause(ctx context.Context, capture Capture, lastRound time.Dura
 		}
 		c.noteStep(step.name, time.Since(began))
 	}
-	log.FromContext(ctx).Info("Both copies are frozen", "steps", c.report.Pause.Steps)
 	return nil
 }
 
@@ -107,17 +120,21 @@ func (c *copier) store(ctx context.Context) error {
 	if c.spool == nil {
 		return nil
 	}
-	flows, err := c.Network.Offered()
-	if err != nil {
-		return err
-	}
-	if err := c.summary(c.report.Images, c.introduction, flows).Send(ctx, c.sink()); err != nil {
+	if err := c.sendSummary(ctx); err != nil {
 		return err
 	}
 	if err := c.spool.Seal(); err != nil {
 		return err
 	}
 	return c.storing.inPause(ctx)
+}
+
+func (c *copier) sendSummary(ctx context.Context) error {
+	flows, err := c.Network.Offered()
+	if err != nil {
+		return err
+	}
+	return c.summary(c.report.Images, c.introduction, flows).Send(ctx, c.sink())
 }
 
 func (b *books) summary(images map[string]string, introduction *agentv1.BeginRequest, flows attempt.Connections) attempt.Summary {

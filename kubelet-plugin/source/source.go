@@ -43,7 +43,7 @@ func (s Source) Serve(ctx context.Context, handle attempt.Handle) {
 		return
 	}
 	m = handle.Await(ctx, func(m *v1alpha1.PodMigration) bool {
-		return m.Status.Phase == v1alpha1.PhaseCopying || m.Status.Phase == v1alpha1.PhaseUndoing
+		return m.Status.Phase == v1alpha1.PhaseCopying || m.Status.Phase == v1alpha1.PhaseStandby || m.Status.Phase == v1alpha1.PhaseUndoing
 	})
 	if m != nil {
 		s.move(ctx, b, m)

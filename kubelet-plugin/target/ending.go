@@ -29,7 +29,7 @@ func (e *ending) finish(ctx context.Context) {
 	}
 	record := e.snapshot()
 	// A verdict has the same name in the journal and in the report.
-	report := v1alpha1.TargetReport{Attempt: e.Number, State: v1alpha1.TargetState(record.Target), Problem: record.Problem}
+	report := v1alpha1.TargetReport{Attempt: e.Number, State: v1alpha1.TargetState(record.Target), Problem: record.Problem, Failover: record.Failover}
 	if record.Target == commit.TargetResumed {
 		report.FrozenMilliseconds, report.Connections = e.measure(record)
 	}

@@ -21,6 +21,7 @@ const goPatience = 2 * time.Second
 // holder takes in the words of the source and the controller, and looks after a restored copy meanwhile.
 type holder struct {
 	*decision
+	standby *standby
 	// recovered means that the attempt is from before a restart.
 	recovered bool
 }
@@ -39,6 +40,9 @@ func (h *holder) followOrders() {
 		})
 		switch {
 		case err != nil:
+		case last == commit.HeardGo && h.standby.sourceLives():
+			time.Sleep(sourceSilence / 10)
+			last = commit.TargetRestarted // The orders are read anew.
 		case last == commit.HeardGo:
 			_, _ = h.Commit(h.undecided)
 		default:
@@ -70,6 +74,7 @@ func (h *holder) Ask() (transfer.Verdict, bool) {
 }
 
 func (h *holder) Commit(context.Context) (transfer.Verdict, error) {
+	h.standby.failOver()
 	if verdict, decided := h.Ask(); decided {
 		return verdict, nil
 	}

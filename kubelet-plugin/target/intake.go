@@ -28,7 +28,8 @@ const (
 // intake takes a pod's state, and restores or stores it.
 type intake struct {
 	*decision
-	holder *holder
+	holder  *holder
+	standby *standby
 
 	// receiving is shared by the streams, and taken to restore from staging or to change it. It comes before turn.
 	receiving attempt.Lock
@@ -64,7 +65,7 @@ func (in *intake) close() {
 func (in *intake) accepting() error {
 	if record := in.snapshot(); record.Problem != nil {
 		return record.Problem
-	} else if record.Target != commit.TargetWaiting || in.purpose == forNothing {
+	} else if record.Target != commit.TargetWaiting || in.purpose == forNothing || in.standby.taking.Err() != nil {
 		return errors.New("the replacement is not parked")
 	}
 	return nil
@@ -75,12 +76,16 @@ func (in *intake) Begin(_ context.Context, request *agentv1.BeginRequest) (*agen
 	if err := in.accepting(); err != nil {
 		return nil, err
 	}
+	return &agentv1.BeginResponse{Addresses: attempt.EncodeAddresses(in.snapshot().Pod.Addresses)}, in.adopt(request)
+}
+
+func (in *intake) adopt(request *agentv1.BeginRequest) error {
 	pod := in.snapshot().Pod
 	object := in.Cached(pod)
 	if object == nil {
-		return nil, v1alpha1.Problemf(v1alpha1.ReasonReplacementLost, "the replacement is gone")
+		return v1alpha1.Problemf(v1alpha1.ReasonReplacementLost, "the replacement is gone")
 	}
-	return &agentv1.BeginResponse{Addresses: attempt.EncodeAddresses(pod.Addresses)}, in.Network.Adopt(object, pod, request)
+	return in.Network.Adopt(object, pod, request)
 }
 
 func (in *intake) Receive(ctx context.Context, part *agentv1.Part, r io.Reader) error {
@@ -91,10 +96,11 @@ func (in *intake) Receive(ctx context.Context, part *agentv1.Part, r io.Reader) 
 	return in.Staging.Receive(ctx, attempt.DecodePart(part), r)
 }
 
-// Launch may leave a restore alone, which then starts inside the pause.
+// Launch may leave a restore alone, which then starts inside the pause. That of a standby with a checkpoint does, since
+// the latest passes are in its backlog.
 func (in *intake) Launch(ctx context.Context, stdio map[string][]byte) error {
 	defer in.receiving.Take()()
-	if err := in.accepting(); err != nil || in.purpose == forStoring {
+	if err := in.accepting(); err != nil || in.purpose == forStoring || in.standby.periodic {
 		return err
 	}
 	if err := in.Staging.ReadyMounts(); err != nil {
@@ -117,6 +123,17 @@ func (in *intake) Restore(context.Context) error {
 	if err := in.accepting(); err != nil {
 		return err
 	}
+	if in.standby.periodic {
+		in.standby.takenAt = time.Time{}
+		if _, err := in.Staging.ApplyBacklog(in.undecided); err != nil {
+			return err
+		}
+	}
+	return in.complete()
+}
+
+// complete restores or seals a whole pod. The caller has taken in.receiving.
+func (in *intake) complete() error {
 	if in.purpose == forRestoring {
 		in.restore()
 	} else if err := in.Staging.Seal(); err != nil {

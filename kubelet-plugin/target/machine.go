@@ -78,6 +78,9 @@ type Staging interface {
 	Open(journal.Pod) error
 	OpenSpool() error
 	Receive(context.Context, state.Part, io.Reader) error
+	// OpenBacklog has Receive keep passes apart from what it has, until ApplyBacklog. That returns the latest summary.
+	OpenBacklog() error
+	ApplyBacklog(context.Context) (attempt.Summary, error)
 	// Seal makes a whole spool durable.
 	Seal() error
 	// Download makes a snapshot this attempt's sealed spool. It reserves its own space.

@@ -41,6 +41,7 @@ type receiver struct {
 	*decision
 	*intake
 	*holder
+	*standby
 	parking *parking
 	ending  *ending
 	// These are copies, so that a lookup never waits for a step.
@@ -50,15 +51,15 @@ type receiver struct {
 
 func (r *receiver) SourceKey() ed25519.PublicKey { return r.sourceKey }
 
-func (r *receiver) Undecided() context.Context { return r.undecided }
-
 // newReceiver takes the agent's lifetime, since a step outlasts the call that caused it.
 func (t *Target) newReceiver(lifetime context.Context, handle attempt.Handle, record journal.Record) *receiver {
 	d := &decision{Handle: handle, Arriving: t.machine.Arrive(handle.ID), host: t.host, lifetime: lifetime, turn: attempt.NewLock(), record: record}
 	d.undecided, d.decided = context.WithCancel(lifetime)
-	h := &holder{decision: d}
-	in := &intake{decision: d, holder: h, receiving: attempt.NewLock()}
-	return &receiver{decision: d, intake: in, holder: h, parking: newParking(d), ending: &ending{decision: d, intake: in}}
+	s := &standby{decision: d}
+	s.taking, s.stopTaking = context.WithCancel(d.undecided)
+	h := &holder{decision: d, standby: s}
+	s.intake = &intake{decision: d, holder: h, standby: s, receiving: attempt.NewLock()}
+	return &receiver{decision: d, intake: s.intake, holder: h, standby: s, parking: newParking(d), ending: &ending{decision: d, intake: s.intake}}
 }
 
 // Serve takes a live attempt from the replacement's sandbox to its end.
@@ -73,6 +74,7 @@ func (t *Target) Serve(ctx context.Context, handle attempt.Handle) {
 	record.Target, record.Pod.Name, record.Pod.UID = commit.TargetWaiting, m.Status.TargetPod, m.Status.TargetPodUID
 	r := t.newReceiver(ctx, handle, record)
 	d := r.decision
+	r.periodic = m.Spec.Standby.Period() > 0 && m.Status.Checkpoint == nil
 	defer t.host.Busy.Share()()
 	go r.followOrders()
 	// Once all state has arrived, the source's word is a moment away.
@@ -149,7 +151,7 @@ func (t *Target) restoreStored(ctx context.Context, r *receiver, m *v1alpha1.Pod
 	if err := r.open(ctx, forRestoring); err != nil {
 		return err
 	}
-	if _, err := r.Begin(ctx, &agentv1.BeginRequest{BoundAddresses: stored.BoundAddresses, WornAddresses: stored.WornAddresses, NetworkSetup: stored.NetworkSetup}); err != nil {
+	if _, err := r.Begin(ctx, stored.Introduction()); err != nil {
 		return err
 	}
 	if err := d.Staging.Replay(ctx); err != nil {

@@ -32,7 +32,7 @@ func TestThePauseIsTrackedAndBrokenDown(t *testing.T) {
 	}
 
 	how := Live(pod, Node2.Name)
-	how.MaxPause, how.AllowSlowdown = &metav1.Duration{Duration: time.Millisecond}, true
+	how.MaxPause, how.AllowSlowdown = &metav1.Duration{Duration: time.Millisecond}, new(true)
 	refused := s.FailedWith(s.Begin(how), v1alpha1.ReasonPauseTooLong).Status.Source.Pause
 	assert.Empty(t, refused.Steps, "it was frozen")
 	assert.Zero(t, refused.SlowedToMillicores, "it was slowed in vain")
@@ -94,7 +94,7 @@ func TestAPodThatWritesTooFastIsSlowedOnlyIfAllowed(t *testing.T) {
 	assert.Empty(t, refused.Steps, "it was frozen")
 	assert.Zero(t, refused.SlowedToMillicores)
 
-	how.AllowSlowdown = true
+	how.AllowSlowdown = new(true)
 	m := s.Begin(how)
 	Eventually(t, func() error { return Expect(limit() != own, "the pod is not slowed") })
 	require.NoError(t, Node1.Services.Kill(cluster.Agent))

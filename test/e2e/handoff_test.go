@@ -24,7 +24,7 @@ import (
 )
 
 func handoff(pod *corev1.Pod) Spec {
-	return Spec{PodName: pod.Name, Strategy: v1alpha1.StrategyHandoff}
+	return Spec{PodName: pod.Name, Terms: Terms{Strategy: v1alpha1.StrategyHandoff}}
 }
 
 // record keeps every version of the listed kind in the namespace, in order,

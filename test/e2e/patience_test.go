@@ -29,7 +29,7 @@ func migrationOf(s *Space, pod *corev1.Pod) (m *Migration) {
 	s.Helper()
 	Eventually(s.T, func() error {
 		all := migrations(s)
-		i := slices.IndexFunc(all, func(m Migration) bool { return m.Spec.PodName == pod.Name })
+		i := slices.IndexFunc(all, func(m Migration) bool { return m.Spec.PodName == pod.Name && m.Spec.Standby == "" })
 		if i >= 0 {
 			m = &all[i]
 		}

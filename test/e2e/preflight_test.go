@@ -189,7 +189,7 @@ func TestACPUIsJudgedByWhereTheProgramStarted(t *testing.T) {
 	// node2 now seems to have more than node1, where the program chose its code.
 	start = Stop(t, Node2, cluster.Agent)
 	pretendCPU(s, Node2, func(features []string) []string { return append(features, "zzz") })
-	m := s.AwaitPhase(s.Begin(Spec{PodName: pod.Name, TargetNode: Node1.Name, Strategy: v1alpha1.StrategyLive}), v1alpha1.PhasePreflight)
+	m := s.AwaitPhase(s.Begin(Spec{PodName: pod.Name, TargetNode: Node1.Name, Terms: Terms{Strategy: v1alpha1.StrategyLive}}), v1alpha1.PhasePreflight)
 	start()
 	_, pod = s.Succeeded(m, v1alpha1.StrategyLive)
 	s.RequireSame(AddressOf(pod, SubjectPort), before)

@@ -152,7 +152,7 @@ func TestADrainOfARedisPrimaryLosesNoWrite(t *testing.T) {
 	// With a replica on the primary's node, the order matters.
 	primary, replicas := r.roles()
 	if replicas[0].Spec.NodeName != primary.Spec.NodeName {
-		r.Succeeded(r.Begin(Spec{PodName: replicas[0].Name, TargetNode: primary.Spec.NodeName, Strategy: v1alpha1.StrategyHandoff}), v1alpha1.StrategyHandoff)
+		r.Succeeded(r.Begin(Spec{PodName: replicas[0].Name, TargetNode: primary.Spec.NodeName, Terms: Terms{Strategy: v1alpha1.StrategyHandoff}}), v1alpha1.StrategyHandoff)
 	}
 	follower, versions := r.Pod(replicas[0].Name), record[*corev1.Pod](r.Space, &corev1.PodList{})
 

@@ -41,11 +41,11 @@ func TestABadRequestFailsByName(t *testing.T) {
 	requireRefused(s, pod, Spec{PodName: pod.Name, TargetNode: "node9"}, v1alpha1.ReasonTargetNotFound)
 	requireRefused(s, pod, Spec{PodName: pod.Name, TargetNode: Node1.Name}, v1alpha1.ReasonTargetIsSource)
 	s.Kubectl("annotate", "pod", pod.Name, v1alpha1.AnnotationHandoff+"=example.org/path")
-	m := requireRefused(s, pod, Spec{PodName: pod.Name, Strategy: v1alpha1.StrategyHandoff}, v1alpha1.ReasonInvalidAnnotation)
+	m := requireRefused(s, pod, Spec{PodName: pod.Name, Terms: Terms{Strategy: v1alpha1.StrategyHandoff}}, v1alpha1.ReasonInvalidAnnotation)
 	assert.Empty(t, m.Status.TargetPod, "no pod was created")
 
 	assert.ErrorContains(t, API.Create(t.Context(), &Migration{
-		ObjectMeta: metav1.ObjectMeta{Namespace: s.Namespace, Name: "bad"}, Spec: Spec{PodName: pod.Name, Strategy: "Teleport"},
+		ObjectMeta: metav1.ObjectMeta{Namespace: s.Namespace, Name: "bad"}, Spec: Spec{PodName: pod.Name, Terms: Terms{Strategy: "Teleport"}},
 	}), "spec.strategy")
 	m = Await(s, m, "there", func(*Migration) bool { return true })
 	m.Spec.TargetNode = Node3.Name

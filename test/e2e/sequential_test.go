@@ -233,7 +233,7 @@ func TestAStatefulSetsHandoffIsAStopAndStartAndItsRolloutARefusal(t *testing.T) 
 	old := s.StartSet(SubjectPod("db"))
 	before, versions := s.State(old), record[*corev1.Pod](s, &corev1.PodList{})
 
-	m, pod := s.Succeeded(s.Begin(Spec{PodName: old.Name, TargetNode: Node3.Name, Strategy: v1alpha1.StrategyHandoff}), v1alpha1.StrategyHandoff)
+	m, pod := s.Succeeded(s.Begin(Spec{PodName: old.Name, TargetNode: Node3.Name, Terms: Terms{Strategy: v1alpha1.StrategyHandoff}}), v1alpha1.StrategyHandoff)
 
 	assert.Contains(t, m.Status.Message, "ordered stop and start")
 	assert.Equal(t, []string{old.Name, Node3.Name}, []string{pod.Name, pod.Spec.NodeName})

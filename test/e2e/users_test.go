@@ -109,7 +109,7 @@ func TestNamingANodeBypassesNoConstraint(t *testing.T) {
 	s.AwaitPods(len(attempts))
 	for _, strategy := range []v1alpha1.Strategy{v1alpha1.StrategyAuto, v1alpha1.StrategyHandoff} {
 		for _, a := range attempts {
-			m := requireRefused(s, s.Pod(a.pod.Name), Spec{PodName: a.pod.Name, TargetNode: a.target, Strategy: strategy}, v1alpha1.ReasonTargetFull)
+			m := requireRefused(s, s.Pod(a.pod.Name), Spec{PodName: a.pod.Name, TargetNode: a.target, Terms: Terms{Strategy: strategy}}, v1alpha1.ReasonTargetFull)
 			assert.Contains(t, m.Status.Message, a.refusal)
 			assert.Empty(t, m.Status.TargetNode, "the replacement was given a node")
 		}

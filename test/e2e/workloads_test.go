@@ -218,7 +218,7 @@ func TestABudgetOfZeroAllowsOnlyLiveMovesOneAtATime(t *testing.T) {
 	budget(s, "web", 0, 2)
 	budgets, migrations := record[*policyv1.PodDisruptionBudget](s, &policyv1.PodDisruptionBudgetList{}), record[*Migration](s, &v1alpha1.PodMigrationList{})
 
-	for _, how := range []Spec{{Strategy: v1alpha1.StrategyHandoff}, {KeepName: new(true)}} {
+	for _, how := range []Spec{{Terms: Terms{Strategy: v1alpha1.StrategyHandoff}}, {KeepName: new(true)}} {
 		how.PodName, how.TimeoutSeconds = pods[0].Name, 10 // Preflight must fit in that.
 		requireRefused(s, &pods[0], how, v1alpha1.ReasonDisruptionBudget)
 	}

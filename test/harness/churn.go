@@ -129,7 +129,7 @@ func (c *churn) audit() {
 // move moves the program with default settings, and audits it.
 func (c *churn) move(to *cluster.Machine) *Migration {
 	c.Helper()
-	m := c.AwaitPhase(c.BeginAsGiven(Spec{PodName: c.pod.Name, TargetNode: to.Name, Strategy: v1alpha1.StrategyLive, KeepName: new(false)}), v1alpha1.PhaseSucceeded)
+	m := c.AwaitPhase(c.BeginAsGiven(Spec{PodName: c.pod.Name, TargetNode: to.Name, KeepName: new(false), Terms: Terms{Strategy: v1alpha1.StrategyLive}}), v1alpha1.PhaseSucceeded)
 	if m.Status.Attempt > 1 {
 		// The pause may catch a state that lasts only a moment.
 		c.Logf("the move to %s took %d attempts:\n%s", to.Name, m.Status.Attempt, c.Events(m))

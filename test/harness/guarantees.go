@@ -120,7 +120,7 @@ func (w *Witness) checkNoSilentColdStart(m *Migration) {
 func (w *Witness) checkStateIsKept(m *Migration) {
 	w.Helper()
 	w.mu.Lock()
-	asked := m.Spec.Strategy == v1alpha1.StrategyHandoff || m.Spec.Strategy == v1alpha1.StrategyAuto && (m.Spec.AllowRestart || w.safeToRestart)
+	asked := m.Terms().Strategy == v1alpha1.StrategyHandoff || m.Terms().Strategy == v1alpha1.StrategyAuto && (m.Spec.AllowRestart || w.safeToRestart)
 	excused := w.doomed || w.ended > 0 || asked && m.Status.Strategy == v1alpha1.StrategyHandoff
 	w.mu.Unlock()
 	if excused {

@@ -20,16 +20,17 @@ import (
 type (
 	Migration = v1alpha1.PodMigration
 	Spec      = v1alpha1.PodMigrationSpec
+	Terms     = v1alpha1.Terms
 )
 
 func Live(pod *corev1.Pod, to string) Spec {
-	return Spec{PodName: pod.Name, TargetNode: to, Strategy: v1alpha1.StrategyLive}
+	return Spec{PodName: pod.Name, TargetNode: to, Terms: Terms{Strategy: v1alpha1.StrategyLive}}
 }
 
 // Begin verifies the memory. Unless told otherwise it gives a bare pod a new name, so that it moves as a controller's would.
 func (s *Space) Begin(how Spec) *Migration {
 	s.Helper()
-	how.VerifyMemory, how.KeepName = true, cmp.Or(how.KeepName, new(false))
+	how.VerifyMemory, how.KeepName = new(true), cmp.Or(how.KeepName, new(false))
 	return s.BeginAsGiven(how)
 }
 

@@ -183,3 +183,10 @@ func (w *Witness) AllowLoss() {
 	defer w.mu.Unlock()
 	w.doomed = true
 }
+
+// AllowRewind notes that the test has ended the program's first copy, so that a checkpoint may repeat its last beats.
+func (w *Witness) AllowRewind() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	clear(w.heard)
+}

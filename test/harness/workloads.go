@@ -3,10 +3,15 @@ package harness
 import (
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/stretchr/testify/require"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
 	appsv1 "k8s.io/api/apps/v1"
+
 	corev1 "k8s.io/api/core/v1"
+
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"drover.dev/drover/api/v1alpha1"
@@ -34,6 +39,30 @@ func StatefulSetOf(pod *corev1.Pod) *appsv1.StatefulSet {
 func WithoutInterim(pod *corev1.Pod) *corev1.Pod {
 	metav1.SetMetaDataAnnotation(&pod.ObjectMeta, v1alpha1.AnnotationInterimPod, "false")
 	return pod
+}
+
+// WithStandby has the pod ask for one.
+func WithStandby(mode v1alpha1.StandbyMode, pod *corev1.Pod) *corev1.Pod {
+	metav1.SetMetaDataAnnotation(&pod.ObjectMeta, v1alpha1.AnnotationStandby, string(mode))
+	return pod
+}
+
+// AwaitStandby returns the PodMigration of the pod's standby, once that has all that the pod had when this was called.
+func (s *Space) AwaitStandby(pod *corev1.Pod) *Migration {
+	s.Helper()
+	called, m := time.Now(), &Migration{}
+	Eventually(s.T, func() error {
+		if err := API.Get(s.Context(), client.ObjectKey{Namespace: s.Namespace, Name: v1alpha1.StandbyName(pod)}, m); err != nil {
+			return err
+		}
+		report := m.Status.CurrentSource().Standby
+		fresh := report.FedAt
+		if m.Spec.Standby.Period() > 0 {
+			fresh = report.CheckpointAt
+		}
+		return Expect(m.Status.Phase == v1alpha1.PhaseStandby && fresh != nil && fresh.After(called), "the standby is %s: %s", m.Status.Phase, m.Status.Message)
+	})
+	return m
 }
 
 // StartSet returns the one pod of a StatefulSet, on node1.

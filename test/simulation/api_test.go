@@ -43,7 +43,7 @@ func (w *world) createCluster() {
 	w.createOldPod()
 	w.storeMigration(&v1alpha1.PodMigration{
 		ObjectMeta: metav1.ObjectMeta{Name: migrationName.Name, UID: migrationUID, CreationTimestamp: metav1.NewTime(w.time())},
-		Spec:       v1alpha1.PodMigrationSpec{PodName: w.old().name, Strategy: w.strategy, TargetNode: w.targetNode, TimeoutSeconds: timeoutSeconds, KeepName: new(false), AllowRestart: w.evicted, Store: w.store},
+		Spec:       v1alpha1.PodMigrationSpec{PodName: w.old().name, TargetNode: w.targetNode, TimeoutSeconds: timeoutSeconds, KeepName: new(false), AllowRestart: w.evicted, Store: w.store, Terms: v1alpha1.Terms{Strategy: w.strategy}},
 	})
 	w.daemon("Kubernetes", w.controlPlaneChores)
 	w.daemon("the user", w.userChores)

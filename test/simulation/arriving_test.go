@@ -164,6 +164,8 @@ type staging struct {
 	disk
 	spooling bool
 	stored   passes
+	// backlog is nil unless it is open.
+	backlog passes
 }
 
 func (s *staging) Reserve(ctx context.Context, _ *v1alpha1.PodMigration, waiting func()) error {
@@ -188,11 +190,33 @@ func (s *staging) OpenSpool() error {
 func (s *staging) Receive(_ context.Context, part state.Part, r io.Reader) error {
 	pass := must(io.ReadAll(r))
 	return s.do("stage a part", fails, func() error {
-		if f := s.node.folder(s.attempt); s.spooling {
-			f.spooled[part] = pass
+		if s.backlog != nil {
+			s.backlog[part] = pass
 		} else {
-			f.staged[part] = pass
+			s.applied()[part] = pass
 		}
+		return nil
+	})
+}
+
+func (s *staging) applied() passes {
+	if s.spooling {
+		return s.node.folder(s.attempt).spooled
+	}
+	return s.node.folder(s.attempt).staged
+}
+
+func (s *staging) OpenBacklog() error {
+	if s.backlog == nil {
+		s.backlog = passes{}
+	}
+	return nil
+}
+
+func (s *staging) ApplyBacklog(context.Context) (summary attempt.Summary, err error) {
+	return summary, s.do("apply the backlog", fails, func() error {
+		maps.Copy(s.applied(), s.backlog)
+		clear(s.backlog)
 		return nil
 	})
 }

@@ -82,7 +82,7 @@ func (o oldPod) Unfence() error { return o.change("lift the fence", func() { o.i
 
 func (o oldPod) Fenced() bool { return o.it.fenced }
 
-func (o oldPod) Hold(ctx context.Context, _ *corev1.Pod) error {
+func (o oldPod) Hold(ctx context.Context, _ *corev1.Pod, _ bool) error {
 	return o.touch(ctx, "hold the pod", func() { o.it.mode = holding })
 }
 
@@ -193,6 +193,12 @@ func (c capture) Deliver(ctx context.Context) error {
 }
 
 func (c capture) Settle() error { return c.touch(c.lifetime, "settle", func() {}) }
+
+func (c capture) Rewind(ctx context.Context) error { return c.Thaw(ctx) }
+
+func (capture) Restart(context.Context) error { return nil }
+
+func (capture) VerifyMemory() {}
 
 func (capture) Close() {}
 

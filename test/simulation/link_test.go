@@ -127,6 +127,24 @@ func (p *peer) Launch(ctx context.Context, stdio map[string][]byte) error {
 	return p.tell(ctx, "launch", func(ctx context.Context, r transfer.Receiver) error { return r.Launch(ctx, stdio) })
 }
 
+func (p *peer) Mark(ctx context.Context, checkpoint bool) error {
+	return p.tell(ctx, "a mark", func(ctx context.Context, r transfer.Receiver) error { return r.Mark(ctx, checkpoint) })
+}
+
+// Pulse is no step of a schedule, which it would mostly be made of.
+func (p *peer) Pulse(context.Context) error {
+	if a := p.to.agent; a != nil && !p.dead && p.node.linkCuts+p.to.linkCuts == 0 {
+		if receiver, found := a.dispatcher.Target.Find(p.attempt); found {
+			receiver.Pulse()
+		}
+	}
+	return nil
+}
+
+func (*peer) Trickle(bool) {}
+
+func (*peer) EndPause(context.Context, int64) error { return nil }
+
 func (p *peer) Restore(ctx context.Context) error {
 	return p.tell(ctx, "restore", func(ctx context.Context, r transfer.Receiver) error { return r.Restore(ctx) })
 }

@@ -95,6 +95,8 @@ func (d disk) Seal() error {
 	return d.change("seal the spool", func() { d.node.folder(d.attempt).sealed, d.salvaged = true, d.salvaged || d.deletedForCommit })
 }
 
+func (disk) Bloated() bool { return false }
+
 func (d disk) Sealed() bool {
 	return d.node.folders[d.attempt] != nil && d.node.folders[d.attempt].sealed
 }

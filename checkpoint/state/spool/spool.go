@@ -52,7 +52,11 @@ type storedPass struct {
 	Kind   state.Kind `json:"kind"`
 	Name   string     `json:"name"`
 	Number int        `json:"number"`
+
+	bytes int64
 }
+
+func (p storedPass) part() state.Part { return state.Part{Kind: p.Kind, Name: p.Name} }
 
 // New makes an empty one in dir.
 func New(dir string) (*Spool, error) {
@@ -88,9 +92,12 @@ func (s *Spool) passFile(pass storedPass) string {
 func (s *Spool) Receive(part state.Part, r io.Reader) error {
 	s.mu.Lock()
 	s.begun++
-	pass := storedPass{part.Kind, part.Name, s.begun}
+	pass, kept := storedPass{Kind: part.Kind, Name: part.Name, Number: s.begun}, len(s.manifest.Passes)+len(s.manifest.Memory)
 	s.mu.Unlock()
-	if pass.Number > maxSpooledPasses {
+	if part == state.Restart() {
+		return s.drop(func(storedPass) bool { return true })
+	}
+	if kept >= maxSpooledPasses {
 		return fmt.Errorf("a stored checkpoint has at most %d passes", maxSpooledPasses)
 	}
 	if part.Kind == state.KindMemory {
@@ -100,14 +107,46 @@ func (s *Spool) Receive(part state.Part, r io.Reader) error {
 	if err != nil {
 		return err
 	}
-	_, err = io.Copy(file, r)
+	pass.bytes, err = io.Copy(file, r)
 	if err := errors.Join(err, file.Sync(), file.Close()); err != nil {
+		return err
+	}
+	if err := s.drop(func(earlier storedPass) bool { return part.Whole() && earlier.part() == part }); err != nil {
 		return err
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.manifest.Passes = append(s.manifest.Passes, pass)
 	return nil
+}
+
+func (s *Spool) drop(needless func(storedPass) bool) (err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.manifest.Passes = slices.DeleteFunc(s.manifest.Passes, func(pass storedPass) bool {
+		if needless(pass) {
+			err = errors.Join(err, os.Remove(s.passFile(pass)))
+		}
+		return needless(pass)
+	})
+	return err
+}
+
+// Bloated reports whether its passes have come to take so much room, or time to replay, that state.Restart would pay.
+func (s *Spool) Bloated() bool {
+	const leastGain = 64 << 20
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	var first, later int64
+	seen := map[state.Part]bool{}
+	for _, pass := range s.manifest.Passes {
+		if seen[pass.part()] {
+			later += pass.bytes
+		} else {
+			first, seen[pass.part()] = first+pass.bytes, true
+		}
+	}
+	return later > first+leastGain || len(s.manifest.Passes) > maxSpooledPasses/4
 }
 
 func (s *Spool) receiveMemory(container string, r io.Reader) error {
@@ -172,7 +211,7 @@ func (s *Spool) Seal() error {
 // Open returns the last pass over a part.
 func (s *Spool) Open(part state.Part) (io.ReadCloser, error) {
 	for _, pass := range slices.Backward(s.manifest.Passes) {
-		if part == (state.Part{Kind: pass.Kind, Name: pass.Name}) {
+		if part == pass.part() {
 			return os.Open(s.passFile(pass))
 		}
 	}
@@ -199,7 +238,7 @@ func (s *Spool) Replay(ctx context.Context, staging Staging, except state.Part) 
 		}
 	}
 	for _, pass := range s.manifest.Passes {
-		if part := (state.Part{Kind: pass.Kind, Name: pass.Name}); part != except {
+		if part := pass.part(); part != except {
 			file, err := os.Open(s.passFile(pass))
 			if err != nil {
 				return err

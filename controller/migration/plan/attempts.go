@@ -20,8 +20,8 @@ type attempts struct {
 
 func (a attempts) start() {
 	a.status.StartTime = new(metav1.NewTime(a.Now))
-	a.status.Strategy = v1alpha1.StrategyLive
-	if a.Migration.Spec.Strategy == v1alpha1.StrategyHandoff {
+	a.status.Strategy, a.status.Policy, a.status.Workload = v1alpha1.StrategyLive, a.Policy, a.Survey.Workload
+	if a.Migration.Terms().Strategy == v1alpha1.StrategyHandoff {
 		a.status.Strategy = v1alpha1.StrategyHandoff
 	}
 	if mode := a.Migration.Spec.Store; mode != v1alpha1.StoreSuspendIfNoRoom {
@@ -41,7 +41,7 @@ func (a attempts) next() {
 	status.TargetNode, status.TargetPod, status.TargetPodUID = "", "", ""
 	status.SourceIPs, status.TargetIPs = nil, nil
 	status.Sequential, status.Reservation, status.HeldCopy = false, nil, ""
-	status.Snapshot, status.StoreAccess = "", nil
+	status.Snapshot, status.StoreAccess, status.Standby = "", nil, ""
 	*a.ledger = v1alpha1.Ledger{Faults: a.ledger.Faults, Restarts: a.ledger.Restarts, ByDigest: a.ledger.ByDigest, Cramped: a.ledger.Cramped,
 		Storing: v1alpha1.Storing{Mode: a.ledger.Storing.Mode}}
 	a.enter(v1alpha1.PhasePending)
@@ -55,7 +55,9 @@ func (a attempts) giveUp(cause *v1alpha1.Problem) {
 		a.conclude(*cause)
 		return
 	}
-	a.ledger.UndoneFrom, a.ledger.Cause = a.status.Phase, cause
+	if a.ledger.UndoneFrom, a.ledger.Cause = a.status.Phase, cause; a.status.Phase == v1alpha1.PhaseStandby {
+		a.ledger.UndoneFrom, a.status.Deadline = v1alpha1.PhaseCopying, wholeSeconds(a.Now.Add(a.timeout()))
+	}
 	a.enter(v1alpha1.PhaseUndoing)
 	a.sayUndoing("")
 }
@@ -68,12 +70,12 @@ func (a attempts) stoppedBy(problem *v1alpha1.Problem) bool {
 	return problem != nil
 }
 
-// cancelledOrLate gives up, and returns true, if the PodMigration was deleted or
+// cancelledOrLate gives up, and returns true, if the PodMigration was cancelled or
 // its deadline passed while it waited for something.
 func (a attempts) cancelledOrLate(awaited string) bool {
 	switch {
-	case a.Migration.DeletionTimestamp != nil:
-		a.giveUp(cancelled())
+	case a.cancelled():
+		a.giveUp(cancellation())
 	case a.late():
 		a.giveUp(v1alpha1.Problemf(v1alpha1.ReasonDeadlineExceeded, "The migration was still waiting for %s after %s", awaited, a.allowance()))
 	default:
@@ -116,10 +118,13 @@ func (a attempts) conclude(problems ...v1alpha1.Problem) {
 		recourse = v1alpha1.RecourseRetry
 	}
 	switch {
+	// Its node asks for another standby, and a move that it was to carry out goes on by itself.
+	case a.Migration.Spec.Standby != "" && (problems[0].Reason != v1alpha1.ReasonImageMismatch || !a.Migration.StandsBy()):
+		a.outcome.fail(problems...)
 	case problems[0].Reason == v1alpha1.ReasonDisruptionBudget && a.ledger.UndoneFrom != "" && !a.late():
 		// Another pod took the budget's last disruption while this one was copied. The next attempt waits for one.
 		a.next()
-	case problems[0].Reason == v1alpha1.ReasonImageMismatch && !a.ledger.ByDigest && a.Migration.DeletionTimestamp == nil &&
+	case problems[0].Reason == v1alpha1.ReasonImageMismatch && !a.ledger.ByDigest && !a.cancelled() &&
 		a.Source != nil && replacement.PinImages(a.Source.Spec.DeepCopy(), a.Source):
 		a.ledger.ByDigest = true
 		a.next()
@@ -129,14 +134,14 @@ func (a attempts) conclude(problems ...v1alpha1.Problem) {
 		a.next()
 	case recourse == v1alpha1.RecourseNone:
 		a.outcome.fail(problems...)
-	case a.Migration.DeletionTimestamp != nil:
-		a.outcome.fail(*cancelled())
+	case a.cancelled():
+		a.outcome.fail(*cancellation())
 	case recourse == v1alpha1.RecourseRetry && a.ledger.Faults+1 < maxAttempts && !a.late():
 		a.ledger.Faults++
 		a.next()
 	case a.stores() || a.Migration.Spec.FromSnapshot != "":
 		a.outcome.fail(problems...)
-	case a.live() && a.Migration.Spec.Strategy == v1alpha1.StrategyLive:
+	case a.live() && a.Migration.Terms().Strategy == v1alpha1.StrategyLive:
 		a.ledger.RestartWithheld = true
 		a.outcome.fail(problems...)
 	case a.live() && !a.Migration.Spec.AllowRestart && a.Source != nil && preflight.Irreplaceable(a.Source) != "":
@@ -201,8 +206,8 @@ func (a attempts) targetLeaves() bool {
 	return why != "" && !a.Migration.Renames() && a.stoppedBy(v1alpha1.Problemf(v1alpha1.ReasonReplacementLost, "Node %s %s", a.status.TargetNode, why))
 }
 
-func cancelled() *v1alpha1.Problem {
-	return v1alpha1.Problemf(v1alpha1.ReasonCancelled, "The PodMigration was deleted")
+func cancellation() *v1alpha1.Problem {
+	return v1alpha1.Problemf(v1alpha1.ReasonCancelled, "The move was cancelled, and the pod was left where it was")
 }
 
 func sourceProblems(report v1alpha1.SourceReport) []v1alpha1.Problem {

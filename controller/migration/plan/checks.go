@@ -21,7 +21,7 @@ func (c checks) objections() []v1alpha1.Problem {
 	} else if c.Migration.Renames() {
 		return []v1alpha1.Problem{*v1alpha1.Problemf(v1alpha1.ReasonAlreadyMigrating, "The PodMigration that owns this one has not asked for it")}
 	}
-	problems := preflight.Movable(c.Source)
+	problems := preflight.Movable(c.governed())
 	if target := c.Migration.Spec.TargetNode; target != "" {
 		if problem := cmp.Or(c.Cluster.Target(target, c.Source.Spec.NodeName), c.Placement.Barred[target]); problem != nil {
 			problems = append(problems, *problem)
@@ -37,8 +37,11 @@ func (c checks) objections() []v1alpha1.Problem {
 	if c.Survey.Sharer != nil {
 		problems = append(problems, *c.Survey.Sharer)
 	}
+	if problem := volumeAhead(c.governed(), nil); problem != nil && c.Migration.Spec.Standby.Period() > 0 {
+		problems = append(problems, *problem)
+	}
 	movable := len(problems) == 0
-	volumes, single := preflight.Volumes(c.Source, c.Survey.Volumes, c.Migration.Spec.Strategy)
+	volumes, single := preflight.Volumes(c.Source, c.Survey.Volumes, c.Migration.Terms().Strategy)
 	problems = append(problems, volumes...)
 	if !c.live() {
 		if single != "" && c.handoffOrder() == v1alpha1.OrderHook {
@@ -46,7 +49,7 @@ func (c checks) objections() []v1alpha1.Problem {
 		}
 		return problems
 	}
-	problems = append(problems, preflight.Live(c.Source)...)
+	problems = append(problems, preflight.Live(c.governed())...)
 	if c.Survey.Dependent != nil {
 		problems = append(problems, *c.Survey.Dependent)
 	}
@@ -61,7 +64,7 @@ func (c checks) objections() []v1alpha1.Problem {
 func (c checks) storeObjections() []v1alpha1.Problem {
 	if !c.HasStore {
 		return []v1alpha1.Problem{*v1alpha1.NoStore()}
-	} else if problem := volumeAhead(c.Source, nil); problem != nil && c.ledger.Storing.Mode == v1alpha1.StoreSnapshot {
+	} else if problem := volumeAhead(c.governed(), nil); problem != nil && c.ledger.Storing.Mode == v1alpha1.StoreSnapshot {
 		return []v1alpha1.Problem{*problem}
 	}
 	return nil
@@ -84,7 +87,7 @@ func (c checks) nodeObjection() *v1alpha1.Problem {
 }
 
 func (c checks) hasSingleNodeVolume() bool {
-	_, single := preflight.Volumes(c.Source, c.Survey.Volumes, c.Migration.Spec.Strategy)
+	_, single := preflight.Volumes(c.Source, c.Survey.Volumes, c.Migration.Terms().Strategy)
 	return single != ""
 }
 

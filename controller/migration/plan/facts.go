@@ -24,6 +24,15 @@ type facts struct {
 
 func (f *facts) live() bool { return f.status.Strategy == v1alpha1.StrategyLive }
 
+// governed is the old pod as its policy has it judged.
+func (f *facts) governed() *corev1.Pod { return f.status.Policy.Govern(f.Source) }
+
+// cancelled is also true of a standby whose caller no longer wants the move.
+func (f *facts) cancelled() bool {
+	call := f.ledger.Standby.Call
+	return f.Migration.Cancelled() || call != nil && !f.ledger.Standby.FailingOver && (f.Caller == nil || f.Caller.UID != call.UID || !calls(f.Caller, f.Migration))
+}
+
 // waited reports whether the phase, or its step, has lasted so long.
 func (f *facts) waited(duration time.Duration) bool {
 	return !f.Now.Before(f.ledger.Since.Add(duration))
@@ -76,7 +85,8 @@ func (f *facts) needs() (preflight.Needs, *v1alpha1.Problem) {
 
 // disruption returns why the pod may not be interrupted now, if the attempt would interrupt it.
 func (f *facts) disruption() *v1alpha1.Problem {
-	if f.live() && !f.status.Sequential || f.Migration.Renames() || f.ledger.Storing.Mode == v1alpha1.StoreSnapshot {
+	if f.live() && !f.status.Sequential || f.Migration.Renames() || f.ledger.Storing.Mode == v1alpha1.StoreSnapshot ||
+		f.Migration.StandsBy() || f.ledger.Standby.FailingOver {
 		return nil
 	}
 	return preflight.Disruption(f.Source, f.Budgets)

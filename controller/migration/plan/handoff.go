@@ -38,8 +38,8 @@ func (h handoff) prepare() {
 	h.noteSource()
 
 	switch {
-	case h.Migration.DeletionTimestamp != nil:
-		h.attempts.giveUp(cancelled())
+	case h.cancelled():
+		h.attempts.giveUp(cancellation())
 	case h.status.HandoffPeerIP != "":
 		h.awaitHook()
 	case h.attempts.targetLeaves():
@@ -117,8 +117,8 @@ func (s successor) handOver() {
 		s.outcome.succeed()
 	case report.State != "":
 		s.outcome.fail(sourceProblems(report)...)
-	case s.Migration.DeletionTimestamp != nil:
-		s.outcome.fail(*cancelled())
+	case s.cancelled():
+		s.outcome.fail(*cancellation())
 	// The hook may have answered just before the pod ended.
 	case (s.Source == nil || preflight.Finished(s.Source)) && (s.status.HandoffPeerIP == "" || s.waited(hookGrace)):
 		s.outcome.fail(*v1alpha1.Problemf(v1alpha1.ReasonPodStopped, "Pod %s ended before it had handed over", s.Migration.Spec.PodName))

@@ -199,13 +199,12 @@ func Rename(first *v1alpha1.PodMigration) *v1alpha1.PodMigration {
 	second := &v1alpha1.PodMigration{
 		ObjectMeta: metav1.ObjectMeta{Namespace: first.Namespace, Name: status.Ledger.Rename.Migration, OwnerReferences: []metav1.OwnerReference{replacement.Owner(first)}},
 		Spec: v1alpha1.PodMigrationSpec{
-			PodName: status.TargetPod, TargetNode: status.TargetNode, Strategy: v1alpha1.StrategyLive, KeepName: new(false),
-			Connections: first.Spec.Connections, VerifyMemory: first.Spec.VerifyMemory,
+			PodName: status.TargetPod, TargetNode: status.TargetNode, KeepName: new(false), Terms: first.Terms(),
 			Evacuate: true, TimeoutSeconds: max(first.Spec.TimeoutSeconds, leastRenameSeconds),
 		},
 	}
-	if !status.Ledger.Rename.Unbudgeted {
-		second.Spec.MaxPause, second.Spec.AllowSlowdown = first.Spec.MaxPause, first.Spec.AllowSlowdown
+	if second.Spec.Strategy = v1alpha1.StrategyLive; status.Ledger.Rename.Unbudgeted {
+		second.Spec.MaxPause, second.Spec.AllowSlowdown = nil, nil
 	}
 	return second
 }

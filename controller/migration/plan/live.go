@@ -60,7 +60,7 @@ func (p parking) begin() {
 }
 
 func (p parking) awaitLiveNode(census preflight.Census) {
-	if p.Migration.Spec.TargetNode == "" && p.Migration.DeletionTimestamp == nil {
+	if p.Migration.Spec.TargetNode == "" && !p.cancelled() {
 		if p.late() && !p.maySuspend() && p.attempts.stoppedBy(census.Shortage()) {
 			return
 		}
@@ -103,7 +103,17 @@ func (p parking) await() {
 		p.placer.recordTemplate()
 		return
 	}
-	if p.noteSource(); p.status.ViaInterim() && !p.attempts.placeReserved() {
+	if p.noteSource(); !p.Migration.StandsBy() {
+		p.beginCopy()
+		return
+	}
+	p.enter(v1alpha1.PhaseStandby)
+	p.status.Deadline = nil
+	p.sayf("Filling the standby %s on %s.", p.status.TargetPod, p.status.TargetNode)
+}
+
+func (p parking) beginCopy() {
+	if p.status.ViaInterim() && !p.attempts.placeReserved() {
 		return
 	}
 	p.status.TargetIPs = podIPs(p.Replacement)
@@ -124,11 +134,14 @@ type copying struct {
 	sequential sequential
 	attempts   attempts
 	placer     placer
+	standby    standby
 }
 
 func (c copying) watch() {
 	if c.resumed() {
 		c.finishing.begin()
+		return
+	} else if c.standby.rescues() {
 		return
 	}
 	c.noteSource()
@@ -214,7 +227,7 @@ func (h heldCopy) sayTargetSilent() {
 }
 
 func (h heldCopy) copyUnwanted() bool {
-	cancelled := h.Migration.DeletionTimestamp != nil
+	cancelled := h.cancelled()
 	if h.deletedForCommit() {
 		// A commit that is under way is not worth a restore.
 		return h.replacementProblem() != nil || cancelled && h.copyHeld()

@@ -35,6 +35,7 @@ type opening struct {
 	placer    placer
 	turn      turn
 	deadline  deadline
+	caller    caller
 }
 
 // pending makes the controller's own checks, and proposes a replacement if they pass.
@@ -42,7 +43,11 @@ func (o opening) pending() {
 	if o.awaitsStart() || o.attempts.cancelledOrLate("the controller's checks") {
 		return
 	}
-	if o.Source == nil && o.status.SourcePodUID == "" {
+	if last := o.Survey.Moved; last != nil {
+		o.outcome.fail(*v1alpha1.Problemf(v1alpha1.ReasonPodMoved, "Pod %s has already moved, and is now pod %s on node %s (PodMigration %s)",
+			o.Migration.Spec.PodName, last.Status.TargetPod, last.Status.TargetNode, last.Name))
+		return
+	} else if o.Source == nil && o.status.SourcePodUID == "" {
 		o.outcome.fail(*v1alpha1.Problemf(v1alpha1.ReasonPodNotFound, "There is no pod %s in namespace %s", o.Migration.Spec.PodName, o.Migration.Namespace))
 		return
 	}
@@ -59,7 +64,12 @@ func (o opening) pending() {
 		o.sayf("Waiting a moment before attempt %d.", o.status.Attempt)
 		return
 	}
-	if o.Survey.Rival != "" {
+	if o.Migration.StandsBy() && o.attempts.stoppedBy(o.unasked()) {
+		return
+	} else if o.Survey.Rival != "" && o.Migration.StandsBy() {
+		o.sayf("Waiting for PodMigration %s to end.", o.Survey.Rival)
+		return
+	} else if o.Survey.Rival != "" {
 		o.outcome.fail(*v1alpha1.Problemf(v1alpha1.ReasonAlreadyMigrating, "PodMigration %s is moving pod %s", o.Survey.Rival, o.Source.Name))
 		return
 	}
@@ -78,12 +88,16 @@ func (o opening) pending() {
 		o.attempts.conclude(problems...)
 		return
 	}
+	if o.Standby != nil && o.caller.meetStandby() {
+		return
+	}
+	o.status.Standby = ""
 	o.placer.build(Propose)
 }
 
 // awaitsStart reports whether the first attempt waits for the pod's containers, or has failed for them.
 func (o opening) awaitsStart() bool {
-	if o.Source == nil || o.status.SourcePodUID != "" || o.Migration.Spec.DryRun || o.Migration.DeletionTimestamp != nil || o.Survey.Rival != "" {
+	if o.Source == nil || o.status.SourcePodUID != "" || o.Migration.Spec.DryRun || o.cancelled() || o.Survey.Rival != "" {
 		return false
 	}
 	state := preflight.Starting(o.Source)
@@ -167,6 +181,10 @@ func (o opening) preflight() {
 	if _, owner := preflight.Controller(o.Source.OwnerReferences); owner == preflight.KindJob && report.Engine.OnStockRuntime() && !o.status.Sequential {
 		o.attempts.giveUp(v1alpha1.Problemf(v1alpha1.ReasonNeedsDroverRuntime,
 			"A pod on the stock runtime is deleted before the commit, which its Job would count as a failure"))
+		return
+	}
+	if o.Migration.StandsBy() && report.Engine.OnStockRuntime() {
+		o.attempts.giveUp(v1alpha1.Problemf(v1alpha1.ReasonNeedsDroverRuntime, "A pod on the stock runtime cannot have a standby"))
 		return
 	}
 	if o.attempts.stoppedBy(o.checks.nodeObjection()) {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -24,7 +25,7 @@ func (o outcome) fail(problems ...v1alpha1.Problem) {
 	o.setProblems(slices.Concat(problems, notLive))
 	o.status.Message = problems[0].Explain()
 	if len(notLive) > 0 {
-		o.status.Message += " A live move was ruled out by " + notLive[0].Error()
+		o.status.Message += " A live move was ruled out by " + strings.TrimRight(notLive[0].Error(), ". \n") + "."
 	}
 	o.end(v1alpha1.PhaseFailed)
 }
@@ -65,7 +66,10 @@ func (o outcome) saySuccess() {
 			o.status.Message += " It keeps its name by way of an interim pod, and so pauses twice."
 		}
 		// A resume without the source's word may have cost something.
-		if o.status.HeldCopy == v1alpha1.HeldCopyResume && !o.sourceCommitted() {
+		if failover := o.status.Failover; failover != nil {
+			o.status.Message = fmt.Sprintf("Node %s was lost, so the pod went on from its standby's checkpoint of %s. About %.1f s of its work was lost.",
+				o.status.SourceNode, failover.CheckpointAt.UTC().Format(time.RFC3339), float64(failover.LostMilliseconds)/1000)
+		} else if o.status.HeldCopy == v1alpha1.HeldCopyResume && !o.sourceCommitted() {
 			o.status.Message += " Node " + o.status.SourceNode + " was lost before the commit, so the pod resumed as it was frozen. If it ran on there after that, it knows nothing of it."
 		}
 		o.reportIdentity()
@@ -121,7 +125,7 @@ func (o outcome) foreseeEviction() v1alpha1.Outcome {
 	if pod == nil || o.stores() || spec.TargetNode != "" || o.status.Reason == v1alpha1.ReasonAlreadyMigrating {
 		return ""
 	}
-	policy := v1alpha1.EvictionPolicyOf(pod)
+	policy := v1alpha1.EvictionPolicyOf(o.governed())
 	passed, unasked := o.status.Phase == v1alpha1.PhaseSucceeded, o.ledger.RestartWithheld
 	budgetShut := preflight.Disruption(pod, o.Budgets) != nil
 	interrupts := preflight.KeepsName(pod, nil) && o.againstInterim() != ""

@@ -60,6 +60,9 @@ func (p placer) build(action Action) {
 	} else if p.status.ViaInterim() {
 		replacement.MakeInterim(pod, p.Source.Name)
 	}
+	if p.Migration.StandsBy() {
+		p.ledger.Standby.Copied = replacement.Sum(p.Source)
+	}
 	p.action, p.pod = action, pod
 }
 
@@ -68,7 +71,7 @@ func (p placer) awaitNode() {
 	refusal := unschedulable(p.Replacement)
 	p.ledger.Unplaced = refusal != nil
 	switch target := p.Migration.Spec.TargetNode; {
-	case refusal == nil || p.Migration.DeletionTimestamp != nil:
+	case refusal == nil || p.cancelled():
 		p.attempts.await("the scheduler to place the replacement " + p.status.TargetPod)
 	case target != "":
 		p.attempts.giveUp(v1alpha1.Problemf(v1alpha1.ReasonTargetFull, "The scheduler cannot place the replacement on %s: %s", target, refusal.Message))

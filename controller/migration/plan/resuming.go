@@ -30,7 +30,9 @@ type resuming struct {
 
 // Rest returns how long a migration can do without a decision while neither it nor its pods change, or 0 if not for long.
 func Rest(status *v1alpha1.PodMigrationStatus) time.Duration {
-	if status.Phase != v1alpha1.PhaseSuspended || status.Ledger.Step != "" {
+	if status.Phase == v1alpha1.PhaseStandby && status.Deadline == nil {
+		return standbyTick
+	} else if status.Phase != v1alpha1.PhaseSuspended || status.Ledger.Step != "" {
 		return 0
 	} else if delay, again := resumeDelay(status.Ledger.Storing); again {
 		return delay / 2
@@ -94,7 +96,7 @@ func (r resuming) objection() *v1alpha1.Problem {
 		return r.disruption()
 	}
 	// The pod that is there now is not given up for one that could go nowhere.
-	return cmp.Or(volumeAhead(r.Template, r.Migration.Annotations), r.Cluster.Census(r.storedNeeds()).Shortage())
+	return cmp.Or(volumeAhead(r.status.Policy.Govern(r.Template), r.Migration.Annotations), r.Cluster.Census(r.storedNeeds()).Shortage())
 }
 
 // succeedsStoredPod reports whether the named pod is one that its controller does not tell from the stored one.
@@ -171,7 +173,7 @@ func (r resuming) suspended() {
 	case pod.Spec.NodeName != "":
 		r.reclaim()
 	// To cancel a suspension is to let the pod run on.
-	case replacement.Gated(pod) && (again && r.waited(delay) || r.Migration.DeletionTimestamp != nil && r.ledger.Storing.Setback == nil):
+	case replacement.Gated(pod) && (again && r.waited(delay) || r.cancelled() && r.ledger.Storing.Setback == nil):
 		r.action = Ungate
 	default:
 		r.sayWhy()

@@ -31,7 +31,7 @@ func newScenario(t *testing.T, strategy v1alpha1.Strategy) *scenario {
 		Now: time.Unix(1e9, 0),
 		Migration: &v1alpha1.PodMigration{
 			ObjectMeta: metav1.ObjectMeta{Name: "move", UID: "migration"},
-			Spec:       v1alpha1.PodMigrationSpec{PodName: "app", Strategy: strategy, TimeoutSeconds: 600, AllowRestart: true, KeepName: new(false)},
+			Spec:       v1alpha1.PodMigrationSpec{PodName: "app", TimeoutSeconds: 600, AllowRestart: true, KeepName: new(false), Terms: v1alpha1.Terms{Strategy: strategy}},
 		},
 		Source: &corev1.Pod{
 			ObjectMeta: metav1.ObjectMeta{Name: "app", UID: "source", Labels: map[string]string{"app": "app"}, Annotations: map[string]string{}},

@@ -33,7 +33,7 @@ func (f *facts) stores() bool { return f.ledger.Storing.Mode != "" && f.status.C
 func (f *facts) maySuspend() bool {
 	m := f.Migration
 	return m.Spec.Store == v1alpha1.StoreSuspendIfNoRoom && f.HasStore && f.live() && f.ledger.Storing.Mode == "" &&
-		!m.Spec.DryRun && m.DeletionTimestamp == nil && !f.overdue()
+		!m.Spec.DryRun && !f.cancelled() && !f.overdue()
 }
 
 // mustSuspend reports whether a longer wait for a node could leave too little time for that.
@@ -48,7 +48,7 @@ func volumeAhead(pod *corev1.Pod, annotations map[string]string) *v1alpha1.Probl
 		return nil
 	}
 	return v1alpha1.Problemf(v1alpha1.ReasonUnsupportedVolume,
-		"The pod can write to a volume, which would be ahead of the memory in a snapshot (%s)", allow.VolumeAhead.Hint())
+		"The pod can write to a volume, which would be ahead of the memory in a snapshot or a standby (%s)", allow.VolumeAhead.Hint())
 }
 
 func (s storing) prepare() {

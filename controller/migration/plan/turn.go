@@ -31,8 +31,8 @@ type turn struct {
 
 // mayBegin reports whether the attempt may create its replacement. Otherwise it waits or gives up.
 func (t turn) mayBegin() bool {
-	if t.Migration.Renames() {
-		return true // The first move has had the turn.
+	if t.Migration.Renames() || t.Migration.StandsBy() {
+		return true // The move that is asked for has the turn.
 	}
 	t.Wait = cmp.Or(t.coolingDown(), t.followersFirst(), t.Wait)
 	awaited := "its turn"

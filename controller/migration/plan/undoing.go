@@ -151,7 +151,7 @@ func (u undoing) finalCause() *v1alpha1.Problem {
 	if problem := u.status.CurrentTarget().Problem; problem != nil && problem.Reason == v1alpha1.ReasonAgentRestarted && cause.Reason == v1alpha1.ReasonReplacementLost {
 		cause = problem
 	}
-	if u.Migration.DeletionTimestamp == nil {
+	if !u.cancelled() {
 		cause = mostTelling(append([]v1alpha1.Problem{*cause}, u.agentProblems()...))
 	}
 	if fate := fate(u.Source); fate != "" && cause.Reason != v1alpha1.ReasonPodStopped {

@@ -44,10 +44,10 @@ func (q Queue) limits(node string) v1alpha1.MigrationLimits {
 	return v1alpha1.MigrationLimits{}
 }
 
-// others returns those but m that match.
+// others returns those but m that match. A standby takes no place: the move that it carries out does.
 func (q Queue) others(m *migration, match func(*migration) bool) (found []*migration) {
 	for i := range q.All {
-		if other := &q.All[i]; other.UID != m.UID && match(other) {
+		if other := &q.All[i]; other.UID != m.UID && other.Spec.Standby == "" && match(other) {
 			found = append(found, other)
 		}
 	}
@@ -59,7 +59,7 @@ func AtGate(m *migration) bool { return Beginning(m) || readyToCopy(m) }
 
 // Beginning reports whether the migration is at the first gate.
 func Beginning(m *migration) bool {
-	return !m.Spec.DryRun && !m.Renames() && (m.Status.Phase == v1alpha1.PhaseQueued ||
+	return !m.Spec.DryRun && !m.Renames() && m.Spec.Standby == "" && (m.Status.Phase == v1alpha1.PhaseQueued ||
 		m.Status.Phase == v1alpha1.PhasePreflight && m.Status.CurrentSource().State == v1alpha1.SourceChecked)
 }
 
@@ -69,12 +69,12 @@ func readyToSchedule(m *migration) bool {
 }
 
 func readyToCopy(m *migration) bool {
-	return m.Status.Phase == v1alpha1.PhaseParking && m.Status.CurrentTarget().State == v1alpha1.TargetParked && !m.Renames()
+	return m.Status.Phase == v1alpha1.PhaseParking && m.Status.CurrentTarget().State == v1alpha1.TargetParked && !m.Renames() && m.Spec.Standby == ""
 }
 
 // heldBack reports whether the migration waits for something other than a place, and so keeps none.
 func heldBack(m *migration) bool {
-	return m.DeletionTimestamp != nil || slices.Contains([]v1alpha1.Reason{
+	return m.Cancelled() || slices.Contains([]v1alpha1.Reason{
 		v1alpha1.ReasonBudgetBusy, v1alpha1.ReasonDisruptionBudget, v1alpha1.ReasonCoolingDown, v1alpha1.ReasonFollowersFirst, v1alpha1.ReasonSteppingDown,
 	}, m.Status.Reason)
 }

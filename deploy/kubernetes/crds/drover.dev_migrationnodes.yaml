@@ -199,6 +199,11 @@ spec:
                       may take together.
                     format: int64
                     type: integer
+                  standbyBandwidth:
+                    description: StandbyBandwidth is the part of that which feeds
+                      standbys.
+                    format: int64
+                    type: integer
                 type: object
               networks:
                 description: |-

@@ -39,8 +39,9 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: NodeDrain empties a node by moving its pods. Deleting it cancels
-          it, and undoes its cordon.
+        description: |-
+          NodeDrain empties a node by moving its pods. Deleting it cancels it, and undoes its cordon. The annotation
+          drover.dev/cancel does the same, also after its end, and keeps the record.
         properties:
           apiVersion:
             description: |-
@@ -63,6 +64,12 @@ spec:
             description: NodeDrainSpec says which pods are to leave which node, and
               when.
             properties:
+              after:
+                description: After names a NodeDrain that must succeed before this
+                  one begins. Meanwhile no pod is moved to this node.
+                maxLength: 253
+                pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                type: string
               concurrency:
                 default: 4
                 description: Concurrency is how many pods move at once. The node's

@@ -57,7 +57,7 @@ spec:
       openAPIV3Schema:
         description: |-
           PodMigration moves one pod to another node. Deleting it before the commit
-          cancels the move.
+          cancels the move, and so does the annotation drover.dev/cancel, which keeps the record.
         properties:
           apiVersion:
             description: |-
@@ -95,10 +95,9 @@ spec:
                   fast for MaxPause, until it is frozen or the attempt ends.
                 type: boolean
               connections:
-                default: Keep
                 description: |-
                   Connections is Keep (carry every connection that can be, and reset the
-                  others) or Reset. It applies to a live move.
+                  others) or Reset. It applies to a live move, and the default is Keep.
                 enum:
                 - Keep
                 - Reset
@@ -161,6 +160,11 @@ spec:
                 maximum: 0
                 minimum: 0
                 type: integer
+              standby:
+                description: Standby is set by the pod's node, in the PodMigration
+                  that keeps the standby which the pod asks for.
+                maxLength: 32
+                type: string
               stepDown:
                 description: |-
                   StepDown has a pod that leads its group give the role to another member
@@ -176,9 +180,9 @@ spec:
                 - SuspendIfNoRoom
                 type: string
               strategy:
-                default: Auto
                 description: Strategy is Auto (live, else a handoff if the pod is
-                  safe to restart), Live (live or fail) or Handoff.
+                  safe to restart), Live (live or fail) or Handoff. The default is
+                  Auto.
                 enum:
                 - Auto
                 - Live
@@ -216,10 +220,15 @@ spec:
             - message: a pod that goes to the store or comes from it has no targetNode,
                 and no handoff
               rule: '!(has(self.store) && self.store in [''Snapshot'', ''Suspend'']
-                || has(self.fromSnapshot)) || !has(self.targetNode) && self.strategy
+                || has(self.fromSnapshot)) || !has(self.targetNode) && self.?strategy.orValue(''Auto'')
                 != ''Handoff'' && !self.?afterDeletion.orValue(false)'
             - message: fromSnapshot excludes store and dryRun
               rule: '!has(self.fromSnapshot) || !has(self.store) && !self.?dryRun.orValue(false)'
+            - message: a standby takes its settings from its pod
+              rule: '!has(self.standby) || !has(self.targetNode) && !has(self.strategy)
+                && !has(self.store) && !has(self.fromSnapshot) && !has(self.keepName)
+                && !has(self.deadline) && !self.?dryRun.orValue(false) && !self.?afterDeletion.orValue(false)
+                && !self.?evacuate.orValue(false)'
           status:
             description: |-
               PodMigrationStatus is written by the controller, except for Source and
@@ -392,6 +401,23 @@ spec:
                 description: 'Engine is what captured the pod in a live move: CRIU,
                   Runc or Kubelet.'
                 type: string
+              failover:
+                description: Failover is set if the pod went on from its standby's
+                  checkpoint, and so lost some time.
+                properties:
+                  checkpointAt:
+                    description: CheckpointAt is when the pod was as it resumed.
+                    format: date-time
+                    type: string
+                  lostMilliseconds:
+                    description: LostMilliseconds is the time from then until its
+                      node fell silent.
+                    format: int64
+                    type: integer
+                required:
+                - checkpointAt
+                - lostMilliseconds
+                type: object
               frozenMilliseconds:
                 description: FrozenMilliseconds is how long the program ran nowhere.
                   If it paused twice to keep its name, it is the longer time.
@@ -758,6 +784,127 @@ spec:
                     description: SourceUnready means that the old pod's containers
                       were not ready when it moved.
                     type: boolean
+                  standby:
+                    description: Standing is the ledger's part for a standby, and
+                      for a move of a pod that has one.
+                    properties:
+                      call:
+                        description: Call is set once the standby carries out another
+                          PodMigration.
+                        properties:
+                          name:
+                            type: string
+                          terms:
+                            description: Terms are what a move keeps to. A PodMigration's
+                              spec has them, and a policy gives those that it leaves
+                              out.
+                            properties:
+                              allowSlowdown:
+                                description: |-
+                                  AllowSlowdown lets Drover lower the CPU limit of a pod that writes too
+                                  fast for MaxPause, until it is frozen or the attempt ends.
+                                type: boolean
+                              connections:
+                                description: |-
+                                  Connections is Keep (carry every connection that can be, and reset the
+                                  others) or Reset. It applies to a live move, and the default is Keep.
+                                enum:
+                                - Keep
+                                - Reset
+                                type: string
+                              maxPause:
+                                description: |-
+                                  MaxPause is the longest pause to accept in a live move, such as 500ms. A
+                                  pod whose pause is predicted to be longer is not frozen.
+                                maxLength: 32
+                                type: string
+                                x-kubernetes-validations:
+                                - message: must be a positive duration, such as 500ms
+                                  rule: duration(self) > duration('0s')
+                              strategy:
+                                description: Strategy is Auto (live, else a handoff
+                                  if the pod is safe to restart), Live (live or fail)
+                                  or Handoff. The default is Auto.
+                                enum:
+                                - Auto
+                                - Live
+                                - Handoff
+                                type: string
+                              verifyMemory:
+                                description: |-
+                                  VerifyMemory compares every page inside the pause, and fails the attempt if
+                                  the kernel's tracking has missed a write. The pause then grows with the pod.
+                                type: boolean
+                            type: object
+                          uid:
+                            description: |-
+                              UID is a type that holds unique ID values, including UUIDs.  Because we
+                              don't ONLY use UUIDs, this is an alias to string.  Being a type captures
+                              intent and helps make sure that UIDs and names do not get conflated.
+                            type: string
+                        required:
+                        - name
+                        - terms
+                        - uid
+                        type: object
+                      calls:
+                        description: Calls means that this move asks the standby in
+                          status.standby to carry it out. Otherwise that has to make
+                          way.
+                        type: boolean
+                      copied:
+                        description: Copied is what the standby's pod was made from.
+                        properties:
+                          annotations:
+                            additionalProperties:
+                              type: string
+                            type: object
+                          essence:
+                            description: Essence covers all that a standby cannot
+                              follow.
+                            type: string
+                          labels:
+                            additionalProperties:
+                              type: string
+                            type: object
+                        required:
+                        - essence
+                        type: object
+                      dismissal:
+                        description: Dismissal asks the source's agent to give the
+                          standby up. Only a source that lives can do without the
+                          checkpoint.
+                        properties:
+                          message:
+                            description: Message gives the particulars; the reason's
+                              Advice says what to do.
+                            type: string
+                          reason:
+                            description: Reason names why a migration failed, or why
+                              it was not live.
+                            type: string
+                        required:
+                        - reason
+                        type: object
+                      failingOver:
+                        description: FailingOver means that the source node has been
+                          declared out of service.
+                        type: boolean
+                      withdrawal:
+                        description: Withdrawal is why it no longer wants that.
+                        properties:
+                          message:
+                            description: Message gives the particulars; the reason's
+                              Advice says what to do.
+                            type: string
+                          reason:
+                            description: Reason names why a migration failed, or why
+                              it was not live.
+                            type: string
+                        required:
+                        - reason
+                        type: object
+                    type: object
                   step:
                     description: Step is a part of a phase.
                     type: string
@@ -821,6 +968,97 @@ spec:
                   Phase is how far a migration has come. More may be added; only the two final
                   ones are fixed.
                 type: string
+              policy:
+                description: Policy is the MigrationPolicy that selected the pod,
+                  as it was then.
+                properties:
+                  allow:
+                    description: Allow stands for the annotation drover.dev/allow.
+                    items:
+                      description: Word is one of them.
+                      enum:
+                      - unknown-owner
+                      - host-port
+                      - lost-events
+                      - read-events
+                      - file-identity
+                      - start-time
+                      - peer-credentials
+                      - ipc-creator
+                      - other-runtime
+                      - new-address
+                      - lost-dependents
+                      - volume-ahead
+                      type: string
+                    maxItems: 32
+                    type: array
+                    x-kubernetes-list-type: set
+                  allowSlowdown:
+                    description: |-
+                      AllowSlowdown lets Drover lower the CPU limit of a pod that writes too
+                      fast for MaxPause, until it is frozen or the attempt ends.
+                    type: boolean
+                  connections:
+                    description: |-
+                      Connections is Keep (carry every connection that can be, and reset the
+                      others) or Reset. It applies to a live move, and the default is Keep.
+                    enum:
+                    - Keep
+                    - Reset
+                    type: string
+                  evictionTimeout:
+                    description: EvictionTimeout stands for the annotation drover.dev/eviction-timeout.
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration from 1s to 24h
+                      rule: duration(self) >= duration('1s') && duration(self) <=
+                        duration('24h')
+                  maxPause:
+                    description: |-
+                      MaxPause is the longest pause to accept in a live move, such as 500ms. A
+                      pod whose pause is predicted to be longer is not frozen.
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a positive duration, such as 500ms
+                      rule: duration(self) > duration('0s')
+                  name:
+                    type: string
+                  onEviction:
+                    description: 'OnEviction stands for the label drover.dev/on-eviction:
+                      migrate, handoff, block or evict.'
+                    enum:
+                    - migrate
+                    - handoff
+                    - block
+                    - evict
+                    type: string
+                  standby:
+                    description: Standby stands for the annotation drover.dev/standby.
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be warm, none, or a period from 2s to 1h
+                      rule: self in ['warm', 'none'] || self.matches('^([0-9.]+(ms|s|m|h))+$')
+                        && duration(self) >= duration('2s') && duration(self) <= duration('1h')
+                  strategy:
+                    description: Strategy is Auto (live, else a handoff if the pod
+                      is safe to restart), Live (live or fail) or Handoff. The default
+                      is Auto.
+                    enum:
+                    - Auto
+                    - Live
+                    - Handoff
+                    type: string
+                  verifyMemory:
+                    description: |-
+                      VerifyMemory compares every page inside the pause, and fails the attempt if
+                      the kernel's tracking has missed a write. The pause then grows with the pod.
+                    type: boolean
+                required:
+                - name
+                type: object
               problems:
                 description: |-
                   Problems lists all that made the migration fail, or kept it from being
@@ -1138,6 +1376,40 @@ spec:
                     description: SentBytes is what has been sent so far.
                     format: int64
                     type: integer
+                  standby:
+                    description: StandbyReport says how fresh a standby is.
+                    properties:
+                      checkpointAt:
+                        description: CheckpointAt is when the pod was frozen for the
+                          checkpoint that the standby holds.
+                        format: date-time
+                        type: string
+                      fedAt:
+                        description: FedAt is when the latest round that is reported
+                          began. The standby has all that the pod had written by then.
+                        format: date-time
+                        type: string
+                      pauseMilliseconds:
+                        description: PauseMilliseconds is how long it was frozen for
+                          that.
+                        format: int64
+                        type: integer
+                      setback:
+                        description: Setback is why the latest try at a checkpoint
+                          failed, if it did. The one before still stands.
+                        properties:
+                          message:
+                            description: Message gives the particulars; the reason's
+                              Advice says what to do.
+                            type: string
+                          reason:
+                            description: Reason names why a migration failed, or why
+                              it was not live.
+                            type: string
+                        required:
+                        - reason
+                        type: object
+                    type: object
                   state:
                     description: State is empty during preflight.
                     type: string
@@ -1174,6 +1446,10 @@ spec:
                   UID is a type that holds unique ID values, including UUIDs.  Because we
                   don't ONLY use UUIDs, this is an alias to string.  Being a type captures
                   intent and helps make sure that UIDs and names do not get conflated.
+                type: string
+              standby:
+                description: Standby names the PodMigration of the pod's standby,
+                  which carries this one out or makes way for it.
                 type: string
               startTime:
                 description: StartTime is when the controller took the migration up.
@@ -1298,6 +1574,23 @@ spec:
                     - kept
                     - reset
                     type: object
+                  failover:
+                    description: Failover is set if the pod's state is that of a standby's
+                      checkpoint.
+                    properties:
+                      checkpointAt:
+                        description: CheckpointAt is when the pod was as it resumed.
+                        format: date-time
+                        type: string
+                      lostMilliseconds:
+                        description: LostMilliseconds is the time from then until
+                          its node fell silent.
+                        format: int64
+                        type: integer
+                    required:
+                    - checkpointAt
+                    - lostMilliseconds
+                    type: object
                   frozenMilliseconds:
                     description: |-
                       FrozenMilliseconds and Connections are set after a restore from a stored
@@ -1366,6 +1659,28 @@ spec:
                   don't ONLY use UUIDs, this is an alias to string.  Being a type captures
                   intent and helps make sure that UIDs and names do not get conflated.
                 type: string
+              workload:
+                description: Workload is what the pod belongs to.
+                properties:
+                  apiVersion:
+                    type: string
+                  kind:
+                    type: string
+                  name:
+                    type: string
+                  podUID:
+                    description: PodUID is that of the pod which had the name when
+                      the migration began.
+                    type: string
+                  uid:
+                    description: UID is empty for a pod without a controller.
+                    type: string
+                required:
+                - apiVersion
+                - kind
+                - name
+                - podUID
+                type: object
             type: object
         required:
         - spec

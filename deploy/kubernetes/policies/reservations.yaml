@@ -45,3 +45,32 @@ spec:
     selector:
       matchLabels: {drover.dev/unfinished: "true"}
     parameterNotFoundAction: Allow
+---
+# A controller that meets a reservation warns of it at each try, although all is well.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: drover-quiet-reservation
+spec:
+  failurePolicy: Ignore
+  matchConstraints:
+    resourceRules:
+      - apiGroups: ["", events.k8s.io]
+        apiVersions: [v1]
+        operations: [CREATE]
+        resources: [events]
+  matchConditions:
+    - name: failed-create
+      expression: object.?reason.orValue('') == 'FailedCreate'
+  validations:
+    - expression: >-
+        !(object.?message.orValue('') + object.?note.orValue('')).contains("'drover-reservation'")
+      message: the pod's place is only reserved while it moves
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: drover-quiet-reservation
+spec:
+  policyName: drover-quiet-reservation
+  validationActions: [Deny]

@@ -11,9 +11,10 @@ spec:
         operations: [CREATE]
         resources: [podmigrations]
   validations:
-    # A node asks for the handoff of a pod that is being deleted, which disrupts nothing.
+    # A node asks for the handoff of a pod that is being deleted, which disrupts nothing, and for the
+    # standby of a pod, which the controller refuses unless the pod asks for it.
     - expression: >-
-        'system:nodes' in request.userInfo.groups && object.spec.?afterDeletion.orValue(false) ||
+        'system:nodes' in request.userInfo.groups && (object.spec.?afterDeletion.orValue(false) || has(object.spec.standby)) ||
         authorizer.group('').resource('pods').subresource('eviction')
           .namespace(request.namespace).name(object.spec.podName).check('create').allowed()
       message: only someone who may evict a pod (create pods/eviction) may migrate it
@@ -71,4 +72,40 @@ metadata:
   name: drover-background-deletion
 spec:
   policyName: drover-background-deletion
+  validationActions: [Deny]
+---
+# A malformed selector would pick no pod, and say nothing. A CRD's own rules cannot look into lists without a bound.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: drover-policy-selector
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [drover.dev]
+        apiVersions: ["*"]
+        operations: [CREATE, UPDATE]
+        resources: [migrationpolicies]
+  variables:
+    - name: labels
+      expression: object.spec.selector.?matchLabels.orValue({})
+    - name: expressions
+      expression: object.spec.selector.?matchExpressions.orValue([])
+  validations:
+    - expression: >-
+        variables.expressions.all(e, e.operator in ['In', 'NotIn'] ? size(e.?values.orValue([])) > 0 :
+          e.operator in ['Exists', 'DoesNotExist'] && size(e.?values.orValue([])) == 0)
+      message: an operator in spec.selector is In or NotIn with values, or Exists or DoesNotExist without
+    - expression: >-
+        variables.labels.all(key, !format.qualifiedName().validate(key).hasValue() && !format.labelValue().validate(variables.labels[key]).hasValue()) &&
+        variables.expressions.all(e, !format.qualifiedName().validate(e.key).hasValue() && e.?values.orValue([]).all(value, !format.labelValue().validate(value).hasValue()))
+      message: spec.selector has a key or a value that no label can have
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: drover-policy-selector
+spec:
+  policyName: drover-policy-selector
   validationActions: [Deny]

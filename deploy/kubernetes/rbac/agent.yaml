@@ -1,5 +1,5 @@
 # An agent acts as its node. policies/nodes.yaml narrows these writes to the node's own, and
-# policies/users.yaml lets it create only the handoff of a deleted pod.
+# policies/users.yaml lets it create only the handoff of a deleted pod, and a standby.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -17,6 +17,9 @@ rules:
   - apiGroups: [drover.dev]
     resources: [keptaddresses]
     verbs: [list, watch, delete]
+  - apiGroups: [drover.dev]
+    resources: [migrationpolicies]
+    verbs: [list, watch]
   # To find the other end of a connection through a Service that is translated in eBPF.
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]

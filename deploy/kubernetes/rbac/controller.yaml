@@ -22,7 +22,7 @@ rules:
     resources: [keptrangesets]
     verbs: [list, watch, create, update]
   - apiGroups: [drover.dev]
-    resources: [migrationnodes]
+    resources: [migrationnodes, migrationpolicies]
     verbs: [get, list, watch]
   - apiGroups: [""]
     resources: [pods]

@@ -6,7 +6,7 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-view: "true"
 rules:
   - apiGroups: [drover.dev]
-    resources: [podmigrations, podsnapshots, leadergroups, keptaddresses]
+    resources: [podmigrations, migrationpolicies, podsnapshots, leadergroups, keptaddresses]
     verbs: [get, list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -17,7 +17,7 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-edit: "true"
 rules:
   - apiGroups: [drover.dev]
-    resources: [podmigrations]
+    resources: [podmigrations, migrationpolicies]
     verbs: [get, list, watch, create, update, patch, delete, deletecollection]
   - apiGroups: [drover.dev]
     resources: [podsnapshots]

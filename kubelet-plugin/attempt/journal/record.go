@@ -48,6 +48,8 @@ type Record struct {
 	// Problem is why the attempt was undone or aborted, or what a resumed pod lost.
 	Problem *v1alpha1.Problem `json:"problem,omitempty"`
 
+	// Failover is set if the target restores the checkpoint that it held as a standby.
+	Failover *v1alpha1.Failover `json:"failover,omitempty"`
 	// CleanedUp means that the pod must not be touched again: it may by now be in
 	// another migration.
 	CleanedUp bool `json:"cleanedUp,omitempty"`

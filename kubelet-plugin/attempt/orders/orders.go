@@ -66,8 +66,11 @@ func SourceObjection(m *v1alpha1.PodMigration, attempt int32, pod *corev1.Pod) *
 	if aborted, known := Verdict(m, attempt); known {
 		return aborted
 	}
-	if !Running(m, attempt) || m.Status.Phase != v1alpha1.PhaseCopying {
+	if !Running(m, attempt) || m.Status.Phase != v1alpha1.PhaseCopying && m.Status.Phase != v1alpha1.PhaseStandby {
 		return GivenUp()
+	}
+	if dismissal := m.Status.Ledger.Standby.Dismissal; dismissal != nil {
+		return dismissal
 	}
 	if pod != nil && pod.DeletionTimestamp != nil {
 		return v1alpha1.Problemf(v1alpha1.ReasonPodStopped, "pod %s was deleted", pod.Name)

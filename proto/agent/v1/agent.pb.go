@@ -749,6 +749,184 @@ func (*RestoreResponse) Descriptor() ([]byte, []int) {
 	return file_proto_agent_v1_agent_proto_rawDescGZIP(), []int{11}
 }
 
+type MarkRequest struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Attempt *Attempt               `protobuf:"bytes,1,opt,name=attempt,proto3" json:"attempt,omitempty"`
+	// As in a RestoreRequest.
+	Streams uint32 `protobuf:"varint,2,opt,name=streams,proto3" json:"streams,omitempty"`
+	// They make a whole checkpoint, which takes the place of the last.
+	Checkpoint    bool `protobuf:"varint,3,opt,name=checkpoint,proto3" json:"checkpoint,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *MarkRequest) Reset() {
+	*x = MarkRequest{}
+	mi := &file_proto_agent_v1_agent_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *MarkRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*MarkRequest) ProtoMessage() {}
+
+func (x *MarkRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_proto_agent_v1_agent_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use MarkRequest.ProtoReflect.Descriptor instead.
+func (*MarkRequest) Descriptor() ([]byte, []int) {
+	return file_proto_agent_v1_agent_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *MarkRequest) GetAttempt() *Attempt {
+	if x != nil {
+		return x.Attempt
+	}
+	return nil
+}
+
+func (x *MarkRequest) GetStreams() uint32 {
+	if x != nil {
+		return x.Streams
+	}
+	return 0
+}
+
+func (x *MarkRequest) GetCheckpoint() bool {
+	if x != nil {
+		return x.Checkpoint
+	}
+	return false
+}
+
+type MarkResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *MarkResponse) Reset() {
+	*x = MarkResponse{}
+	mi := &file_proto_agent_v1_agent_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *MarkResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*MarkResponse) ProtoMessage() {}
+
+func (x *MarkResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_proto_agent_v1_agent_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use MarkResponse.ProtoReflect.Descriptor instead.
+func (*MarkResponse) Descriptor() ([]byte, []int) {
+	return file_proto_agent_v1_agent_proto_rawDescGZIP(), []int{13}
+}
+
+type PulseRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Attempt       *Attempt               `protobuf:"bytes,1,opt,name=attempt,proto3" json:"attempt,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PulseRequest) Reset() {
+	*x = PulseRequest{}
+	mi := &file_proto_agent_v1_agent_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PulseRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PulseRequest) ProtoMessage() {}
+
+func (x *PulseRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_proto_agent_v1_agent_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PulseRequest.ProtoReflect.Descriptor instead.
+func (*PulseRequest) Descriptor() ([]byte, []int) {
+	return file_proto_agent_v1_agent_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *PulseRequest) GetAttempt() *Attempt {
+	if x != nil {
+		return x.Attempt
+	}
+	return nil
+}
+
+type PulseResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PulseResponse) Reset() {
+	*x = PulseResponse{}
+	mi := &file_proto_agent_v1_agent_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PulseResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PulseResponse) ProtoMessage() {}
+
+func (x *PulseResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_proto_agent_v1_agent_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PulseResponse.ProtoReflect.Descriptor instead.
+func (*PulseResponse) Descriptor() ([]byte, []int) {
+	return file_proto_agent_v1_agent_proto_rawDescGZIP(), []int{15}
+}
+
 type AskRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Attempt       *Attempt               `protobuf:"bytes,1,opt,name=attempt,proto3" json:"attempt,omitempty"`
@@ -758,7 +936,7 @@ type AskRequest struct {
 
 func (x *AskRequest) Reset() {
 	*x = AskRequest{}
-	mi := &file_proto_agent_v1_agent_proto_msgTypes[12]
+	mi := &file_proto_agent_v1_agent_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -770,7 +948,7 @@ func (x *AskRequest) String() string {
 func (*AskRequest) ProtoMessage() {}
 
 func (x *AskRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_proto_agent_v1_agent_proto_msgTypes[12]
+	mi := &file_proto_agent_v1_agent_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -783,7 +961,7 @@ func (x *AskRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AskRequest.ProtoReflect.Descriptor instead.
 func (*AskRequest) Descriptor() ([]byte, []int) {
-	return file_proto_agent_v1_agent_proto_rawDescGZIP(), []int{12}
+	return file_proto_agent_v1_agent_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *AskRequest) GetAttempt() *Attempt {
@@ -802,7 +980,7 @@ type CommitRequest struct {
 
 func (x *CommitRequest) Reset() {
 	*x = CommitRequest{}
-	mi := &file_proto_agent_v1_agent_proto_msgTypes[13]
+	mi := &file_proto_agent_v1_agent_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -814,7 +992,7 @@ func (x *CommitRequest) String() string {
 func (*CommitRequest) ProtoMessage() {}
 
 func (x *CommitRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_proto_agent_v1_agent_proto_msgTypes[13]
+	mi := &file_proto_agent_v1_agent_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -827,7 +1005,7 @@ func (x *CommitRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CommitRequest.ProtoReflect.Descriptor instead.
 func (*CommitRequest) Descriptor() ([]byte, []int) {
-	return file_proto_agent_v1_agent_proto_rawDescGZIP(), []int{13}
+	return file_proto_agent_v1_agent_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *CommitRequest) GetAttempt() *Attempt {
@@ -847,7 +1025,7 @@ type AbortRequest struct {
 
 func (x *AbortRequest) Reset() {
 	*x = AbortRequest{}
-	mi := &file_proto_agent_v1_agent_proto_msgTypes[14]
+	mi := &file_proto_agent_v1_agent_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -859,7 +1037,7 @@ func (x *AbortRequest) String() string {
 func (*AbortRequest) ProtoMessage() {}
 
 func (x *AbortRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_proto_agent_v1_agent_proto_msgTypes[14]
+	mi := &file_proto_agent_v1_agent_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -872,7 +1050,7 @@ func (x *AbortRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AbortRequest.ProtoReflect.Descriptor instead.
 func (*AbortRequest) Descriptor() ([]byte, []int) {
-	return file_proto_agent_v1_agent_proto_rawDescGZIP(), []int{14}
+	return file_proto_agent_v1_agent_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *AbortRequest) GetAttempt() *Attempt {
@@ -903,7 +1081,7 @@ type Verdict struct {
 
 func (x *Verdict) Reset() {
 	*x = Verdict{}
-	mi := &file_proto_agent_v1_agent_proto_msgTypes[15]
+	mi := &file_proto_agent_v1_agent_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -915,7 +1093,7 @@ func (x *Verdict) String() string {
 func (*Verdict) ProtoMessage() {}
 
 func (x *Verdict) ProtoReflect() protoreflect.Message {
-	mi := &file_proto_agent_v1_agent_proto_msgTypes[15]
+	mi := &file_proto_agent_v1_agent_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -928,7 +1106,7 @@ func (x *Verdict) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Verdict.ProtoReflect.Descriptor instead.
 func (*Verdict) Descriptor() ([]byte, []int) {
-	return file_proto_agent_v1_agent_proto_rawDescGZIP(), []int{15}
+	return file_proto_agent_v1_agent_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Verdict) GetVerdict() isVerdict_Verdict {
@@ -980,7 +1158,7 @@ type Verdict_Resumed struct {
 
 func (x *Verdict_Resumed) Reset() {
 	*x = Verdict_Resumed{}
-	mi := &file_proto_agent_v1_agent_proto_msgTypes[17]
+	mi := &file_proto_agent_v1_agent_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -992,7 +1170,7 @@ func (x *Verdict_Resumed) String() string {
 func (*Verdict_Resumed) ProtoMessage() {}
 
 func (x *Verdict_Resumed) ProtoReflect() protoreflect.Message {
-	mi := &file_proto_agent_v1_agent_proto_msgTypes[17]
+	mi := &file_proto_agent_v1_agent_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1005,7 +1183,7 @@ func (x *Verdict_Resumed) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Verdict_Resumed.ProtoReflect.Descriptor instead.
 func (*Verdict_Resumed) Descriptor() ([]byte, []int) {
-	return file_proto_agent_v1_agent_proto_rawDescGZIP(), []int{15, 0}
+	return file_proto_agent_v1_agent_proto_rawDescGZIP(), []int{19, 0}
 }
 
 var File_proto_agent_v1_agent_proto protoreflect.FileDescriptor
@@ -1063,7 +1241,17 @@ const file_proto_agent_v1_agent_proto_rawDesc = "" +
 	"\x0eRestoreRequest\x122\n" +
 	"\aattempt\x18\x01 \x01(\v2\x18.drover.agent.v1.AttemptR\aattempt\x12\x18\n" +
 	"\astreams\x18\x02 \x01(\rR\astreams\"\x11\n" +
-	"\x0fRestoreResponse\"@\n" +
+	"\x0fRestoreResponse\"{\n" +
+	"\vMarkRequest\x122\n" +
+	"\aattempt\x18\x01 \x01(\v2\x18.drover.agent.v1.AttemptR\aattempt\x12\x18\n" +
+	"\astreams\x18\x02 \x01(\rR\astreams\x12\x1e\n" +
+	"\n" +
+	"checkpoint\x18\x03 \x01(\bR\n" +
+	"checkpoint\"\x0e\n" +
+	"\fMarkResponse\"B\n" +
+	"\fPulseRequest\x122\n" +
+	"\aattempt\x18\x01 \x01(\v2\x18.drover.agent.v1.AttemptR\aattempt\"\x0f\n" +
+	"\rPulseResponse\"@\n" +
 	"\n" +
 	"AskRequest\x122\n" +
 	"\aattempt\x18\x01 \x01(\v2\x18.drover.agent.v1.AttemptR\aattempt\"C\n" +
@@ -1076,12 +1264,14 @@ const file_proto_agent_v1_agent_proto_rawDesc = "" +
 	"\aresumed\x18\x01 \x01(\v2 .drover.agent.v1.Verdict.ResumedH\x00R\aresumed\x124\n" +
 	"\aaborted\x18\x02 \x01(\v2\x18.drover.agent.v1.ProblemH\x00R\aaborted\x1a\t\n" +
 	"\aResumedB\t\n" +
-	"\averdict2\xed\x03\n" +
+	"\averdict2\xfa\x04\n" +
 	"\x06Target\x12F\n" +
 	"\x05Begin\x12\x1d.drover.agent.v1.BeginRequest\x1a\x1e.drover.agent.v1.BeginResponse\x12>\n" +
 	"\x06Stream\x12\x16.drover.agent.v1.Frame\x1a\x18.drover.agent.v1.Receipt(\x010\x01\x12I\n" +
 	"\x06Launch\x12\x1e.drover.agent.v1.LaunchRequest\x1a\x1f.drover.agent.v1.LaunchResponse\x12L\n" +
-	"\aRestore\x12\x1f.drover.agent.v1.RestoreRequest\x1a .drover.agent.v1.RestoreResponse\x12<\n" +
+	"\aRestore\x12\x1f.drover.agent.v1.RestoreRequest\x1a .drover.agent.v1.RestoreResponse\x12C\n" +
+	"\x04Mark\x12\x1c.drover.agent.v1.MarkRequest\x1a\x1d.drover.agent.v1.MarkResponse\x12F\n" +
+	"\x05Pulse\x12\x1d.drover.agent.v1.PulseRequest\x1a\x1e.drover.agent.v1.PulseResponse\x12<\n" +
 	"\x03Ask\x12\x1b.drover.agent.v1.AskRequest\x1a\x18.drover.agent.v1.Verdict\x12B\n" +
 	"\x06Commit\x12\x1e.drover.agent.v1.CommitRequest\x1a\x18.drover.agent.v1.Verdict\x12@\n" +
 	"\x05Abort\x12\x1d.drover.agent.v1.AbortRequest\x1a\x18.drover.agent.v1.VerdictB*Z(drover.dev/drover/proto/agent/v1;agentv1b\x06proto3"
@@ -1099,7 +1289,7 @@ func file_proto_agent_v1_agent_proto_rawDescGZIP() []byte {
 }
 
 var file_proto_agent_v1_agent_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_proto_agent_v1_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
+var file_proto_agent_v1_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
 var file_proto_agent_v1_agent_proto_goTypes = []any{
 	(Part_Kind)(0),          // 0: drover.agent.v1.Part.Kind
 	(*Attempt)(nil),         // 1: drover.agent.v1.Attempt
@@ -1114,12 +1304,16 @@ var file_proto_agent_v1_agent_proto_goTypes = []any{
 	(*LaunchResponse)(nil),  // 10: drover.agent.v1.LaunchResponse
 	(*RestoreRequest)(nil),  // 11: drover.agent.v1.RestoreRequest
 	(*RestoreResponse)(nil), // 12: drover.agent.v1.RestoreResponse
-	(*AskRequest)(nil),      // 13: drover.agent.v1.AskRequest
-	(*CommitRequest)(nil),   // 14: drover.agent.v1.CommitRequest
-	(*AbortRequest)(nil),    // 15: drover.agent.v1.AbortRequest
-	(*Verdict)(nil),         // 16: drover.agent.v1.Verdict
-	nil,                     // 17: drover.agent.v1.LaunchRequest.StdioEntry
-	(*Verdict_Resumed)(nil), // 18: drover.agent.v1.Verdict.Resumed
+	(*MarkRequest)(nil),     // 13: drover.agent.v1.MarkRequest
+	(*MarkResponse)(nil),    // 14: drover.agent.v1.MarkResponse
+	(*PulseRequest)(nil),    // 15: drover.agent.v1.PulseRequest
+	(*PulseResponse)(nil),   // 16: drover.agent.v1.PulseResponse
+	(*AskRequest)(nil),      // 17: drover.agent.v1.AskRequest
+	(*CommitRequest)(nil),   // 18: drover.agent.v1.CommitRequest
+	(*AbortRequest)(nil),    // 19: drover.agent.v1.AbortRequest
+	(*Verdict)(nil),         // 20: drover.agent.v1.Verdict
+	nil,                     // 21: drover.agent.v1.LaunchRequest.StdioEntry
+	(*Verdict_Resumed)(nil), // 22: drover.agent.v1.Verdict.Resumed
 }
 var file_proto_agent_v1_agent_proto_depIdxs = []int32{
 	1,  // 0: drover.agent.v1.BeginRequest.attempt:type_name -> drover.agent.v1.Attempt
@@ -1128,33 +1322,39 @@ var file_proto_agent_v1_agent_proto_depIdxs = []int32{
 	1,  // 3: drover.agent.v1.Opening.attempt:type_name -> drover.agent.v1.Attempt
 	5,  // 4: drover.agent.v1.Opening.part:type_name -> drover.agent.v1.Part
 	1,  // 5: drover.agent.v1.LaunchRequest.attempt:type_name -> drover.agent.v1.Attempt
-	17, // 6: drover.agent.v1.LaunchRequest.stdio:type_name -> drover.agent.v1.LaunchRequest.StdioEntry
+	21, // 6: drover.agent.v1.LaunchRequest.stdio:type_name -> drover.agent.v1.LaunchRequest.StdioEntry
 	1,  // 7: drover.agent.v1.RestoreRequest.attempt:type_name -> drover.agent.v1.Attempt
-	1,  // 8: drover.agent.v1.AskRequest.attempt:type_name -> drover.agent.v1.Attempt
-	1,  // 9: drover.agent.v1.CommitRequest.attempt:type_name -> drover.agent.v1.Attempt
-	1,  // 10: drover.agent.v1.AbortRequest.attempt:type_name -> drover.agent.v1.Attempt
-	2,  // 11: drover.agent.v1.AbortRequest.problem:type_name -> drover.agent.v1.Problem
-	18, // 12: drover.agent.v1.Verdict.resumed:type_name -> drover.agent.v1.Verdict.Resumed
-	2,  // 13: drover.agent.v1.Verdict.aborted:type_name -> drover.agent.v1.Problem
-	3,  // 14: drover.agent.v1.Target.Begin:input_type -> drover.agent.v1.BeginRequest
-	6,  // 15: drover.agent.v1.Target.Stream:input_type -> drover.agent.v1.Frame
-	9,  // 16: drover.agent.v1.Target.Launch:input_type -> drover.agent.v1.LaunchRequest
-	11, // 17: drover.agent.v1.Target.Restore:input_type -> drover.agent.v1.RestoreRequest
-	13, // 18: drover.agent.v1.Target.Ask:input_type -> drover.agent.v1.AskRequest
-	14, // 19: drover.agent.v1.Target.Commit:input_type -> drover.agent.v1.CommitRequest
-	15, // 20: drover.agent.v1.Target.Abort:input_type -> drover.agent.v1.AbortRequest
-	4,  // 21: drover.agent.v1.Target.Begin:output_type -> drover.agent.v1.BeginResponse
-	8,  // 22: drover.agent.v1.Target.Stream:output_type -> drover.agent.v1.Receipt
-	10, // 23: drover.agent.v1.Target.Launch:output_type -> drover.agent.v1.LaunchResponse
-	12, // 24: drover.agent.v1.Target.Restore:output_type -> drover.agent.v1.RestoreResponse
-	16, // 25: drover.agent.v1.Target.Ask:output_type -> drover.agent.v1.Verdict
-	16, // 26: drover.agent.v1.Target.Commit:output_type -> drover.agent.v1.Verdict
-	16, // 27: drover.agent.v1.Target.Abort:output_type -> drover.agent.v1.Verdict
-	21, // [21:28] is the sub-list for method output_type
-	14, // [14:21] is the sub-list for method input_type
-	14, // [14:14] is the sub-list for extension type_name
-	14, // [14:14] is the sub-list for extension extendee
-	0,  // [0:14] is the sub-list for field type_name
+	1,  // 8: drover.agent.v1.MarkRequest.attempt:type_name -> drover.agent.v1.Attempt
+	1,  // 9: drover.agent.v1.PulseRequest.attempt:type_name -> drover.agent.v1.Attempt
+	1,  // 10: drover.agent.v1.AskRequest.attempt:type_name -> drover.agent.v1.Attempt
+	1,  // 11: drover.agent.v1.CommitRequest.attempt:type_name -> drover.agent.v1.Attempt
+	1,  // 12: drover.agent.v1.AbortRequest.attempt:type_name -> drover.agent.v1.Attempt
+	2,  // 13: drover.agent.v1.AbortRequest.problem:type_name -> drover.agent.v1.Problem
+	22, // 14: drover.agent.v1.Verdict.resumed:type_name -> drover.agent.v1.Verdict.Resumed
+	2,  // 15: drover.agent.v1.Verdict.aborted:type_name -> drover.agent.v1.Problem
+	3,  // 16: drover.agent.v1.Target.Begin:input_type -> drover.agent.v1.BeginRequest
+	6,  // 17: drover.agent.v1.Target.Stream:input_type -> drover.agent.v1.Frame
+	9,  // 18: drover.agent.v1.Target.Launch:input_type -> drover.agent.v1.LaunchRequest
+	11, // 19: drover.agent.v1.Target.Restore:input_type -> drover.agent.v1.RestoreRequest
+	13, // 20: drover.agent.v1.Target.Mark:input_type -> drover.agent.v1.MarkRequest
+	15, // 21: drover.agent.v1.Target.Pulse:input_type -> drover.agent.v1.PulseRequest
+	17, // 22: drover.agent.v1.Target.Ask:input_type -> drover.agent.v1.AskRequest
+	18, // 23: drover.agent.v1.Target.Commit:input_type -> drover.agent.v1.CommitRequest
+	19, // 24: drover.agent.v1.Target.Abort:input_type -> drover.agent.v1.AbortRequest
+	4,  // 25: drover.agent.v1.Target.Begin:output_type -> drover.agent.v1.BeginResponse
+	8,  // 26: drover.agent.v1.Target.Stream:output_type -> drover.agent.v1.Receipt
+	10, // 27: drover.agent.v1.Target.Launch:output_type -> drover.agent.v1.LaunchResponse
+	12, // 28: drover.agent.v1.Target.Restore:output_type -> drover.agent.v1.RestoreResponse
+	14, // 29: drover.agent.v1.Target.Mark:output_type -> drover.agent.v1.MarkResponse
+	16, // 30: drover.agent.v1.Target.Pulse:output_type -> drover.agent.v1.PulseResponse
+	20, // 31: drover.agent.v1.Target.Ask:output_type -> drover.agent.v1.Verdict
+	20, // 32: drover.agent.v1.Target.Commit:output_type -> drover.agent.v1.Verdict
+	20, // 33: drover.agent.v1.Target.Abort:output_type -> drover.agent.v1.Verdict
+	25, // [25:34] is the sub-list for method output_type
+	16, // [16:25] is the sub-list for method input_type
+	16, // [16:16] is the sub-list for extension type_name
+	16, // [16:16] is the sub-list for extension extendee
+	0,  // [0:16] is the sub-list for field type_name
 }
 
 func init() { file_proto_agent_v1_agent_proto_init() }
@@ -1162,7 +1362,7 @@ func file_proto_agent_v1_agent_proto_init() {
 	if File_proto_agent_v1_agent_proto != nil {
 		return
 	}
-	file_proto_agent_v1_agent_proto_msgTypes[15].OneofWrappers = []any{
+	file_proto_agent_v1_agent_proto_msgTypes[19].OneofWrappers = []any{
 		(*Verdict_Resumed_)(nil),
 		(*Verdict_Aborted)(nil),
 	}
@@ -1172,7 +1372,7 @@ func file_proto_agent_v1_agent_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_proto_agent_v1_agent_proto_rawDesc), len(file_proto_agent_v1_agent_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   18,
+			NumMessages:   22,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -25,6 +25,8 @@ const (
 	Target_Stream_FullMethodName  = "/drover.agent.v1.Target/Stream"
 	Target_Launch_FullMethodName  = "/drover.agent.v1.Target/Launch"
 	Target_Restore_FullMethodName = "/drover.agent.v1.Target/Restore"
+	Target_Mark_FullMethodName    = "/drover.agent.v1.Target/Mark"
+	Target_Pulse_FullMethodName   = "/drover.agent.v1.Target/Pulse"
 	Target_Ask_FullMethodName     = "/drover.agent.v1.Target/Ask"
 	Target_Commit_FullMethodName  = "/drover.agent.v1.Target/Commit"
 	Target_Abort_FullMethodName   = "/drover.agent.v1.Target/Abort"
@@ -50,6 +52,10 @@ type TargetClient interface {
 	// In a sequential move it makes what was sent durable instead.
 	// It may be repeated, and is done once.
 	Restore(ctx context.Context, in *RestoreRequest, opts ...grpc.CallOption) (*RestoreResponse, error)
+	// Mark lets a standby forget the streams so far, which have all been applied. It may be repeated.
+	Mark(ctx context.Context, in *MarkRequest, opts ...grpc.CallOption) (*MarkResponse, error)
+	// Pulse tells a standby that its source lives.
+	Pulse(ctx context.Context, in *PulseRequest, opts ...grpc.CallOption) (*PulseResponse, error)
 	// Ask changes nothing. Its verdict is unset while the target holds the pod and
 	// waits for "go".
 	Ask(ctx context.Context, in *AskRequest, opts ...grpc.CallOption) (*Verdict, error)
@@ -110,6 +116,26 @@ func (c *targetClient) Restore(ctx context.Context, in *RestoreRequest, opts ...
 	return out, nil
 }
 
+func (c *targetClient) Mark(ctx context.Context, in *MarkRequest, opts ...grpc.CallOption) (*MarkResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(MarkResponse)
+	err := c.cc.Invoke(ctx, Target_Mark_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *targetClient) Pulse(ctx context.Context, in *PulseRequest, opts ...grpc.CallOption) (*PulseResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(PulseResponse)
+	err := c.cc.Invoke(ctx, Target_Pulse_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *targetClient) Ask(ctx context.Context, in *AskRequest, opts ...grpc.CallOption) (*Verdict, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(Verdict)
@@ -160,6 +186,10 @@ type TargetServer interface {
 	// In a sequential move it makes what was sent durable instead.
 	// It may be repeated, and is done once.
 	Restore(context.Context, *RestoreRequest) (*RestoreResponse, error)
+	// Mark lets a standby forget the streams so far, which have all been applied. It may be repeated.
+	Mark(context.Context, *MarkRequest) (*MarkResponse, error)
+	// Pulse tells a standby that its source lives.
+	Pulse(context.Context, *PulseRequest) (*PulseResponse, error)
 	// Ask changes nothing. Its verdict is unset while the target holds the pod and
 	// waits for "go".
 	Ask(context.Context, *AskRequest) (*Verdict, error)
@@ -188,6 +218,12 @@ func (UnimplementedTargetServer) Launch(context.Context, *LaunchRequest) (*Launc
 }
 func (UnimplementedTargetServer) Restore(context.Context, *RestoreRequest) (*RestoreResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Restore not implemented")
+}
+func (UnimplementedTargetServer) Mark(context.Context, *MarkRequest) (*MarkResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Mark not implemented")
+}
+func (UnimplementedTargetServer) Pulse(context.Context, *PulseRequest) (*PulseResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Pulse not implemented")
 }
 func (UnimplementedTargetServer) Ask(context.Context, *AskRequest) (*Verdict, error) {
 	return nil, status.Error(codes.Unimplemented, "method Ask not implemented")
@@ -280,6 +316,42 @@ func _Target_Restore_Handler(srv interface{}, ctx context.Context, dec func(inte
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Target_Mark_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(MarkRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(TargetServer).Mark(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Target_Mark_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(TargetServer).Mark(ctx, req.(*MarkRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Target_Pulse_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(PulseRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(TargetServer).Pulse(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Target_Pulse_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(TargetServer).Pulse(ctx, req.(*PulseRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _Target_Ask_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(AskRequest)
 	if err := dec(in); err != nil {
@@ -352,6 +424,14 @@ var Target_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Restore",
 			Handler:    _Target_Restore_Handler,
+		},
+		{
+			MethodName: "Mark",
+			Handler:    _Target_Mark_Handler,
+		},
+		{
+			MethodName: "Pulse",
+			Handler:    _Target_Pulse_Handler,
 		},
 		{
 			MethodName: "Ask",

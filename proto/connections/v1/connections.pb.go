@@ -437,7 +437,9 @@ type OfferRequest struct {
 	Flows   []*Flow                `protobuf:"bytes,2,rep,name=flows,proto3" json:"flows,omitempty"`
 	Loops   []*Loop                `protobuf:"bytes,3,rep,name=loops,proto3" json:"loops,omitempty"`
 	// The pod is frozen.
-	Last          bool `protobuf:"varint,4,opt,name=last,proto3" json:"last,omitempty"`
+	Last bool `protobuf:"varint,4,opt,name=last,proto3" json:"last,omitempty"`
+	// No flow that leaves the pod is to be carried.
+	ResetAll      bool `protobuf:"varint,5,opt,name=reset_all,json=resetAll,proto3" json:"reset_all,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -496,6 +498,13 @@ func (x *OfferRequest) GetLoops() []*Loop {
 func (x *OfferRequest) GetLast() bool {
 	if x != nil {
 		return x.Last
+	}
+	return false
+}
+
+func (x *OfferRequest) GetResetAll() bool {
+	if x != nil {
+		return x.ResetAll
 	}
 	return false
 }
@@ -1302,12 +1311,13 @@ const file_proto_connections_v1_connections_proto_rawDesc = "" +
 	"\fKIND_OPENING\x10\x02\"r\n" +
 	"\x04Loop\x124\n" +
 	"\x06client\x18\x01 \x01(\v2\x1c.drover.connections.v1.TupleR\x06client\x124\n" +
-	"\x06server\x18\x02 \x01(\v2\x1c.drover.connections.v1.TupleR\x06server\"\xc2\x01\n" +
+	"\x06server\x18\x02 \x01(\v2\x1c.drover.connections.v1.TupleR\x06server\"\xdf\x01\n" +
 	"\fOfferRequest\x128\n" +
 	"\aattempt\x18\x01 \x01(\v2\x1e.drover.connections.v1.AttemptR\aattempt\x121\n" +
 	"\x05flows\x18\x02 \x03(\v2\x1b.drover.connections.v1.FlowR\x05flows\x121\n" +
 	"\x05loops\x18\x03 \x03(\v2\x1b.drover.connections.v1.LoopR\x05loops\x12\x12\n" +
-	"\x04last\x18\x04 \x01(\bR\x04last\"K\n" +
+	"\x04last\x18\x04 \x01(\bR\x04last\x12\x1b\n" +
+	"\treset_all\x18\x05 \x01(\bR\bresetAll\"K\n" +
 	"\rOfferResponse\x12:\n" +
 	"\boutcomes\x18\x01 \x03(\v2\x1e.drover.connections.v1.OutcomeR\boutcomes\"B\n" +
 	"\aOutcome\x12!\n" +

@@ -355,8 +355,10 @@ func (x *Command) GetArgs() []string {
 }
 
 type HoldRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Commands      []*Command             `protobuf:"bytes,1,rep,name=commands,proto3" json:"commands,omitempty"`
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Commands []*Command             `protobuf:"bytes,1,rep,name=commands,proto3" json:"commands,omitempty"`
+	// The pod will run on here in a moment, so other calls wait for Release where they would be refused.
+	Brief         bool `protobuf:"varint,2,opt,name=brief,proto3" json:"brief,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -396,6 +398,13 @@ func (x *HoldRequest) GetCommands() []*Command {
 		return x.Commands
 	}
 	return nil
+}
+
+func (x *HoldRequest) GetBrief() bool {
+	if x != nil {
+		return x.Brief
+	}
+	return false
 }
 
 type LaunchRequest struct {
@@ -512,9 +521,10 @@ const file_proto_shim_v1_shim_proto_rawDesc = "" +
 	"\bcommands\x18\x03 \x03(\v2\x17.drover.shim.v1.CommandR\bcommands\";\n" +
 	"\aCommand\x12\x1c\n" +
 	"\tcontainer\x18\x01 \x01(\tR\tcontainer\x12\x12\n" +
-	"\x04args\x18\x02 \x03(\tR\x04args\"B\n" +
+	"\x04args\x18\x02 \x03(\tR\x04args\"X\n" +
 	"\vHoldRequest\x123\n" +
-	"\bcommands\x18\x01 \x03(\v2\x17.drover.shim.v1.CommandR\bcommands\"\x89\x01\n" +
+	"\bcommands\x18\x01 \x03(\v2\x17.drover.shim.v1.CommandR\bcommands\x12\x14\n" +
+	"\x05brief\x18\x02 \x01(\bR\x05brief\"\x89\x01\n" +
 	"\rLaunchRequest\x12>\n" +
 	"\x05stdio\x18\x01 \x03(\v2(.drover.shim.v1.LaunchRequest.StdioEntryR\x05stdio\x1a8\n" +
 	"\n" +

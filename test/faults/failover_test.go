@@ -1,0 +1,133 @@
+package faults
+
+import (
+	"context"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+
+	"drover.dev/drover/api/v1alpha1"
+	"drover.dev/drover/hack/lab/cluster"
+
+	. "drover.dev/drover/test/harness"
+
+	"drover.dev/drover/test/guests/subject/report"
+)
+
+const period = 5 * time.Second
+
+// guarded is a pod on node1 that has a standby with checkpoints.
+type guarded struct {
+	*Witness
+	pod     *corev1.Pod
+	standby *Migration
+	before  report.State
+}
+
+// guardOneOfEachKind returns them once each has a checkpoint with the file /note.
+func guardOneOfEachKind(t *testing.T) map[string]*guarded {
+	keepControllerOff(t, Node1)
+	all := map[string]*guarded{}
+	for kind, start := range map[string]func(*Space, *corev1.Pod) *corev1.Pod{
+		"Deployment": func(s *Space, template *corev1.Pod) *corev1.Pod {
+			s.Create(DeploymentOf(Preferring(Node1, template), 1))
+			return s.PodOf(template.Name)
+		},
+		"StatefulSet": (*Space).StartSet,
+		"sequential":  func(s *Space, template *corev1.Pod) *corev1.Pod { return s.StartSet(WithoutInterim(template)) },
+		"bare":        (*Space).Start,
+	} {
+		template := WithStandby(v1alpha1.StandbyMode(period.String()), SubjectPod("app", "--memory=8"))
+		g := &guarded{Witness: NewSpace(t).Witness(template)}
+		g.pod, all[kind] = start(g.Space, template), g
+		g.before = g.State(g.pod)
+		g.Shell(g.pod, "main", "echo kept >/note")
+	}
+	for _, g := range all {
+		g.standby = g.AwaitStandby(g.pod)
+	}
+	return all
+}
+
+// loseNode1 ends all that runs there for these pods, and returns once it is not ready.
+func loseNode1(t *testing.T, all map[string]*guarded) (boot func()) {
+	startKubelet, startAgent := Stop(t, Node1, cluster.Kubelet), KillWithGuard(t, Node1)
+	for _, g := range all {
+		KillFrozen(t, Node1, g.pod.UID)
+	}
+	for _, g := range all {
+		Await(g.Space, g.standby, "in doubt", func(m *Migration) bool { return strings.Contains(m.Status.Message, "is in doubt") })
+		g.AllowRewind()
+	}
+	return func() { startAgent(); startKubelet(); awaitReady(t, Node1) }
+}
+
+func declareNode1Off(t *testing.T) (untaint func()) {
+	require.NoError(t, Lab.Kubectl(t.Context(), "taint", "node", Node1.Name, corev1.TaintNodeOutOfService+"=nodeshutdown:NoExecute").Run())
+	untaint = sync.OnceFunc(func() {
+		assert.NoError(t, Lab.Kubectl(context.Background(), "taint", "node", Node1.Name, corev1.TaintNodeOutOfService+"-").Run())
+	})
+	t.Cleanup(untaint)
+	return untaint
+}
+
+// Each outage begins once the node is in doubt, and ends when it has been declared off.
+func TestTheFaultMatrixOfFailovers(t *testing.T) {
+	for name, outage := range map[string]func(*testing.T) (lift func()){
+		"none":       func(*testing.T) func() { return func() {} },
+		"controller": ControllerDies,
+		"containerd": CrashOn(cluster.Containerd, Node2, Node3),
+		"kubelet":    CrashOn(cluster.Kubelet, Node2, Node3),
+	} {
+		t.Run(name, func(t *testing.T) {
+			all := guardOneOfEachKind(t)
+			boot := loseNode1(t, all)
+			uncordon := Cordon(t, Node1) // It keeps the controller's pods off that node.
+			lift := outage(t)
+			untaint := declareNode1Off(t)
+			lift()
+			for _, g := range all {
+				g.standby = g.AwaitPhase(g.standby, v1alpha1.PhaseSucceeded)
+			}
+			untaint()
+			uncordon()
+			boot()
+			for kind, g := range all {
+				t.Run(kind, func(t *testing.T) { g.T = t; g.judgeFailover() })
+			}
+			CheckOutOfTheWay(t, Lab.Nodes...)
+		})
+	}
+}
+
+func (g *guarded) judgeFailover() {
+	m := g.CheckOwnGuarantees(g.standby)
+	g.Log(m.Status.Message)
+	require.NotNil(g, m.Status.Failover)
+	assert.LessOrEqual(g, m.Status.Failover.LostMilliseconds, period.Milliseconds())
+	pod := g.Pod(m.Status.TargetPod)
+	g.RequireSame(AddressOf(pod, SubjectPort), g.before)
+	assert.Equal(g, "kept", g.Shell(pod, "main", "cat /note"))
+	assert.Equal(g, g.pod.Labels, pod.Labels)
+	assert.Equal(g, g.pod.OwnerReferences, pod.OwnerReferences)
+	assert.Regexp(g, `FailedOver .* s of its work was lost`, g.Kubectl("events", "--for", "pod/"+pod.Name))
+}
+
+func TestAStandbyDoesNotResumeBesideANodeThatIsMerelyCutOff(t *testing.T) {
+	all := guardOneOfEachKind(t)
+	plug := all["bare"].Unplug(Node1)
+	for _, g := range all {
+		Await(g.Space, g.standby, "in doubt or over", func(m *Migration) bool { return strings.Contains(m.Status.Message, "is in doubt") })
+	}
+	plug()
+	awaitReady(t, Node1)
+	for _, g := range all {
+		assert.Nil(t, g.AwaitStandby(g.pod).Status.Failover)
+		g.RequireRunsOn(g.pod, g.before)
+	}
+}
