@@ -149,6 +149,7 @@ func (c *criuCapture) Close() {
 
 // rewind keeps what has been sent, for another dump.
 func (c *criuCapture) rewind() {
+	c.segments.Reopen()
 	if c.dump != nil {
 		c.dump.Close()
 		c.dump = nil

@@ -43,7 +43,7 @@ func newFakeTarget(t testing.TB, receive func(io.Reader) error) *fakeTarget {
 	return f
 }
 
-func (f *fakeTarget) Undecided() context.Context    { return f.undecided }
+func (f *fakeTarget) Taking() context.Context       { return f.undecided }
 func (f *fakeTarget) Restore(context.Context) error { f.restore(); return nil }
 
 func (f *fakeTarget) Begin(context.Context, *agentv1.BeginRequest) (*agentv1.BeginResponse, error) {

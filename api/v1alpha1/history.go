@@ -49,3 +49,21 @@ func History(all []PodMigration, pod string) (found []PodMigration) {
 	slices.SortStableFunc(found, func(a, b PodMigration) int { return a.CreationTimestamp.Compare(b.CreationTimestamp.Time) })
 	return found
 }
+
+// Departure returns the last move of a pod that has another name since, or nil.
+func Departure(all []PodMigration, pod string) (last *PodMigration) {
+	for _, m := range History(all, pod) {
+		if m.Moved() {
+			last = &m
+		}
+	}
+	if last == nil || last.Status.TargetPod == pod {
+		return nil
+	}
+	return last
+}
+
+// Whereabouts says where the migration has left the pod that once had the name.
+func (m *PodMigration) Whereabouts(pod string) *Problem {
+	return Problemf(ReasonPodMoved, "pod %s has already moved, and is now pod %s on node %s (PodMigration %s)", pod, m.Status.TargetPod, m.Status.TargetNode, m.Name)
+}

@@ -1,6 +1,8 @@
 package v1alpha1
 
 import (
+	"time"
+
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -44,6 +46,13 @@ type NodeDrain struct {
 // Cancelled reports whether the drain has been asked to stop, and to lift its cordon.
 func (d *NodeDrain) Cancelled() bool {
 	return d.DeletionTimestamp != nil || metav1.HasAnnotation(d.ObjectMeta, AnnotationCancel)
+}
+
+// Imminent reports whether the drain is under way or about to be, so that no pod should move to its node.
+func (d *NodeDrain) Imminent(now time.Time) bool {
+	const lookAhead = time.Hour
+	start := d.Spec.StartTime
+	return !d.Spec.DryRun && !d.Status.Phase.Final() && !d.Cancelled() && (start == nil || start.Sub(now) < lookAhead)
 }
 
 // NodeDrainList is a list of NodeDrains.
@@ -224,6 +233,11 @@ type DrainedPod struct {
 	// OnEviction is set in a dry run: the outcome that kubectl drain would have.
 	// +optional
 	OnEviction Outcome `json:"onEviction,omitempty"`
+	// PredictedMilliseconds and Bytes are set in a dry run: the least pause of a live move, and what it would send.
+	// +optional
+	PredictedMilliseconds int64 `json:"predictedMilliseconds,omitempty"`
+	// +optional
+	Bytes int64 `json:"bytes,omitempty"`
 	// Migration is the pod's latest PodMigration.
 	// +optional
 	Migration string `json:"migration,omitempty"`

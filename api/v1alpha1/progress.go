@@ -54,3 +54,11 @@ func (s *PodMigrationStatus) Retiring() bool {
 func (m *PodMigration) TakesDrainPlace() bool {
 	return !m.Status.Phase.Final() && !m.Status.Retiring() && !m.Status.InStore() && !m.Status.Ledger.Unplaced
 }
+
+// Forecast returns the least pause and the bytes of the live move that a dry run has found possible, or zeros.
+func (s *PodMigrationStatus) Forecast() (milliseconds, bytes int64) {
+	if s.Phase != PhaseSucceeded || s.Strategy != StrategyLive {
+		return 0, 0
+	}
+	return s.CurrentSource().Pause.PredictedMilliseconds, s.CurrentSource().StagedBytes()
+}

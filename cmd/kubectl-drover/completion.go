@@ -30,7 +30,7 @@ func addCompletion(root *cobra.Command, kube *genericclioptions.ConfigFlags) {
 	}
 	core := corev1.SchemeGroupVersion
 	nodes := namesOf(kube, core.WithKind("Node"))
-	arguments := map[string]cobra.CompletionFunc{
+	completers := map[string]cobra.CompletionFunc{
 		"POD": namesOf(kube, core.WithKind("Pod")), "NODE": nodes, "MIGRATION": namesOf(kube, v1alpha1.GroupVersion.WithKind("PodMigration")),
 	}
 	flags := map[string]cobra.CompletionFunc{
@@ -40,7 +40,7 @@ func addCompletion(root *cobra.Command, kube *genericclioptions.ConfigFlags) {
 	for _, command := range root.Commands() {
 		command.ValidArgsFunction = cobra.NoFileCompletions
 		if words := strings.Fields(command.Use); len(words) > 1 {
-			command.ValidArgsFunction = arguments[strings.TrimLeft(words[1], "[")]
+			command.ValidArgsFunction = completers[strings.Trim(words[1], "[(].")]
 		}
 		for flag, complete := range flags {
 			_ = command.RegisterFlagCompletionFunc(flag, complete) // Not every command has every flag.

@@ -2,11 +2,9 @@ package main
 
 import (
 	"context"
-	"os"
 	"time"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/term"
 	"k8s.io/cli-runtime/pkg/genericclioptions"
 
 	"drover.dev/drover/internal/cli"
@@ -15,10 +13,12 @@ import (
 // storeCommand completes a command that uses the snapshot store.
 func storeCommand(kube *genericclioptions.ConfigFlags, command *cobra.Command, run func(context.Context, cli.StoredPod) error) *cobra.Command {
 	timeout := command.Flags().Duration("timeout", 10*time.Minute, "time allowed until the pod is stored, or its place is taken")
-	command.Args = cobra.ExactArgs(1)
+	command.Args = arguments(1, 1)
+	output := addOutput(command)
 	command.RunE = connected(kube, func(ctx context.Context, c cluster, args []string) error {
-		width, _, _ := term.GetSize(int(os.Stdout.Fd())) // 0 unless it is a terminal.
-		return run(ctx, cli.StoredPod{API: c.API, Namespace: c.namespace, Name: args[0], Timeout: *timeout, Progress: &cli.Progress{Out: os.Stdout, Width: width}})
+		return output.following(c.API, func(progress *cli.Progress) error {
+			return run(ctx, cli.StoredPod{API: c.API, Namespace: c.namespace, Name: args[0], Timeout: *timeout, Progress: progress})
+		})
 	})
 	return command
 }

@@ -19,15 +19,6 @@ import (
 	"drover.dev/drover/controller/replacement"
 )
 
-// lookAhead is how long before its start a drain keeps pods from moving to its node.
-const lookAhead = time.Hour
-
-// Imminent reports whether the drain is under way, or about to be.
-func Imminent(drain *v1alpha1.NodeDrain, now time.Time) bool {
-	start := drain.Spec.StartTime
-	return !drain.Spec.DryRun && !drain.Status.Phase.Final() && !drain.Cancelled() && (start == nil || start.Sub(now) < lookAhead)
-}
-
 // World is what was observed of a drain that has started.
 type World struct {
 	Now   time.Time

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -12,14 +13,17 @@ import (
 	"drover.dev/drover/api/v1alpha1"
 )
 
+// creationLag lets the drains of a chain be created from the last to the first.
+const creationLag = 30 * time.Second
+
 // awaitEarlier reports whether spec.after keeps the drain from beginning, for now or for good.
 func (r *Reconciler) awaitEarlier(ctx context.Context, drain *v1alpha1.NodeDrain) (bool, error) {
 	var earlier v1alpha1.NodeDrain
 	switch err := r.API.Get(ctx, client.ObjectKey{Name: drain.Spec.After}, &earlier); {
 	case client.IgnoreNotFound(err) != nil || earlier.Status.Phase == v1alpha1.PhaseSucceeded:
 		return false, err
-	case err == nil && !earlier.Status.Phase.Final():
-		return true, r.store(ctx, drain, v1alpha1.NodeDrainStatus{Phase: v1alpha1.PhasePending, Message: "Waiting for NodeDrain " + earlier.Name + " to succeed."})
+	case err == nil && !earlier.Status.Phase.Final(), err != nil && time.Since(drain.CreationTimestamp.Time) < creationLag:
+		return true, r.store(ctx, drain, v1alpha1.NodeDrainStatus{Phase: v1alpha1.PhasePending, Message: "Waiting for NodeDrain " + drain.Spec.After + " to succeed."})
 	}
 	return true, r.store(ctx, drain, v1alpha1.NodeDrainStatus{
 		Phase: v1alpha1.PhaseFailed, Reason: v1alpha1.DrainEarlierFailed, CompletionTime: new(metav1.Now()),

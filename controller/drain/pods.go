@@ -77,7 +77,9 @@ func (d *decider) record(e *entry, status *v1alpha1.PodMigrationStatus) {
 	replaced := status.Phase == v1alpha1.PhaseSucceeded || status.Ledger.Sequence.Tries > 0 && status.TargetPodUID != "" ||
 		status.LacksName() || status.Reason == v1alpha1.ReasonNameNotKept
 	outcome := v1alpha1.OutcomeWaiting
-	e.TargetNode, e.OnEviction = "", status.OnEviction
+	if e.TargetNode, e.OnEviction = "", status.OnEviction; d.spec.DryRun {
+		e.PredictedMilliseconds, e.Bytes = status.Forecast()
+	}
 	switch {
 	case !replaced || status.Ledger.Storing.Mode == v1alpha1.StoreSnapshot:
 	case status.TargetNode == d.spec.NodeName:

@@ -86,6 +86,11 @@ type Verdict struct {
 
 // Judge answers an eviction.
 func Judge(c Case) Verdict {
+	standby := c.standby()
+	if m := standby; m != nil && m.Status.CurrentSource().Standby.CheckpointAt != nil && !c.Queue.Cluster.Ready(m.Status.SourceNode) {
+		return Verdict{Answer: Retry, Message: fmt.Sprintf("the pod holds the checkpoint of pod %s, whose node %s is not ready; cancel PodMigration %s to give that up",
+			m.Spec.PodName, m.Status.SourceNode, m.Name)}
+	}
 	if i := slices.IndexFunc(c.Migrations, c.moves); i >= 0 {
 		return c.awaitMove(&c.Migrations[i])
 	}
@@ -95,8 +100,8 @@ func Judge(c Case) Verdict {
 	} else if pod == nil || pod.DeletionTimestamp != nil {
 		return Verdict{}
 	}
-	if i := slices.IndexFunc(c.Migrations, func(m v1alpha1.PodMigration) bool { return m.StandsBy() && replacement.MadeFor(pod, &m) }); i >= 0 {
-		return c.ofStandby(&c.Migrations[i])
+	if standby != nil {
+		return Verdict{} // Another takes its place.
 	}
 	last := c.lastMove()
 	if last != nil {
@@ -118,12 +123,14 @@ func Judge(c Case) Verdict {
 	return Verdict{}
 }
 
-// ofStandby lets its pod go, unless that may have the only copy.
-func (c Case) ofStandby(m *v1alpha1.PodMigration) Verdict {
-	if node := m.Status.SourceNode; m.Status.CurrentSource().Standby.CheckpointAt != nil && !c.Queue.Cluster.Ready(node) {
-		return Verdict{Answer: Retry, Message: fmt.Sprintf("the pod holds the checkpoint of pod %s, whose node %s is not ready; cancel PodMigration %s to give that up", m.Spec.PodName, node, m.Name)}
+// standby returns the PodMigration of which the pod is the standby, or nil.
+func (c Case) standby() *v1alpha1.PodMigration {
+	for i := range c.Migrations {
+		if m := &c.Migrations[i]; c.Pod != nil && m.Spec.Standby != "" && replacement.MadeFor(c.Pod, m) && c.Pod.UID != m.Status.SourcePodUID {
+			return m
+		}
 	}
-	return Verdict{}
+	return nil
 }
 
 // Moves reports whether the pod asks to be moved when it is evicted.

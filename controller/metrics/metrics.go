@@ -4,6 +4,7 @@ package metrics
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -29,8 +30,10 @@ func SetUp(mgr manager.Manager) error {
 		_, err = informer.AddEventHandler(toolscache.ResourceEventHandlerFuncs{
 			UpdateFunc: func(before, after any) { ends.observe(before.(*v1alpha1.PodMigration), after.(*v1alpha1.PodMigration)) },
 		})
-		metrics.Registry.MustRegister(ends.total, ends.pause, ends.duration, ends.sent, present{mgr.GetCache()})
-		return err
+		drains, drainsErr := countDrains(ctx, mgr.GetCache())
+		w := ends.workloads
+		metrics.Registry.MustRegister(ends.total, ends.pause, ends.duration, ends.sent, w.total, w.pause, w.sent, w.resets, drains, present{mgr.GetCache()}, kept{mgr.GetCache()})
+		return errors.Join(err, drainsErr)
 	}))
 }
 
@@ -39,12 +42,14 @@ type ends struct {
 	total           *prometheus.CounterVec
 	pause, duration prometheus.Histogram
 	sent            prometheus.Counter
+	workloads       *workloads
 }
 
 func newEnds() ends {
 	e := ends{
+		workloads: newWorkloads(),
 		total: prometheus.NewCounterVec(prometheus.CounterOpts{
-			Name: "drover_migrations_total", Help: "Migrations that ended as Live, Handoff, Snapshot, Resumed or Failed, with why they failed or were not live.",
+			Name: "drover_migrations_total", Help: "Migrations that ended as Live, Handoff, Snapshot, Resumed, FailedOver or Failed, with why they failed or were not live.",
 		}, []string{"outcome", "reason"}),
 		pause: prometheus.NewHistogram(prometheus.HistogramOpts{
 			Name: "drover_migration_pause_seconds", Help: "How long a pod that moved live ran nowhere.", Buckets: prometheus.ExponentialBuckets(0.025, 2, 13),
@@ -58,6 +63,7 @@ func newEnds() ends {
 	}
 	// Prometheus sees no increase in a series that begins at 1.
 	e.total.WithLabelValues(string(v1alpha1.StrategyLive), "")
+	e.total.WithLabelValues("FailedOver", "")
 	e.total.WithLabelValues(string(v1alpha1.StrategyHandoff), "")
 	for _, info := range v1alpha1.Reasons() {
 		if info.Recourse != v1alpha1.RecourseWait {
@@ -72,12 +78,17 @@ func newEnds() ends {
 
 func (e ends) observe(before, m *v1alpha1.PodMigration) {
 	status := &m.Status
-	if m.Spec.DryRun || m.Renames() || before.Status.Phase.Final() || !status.Phase.Final() {
+	if before.Status.Phase == "" && status.Workload != nil && !m.Spec.DryRun && !m.Auxiliary() {
+		e.workloads.admit(workloadOf(m))
+	}
+	if m.Spec.DryRun || m.Auxiliary() || m.StandsBy() || before.Status.Phase.Final() || !status.Phase.Final() {
 		return
 	}
 	outcome := string(status.Strategy)
 	if status.Phase == v1alpha1.PhaseFailed {
 		outcome = failed
+	} else if status.Failover != nil {
+		outcome = "FailedOver"
 	} else if status.FromStore() {
 		outcome = "Resumed"
 	} else if status.Snapshot != "" {
@@ -86,7 +97,8 @@ func (e ends) observe(before, m *v1alpha1.PodMigration) {
 		e.pause.Observe(float64(status.FrozenMilliseconds) / 1000)
 	}
 	e.total.WithLabelValues(outcome, string(status.Reason)).Inc()
-	if !status.FromStore() {
+	e.workloads.observe(m, outcome)
+	if !status.FromStore() && m.Spec.Standby == "" {
 		e.duration.Observe(time.Since(m.CreationTimestamp.Time).Seconds())
 	}
 	if status.Source != nil {
@@ -127,7 +139,7 @@ func (p present) Collect(out chan<- prometheus.Metric) {
 	}
 	for i := range migrations.Items {
 		status := &migrations.Items[i].Status
-		if migrations.Items[i].Spec.DryRun || migrations.Items[i].Renames() || status.Phase == "" || status.Phase.Final() {
+		if migrations.Items[i].Spec.DryRun || migrations.Items[i].Auxiliary() || migrations.Items[i].StandsBy() || status.Phase == "" || status.Phase.Final() {
 			continue
 		}
 		if _, waits := queued[string(status.Reason)]; waits {

@@ -12,7 +12,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"drover.dev/drover/api/v1alpha1"
-	"drover.dev/drover/controller/drain"
 	"drover.dev/drover/controller/migration/plan"
 	"drover.dev/drover/controller/migration/queue"
 	"drover.dev/drover/controller/preflight"
@@ -116,7 +115,9 @@ func (r *Reconciler) observe(ctx context.Context, migration *v1alpha1.PodMigrati
 		return world, err
 	}
 	if (world.Source == nil || source.DeletionTimestamp != nil) && status.SourcePodUID == "" && !migration.Spec.AfterDeletion {
-		world.Survey.Moved, err = movedTo(ctx, r.api, migration)
+		var all v1alpha1.PodMigrationList
+		err = r.api.List(ctx, &all, client.InNamespace(migration.Namespace))
+		world.Survey.Moved = v1alpha1.Departure(all.Items, migration.Spec.PodName)
 	}
 	if world.Source == nil || world.Survey.Moved != nil || err != nil {
 		return world, err
@@ -171,19 +172,7 @@ func (r *Reconciler) Cluster(ctx context.Context) (preflight.Cluster, error) {
 	var drains v1alpha1.NodeDrainList
 	shared := client.UnsafeDisableDeepCopy
 	err := errors.Join(r.cache.List(ctx, &nodes, shared), r.cache.List(ctx, &agents, shared), r.cache.List(ctx, &drains, shared))
-	cluster := preflight.Cluster{Nodes: map[string]*corev1.Node{}, Agents: map[string]*v1alpha1.MigrationNode{}, Drains: map[string]string{}}
-	for i := range drains.Items {
-		if d := &drains.Items[i]; drain.Imminent(d, time.Now()) {
-			cluster.Drains[d.Spec.NodeName] = d.Name
-		}
-	}
-	for i := range nodes.Items {
-		cluster.Nodes[nodes.Items[i].Name] = &nodes.Items[i]
-	}
-	for i := range agents.Items {
-		cluster.Agents[agents.Items[i].Name] = &agents.Items[i]
-	}
-	return cluster, err
+	return preflight.NewCluster(nodes.Items, agents.Items, drains.Items, time.Now()), err
 }
 
 func refresh(ctx context.Context, api client.Reader, cluster preflight.Cluster, name string) error {

@@ -118,18 +118,3 @@ func PolicyOf(ctx context.Context, api client.Reader, pod *corev1.Pod) (*v1alpha
 	err := api.List(ctx, &policies, client.InNamespace(pod.Namespace))
 	return v1alpha1.PolicyFor(pod, policies.Items), err
 }
-
-// movedTo returns the last move of the migration's pod, if that has given it another name.
-func movedTo(ctx context.Context, api client.Reader, migration *v1alpha1.PodMigration) (last *v1alpha1.PodMigration, err error) {
-	var all v1alpha1.PodMigrationList
-	err = api.List(ctx, &all, client.InNamespace(migration.Namespace))
-	for _, m := range v1alpha1.History(all.Items, migration.Spec.PodName) {
-		if m.Moved() {
-			last = &m
-		}
-	}
-	if last != nil && last.Status.TargetPod == migration.Spec.PodName {
-		return nil, err
-	}
-	return last, err
-}

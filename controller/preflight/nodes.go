@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -23,6 +24,23 @@ type Cluster struct {
 	Drains map[string]string
 	// Attachments is needed only to place a pod that has claims.
 	Attachments Attachments
+}
+
+// NewCluster keeps pointers into the lists.
+func NewCluster(nodes []corev1.Node, agents []v1alpha1.MigrationNode, drains []v1alpha1.NodeDrain, now time.Time) Cluster {
+	cluster := Cluster{Nodes: map[string]*corev1.Node{}, Agents: map[string]*v1alpha1.MigrationNode{}, Drains: map[string]string{}}
+	for i := range drains {
+		if d := &drains[i]; d.Imminent(now) {
+			cluster.Drains[d.Spec.NodeName] = d.Name
+		}
+	}
+	for i := range nodes {
+		cluster.Nodes[nodes[i].Name] = &nodes[i]
+	}
+	for i := range agents {
+		cluster.Agents[agents[i].Name] = &agents[i]
+	}
+	return cluster
 }
 
 // leavingTaints are what autoscalers and termination handlers put on a node that is about to go.

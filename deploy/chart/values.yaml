@@ -35,3 +35,11 @@ store:
 
 # Lets any node call any kubelet's checkpoint API. Without that, pods on the stock runtime do not move live.
 kubeletCheckpoint: true
+
+metrics:
+  # Makes the Service drover-metrics, for the controller's metrics.
+  service: false
+  # Makes that Service, and a ServiceMonitor for the Prometheus Operator.
+  serviceMonitor: false
+  # Labels of both, such as the one by which your Prometheus selects ServiceMonitors.
+  labels: {}

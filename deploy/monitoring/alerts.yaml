@@ -47,3 +47,29 @@ groups:
         annotations:
           summary: One live move in ten pauses its pod for over five seconds.
           description: Pods on the stock runtime pause longest. Give them runtimeClassName drover.
+      - alert: DroverFailedOver
+        expr: sum(increase(drover_migrations_total{outcome="FailedOver"}[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: A pod went on from its standby's checkpoint, and lost what it did after that.
+          description: "`kubectl drover status -A` says which, and how much time was lost."
+      - alert: DroverStandbyBehind
+        expr: max(drover_standbys_overdue) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A standby's checkpoint is older than twice its period.
+          description: "`kubectl drover status -A` shows it. It may need a longer period, or more --standby-bandwidth."
+      - alert: DroverStandbyMissing
+        expr: sum(drover_standbys{state!="Ready"}) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: A pod that asks for a standby has none.
+          description: Its event StandbyFailed, or `kubectl drover status -A`, says why.
+      - alert: DroverDrainFailed
+        expr: sum(increase(drover_drains_total{outcome="Failed"}[15m])) > 0
+        labels: {severity: info}
+        annotations:
+          summary: A drain has failed or was cancelled.
+          description: "`kubectl drover status node/NODE` lists the pods that stayed."

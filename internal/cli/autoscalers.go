@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -26,6 +28,12 @@ const (
 type Obstacle struct {
 	Message string `json:"message"`
 	Advice  string `json:"advice"`
+}
+
+// hasAutoscaler knows Karpenter by its resources, and cluster-autoscaler by the status that it publishes.
+func hasAutoscaler(ctx context.Context, api client.Client) bool {
+	_, err := api.RESTMapper().RESTMapping(schema.GroupKind{Group: "karpenter.sh", Kind: "NodePool"})
+	return err == nil || api.Get(ctx, client.ObjectKey{Namespace: metav1.NamespaceSystem, Name: "cluster-autoscaler-status"}, &corev1.ConfigMap{}) == nil
 }
 
 // findObstacles leaves out what the user may not read.

@@ -3,7 +3,6 @@ package cli
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 
 	"golang.org/x/sync/errgroup"
@@ -12,23 +11,16 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"drover.dev/drover/api/v1alpha1"
-	"drover.dev/drover/controller/preflight"
 )
 
 // checksAtOnce bounds the dry runs that exist at one time.
 const checksAtOnce = 8
 
-// Selection is the pods to check: one pod, those on a node, or all.
-type Selection struct {
-	Namespace, Pod string
-	Node           string
-	All            bool
-}
-
 // Check asks what a migration of each selected pod would do, by dry runs that
 // it deletes again, also when ctx ends. A pod that could not be checked is in
-// the report, with its error, unless it is one of many and was deleted meanwhile.
-func Check(ctx context.Context, api client.WithWatch, selection Selection, request Request) (*Report, error) {
+// the report, with its error, unless it is one of many and was deleted meanwhile. The report has what
+// keeps autoscalers from evicting a pod if that is asked for, or the cluster has one.
+func Check(ctx context.Context, api client.WithWatch, selection Selection, request Request, autoscalers bool) (*Report, error) {
 	spec, err := request.spec()
 	if err != nil {
 		return nil, err
@@ -39,7 +31,8 @@ func Check(ctx context.Context, api client.WithWatch, selection Selection, reque
 		return nil, err
 	}
 
-	report := &Report{APIVersion: v1alpha1.GroupVersion.String(), Kind: "CheckReport", Pods: make([]Forecast, len(pods))}
+	report := &Report{Pods: make([]Forecast, len(pods))}
+	autoscalers = autoscalers || hasAutoscaler(ctx, api)
 	group, groupCtx := errgroup.WithContext(ctx)
 	group.SetLimit(checksAtOnce)
 	for i := range pods {
@@ -47,13 +40,16 @@ func Check(ctx context.Context, api client.WithWatch, selection Selection, reque
 			if groupCtx.Err() == nil {
 				report.Pods[i], err = checkPod(groupCtx, api, &pods[i], spec)
 			}
+			if err == nil && autoscalers {
+				report.Pods[i].Autoscalers, err = findObstacles(groupCtx, api, &pods[i])
+			}
 			return err
 		})
 	}
 	if err := errors.Join(group.Wait(), context.Cause(ctx)); err != nil {
 		return nil, err
 	}
-	if selection.Pod == "" {
+	if !selection.onePod() {
 		report.Pods = slices.DeleteFunc(report.Pods, func(f Forecast) bool { return f.leaving })
 	}
 	return report, nil
@@ -63,10 +59,6 @@ func Check(ctx context.Context, api client.WithWatch, selection Selection, reque
 func checkPod(ctx context.Context, api client.WithWatch, pod *corev1.Pod, spec v1alpha1.PodMigrationSpec) (Forecast, error) {
 	forecast := Forecast{Namespace: pod.Namespace, Pod: pod.Name, Node: pod.Spec.NodeName, Outcome: OutcomeUnknown}
 	spec.PodName = pod.Name
-	var err error
-	if forecast.Autoscalers, err = findObstacles(ctx, api, pod); err != nil {
-		return forecast, err
-	}
 	migration, err := create(ctx, api, pod.Namespace, spec)
 	if err == nil {
 		var status *v1alpha1.PodMigrationStatus
@@ -92,34 +84,4 @@ func isLeaving(ctx context.Context, api client.Client, listed *corev1.Pod) bool 
 	var pod corev1.Pod
 	err := api.Get(ctx, client.ObjectKeyFromObject(listed), &pod)
 	return apierrors.IsNotFound(err) || pod.DeletionTimestamp != nil
-}
-
-func (s Selection) pods(ctx context.Context, api client.Client) ([]corev1.Pod, error) {
-	if (s.Pod != "") == (s.Node != "" || s.All) {
-		return nil, errors.New("give one of POD, --node NODE and -A")
-	}
-	if s.Pod != "" {
-		name, err := podName(s.Pod)
-		if err != nil {
-			return nil, err
-		}
-		pods := make([]corev1.Pod, 1)
-		return pods, api.Get(ctx, client.ObjectKey{Namespace: s.Namespace, Name: name}, &pods[0])
-	}
-
-	var options []client.ListOption
-	if s.Node != "" {
-		if err := api.Get(ctx, client.ObjectKey{Name: s.Node}, &corev1.Node{}); err != nil {
-			return nil, err
-		}
-		options = append(options, client.MatchingFields{"spec.nodeName": s.Node})
-	}
-	var list corev1.PodList
-	if err := api.List(ctx, &list, options...); err != nil {
-		return nil, fmt.Errorf("list pods: %w", err)
-	}
-	return slices.DeleteFunc(list.Items, func(pod corev1.Pod) bool {
-		// A pod that is on its way out may be in a namespace that takes no more PodMigrations.
-		return pod.DeletionTimestamp != nil || preflight.Finished(&pod)
-	}), nil
 }

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
 	"strings"
 	"time"
 
@@ -39,43 +38,11 @@ func NewClient(config *rest.Config) (client.WithWatch, error) {
 	return paged.Client(api), err
 }
 
-// Request is how the user wants a pod moved.
-type Request struct {
-	TargetNode string
-	// Strategy is matched without regard to case.
-	Strategy string
-	Timeout  time.Duration
-	// ResetConnections asks for the connection policy Reset.
-	ResetConnections bool
-	// KeepName is nil unless the user has said.
-	KeepName *bool
-}
-
-func (r Request) spec() (v1alpha1.PodMigrationSpec, error) {
-	spec := v1alpha1.PodMigrationSpec{TargetNode: strings.TrimPrefix(r.TargetNode, "node/"), TimeoutSeconds: int32(math.Ceil(r.Timeout.Seconds()))}
-	if spec.KeepName = r.KeepName; r.ResetConnections {
-		spec.Connections = v1alpha1.ConnectionsReset
-	}
-	if r.Timeout <= 0 || r.Timeout > maxTimeout {
-		return spec, fmt.Errorf("--timeout must be above 0 and at most %v, not %v", maxTimeout, r.Timeout)
-	}
-	if spec.TargetNode != "" && validation.IsDNS1123Subdomain(spec.TargetNode) != nil {
-		return spec, fmt.Errorf("%q is not a valid node name", r.TargetNode)
-	}
-	for _, strategy := range []v1alpha1.Strategy{v1alpha1.StrategyAuto, v1alpha1.StrategyLive, v1alpha1.StrategyHandoff} {
-		if strings.EqualFold(r.Strategy, string(strategy)) {
-			spec.Strategy = strategy
-			return spec, nil
-		}
-	}
-	return spec, fmt.Errorf("--strategy must be Auto, Live or Handoff, not %q", r.Strategy)
-}
-
 // podName accepts NAME, and pod/NAME as kubectl get -o name prints it.
 func podName(argument string) (string, error) {
-	name := strings.TrimPrefix(argument, "pod/")
-	if validation.IsDNS1123Subdomain(name) != nil {
-		return "", fmt.Errorf("%q is not a valid pod name", argument)
+	name, isPod := podArgument(argument)
+	if !isPod || validation.IsDNS1123Subdomain(name) != nil {
+		return "", BadInputf("%q is not a valid pod name", argument)
 	}
 	return name, nil
 }

@@ -39,6 +39,8 @@ func cluster(t *testing.T, watched func(), statuses ...status) client.WithWatch 
 		}}).Build()
 }
 
+func one(pod string) Selection { return Selection{Namespace: "ns", Names: []string{pod}} }
+
 func migrations(t *testing.T, api client.Client) []v1alpha1.PodMigration {
 	var list v1alpha1.PodMigrationList
 	require.NoError(t, api.List(t.Context(), &list))
@@ -50,7 +52,7 @@ func TestMigrateEndsWithThePodTheNodeAndThePause(t *testing.T) {
 	done := status{Phase: v1alpha1.PhaseSucceeded, Strategy: v1alpha1.StrategyLive, TargetPod: "redis-x", TargetNode: "node2", FrozenMilliseconds: 140}
 	for _, width := range []int{0, 80} {
 		var out strings.Builder
-		require.NoError(t, Migrate(t.Context(), cluster(t, func() {}, copying, copying, done), "ns", "pod/redis", request, &Progress{Out: &out, Width: width}))
+		require.NoError(t, Migrate(t.Context(), cluster(t, func() {}, copying, copying, done), one("pod/redis"), request, &Progress{Out: &out, Width: width}))
 		require.Equal(t, 1, strings.Count(out.String(), "1.0 MiB sent to node2"))
 		require.Equal(t, width > 0, strings.Contains(out.String(), "\r"))
 		require.True(t, strings.HasSuffix(out.String(), "\nredis moved live to pod redis-x on node2, paused for 140 ms\n"), out.String())
@@ -60,17 +62,17 @@ func TestMigrateEndsWithThePodTheNodeAndThePause(t *testing.T) {
 func TestMigrateFails(t *testing.T) {
 	api := cluster(t, func() {}, status{Phase: v1alpha1.PhaseFailed, Reason: v1alpha1.ReasonHandoffRefused, Message: "No\x1b[2J"})
 	progress := &Progress{Out: &strings.Builder{}}
-	require.ErrorContains(t, Migrate(t.Context(), api, "ns", "redis", Request{Strategy: "fast", Timeout: time.Second}, progress), "--strategy")
-	require.ErrorContains(t, Migrate(t.Context(), api, "ns", "redis", Request{Strategy: "Live"}, progress), "--timeout")
-	require.ErrorContains(t, Migrate(t.Context(), api, "ns", "a b", request, progress), "not a valid pod name")
+	require.ErrorContains(t, Migrate(t.Context(), api, one("redis"), Request{Strategy: "fast", Timeout: time.Second}, progress), "--strategy")
+	require.ErrorContains(t, Migrate(t.Context(), api, one("redis"), Request{Strategy: "Live"}, progress), "--timeout")
+	require.ErrorContains(t, Migrate(t.Context(), api, one("a b"), request, progress), "not a valid pod name")
 	require.Empty(t, migrations(t, api))
-	require.EqualError(t, Migrate(t.Context(), api, "ns", "redis", request, progress), "HandoffRefused: No [2J")
+	require.EqualError(t, Migrate(t.Context(), api, one("redis"), request, progress), "HandoffRefused: No [2J")
 }
 
 func TestCheckPrintsEveryProblemAndItsFix(t *testing.T) {
 	problems := []v1alpha1.Problem{{Reason: v1alpha1.ReasonHostPort, Message: "Port 80"}, {Reason: v1alpha1.ReasonTerminal, Message: "A tty"}}
 	api := cluster(t, func() {}, status{Phase: v1alpha1.PhaseSucceeded, Strategy: v1alpha1.StrategyHandoff, Reason: v1alpha1.ReasonHostPort, Problems: problems})
-	report, err := Check(t.Context(), api, Selection{All: true}, request)
+	report, err := Check(t.Context(), api, Selection{All: true}, request, false)
 	require.NoError(t, err)
 	require.Empty(t, migrations(t, api))
 	var out strings.Builder
@@ -82,7 +84,7 @@ func TestCheckPrintsEveryProblemAndItsFix(t *testing.T) {
 func TestCheckCleansUpWhenInterrupted(t *testing.T) {
 	ctx, interrupt := context.WithCancel(t.Context())
 	api := cluster(t, interrupt)
-	_, err := Check(ctx, api, Selection{Namespace: "ns", Pod: "redis"}, request)
+	_, err := Check(ctx, api, one("redis"), request, false)
 	require.ErrorIs(t, err, context.Canceled)
 	require.Empty(t, migrations(t, api))
 }

@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
-	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -149,7 +147,7 @@ func (in Installation) examineNodes(ctx context.Context, report *doctor.Report) 
 	} else {
 		report.OK("Nodes", "%s", summary)
 	}
-	if versions := agentVersions(list); len(versions) > 1 {
+	if versions := versionsOf(list).agentLines(); len(versions) > 1 {
 		report.Warn("Versions", "the agents differ: "+strings.Join(versions, "; "), "Finish the upgrade. Until then some moves may be refused in preflight.")
 	}
 	return nil
@@ -160,34 +158,4 @@ func named(nodes []string) string {
 		return fmt.Sprintf("%s and %d more", strings.Join(nodes[:maxNamed], ", "), len(nodes)-maxNamed)
 	}
 	return strings.Join(nodes, ", ")
-}
-
-// agentVersions has a line for each version, with its nodes.
-func agentVersions(agents v1alpha1.MigrationNodeList) (lines []string) {
-	nodes := map[string][]string{}
-	for _, agent := range agents.Items {
-		nodes[agent.Status.AgentVersion] = append(nodes[agent.Status.AgentVersion], agent.Name)
-	}
-	for _, release := range slices.Sorted(maps.Keys(nodes)) {
-		lines = append(lines, printable(release)+" on "+named(nodes[release]))
-	}
-	return lines
-}
-
-// WriteVersions prints the controller's image and the agents' versions.
-func (in Installation) WriteVersions(ctx context.Context, out io.Writer) error {
-	var agents v1alpha1.MigrationNodeList
-	if err := in.API.List(ctx, &agents); err != nil {
-		return orNotInstalled(err)
-	}
-	var text string
-	deployment, err := in.Kube.AppsV1().Deployments(systemNamespace).Get(ctx, controllerName, metav1.GetOptions{})
-	if err == nil {
-		text = "Controller: " + deployment.Spec.Template.Spec.Containers[0].Image + "\n"
-	}
-	for _, line := range agentVersions(agents) {
-		text += "Agent:      " + line + "\n"
-	}
-	_, writeErr := io.WriteString(out, text)
-	return errors.Join(err, writeErr)
 }

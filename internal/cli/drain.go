@@ -4,12 +4,16 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
+	"slices"
 	"strings"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/rand"
+	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -18,9 +22,45 @@ import (
 
 const drainPollInterval = 300 * time.Millisecond
 
+// Nodes is those that are named, or those that a label selector matches.
+type Nodes struct {
+	Names    []string
+	Selector string
+}
+
+func (n Nodes) find(ctx context.Context, api client.Reader) (found []corev1.Node, err error) {
+	selector, err := labels.Parse(n.Selector)
+	if err != nil {
+		return nil, BadInputf("--node-selector %q is malformed: %v", n.Selector, err)
+	} else if len(n.Names) == 0 {
+		var list corev1.NodeList
+		if err = api.List(ctx, &list, client.MatchingLabelsSelector{Selector: selector}); err == nil && len(list.Items) == 0 {
+			err = BadInputf("--node-selector %s matches no node", n.Selector)
+		}
+		return list.Items, err
+	} else if n.Selector != "" {
+		return nil, BadInputf("%s cannot be given with --node-selector", n.Names[0])
+	}
+	for _, argument := range n.Names {
+		var node corev1.Node
+		if name := strings.TrimPrefix(argument, "node/"); validation.IsDNS1123Subdomain(name) != nil {
+			return nil, BadInputf("%q is not a valid node name", argument)
+		} else if err := api.Get(ctx, client.ObjectKey{Name: name}, &node); err != nil {
+			return nil, orBadInput(err)
+		}
+		if !slices.ContainsFunc(found, func(other corev1.Node) bool { return other.Name == node.Name }) {
+			found = append(found, node)
+		}
+	}
+	return found, nil
+}
+
 // DrainRequest is a NodeDrain's spec, with the parts that a user types as text.
 type DrainRequest struct {
-	Spec v1alpha1.NodeDrainSpec
+	Nodes Nodes
+	// NodesAtOnce is 0 for all.
+	NodesAtOnce int
+	Spec        v1alpha1.NodeDrainSpec
 	// Start and Deadline are each a time in RFC 3339, or a duration from now.
 	Start, Deadline string
 	Window          time.Duration
@@ -32,164 +72,136 @@ type DrainRequest struct {
 
 func (r DrainRequest) spec(now time.Time) (spec v1alpha1.NodeDrainSpec, err error) {
 	spec = r.Spec
-	spec.NodeName, spec.WindowSeconds = strings.TrimPrefix(spec.NodeName, "node/"), int32(r.Window.Seconds())
-	for _, fallback := range []v1alpha1.Fallback{v1alpha1.FallbackAuto, v1alpha1.FallbackHandoff, v1alpha1.FallbackEvict, v1alpha1.FallbackNone} {
-		if strings.EqualFold(r.Fallback, string(fallback)) {
-			spec.Fallback = fallback
-		}
-	}
+	spec.WindowSeconds = int32(r.Window.Seconds())
+	spec.Fallback = oneOf(r.Fallback, v1alpha1.FallbackAuto, v1alpha1.FallbackHandoff, v1alpha1.FallbackEvict, v1alpha1.FallbackNone)
 	switch {
 	case spec.Fallback == "":
-		return spec, fmt.Errorf("--fallback must be Auto, Handoff, Evict or None, not %q", r.Fallback)
+		return spec, BadInputf("--fallback must be Auto, Handoff, Evict or None, not %q", r.Fallback)
 	case spec.Concurrency < 1:
-		return spec, fmt.Errorf("--concurrency must be at least 1, not %d", spec.Concurrency)
+		return spec, BadInputf("--concurrency must be at least 1, not %d", spec.Concurrency)
+	case r.NodesAtOnce < 0:
+		return spec, BadInputf("--nodes-at-once must be at least 1, or 0 for all, not %d", r.NodesAtOnce)
 	case r.Window != 0 && r.Window < time.Second:
-		return spec, fmt.Errorf("--window must be at least 1s, not %v", r.Window)
-	}
-	if r.Selector != "" {
+		return spec, BadInputf("--window must be at least 1s, not %v", r.Window)
+	case r.Selector != "":
 		if spec.PodSelector, err = metav1.ParseToLabelSelector(r.Selector); err != nil {
-			return spec, fmt.Errorf("--selector: %w", err)
+			return spec, BadInputf("--selector: %v", err)
 		}
 	}
-	var startErr error
-	spec.StartTime, startErr = moment("--start", r.Start, now)
-	spec.Deadline, err = moment("--deadline", r.Deadline, now)
-	if err == nil && spec.Deadline != nil && !spec.Deadline.After(now) {
-		err = fmt.Errorf("--deadline %s has passed", r.Deadline)
+	if spec.StartTime, err = moment("--start", r.Start, now); err == nil {
+		spec.Deadline, err = deadline(r.Deadline, now)
 	}
-	return spec, errors.Join(startErr, err)
+	return spec, err
 }
 
-func moment(flag, text string, now time.Time) (*metav1.Time, error) {
-	if text == "" {
-		return nil, nil
-	}
-	if duration, err := time.ParseDuration(text); err == nil {
-		return new(metav1.NewTime(now.Add(duration))), nil
-	}
-	at, err := time.Parse(time.RFC3339, text)
-	if err != nil {
-		return nil, fmt.Errorf("%s must be a duration such as 2m or a time such as 2027-01-31T02:00:00Z, not %q", flag, text)
-	}
-	return new(metav1.NewTime(at)), nil
-}
-
-// Drain creates a NodeDrain and shows it until its end. It returns an error unless that
-// succeeded. An interrupt leaves the drain running; a dry run is deleted again.
-func Drain(ctx context.Context, api client.Client, request DrainRequest, table *DrainTable) (err error) {
+// Drain creates a NodeDrain for each node, and shows one after another until its end. It returns an error unless all
+// succeeded. An interrupt leaves them running; dry runs are deleted again.
+func Drain(ctx context.Context, api client.Client, request DrainRequest, progress *Progress) (err error) {
 	spec, err := request.spec(time.Now())
 	if err != nil {
 		return err
+	} else if len(request.Nodes.Names) == 0 && request.Nodes.Selector == "" {
+		return BadInputf("give a NODE or --node-selector")
 	}
-	drain := &v1alpha1.NodeDrain{ObjectMeta: metav1.ObjectMeta{GenerateName: nameStem(spec.NodeName)}, Spec: spec}
-	if err := api.Create(ctx, drain); err != nil {
-		return orNotInstalled(err)
+	nodes, err := request.Nodes.find(ctx, api)
+	if err != nil {
+		return err
 	}
-	key, created := client.ObjectKeyFromObject(drain), time.Now()
+	drains := chain(nodes, spec, request.NodesAtOnce)
+	whole := false
 	defer func() {
-		// Left alone, it would drain the node whenever the controller came back.
-		if spec.DryRun || errors.Is(err, errNoController) {
-			err = errors.Join(err, remove(ctx, api, drain))
+		// Left alone, they would drain the nodes whenever the controller came back.
+		for i := 0; i < len(drains) && (!whole || spec.DryRun || errors.Is(err, errNoController)); i++ {
+			if drains[i].UID != "" {
+				err = errors.Join(err, remove(ctx, api, drains[i]))
+			}
 		}
 	}()
-	if !spec.DryRun {
-		_, _ = fmt.Fprintf(table.Out, "nodedrain.drover.dev/%s created\n", key.Name)
-		if !request.Wait {
-			return nil
+	// The later ones come first, so that no pod is moved to their nodes.
+	for _, drain := range slices.Backward(drains) {
+		if err := api.Create(context.WithoutCancel(ctx), drain); err != nil {
+			return orNotInstalled(err)
 		}
 	}
-	err = wait.PollUntilContextCancel(ctx, drainPollInterval, false, func(ctx context.Context) (bool, error) {
-		seen := &v1alpha1.NodeDrain{}
-		if err := api.Get(ctx, key, seen); err != nil {
-			return false, err
+	whole = true
+	for _, drain := range drains {
+		if spec.DryRun {
+			progress.Seen = append(progress.Seen, drain)
+		} else {
+			progress.created("nodedrain", drain)
 		}
-		if drain = seen; drain.Status.Phase == "" && time.Since(created) > pickupTimeout {
-			return false, errNoController
+	}
+	for i := 0; i < len(drains) && (request.Wait || spec.DryRun) && ctx.Err() == nil && !errors.Is(err, errNoController); i++ {
+		if len(drains) > 1 {
+			progress.line("\nNode " + drains[i].Spec.NodeName + ":")
 		}
-		table.show(&drain.Status, spec.DryRun)
-		return drain.Status.Phase.Final(), nil
-	})
-	switch {
-	case apierrors.IsNotFound(err):
-		return errors.New("the NodeDrain was deleted")
-	case err != nil && !spec.DryRun && !errors.Is(err, errNoController):
-		return fmt.Errorf("stopped watching (%w), but the drain goes on; to cancel it: kubectl delete nodedrain %s", err, key.Name)
-	case err == nil && drain.Status.Phase == v1alpha1.PhaseFailed:
-		return fmt.Errorf("%s: %s", drain.Status.Reason, printable(drain.Status.Message))
+		table := &drainTable{Progress: progress}
+		err = errors.Join(err, drainFailure(drains[i], followDrain(ctx, api, drains[i], func() { table.show(&drains[i].Status, spec.DryRun) })))
 	}
 	return err
 }
 
-// DrainTable prints a drain's pods. On a terminal that has room for it the table is redrawn
-// in place. Elsewhere each new outcome has a line, and the table comes at the end.
-type DrainTable struct {
-	Out io.Writer
-	// Width and Height are the terminal's, or 0 if Out is none.
-	Width, Height int
-
-	drawn   int
-	printed map[string]string
+// chain makes each drain wait for the one that is atOnce places ahead of it.
+func chain(nodes []corev1.Node, spec v1alpha1.NodeDrainSpec, atOnce int) (drains []*v1alpha1.NodeDrain) {
+	const suffixLength = 5
+	for i, node := range nodes {
+		if spec.NodeName = node.Name; atOnce > 0 && i >= atOnce && !spec.DryRun {
+			spec.After = drains[i-atOnce].Name
+		}
+		drains = append(drains, &v1alpha1.NodeDrain{ObjectMeta: metav1.ObjectMeta{Name: nameStem(node.Name) + rand.String(suffixLength)}, Spec: spec})
+	}
+	return drains
 }
 
-func (t *DrainTable) show(status *v1alpha1.NodeDrainStatus, dryRun bool) {
-	var text strings.Builder
-	if t.drawn > 0 {
-		fmt.Fprintf(&text, "\x1b[%dA\x1b[J", t.drawn)
-	}
-	t.drawn = 0
-	switch lines := tableOf(status, dryRun); {
-	case status.Phase.Final():
-		text.WriteString(strings.Join(lines, "\n") + "\n")
-		for _, pod := range status.Pods {
-			if pod.Message != "" && (pod.Reason != "" || pod.Outcome == v1alpha1.OutcomeBlocked) {
-				fmt.Fprintf(&text, "\n%s/%s: %s\n", pod.Namespace, pod.Name, printable(pod.Message))
-			}
+// followDrain keeps it up to date until its end.
+func followDrain(ctx context.Context, api client.Reader, drain *v1alpha1.NodeDrain, show func()) error {
+	began := time.Now()
+	return wait.PollUntilContextCancel(ctx, drainPollInterval, false, func(ctx context.Context) (bool, error) {
+		seen := &v1alpha1.NodeDrain{}
+		if err := api.Get(ctx, client.ObjectKeyFromObject(drain), seen); err != nil {
+			return false, err
 		}
-	case len(lines) < t.Height:
-		for _, line := range lines {
-			text.WriteString(clip(line, t.Width) + "\n")
+		if *drain = *seen; drain.Status.Phase == "" && time.Since(began) > pickupTimeout {
+			return false, errNoController
 		}
-		t.drawn = len(lines)
-	case !dryRun:
-		t.writeChanges(&text, status)
-	}
-	_, _ = io.WriteString(t.Out, text.String()) // A closed pipe is no reason to stop following.
+		show()
+		return drain.Status.Phase.Final(), nil
+	})
 }
 
-func (t *DrainTable) writeChanges(text *strings.Builder, status *v1alpha1.NodeDrainStatus) {
-	if t.printed == nil {
-		t.printed = map[string]string{}
+func drainFailure(drain *v1alpha1.NodeDrain, followed error) error {
+	switch {
+	case apierrors.IsNotFound(followed):
+		return errors.New("the NodeDrain was deleted")
+	case followed != nil && !drain.Spec.DryRun && !errors.Is(followed, errNoController):
+		return fmt.Errorf("stopped watching (%w), but the drain goes on; to cancel it: kubectl drover cancel drain/%s", followed, drain.Name)
+	case followed == nil && drain.Status.Phase == v1alpha1.PhaseFailed:
+		return fmt.Errorf("%s: %s", drain.Status.Reason, printable(drain.Status.Message))
 	}
-	write := func(key, line string) {
-		if t.printed[key] != line {
-			t.printed[key] = line
-			text.WriteString(printable(line) + "\n")
-		}
-	}
-	if status.Phase != "" && status.Remaining == 0 {
-		write("", status.Message)
-	}
-	for _, pod := range status.Pods {
-		line := strings.TrimSpace(fmt.Sprintf("%s/%s: %s %s", pod.Namespace, pod.Name, pod.Outcome, pod.Reason))
-		if pod.Outcome == v1alpha1.OutcomeBlocked {
-			line += ": " + pod.Message
-		}
-		if pod.Outcome != v1alpha1.OutcomeWaiting {
-			write(string(pod.UID), line)
-		}
-	}
+	return followed
 }
 
-func tableOf(status *v1alpha1.NodeDrainStatus, dryRun bool) []string {
-	rows := "NAMESPACE\tPOD\tOUTCOME\tNODE\tPAUSE\tREASON"
-	if dryRun {
-		rows += "\tKUBECTL DRAIN"
+// cancelDrain also lifts the cordon of one that has ended.
+func cancelDrain(ctx context.Context, api client.Client, drain *v1alpha1.NodeDrain, progress *Progress) error {
+	if err := markCancelled(ctx, api, drain); err != nil {
+		return err
 	}
-	for _, pod := range status.Pods {
-		rows += "\n" + row(pod.Namespace, pod.Name, string(pod.Outcome), pod.TargetNode, pause(pod.FrozenMilliseconds), string(pod.Reason))
-		if dryRun {
-			rows += "\t" + row(string(pod.OnEviction))
-		}
+	node := &corev1.Node{}
+	err := followDrain(ctx, api, drain, func() {})
+	if err == nil {
+		err = wait.PollUntilContextTimeout(ctx, drainPollInterval, pickupTimeout, true, func(ctx context.Context) (bool, error) {
+			node = &corev1.Node{}
+			err := api.Get(ctx, client.ObjectKey{Name: drain.Spec.NodeName}, node)
+			return !strings.Contains(node.Annotations[v1alpha1.AnnotationCordoned], string(drain.UID)), client.IgnoreNotFound(err)
+		})
 	}
-	return strings.Split(printable(aligned(rows)+status.Message), "\n")
+	if err != nil {
+		return fmt.Errorf("stopped watching (%w), but the cancellation stands", err)
+	}
+	cordon := "is not cordoned"
+	if node.Spec.Unschedulable {
+		cordon = "stays cordoned, by someone else or for another drain"
+	}
+	progress.line(fmt.Sprintf("%s Node %s %s, and NodeDrain %s remains as a record.", printable(drain.Status.Message), drain.Spec.NodeName, cordon, drain.Name))
+	return nil
 }

@@ -19,7 +19,7 @@ import (
 // which covers a change of leader.
 const pickupTimeout = 30 * time.Second
 
-// follow shows each later status of a migration, and returns the final one.
+// follow shows each later status of a migration, and returns the final one. It keeps that of the migration up to date.
 func follow(ctx context.Context, api client.WithWatch, migration *v1alpha1.PodMigration, show func(*v1alpha1.PodMigrationStatus)) (*v1alpha1.PodMigrationStatus, error) {
 	return followUntil(ctx, api, migration, show, func(*v1alpha1.PodMigrationStatus) bool { return false })
 }
@@ -34,8 +34,10 @@ func followUntil(ctx context.Context, api client.WithWatch, migration *v1alpha1.
 	defer pickup.Stop()
 
 	status := &migration.Status
-	if status.Phase == v1alpha1.PhaseSuspended {
-		pickup.Stop() // It may not change for as long as no node has room.
+	if status.Phase.Final() {
+		return status, nil
+	} else if status.Phase != "" {
+		pickup.Stop() // It may not change for a long time.
 	}
 	watcher := &toolscache.ListWatch{WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
 		return api.Watch(ctx, &v1alpha1.PodMigrationList{}, &client.ListOptions{
@@ -49,7 +51,7 @@ func followUntil(ctx context.Context, api client.WithWatch, migration *v1alpha1.
 		if !ok {
 			return false, apierrors.FromObject(event.Object)
 		}
-		status = &seen.Status
+		migration.Status, migration.ResourceVersion = seen.Status, seen.ResourceVersion
 		switch {
 		case status.Phase.Final() || enough(status):
 			return true, nil

@@ -5,27 +5,40 @@ import (
 	"errors"
 	"fmt"
 
+	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"drover.dev/drover/api/v1alpha1"
 )
 
-// Migrate moves a pod and reports on it until the end. It returns an error
-// unless the migration succeeded. An interrupt leaves the migration running.
-func Migrate(ctx context.Context, api client.WithWatch, namespace, pod string, request Request, progress *Progress) error {
+// Migrate moves the pods one after another, and reports on each until its end. It stops with an error at the
+// first that does not succeed. An interrupt leaves that migration running.
+func Migrate(ctx context.Context, api client.WithWatch, selection Selection, request Request, progress *Progress) error {
 	spec, err := request.spec()
 	if err != nil {
 		return err
 	}
-	if spec.PodName, err = podName(pod); err != nil {
-		return err
+	pods, err := selection.pods(ctx, api)
+	if err == nil && len(pods) == 0 {
+		err = BadInputf("--selector %s matches no pod in namespace %s", selection.Selector, selection.Namespace)
 	}
+	for i := 0; i < len(pods) && err == nil; i++ {
+		if spec.PodName = pods[i].Name; !selection.onePod() && spec.TargetNode != "" && pods[i].Spec.NodeName == spec.TargetNode {
+			progress.line(spec.PodName + " is already on " + spec.TargetNode)
+		} else if err = migratePod(ctx, api, selection.Namespace, spec, request.Detach, progress); err != nil && i+1 < len(pods) {
+			progress.line(fmt.Sprintf("%d of the %d pods have not been tried", len(pods)-i-1, len(pods)))
+		}
+	}
+	return err
+}
+
+func migratePod(ctx context.Context, api client.WithWatch, namespace string, spec v1alpha1.PodMigrationSpec, detach bool, progress *Progress) error {
 	migration, err := create(ctx, api, namespace, spec)
 	if err != nil {
 		return err
+	} else if progress.created("podmigration", migration); detach {
+		return nil
 	}
-	progress.line("podmigration.drover.dev/" + migration.Name + " created")
-
 	warned := false
 	status, err := follow(ctx, api, migration, func(status *v1alpha1.PodMigrationStatus) {
 		if !warned && status.Strategy == v1alpha1.StrategyHandoff && status.Phase != v1alpha1.PhaseFailed {
@@ -57,7 +70,7 @@ func failure(ctx context.Context, api client.Client, m *v1alpha1.PodMigration, l
 	case errors.Is(followed, errDeleted):
 		return followed
 	case followed != nil:
-		return fmt.Errorf("stopped watching (%w), but the migration goes on; to cancel it: kubectl delete podmigration -n %s %s", followed, m.Namespace, m.Name)
+		return fmt.Errorf("stopped watching (%w), but the migration goes on; to cancel it: kubectl drover cancel -n %s %s", followed, m.Namespace, m.Name)
 	case last.Phase == v1alpha1.PhaseFailed:
 		return fmt.Errorf("%s: %s", last.Reason, printable(last.Message))
 	}
@@ -71,12 +84,28 @@ func whyHandedOff(status *v1alpha1.PodMigrationStatus) string {
 	return "not live: " + string(status.Problems[0].Reason)
 }
 
-// Cancel deletes an unfinished migration, and waits to tell what came of that. It returns an error if it came too late.
-func Cancel(ctx context.Context, api client.WithWatch, m *v1alpha1.PodMigration, progress *Progress) error {
+// Cancel stops the migration or the drain that Find finds, and waits to tell what came of that. It returns an error if it came too late.
+func Cancel(ctx context.Context, api client.WithWatch, namespace, argument string, progress *Progress) error {
+	found, err := Find(ctx, api, namespace, argument)
+	if err != nil {
+		return err
+	} else if progress.Seen = append(progress.Seen, found.Object()); found.Drain != nil {
+		return cancelDrain(ctx, api, found.Drain, progress)
+	}
+	return cancelMigration(ctx, api, found.Migration, progress)
+}
+
+// markCancelled leaves the object as a record.
+func markCancelled(ctx context.Context, api client.Client, object client.Object) error {
+	patch := fmt.Appendf(nil, `{"metadata":{"uid":%q,"annotations":{%q:"true"}}}`, object.GetUID(), v1alpha1.AnnotationCancel)
+	return api.Patch(ctx, object, client.RawPatch(types.MergePatchType, patch))
+}
+
+func cancelMigration(ctx context.Context, api client.WithWatch, m *v1alpha1.PodMigration, progress *Progress) error {
 	if m.Status.Phase.Final() {
 		return fmt.Errorf("%s has already ended as %s", m.Name, m.Status.Phase)
 	}
-	if err := api.Delete(ctx, m, client.Preconditions{UID: &m.UID}); err != nil {
+	if err := markCancelled(ctx, api, m); err != nil {
 		return err
 	}
 	status, err := follow(ctx, api, m, progress.show)

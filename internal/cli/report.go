@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"encoding/json"
 	"fmt"
 	"io"
 	"strings"
@@ -22,9 +21,7 @@ const (
 
 // Report is the result of Check.
 type Report struct {
-	APIVersion string     `json:"apiVersion"`
-	Kind       string     `json:"kind"`
-	Pods       []Forecast `json:"pods"`
+	Pods []Forecast `json:"pods"`
 }
 
 // Forecast is what would be done with one pod.
@@ -39,6 +36,11 @@ type Forecast struct {
 	Problems  []Finding       `json:"problems,omitempty"`
 	// Connections is what a live move would do with the connections that the pod has now.
 	Connections *v1alpha1.ConnectionReport `json:"connections,omitempty"`
+	// Policy names the MigrationPolicy that selects the pod.
+	Policy string `json:"policy,omitempty"`
+	// PredictedMilliseconds is the least pause of a live move, and Bytes what it would send.
+	PredictedMilliseconds int64 `json:"predictedMilliseconds,omitempty"`
+	Bytes                 int64 `json:"bytes,omitempty"`
 	// Sequential means that the pod would be deleted before its replacement is created.
 	Sequential bool `json:"sequential,omitempty"`
 	// OnEviction is what kubectl drain would do to the pod. It is left out if a target or a handoff was asked for.
@@ -62,6 +64,10 @@ func (f *Forecast) fill(status *v1alpha1.PodMigrationStatus) {
 	if status.Phase == v1alpha1.PhaseFailed {
 		f.Outcome = OutcomeFail
 	}
+	f.PredictedMilliseconds, f.Bytes = status.Forecast()
+	if status.Policy != nil {
+		f.Policy = status.Policy.Name
+	}
 	for _, problem := range status.Problems {
 		f.Problems = append(f.Problems, Finding{Problem: problem, Advice: problem.Reason.Info().Advice})
 	}
@@ -75,13 +81,6 @@ func (r *Report) Err() error {
 		}
 	}
 	return nil
-}
-
-// WriteJSON prints the report for programs.
-func (r *Report) WriteJSON(out io.Writer) error {
-	encoder := json.NewEncoder(out)
-	encoder.SetIndent("", "  ")
-	return encoder.Encode(r)
 }
 
 // WriteText prints a table, and then what stands in the way of each pod that would not move live,

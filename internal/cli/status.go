@@ -1,18 +1,14 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"slices"
 	"strings"
-	"time"
 
-	"github.com/dustin/go-humanize"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/util/duration"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -20,97 +16,87 @@ import (
 	"drover.dev/drover/internal/layout"
 )
 
-// Migrations returns those of a namespace, or of all if it is empty, the oldest first. Dry runs and second moves are left out.
+// Migrations returns those of a namespace, or of all if it is empty, the oldest first. Dry runs are left out, and
+// so are those that do the work of another.
 func Migrations(ctx context.Context, api client.Reader, namespace string) ([]v1alpha1.PodMigration, error) {
 	var list v1alpha1.PodMigrationList
 	if err := api.List(ctx, &list, client.InNamespace(namespace)); err != nil {
 		return nil, orNotInstalled(err)
 	}
 	slices.SortStableFunc(list.Items, func(a, b v1alpha1.PodMigration) int { return a.CreationTimestamp.Compare(b.CreationTimestamp.Time) })
-	return slices.DeleteFunc(list.Items, func(m v1alpha1.PodMigration) bool { return m.Spec.DryRun || m.Renames() }), nil
+	return slices.DeleteFunc(list.Items, func(m v1alpha1.PodMigration) bool { return !listed(&m) }), nil
 }
 
-// FindMigration returns the migration of that name. Failing that, or given pod/NAME, it returns the one that is moving
-// that pod or else the last that moved it or made it.
-func FindMigration(ctx context.Context, api client.Reader, namespace, argument string) (*v1alpha1.PodMigration, error) {
+func listed(m *v1alpha1.PodMigration) bool { return !m.Spec.DryRun && !m.Auxiliary() }
+
+// Drains returns the real ones, the oldest first, or none to a user who may not see them.
+func Drains(ctx context.Context, api client.Reader) ([]v1alpha1.NodeDrain, error) {
+	var list v1alpha1.NodeDrainList
+	if err := api.List(ctx, &list); err != nil && !apierrors.IsForbidden(err) {
+		return nil, orNotInstalled(err)
+	}
+	slices.SortStableFunc(list.Items, func(a, b v1alpha1.NodeDrain) int { return a.CreationTimestamp.Compare(b.CreationTimestamp.Time) })
+	return slices.DeleteFunc(list.Items, func(d v1alpha1.NodeDrain) bool { return d.Spec.DryRun }), nil
+}
+
+// Found is a migration, or else a drain.
+type Found struct {
+	Migration *v1alpha1.PodMigration
+	// History has all the migrations of its pod, if that was what was named.
+	History []v1alpha1.PodMigration
+	Drain   *v1alpha1.NodeDrain
+}
+
+// Object returns whichever it is.
+func (f Found) Object() client.Object {
+	if f.Drain != nil {
+		return f.Drain
+	}
+	return f.Migration
+}
+
+// Find takes the name of a migration, a pod, a drain or a node, in that order unless it comes as TYPE/NAME. For a pod, under
+// any name that it has had, it returns the move that is under way or else the last; for a node, likewise its drain.
+func Find(ctx context.Context, api client.Reader, namespace, argument string) (Found, error) {
+	kind, name, typed := strings.Cut(argument, "/")
+	if kind, _, _ = strings.Cut(strings.ToLower(kind), "."); !typed {
+		name = argument
+	}
+	mayBe := func(kinds ...string) bool { return !typed || slices.Contains(kinds, strings.TrimSuffix(kind, "s")) }
 	all, err := Migrations(ctx, api, namespace)
 	if err != nil {
-		return nil, err
+		return Found{}, err
 	}
-	kind, name, qualified := strings.Cut(argument, "/")
-	if !qualified {
-		kind, name = "", argument
+	if i := slices.IndexFunc(all, func(m v1alpha1.PodMigration) bool { return m.Name == name }); i >= 0 && mayBe("podmigration", "migration", "pm") {
+		return Found{Migration: &all[i]}, nil
 	}
-	var found *v1alpha1.PodMigration
-	for i, m := range all {
-		if kind != "pod" && m.Name == name {
-			return &all[i], nil
-		}
-		ofPod := (kind == "" || kind == "pod") && name != "" && (m.Spec.PodName == name || m.Status.TargetPod == name)
-		if ofPod && (found == nil || found.Status.Phase.Final()) {
-			found = &all[i]
-		}
+	if history := v1alpha1.History(all, name); history != nil && mayBe("pod", "po") {
+		return Found{Migration: mostTelling(history), History: history}, nil
 	}
-	if found == nil {
-		return nil, fmt.Errorf("namespace %s has no migration named %q, and none of such a pod; finished ones expire", namespace, name)
-	}
-	return found, nil
-}
-
-// WriteMigrations prints a table.
-func WriteMigrations(out io.Writer, migrations []v1alpha1.PodMigration) error {
-	rows := []string{"NAMESPACE\tNAME\tPOD\tPHASE\tSTRATEGY\tFROM\tTO\tPAUSE\tREASON\tAGE"}
-	for _, m := range migrations {
-		s := m.Status
-		rows = append(rows, row(m.Namespace, m.Name, m.Spec.PodName, string(s.Phase), string(s.Strategy), s.SourceNode, s.TargetNode,
-			pause(s.FrozenMilliseconds), printable(string(s.Reason)), duration.HumanDuration(time.Since(m.CreationTimestamp.Time))))
-	}
-	_, err := io.WriteString(out, aligned(rows...))
-	return err
-}
-
-func pause(milliseconds int64) string {
-	if milliseconds == 0 {
-		return ""
-	}
-	return fmt.Sprintf("%d ms", milliseconds)
-}
-
-// WriteMigration prints what is known of one migration.
-func WriteMigration(out io.Writer, m *v1alpha1.PodMigration) error {
-	var text strings.Builder
-	field := func(name, value string) {
-		if value != "" {
-			fmt.Fprintf(&text, "%-10s%s\n", name+":", value)
+	drains, err := Drains(ctx, api)
+	var found *v1alpha1.NodeDrain
+	for i, drain := range drains {
+		if drain.Name == name && mayBe("nodedrain", "drain", "nd") {
+			return Found{Drain: &drains[i]}, nil
+		} else if drain.Spec.NodeName == name && mayBe("node", "no", "drain") && (found == nil || found.Status.Phase.Final()) {
+			found = &drains[i]
 		}
 	}
-	s := &m.Status
-	field("Name", m.Namespace+"/"+m.Name)
-	field("Phase", cmp.Or(string(s.Phase), "not yet taken up by the controller"))
-	field("Strategy", string(s.Strategy))
-	field("Engine", string(s.Engine))
-	field("Pod", m.Spec.PodName)
-	field("From", s.SourceNode)
-	field("Snapshot", s.Snapshot)
-	field("New pod", s.TargetPod)
-	field("To", s.TargetNode)
-	if s.Attempt > 1 {
-		field("Attempt", fmt.Sprint(s.Attempt))
+	if found == nil && err == nil {
+		err = BadInputf("%q names no migration or moved pod in namespace %s, and no drain or drained node; finished ones expire", argument, namespace)
 	}
-	if s.Source != nil && s.Source.SentBytes > 0 {
-		field("Sent", fmt.Sprintf("%s; pre-copy rounds: %d", humanize.IBytes(uint64(s.Source.SentBytes)), s.Source.Rounds))
+	return Found{Drain: found}, err
+}
+
+// mostTelling returns a standby only if the pod has nothing else.
+func mostTelling(history []v1alpha1.PodMigration) *v1alpha1.PodMigration {
+	found := &history[0]
+	for i := range history {
+		if m := &history[i]; found.StandsBy() || !m.StandsBy() && found.Status.Phase.Final() {
+			found = m
+		}
 	}
-	field("Pause", pause(s.FrozenMilliseconds))
-	field("Reason", string(s.Reason))
-	field("Message", s.Message)
-	for _, problem := range s.Problems[min(1, len(s.Problems)):] {
-		field("Also", string(problem.Reason)+": "+problem.Explain())
-	}
-	if s.Reason == v1alpha1.ReasonDumpFailed || s.Reason == v1alpha1.ReasonRestoreFailed {
-		field("Logs", fmt.Sprintf("kubectl drover status -n %s %s --logs", m.Namespace, m.Name))
-	}
-	_, err := io.WriteString(out, printable(text.String()))
-	return err
+	return found
 }
 
 // WriteCRIULogs prints the logs that the nodes kept of a migration's failed attempts. core is a client of the core API

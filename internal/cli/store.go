@@ -47,7 +47,7 @@ func (p StoredPod) Suspend(ctx context.Context) error {
 func (p StoredPod) Restore(ctx context.Context, snapshot string) error {
 	name := snapshot[strings.LastIndex(snapshot, "/")+1:]
 	if validation.IsDNS1123Subdomain(name) != nil {
-		return fmt.Errorf("--from takes the name of a PodSnapshot, not %q", snapshot)
+		return BadInputf("--from takes the name of a PodSnapshot, not %q", snapshot)
 	}
 	status, err := p.ask(ctx, func(spec *v1alpha1.PodMigrationSpec) { spec.FromSnapshot = name })
 	if err != nil {
@@ -62,7 +62,8 @@ func (p StoredPod) Resume(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	m, _ := FindMigration(ctx, p.API, p.Namespace, "pod/"+name)
+	found, _ := Find(ctx, p.API, p.Namespace, "pod/"+name)
+	m := found.Migration
 	pod := &corev1.Pod{}
 	if err := p.API.Get(ctx, client.ObjectKey{Namespace: p.Namespace, Name: name}, pod); client.IgnoreNotFound(err) != nil {
 		return err
@@ -80,8 +81,10 @@ func (p StoredPod) Resume(ctx context.Context) error {
 	if err := p.API.Patch(ctx, pod, client.StrategicMergeFrom(before)); err != nil {
 		return err
 	}
+	failures := m.Status.Ledger.Storing.Failures
+	p.Progress.Seen = append(p.Progress.Seen, m)
 	status, err := followUntil(ctx, p.API, m, p.Progress.show, func(status *v1alpha1.PodMigrationStatus) bool {
-		return status.Phase == v1alpha1.PhaseSuspended && status.Ledger.Storing.Failures > m.Status.Ledger.Storing.Failures
+		return status.Phase == v1alpha1.PhaseSuspended && status.Ledger.Storing.Failures > failures
 	})
 	if p.Progress.settle(); err != nil {
 		return fmt.Errorf("stopped watching (%w), but the pod still resumes", err)
@@ -106,12 +109,16 @@ func (p StoredPod) ask(ctx context.Context, how func(*v1alpha1.PodMigrationSpec)
 	if spec.PodName, err = podName(p.Name); err != nil {
 		return nil, err
 	}
-	how(&spec)
+	if how(&spec); spec.FromSnapshot == "" {
+		if _, err := findPod(ctx, p.API, p.Namespace, p.Name); err != nil {
+			return nil, err
+		}
+	}
 	m, err := create(ctx, p.API, p.Namespace, spec)
 	if err != nil {
 		return nil, err
 	}
-	p.Progress.line("podmigration.drover.dev/" + m.Name + " created")
+	p.Progress.created("podmigration", m)
 	status, err := followUntil(ctx, p.API, m, p.Progress.show, func(status *v1alpha1.PodMigrationStatus) bool {
 		return status.Phase == v1alpha1.PhaseSuspended && (spec.FromSnapshot == "" || status.Ledger.Storing.Failures > 0)
 	})

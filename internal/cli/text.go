@@ -6,6 +6,8 @@ import (
 	"strings"
 	"text/tabwriter"
 	"unicode"
+
+	"github.com/dustin/go-humanize"
 )
 
 // printable keeps text that came from a pod, such as a hook's answer, from steering the terminal.
@@ -40,3 +42,5 @@ func aligned(rows ...string) string {
 	_ = table.Flush() // A strings.Builder takes everything.
 	return text.String()
 }
+
+func size(bytes int64) string { return humanize.IBytes(uint64(max(bytes, 0))) }

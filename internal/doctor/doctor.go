@@ -10,10 +10,21 @@ import (
 
 // Report prints each finding as it is made.
 type Report struct {
-	Out io.Writer
+	Out io.Writer `json:"-"`
 	// Quiet leaves out the checks that passed.
-	Quiet    bool
+	Quiet bool `json:"-"`
+	// Findings has those that were printed.
+	Findings []Finding `json:"findings"`
 	failures int
+}
+
+// Finding is the result of one check.
+type Finding struct {
+	// Level is ok, warn or FAIL.
+	Level   string `json:"level"`
+	Subject string `json:"subject"`
+	Finding string `json:"finding"`
+	Fix     string `json:"fix,omitempty"`
 }
 
 // OK notes a check that passed.
@@ -53,6 +64,7 @@ func (r *Report) Err() error {
 func (r *Report) print(level, subject, finding, fix string) {
 	// A finding may quote what another machine published.
 	finding = strings.Join(strings.FieldsFunc(finding, unicode.IsControl), " ")
+	r.Findings = append(r.Findings, Finding{level, subject, finding, fix})
 	_, _ = fmt.Fprintf(r.Out, "%-5s %s: %s\n", level, subject, finding)
 	if fix != "" {
 		_, _ = fmt.Fprintf(r.Out, "      Fix: %s\n", fix)

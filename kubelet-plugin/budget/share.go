@@ -1,6 +1,7 @@
 package budget
 
 import (
+	"errors"
 	"io"
 	"io/fs"
 	"os"
@@ -110,12 +111,16 @@ func (c charging) Read(into []byte) (int, error) {
 
 // diskUsage counts no holes, nor the blocks that a file system sets aside past a file's end.
 func diskUsage(dir string) (total int64, err error) {
-	err = filepath.WalkDir(dir, func(_ string, entry fs.DirEntry, err error) error {
-		if err != nil || !entry.Type().IsRegular() {
+	err = filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
+		if errors.Is(err, fs.ErrNotExist) && path != dir {
+			return nil
+		} else if err != nil || !entry.Type().IsRegular() {
 			return err
 		}
 		info, err := entry.Info()
-		if err == nil {
+		if errors.Is(err, fs.ErrNotExist) {
+			return nil // A later pass has taken its place.
+		} else if err == nil {
 			total += min(info.Sys().(*syscall.Stat_t).Blocks*512, wholePages(info.Size()))
 		}
 		return err

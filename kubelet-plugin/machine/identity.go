@@ -127,6 +127,11 @@ func mentions(text string, addr netip.Addr) bool {
 	return false
 }
 
+// PlanAddresses implements source.Network.
+func (d *departure) PlanAddresses(ctx context.Context, m *v1alpha1.PodMigration, object *corev1.Pod) (v1alpha1.AddressPlan, error) {
+	return planAddresses(ctx, d.addresses, object, d.pod, m.Status.Ledger.Sequence.KeepName)
+}
+
 // Reserve implements source.Network.
 func (d *departure) Reserve(ctx context.Context, plan v1alpha1.AddressPlan) error {
 	if !plan.Passing && !slices.Contains(plan.Kept, d.pod.Addresses[0].String()) {

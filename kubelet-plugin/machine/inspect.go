@@ -30,6 +30,8 @@ const (
 	// execPatience is how long an exec is given to end, beyond the probes' own time.
 	execPatience     = 3 * time.Second
 	execPollInterval = 50 * time.Millisecond
+	// kubeletRate is how many bytes a second a dry run expects of the Kubelet engine, which copies all inside the pause.
+	kubeletRate = 64 << 20
 )
 
 var engineOfShim = map[string]v1alpha1.Engine{
@@ -125,7 +127,18 @@ func (m *Machine) inspectSource(ctx context.Context, migration *v1alpha1.PodMigr
 			return findings, err
 		}
 	}
-	return findings, findings.InspectFiles(ctx, pod.Checkpoint(), names)
+	if err := findings.InspectFiles(ctx, pod.Checkpoint(), names); err != nil || !migration.Spec.DryRun && !migration.StandsBy() {
+		return findings, err
+	}
+	least := source.LeastPause(migration, object, m.Prover.proven().Pause, pod.Checkpoint().Census())
+	if engine == v1alpha1.EngineKubelet {
+		least += time.Duration(float64(findings.MemoryBytes) / kubeletRate * float64(time.Second))
+	}
+	report.Pause.PredictedMilliseconds = least.Milliseconds()
+	if budget := migration.Terms().MaxPause; budget != nil && migration.Spec.DryRun && least > budget.Duration {
+		findings.Add(errclass.Class(v1alpha1.ReasonPauseTooLong), "the pause would last at least %d ms, and maxPause is %s", least.Milliseconds(), budget.Duration)
+	}
+	return findings, nil
 }
 
 // Find implements source.Machine.

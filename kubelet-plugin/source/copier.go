@@ -52,9 +52,6 @@ func (c *copier) copy(ctx context.Context, m *v1alpha1.PodMigration) (err error)
 		capture.Close()
 	}()
 
-	if m.Spec.Standby.Period() > 0 {
-		defer c.pulse(ctx)()
-	}
 	if m.Status.Phase == v1alpha1.PhaseStandby {
 		if m, err = c.standBy(ctx, m, capture); err == nil {
 			timed, release := untilObjection(ctx, c.Handle, m.Status.Deadline)

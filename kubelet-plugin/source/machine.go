@@ -106,6 +106,8 @@ type Capture interface {
 type Network interface {
 	// Reserve returns once no other pod can be given the addresses that are to be kept.
 	Reserve(context.Context, v1alpha1.AddressPlan) error
+	// PlanAddresses does again what preflight has.
+	PlanAddresses(context.Context, *v1alpha1.PodMigration, *corev1.Pod) (v1alpha1.AddressPlan, error)
 	// CallsAPI reports whether the pod is a client of the API server.
 	CallsAPI() (bool, error)
 	// Describe returns what the replacement's network needs.

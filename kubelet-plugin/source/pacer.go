@@ -41,17 +41,27 @@ type pacer struct {
 }
 
 func newPacer(ctx context.Context, b *books, peer Peer, capture Capture, m *v1alpha1.PodMigration, pod *corev1.Pod) *pacer {
-	terms, ledger := m.Terms(), &m.Status.Ledger
+	terms := m.Terms()
 	p := &pacer{books: b, peer: peer, capture: capture, maySlow: ptr.Deref(terms.AllowSlowdown, false)}
 	if terms.MaxPause != nil {
 		p.plan.Budget = terms.MaxPause.Duration
 	}
-	if m.Status.Sequential && m.Status.Snapshot == "" {
-		p.replacing = converge.Replacing(&pod.Spec, !ledger.OnlyNameInTheWay(), ledger.SingleNodeVolume)
-	}
+	p.replacing = replacing(m, pod)
 	// The first self-test ran on a cold node, under another load.
 	p.tracking, p.unit = capture.Pace(ctx, terms.MaxPause != nil)
 	return p
+}
+
+func replacing(m *v1alpha1.PodMigration, pod *corev1.Pod) time.Duration {
+	if ledger := &m.Status.Ledger; m.Status.Sequential && m.Status.Snapshot == "" {
+		return converge.Replacing(&pod.Spec, !ledger.OnlyNameInTheWay(), ledger.SingleNodeVolume)
+	}
+	return 0
+}
+
+// LeastPause is what a move would predict of a pod that changes no memory. unit is the pause of the node's self-test.
+func LeastPause(m *v1alpha1.PodMigration, pod *corev1.Pod, unit time.Duration, census checkpoint.Census) time.Duration {
+	return converge.Floor(unit, census, runtime.NumCPU()) + replacing(m, pod)
 }
 
 // converge makes at least one round, and returns nil once the pod may be frozen.

@@ -59,6 +59,9 @@ func (s Source) move(ctx context.Context, b *books, m *v1alpha1.PodMigration) {
 		b.decline(ctx)
 		return
 	}
+	if m.Spec.Standby.Period() > 0 {
+		defer c.pulse(ctx)()
+	}
 	event := commit.BothHeld
 	if m.Status.Sequential {
 		event = commit.BothStored

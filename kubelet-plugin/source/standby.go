@@ -4,8 +4,11 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"math"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/utils/ptr"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -21,6 +24,8 @@ const (
 	leastRest, mostRest = 2 * time.Second, 10 * time.Second
 	// freshnessInterval is how often a warm standby's rounds are reported.
 	freshnessInterval = 10 * time.Second
+	// shortRound leaves too little for another.
+	shortRound = 200 * time.Millisecond
 	// periodMargin is added to the time that a checkpoint is expected to take.
 	periodMargin = 500 * time.Millisecond
 	// maxFailedDumps in a row end a standby, since the passes for each of them wait on its disk.
@@ -32,8 +37,9 @@ const (
 // feeder keeps a standby up with its pod, for as long as the migration stays in that phase.
 type feeder struct {
 	*copier
-	link    StandbyPeer
-	capture Capture
+	link      StandbyPeer
+	capture   Capture
+	migration *v1alpha1.PodMigration
 	// standing ends with the phase.
 	standing context.Context
 }
@@ -42,7 +48,7 @@ type feeder struct {
 func (c *copier) standBy(ctx context.Context, m *v1alpha1.PodMigration, capture Capture) (*v1alpha1.PodMigration, error) {
 	standing, end := context.WithCancel(ctx)
 	defer end()
-	f := feeder{c, c.peer.(StandbyPeer), capture, standing}
+	f := feeder{c, c.peer.(StandbyPeer), capture, m, standing}
 	f.link.Trickle(true)
 	go func() {
 		c.Await(standing, func(m *v1alpha1.PodMigration) bool { return m.Status.Phase != v1alpha1.PhaseStandby })
@@ -57,7 +63,7 @@ func (c *copier) standBy(ctx context.Context, m *v1alpha1.PodMigration, capture 
 	if m.Spec.Standby.Period() > 0 {
 		feed = f.keepCheckpoint
 	}
-	if err := feed(ctx, m); err != nil {
+	if err := inOrder(ctx, feed, f.checkAddresses); err != nil {
 		return nil, err
 	}
 	if ctx.Err() != nil {
@@ -74,7 +80,8 @@ func (c *copier) standBy(ctx context.Context, m *v1alpha1.PodMigration, capture 
 	return m, nil
 }
 
-// pulse keeps a standby from resuming its checkpoint while this node lives.
+// pulse keeps a standby from resuming its checkpoint while this node lives. It lasts until the attempt's end is
+// published, since an abort can be lost.
 func (c *copier) pulse(ctx context.Context) (stop func()) {
 	return attempt.Every(ctx, pulseInterval, func(ctx context.Context) {
 		ctx, cancel := context.WithTimeout(ctx, attempt.CallTimeout)
@@ -111,6 +118,15 @@ func (f feeder) round(ctx context.Context) error {
 	return f.link.Mark(ctx, false)
 }
 
+// checkAddresses ends a standby whose program has come to know its address since, as one does that is slow to start.
+func (f feeder) checkAddresses(ctx context.Context) error {
+	plan, err := f.Network.PlanAddresses(ctx, f.migration, f.object)
+	if err == nil && !equality.Semantic.DeepEqual(plan, f.report.Addresses) {
+		return v1alpha1.Problemf(v1alpha1.ReasonStandbyDismissed, "the pod needs other addresses kept than when its standby was made")
+	}
+	return err
+}
+
 // fill makes the first round, which can be long.
 func (f feeder) fill(ctx context.Context) error {
 	stop := f.showProgress(ctx, f.link)
@@ -121,7 +137,7 @@ func (f feeder) fill(ctx context.Context) error {
 	return err
 }
 
-func (f feeder) keepWarm(ctx context.Context, _ *v1alpha1.PodMigration) error {
+func (f feeder) keepWarm(ctx context.Context) error {
 	err := f.fill(ctx)
 	for shown, took := time.Now(), time.Duration(0); err == nil; {
 		if f.rest(time.Now().Add(min(max(restFactor*took, leastRest), mostRest))); f.standing.Err() != nil {
@@ -131,6 +147,7 @@ func (f feeder) keepWarm(ctx context.Context, _ *v1alpha1.PodMigration) error {
 		if err, took = f.round(ctx), time.Since(began); err == nil && time.Since(shown) >= freshnessInterval {
 			shown = time.Now()
 			f.show(ctx)
+			err = f.checkAddresses(ctx)
 		}
 	}
 	return err
@@ -138,7 +155,7 @@ func (f feeder) keepWarm(ctx context.Context, _ *v1alpha1.PodMigration) error {
 
 // keepCheckpoint begins each checkpoint so that it has arrived before the last is a period old. A pod for which that
 // leaves no time runs all the same, and its checkpoints are older.
-func (f feeder) keepCheckpoint(ctx context.Context, m *v1alpha1.PodMigration) error {
+func (f feeder) keepCheckpoint(ctx context.Context) error {
 	if err := f.fill(ctx); err != nil {
 		return err
 	}
@@ -163,7 +180,7 @@ func (f feeder) keepCheckpoint(ctx context.Context, m *v1alpha1.PodMigration) er
 		if f.show(ctx); f.link.EndPause(ctx, pause.sent) != nil {
 			return context.Cause(ctx)
 		}
-		f.rest(cmp.Or(pause.began, began).Add(max(m.Spec.Standby.Period()-usual*5/4-periodMargin, (1+restFactor)*pause.took)))
+		f.rest(cmp.Or(pause.began, began).Add(max(f.migration.Spec.Standby.Period()-usual*5/4-periodMargin, (1+restFactor)*pause.took)))
 	}
 	return nil
 }
@@ -185,21 +202,26 @@ type briefPause struct {
 
 // checkpoint is a move that is undone in place of the restore. It calls no hook, and ends no session.
 func (f feeder) checkpoint(ctx context.Context) (pause briefPause, err error) {
+	if latest := f.Cached(f.record.Pod); latest != nil && !v1alpha1.PodHas(latest, corev1.ContainersReady) {
+		return pause, &setback{Problem: v1alpha1.Problemf(v1alpha1.ReasonPodNotRunning, "the pod is not ready, and would pass its probes while it is frozen")}
+	}
 	findings, err := f.Pod.Inspect(ctx, f.object)
 	if err := cmp.Or(err, objectionTo(findings, f.target)); err != nil {
 		return pause, &setback{Problem: v1alpha1.ProblemOf(err, v1alpha1.ReasonNodeError)}
 	}
-	began := time.Now()
-	if err := f.round(ctx); err != nil {
+	if err := f.checkAddresses(ctx); err != nil {
 		return pause, err
 	}
-	lastRound := time.Since(began)
+	lastRound, err := f.catchUp(ctx)
+	if err != nil {
+		return pause, err
+	}
 	sending := false
 	// A pass that fails leaves the two sides in disagreement.
 	send := func(pass func(context.Context) error) func(context.Context) error {
 		return func(ctx context.Context) error { err := pass(ctx); sending = err != nil; return err }
 	}
-	if err = f.approach(ctx, send(f.capture.Precopy)); err == nil {
+	if err = f.approach(ctx); err == nil {
 		err = f.pause(ctx, f.capture, lastRound, pauseWork{deliver: send(f.capture.Deliver), store: send(f.sendSummary)})
 	}
 	pause.began, pause.sent = f.record.FrozenAt, f.report.FrozenSentBytes
@@ -215,8 +237,19 @@ func (f feeder) checkpoint(ctx context.Context) (pause briefPause, err error) {
 	return pause, f.link.Mark(ctx, true)
 }
 
-// approach does all that comes before the freeze.
-func (f feeder) approach(ctx context.Context, lastRound func(context.Context) error) error {
+// catchUp makes rounds for as long as that shortens the pause, and returns how long the last took.
+func (f feeder) catchUp(ctx context.Context) (took time.Duration, err error) {
+	for before := time.Duration(math.MaxInt64); ; before = took {
+		began := time.Now()
+		err = f.round(ctx)
+		if took = time.Since(began); err != nil || took < shortRound || took > before/2 {
+			return took, err
+		}
+	}
+}
+
+// approach does the rest that comes before the freeze. It is brief, since the pod's probes pass meanwhile.
+func (f feeder) approach(ctx context.Context) error {
 	return inOrder(ctx,
 		f.capture.Flush,
 		f.introduce,
@@ -225,7 +258,6 @@ func (f feeder) approach(ctx context.Context, lastRound func(context.Context) er
 		f.capture.Prepare,
 		// A restore from this checkpoint would find the peers far ahead.
 		func(ctx context.Context) error { return f.Network.Rehearse(ctx, v1alpha1.ConnectionsReset, nil) },
-		lastRound,
 		f.Network.Drain,
 	)
 }

@@ -40,11 +40,15 @@ func (h *holder) followOrders() {
 		})
 		switch {
 		case err != nil:
-		case last == commit.HeardGo && h.standby.sourceLives():
-			time.Sleep(sourceSilence / 10)
-			last = commit.TargetRestarted // The orders are read anew.
 		case last == commit.HeardGo:
-			_, _ = h.Commit(h.undecided)
+			if !h.standby.sourceLives() {
+				_, _ = h.Commit(h.undecided)
+			}
+			// A standby can get this order before it can obey, and then reads its orders anew.
+			if h.standby.periodic && h.undecided.Err() == nil {
+				time.Sleep(sourceSilence / 10)
+				last = commit.TargetRestarted
+			}
 		default:
 			h.step(last, cause)
 		}

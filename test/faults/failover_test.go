@@ -106,6 +106,7 @@ func TestTheFaultMatrixOfFailovers(t *testing.T) {
 }
 
 func (g *guarded) judgeFailover() {
+	g.Kubectl("annotate", "pod", g.standby.Status.TargetPod, v1alpha1.AnnotationStandby+"-") // Its next standby would pass for a trace.
 	m := g.CheckOwnGuarantees(g.standby)
 	g.Log(m.Status.Message)
 	require.NotNil(g, m.Status.Failover)
@@ -115,7 +116,7 @@ func (g *guarded) judgeFailover() {
 	assert.Equal(g, "kept", g.Shell(pod, "main", "cat /note"))
 	assert.Equal(g, g.pod.Labels, pod.Labels)
 	assert.Equal(g, g.pod.OwnerReferences, pod.OwnerReferences)
-	assert.Regexp(g, `FailedOver .* s of its work was lost`, g.Kubectl("events", "--for", "pod/"+pod.Name))
+	assert.Regexp(g, `FailedOver .* It lost the [0-9.]+ s`, g.Kubectl("events", "--for", "pod/"+pod.Name))
 }
 
 func TestAStandbyDoesNotResumeBesideANodeThatIsMerelyCutOff(t *testing.T) {

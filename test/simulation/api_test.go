@@ -16,7 +16,8 @@ import (
 
 const migrationUID = "migration"
 
-var migrationName = types.NamespacedName{Name: "move"}
+// migrationName is one that a standby may have too.
+var migrationName = types.NamespacedName{Name: v1alpha1.StandbyName(&corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: "app", UID: "pod-0"}})}
 
 // api is the API server. Its objects are replaced and never changed, so a reader
 // that keeps one has a stale read.
@@ -25,7 +26,9 @@ type api struct {
 	outages int
 	// migration is nil once it is gone.
 	migration *v1alpha1.PodMigration
-	template  *appsv1.ControllerRevision
+	// caller stands for a migration that calls a standby. Nothing reconciles it.
+	caller   *v1alpha1.PodMigration
+	template *appsv1.ControllerRevision
 	// snapshot is the latest.
 	snapshot *v1alpha1.PodSnapshot
 	// version is the latest resource version.
@@ -43,10 +46,13 @@ func (w *world) createCluster() {
 	w.createOldPod()
 	w.storeMigration(&v1alpha1.PodMigration{
 		ObjectMeta: metav1.ObjectMeta{Name: migrationName.Name, UID: migrationUID, CreationTimestamp: metav1.NewTime(w.time())},
-		Spec:       v1alpha1.PodMigrationSpec{PodName: w.old().name, TargetNode: w.targetNode, TimeoutSeconds: timeoutSeconds, KeepName: new(false), AllowRestart: w.evicted, Store: w.store, Terms: v1alpha1.Terms{Strategy: w.strategy}},
+		Spec:       v1alpha1.PodMigrationSpec{PodName: w.old().name, TargetNode: w.targetNode, TimeoutSeconds: timeoutSeconds, KeepName: new(false), AllowRestart: w.evicted, Store: w.store, Standby: w.standby, Terms: v1alpha1.Terms{Strategy: w.strategy}},
 	})
 	w.daemon("Kubernetes", w.controlPlaneChores)
 	w.daemon("the user", w.userChores)
+	if w.standby != "" {
+		w.daemon("fate", w.standbyChores).stalled = standingTime
+	}
 }
 
 // noteChange returns a new resource version.

@@ -52,7 +52,9 @@ func (r replacement) Restore(ctx context.Context, pod journal.Pod) error {
 	done := make(chan error, 1)
 	err := r.change("have the shim restore", func() {
 		state := r.node.folder(r.attempt).staged.snapshot()
-		state[volumePart] = r.flushed
+		if state[volumePart] = r.flushed; r.node.failsOver() {
+			state[volumePart] = state[filesPart] // Such a pod allows its volumes to be ahead.
+		}
 		shim := once(point{"the shim", "restore the containers"}, func(fate mishap) {
 			p, err := r.locate(pod), errMishap
 			if fate == 0 && p.missing() == nil && !p.discarded && p.turn(parked, restored) {

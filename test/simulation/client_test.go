@@ -37,6 +37,9 @@ type cache struct{ *world }
 func (c cache) Get(_ context.Context, key client.ObjectKey, into client.Object, _ ...client.GetOption) error {
 	switch into := into.(type) {
 	case *v1alpha1.PodMigration:
+		if key.Name == callerName {
+			return copyInto(into, c.api.caller)
+		}
 		return copyInto(into, c.api.migration)
 	case *appsv1.ControllerRevision:
 		return copyInto(into, c.api.template)
@@ -73,6 +76,9 @@ func (c cache) List(_ context.Context, into client.ObjectList, _ ...client.ListO
 	case *v1alpha1.PodMigrationList:
 		if m := c.api.migration; m != nil {
 			into.Items = []v1alpha1.PodMigration{*m}
+		}
+		if m := c.api.caller; m != nil {
+			into.Items = append(into.Items, *m)
 		}
 	case *corev1.ServiceList:
 		into.Items = []corev1.Service{{Spec: corev1.ServiceSpec{Selector: appLabels()}}}

@@ -42,6 +42,8 @@ type history struct {
 	givenUp int32
 	// orphan is a replacement that held a whole copy as the old pod's node went off.
 	orphan *pod
+	// guarded means that the old pod's node was lost while a standby had reported a checkpoint.
+	guarded bool
 	// coldStart is the first replacement that started afresh with no handoff in the status.
 	coldStart *pod
 }
@@ -159,7 +161,7 @@ func oneCopyOrReported(w *world) string {
 	if w.thawedAfterCommit && w.status.Reason != v1alpha1.ReasonTargetLost && !w.old().harmed {
 		return "the program ran on a lost node, the old pod went back in time, and the status does not say so"
 	}
-	if w.wentBack && w.status.Phase == v1alpha1.PhaseSucceeded && !strings.Contains(w.status.Message, "was lost before the commit") {
+	if w.wentBack && w.status.Phase == v1alpha1.PhaseSucceeded && !strings.Contains(w.status.Message, "was lost before the commit") && w.status.Failover == nil {
 		return "the program ran on a lost node, the replacement went back in time, and the status does not say so"
 	}
 	return ""
@@ -189,7 +191,7 @@ func wholeBeforeResume(w *world) string {
 	if w.committed() && !w.resumedWhole {
 		return "the program resumed without some of its last state"
 	}
-	if w.wentBack && !w.old().node.tainted {
+	if w.wentBack && !w.old().node.tainted && (w.standby != period || !w.old().node.rebooted) {
 		return "the program resumed as it was before it last ran"
 	}
 	return ""
@@ -238,6 +240,9 @@ func stateIsKept(w *world) string {
 	if p := w.orphan; p != nil && !w.committed() && !p.harmed && !w.cancelled && !old.unwanted &&
 		(w.engine == v1alpha1.EngineCRIU || old.node.tainted && !old.node.rebooted) {
 		return "the source died, and the target's whole copy was not resumed"
+	}
+	if w.guarded && !w.committed() && w.onlyDelayed() {
+		return "the source was lost, and the standby's checkpoint was not resumed"
 	}
 	switch {
 	case old.harmed, slices.ContainsFunc(w.pods, func(p *pod) bool { return p.first() == running && p.original && !p.deleted() }):
@@ -336,6 +341,8 @@ func endsByItself(w *world) string {
 		truth = replacementHarmed
 	case v1alpha1.ReasonCheckpointLost:
 		truth = w.status.Checkpoint != nil && (!w.committed() || w.successor.harmed)
+	case v1alpha1.ReasonStandbyDismissed:
+		truth = false
 	case v1alpha1.ReasonAgentRestarted:
 		truth = w.agentRestarted
 	case v1alpha1.ReasonNeedsDroverRuntime:

@@ -207,6 +207,10 @@ type departure struct{ oldPod }
 
 func (departure) Reserve(context.Context, v1alpha1.AddressPlan) error { return nil }
 
+func (departure) PlanAddresses(context.Context, *v1alpha1.PodMigration, *corev1.Pod) (v1alpha1.AddressPlan, error) {
+	return v1alpha1.AddressPlan{}, nil
+}
+
 func (departure) CallsAPI() (bool, error) { return false, nil }
 
 func (departure) Describe(context.Context, *corev1.Pod) (*agentv1.BeginRequest, error) {

@@ -129,6 +129,9 @@ func (w *world) createOldPod() {
 		ObjectMeta: metav1.ObjectMeta{Name: "app", Labels: appLabels(), Annotations: map[string]string{v1alpha1.AnnotationInterimPod: "false"}},
 		Spec:       corev1.PodSpec{NodeName: w.nodes[0].name},
 	}
+	if w.standby != "" {
+		object.Annotations[v1alpha1.AnnotationStandby] = string(w.standby)
+	}
 	for _, name := range containerNames[:w.containers] {
 		object.Spec.Containers = append(object.Spec.Containers, corev1.Container{Name: name})
 	}

@@ -24,11 +24,13 @@ func newSaboteur(random *rand.Rand) *saboteur {
 	s := &saboteur{random: random, left: 1 + random.IntN(maxFaults), gap: random.IntN(stepsOfAMove)}
 	switch random.IntN(5) {
 	case 0:
-		s.gap, s.idleUntil = random.IntN(100), func(w *world) bool { return w.status.Phase == v1alpha1.PhaseCopying || w.status.Attempt > 1 }
+		s.gap, s.idleUntil = random.IntN(100), func(w *world) bool {
+			return w.status.Phase == v1alpha1.PhaseCopying || w.status.Attempt > 1 || w.guarded
+		}
 	case 1, 2:
 		s.gap, s.idleUntil = random.IntN(25), func(w *world) bool {
 			return w.pods[len(w.pods)-1].first() == restored || w.status.Attempt > 1 || w.status.CurrentTarget().State == v1alpha1.TargetStored ||
-				w.store != "" && w.old().first() == frozen
+				w.store != "" && w.old().first() == frozen || w.guarded
 		}
 	}
 	return s

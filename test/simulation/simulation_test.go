@@ -26,7 +26,7 @@ var (
 // maxFaults is the most that a schedule has.
 const maxFaults = 6
 
-// suspensionShare is one in how many schedules suspends the pod and resumes it.
+// suspensionShare is one in how many schedules suspends the pod and resumes it. As many give it a standby.
 const suspensionShare = 5
 
 var (
@@ -50,6 +50,10 @@ func explore(t *testing.T, seed uint64) *world {
 	}
 	if seed%suspensionShare == suspensionShare-1 {
 		chosen.store, chosen.strategy, chosen.targetNode = v1alpha1.StoreSuspend, v1alpha1.StrategyLive, ""
+	}
+	if seed%suspensionShare == 0 {
+		chosen.standby, chosen.engine, chosen.strategy, chosen.targetNode = oneOf(random, v1alpha1.StandbyWarm, period, period, period), v1alpha1.EngineCRIU, "", ""
+		chosen.doomed = chosen.standby == period && random.IntN(3) > 0
 	}
 	w := &world{schedule: schedule{setting: chosen, order: random.Uint64()}, saboteur: newSaboteur(random)}
 	return w.run(t)
@@ -92,8 +96,8 @@ func shrink(t *testing.T, best *world, guarantee string) *world {
 
 func (w *world) scenario() string {
 	var text strings.Builder
-	fmt.Fprintf(&text, "move a %s pod of %d containers to %s, strategy %s, engine %s, allowRestart %t, store %q\n",
-		cmp.Or(w.owner, "bare"), w.containers, cmp.Or(w.targetNode, "any node"), w.strategy, w.engine, w.evicted, w.store)
+	fmt.Fprintf(&text, "move a %s pod of %d containers to %s, strategy %s, engine %s, allowRestart %t, store %q, standby %q, doomed %t\n",
+		cmp.Or(w.owner, "bare"), w.containers, cmp.Or(w.targetNode, "any node"), w.strategy, w.engine, w.evicted, w.store, w.standby, w.doomed)
 	for _, f := range w.faults {
 		fmt.Fprintf(&text, "  %s\n", f)
 	}

@@ -34,6 +34,9 @@ type setting struct {
 	// evicted means that something else is about to end the pod.
 	evicted bool
 	store   v1alpha1.StoreMode
+	// A standby is called for a move, unless its pod's node is doomed to be lost.
+	standby v1alpha1.StandbyMode
+	doomed  bool
 }
 
 // schedule fixes a run.

@@ -22,7 +22,7 @@ type Sender struct {
 	Verify bool
 
 	segments map[ID]*segment
-	// taken also has those that were given up, which are never taken again.
+	// taken also has those that were given up, which are not taken again. It is false once a pass has left one out.
 	taken map[ID]bool
 	// closed means that no segment is taken any more.
 	closed   bool
@@ -58,7 +58,7 @@ func (s *Sender) Survey(processes Processes) map[ID]int64 {
 	all := processes.find()
 	s.keepIf(func(seg *segment) bool { _, ok := all[seg.id]; return ok && !seg.resized() })
 	for id, f := range all {
-		if s.closed || s.taken[id] || len(s.segments) == maxSegments {
+		if _, taken := s.taken[id]; s.closed || taken || len(s.segments) == maxSegments {
 			continue
 		}
 		if file, size := f.open(id); file != nil {
@@ -74,6 +74,12 @@ func (s *Sender) Survey(processes Processes) map[ID]int64 {
 
 // TakeNoMore leaves each segment that appears from now on to CRIU.
 func (s *Sender) TakeNoMore() { s.closed = true }
+
+// Reopen undoes TakeNoMore. A segment that the other side has dropped may then be taken again.
+func (s *Sender) Reopen() {
+	s.closed = false
+	maps.DeleteFunc(s.taken, func(_ ID, held bool) bool { return !held })
+}
 
 // Keep leaves all other segments to CRIU.
 func (s *Sender) Keep(ids []ID) {
@@ -120,6 +126,9 @@ func (s *Sender) pass(ctx context.Context, w io.Writer, final bool) error {
 		if err != nil {
 			return err
 		}
+	}
+	for id := range s.taken {
+		s.taken[id] = s.segments[id] != nil
 	}
 	return out.Write(state.Frame{Kind: frameEnd}, nil)
 }

@@ -11,7 +11,6 @@ import (
 type caller struct {
 	*move
 	attempts attempts
-	checks   checks
 	turn     turn
 }
 
@@ -36,8 +35,13 @@ func (c caller) meetStandby() bool {
 	if c.enter(v1alpha1.PhaseQueued); c.Migration.Spec.DryRun {
 		measured := theirs.CurrentSource()
 		measured.Attempt, measured.SentBytes, c.ledger.Addresses = c.status.Attempt, 0, theirs.Ledger.Addresses
+		measured.Pause = v1alpha1.PauseReport{PredictedMilliseconds: measured.Pause.PredictedMilliseconds}
 		c.status.Source, c.ledger.Room = &measured, theirs.TargetNode
-		c.checks.outcome.succeed()
+		if problem := cmp.Or(measured.Standby.Setback, c.disruption()); problem != nil {
+			c.attempts.outcome.fail(*problem)
+		} else {
+			c.attempts.outcome.succeed()
+		}
 	} else {
 		c.sayf("Asking for its turn.")
 	}
@@ -60,8 +64,8 @@ func (c caller) follow() {
 	record := &c.ledger.Standby
 	switch answered := c.Standby != nil && c.Standby.Status.Ledger.Standby.Call != nil && c.Standby.Status.Ledger.Standby.Call.UID == c.Migration.UID; {
 	case answered:
-		if c.cancelled() {
-			record.Withdrawal = cancellation()
+		if c.cancelled() || c.Standby.Status.Phase == v1alpha1.PhaseStandby {
+			c.withdrawIfOver()
 		}
 		c.repeat(c.Standby.Status)
 	case c.status.Phase.Final():
@@ -76,16 +80,23 @@ func (c caller) follow() {
 			c.enter(v1alpha1.PhaseCopying)
 			c.sayf("Waiting for the standby %s on %s.", c.status.TargetPod, c.status.TargetNode)
 		}
-	case c.cancelled():
-		record.Withdrawal = cancellation()
-	case c.late():
-		record.Withdrawal = v1alpha1.Problemf(v1alpha1.ReasonDeadlineExceeded, "The migration was still waiting for the standby after %s", c.allowance())
+	default:
+		c.withdrawIfOver()
+	}
+}
+
+func (c caller) withdrawIfOver() {
+	if c.cancelled() {
+		c.ledger.Standby.Withdrawal = cancellation()
+	} else if c.late() {
+		c.ledger.Standby.Withdrawal = v1alpha1.Problemf(v1alpha1.ReasonDeadlineExceeded, "The migration was still waiting for the standby after %s", c.allowance())
 	}
 }
 
 func (c caller) repeat(theirs v1alpha1.PodMigrationStatus) {
 	own := *c.status
 	if theirs.Phase == v1alpha1.PhaseStandby {
+		c.status.Message = theirs.Message
 		return
 	} else if theirs.Phase == v1alpha1.PhaseFailed && theirs.Ledger.UndoneFrom != "" && theirs.Ledger.Sequence.Tries == 0 && !deleted(c.Source) {
 		cause := cmp.Or(own.Ledger.Standby.Withdrawal, &theirs.Problems[0])

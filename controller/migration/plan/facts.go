@@ -43,7 +43,9 @@ func (f *facts) timeout() time.Duration {
 }
 
 func (f *facts) late() bool {
-	if f.ledger.QueuedSince != nil {
+	if f.ledger.Standby.FailingOver {
+		return false // To give up would lose the only copy.
+	} else if f.ledger.QueuedSince != nil {
 		return f.overdue() || f.Migration.Spec.Evacuate && !f.StallsAt.IsZero() && !f.Now.Before(f.StallsAt)
 	}
 	return f.overdue() || !f.Now.Before(f.status.Deadline.Time)

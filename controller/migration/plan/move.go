@@ -115,7 +115,7 @@ func (d deadline) allowUntil(deadline time.Time) {
 
 func (d deadline) noteProgress() {
 	sent := d.status.CurrentSource().SentBytes
-	if d.status.Phase == v1alpha1.PhaseCopying && sent > d.ledger.SentBytes && d.Now.Sub(d.status.LastProgress()) >= min(progressInterval, d.timeout()/4) {
+	if d.status.Phase == v1alpha1.PhaseCopying && sent != d.ledger.SentBytes && d.Now.Sub(d.status.LastProgress()) >= min(progressInterval, d.timeout()/4) {
 		d.ledger.SentBytes, d.ledger.ProgressAt = sent, new(metav1.NewMicroTime(d.Now))
 	}
 	if beats := d.status.CurrentSource().Beats; d.status.Phase == v1alpha1.PhasePreflight && beats > 0 && beats != d.ledger.Beats {

@@ -44,8 +44,7 @@ func (o opening) pending() {
 		return
 	}
 	if last := o.Survey.Moved; last != nil {
-		o.outcome.fail(*v1alpha1.Problemf(v1alpha1.ReasonPodMoved, "Pod %s has already moved, and is now pod %s on node %s (PodMigration %s)",
-			o.Migration.Spec.PodName, last.Status.TargetPod, last.Status.TargetNode, last.Name))
+		o.outcome.fail(*last.Whereabouts(o.Migration.Spec.PodName))
 		return
 	} else if o.Source == nil && o.status.SourcePodUID == "" {
 		o.outcome.fail(*v1alpha1.Problemf(v1alpha1.ReasonPodNotFound, "There is no pod %s in namespace %s", o.Migration.Spec.PodName, o.Migration.Namespace))

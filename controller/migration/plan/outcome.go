@@ -67,7 +67,7 @@ func (o outcome) saySuccess() {
 		}
 		// A resume without the source's word may have cost something.
 		if failover := o.status.Failover; failover != nil {
-			o.status.Message = fmt.Sprintf("Node %s was lost, so the pod went on from its standby's checkpoint of %s. About %.1f s of its work was lost.",
+			o.status.Message = fmt.Sprintf("Node %s was lost, so the pod went on from its standby's checkpoint of %s. It lost the %.1f s from then until the node fell silent.",
 				o.status.SourceNode, failover.CheckpointAt.UTC().Format(time.RFC3339), float64(failover.LostMilliseconds)/1000)
 		} else if o.status.HeldCopy == v1alpha1.HeldCopyResume && !o.sourceCommitted() {
 			o.status.Message += " Node " + o.status.SourceNode + " was lost before the commit, so the pod resumed as it was frozen. If it ran on there after that, it knows nothing of it."

@@ -384,7 +384,7 @@ func newWorkflows(world World) (w workflows) {
 	w.placer = placer{w.move, w.attempts, w.checks}
 	w.turn = turn{w.move, w.attempts, w.deadline}
 	w.successor = successor{w.move, w.outcome}
-	w.caller = caller{w.move, w.attempts, w.checks, w.turn}
+	w.caller = caller{w.move, w.attempts, w.turn}
 	w.opening = opening{w.move, w.attempts, w.outcome, w.successor, w.checks, w.placer, w.turn, w.deadline, w.caller}
 	w.parking = parking{w.move, w.attempts, w.placer, w.turn}
 	w.arrival = arrival{w.move}

@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 
 	"drover.dev/drover/api/v1alpha1"
+	"drover.dev/drover/controller/preflight"
 	"drover.dev/drover/controller/replacement"
 )
 
@@ -71,6 +72,9 @@ func (s standby) unwanted() *v1alpha1.Problem {
 
 func (s standby) watch() {
 	record := &s.ledger.Standby
+	if record.Call != nil && s.ledger.Step == "" && !record.FailingOver && s.cancelled() {
+		record.Call, s.status.Deadline = nil, nil // Nothing has been done for it yet.
+	}
 	if s.rescues() || s.attempts.sourceStopped() || s.attempts.sourceRestarted() || !s.stands() {
 		return
 	}
@@ -82,9 +86,6 @@ func (s standby) watch() {
 	}
 	s.ledger.SourceUnready, s.status.Reservation = false, nil
 	s.noteSource()
-	if record.Call != nil && s.cancelled() {
-		record.Call, s.status.Deadline = nil, nil // Nothing has been done for it yet.
-	}
 	switch unwanted := cmp.Or(record.Dismissal, s.unwanted()); {
 	case s.Migration.Cancelled():
 		s.attempts.giveUp(cancellation())
@@ -154,13 +155,15 @@ func (s standby) rescues() bool {
 	case !s.placer.stands() || s.attempts.agentGaveUp():
 	case s.Migration.Cancelled() && s.status.HeldCopy == "":
 		s.attempts.giveUp(cancellation())
+	case !record.FailingOver && s.Source != nil && preflight.Bare(s.Source) && s.deletedByOwner() && s.attempts.sourceStopped():
 	case record.FailingOver || s.sourceGone():
 		s.failOver()
 	// Its owner has waited as long as the pod tolerates a lost node, and may start afresh.
 	case !s.Cluster.OutOfService(node) && (s.Source == nil || !s.ledger.Sequence.KeepName) && s.attempts.sourceStopped():
 	default:
 		s.keepPlace()
-		s.sayf("The pod's node is in doubt, and the standby %s on %s keeps its checkpoint. %s", s.status.TargetPod, s.status.TargetNode, ifOffForGood(node))
+		s.sayf("The pod's node is in doubt, and the standby %s on %s keeps its checkpoint until PodMigration %s is cancelled. %s",
+			s.status.TargetPod, s.status.TargetNode, s.Migration.Name, ifOffForGood(node))
 	}
 	return true
 }

@@ -265,6 +265,9 @@ spec:
                 items:
                   description: DrainedPod is one pod's part in a drain.
                   properties:
+                    bytes:
+                      format: int64
+                      type: integer
                     frozenMilliseconds:
                       format: int64
                       type: integer
@@ -284,6 +287,11 @@ spec:
                     outcome:
                       description: Outcome is what has become of a pod in a drain.
                       type: string
+                    predictedMilliseconds:
+                      description: 'PredictedMilliseconds and Bytes are set in a dry
+                        run: the least pause of a live move, and what it would send.'
+                      format: int64
+                      type: integer
                     reason:
                       description: Reason is why the pod did not move live, or what
                         it waits for.
