@@ -26,6 +26,8 @@ type StandbyMode string
 const (
 	// StandbyWarm has memory and files copied ahead, and takes no checkpoints.
 	StandbyWarm StandbyMode = "warm"
+	// StandbyNone lets a pod do without the one that its policy gives.
+	StandbyNone StandbyMode = "none"
 
 	shortestPeriod, longestPeriod = 2 * time.Second, time.Hour
 )
@@ -33,7 +35,7 @@ const (
 // StandbyOf returns what the pod asks for, or nothing.
 func StandbyOf(pod *corev1.Pod) (StandbyMode, error) {
 	text, asks := pod.Annotations[AnnotationStandby]
-	if word := strings.ToLower(strings.TrimSpace(text)); !asks || word == "none" {
+	if word := strings.ToLower(strings.TrimSpace(text)); !asks || word == string(StandbyNone) {
 		return "", nil
 	} else if word == string(StandbyWarm) {
 		return StandbyWarm, nil

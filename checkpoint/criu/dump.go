@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/opencontainers/runtime-spec/specs-go"
@@ -47,8 +48,8 @@ type Dump struct {
 	// inherited is closed once runc has its own copies.
 	inherited []*os.File
 	stderr    bytes.Buffer
-	// stopWatching spares a dump that has ended the wait for its grace.
-	stopWatching  func() bool
+	// stopWatching spares a dump that has ended the wait for its grace. After it, nothing touches dir.
+	stopWatching  func()
 	stopHastening func()
 
 	fixups.Smaps
@@ -150,7 +151,16 @@ func (d *Dump) AllowOutsidePeers(inodes []uint32) error {
 
 // GiveUpWith bounds the dump: once ctx has ended, it has dumpGrace to do the same.
 func (d *Dump) GiveUpWith(ctx context.Context) {
-	d.stopWatching = context.AfterFunc(ctx, func() { _ = AwaitDump(d.dir) })
+	watched := make(chan struct{})
+	stop := context.AfterFunc(ctx, func() {
+		defer close(watched)
+		_ = AwaitDump(d.dir)
+	})
+	d.stopWatching = sync.OnceFunc(func() {
+		if !stop() {
+			<-watched
+		}
+	})
 }
 
 // Start returns as soon as the images are complete.

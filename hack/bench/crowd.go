@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"log"
-	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -39,7 +38,6 @@ type crowdBench struct {
 	peak int
 }
 
-// runCrowd writes its results to the page on files, beside the other document.
 func runCrowd(ctx context.Context, lab *cluster.Lab, o options) (err error) {
 	if o.files < 1 {
 		return nil
@@ -64,9 +62,7 @@ func runCrowd(ctx context.Context, lab *cluster.Lab, o options) (err error) {
 	if err != nil {
 		return err
 	}
-	if o.document != "" {
-		o.document = filepath.Join(filepath.Dir(o.document), "files.md")
-	}
+	o = o.on("files.md")
 	header := []string{"Case", "Time, s", "Source agent's peak, MiB", "Target agent's peak, MiB", "Outcome"}
 	return o.conclude(table(header, b.rows), verdicts)
 }

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"log"
 	"net"
-	"path/filepath"
 	"slices"
 	"time"
 
@@ -51,7 +50,6 @@ type drainBench struct {
 	pods int
 }
 
-// runDrains writes its results to the page on draining, beside the other document.
 func runDrains(ctx context.Context, lab *cluster.Lab, o options) error {
 	if o.drainPods < 1 {
 		return nil
@@ -76,9 +74,7 @@ func runDrains(ctx context.Context, lab *cluster.Lab, o options) error {
 		}
 	}
 	verdicts = append(verdicts, verdict{"That drain copies for three minutes", fmt.Sprintf("%.0f s", slow[0].took.Seconds()), slow[0].took >= slowDrainTime})
-	if o.document != "" {
-		o.document = filepath.Join(filepath.Dir(o.document), "../draining.md")
-	}
+	o = o.on("results/drains.md")
 	return o.conclude(table([]string{"Drain", "Pods", "Restarted", "Time, s", "Worst pause, ms"}, rows), verdicts)
 }
 

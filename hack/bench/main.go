@@ -46,6 +46,9 @@ type options struct {
 	// storeMiB is the size of a Redis that is stored; onlyStore leaves only that case.
 	storeMiB  int
 	onlyStore bool
+	// standbyMiB is the size of a Redis that has a standby; onlyStandby leaves only that case.
+	standbyMiB  int
+	onlyStandby bool
 }
 
 func main() {
@@ -72,6 +75,8 @@ func main() {
 	cmd.Flags().BoolVar(&o.onlyFiles, "only-files", false, "leave out all but that pod")
 	cmd.Flags().IntVar(&o.storeMiB, "store", targetSize, "MiB of data in a Redis that goes to the snapshot store; 0 for no such case")
 	cmd.Flags().BoolVar(&o.onlyStore, "only-store", false, "leave out all but that Redis")
+	cmd.Flags().IntVar(&o.standbyMiB, "standby", largeSize, "MiB of data in a Redis that has a standby; 0 for no such case")
+	cmd.Flags().BoolVar(&o.onlyStandby, "only-standby", false, "leave out all but that Redis")
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	err := cmd.ExecuteContext(ctx)
 	stop()
@@ -122,21 +127,21 @@ func run(ctx context.Context, o options) (err error) {
 	if o.onlyFiles {
 		return runCrowd(ctx, lab, o)
 	}
+	if o.onlyStandby {
+		return runStandby(ctx, lab, o)
+	}
 	if o.onlyStore {
 		return runStore(ctx, lab, o)
 	}
-	return errors.Join(runPauses(ctx, lab, o), runConnections(ctx, lab, o), runDrains(ctx, lab, o), runCrowd(ctx, lab, o), runStore(ctx, lab, o))
+	return errors.Join(runPauses(ctx, lab, o), runConnections(ctx, lab, o), runDrains(ctx, lab, o), runCrowd(ctx, lab, o), runStore(ctx, lab, o), runStandby(ctx, lab, o))
 }
 
-// runConnections writes its results to the page on connections, beside the other document.
 func runConnections(ctx context.Context, lab *cluster.Lab, o options) error {
 	measured, err := measureConnections(ctx, lab, slices.DeleteFunc(o.connections, func(n int) bool { return n < 1 }), o.runs)
 	if err != nil || len(measured) == 0 {
 		return err
 	}
-	if o.document != "" {
-		o.document = filepath.Join(filepath.Dir(o.document), "../connections.md")
-	}
+	o = o.on("results/connections.md")
 	address, err := measureKeptAddress(ctx, lab)
 	if err != nil {
 		return fmt.Errorf("with a kept address: %w", err)
@@ -168,6 +173,14 @@ func runPauses(ctx context.Context, lab *cluster.Lab, o options) error {
 	}
 	verdicts := append(judge(measured), judgeStarts(started)...)
 	return o.conclude(report(measured), verdicts)
+}
+
+// on has the results go to another page, beside the document.
+func (o options) on(page string) options {
+	if o.document != "" {
+		o.document = filepath.Join(filepath.Dir(o.document), page)
+	}
+	return o
 }
 
 func (o options) conclude(text string, verdicts []verdict) error {

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"log"
-	"path/filepath"
 	"slices"
 	"time"
 
@@ -24,7 +23,6 @@ type storeRun struct {
 	suspend, resume, podman   time.Duration
 }
 
-// runStore writes its results to the page on snapshots, beside the other document.
 func runStore(ctx context.Context, lab *cluster.Lab, o options) error {
 	if o.storeMiB < 1 {
 		return nil
@@ -43,9 +41,7 @@ func runStore(ctx context.Context, lab *cluster.Lab, o options) error {
 		r.podman = moved.whole
 		log.Printf("the store, run %d of %d: %+v", i+1, o.runs, *r)
 	}
-	if o.document != "" {
-		o.document = filepath.Join(filepath.Dir(o.document), "../snapshots.md")
-	}
+	o = o.on("results/snapshots.md")
 	millis := func(of func(storeRun) time.Duration) spread {
 		return spreadOf(runs, func(r storeRun) float64 { return float64(of(r).Milliseconds()) })
 	}

@@ -9,9 +9,11 @@ import (
 	"net"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/gomodule/redigo/redis"
+	"golang.org/x/sync/errgroup"
 )
 
 // Port is where Redis listens.
@@ -149,4 +151,31 @@ func info(conn redis.Conn, section, field string) (string, error) {
 		}
 	}
 	return "", fmt.Errorf("INFO %s has no %s", section, field)
+}
+
+// Throughput overwrites a thousand small keys from that many clients for that long, and returns the writes a second.
+func (r Redis) Throughput(ctx context.Context, clients int, duration time.Duration) (float64, error) {
+	const keys = 1000
+	var writes atomic.Int64
+	var group errgroup.Group
+	end := time.Now().Add(duration)
+	for range clients {
+		group.Go(func() error {
+			conn, err := r.await(ctx)
+			if err != nil {
+				return err
+			}
+			defer conn.Close()
+			if _, err = conn.Do("SELECT", 1); err != nil { // State counts the keys of database 0.
+				return err
+			}
+			for err == nil && time.Now().Before(end) {
+				n := writes.Add(1)
+				_, err = conn.Do("SET", "load:"+strconv.FormatInt(n%keys, 10), n)
+			}
+			return err
+		})
+	}
+	err := group.Wait()
+	return float64(writes.Load()) / duration.Seconds(), err
 }

@@ -1,11 +1,8 @@
 package dist
 
 import (
-	"os"
 	"os/exec"
 	"path/filepath"
-	"regexp"
-	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -16,40 +13,15 @@ import (
 	"drover.dev/drover/hack/lab/cache"
 	"drover.dev/drover/hack/lab/cluster"
 	. "drover.dev/drover/test/harness"
+	"drover.dev/drover/test/manual"
 )
-
-var shellBlock = regexp.MustCompile("(?s)```sh\n(.*?)```")
-
-// commandsOf returns the shell blocks of a page of the manual, or of some of its sections.
-func commandsOf(t *testing.T, page string, sections ...string) (script string) {
-	t.Helper()
-	content, err := os.ReadFile("../../docs/" + page)
-	require.NoError(t, err)
-	parts := []string{string(content)}
-	if sections != nil {
-		parts = nil
-	}
-	for _, section := range sections {
-		_, rest, _ := strings.Cut(string(content), "\n## "+section+"\n")
-		part, _, _ := strings.Cut(rest, "\n## ")
-		parts = append(parts, part)
-	}
-	for _, part := range parts {
-		blocks := shellBlock.FindAllStringSubmatch(part, -1)
-		require.NotEmpty(t, blocks, "%s %v", page, sections)
-		for _, block := range blocks {
-			script += block[1]
-		}
-	}
-	return script
-}
 
 // follow runs commands of the manual as an administrator who has installed the plugin as it says.
 func follow(t *testing.T, script string) string {
 	t.Helper()
 	helm, err := cache.Helm(t.Context())
 	require.NoError(t, err)
-	shell := Lab.Admin(t.Context(), "bash", "-euo", "pipefail", "-c", commandsOf(t, "install.md", "The plugin")+`PATH=$PATH:$0; `+script, filepath.Dir(helm))
+	shell := Lab.Admin(t.Context(), "bash", "-euo", "pipefail", "-c", manual.Script(t, "install.md", "The plugin")+`PATH=$PATH:$0; `+script, filepath.Dir(helm))
 	shell.Dir, shell.Env = "../..", append(shell.Env, "HOME="+t.TempDir())
 	said, err := shell.CombinedOutput()
 	t.Logf("%s%s", script, said)
@@ -62,9 +34,6 @@ func TestTheManualTakesBareNodesToAMigrationAndBack(t *testing.T) {
 	sums.Dir = "../../dist"
 	_, err := cluster.Output(sums)
 	require.NoError(t, err)
-	redis := Lab.RedisSpec()
-	redis.Name = "docker.io/library/redis:8"
-	require.NoError(t, Lab.LoadImage(t.Context(), redis))
 	for _, archive := range []string{pack.ControllerImage, pack.InstallerImage} {
 		require.NoError(t, Lab.Load(t.Context(), "../../dist/"+archive))
 	}
@@ -82,28 +51,28 @@ func TestTheManualTakesBareNodesToAMigrationAndBack(t *testing.T) {
 
 	// node3 joins later.
 	s.Kubectl("label", "node", Node3.Name, "drover.dev/installer=off")
-	assert.Contains(t, follow(t, commandsOf(t, "install.md", "With Helm")), "no agent on node3")
-	said := follow(t, commandsOf(t, "first-migration.md"))
+	assert.Contains(t, follow(t, manual.Script(t, "install.md", "With Helm")), "no agent on node3")
+	said := follow(t, manual.Script(t, "first-migration.md", ""))
 	assert.Contains(t, said, "redis moved live to pod")
 	assert.Contains(t, said, "\nhello\n")
 	s.RequireRunsOn(bystander, before)
 
 	s.Kubectl("label", "node", Node3.Name, "drover.dev/installer-")
 	s.AwaitSelfTest(Node3, "True")
-	assert.Contains(t, follow(t, commandsOf(t, "install.md", "Upgrade")), "on node1, node2, node3")
+	assert.Contains(t, follow(t, manual.Script(t, "install.md", "Upgrade")), "on node1, node2, node3")
 	// It was started before there was any CRIU on its node.
 	moved := s.Move(bystander, Node3.Name)
 	s.RequireSame(AddressOf(moved, SubjectPort), before)
 	s.Kubectl("delete", "pod", moved.Name, "--grace-period=1")
 
-	follow(t, commandsOf(t, "install.md", "Uninstall"))
+	follow(t, manual.Script(t, "install.md", "Uninstall"))
 	for _, node := range Lab.Nodes {
 		On(t, node, "drover-agent uninstall")
 		assert.Equal(t, bare[node.Name], On(t, node, listing))
 	}
 	assert.Empty(t, s.Kubectl("get", "nodes", "-o", "name", "-l", v1alpha1.LabelRuntime))
 
-	follow(t, commandsOf(t, "install.md", "Without Helm"))
-	script := commandsOf(t, "operating.md") + commandsOf(t, "first-migration.md")
+	follow(t, manual.Script(t, "install.md", "Without Helm"))
+	script := manual.Script(t, "operating.md", "") + manual.Script(t, "first-migration.md", "")
 	assert.Contains(t, follow(t, script), "\nhello\n")
 }

@@ -37,7 +37,7 @@ func migrations(s *Space) []Migration {
 	s.Helper()
 	var list v1alpha1.PodMigrationList
 	require.NoError(s, API.List(s.Context(), &list, client.InNamespace(s.Namespace)))
-	return slices.DeleteFunc(list.Items, func(m Migration) bool { return m.Renames() })
+	return slices.DeleteFunc(list.Items, func(m Migration) bool { return m.Auxiliary() })
 }
 
 // stockDrain runs kubectl drain as people do.
@@ -232,10 +232,11 @@ func TestCheckNamesWhatStopsAnAutoscaler(t *testing.T) {
 	s.Create(DeploymentOf(SubjectPod("web"), 1))
 	web := s.PodOf("web")
 
-	assert.NotContains(t, s.Kubectl("drover", "check", web.Name), "autoscaler")
+	assert.NotContains(t, s.Kubectl("drover", "check", pod.Name), "autoscaler", "nobody asked, and the cluster has none")
+	assert.NotContains(t, s.Kubectl("drover", "check", "--autoscalers", web.Name), "autoscaler")
 	budget(s, "web", 0, 1)
-	assert.Contains(t, s.Kubectl("drover", "check", web.Name), "PodDisruptionBudget web needs 1 healthy pods")
-	output := s.Kubectl("drover", "check", pod.Name)
+	assert.Contains(t, s.Kubectl("drover", "check", "--autoscalers", web.Name), "PodDisruptionBudget web needs 1 healthy pods")
+	output := s.Kubectl("drover", "check", "--autoscalers", pod.Name)
 	for _, obstacle := range []string{"do-not-disrupt", "has no controller", "volume scratch", "safe-to-evict=true"} {
 		assert.Contains(t, output, obstacle)
 	}

@@ -246,5 +246,5 @@ func TestMigrateCommandTellsTheStory(t *testing.T) {
 
 	output, err := s.Try("drover", "migrate", "nobody")
 	assert.Error(t, err)
-	assert.Contains(t, output, v1alpha1.ReasonPodNotFound)
+	assert.Contains(t, output, `"nobody" not found`)
 }

@@ -23,7 +23,7 @@ import (
 
 type nodeDrain = v1alpha1.NodeDrain
 
-// newDrainSpace is for a test that drains node1. It ends with no NodeDrain and no cordon.
+// newDrainSpace is for a test that drains. It ends with no NodeDrain and no cordon.
 func newDrainSpace(t *testing.T) *Space {
 	s := NewSpace(t)
 	t.Cleanup(func() {
@@ -33,7 +33,7 @@ func newDrainSpace(t *testing.T) *Space {
 			t.Logf("%s", output)
 		}
 		assert.NoError(t, Lab.Kubectl(ctx, "delete", "nodedrains", "--all").Run())
-		assert.NoError(t, Lab.Kubectl(ctx, "uncordon", Node1.Name).Run())
+		assert.NoError(t, Lab.Kubectl(ctx, "uncordon", Node1.Name, Node2.Name, Node3.Name).Run())
 		AwaitController(t)
 	})
 	return s
@@ -265,7 +265,7 @@ func TestADrainUndoesOnlyItsOwnCordon(t *testing.T) {
 
 	output, err := s.Try("drover", "drain", "no-such-node")
 	assert.Error(t, err)
-	assert.Contains(t, output, "NodeNotFound")
+	assert.Contains(t, output, `"no-such-node" not found`)
 }
 
 func TestDeletingADrainCancelsItsMoves(t *testing.T) {

@@ -115,6 +115,8 @@ func TestCancelLeavesThePodAndAMoveIsMeasured(t *testing.T) {
 	startKubelet()
 	assert.Contains(t, <-answer, m.Name+" is cancelled, and pod subject was not moved <nil>")
 	s.RequireRunsOn(pod, before)
+	assert.Regexp(t, `Reason: +Cancelled\nMessage: +[A-Z][^\n]*\.$`, s.Kubectl("drover", "status", m.Name))
+	awaitEventOf(s, "pod/subject", "MigrationCancelled .*"+m.Name)
 
 	earlier := controllerMetrics(t)
 	m, _ = s.Succeeded(s.Begin(Live(pod, Node2.Name)), v1alpha1.StrategyLive)
@@ -184,6 +186,9 @@ func TestTheAlertsAndTheDashboardAskForWhatIsReported(t *testing.T) {
 		require.NoError(t, err, "%s", said)
 		assert.Regexp(t, `SUCCESS: [1-9]\d* rules found`, string(said))
 	}
+	// A workload has series only once it has had a migration, or has a standby.
+	s := NewSpace(t)
+	s.AwaitStandby(s.Start(WithStandby(v1alpha1.StandbyWarm, SubjectPod("subject", "--memory=1"))))
 	Eventually(t, func() error {
 		reported := controllerMetrics(t)
 		for _, name := range regexp.MustCompile(`drover_\w+`).FindAllString(string(alerts)+queries, -1) {

@@ -77,7 +77,8 @@ func TestAUDPServerKeepsItsPlayers(t *testing.T) {
 	}
 }
 
-func keepPlayers(s *Space) {
+// gatherPlayers returns how many there are, and a check that a pod still has them all.
+func gatherPlayers(s *Space) (count int, requireAll func(server *corev1.Pod)) {
 	service := &corev1.Service{ObjectMeta: metav1.ObjectMeta{Name: "game"}, Spec: corev1.ServiceSpec{
 		Type: corev1.ServiceTypeNodePort, Selector: map[string]string{"app": "server"}, IPFamilyPolicy: new(corev1.IPFamilyPolicyRequireDualStack),
 		Ports: []corev1.ServicePort{{Name: "udp", Port: game.Port, Protocol: corev1.ProtocolUDP}, {Name: "tcp", Port: SubjectPort}},
@@ -104,18 +105,22 @@ func keepPlayers(s *Space) {
 	requirePlaying(s, players)
 	known := getJSON[game.Tally](s, server, "/game/server").Addresses()
 	require.Len(s, known, len(players))
-	requireAll := func() {
+	return len(players), func(server *corev1.Pod) {
 		requirePlaying(s, players)
 		require.Equal(s, known, getJSON[game.Tally](s, server, "/game/server").Addresses(), "the server's players")
 	}
+}
 
+func keepPlayers(s *Space) {
+	players, requireAll := gatherPlayers(s)
+	server := s.PodOf("server")
 	for _, to := range []*cluster.Machine{Node2, Node3} {
 		var m *Migration
 		m, server = s.Succeeded(s.BeginAsGiven(Spec{PodName: server.Name, TargetNode: to.Name}), v1alpha1.StrategyLive)
-		requireAll()
-		assert.EqualValues(s, len(players), m.Status.Connections.UDPKept, m.Status.Message)
+		requireAll(server)
+		assert.EqualValues(s, players, m.Status.Connections.UDPKept, m.Status.Message)
 		assert.Zero(s, m.Status.Connections.UDPLost)
 	}
 	s.RemoveNode(Node1)
-	requireAll()
+	requireAll(server)
 }

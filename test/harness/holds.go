@@ -90,9 +90,9 @@ func AllowHolds(t *testing.T) {
 	s := NewSpace(t)
 	Eventually(t, func() error {
 		m := s.BeginHeld(Spec{PodName: "absent"}, v1alpha1.PhasePending)
-		m = Await(s, m, "held or over", func(m *Migration) bool { return isHeld(m) || m.Status.Phase.Final() })
+		m = Await(s, m, "held or over", func(m *Migration) bool { return IsHeld(m) || m.Status.Phase.Final() })
 		s.HoldIn(m, "")
-		return Expect(isHeld(m), "the policy is not in force")
+		return Expect(IsHeld(m), "the policy is not in force")
 	})
 }
 
@@ -118,7 +118,8 @@ func (s *Space) HoldIn(m *Migration, phase v1alpha1.Phase) {
 	require.NoError(s, API.Patch(s.Context(), m.DeepCopy(), client.RawPatch(types.MergePatchType, []byte(patch))))
 }
 
-func isHeld(m *Migration) bool {
+// IsHeld reports whether the hold has stopped the migration.
+func IsHeld(m *Migration) bool {
 	return string(m.Status.Phase) == m.Annotations[holdAnnotation] && strings.Contains(m.Status.Message, holdMessage)
 }
 

@@ -151,11 +151,11 @@ func (c *Cell) begin() {
 }
 
 func (c *Cell) awaitHold() {
-	c.Await("held", isHeld)
+	c.Await("held", IsHeld)
 	if c.At == AtUndoing {
 		c.DeletePod(c.M.Status.TargetPod)
 		c.HoldIn(c.M, v1alpha1.PhaseUndoing)
-		c.Await("held in Undoing", isHeld)
+		c.Await("held in Undoing", IsHeld)
 	}
 }
 
@@ -212,7 +212,7 @@ func (c *Cell) awaitPoint() {
 	case atPrecopy:
 		c.Await("being copied", func(m *Migration) bool { return m.Status.CurrentSource().SentBytes > 16<<20 })
 	case AtStored, AtReplacing:
-		c.Await("held", isHeld)
+		c.Await("held", IsHeld)
 	case AtDeleted:
 		c.deleteForCommit()
 	case AtCommitted:

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path/filepath"
 	"reflect"
 	"slices"
 	"strings"
@@ -165,6 +166,17 @@ func (s *Space) Kubectl(args ...string) string {
 func (s *Space) Shell(pod *corev1.Pod, container, script string) string {
 	s.Helper()
 	return s.Kubectl("exec", pod.Name, "-c", container, "--", "sh", "-ec", script)
+}
+
+// Type runs a script as an administrator whose context has this namespace, with variables given as NAME=VALUE.
+func (s *Space) Type(script string, variables ...string) string {
+	s.Helper()
+	const setUp = `kubectl config view --raw >"$0"; export KUBECONFIG=$0; kubectl config set-context --current --namespace "$1" >/dev/null; `
+	shell := Lab.Admin(s.Context(), "bash", "-euo", "pipefail", "-c", setUp+script, filepath.Join(s.TempDir(), "kubeconfig"), s.Namespace)
+	shell.Env = append(shell.Env, variables...)
+	said, err := shell.CombinedOutput()
+	require.NoError(s, err, "%s%s", script, said)
+	return string(said)
 }
 
 // On runs a script on a node, also while the test cleans up.

@@ -12,6 +12,7 @@ import (
 
 	"drover.dev/drover/hack/lab/cluster"
 	. "drover.dev/drover/test/harness"
+	"drover.dev/drover/test/manual"
 )
 
 // The programs here are known by their addresses, which the client finds in $SERVER.
@@ -79,6 +80,18 @@ func TestProgramsThatAreKnownByTheirAddress(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestTheRecipeForAClusteredStore(t *testing.T) {
+	s := NewSpace(t)
+	members, addresses := startMembers(s, redisCluster, 3)
+	client := clientPod(s, redisCluster, strings.Join(addresses, " "))
+	s.Create(client)
+	awaitRounds(s, client, 1)
+
+	assert.Equal(t, len(members), strings.Count(s.Type(manual.Script(t, "recipes.md", "A clustered store")), "moved live"))
+	awaitRounds(s, client, rounds(s, client)+2)
+	finish(s, client)
 }
 
 // startMembers makes a StatefulSet of several, or one bare pod, on node1.

@@ -10,11 +10,14 @@ import (
 	"github.com/stretchr/testify/require"
 
 	. "drover.dev/drover/test/harness"
+	"drover.dev/drover/test/manual"
 )
 
 func TestAJupyterKernelIsSuspendedAndResumedWithItsVariables(t *testing.T) {
 	s := NewSpace(t)
-	name := s.Start(serverPod(s, jupyterProgram, Lab.Nodes...)).Name
+	template := serverPod(s, jupyterProgram, Lab.Nodes...)
+	template.Name, template.Labels["app"] = "notebook", "notebook"
+	name, steps := s.Start(template).Name, manual.Blocks(t, "recipes.md", "Notebooks")
 	run := func(cell string) string {
 		address := AddressOf(s.Pod(name), int(jupyterProgram.port))
 		var answer string
@@ -33,9 +36,10 @@ func TestAJupyterKernelIsSuspendedAndResumedWithItsVariables(t *testing.T) {
 	sum := run("import random; draws = [random.random() for _ in range(10**6)]; sum(draws)")
 	require.Regexp(t, `^\d{6}\.\d+$`, sum)
 
-	s.Kubectl("drover", "suspend", name)
+	assert.Regexp(t, "notebook +node1 +Live", s.Type(steps[0]))
+	s.Type(steps[1])
 	assert.Empty(t, s.Pods()[0].Spec.NodeName)
-	s.Kubectl("drover", "resume", name)
+	s.Type(steps[2])
 
 	assert.Equal(t, sum, run("sum(draws)"))
 }

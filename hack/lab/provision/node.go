@@ -106,7 +106,10 @@ func baseImages(lab *cluster.Lab) []image.Spec {
 		Entrypoint: []string{"/catatonit", "-P"},
 		Programs:   map[string]string{"/catatonit": filepath.Join(lab.Parts.NodeRoot, "usr/bin/catatonit")},
 	}
-	return []image.Spec{pause, lab.RedisSpec()}
+	// The manual's commands name this one.
+	official := lab.RedisSpec()
+	official.Name = "docker.io/library/redis:8"
+	return []image.Spec{pause, lab.RedisSpec(), official}
 }
 
 func loadBaseImages(ctx context.Context, lab *cluster.Lab) error {

@@ -1,0 +1,115 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/wait"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"drover.dev/drover/api/v1alpha1"
+	"drover.dev/drover/hack/lab/cluster"
+	"drover.dev/drover/hack/workload"
+)
+
+const (
+	targetWarmMove       = 1.5
+	targetCheckpointCost = 0.1
+
+	checkpointPeriod = 10 * time.Second
+	loadClients      = 4
+	// fillTimeout is for a standby's first copy, which has a bandwidth limit.
+	fillTimeout = 15 * time.Minute
+)
+
+// standbyRun is one run of each use of a standby.
+type standbyRun struct {
+	emptyMove, largeMove time.Duration
+	// alone and guarded are writes a second, without and with checkpoints.
+	alone, guarded float64
+}
+
+func runStandby(ctx context.Context, lab *cluster.Lab, o options) (err error) {
+	if o.standbyMiB < 1 {
+		return nil
+	}
+	o.tools = []string{string(drover)}
+	if err := o.installImage(ctx, lab); err != nil {
+		return err
+	}
+	lift, err := limitLink(workload.RouteIn(lab).Source, slowLinkRate)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, lift()) }()
+
+	runs := make([]standbyRun, o.runs)
+	for i := range runs {
+		r := &runs[i]
+		if err := errors.Join(withRedis(ctx, lab, 0, warmMove(&r.emptyMove)), withRedis(ctx, lab, o.standbyMiB, r.large)); err != nil {
+			return err
+		}
+		log.Printf("standbys, run %d of %d: %+v", i+1, o.runs, *r)
+	}
+	empty := spreadOf(runs, func(r standbyRun) float64 { return float64(r.emptyMove.Milliseconds()) })
+	large := spreadOf(runs, func(r standbyRun) float64 { return float64(r.largeMove.Milliseconds()) })
+	alone, guarded := spreadOf(runs, func(r standbyRun) float64 { return r.alone }), spreadOf(runs, func(r standbyRun) float64 { return r.guarded })
+	return o.on("results/standbys.md").conclude(table([]string{"Case", fmt.Sprintf("Median and range of %d", o.runs)}, [][]string{
+		{"Whole move of a nearly empty Redis, ms", empty.String()},
+		{fmt.Sprintf("Whole move of %d MiB, ms", o.standbyMiB), large.String()},
+		{"Its writes a second without a standby", alone.String()},
+		{fmt.Sprint("With a checkpoint every ", checkpointPeriod), guarded.String()},
+	}), []verdict{
+		compare("With a warm standby a large Redis moves in 1.5 times an empty one's time", large.median, empty.median, "ms", targetWarmMove),
+		compare("Checkpoints cost under 10% of the throughput", alone.median-guarded.median, alone.median, "writes/s", targetCheckpointCost),
+	})
+}
+
+// large measures the load alone before and after, since the machine's speed drifts.
+func (r *standbyRun) large(ctx context.Context, k kubectl, pod *workload.Pod) error {
+	load := func(mode v1alpha1.StandbyMode, duration time.Duration) (float64, error) {
+		if err := keepStandby(ctx, k, pod, mode); err != nil {
+			return 0, err
+		}
+		return pod.Redis.Throughput(ctx, loadClients, duration)
+	}
+	before, beforeErr := load(v1alpha1.StandbyNone, 2*checkpointPeriod)
+	guarded, err := load(v1alpha1.StandbyMode(checkpointPeriod.String()), 4*checkpointPeriod)
+	after, afterErr := load(v1alpha1.StandbyNone, 2*checkpointPeriod)
+	r.alone, r.guarded = (before+after)/2, guarded
+	return cmp.Or(beforeErr, err, afterErr, warmMove(&r.largeMove)(ctx, k, pod))
+}
+
+func warmMove(took *time.Duration) func(context.Context, kubectl, *workload.Pod) error {
+	return func(ctx context.Context, k kubectl, pod *workload.Pod) error {
+		if err := keepStandby(ctx, k, pod, v1alpha1.StandbyWarm); err != nil {
+			return err
+		}
+		defer func(began time.Time) { *took = time.Since(began) }(time.Now())
+		return k.run(ctx, "drover", "migrate", workload.PodName)
+	}
+}
+
+// keepStandby returns once the pod has such a standby, and that has caught up.
+func keepStandby(ctx context.Context, k kubectl, pod *workload.Pod, mode v1alpha1.StandbyMode) error {
+	err := k.run(ctx, "annotate", "--overwrite", "pod", workload.PodName, v1alpha1.AnnotationStandby+"="+string(mode), v1alpha1.AnnotationKeepName+"=false")
+	if err != nil {
+		return err
+	}
+	return wait.PollUntilContextTimeout(ctx, time.Second, fillTimeout, true, func(ctx context.Context) (bool, error) {
+		var all v1alpha1.PodMigrationList
+		err := pod.API.List(ctx, &all, client.InNamespace(pod.Namespace))
+		if mode == v1alpha1.StandbyNone {
+			return !slices.ContainsFunc(all.Items, func(m v1alpha1.PodMigration) bool { return !m.Status.Over() }), err
+		}
+		return slices.ContainsFunc(all.Items, func(m v1alpha1.PodMigration) bool {
+			report := m.Status.CurrentSource().Standby
+			return m.Spec.Standby == mode && m.Status.Phase == v1alpha1.PhaseStandby && (report.CheckpointAt != nil || mode.Period() == 0 && report.FedAt != nil)
+		}), err
+	})
+}
