@@ -91,6 +91,12 @@ type Standing struct {
 	// Dismissal asks the source's agent to give the standby up. Only a source that lives can do without the checkpoint.
 	// +optional
 	Dismissal *Problem `json:"dismissal,omitempty"`
+	// InDoubtSince is when the pod's node was found not ready. From then on the migration may own what the pod did, and a Job's pod itself.
+	// +optional
+	InDoubtSince *metav1.MicroTime `json:"inDoubtSince,omitempty"`
+	// Sheltered means that it does.
+	// +optional
+	Sheltered bool `json:"sheltered,omitempty"`
 	// FailingOver means that the source node has been declared out of service.
 	// +optional
 	FailingOver bool `json:"failingOver,omitempty"`

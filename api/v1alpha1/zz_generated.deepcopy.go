@@ -1396,6 +1396,10 @@ func (in *Standing) DeepCopyInto(out *Standing) {
 		*out = new(Problem)
 		**out = **in
 	}
+	if in.InDoubtSince != nil {
+		in, out := &in.InDoubtSince, &out.InDoubtSince
+		*out = (*in).DeepCopy()
+	}
 	if in.Withdrawal != nil {
 		in, out := &in.Withdrawal, &out.Withdrawal
 		*out = new(Problem)

@@ -53,10 +53,15 @@ func (d Dependents) ToMigration(ctx context.Context, m *v1alpha1.PodMigration) e
 	return d.handOver(ctx, m, m.Status.SourcePodUID, ownerOf(m))
 }
 
+// ToSource undoes that. If the pod has gone, so do they.
+func (d Dependents) ToSource(ctx context.Context, m *v1alpha1.PodMigration) error {
+	return d.handOver(ctx, m, m.UID, sourceOf(m))
+}
+
 // ToReplacement gives them to the pod that has resumed.
 func (d Dependents) ToReplacement(ctx context.Context, m *v1alpha1.PodMigration) error {
 	from := m.Status.SourcePodUID
-	if m.Status.Checkpoint != nil {
+	if m.Status.Checkpoint != nil || m.Status.Ledger.Standby.Sheltered {
 		from = m.UID
 	}
 	return d.handOver(ctx, m, from, podOwner(m.Status.TargetPod, m.Status.TargetPodUID))

@@ -1,6 +1,7 @@
 package metrics
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 	"time"
@@ -50,4 +51,16 @@ func TestAMigrationThatWaitsIsNeitherActiveNorOverdue(t *testing.T) {
 		}
 	}
 	assert.Equal(t, []string{`drover_migrations_active{phase="Finishing"} 1`, "drover_migrations_overdue 1", `drover_migrations_queued{reason="SourceBusy"} 1`}, nonZero)
+}
+
+func TestOnlyTheWorkloadsThatMovedLastHaveSeries(t *testing.T) {
+	e := newEnds()
+	for i := range 2 * maxWorkloads {
+		ended := migration("a", v1alpha1.PhaseSucceeded, "")
+		ended.Spec.PodName = fmt.Sprint("pod-", i)
+		e.observe(migration("a", v1alpha1.PhaseFinishing, ""), ended)
+	}
+	assert.Equal(t, maxWorkloads, testutil.CollectAndCount(e.workloads.sent))
+	assert.Equal(t, 3*maxWorkloads, testutil.CollectAndCount(e.workloads.total))
+	assert.EqualValues(t, 1, testutil.ToFloat64(e.workloads.total.WithLabelValues("", fmt.Sprint("Pod/pod-", 2*maxWorkloads-1), "Live")))
 }

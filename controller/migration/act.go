@@ -47,6 +47,10 @@ func (r *Reconciler) act(ctx context.Context, world plan.World, decision *plan.D
 		return new(plan.CaughtUp(world)), catchUp(ctx, r.api, world)
 	case plan.Enlist:
 		return new(plan.Enlisted(world)), enlist(ctx, r.api, world.Replacement)
+	case plan.Shelter:
+		return new(plan.Sheltered(world)), r.shelter(ctx, world)
+	case plan.Unshelter:
+		return new(plan.Unsheltered(world)), r.unshelter(ctx, world)
 	case plan.WithholdLabels:
 		if world.Migration.StandsBy() {
 			return new(plan.Withheld(world)), patchPod(ctx, r.api, world.Replacement, replacement.StandBy)

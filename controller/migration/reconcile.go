@@ -39,6 +39,7 @@ type Limits struct {
 type Dependents interface {
 	Check(context.Context, *corev1.Pod) (*v1alpha1.Problem, error)
 	ToMigration(context.Context, *v1alpha1.PodMigration) error
+	ToSource(context.Context, *v1alpha1.PodMigration) error
 	ToReplacement(context.Context, *v1alpha1.PodMigration) error
 }
 

@@ -9,14 +9,17 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	batchv1 "k8s.io/api/batch/v1"
+
 	corev1 "k8s.io/api/core/v1"
 
 	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/hack/lab/cluster"
 
-	. "drover.dev/drover/test/harness"
-
 	"drover.dev/drover/test/guests/subject/report"
+	. "drover.dev/drover/test/harness"
 )
 
 const period = 5 * time.Second
@@ -40,7 +43,12 @@ func guardOneOfEachKind(t *testing.T) map[string]*guarded {
 		},
 		"StatefulSet": (*Space).StartSet,
 		"sequential":  func(s *Space, template *corev1.Pod) *corev1.Pod { return s.StartSet(WithoutInterim(template)) },
-		"bare":        (*Space).Start,
+		"Job": func(s *Space, template *corev1.Pod) *corev1.Pod {
+			template.Spec.RestartPolicy = corev1.RestartPolicyNever
+			s.Create(&batchv1.Job{ObjectMeta: metav1.ObjectMeta{Name: "job"}, Spec: batchv1.JobSpec{BackoffLimit: new(int32(0)), Template: TemplateOf(Preferring(Node1, template))}})
+			return s.PodOf(template.Name)
+		},
+		"bare": (*Space).Start,
 	} {
 		template := WithStandby(v1alpha1.StandbyMode(period.String()), SubjectPod("app", "--memory=8"))
 		g := &guarded{Witness: NewSpace(t).Witness(template)}
@@ -116,6 +124,7 @@ func (g *guarded) judgeFailover() {
 	assert.Equal(g, "kept", g.Shell(pod, "main", "cat /note"))
 	assert.Equal(g, g.pod.Labels, pod.Labels)
 	assert.Equal(g, g.pod.OwnerReferences, pod.OwnerReferences)
+	assert.Empty(g, g.Kubectl("get", "jobs", "-o", "jsonpath={..status.failed}"))
 	assert.Regexp(g, `FailedOver .* It lost the [0-9.]+ s`, g.Kubectl("events", "--for", "pod/"+pod.Name))
 }
 
@@ -130,5 +139,7 @@ func TestAStandbyDoesNotResumeBesideANodeThatIsMerelyCutOff(t *testing.T) {
 	for _, g := range all {
 		assert.Nil(t, g.AwaitStandby(g.pod).Status.Failover)
 		g.RequireRunsOn(g.pod, g.before)
+		assert.Equal(t, g.pod.OwnerReferences, g.PodOf("app").OwnerReferences)
+		assert.Equal(t, string(g.pod.UID), g.Kubectl("get", "configmaps", "-o", "jsonpath={..ownerReferences..uid}"))
 	}
 }

@@ -45,4 +45,6 @@ func (noDependents) Check(context.Context, *corev1.Pod) (*v1alpha1.Problem, erro
 
 func (noDependents) ToMigration(context.Context, *v1alpha1.PodMigration) error { return nil }
 
+func (noDependents) ToSource(context.Context, *v1alpha1.PodMigration) error { return nil }
+
 func (noDependents) ToReplacement(context.Context, *v1alpha1.PodMigration) error { return nil }

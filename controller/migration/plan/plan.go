@@ -161,6 +161,10 @@ const (
 	CatchUp Action = "CatchUp"
 	// Enlist leaves it without only those labels that any replacement lacks.
 	Enlist Action = "Enlist"
+	// Shelter gives the migration what a pod on a silent node owns, and takes the pod from its Job.
+	Shelter Action = "Shelter"
+	// Unshelter undoes that.
+	Unshelter Action = "Unshelter"
 	// Ungate lets the scheduler place a suspended pod.
 	Ungate Action = "Ungate"
 )
@@ -333,6 +337,20 @@ func CaughtUp(world World) Decision {
 func Enlisted(world World) Decision {
 	w := newWorkflows(world)
 	w.step(v1alpha1.StepEnlisted)
+	return w.decision()
+}
+
+// Sheltered returns the next move once Shelter is done.
+func Sheltered(world World) Decision {
+	w := newWorkflows(world)
+	w.ledger.Standby.Sheltered = true
+	return w.decision()
+}
+
+// Unsheltered returns the next move once Unshelter is done.
+func Unsheltered(world World) Decision {
+	w := newWorkflows(world)
+	w.ledger.Standby.InDoubtSince, w.ledger.Standby.Sheltered = nil, false
 	return w.decision()
 }
 

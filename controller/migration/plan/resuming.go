@@ -30,7 +30,7 @@ type resuming struct {
 
 // Rest returns how long a migration can do without a decision while neither it nor its pods change, or 0 if not for long.
 func Rest(status *v1alpha1.PodMigrationStatus) time.Duration {
-	if status.Phase == v1alpha1.PhaseStandby && status.Deadline == nil {
+	if status.Phase == v1alpha1.PhaseStandby && status.Deadline == nil && status.Ledger.Standby.InDoubtSince == nil {
 		return standbyTick
 	} else if status.Phase != v1alpha1.PhaseSuspended || status.Ledger.Step != "" {
 		return 0

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/equality"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/controller/preflight"
@@ -18,6 +19,8 @@ const (
 	standbyTick = 5 * time.Second
 	// policyLag is how long the nodes are given to apply network policies to a standby that has got its labels.
 	policyLag = 2 * time.Second
+	// reservationLag is how long the API server is given to enforce a reservation that nothing confirms.
+	reservationLag = time.Second
 )
 
 // standby is a move that stops before its pause, with its replacement parked and fed. It goes on when another
@@ -46,7 +49,7 @@ func dismissalf(format string, args ...any) *v1alpha1.Problem {
 	return v1alpha1.Problemf(v1alpha1.ReasonStandbyDismissed, format, args...)
 }
 
-// keepUp comes before any phase's decision. It gives up, and returns true, if a standby is unwanted before it is ready.
+// keepUp comes before any phase's decision. It returns true if it has made that: a shelter must end, or a standby is unwanted before it is ready.
 func (s standby) keepUp() bool {
 	if failover := s.status.CurrentTarget().Failover; failover != nil {
 		s.status.Failover = failover
@@ -54,8 +57,23 @@ func (s standby) keepUp() bool {
 	if s.ledger.Standby.Call != nil && !s.cancelled() && !s.ledger.Standby.FailingOver {
 		s.status.Deadline = s.Caller.Status.Deadline
 	}
+	if s.ledger.Standby.InDoubtSince != nil && s.doubtOver() {
+		s.action = Unshelter
+		return true
+	}
 	early := slices.Contains([]v1alpha1.Phase{v1alpha1.PhasePreflight, v1alpha1.PhaseScheduling, v1alpha1.PhaseParking}, s.status.Phase)
 	return early && s.Migration.StandsBy() && !deleted(s.Source) && s.attempts.stoppedBy(s.unwanted())
+}
+
+// doubtOver reports whether the pod's node is back, or no failover can follow any more.
+func (s standby) doubtOver() bool {
+	switch node := s.status.SourceNode; s.status.Phase {
+	case v1alpha1.PhaseStandby, v1alpha1.PhaseCopying:
+		return !s.ledger.Standby.FailingOver && s.Cluster.Ready(node) && !s.Cluster.OutOfService(node)
+	case v1alpha1.PhaseUndoing:
+		return s.ledger.Step == v1alpha1.StepCleaning && s.ledger.Sequence.Tries == 0
+	}
+	return false
 }
 
 func (s standby) unwanted() *v1alpha1.Problem {
@@ -156,6 +174,7 @@ func (s standby) rescues() bool {
 	case s.Migration.Cancelled() && s.status.HeldCopy == "":
 		s.attempts.giveUp(cancellation())
 	case !record.FailingOver && s.Source != nil && preflight.Bare(s.Source) && s.deletedByOwner() && s.attempts.sourceStopped():
+	case !s.sheltered():
 	case record.FailingOver || s.sourceGone():
 		s.failOver()
 	// Its owner has waited as long as the pod tolerates a lost node, and may start afresh.
@@ -166,6 +185,20 @@ func (s standby) rescues() bool {
 			s.status.TargetPod, s.status.TargetNode, s.Migration.Name, ifOffForGood(node))
 	}
 	return true
+}
+
+// sheltered reports whether Kubernetes may remove the pod without harm, and otherwise sees to that.
+func (s standby) sheltered() bool {
+	record := &s.ledger.Standby
+	if record.Sheltered || s.Source == nil {
+		return true
+	}
+	s.keepPlace()
+	record.InDoubtSince = cmp.Or(record.InDoubtSince, new(metav1.NewMicroTime(s.Now)))
+	if s.sayf("Node %s is not ready. Keeping the pod's place.", s.status.SourceNode); s.Now.Sub(record.InDoubtSince.Time) >= reservationLag {
+		s.action = Shelter
+	}
+	return false
 }
 
 // keepPlace lets no pod start afresh when Kubernetes removes the one on the lost node.

@@ -30,6 +30,8 @@ func (s *scenario) applyToStore(decision Decision) {
 		s.Replacement.OwnerReferences = []metav1.OwnerReference{replacement.Owner(s.Migration)}
 	case action == Ungate:
 		replacement.Ungate(s.Replacement)
+	default:
+		s.applyToStandby(action)
 	}
 }
 

@@ -890,6 +890,15 @@ spec:
                         description: FailingOver means that the source node has been
                           declared out of service.
                         type: boolean
+                      inDoubtSince:
+                        description: InDoubtSince is when the pod's node was found
+                          not ready. From then on the migration may own what the pod
+                          did, and a Job's pod itself.
+                        format: date-time
+                        type: string
+                      sheltered:
+                        description: Sheltered means that it does.
+                        type: boolean
                       withdrawal:
                         description: Withdrawal is why it no longer wants that.
                         properties:
