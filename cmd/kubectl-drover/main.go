@@ -43,6 +43,7 @@ func main() {
 	root.AddCommand(migrateCommand(kube), checkCommand(kube), planCommand(kube), drainCommand(kube))
 	root.AddCommand(snapshotCommand(kube), suspendCommand(kube), resumeCommand(kube))
 	addCompletion(root, kube)
+	root.InitDefaultHelpFlag() // Or it would take the next flag for its value.
 	root.SetFlagErrorFunc(func(_ *cobra.Command, err error) error { return cli.BadInputf("%w", err) })
 	if command, err := root.ExecuteContextC(ctx); err != nil {
 		if _, bad := errors.AsType[cli.BadInput](err); bad {

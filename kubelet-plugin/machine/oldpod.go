@@ -132,11 +132,15 @@ func (p *oldPod) SandboxEnded(ctx context.Context) bool {
 type oldDisk struct {
 	pod journal.Pod
 	dir folder
+	// toStore means that nothing is ever restored from the spool itself.
+	toStore bool
 }
 
 func (d oldDisk) NewSpool() (source.Spool, error) {
 	if err := d.RemoveSpool(); err != nil {
 		return nil, err
+	} else if d.toStore {
+		return spool.NewFleeting(d.dir.spool())
 	}
 	return spool.New(d.dir.spool())
 }

@@ -36,3 +36,8 @@ func TestChurnNoticesDamage(t *testing.T) {
 		})
 	}
 }
+
+func TestChurnIsRightThroughStandbysAndTheStore(t *testing.T) {
+	Long(t)
+	ChurnThroughStandbysAndTheStore(t)
+}

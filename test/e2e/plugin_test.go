@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"net"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -16,6 +17,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"drover.dev/drover/api/v1alpha1"
+	"drover.dev/drover/hack/dist/pack"
 	"drover.dev/drover/hack/lab/cache"
 	"drover.dev/drover/hack/lab/cluster"
 	. "drover.dev/drover/test/harness"
@@ -118,7 +120,9 @@ func TestTheChartsServiceLeadsToTheMetrics(t *testing.T) {
 	s := NewSpace(t)
 	helm, err := cache.Helm(t.Context())
 	require.NoError(t, err)
-	render := helm + " template ../../deploy/chart --show-only templates/metrics.yaml "
+	release := pack.Release{Checkout: Lab.Checkout, Out: t.TempDir(), Version: "v1.0.0", Registry: pack.DefaultRegistry}
+	require.NoError(t, release.WriteChart())
+	render := helm + " template " + filepath.Join(release.Out, pack.Chart) + " --show-only templates/metrics.yaml "
 	assert.Regexp(t, `kind: ServiceMonitor(?s:.*)"release":"prometheus"`, s.Type(render+"--set metrics.serviceMonitor=true,metrics.labels.release=prometheus"))
 
 	address := s.Type(render + "--set metrics.service=true | kubectl create -n drover-system -f - -o jsonpath={.spec.clusterIP}")

@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"cmp"
+	"context"
 	"os"
 	"slices"
 	"strings"
@@ -144,28 +145,32 @@ func TestNothingStartsColdInASuspendedPodsPlace(t *testing.T) {
 	}
 }
 
-func TestAJobThatIsEvictedWithNoRoomOutlivesItsNode(t *testing.T) {
+func TestAJobThatIsEvictedWithNoRoomOutlivesEveryNode(t *testing.T) {
 	Long(t)
 	s := NewSpace(t)
-	template := Preferring(Node1, SubjectPod("job"))
+	const room = "test.drover.dev/room"
+	s.Kubectl("label", "node", Node1.Name, room+"=true")
+	t.Cleanup(func() {
+		assert.NoError(t, Lab.Kubectl(context.Background(), "label", "nodes", "--all", room+"-").Run())
+	})
+	template := SubjectPod("job")
+	template.Spec.NodeSelector = map[string]string{room: "true"}
 	template.Spec.RestartPolicy = corev1.RestartPolicyNever
 	template.Annotations = map[string]string{v1alpha1.AnnotationEvictionTimeout: "1m"}
 	job := &batchv1.Job{ObjectMeta: metav1.ObjectMeta{Name: "job"}, Spec: batchv1.JobSpec{BackoffLimit: new(int32(0)), Template: TemplateOf(template)}}
 	s.Create(job)
 	old := s.PodOf("job")
 	before := s.State(old)
-	Cordon(t, Node1)
-	StopController(t)()
-	Cordon(t, Node2)
-	Cordon(t, Node3)
+	s.Kubectl("label", "node", Node1.Name, room+"-")
 
 	require.True(t, apierrors.IsNotFound(keepEvicting(s, old.Name)))
 
 	m := Await(s, awaitSuspension(s, old), "waiting for room", func(m *Migration) bool { return strings.Contains(m.Status.Message, "when a node has room") })
 	assert.Equal(t, corev1.PodPending, s.Pods()[0].Status.Phase)
-	// Its Node is deleted, and only the one that joins afterwards takes the pod.
-	s.RemoveNode(Node1)()
-
+	for _, node := range Lab.Nodes {
+		s.RemoveNode(node)()
+	}
+	s.Kubectl("label", "node", Node2.Name, room+"=true")
 	pod := requireResumed(s, m)
 	s.RequireSame(AddressOf(pod, SubjectPort), before)
 	_, _ = s.Try("exec", pod.Name, "--", "kill", "1") // The exec may die with the container.

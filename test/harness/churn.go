@@ -172,6 +172,28 @@ func ChurnRoundTheNodes(t *testing.T, pods, moves int) {
 	}
 }
 
+// ChurnThroughStandbysAndTheStore has the program checkpointed, moved by its standby, and then suspended and resumed.
+func ChurnThroughStandbysAndTheStore(t *testing.T) {
+	const checkpoints = 4
+	LoadChurn(t)
+	c := StartChurn(t, *churnSeed, Node1)
+	c.Kubectl("annotate", "pod", c.pod.Name, v1alpha1.AnnotationStandby+"=2s", v1alpha1.AnnotationKeepName+"=false")
+	var standby *Migration
+	for range checkpoints {
+		standby = c.AwaitStandby(c.pod)
+		c.audit()
+	}
+	target, err := Lab.Node(standby.Status.TargetNode)
+	require.NoError(t, err)
+	assert.Equal(t, standby.Name, c.move(target).Status.Standby)
+
+	c.Kubectl("drover", "suspend", c.pod.Name)
+	c.Kubectl("drover", "resume", c.pod.Name)
+	c.pod = c.Pod(c.pod.Name)
+	c.audit()
+	c.requireExercised()
+}
+
 // ChurnWithTracking moves the program between two nodes whose agents find written pages in one way.
 func ChurnWithTracking(t *testing.T, way memory.Tracking) {
 	LoadChurn(t)

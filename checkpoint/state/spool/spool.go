@@ -33,6 +33,8 @@ const (
 // they came, since only a pod has the places for them.
 type Spool struct {
 	dir string
+	// durable makes a file or a folder outlast a power cut.
+	durable func(path string) error
 
 	mu       sync.Mutex
 	begun    int
@@ -60,7 +62,14 @@ func (p storedPass) part() state.Part { return state.Part{Kind: p.Kind, Name: p.
 
 // New makes an empty one in dir.
 func New(dir string) (*Spool, error) {
-	return &Spool{dir: dir, manifest: manifest{Version: version}, applying: map[string]*sync.Mutex{}}, os.MkdirAll(dir, 0o700)
+	return &Spool{dir: dir, durable: syncPath, manifest: manifest{Version: version}, applying: map[string]*sync.Mutex{}}, os.MkdirAll(dir, 0o700)
+}
+
+// NewFleeting is New for a spool that is only on its way to the snapshot store, and need not outlast a power cut.
+func NewFleeting(dir string) (*Spool, error) {
+	s, err := New(dir)
+	s.durable = func(string) error { return nil }
+	return s, err
 }
 
 // Open opens a sealed one.
@@ -108,7 +117,7 @@ func (s *Spool) Receive(part state.Part, r io.Reader) error {
 		return err
 	}
 	pass.bytes, err = io.Copy(file, r)
-	if err := errors.Join(err, file.Sync(), file.Close()); err != nil {
+	if err := errors.Join(err, file.Close(), s.durable(file.Name())); err != nil {
 		return err
 	}
 	if err := s.drop(func(earlier storedPass) bool { return part.Whole() && earlier.part() == part }); err != nil {
@@ -166,7 +175,7 @@ func (s *Spool) receiveMemory(container string, r io.Reader) error {
 	if err := memory.Receive(r, dir); err != nil {
 		return err
 	}
-	return errors.Join(eachEntry(dir, func(name string) error { return syncPath(filepath.Join(dir, name)) }), syncPath(dir))
+	return errors.Join(eachEntry(dir, func(name string) error { return s.durable(filepath.Join(dir, name)) }), s.durable(dir))
 }
 
 // Tee returns a sink that also keeps here what it delivers.
@@ -205,7 +214,7 @@ func (s *Spool) Seal() error {
 		return err
 	}
 	attempt := filepath.Dir(s.dir)
-	return errors.Join(syncPath(s.dir), syncPath(attempt), syncPath(filepath.Dir(attempt)))
+	return errors.Join(s.durable(s.dir), s.durable(attempt), s.durable(filepath.Dir(attempt)))
 }
 
 // Open returns the last pass over a part.
