@@ -14,8 +14,8 @@ import (
 )
 
 const (
-	period     v1alpha1.StandbyMode = "10s"
-	callerName                      = "caller"
+	period     = v1alpha1.StandbyMode("10s")
+	callerName = "caller"
 	// standingTime is enough for two checkpoints.
 	standingTime = 15 * time.Second
 )
