@@ -17,7 +17,12 @@ import (
 
 // Receive applies one pass to the page file in dir. A pass that is cut short is
 // an error.
-func Receive(r io.Reader, dir string) (err error) {
+func Receive(r io.Reader, dir string) error {
+	return ReceiveNoting(r, dir, func(string, int64, int64) {})
+}
+
+// ReceiveNoting is Receive, and tells of each range of the page file before it is written.
+func ReceiveNoting(r io.Reader, dir string, note func(path string, offset, length int64)) (err error) {
 	pages, err := os.OpenFile(filepath.Join(dir, pagesFile), os.O_WRONLY|os.O_CREATE, 0o600)
 	if err != nil {
 		return err
@@ -39,6 +44,7 @@ func Receive(r io.Reader, dir string) (err error) {
 			if _, err := io.ReadFull(r, buffer[:length]); err != nil {
 				return fmt.Errorf("read pages: %w", err)
 			}
+			note(pages.Name(), header.Offset, int64(length))
 			if _, err := pages.WriteAt(buffer[:length], header.Offset); err != nil {
 				return err
 			}

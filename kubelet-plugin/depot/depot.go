@@ -88,12 +88,12 @@ func (d *Depot) Send(_ context.Context, _ *agentv1.Part, write func(io.Writer) e
 }
 
 // Upload stores what the spool has so far.
-func (d *Depot) Upload(ctx context.Context, inPause bool) error {
+func (d *Depot) Upload(ctx context.Context, unchanged store.Unchanged, inPause bool) error {
 	limit := d.Bandwidth
 	if inPause {
 		limit = nil
 	}
-	return d.writer.Load().Upload(ctx, d.Spool, limit.Await)
+	return d.writer.Load().Upload(ctx, d.Spool, unchanged, limit.Await)
 }
 
 // Seal makes a snapshot of the latest upload.

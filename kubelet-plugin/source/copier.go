@@ -42,6 +42,7 @@ func (c *copier) copy(ctx context.Context, m *v1alpha1.PodMigration) (err error)
 		if c.spool, err = c.Disk.NewSpool(); err != nil {
 			return err
 		}
+		c.storing.spool = c.spool
 	}
 	capture, err := c.Pod.Capture(ctx, m, c.object, c.report, c.sink())
 	if err != nil {

@@ -19,6 +19,7 @@ import (
 	"drover.dev/drover/kubelet-plugin/attempt/journal"
 	agentv1 "drover.dev/drover/proto/agent/v1"
 	"drover.dev/drover/transfer"
+	"drover.dev/drover/transfer/store"
 )
 
 // Machine is the node that a pod leaves.
@@ -158,6 +159,7 @@ type Spool interface {
 	Tee(state.Sink) state.Sink
 	Seal() error
 	Bloated() bool
+	Unchanged() store.Unchanged
 }
 
 // Peer is a transfer.Client.
@@ -190,7 +192,7 @@ type StandbyPeer interface {
 type Depot interface {
 	Peer
 	// Upload stores what the spool has so far.
-	Upload(ctx context.Context, inPause bool) error
+	Upload(ctx context.Context, unchanged store.Unchanged, inPause bool) error
 	// Seal makes a snapshot of the latest upload.
 	Seal(context.Context) error
 	UploadedBytes() int64

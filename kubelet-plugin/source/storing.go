@@ -16,12 +16,13 @@ import (
 // snapshot is a move that is undone once this node's disk has all of it, and is uploaded while the pod runs on.
 type storing struct {
 	depot Depot
+	spool Spool
 	mode  v1alpha1.StoreMode
 }
 
 func storingOf(m *v1alpha1.PodMigration, peer Peer) storing {
 	depot, _ := peer.(Depot)
-	return storing{depot, m.Status.Ledger.Storing.Mode}
+	return storing{depot: depot, mode: m.Status.Ledger.Storing.Mode}
 }
 
 func (s storing) readBytes() int64 {
@@ -35,7 +36,7 @@ func (s storing) beforePause(ctx context.Context) error {
 	if s.mode != v1alpha1.StoreSuspend {
 		return nil
 	}
-	return s.depot.Upload(ctx, false)
+	return s.depot.Upload(ctx, s.spool.Unchanged(), false)
 }
 
 func (s storing) inPause(ctx context.Context) error {
@@ -47,7 +48,7 @@ func (s storing) inPause(ctx context.Context) error {
 
 // complete follows the spool's seal.
 func (s storing) complete(ctx context.Context, inPause bool) error {
-	if err := s.depot.Upload(ctx, inPause); err != nil {
+	if err := s.depot.Upload(ctx, s.spool.Unchanged(), inPause); err != nil {
 		return err
 	}
 	return s.depot.Seal(ctx)

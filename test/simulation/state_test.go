@@ -97,6 +97,8 @@ func (d disk) Seal() error {
 
 func (disk) Bloated() bool { return false }
 
+func (disk) Unchanged() func(string, int64, int64) bool { return nil }
+
 func (d disk) Sealed() bool {
 	return d.node.folders[d.attempt] != nil && d.node.folders[d.attempt].sealed
 }

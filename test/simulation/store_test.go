@@ -62,7 +62,7 @@ func (u *uploader) Begin(ctx context.Context, _ *agentv1.BeginRequest) (*agentv1
 	return nil, u.from.atStore(ctx, "open the store", func() error { return nil })
 }
 
-func (u *uploader) Upload(ctx context.Context, _ bool) error {
+func (u *uploader) Upload(ctx context.Context, _ func(string, int64, int64) bool, _ bool) error {
 	return u.from.atStore(ctx, "upload the spool", func() error { u.uploaded = maps.Clone(u.from.node.folder(u.from.attempt).spooled); return nil })
 }
 

@@ -1,10 +1,9 @@
 package store
 
 import (
-	"bufio"
 	"errors"
 	"io"
-	"strings"
+	"slices"
 
 	"github.com/restic/chunker"
 )
@@ -20,47 +19,39 @@ const (
 	polynomial            = chunker.Pol(0x3DA3358B4DC173)
 )
 
-// cutter cuts files into blocks, through one set of buffers.
+// cutter cuts files into blocks, through one buffer. A block is valid only while it is being taken.
 type cutter struct {
-	pages   *bufio.Reader
 	chunks  *chunker.Chunker
 	current []byte
 }
 
 func newCutter() *cutter {
-	return &cutter{pages: bufio.NewReaderSize(nil, 1<<20), chunks: chunker.New(nil, polynomial), current: make([]byte, mostBlock)}
+	return &cutter{chunks: chunker.New(nil, polynomial), current: make([]byte, mostBlock)}
 }
 
-// cut calls take with each block, which is valid only during the call.
-func (c *cutter) cut(name string, r io.Reader, take func(block []byte) error) error {
-	next := c.nextPage
-	if c.pages.Reset(r); !strings.HasSuffix(name, pagesSuffix) {
-		c.chunks.ResetWithBoundaries(r, polynomial, leastBlock, mostBlock)
-		c.chunks.SetAverageBits(averageBlockBits)
-		next = c.nextChunk
-	}
+func (c *cutter) byContent(r io.Reader, take func(block []byte) error) error {
+	c.chunks.ResetWithBoundaries(r, polynomial, leastBlock, mostBlock)
+	c.chunks.SetAverageBits(averageBlockBits)
 	for {
-		block, err := next()
+		chunk, err := c.chunks.Next(c.current)
 		if errors.Is(err, io.EOF) {
 			return nil
 		} else if err != nil {
 			return err
 		}
-		if err := take(block); err != nil {
+		if err := take(chunk.Data); err != nil {
 			return err
 		}
 	}
 }
 
-func (c *cutter) nextPage() ([]byte, error) {
-	n, err := io.ReadFull(c.pages, c.current[:pageBytes])
-	if errors.Is(err, io.ErrUnexpectedEOF) {
-		err = nil
+// byPages cuts mostBlock bytes from an offset, and returns io.EOF if the file has ended before that.
+func (c *cutter) byPages(r io.ReaderAt, offset int64, take func(block []byte) error) error {
+	n, readErr := r.ReadAt(c.current, offset)
+	for page := range slices.Chunk(c.current[:n], pageBytes) {
+		if err := take(page); err != nil {
+			return err
+		}
 	}
-	return c.current[:n], err
-}
-
-func (c *cutter) nextChunk() ([]byte, error) {
-	chunk, err := c.chunks.Next(c.current)
-	return chunk.Data, err
+	return readErr
 }

@@ -61,6 +61,8 @@ func bucketAt(t *testing.T, dir string) bucket {
 
 func unpaced(context.Context, int) error { return nil }
 
+func unknown(string, int64, int64) bool { return false }
+
 func refOf(id string) Ref { return Ref{Lineage: "pod", ID: id, Key: Key{id[0]}} }
 
 // save uploads each state in turn, as a pre-copy does, and returns the bytes sent.
@@ -68,7 +70,7 @@ func (b bucket) save(ref Ref, base *Ref, states ...tree) int {
 	w, err := b.NewWriter(b.Context(), ref, base)
 	require.NoError(b, err)
 	for _, files := range states {
-		require.NoError(b, w.Upload(b.Context(), files.write(b.T), unpaced))
+		require.NoError(b, w.Upload(b.Context(), files.write(b.T), unknown, unpaced))
 	}
 	require.NoError(b, w.Seal(b.Context()))
 	return int(w.Sent())
@@ -226,4 +228,21 @@ func TestTheStoredSampleOfVersion1Opens(t *testing.T) {
 	b.requireHas(first, files)
 	b.requireHas(second, later)
 	assert.Less(t, b.save(refOf("third"), &second, later), pageBytes, "its index is read too")
+}
+
+func TestALaterUploadReadsOnlyThePagesThatMayHaveChanged(t *testing.T) {
+	const name, region = "memory" + pagesSuffix, mostBlock
+	b, ref := bucketAt(t, t.TempDir()), refOf("a")
+	first := slices.Concat(noise(1, 2*region), make([]byte, region), noise(2, region+pageBytes+1))
+	w, err := b.NewWriter(t.Context(), ref, nil)
+	require.NoError(t, err)
+	require.NoError(t, w.Upload(t.Context(), tree{name: first}.write(t), unknown, unpaced))
+
+	// All differs on disk, so the snapshot shows what was read. That is the second region, and the end, which was not whole.
+	second := noise(3, 6*region)
+	require.NoError(t, w.Upload(t.Context(), tree{name: second}.write(t), func(_ string, offset, _ int64) bool { return offset != region }, unpaced))
+	require.NoError(t, w.Seal(t.Context()))
+	want := tree{name: slices.Concat(first[:region], second[region:2*region], first[2*region:4*region], second[4*region:])}
+	b.requireHas(ref, want)
+	assert.Less(t, b.save(refOf("b"), &ref, want), region, "the index lacks what was not read")
 }

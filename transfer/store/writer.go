@@ -2,13 +2,18 @@ package store
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/rand"
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"hash"
+	"io"
 	"io/fs"
 	"os"
+	"path/filepath"
+	"strings"
 	"sync/atomic"
 
 	"golang.org/x/sync/errgroup"
@@ -25,7 +30,7 @@ const (
 
 var zeros [mostBlock]byte
 
-// Writer makes one snapshot. It keeps about 1.5% of the memory's size. Only Sent and Scanned are safe for concurrent use.
+// Writer makes one snapshot. It keeps about 2% of the memory's size. Only Sent and Scanned are safe for concurrent use.
 type Writer struct {
 	store *Store
 	ref   Ref
@@ -35,7 +40,9 @@ type Writer struct {
 	packs  []*pack
 	blocks map[sum]block
 	// files is the folder as the latest of the uploads found it.
-	files         []file
+	files []file
+	// pages has the sum of each whole page of its page files, or none for zeros.
+	pages         map[string][]sum
 	uploads       int32
 	sent, scanned atomic.Int64
 }
@@ -48,7 +55,7 @@ type block struct {
 
 // NewWriter fails at once if the store cannot be written. It does without a base that is damaged, and base may be nil.
 func (s *Store) NewWriter(ctx context.Context, ref Ref, base *Ref) (*Writer, error) {
-	w := &Writer{store: s, ref: ref, hash: sha256.New(), blocks: map[sum]block{}}
+	w := &Writer{store: s, ref: ref, hash: sha256.New(), blocks: map[sum]block{}, pages: map[string][]sum{}}
 	_, _ = rand.Read(w.salt[:])
 	if _, err := putRecord(ctx, s, ref.object(indexSuffix), ref.Key, &index{}); err != nil || base == nil {
 		return w, err
@@ -94,19 +101,21 @@ func (w *Writer) Sent() int64 { return w.sent.Load() }
 // Scanned returns the bytes read so far.
 func (w *Writer) Scanned() int64 { return w.scanned.Load() }
 
+// Unchanged reports whether a range of a page file is known to be as the last upload found it.
+type Unchanged = func(path string, offset, length int64) bool
+
 // Upload stores what the folder has and the store lacks. Nothing may change the folder meanwhile. pace is asked
 // before each pack. After an error the Writer is of no further use.
-func (w *Writer) Upload(ctx context.Context, dir string, pace func(ctx context.Context, bytes int) error) error {
+func (w *Writer) Upload(ctx context.Context, dir string, unchanged Unchanged, pace func(ctx context.Context, bytes int) error) error {
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(requestsAtOnce)
 	w.uploads, w.files = w.uploads+1, nil
-	u := &upload{Writer: w, group: group, pace: pace, cutter: newCutter()}
-	folder := os.DirFS(dir)
-	err := fs.WalkDir(folder, ".", func(name string, entry fs.DirEntry, err error) error {
+	u := &upload{Writer: w, group: group, pace: pace, unchanged: unchanged, cutter: newCutter()}
+	err := fs.WalkDir(os.DirFS(dir), ".", func(name string, entry fs.DirEntry, err error) error {
 		if err != nil || entry.IsDir() {
 			return err
 		}
-		return u.addFile(ctx, folder, name)
+		return u.addFile(ctx, dir, name)
 	})
 	if err == nil {
 		u.flush(ctx)
@@ -120,32 +129,66 @@ func (w *Writer) Upload(ctx context.Context, dir string, pace func(ctx context.C
 // upload is one walk over the folder.
 type upload struct {
 	*Writer
-	group  *errgroup.Group
-	pace   func(ctx context.Context, bytes int) error
-	cutter *cutter
+	group     *errgroup.Group
+	pace      func(ctx context.Context, bytes int) error
+	unchanged Unchanged
+	cutter    *cutter
 	// open is the content of the pack that is being filled.
 	open []byte
 }
 
-func (u *upload) addFile(ctx context.Context, folder fs.FS, name string) error {
-	r, err := folder.Open(name)
+func (u *upload) addFile(ctx context.Context, dir, name string) error {
+	r, err := os.Open(filepath.Join(dir, name))
 	if err != nil {
 		return err
 	}
 	defer func() { _ = r.Close() }()
-	f := file{Name: name}
-	err = u.cutter.cut(name, r, func(content []byte) error {
-		if !bytes.Equal(content, zeros[:len(content)]) {
-			f.add(u.place(content))
+	u.files = append(u.files, file{Name: name})
+	f := &u.files[len(u.files)-1]
+	if strings.HasSuffix(name, pagesSuffix) {
+		return u.addPages(ctx, f, r)
+	}
+	return u.cutter.byContent(r, func(content []byte) error { return u.addBlock(ctx, f, u.keep(content), len(content)) })
+}
+
+// addPages reads only what may have changed, so that a frozen pod does not wait for all its memory to be read again.
+func (u *upload) addPages(ctx context.Context, f *file, r *os.File) (err error) {
+	const pagesAtOnce = mostBlock / pageBytes
+	earlier := u.pages[f.Name]
+	sums := make([]sum, 0, len(earlier))
+	add := func(id sum, length int) error {
+		if length == pageBytes {
+			sums = append(sums, id)
 		}
-		u.scanned.Add(int64(len(content)))
-		if f.Size += int64(len(content)); len(u.open) >= packBytes {
-			u.flush(ctx)
+		return u.addBlock(ctx, f, id, length)
+	}
+	for err == nil {
+		if first := len(sums); first+pagesAtOnce <= len(earlier) && u.unchanged(r.Name(), f.Size, mostBlock) {
+			for _, id := range earlier[first:][:pagesAtOnce] {
+				err = cmp.Or(err, add(id, pageBytes))
+			}
+		} else {
+			err = u.cutter.byPages(r, f.Size, func(page []byte) error { return add(u.keep(page), len(page)) })
 		}
+	}
+	if u.pages[f.Name] = sums; errors.Is(err, io.EOF) {
 		return context.Cause(ctx)
-	})
-	u.files = append(u.files, f)
+	}
 	return err
+}
+
+// addBlock lengthens the file by a block that is kept.
+func (u *upload) addBlock(ctx context.Context, f *file, id sum, length int) error {
+	if b := u.blocks[id]; id != (sum{}) {
+		b.seenIn = u.uploads
+		u.blocks[id] = b
+		f.add(b.place)
+	}
+	u.scanned.Add(int64(length))
+	if f.Size += int64(length); len(u.open) >= packBytes {
+		u.flush(ctx)
+	}
+	return context.Cause(ctx)
 }
 
 // add appends an extent at the file's present end.
@@ -159,24 +202,24 @@ func (f *file) add(p place) {
 	f.Extents = append(f.Extents, extent{f.Size, p})
 }
 
-// place finds a block, or puts it into the open pack.
-func (u *upload) place(content []byte) place {
+// keep puts a block into the open pack, unless a pack has it. Zeros need none, and have no sum.
+func (u *upload) keep(content []byte) sum {
+	if bytes.Equal(content, zeros[:len(content)]) {
+		return sum{}
+	}
 	var whole [sha256.Size]byte
 	u.hash.Reset()
 	u.hash.Write(u.salt[:])
 	u.hash.Write(content)
 	id := sum(u.hash.Sum(whole[:0]))
-	b, known := u.blocks[id]
-	if !known {
+	if _, known := u.blocks[id]; !known {
 		if u.open == nil {
 			u.open = make([]byte, 0, packBytes+mostBlock)
 		}
-		b.place = place{Pack: int32(len(u.packs)), Offset: int32(len(u.open)), Length: int32(len(content))}
+		u.blocks[id] = block{place: place{Pack: int32(len(u.packs)), Offset: int32(len(u.open)), Length: int32(len(content))}}
 		u.open = append(u.open, content...)
 	}
-	b.seenIn = u.uploads
-	u.blocks[id] = b
-	return b.place
+	return id
 }
 
 func (u *upload) flush(ctx context.Context) {

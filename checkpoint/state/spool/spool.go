@@ -35,6 +35,7 @@ type Spool struct {
 	dir string
 	// durable makes a file or a folder outlast a power cut.
 	durable func(path string) error
+	changes changes
 
 	mu       sync.Mutex
 	begun    int
@@ -172,7 +173,7 @@ func (s *Spool) receiveMemory(container string, r io.Reader) error {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return err
 	}
-	if err := memory.Receive(r, dir); err != nil {
+	if err := memory.ReceiveNoting(r, dir, s.changes.note); err != nil {
 		return err
 	}
 	return errors.Join(eachEntry(dir, func(name string) error { return s.durable(filepath.Join(dir, name)) }), s.durable(dir))

@@ -76,3 +76,18 @@ func TestASpoolOfALaterReleaseIsRefused(t *testing.T) {
 	_, err := Open(dir)
 	assert.ErrorContains(t, err, "has version 2")
 }
+
+func TestOnlyWhatWasNotWrittenSinceTheLastLookIsUnchanged(t *testing.T) {
+	s, err := NewFleeting(t.TempDir())
+	require.NoError(t, err)
+	assert.False(t, s.Unchanged()("a", 0, 1), "nothing was noted before")
+
+	s.changes.note("a", 2*regionBytes-1, 2)
+	unchanged := s.Unchanged()
+	for number, want := range []bool{true, false, false, true} {
+		assert.Equal(t, want, unchanged("a", int64(number)*regionBytes, regionBytes), number)
+	}
+	assert.False(t, unchanged("a", 0, 4*regionBytes))
+	assert.True(t, unchanged("b", 0, 4*regionBytes))
+	assert.True(t, s.Unchanged()("a", 0, 4*regionBytes))
+}
