@@ -9,6 +9,7 @@ import (
 	"slices"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -29,10 +30,13 @@ const (
 
 // standbyRun is one run of each use of a standby.
 type standbyRun struct {
-	emptyMove, largeMove time.Duration
+	emptyMove, largeMove moveTimes
 	// alone and guarded are writes a second, without and with checkpoints.
 	alone, guarded float64
 }
+
+// moveTimes count from the request, until the program runs on its target and until it has all its memory there.
+type moveTimes struct{ arrival, whole time.Duration }
 
 func runStandby(ctx context.Context, lab *cluster.Lab, o options) (err error) {
 	if o.standbyMiB < 1 {
@@ -56,12 +60,16 @@ func runStandby(ctx context.Context, lab *cluster.Lab, o options) (err error) {
 		}
 		log.Printf("standbys, run %d of %d: %+v", i+1, o.runs, *r)
 	}
-	empty := spreadOf(runs, func(r standbyRun) float64 { return float64(r.emptyMove.Milliseconds()) })
-	large := spreadOf(runs, func(r standbyRun) float64 { return float64(r.largeMove.Milliseconds()) })
+	millis := func(of func(standbyRun) time.Duration) spread {
+		return spreadOf(runs, func(r standbyRun) float64 { return float64(of(r).Milliseconds()) })
+	}
+	empty, large := millis(func(r standbyRun) time.Duration { return r.emptyMove.whole }), millis(func(r standbyRun) time.Duration { return r.largeMove.whole })
 	alone, guarded := spreadOf(runs, func(r standbyRun) float64 { return r.alone }), spreadOf(runs, func(r standbyRun) float64 { return r.guarded })
 	return o.on("results/standbys.md").conclude(table([]string{"Case", fmt.Sprintf("Median and range of %d", o.runs)}, [][]string{
-		{"Whole move of a nearly empty Redis, ms", empty.String()},
-		{fmt.Sprintf("Whole move of %d MiB, ms", o.standbyMiB), large.String()},
+		{"A nearly empty Redis runs on its target after, ms", millis(func(r standbyRun) time.Duration { return r.emptyMove.arrival }).String()},
+		{"Its whole move, ms", empty.String()},
+		{fmt.Sprintf("One of %d MiB runs on its target after, ms", o.standbyMiB), millis(func(r standbyRun) time.Duration { return r.largeMove.arrival }).String()},
+		{"Its whole move, ms", large.String()},
 		{"Its writes a second without a standby", alone.String()},
 		{fmt.Sprint("With a checkpoint every ", checkpointPeriod), guarded.String()},
 	}), []verdict{
@@ -85,13 +93,26 @@ func (r *standbyRun) large(ctx context.Context, k kubectl, pod *workload.Pod) er
 	return cmp.Or(beforeErr, err, afterErr, warmMove(&r.largeMove)(ctx, k, pod))
 }
 
-func warmMove(took *time.Duration) func(context.Context, kubectl, *workload.Pod) error {
+func warmMove(took *moveTimes) func(context.Context, kubectl, *workload.Pod) error {
 	return func(ctx context.Context, k kubectl, pod *workload.Pod) error {
 		if err := keepStandby(ctx, k, pod, v1alpha1.StandbyWarm); err != nil {
 			return err
 		}
-		defer func(began time.Time) { *took = time.Since(began) }(time.Now())
-		return k.run(ctx, "drover", "migrate", workload.PodName)
+		m := &v1alpha1.PodMigration{ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: "bench"}, Spec: v1alpha1.PodMigrationSpec{PodName: workload.PodName}}
+		began := time.Now()
+		if err := pod.API.Create(ctx, m); err != nil {
+			return err
+		}
+		return wait.PollUntilContextTimeout(ctx, sampleInterval, moveTimeout, true, func(ctx context.Context) (bool, error) {
+			err := pod.API.Get(ctx, client.ObjectKeyFromObject(m), m)
+			if took.whole = time.Since(began); m.Status.CurrentTarget().State == v1alpha1.TargetResumed {
+				took.arrival = cmp.Or(took.arrival, took.whole)
+			}
+			if m.Status.Phase.Final() && (!m.Moved() || m.Status.Standby == "") {
+				return false, fmt.Errorf("the standby did not carry the move out: %s", m.Status.Message)
+			}
+			return m.Status.Phase.Final(), err
+		})
 	}
 }
 

@@ -271,6 +271,7 @@ func (f feeder) rewind(ctx context.Context, pause *briefPause) error {
 	if !pause.began.IsZero() {
 		pause.took = time.Since(pause.began)
 	}
+	// Unlocking once more takes the idle rules away, which would cost each packet until the next checkpoint.
 	f.Network.Close()
-	return errors.Join(f.Pod.Release(ctx), f.Network.Undivert())
+	return errors.Join(f.Pod.Release(ctx), f.Network.Undivert(), f.Network.Unlock())
 }

@@ -84,6 +84,10 @@ func TestCheckpointsDisturbNoProgramAndAMoveFollowsThem(t *testing.T) {
 			standby := s.AwaitStandby(pod)
 			_, errs := stop()
 			assert.Empty(t, errs)
+			Eventually(t, func() error {
+				tables := On(t, Node1, EachTask+`nsenter --target "$pid" --net nft list tables; done`, string(pod.UID), "sandbox")
+				return Expect(!strings.Contains(tables, "drover-lock"), "the lock's rules stay between checkpoints")
+			})
 			assert.Equal(t, first.UID, standby.UID)
 			assert.Nil(t, standby.Status.Source.Standby.Setback)
 			assert.Equal(t, before.Instance, s.AskOver(conn))
