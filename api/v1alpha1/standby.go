@@ -132,6 +132,11 @@ func (m *PodMigration) StandsBy() bool {
 	return m.Spec.Standby != "" && record.Call == nil && !record.FailingOver
 }
 
+// Shelters reports whether the migration has a checkpoint of that pod, whose node is in doubt. To end the pod would give that up.
+func (m *PodMigration) Shelters(pod types.UID) bool {
+	return m.Status.SourcePodUID == pod && m.Status.Ledger.Standby.InDoubtSince != nil && m.Status.Phase == PhaseStandby
+}
+
 // Delegates reports whether a standby has the attempt. The status then repeats that one's, and asks nothing of any agent.
 func (s *PodMigrationStatus) Delegates() bool { return s.Standby != "" && s.Ledger.Standby.Calls }
 

@@ -67,6 +67,8 @@ func Decide(world World) Decision {
 		d.end(v1alpha1.DrainInvalidSelector, "spec.podSelector is malformed: %v.", err)
 	case d.Node == nil:
 		d.end(v1alpha1.DrainNodeNotFound, "There is no node %s.", d.spec.NodeName)
+	case d.Status.Phase != v1alpha1.PhaseDraining && d.spec.StartTime != nil && d.windowClosed():
+		d.end(v1alpha1.DrainWindowClosed, "The window closed before the drain could begin, so node %s was left as it was.", d.spec.NodeName)
 	case d.Status.Phase != v1alpha1.PhaseDraining:
 		d.Status.Phase, d.Status.StartTime, d.Status.Message = v1alpha1.PhaseDraining, new(metav1.NewTime(d.Now)), "Starting."
 		d.list(selector)

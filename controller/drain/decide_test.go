@@ -123,3 +123,23 @@ func TestNothingBeginsAfterTheWindowOrAnUncordon(t *testing.T) {
 		assert.Zero(t, len(d.Moves)+len(d.Evictions), reason)
 	}
 }
+
+func TestAPodWhoseStandbyWaitsForWordOfItsNodeIsLeftAlone(t *testing.T) {
+	w := started(v1alpha1.NodeDrainSpec{Force: true}, running("job", "Job"))
+	standby := v1alpha1.PodMigration{Spec: v1alpha1.PodMigrationSpec{Standby: "10s"}, Status: v1alpha1.PodMigrationStatus{Phase: v1alpha1.PhaseStandby, SourcePodUID: "job"}}
+	standby.Status.Ledger.Standby.InDoubtSince = new(metav1.NewMicroTime(w.Now))
+	w.Migrations = append(w.Migrations, standby)
+
+	d := w.step()
+	assert.Empty(t, d.Moves)
+	assert.Empty(t, d.Evictions)
+	assert.Equal(t, v1alpha1.PhaseDraining, d.Status.Phase)
+	w.Migrations[0].Status.Ledger.Standby.InDoubtSince = nil
+	assert.Len(t, w.step().Moves, 1)
+}
+
+func TestADrainWhoseTurnComesAfterItsWindowDoesNotBegin(t *testing.T) {
+	w := started(v1alpha1.NodeDrainSpec{StartTime: new(metav1.Unix(-60, 0)), WindowSeconds: 60}, running("web", "ReplicaSet"))
+	assert.Equal(t, v1alpha1.DrainWindowClosed, w.Drain.Status.Reason)
+	assert.Nil(t, w.Drain.Status.StartTime)
+}

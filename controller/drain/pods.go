@@ -108,6 +108,7 @@ func (d *decider) advance(e *entry) {
 		return
 	}
 	migration := d.migrationOf(e)
+	shelter := d.migration(func(m *v1alpha1.PodMigration) bool { return m.Shelters(e.UID) })
 	moving := e.Outcome == v1alpha1.OutcomeMoving && migration != nil
 	if pod != nil || moving {
 		d.Status.Remaining++
@@ -120,6 +121,10 @@ func (d *decider) advance(e *entry) {
 			e.Outcome = v1alpha1.OutcomeDeleted
 		}
 		if pod != nil && !d.spec.DryRun {
+			d.active++
+		}
+	case shelter != nil:
+		if set(e, v1alpha1.OutcomeBlocked, "", shelter.Status.Message); !d.spec.DryRun {
 			d.active++
 		}
 	case e.Outcome == v1alpha1.OutcomeMoving && e.Tries > 0:

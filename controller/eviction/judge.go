@@ -91,6 +91,9 @@ func Judge(c Case) Verdict {
 		return Verdict{Answer: Retry, Message: fmt.Sprintf("the pod holds the checkpoint of pod %s, whose node %s is not ready; cancel PodMigration %s to give that up",
 			m.Spec.PodName, m.Status.SourceNode, m.Name)}
 	}
+	if i := slices.IndexFunc(c.Migrations, func(m v1alpha1.PodMigration) bool { return c.Pod != nil && m.Shelters(c.Pod.UID) }); i >= 0 {
+		return Verdict{Answer: Retry, Message: c.Migrations[i].Status.Message}
+	}
 	if i := slices.IndexFunc(c.Migrations, c.moves); i >= 0 {
 		return c.awaitMove(&c.Migrations[i])
 	}

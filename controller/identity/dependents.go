@@ -60,11 +60,15 @@ func (d Dependents) ToSource(ctx context.Context, m *v1alpha1.PodMigration) erro
 
 // ToReplacement gives them to the pod that has resumed.
 func (d Dependents) ToReplacement(ctx context.Context, m *v1alpha1.PodMigration) error {
-	from := m.Status.SourcePodUID
-	if m.Status.Checkpoint != nil || m.Status.Ledger.Standby.Sheltered {
-		from = m.UID
+	to := podOwner(m.Status.TargetPod, m.Status.TargetPodUID)
+	if m.Status.Checkpoint != nil {
+		return d.handOver(ctx, m, m.UID, to)
 	}
-	return d.handOver(ctx, m, from, podOwner(m.Status.TargetPod, m.Status.TargetPodUID))
+	err := d.handOver(ctx, m, m.Status.SourcePodUID, to)
+	if m.Status.Ledger.Standby.InDoubtSince != nil { // A standby may have sheltered any part of them.
+		err = errors.Join(err, d.handOver(ctx, m, m.UID, to))
+	}
+	return err
 }
 
 func (d Dependents) handOver(ctx context.Context, m *v1alpha1.PodMigration, from types.UID, to metav1.OwnerReference) error {
@@ -74,7 +78,7 @@ func (d Dependents) handOver(ctx context.Context, m *v1alpha1.PodMigration, from
 	owned, err := d.Catalog.Now(ctx, m.Namespace)
 	own := []types.UID{m.Status.SourcePodUID, m.Status.TargetPodUID, m.Status.Ledger.Sequence.PreviousPodUID, m.Status.Ledger.Sequence.Template}
 	for _, object := range owned {
-		if !ownedBy(object, from) || slices.Contains(own, object.UID) {
+		if !ownedBy(object, from) || slices.Contains(own, object.UID) || object.Kind == "PodMigration" && object.Name == m.Status.Ledger.Rename.Migration {
 			continue
 		}
 		if refused := client.IgnoreNotFound(d.give(ctx, object, from, to)); isRefusal(refused) {

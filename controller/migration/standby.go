@@ -101,7 +101,12 @@ func (r *Reconciler) shelter(ctx context.Context, world plan.World) error {
 func (r *Reconciler) unshelter(ctx context.Context, world plan.World) error {
 	m, source := world.Migration, world.Source
 	if source != nil && source.DeletionTimestamp == nil && metav1.IsControlledBy(source, m) {
-		if err := patchPod(ctx, r.api, source, func(pod *corev1.Pod) { giveToOwners(pod, &m.Status.Ledger) }); err != nil {
+		// The reservation lapses if the controller is away for long.
+		ledger := &m.Status.Ledger
+		if err := discardRunningSpare(ctx, r.api, ledger, source, metav1.NewTime(ledger.Standby.InDoubtSince.Time)); err != nil {
+			return err
+		}
+		if err := patchPod(ctx, r.api, source, func(pod *corev1.Pod) { giveToOwners(pod, ledger) }); err != nil {
 			return err
 		}
 	}

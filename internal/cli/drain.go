@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"slices"
 	"strings"
 	"time"
@@ -179,6 +180,20 @@ func drainFailure(drain *v1alpha1.NodeDrain, followed error) error {
 		return fmt.Errorf("%s: %s", drain.Status.Reason, printable(drain.Status.Message))
 	}
 	return followed
+}
+
+// cancelDrainsOfNode first cancels the node's other drains that have begun, since each may hold its cordon.
+func cancelDrainsOfNode(ctx context.Context, api client.Client, last *v1alpha1.NodeDrain, progress *Progress) error {
+	drains, err := Drains(ctx, api)
+	for i := 0; i < len(drains) && err == nil; i++ {
+		if other := &drains[i]; other.Spec.NodeName == last.Spec.NodeName && other.UID != last.UID && other.Status.StartTime != nil {
+			err = cancelDrain(ctx, api, other, &Progress{Out: io.Discard})
+		}
+	}
+	if err != nil {
+		return err
+	}
+	return cancelDrain(ctx, api, last, progress)
 }
 
 // cancelDrain also lifts the cordon of one that has ended.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path"
 
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -90,7 +91,10 @@ func Cancel(ctx context.Context, api client.WithWatch, namespace, argument strin
 	if err != nil {
 		return err
 	} else if progress.Seen = append(progress.Seen, found.Object()); found.Drain != nil {
-		return cancelDrain(ctx, api, found.Drain, progress)
+		if path.Base(argument) == found.Drain.Name {
+			return cancelDrain(ctx, api, found.Drain, progress)
+		}
+		return cancelDrainsOfNode(ctx, api, found.Drain, progress)
 	}
 	return cancelMigration(ctx, api, found.Migration, progress)
 }

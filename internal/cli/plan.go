@@ -64,9 +64,11 @@ func observe(ctx context.Context, api client.Reader) (packing.World, error) {
 		drains  v1alpha1.NodeDrainList
 		pods    corev1.PodList
 		volumes corev1.PersistentVolumeList
+		moves   v1alpha1.PodMigrationList
 	)
-	err := errors.Join(api.List(ctx, &nodes), api.List(ctx, &agents), api.List(ctx, &drains), api.List(ctx, &pods), api.List(ctx, &volumes))
-	return packing.World{Cluster: preflight.NewCluster(nodes.Items, agents.Items, drains.Items, time.Now()), Pods: pods.Items, Volumes: volumes.Items}, err
+	err := errors.Join(api.List(ctx, &nodes), api.List(ctx, &agents), api.List(ctx, &drains), api.List(ctx, &pods), api.List(ctx, &volumes), api.List(ctx, &moves))
+	cluster := preflight.NewCluster(nodes.Items, agents.Items, drains.Items, time.Now())
+	return packing.World{Cluster: cluster, Pods: pods.Items, Volumes: volumes.Items, Migrations: moves.Items}, err
 }
 
 // WritePlan prints what would become of each node's pods, and the command that does it.

@@ -23,9 +23,10 @@ import (
 
 // World is the cluster as it is.
 type World struct {
-	Cluster preflight.Cluster
-	Pods    []corev1.Pod
-	Volumes []corev1.PersistentVolume
+	Cluster    preflight.Cluster
+	Pods       []corev1.Pod
+	Volumes    []corev1.PersistentVolume
+	Migrations []v1alpha1.PodMigration
 }
 
 // Plan has the nodes in the order in which they were tried.
@@ -49,7 +50,9 @@ type packer struct {
 	volumes map[types.NamespacedName]*corev1.PersistentVolume
 	// onNode and inNamespace have the pods where the plan has put them so far.
 	onNode, inNamespace map[string][]*corev1.Pod
-	emptied, taking     map[string]bool
+	// standbys has the node of each pod's standby, which already takes the room there.
+	standbys        map[types.UID]string
+	emptied, taking map[string]bool
 }
 
 // Pack takes a finished dry run for each node that may be emptied. It changes the world's pods.
@@ -57,6 +60,12 @@ func Pack(world World, dryRuns []*v1alpha1.NodeDrain) *Plan {
 	p := packer{
 		cluster: world.Cluster, byUID: map[types.UID]*corev1.Pod{}, volumes: map[types.NamespacedName]*corev1.PersistentVolume{},
 		onNode: map[string][]*corev1.Pod{}, inNamespace: map[string][]*corev1.Pod{}, emptied: map[string]bool{}, taking: map[string]bool{},
+		standbys: map[types.UID]string{},
+	}
+	for _, m := range world.Migrations {
+		if m.StandsBy() && m.Status.Phase == v1alpha1.PhaseStandby {
+			p.standbys[m.Status.SourcePodUID] = m.Status.TargetNode
+		}
 	}
 	for i := range world.Pods {
 		pod := &world.Pods[i]
@@ -132,6 +141,11 @@ func (p packer) place(entry *v1alpha1.DrainedPod) bool {
 	if entry.TargetNode, entry.TargetPod, entry.Migration = "", "", ""; entry.Outcome == v1alpha1.OutcomeBlocked || entry.Outcome == v1alpha1.OutcomeLost {
 		return false
 	}
+	if node := p.standbys[pod.UID]; node != "" && !p.emptied[node] && entry.Outcome == v1alpha1.OutcomeMoved {
+		entry.TargetNode = node
+		return true
+	}
+	pod.Spec.PreemptionPolicy = new(corev1.PreemptNever) // Room that another pod must die for is none.
 	candidates := slices.Sorted(maps.Keys(p.cluster.Nodes))
 	if needs, problem := p.cluster.Needs(pod, v1alpha1.SourceReport{MemoryBytes: entry.Bytes}); problem == nil && entry.Outcome == v1alpha1.OutcomeMoved {
 		candidates = p.cluster.Census(needs).Fit

@@ -16,7 +16,7 @@ import (
 )
 
 // pack plans for nodes of 10 GiB, given each one's pods by their GiB. A pod of 0 is blocked.
-func pack(sizes ...[]int64) *Plan {
+func pack(adjust func(*World), sizes ...[]int64) *Plan {
 	gibibytes := func(n int64) corev1.ResourceList {
 		return corev1.ResourceList{corev1.ResourceMemory: *resource.NewQuantity(n<<30, resource.BinarySI)}
 	}
@@ -49,7 +49,9 @@ func pack(sizes ...[]int64) *Plan {
 		}
 		drains = append(drains, drain)
 	}
-	return Pack(World{Cluster: preflight.NewCluster(nodes, agents, nil, time.Now()), Pods: pods}, drains)
+	world := World{Cluster: preflight.NewCluster(nodes, agents, nil, time.Now()), Pods: pods}
+	adjust(&world)
+	return Pack(world, drains)
 }
 
 func TestWhichNodesAreEmptied(t *testing.T) {
@@ -65,7 +67,7 @@ func TestWhichNodesAreEmptied(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			var emptied []string
-			for _, node := range pack(c.sizes...).Nodes {
+			for _, node := range pack(func(*World) {}, c.sizes...).Nodes {
 				if assert.Equal(t, node.CanBeEmptied, node.Why == ""); node.CanBeEmptied {
 					emptied = append(emptied, node.Name)
 				}
@@ -73,4 +75,19 @@ func TestWhichNodesAreEmptied(t *testing.T) {
 			assert.Equal(t, c.want, emptied)
 		})
 	}
+}
+
+func TestAPodGoesToItsStandbyWhichHasTakenTheRoom(t *testing.T) {
+	plan := pack(func(w *World) {
+		w.Migrations = []v1alpha1.PodMigration{{
+			Spec:   v1alpha1.PodMigrationSpec{Standby: v1alpha1.StandbyWarm},
+			Status: v1alpha1.PodMigrationStatus{Phase: v1alpha1.PhaseStandby, SourcePodUID: "node1-0", TargetNode: "node2"},
+		}}
+	}, []int64{6}, []int64{6})
+	assert.Equal(t, "node2", plan.Nodes[0].Pods[0].TargetNode)
+}
+
+func TestNoPlanCountsOnPreemption(t *testing.T) {
+	plan := pack(func(w *World) { w.Pods[0].Spec.Priority = new(int32(1)) }, []int64{6}, []int64{6})
+	assert.Equal(t, v1alpha1.ReasonTargetFull, plan.Nodes[0].Pods[0].Reason)
 }

@@ -98,9 +98,11 @@ func TestSeveralNodesAreDrainedInTurnAndCancelledWithTheirHistoryKept(t *testing
 	}
 	assert.Equal(t, earlier+2, sample(controllerMetrics(t), ended))
 
+	first := s.Kubectl("drover", "status", "node1", "-o", "name")
+	s.Kubectl("drover", "drain", "node1", "--selector", "tier=test") // Both now hold the cordon.
 	assert.Contains(t, s.Kubectl("drover", "cancel", "node/node1"), "Node node1 is not cordoned")
 	awaitNode1(s, "back in service", false, "")
-	assert.Regexp(t, `Phase: +Succeeded\nRequester: +\S+(?s:.*)on-node1\S+ +Moved +node3`, s.Kubectl("drover", "status", "node1"))
+	assert.Regexp(t, `Phase: +Succeeded\nRequester: +\S+(?s:.*)on-node1\S+ +Moved +node3`, s.Kubectl("drover", "status", first))
 	assert.Regexp(t, `node2-\w+ +node2 +Succeeded`, s.Kubectl("drover", "status"))
 }
 

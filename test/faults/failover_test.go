@@ -134,6 +134,9 @@ func TestAStandbyDoesNotResumeBesideANodeThatIsMerelyCutOff(t *testing.T) {
 	for _, g := range all {
 		Await(g.Space, g.standby, "in doubt or over", func(m *Migration) bool { return strings.Contains(m.Status.Message, "is in doubt") })
 	}
+	for _, g := range all {
+		assert.ErrorContains(t, g.Evict(g.pod.Name), "keeps its checkpoint")
+	}
 	plug()
 	awaitReady(t, Node1)
 	for _, g := range all {

@@ -37,6 +37,9 @@ func (c caller) meetStandby() bool {
 		measured.Attempt, measured.SentBytes, c.ledger.Addresses = c.status.Attempt, 0, theirs.Ledger.Addresses
 		measured.Pause = v1alpha1.PauseReport{PredictedMilliseconds: measured.Pause.PredictedMilliseconds}
 		c.status.Source, c.ledger.Room = &measured, theirs.TargetNode
+		if setback := measured.Standby.Setback; setback != nil && setback.Reason == v1alpha1.ReasonPodNotRunning {
+			measured.Standby.Setback = nil // A pod that is not ready has no checkpoints, and can still move.
+		}
 		if problem := cmp.Or(measured.Standby.Setback, c.disruption()); problem != nil {
 			c.attempts.outcome.fail(*problem)
 		} else {

@@ -197,7 +197,7 @@ func (s sequential) createFromTemplate() {
 // replacementRejected waits, since another node would be refused too, and to fail would lose the pod.
 func (s sequential) replacementRejected(problem *v1alpha1.Problem) {
 	// A suspension may have been deleted with its drain, long before.
-	abandoned := s.cancelled() && (!s.status.FromStore() || s.waited(patience))
+	abandoned := s.Migration.DeletionTimestamp != nil && (!s.status.FromStore() || s.waited(patience))
 	if abandoned || problem.Reason == v1alpha1.ReasonReplacementLost && s.waited(patience) {
 		s.outcome.fail(*v1alpha1.Problemf(v1alpha1.ReasonCheckpointLost, "The replacement could not be created: %s", problem.Message))
 		return

@@ -165,6 +165,10 @@ func TestARefusedReplacementIsAwaitedUntilItsMigrationIsDeleted(t *testing.T) {
 	s.apply(Decide(s.World))
 	require.Equal(t, v1alpha1.PhaseReplacing, s.status.Phase)
 	require.Contains(t, s.status.Message, "No room")
+
+	s.Migration.Annotations = map[string]string{v1alpha1.AnnotationCancel: "true"}
+	s.apply(Decide(s.World))
+	require.Equal(t, v1alpha1.PhaseReplacing, s.status.Phase, "a cancellation comes too late, and gives nothing up")
 	s.cancel()
 	s.expectFailure(v1alpha1.ReasonCheckpointLost, CreateReplacement)
 }
