@@ -59,16 +59,16 @@ func (s Selection) pods(ctx context.Context, api client.Client) (pods []corev1.P
 	} else if len(s.Names) == 0 {
 		return s.list(ctx, api)
 	}
-	seen := sets.New[types.UID]()
+	seen := sets.New[string]()
 	for _, argument := range s.Names {
 		found, err := s.named(ctx, api, argument)
 		if err != nil {
 			return nil, err
 		}
 		for _, pod := range found {
-			if !seen.Has(pod.UID) {
+			if !seen.Has(pod.Name) {
 				pods = append(pods, pod)
-				seen.Insert(pod.UID)
+				seen.Insert(pod.Name)
 			}
 		}
 	}
@@ -143,13 +143,15 @@ func metadataOf(ctx context.Context, api client.Reader, kind schema.GroupVersion
 	return object, api.Get(ctx, client.ObjectKey{Namespace: namespace, Name: name}, object)
 }
 
-// findPod says where a pod is now that has moved.
+// findPod says where a pod is now that has moved. Someone who may move pods but not read them gets only its name.
 func findPod(ctx context.Context, api client.Reader, namespace, argument string) (pod corev1.Pod, err error) {
 	name, err := podName(argument)
 	if err != nil {
 		return pod, err
 	}
-	if err = api.Get(ctx, client.ObjectKey{Namespace: namespace, Name: name}, &pod); client.IgnoreNotFound(err) != nil || err == nil && pod.DeletionTimestamp == nil {
+	if err = api.Get(ctx, client.ObjectKey{Namespace: namespace, Name: name}, &pod); apierrors.IsForbidden(err) {
+		return corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: name}}, nil
+	} else if client.IgnoreNotFound(err) != nil || err == nil && pod.DeletionTimestamp == nil {
 		return pod, err
 	}
 	all, _ := Migrations(ctx, api, namespace)

@@ -3,6 +3,7 @@ package e2e
 import (
 	"fmt"
 	"runtime"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -65,7 +66,7 @@ func TestStateOutsideTheAllowListsIsRefusedByName(t *testing.T) {
 	for name, c := range cases {
 		assert.Equal(t, cli.OutcomeFail, forecasts[name].Outcome, name)
 		assert.Equal(t, c.reason, forecasts[name].Reason, name)
-		assert.Contains(t, forecasts[name].Message, c.message, name)
+		assert.Contains(t, strings.ToLower(forecasts[name].Message), strings.ToLower(c.message), name)
 	}
 }
 

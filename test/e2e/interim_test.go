@@ -95,9 +95,7 @@ func TestAProgramRunsInItsInterimPodWhileDroverIsDown(t *testing.T) {
 
 	start := StopController(t)
 	goOn()
-	Eventually(t, func() error {
-		return Expect(strings.Contains(s.Kubectl("get", "events"), "is moving the pod that this one would replace"), "the StatefulSet has not been refused")
-	})
+	awaitOwnerRefused(s)
 	assert.Equal(t, "db-0 db-0 db-0", s.Shell(interim, "main", `echo $POD $(cat /about/name) $(hostname)`))
 	assert.Equal(t, before.Instance, s.AskOver(conn))
 

@@ -98,8 +98,9 @@ func TestAStatefulSetsPodNeverStartsColdThoughAllOfDroverRestarts(t *testing.T) 
 	s.Kubectl("patch", "pod", pod.Name, "-p", `{"metadata":{"finalizers":null}}`)
 	Eventually(t, func() error {
 		err := API.Get(t.Context(), client.ObjectKeyFromObject(pod), &corev1.Pod{})
-		return Expect(err != nil && strings.Contains(s.Kubectl("get", "events"), "is moving the pod that this one would replace"), "the StatefulSet has not been refused")
+		return Expect(err != nil, "the old pod is still there")
 	})
+	awaitOwnerRefused(s)
 	// The target has all that it needs.
 	Stop(t, Node1, cluster.Agent)
 	start()
@@ -280,5 +281,14 @@ func TestEachKindOfClaimMovesOrIsRefused(t *testing.T) {
 		pod := s.Start(WithLog(SubjectPod("local"), Claimed("data")))
 		m := requireRefused(s, pod, Spec{PodName: pod.Name}, v1alpha1.ReasonUnsupportedVolume)
 		assert.Contains(t, m.Status.Message, "claim data")
+	})
+}
+
+// awaitOwnerRefused waits until a workload's controller has met a reservation, which leaves no event.
+func awaitOwnerRefused(s *Space) {
+	s.Helper()
+	Eventually(s.T, func() error {
+		logged := On(s.T, Lab.ControlPlane, `grep -F "$1" /var/log/kube-controller-manager.log || :`, s.Namespace)
+		return Expect(strings.Contains(logged, "is moving the pod that this one would replace"), "the StatefulSet has not been refused")
 	})
 }
