@@ -31,7 +31,7 @@ func (m *PodMigration) Moved() bool {
 func History(all []PodMigration, pod string) (found []PodMigration) {
 	byName := map[string][]*PodMigration{}
 	for i := range all {
-		if m := &all[i]; !m.Spec.DryRun && !m.Auxiliary() {
+		if m := &all[i]; m.Counts() {
 			byName[m.Spec.PodName] = append(byName[m.Spec.PodName], m)
 			byName[m.Status.TargetPod] = append(byName[m.Status.TargetPod], m)
 		}

@@ -143,6 +143,9 @@ func (s *PodMigrationStatus) Delegates() bool { return s.Standby != "" && s.Ledg
 // Auxiliary reports whether the migration does the work of another, which stands for it.
 func (m *PodMigration) Auxiliary() bool { return m.Renames() || m.Status.Ledger.Standby.Call != nil }
 
+// Counts reports whether the migration is one for lists, histories and metrics: no dry run, and not auxiliary.
+func (m *PodMigration) Counts() bool { return !m.Spec.DryRun && !m.Auxiliary() }
+
 // PublicName is that of the migration which was asked for.
 func (m *PodMigration) PublicName() string {
 	if call := m.Status.Ledger.Standby.Call; call != nil {

@@ -78,10 +78,10 @@ func newEnds() ends {
 
 func (e ends) observe(before, m *v1alpha1.PodMigration) {
 	status := &m.Status
-	if before.Status.Phase == "" && status.Workload != nil && !m.Spec.DryRun && !m.Auxiliary() {
+	if before.Status.Phase == "" && status.Workload != nil && m.Counts() {
 		e.workloads.admit(workloadOf(m))
 	}
-	if m.Spec.DryRun || m.Auxiliary() || m.StandsBy() || before.Status.Phase.Final() || !status.Phase.Final() {
+	if !m.Counts() || m.StandsBy() || before.Status.Phase.Final() || !status.Phase.Final() {
 		return
 	}
 	outcome := string(status.Strategy)
@@ -139,7 +139,7 @@ func (p present) Collect(out chan<- prometheus.Metric) {
 	}
 	for i := range migrations.Items {
 		status := &migrations.Items[i].Status
-		if migrations.Items[i].Spec.DryRun || migrations.Items[i].Auxiliary() || migrations.Items[i].StandsBy() || status.Phase == "" || status.Phase.Final() {
+		if !migrations.Items[i].Counts() || migrations.Items[i].StandsBy() || status.Phase == "" || status.Phase.Final() {
 			continue
 		}
 		if _, waits := queued[string(status.Reason)]; waits {

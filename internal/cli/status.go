@@ -24,10 +24,8 @@ func Migrations(ctx context.Context, api client.Reader, namespace string) ([]v1a
 		return nil, orNotInstalled(err)
 	}
 	slices.SortStableFunc(list.Items, func(a, b v1alpha1.PodMigration) int { return a.CreationTimestamp.Compare(b.CreationTimestamp.Time) })
-	return slices.DeleteFunc(list.Items, func(m v1alpha1.PodMigration) bool { return !listed(&m) }), nil
+	return slices.DeleteFunc(list.Items, func(m v1alpha1.PodMigration) bool { return !m.Counts() }), nil
 }
-
-func listed(m *v1alpha1.PodMigration) bool { return !m.Spec.DryRun && !m.Auxiliary() }
 
 // Drains returns the real ones, the oldest first, or none to a user who may not see them.
 func Drains(ctx context.Context, api client.Reader) ([]v1alpha1.NodeDrain, error) {

@@ -56,7 +56,7 @@ func Watch(ctx context.Context, api client.WithWatch, namespace string, changed 
 	for {
 		select {
 		case found := <-changes:
-			if shown := found.Drain != nil && !found.Drain.Spec.DryRun || found.Migration != nil && listed(found.Migration); shown && !changed(found) {
+			if shown := found.Drain != nil && !found.Drain.Spec.DryRun || found.Migration != nil && found.Migration.Counts(); shown && !changed(found) {
 				return nil
 			}
 		case <-ctx.Done():

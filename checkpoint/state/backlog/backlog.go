@@ -8,7 +8,6 @@ import (
 	"io"
 	"os"
 	"path/filepath"
-	"slices"
 	"sync"
 
 	"drover.dev/drover/checkpoint/state"
@@ -59,7 +58,7 @@ func (b *Backlog) Receive(part state.Part, r io.Reader) error {
 
 // Apply hands on the passes that wait, in their order, and drops them. No Receive may be running.
 func (b *Backlog) Apply(receive func(state.Part, io.Reader) error) error {
-	for ; len(b.passes) > 0; b.passes = slices.Delete(b.passes, 0, 1) {
+	for ; len(b.passes) > 0; b.passes = b.passes[1:] {
 		next := b.passes[0]
 		file, err := os.Open(next.path)
 		if err != nil {
