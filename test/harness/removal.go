@@ -41,7 +41,11 @@ func (s *Space) RemoveNode(node *cluster.Machine, beforeAgent ...func()) (join f
 	join = sync.OnceFunc(func() {
 		startAgent := Stop(s.T, node, cluster.Agent)
 		On(s.T, node, `mv "$1" "$1".away`, cniConfig)
-		assert.NoError(s, API.Create(ctx, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: node.Name, Labels: object.Labels, Annotations: object.Annotations}}))
+		assert.NoError(s, API.Create(ctx, &corev1.Node{
+			ObjectMeta: metav1.ObjectMeta{Name: node.Name, Labels: object.Labels, Annotations: object.Annotations},
+			// A kubelet registers its Node with these. Until it sees them there, it rejects every pod for lack of room.
+			Status: corev1.NodeStatus{Capacity: object.Status.Capacity, Allocatable: object.Status.Allocatable},
+		}))
 		plug()
 		Restart(s.T, node, cluster.Kubelet)
 		for _, do := range beforeAgent {
