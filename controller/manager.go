@@ -122,7 +122,7 @@ func setUp(ctx context.Context, mgr manager.Manager, options Options) error {
 	}
 	for _, cached := range []client.Object{
 		&corev1.Node{}, &v1alpha1.MigrationNode{}, &v1alpha1.PodMigration{}, &v1alpha1.NodeDrain{}, &policyv1.PodDisruptionBudget{},
-		&v1alpha1.KeptAddress{}, &v1alpha1.PodSnapshot{}, &storagev1.CSINode{}, &storagev1.VolumeAttachment{},
+		&v1alpha1.KeptAddress{}, &v1alpha1.PodSnapshot{}, &v1alpha1.MigrationPolicy{}, &storagev1.CSINode{}, &storagev1.VolumeAttachment{},
 	} {
 		if _, err := mgr.GetCache().GetInformer(ctx, cached); err != nil {
 			return err

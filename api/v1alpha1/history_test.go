@@ -22,3 +22,11 @@ func TestAHistoryFollowsAPodThroughItsNamesAndNoOther(t *testing.T) {
 	assert.Nil(t, Departure(all, "c"))
 	assert.Nil(t, Departure(all, "z"))
 }
+
+func TestOnlyTheValueTrueCancels(t *testing.T) {
+	for value, cancels := range map[string]bool{"true": true, "false": false, "": false} {
+		meta := metav1.ObjectMeta{Annotations: map[string]string{AnnotationCancel: value}}
+		assert.Equal(t, cancels, (&PodMigration{ObjectMeta: meta}).Cancelled(), value)
+		assert.Equal(t, cancels, (&NodeDrain{ObjectMeta: meta}).Cancelled(), value)
+	}
+}

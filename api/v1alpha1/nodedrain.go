@@ -45,7 +45,7 @@ type NodeDrain struct {
 
 // Cancelled reports whether the drain has been asked to stop, and to lift its cordon.
 func (d *NodeDrain) Cancelled() bool {
-	return d.DeletionTimestamp != nil || metav1.HasAnnotation(d.ObjectMeta, AnnotationCancel)
+	return d.DeletionTimestamp != nil || d.Annotations[AnnotationCancel] == "true"
 }
 
 // Imminent reports whether the drain is under way or about to be, so that no pod should move to its node.

@@ -351,7 +351,7 @@ func (m *PodMigration) Moving() bool { return !m.Spec.DryRun && !m.Status.Over()
 
 // Cancelled reports whether the migration has been asked to stop.
 func (m *PodMigration) Cancelled() bool {
-	return m.DeletionTimestamp != nil || metav1.HasAnnotation(m.ObjectMeta, AnnotationCancel)
+	return m.DeletionTimestamp != nil || m.Annotations[AnnotationCancel] == "true"
 }
 
 // CurrentSource returns the source's report on the current attempt, or an empty one.

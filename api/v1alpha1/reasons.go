@@ -69,6 +69,7 @@ const (
 	ReasonDisruptionBudget    Reason = "DisruptionBudget"
 	ReasonNotReserved         Reason = "NotReserved"
 	ReasonCheckpointLost      Reason = "CheckpointLost"
+	ReasonUnconfirmed         Reason = "Unconfirmed"
 	ReasonNameNotKept         Reason = "NameNotKept"
 	ReasonStoreFailed         Reason = "StoreFailed"
 	ReasonSnapshotInvalid     Reason = "SnapshotInvalid"

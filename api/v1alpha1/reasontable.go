@@ -33,6 +33,7 @@ func Reasons() []ReasonInfo {
 		{ReasonDisruptionBudget, RecourseNone, "The move interrupts the pod, and its PodDisruptionBudget allowed no disruption in time.", "Wait until more of the budget's pods are ready, or loosen it."},
 		{ReasonNotReserved, RecourseNone, "The API server would let another pod take the moving one's place.", "Install the admission policy drover-reservation."},
 		{ReasonCheckpointLost, RecourseNone, "The old pod was deleted, and neither node could restore its checkpoint.", "Recover the program's state from its volumes or its peers."},
+		{ReasonUnconfirmed, RecourseNone, "The pod resumed on its target, whose agent did not say in time that all its memory is loaded.", "Check drover-agent and the disk of that node. The pod is left there, and may yet go on with all its state."},
 		{ReasonNameNotKept, RecourseNone, "The program moved to an interim pod, and could not move on to the pod with its name.", "Look for it under the name that this message gives."},
 		{ReasonStoreFailed, RecourseNone, "The snapshot store is not set up, or is full, slow or away.", "Check the controller's --snapshot-store, and that it and the node can write there."},
 		{ReasonSnapshotInvalid, RecourseNone, "The snapshot is missing, damaged, of another pod or of an unknown version.", "Put its objects and the cluster's key back, or choose another with kubectl get podsnapshots."},

@@ -75,7 +75,7 @@ func (d *decider) follow() {
 // record enters how a migration ended.
 func (d *decider) record(e *entry, status *v1alpha1.PodMigrationStatus) {
 	replaced := status.Phase == v1alpha1.PhaseSucceeded || status.Ledger.Sequence.Tries > 0 && status.TargetPodUID != "" ||
-		status.LacksName() || status.Reason == v1alpha1.ReasonNameNotKept
+		status.LacksName() || status.Reason == v1alpha1.ReasonNameNotKept || status.Reason == v1alpha1.ReasonUnconfirmed
 	outcome := v1alpha1.OutcomeWaiting
 	if e.TargetNode, e.OnEviction = "", status.OnEviction; d.spec.DryRun {
 		e.PredictedMilliseconds, e.Bytes = status.Forecast()

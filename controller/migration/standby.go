@@ -39,7 +39,7 @@ func (r *Reconciler) observeStandby(ctx context.Context, world *plan.World) (err
 		return err
 	}
 	if err == nil && m.Spec.Standby != "" && world.Source != nil {
-		world.Policy, err = PolicyOf(ctx, r.api, world.Source)
+		world.Policy, err = PolicyOf(ctx, r.cache, world.Source)
 	}
 	return err
 }

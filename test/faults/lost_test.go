@@ -86,34 +86,55 @@ func TestADumpThatHangsIsKilledAtTheDeadline(t *testing.T) {
 	assert.Equal(t, v1alpha1.ReasonDeadlineExceeded, w.CheckGuarantees(m).Status.Reason)
 }
 
-func TestAProgramDiesWithItsPageServerRatherThanReadZeros(t *testing.T) {
-	AllowHolds(t)
-	s := NewSpace(t)
-	pod := SubjectPod("loading", "--memory=256")
-	w := s.Witness(pod)
-	m := s.BeginHeld(Live(s.Start(pod), Node2.Name), v1alpha1.PhasePending)
+// strikeWhileLoading moves the pod, and runs a script on the target in the instant in which the shim $shim has thawed the
+// program, long before it has loaded it.
+func strikeWhileLoading(s *Space, how Spec, script string) *Migration {
+	m := s.BeginHeld(how, v1alpha1.PhasePending)
 	hold := s.HoldCRIU(m, Node2, "post-resume")
 	s.HoldIn(m, "")
 	hold.AwaitPID()
 	m = Await(s, m, "placed", func(m *Migration) bool { return m.Status.TargetPodUID != "" })
 
-	// The shim goes in the instant in which it has thawed the program, long before it has loaded it.
-	strike := Node2.Command(t.Context(), "sh", "-ec", EachTask+`
+	strike := Node2.Command(s.Context(), "sh", "-ec", EachTask+`
 		shim=$(sed -n 's/^PPid://p' /proc/"$pid"/status)
+		loader=$(grep -lsa "^drover-loader.*/pod$1/" /proc/[0-9]*/cmdline | cut -d/ -f3)
 		state=$(find /sys/fs/cgroup -path "*/pod$1/*" \( -name freezer.state -o -name cgroup.freeze \) -exec grep -lxE 'FROZEN|1' {} +)
 		echo ready
 		while read -r now <"$state" && [ "$now" != THAWED ] && [ "$now" != 0 ]; do :; done
-		kill -KILL $shim; done`, "sh", string(m.Status.TargetPodUID), "sandbox")
+		`+script+`; done`, "sh", string(m.Status.TargetPodUID), "sandbox")
 	output, err := strike.StdoutPipe()
-	require.NoError(t, err)
-	require.NoError(t, strike.Start())
+	require.NoError(s, err)
+	require.NoError(s, strike.Start())
 	_, err = output.Read(make([]byte, 1))
-	require.NoError(t, err)
-	w.AllowLoss()
+	require.NoError(s, err)
 	hold.Release()
-	require.NoError(t, strike.Wait())
+	require.NoError(s, strike.Wait())
+	return m
+}
+
+func TestAProgramDiesWithItsPageServerRatherThanReadZeros(t *testing.T) {
+	AllowHolds(t)
+	s := NewSpace(t)
+	pod := SubjectPod("loading", "--memory=256")
+	w := s.Witness(pod)
+	w.AllowLoss()
+	m := strikeWhileLoading(s, Live(s.Start(pod), Node2.Name), `kill -KILL $shim`)
 
 	assert.Equal(t, v1alpha1.ReasonTargetLost, w.CheckGuarantees(m).Status.Reason)
+}
+
+func TestAMoveWhoseMemoryNeverLoadsHasNotSucceeded(t *testing.T) {
+	AllowHolds(t)
+	s := NewSpace(t)
+	pod := s.Start(SubjectPod("loading", "--memory=256"))
+	before, how := s.State(pod), Live(pod, Node2.Name)
+	how.TimeoutSeconds = 30
+	m := strikeWhileLoading(s, how, `kill -STOP $loader; echo $loader >/run/stopped-loader`)
+	m = s.FailedWith(m, v1alpha1.ReasonUnconfirmed)
+
+	On(t, Node2, `kill -CONT $(cat /run/stopped-loader); rm /run/stopped-loader`)
+	s.RequireSame(AddressOf(s.Pod(m.Status.TargetPod), SubjectPort), before)
+	s.RequireNothingLeft(m)
 }
 
 // keepControllerOff moves the controller elsewhere, for a test in which the node is lost.

@@ -57,7 +57,7 @@ func (h *history) noteRecord(record journal.Record) {
 func (h *history) sourceUndone() bool { return h.status.CurrentSource().State == v1alpha1.SourceUndone }
 
 // unconfirmed means that the status says that the target's node has fallen silent.
-func (h *history) unconfirmed() bool { return strings.Contains(h.status.Message, "has not confirmed") }
+func (h *history) unconfirmed() bool { return h.status.Reason == v1alpha1.ReasonUnconfirmed }
 
 func (h *history) committed() bool { return h.successor != nil }
 
@@ -203,7 +203,7 @@ func nothingLostAfterCommit(w *world) string {
 	case p == nil || p.harmed:
 	case p.first() != running || !p.original || p.deleted() || p.ownedByMigration():
 		return "the program resumed, and was then lost although nothing harmed it"
-	case w.status.Phase == v1alpha1.PhaseFailed && p.node != w.old().node && (!w.status.FromStore() || w.status.Reason != v1alpha1.ReasonTargetLost):
+	case w.status.Phase == v1alpha1.PhaseFailed && !w.unconfirmed() && p.node != w.old().node && (!w.status.FromStore() || w.status.Reason != v1alpha1.ReasonTargetLost):
 		return "the program runs on in the replacement, and the migration failed"
 	}
 	return ""
@@ -220,7 +220,7 @@ func statusTellsWhatWasDone(w *world) string {
 	switch {
 	case w.status.Strategy == v1alpha1.StrategyHandoff && w.strategy == v1alpha1.StrategyLive && w.status.Reason != v1alpha1.ReasonCheckpointLost:
 		return "a handoff was tried although the strategy is Live"
-	case w.status.Phase == v1alpha1.PhaseSucceeded && w.status.Strategy == v1alpha1.StrategyLive && !w.committed() && !w.unconfirmed():
+	case w.status.Phase == v1alpha1.PhaseSucceeded && w.status.Strategy == v1alpha1.StrategyLive && !w.committed():
 		return "the status says that the pod moved live, and the program never resumed"
 	}
 	return ""

@@ -23,12 +23,32 @@ func (a arrival) unconfirmed() bool { return a.live() && !a.status.CurrentTarget
 // slowestLoadRate is in bytes a second.
 const slowestLoadRate = 25 << 20
 
-// loadingTime is how long a target that has not confirmed may merely be loading the pod's memory.
-func (a arrival) loadingTime() time.Duration {
-	if !a.unconfirmed() || a.status.Source == nil {
-		return 0
+// patience is how long the agents are waited for. A target that has not confirmed may be loading memory, or restarting.
+func (a arrival) patience() time.Duration {
+	if !a.unconfirmed() || deleted(a.Replacement) || a.ranToItsEnd() || a.loss() != nil {
+		return patience
 	}
-	return time.Duration(a.status.Source.MemoryBytes/slowestLoadRate) * time.Second
+	return max(patience, a.timeout()) + time.Duration(a.status.CurrentSource().MemoryBytes/slowestLoadRate)*time.Second
+}
+
+// doubt returns why a pod that shows no loss still cannot be said to have arrived, once that wait is over.
+func (a arrival) doubt() *v1alpha1.Problem {
+	name, node := a.status.TargetPod, a.status.TargetNode
+	switch {
+	case !a.unconfirmed() || a.ranToItsEnd():
+		return nil
+	case deleted(a.Replacement) || a.Cluster.OutOfService(node):
+		return a.targetLost()
+	}
+	return v1alpha1.Problemf(v1alpha1.ReasonUnconfirmed, "The pod resumed as %s on %s, whose agent has not said that all its memory is loaded", name, node)
+}
+
+func (a arrival) targetLost() *v1alpha1.Problem {
+	return v1alpha1.Problemf(v1alpha1.ReasonTargetLost, "The pod resumed as %s on %s, which was then deleted or declared out of service", a.status.TargetPod, a.status.TargetNode)
+}
+
+func (a arrival) ranToItsEnd() bool {
+	return a.Replacement != nil && a.Replacement.Status.Phase == corev1.PodSucceeded && replacement.Restarts(a.Replacement) == 0
 }
 
 // loss returns what a resumed pod lost. Without the target's word, the pod's own status tells.
@@ -36,8 +56,8 @@ func (a arrival) loss() *v1alpha1.Problem {
 	pod, reported := a.Replacement, a.status.CurrentTarget().Problem
 	switch {
 	case pod == nil:
-	case pod.Status.Phase == corev1.PodSucceeded && replacement.Restarts(pod) == 0:
-		return nil // It ran to its end, which the target cannot tell from a lost sandbox.
+	case a.ranToItsEnd():
+		return nil // The target cannot tell that from a lost sandbox.
 	case reported != nil:
 		if end := a.endSinceResume(); end != "" && !strings.Contains(reported.Message, "exit code") {
 			return v1alpha1.Problemf(reported.Reason, "%s; %s", reported.Message, end)

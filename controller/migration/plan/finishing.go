@@ -88,7 +88,7 @@ func (f finishing) open() {
 	unready := f.live() && f.ledger.SourceUnready
 	switch {
 	case deleted(pod) || f.Cluster.OutOfService(f.status.TargetNode):
-		f.ledger.Cause = v1alpha1.Problemf(v1alpha1.ReasonTargetLost, "The pod resumed as %s on %s, which was then deleted or declared out of service", f.status.TargetPod, f.status.TargetNode)
+		f.ledger.Cause = f.arrival.targetLost()
 		f.step(v1alpha1.StepRetiring)
 	case !gated || preflight.Finished(pod):
 		f.beginAdopting()
@@ -209,10 +209,10 @@ func (f finishing) starting() {
 }
 
 func (f finishing) cleaning() {
-	switch failure := cmp.Or(f.arrival.sequenceFailure(), f.ledger.Cause, f.arrival.loss()); {
+	switch failure := cmp.Or(f.arrival.sequenceFailure(), f.ledger.Cause, f.arrival.loss(), f.arrival.doubt()); {
 	case f.Source != nil && preflight.Finished(f.Source) && !f.waited(patience):
 		f.sayf("Waiting for the old pod %s to be removed.", f.Source.Name)
-	case f.untidyAgents() != "" && !f.waited(patience+f.arrival.loadingTime()):
+	case f.untidyAgents() != "" && !f.waited(f.arrival.patience()):
 		f.sayf("Waiting for %s.", f.untidyAgents())
 	case f.Renaming.underWay() && !f.waited(2*patience):
 		f.sayf("Waiting for the interim pod to end.")
@@ -222,9 +222,6 @@ func (f finishing) cleaning() {
 		f.outcome.fail(*failure)
 	default:
 		f.outcome.succeed()
-		if f.arrival.unconfirmed() {
-			f.status.Message += " The agent on " + f.status.TargetNode + " has not confirmed that all its memory is loaded."
-		}
 	}
 }
 

@@ -85,7 +85,7 @@ func (i interim) vacate() {
 		i.action = ForceVacate // It can never run again, whatever its node does.
 	case old != nil:
 		i.say("the old pod to end on %s", old.Spec.NodeName)
-	case i.untidyAgents() != "" && !i.waited(patience+i.arrival.loadingTime()):
+	case i.untidyAgents() != "" && !i.waited(i.arrival.patience()):
 		i.say("%s", i.untidyAgents())
 	default:
 		i.ledger.Cause = cmp.Or(i.ledger.Cause, i.arrival.loss())
@@ -141,7 +141,7 @@ func (i interim) lost() *v1alpha1.Problem {
 	if setback := i.ledger.Rename.Setback; setback != nil && setback.Reason == v1alpha1.ReasonTargetLost {
 		return setback
 	}
-	return v1alpha1.Problemf(v1alpha1.ReasonTargetLost, "The pod resumed as %s on %s, which was then deleted or declared out of service", i.status.TargetPod, i.status.TargetNode)
+	return i.arrival.targetLost()
 }
 
 func (i interim) beginTry() {

@@ -356,6 +356,33 @@ func TestFinishing(t *testing.T) {
 		s.target(v1alpha1.TargetResumed, v1alpha1.ReasonTargetLost)
 		s.expectFailure(v1alpha1.ReasonTargetLost, TidyReplacement)
 	})
+	unconfirmed := func(t *testing.T) *scenario {
+		s := inCopying(t, v1alpha1.StrategyLive)
+		s.source(v1alpha1.SourceMoved)
+		s.target(v1alpha1.TargetResumed)
+		s.status.Target.CleanedUp = false
+		s.expect(v1alpha1.PhaseFinishing, OpenGate, SwapOwners, DeleteSource)
+		s.Source = nil
+		s.expect(v1alpha1.PhaseFinishing)
+		s.pass(2 * patience)
+		s.expect(v1alpha1.PhaseFinishing)
+		return s
+	}
+	t.Run("a target that confirms late", func(t *testing.T) {
+		s := unconfirmed(t)
+		s.target(v1alpha1.TargetResumed)
+		s.expect(v1alpha1.PhaseSucceeded, TidyReplacement)
+	})
+	t.Run("a target that never confirms", func(t *testing.T) {
+		s := unconfirmed(t)
+		s.pass(time.Duration(s.Migration.Spec.TimeoutSeconds) * time.Second)
+		s.expectFailure(v1alpha1.ReasonUnconfirmed, TidyReplacement)
+	})
+	t.Run("a target that is lost before it confirms", func(t *testing.T) {
+		s := unconfirmed(t)
+		delete(s.Cluster.Nodes, s.status.TargetNode)
+		s.expectFailure(v1alpha1.ReasonTargetLost, TidyReplacement)
+	})
 	t.Run("a pod that has run to its end is not lost", func(t *testing.T) {
 		s := inCopying(t, v1alpha1.StrategyLive)
 		s.source(v1alpha1.SourceMoved)
