@@ -11,6 +11,8 @@ import (
 
 	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/controller/migration/plan"
+	"drover.dev/drover/controller/migration/plan/action"
+	"drover.dev/drover/controller/migration/plan/observed"
 	"drover.dev/drover/controller/replacement"
 )
 
@@ -25,77 +27,77 @@ const (
 
 // act carries out a decision whose status is stored. It returns the decision
 // that follows from the answer, if there is one.
-func (r *Reconciler) act(ctx context.Context, world plan.World, decision *plan.Decision) (*plan.Decision, error) {
+func (r *Reconciler) act(ctx context.Context, world observed.World, decision *plan.Decision) (*plan.Decision, error) {
 	status := &world.Migration.Status
 	live := status.Strategy == v1alpha1.StrategyLive
 	switch decision.Action {
-	case plan.None:
+	case action.None:
 		return nil, nil
-	case plan.Propose:
+	case action.Propose:
 		return createPod(ctx, r.api, world, decision.Pod, client.DryRunAll)
-	case plan.CreateReplacement:
+	case action.CreateReplacement:
 		if anywhere := world.Migration.Spec.TargetNode == "" && status.Phase != v1alpha1.PhaseReplacing; anywhere && r.LacksKarpenter != nil && r.LacksKarpenter(ctx) {
 			replacement.AdmitTemplates(decision.Pod, status.SourceNode, world.Cluster.Nodes)
 		}
 		return createPod(ctx, r.api, world, decision.Pod)
-	case plan.DeleteReplacement:
+	case action.DeleteReplacement:
 		if live {
 			return nil, deletePod(ctx, r.api, world.Replacement, client.GracePeriodSeconds(parkedGraceSeconds))
 		}
 		return nil, discard(ctx, r.api, world.Replacement)
-	case plan.CatchUp:
+	case action.CatchUp:
 		return new(plan.CaughtUp(world)), catchUp(ctx, r.api, world)
-	case plan.Enlist:
+	case action.Enlist:
 		return new(plan.Enlisted(world)), enlist(ctx, r.api, world.Replacement)
-	case plan.Shelter:
+	case action.Shelter:
 		return new(plan.Sheltered(world)), r.shelter(ctx, world)
-	case plan.Unshelter:
+	case action.Unshelter:
 		return new(plan.Unsheltered(world)), r.unshelter(ctx, world)
-	case plan.WithholdLabels:
+	case action.WithholdLabels:
 		if world.Migration.StandsBy() {
 			return new(plan.Withheld(world)), patchPod(ctx, r.api, world.Replacement, replacement.StandBy)
 		}
 		return new(plan.Withheld(world)), withholdLabels(ctx, r.api, world.Replacement, status.Sequential)
-	case plan.OpenGate:
+	case action.OpenGate:
 		if metav1.HasAnnotation(world.Replacement.ObjectMeta, v1alpha1.AnnotationWithheld) {
 			return nil, patchPod(ctx, r.api, world.Replacement, replacement.GiveLabelsBack)
 		}
 		return nil, openGate(ctx, r.api, world.Replacement)
-	case plan.SwapOwners:
+	case action.SwapOwners:
 		return nil, r.swapOwners(ctx, world)
-	case plan.FindServices:
+	case action.FindServices:
 		labels, err := serviceLabels(ctx, r.api, world.Source, false)
 		return new(plan.Leave(world, labels)), err
-	case plan.LeaveServices:
+	case action.LeaveServices:
 		return nil, patchPod(ctx, r.api, world.Source, func(pod *corev1.Pod) {
 			for key := range status.Ledger.Labels {
 				delete(pod.Labels, key)
 			}
 		})
-	case plan.ReturnSource:
+	case action.ReturnSource:
 		return nil, returnSource(ctx, r.api, world)
-	case plan.DeleteSource:
+	case action.DeleteSource:
 		if grace := world.Source.Spec.TerminationGracePeriodSeconds; live && grace != nil && *grace < movedGraceSeconds {
 			return nil, deletePod(ctx, r.api, world.Source, client.GracePeriodSeconds(movedGraceSeconds))
 		}
 		return nil, deletePod(ctx, r.api, world.Source)
-	case plan.StartReplacement:
+	case action.StartReplacement:
 		return nil, patchPod(ctx, r.api, world.Replacement, func(pod *corev1.Pod) {
 			metav1.SetMetaDataAnnotation(&pod.ObjectMeta, v1alpha1.AnnotationStart, replacement.Started)
 		})
-	case plan.RecordTemplate:
+	case action.RecordTemplate:
 		return recordTemplate(ctx, r.api, world, decision.Pod)
-	case plan.Vacate, plan.ForceVacate:
-		return nil, r.vacate(ctx, world, decision.Action == plan.ForceVacate)
-	case plan.Lodge:
+	case action.Vacate, action.ForceVacate:
+		return nil, r.vacate(ctx, world, decision.Action == action.ForceVacate)
+	case action.Lodge:
 		return new(plan.Lodged(world)), r.lodge(ctx, world.Migration, world.Source)
-	case plan.CreateRename:
+	case action.CreateRename:
 		return nil, client.IgnoreAlreadyExists(r.api.Create(ctx, plan.Rename(world.Migration)))
-	case plan.DeleteRename:
+	case action.DeleteRename:
 		return nil, client.IgnoreNotFound(r.api.Delete(ctx, world.Renaming.Migration))
-	case plan.OpenSnapshot, plan.VerifySnapshot, plan.KeepSnapshot, plan.GrantSnapshot, plan.Lend, plan.Reclaim, plan.Ungate:
+	case action.OpenSnapshot, action.VerifySnapshot, action.KeepSnapshot, action.GrantSnapshot, action.Lend, action.Reclaim, action.Ungate:
 		return r.storing.act(ctx, world, decision)
-	case plan.TidyReplacement:
+	case action.TidyReplacement:
 		if err := shrink(ctx, r.api, world.Replacement); err != nil {
 			return nil, err
 		}
@@ -111,7 +113,7 @@ func (r *Reconciler) act(ctx context.Context, world plan.World, decision *plan.D
 	return nil, fmt.Errorf("unknown action %q", decision.Action)
 }
 
-func createPod(ctx context.Context, api client.Client, world plan.World, sent *corev1.Pod, options ...client.CreateOption) (*plan.Decision, error) {
+func createPod(ctx context.Context, api client.Client, world observed.World, sent *corev1.Pod, options ...client.CreateOption) (*plan.Decision, error) {
 	admitted := sent.DeepCopy()
 	err := api.Create(ctx, admitted, options...)
 	if err == nil {

@@ -9,10 +9,11 @@ import (
 
 	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/controller/migration/plan"
+	"drover.dev/drover/controller/migration/plan/observed"
 )
 
 // secondRoom reports whether the node of an interim pod would take another like it.
-func secondRoom(ctx context.Context, api client.Reader, world plan.World) (bool, error) {
+func secondRoom(ctx context.Context, api client.Reader, world observed.World) (bool, error) {
 	node := world.Replacement.Spec.NodeName
 	residents, err := podsOn(ctx, api, node)
 	return world.Cluster.Admits(node, world.Replacement, residents), err

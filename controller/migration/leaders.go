@@ -8,11 +8,11 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"drover.dev/drover/api/v1alpha1"
-	"drover.dev/drover/controller/migration/plan"
+	"drover.dev/drover/controller/migration/plan/observed"
 )
 
 // leadership looks up the group of a pod that is about to move.
-func (r *Reconciler) leadership(ctx context.Context, migration *v1alpha1.PodMigration, pod *corev1.Pod) (found plan.Leadership, err error) {
+func (r *Reconciler) leadership(ctx context.Context, migration *v1alpha1.PodMigration, pod *corev1.Pod) (found observed.Leadership, err error) {
 	name := migration.Status.Ledger.LeaderGroup
 	var members corev1.PodList
 	var migrations v1alpha1.PodMigrationList
@@ -23,7 +23,7 @@ func (r *Reconciler) leadership(ctx context.Context, migration *v1alpha1.PodMigr
 	if group == nil || err != nil {
 		return found, err
 	}
-	found = plan.Leadership{LeaderGroupStatus: group.Status, Alone: len(members.Items) < 2}
+	found = observed.Leadership{LeaderGroupStatus: group.Status, Alone: len(members.Items) < 2}
 	for _, member := range members.Items {
 		if member.UID != pod.UID && member.Spec.NodeName == pod.Spec.NodeName {
 			found.FollowerHere = member.Name

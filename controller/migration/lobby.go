@@ -17,6 +17,8 @@ import (
 
 	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/controller/migration/plan"
+	"drover.dev/drover/controller/migration/plan/action"
+	"drover.dev/drover/controller/migration/plan/observed"
 	"drover.dev/drover/controller/preflight"
 )
 
@@ -25,7 +27,7 @@ import (
 type lobby struct {
 	mutex sync.Mutex
 	// Both are nil, and nobody can enter, until there is an usher.
-	worlds  map[reconcile.Request]plan.World
+	worlds  map[reconcile.Request]observed.World
 	stirred chan struct{}
 }
 
@@ -36,11 +38,11 @@ func waitsInLine(m *v1alpha1.PodMigration) bool {
 	return queued && status.Reason != v1alpha1.ReasonFollowersFirst && status.Reason != v1alpha1.ReasonSteppingDown
 }
 
-func changesNothing(world plan.World, decision plan.Decision) bool {
-	return decision.Action == plan.None && equality.Semantic.DeepEqual(decision.Status, world.Migration.Status)
+func changesNothing(world observed.World, decision plan.Decision) bool {
+	return decision.Action == action.None && equality.Semantic.DeepEqual(decision.Status, world.Migration.Status)
 }
 
-func (l *lobby) enter(world plan.World) {
+func (l *lobby) enter(world observed.World) {
 	l.mutex.Lock()
 	defer l.mutex.Unlock()
 	if l.worlds != nil {
@@ -75,7 +77,7 @@ func (l *lobby) stirUnlessIn(request reconcile.Request) {
 // Usher returns the source that wakes waiting migrations. Without it each looks for itself at every tick.
 // Call it once, before the first Reconcile.
 func (r *Reconciler) Usher() source.Source {
-	r.lobby.worlds, r.lobby.stirred = map[reconcile.Request]plan.World{}, make(chan struct{}, 1)
+	r.lobby.worlds, r.lobby.stirred = map[reconcile.Request]observed.World{}, make(chan struct{}, 1)
 	return source.Func(func(ctx context.Context, queue workqueue.TypedRateLimitingInterface[reconcile.Request]) error {
 		go func() {
 			for ctx.Err() == nil {

@@ -13,6 +13,7 @@ import (
 
 	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/controller/migration/plan"
+	"drover.dev/drover/controller/migration/plan/observed"
 	"drover.dev/drover/controller/migration/queue"
 	"drover.dev/drover/controller/preflight"
 	"drover.dev/drover/controller/replacement"
@@ -36,8 +37,8 @@ func get[T any, P object[T]](ctx context.Context, reader client.Reader, namespac
 	return found, nil
 }
 
-func (r *Reconciler) observe(ctx context.Context, migration *v1alpha1.PodMigration) (world plan.World, err error) {
-	world = plan.World{Now: time.Now(), Migration: migration}
+func (r *Reconciler) observe(ctx context.Context, migration *v1alpha1.PodMigration) (world observed.World, err error) {
+	world = observed.World{Now: time.Now(), Migration: migration}
 	status := &migration.Status
 	if status.Phase == "" {
 		pod, err := get[corev1.Pod](ctx, r.api, migration.Namespace, migration.Spec.PodName)
@@ -143,7 +144,7 @@ func budgetsOf(ctx context.Context, cache client.Reader, pod *corev1.Pod) ([]pol
 }
 
 // place sets world.Placement and the survey's Sharer, once world.Survey has the volumes. It returns the neighbours that matter to that.
-func (r *Reconciler) place(ctx context.Context, world *plan.World) ([]corev1.Pod, error) {
+func (r *Reconciler) place(ctx context.Context, world *observed.World) ([]corev1.Pod, error) {
 	var neighbours corev1.PodList
 	claims := preflight.SingleNodeClaims(world.Source, world.Survey.Volumes)
 	if preflight.NeedsNeighbours(world.Source) || claims != nil {
@@ -185,7 +186,7 @@ func refresh(ctx context.Context, api client.Reader, cluster preflight.Cluster, 
 	return errors.Join(nodeErr, agentErr)
 }
 
-func (r *Reconciler) survey(ctx context.Context, migration *v1alpha1.PodMigration, pod *corev1.Pod) (survey plan.Survey, err error) {
+func (r *Reconciler) survey(ctx context.Context, migration *v1alpha1.PodMigration, pod *corev1.Pod) (survey observed.Survey, err error) {
 	if migration.Spec.AfterDeletion {
 		survey.Successor, err = successor(ctx, r.api, pod)
 		return survey, err

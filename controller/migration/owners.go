@@ -11,7 +11,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
 	"drover.dev/drover/api/v1alpha1"
-	"drover.dev/drover/controller/migration/plan"
+	"drover.dev/drover/controller/migration/plan/observed"
 	"drover.dev/drover/controller/preflight"
 	"drover.dev/drover/controller/replacement"
 )
@@ -22,7 +22,7 @@ import (
 //
 // The reservation keeps the controller from making a spare in between. If that has lapsed,
 // the controller drops its spare once it has one pod too many, provided that it is not yet running.
-func (r *Reconciler) swapOwners(ctx context.Context, world plan.World) error {
+func (r *Reconciler) swapOwners(ctx context.Context, world observed.World) error {
 	migration, source := world.Migration, world.Source
 	ledger := &migration.Status.Ledger
 	if migration.Status.Strategy == v1alpha1.StrategyLive || migration.Status.Checkpoint != nil {
@@ -64,7 +64,7 @@ func release(ctx context.Context, api client.Client, migration *v1alpha1.PodMigr
 }
 
 // returnSource gives the old pod of a handoff back to its owners and its Services.
-func returnSource(ctx context.Context, api client.Client, world plan.World) error {
+func returnSource(ctx context.Context, api client.Client, world observed.World) error {
 	ledger := &world.Migration.Status.Ledger
 	if pod := world.Replacement; pod != nil && pod.DeletionTimestamp == nil {
 		if err := discard(ctx, api, pod); err != nil {

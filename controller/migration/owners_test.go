@@ -18,7 +18,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client/interceptor"
 
 	"drover.dev/drover/api/v1alpha1"
-	"drover.dev/drover/controller/migration/plan"
+	"drover.dev/drover/controller/migration/plan/observed"
 	"drover.dev/drover/controller/replacement"
 )
 
@@ -63,7 +63,7 @@ func TestSwapOwnersSurvivesACrashBetweenItsWrites(t *testing.T) {
 				return pod
 			}
 			swap := func() error {
-				return (&Reconciler{api: api}).swapOwners(ctx, plan.World{Migration: migration, Source: read("old"), Replacement: read(heir.Name)})
+				return (&Reconciler{api: api}).swapOwners(ctx, observed.World{Migration: migration, Source: read("old"), Replacement: read(heir.Name)})
 			}
 
 			require.ErrorIs(t, swap(), crash)

@@ -193,9 +193,9 @@ func (r *Reconciler) step(ctx context.Context, migration *v1alpha1.PodMigration)
 		if err := errors.Join(r.addresses.Follow(ctx, migration), r.tokens.Hold(ctx, migration, world.Source)); err != nil {
 			return fmt.Errorf("keep the pod's address and token: %w", err)
 		}
-		action := decision.Action
+		taken := decision.Action
 		if decision, err = r.act(ctx, world, decision); err != nil {
-			return fmt.Errorf("%s: %w", action, err)
+			return fmt.Errorf("%s: %w", taken, err)
 		}
 	}
 	return nil

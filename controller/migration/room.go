@@ -10,11 +10,11 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"drover.dev/drover/api/v1alpha1"
-	"drover.dev/drover/controller/migration/plan"
+	"drover.dev/drover/controller/migration/plan/observed"
 )
 
 // findRoom sets world.Room. A dry run creates no pod, so it cannot ask the scheduler.
-func (r *Reconciler) findRoom(ctx context.Context, world *plan.World) (err error) {
+func (r *Reconciler) findRoom(ctx context.Context, world *observed.World) (err error) {
 	pod, migration := world.Source, world.Migration
 	if world.Survey.Volumes, err = volumesOf(ctx, r.api, pod); err != nil {
 		return err

@@ -17,6 +17,7 @@ import (
 	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/controller/identity"
 	"drover.dev/drover/controller/migration/plan"
+	"drover.dev/drover/controller/migration/plan/observed"
 	"drover.dev/drover/controller/replacement"
 )
 
@@ -27,7 +28,7 @@ const (
 
 // unreserved asks the API server, by a dry run, whether it would still admit a pod that
 // the reservation is to keep out. Its policy sees a new status only after a moment.
-func unreserved(ctx context.Context, api client.Client, world *plan.World) bool {
+func unreserved(ctx context.Context, api client.Client, world *observed.World) bool {
 	status := &world.Migration.Status
 	like := world.Replacement
 	if status.Snapshot != "" {
@@ -67,7 +68,7 @@ func getTemplate(ctx context.Context, api client.Reader, named *appsv1.Controlle
 	return pod, json.Unmarshal(revision.Data.Raw, pod)
 }
 
-func recordTemplate(ctx context.Context, api client.Client, world plan.World, pod *corev1.Pod) (*plan.Decision, error) {
+func recordTemplate(ctx context.Context, api client.Client, world observed.World, pod *corev1.Pod) (*plan.Decision, error) {
 	revision := templateOf(world.Migration)
 	err := putTemplate(ctx, api, revision, replacement.Owner(world.Migration), pod)
 	if err == nil && world.Migration.Status.Strategy == v1alpha1.StrategyLive && !world.Migration.StandsBy() {
@@ -88,7 +89,7 @@ func deleteTemplate(ctx context.Context, api client.Client, migration *v1alpha1.
 }
 
 // observeReplacing adds the pod that must go first, and the template of the next.
-func observeReplacing(ctx context.Context, api client.Reader, world *plan.World) error {
+func observeReplacing(ctx context.Context, api client.Reader, world *observed.World) error {
 	migration := world.Migration
 	sequence := &migration.Status.Ledger.Sequence
 	if migration.Status.TargetPodUID != "" {
@@ -108,7 +109,7 @@ func observeReplacing(ctx context.Context, api client.Reader, world *plan.World)
 }
 
 // vacate deletes both pods at once, since a live move's pause lasts until they are gone.
-func (r *Reconciler) vacate(ctx context.Context, world plan.World, force bool) error {
+func (r *Reconciler) vacate(ctx context.Context, world observed.World, force bool) error {
 	source, previous := world.Source, world.Previous
 	if source != nil && world.Migration.Status.Checkpoint != nil {
 		if err := r.dependents.ToMigration(ctx, world.Migration); err != nil {

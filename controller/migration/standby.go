@@ -5,20 +5,19 @@ import (
 	"context"
 	"slices"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"drover.dev/drover/api/v1alpha1"
-	"drover.dev/drover/controller/migration/plan"
+	"drover.dev/drover/controller/migration/plan/observed"
 	"drover.dev/drover/controller/preflight"
 	"drover.dev/drover/controller/replacement"
 )
 
 // observeStandby adds what a standby and the moves of its pod know of each other, and the pod's policy where that is needed.
-func (r *Reconciler) observeStandby(ctx context.Context, world *plan.World) (err error) {
+func (r *Reconciler) observeStandby(ctx context.Context, world *observed.World) (err error) {
 	m := world.Migration
 	switch status := &m.Status; {
 	case status.Delegates():
@@ -63,7 +62,7 @@ func awaitsCaller(ctx context.Context, api client.Reader, standby *v1alpha1.PodM
 	return caller != nil && caller.UID == call.UID && caller.Status.Delegates() && !caller.Status.Over(), err
 }
 
-func catchUp(ctx context.Context, api client.Client, world plan.World) error {
+func catchUp(ctx context.Context, api client.Client, world observed.World) error {
 	if world.Migration.Status.Sequential {
 		return nil // Nothing is restored into a placeholder.
 	}
@@ -88,7 +87,7 @@ func enlist(ctx context.Context, api client.Client, standby *corev1.Pod) error {
 
 // shelter is for a pod that Kubernetes may remove with its node at any moment. That must neither take along what it
 // owns, nor count as its Job's failure.
-func (r *Reconciler) shelter(ctx context.Context, world plan.World) error {
+func (r *Reconciler) shelter(ctx context.Context, world observed.World) error {
 	m, source := world.Migration, world.Source
 	if err := r.dependents.ToMigration(ctx, m); err != nil {
 		return err
@@ -98,7 +97,7 @@ func (r *Reconciler) shelter(ctx context.Context, world plan.World) error {
 	return release(ctx, r.api, m, source)
 }
 
-func (r *Reconciler) unshelter(ctx context.Context, world plan.World) error {
+func (r *Reconciler) unshelter(ctx context.Context, world observed.World) error {
 	m, source := world.Migration, world.Source
 	if source != nil && source.DeletionTimestamp == nil && metav1.IsControlledBy(source, m) {
 		// The reservation lapses if the controller is away for long.

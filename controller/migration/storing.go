@@ -10,6 +10,8 @@ import (
 
 	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/controller/migration/plan"
+	"drover.dev/drover/controller/migration/plan/action"
+	"drover.dev/drover/controller/migration/plan/observed"
 	"drover.dev/drover/controller/preflight"
 	"drover.dev/drover/controller/replacement"
 )
@@ -29,7 +31,7 @@ type storing struct {
 	api client.Client
 }
 
-func (s storing) observe(ctx context.Context, world *plan.World) (err error) {
+func (s storing) observe(ctx context.Context, world *observed.World) (err error) {
 	m := world.Migration
 	world.HasStore = s.HasStore()
 	if world.Snapshot, err = get[v1alpha1.PodSnapshot](ctx, s.api, m.Namespace, m.Status.Snapshot); world.Snapshot == nil {
@@ -58,7 +60,7 @@ func (s storing) twin(ctx context.Context, m *v1alpha1.PodMigration, stored *v1a
 }
 
 // rival names an earlier migration that has the same pod or the same suspension in hand.
-func (s storing) rival(ctx context.Context, world *plan.World) (string, error) {
+func (s storing) rival(ctx context.Context, world *observed.World) (string, error) {
 	m := world.Migration
 	var others v1alpha1.PodMigrationList
 	err := s.api.List(ctx, &others, client.InNamespace(m.Namespace), client.HasLabels{v1alpha1.LabelUnfinished})
@@ -72,21 +74,21 @@ func (s storing) rival(ctx context.Context, world *plan.World) (string, error) {
 }
 
 // act carries out the actions that only such a pod has.
-func (s storing) act(ctx context.Context, world plan.World, decision *plan.Decision) (next *plan.Decision, err error) {
+func (s storing) act(ctx context.Context, world observed.World, decision *plan.Decision) (next *plan.Decision, err error) {
 	switch decision.Action {
-	case plan.OpenSnapshot:
+	case action.OpenSnapshot:
 		next, err = s.open(ctx, world, decision.Pod)
-	case plan.VerifySnapshot:
+	case action.VerifySnapshot:
 		next, err = s.verify(ctx, world)
-	case plan.KeepSnapshot:
+	case action.KeepSnapshot:
 		err = s.Amend(ctx, world.Snapshot, func(status *v1alpha1.PodSnapshotStatus) { status.Ready = true })
-	case plan.GrantSnapshot:
+	case action.GrantSnapshot:
 		next, err = s.grant(ctx, world, world.Snapshot, world.Replacement.Spec.NodeName)
-	case plan.Lend:
+	case action.Lend:
 		err = patchPod(ctx, s.api, world.Replacement, func(pod *corev1.Pod) { giveToOwners(pod, &world.Migration.Status.Ledger) })
-	case plan.Reclaim:
+	case action.Reclaim:
 		err = release(ctx, s.api, world.Migration, world.Replacement)
-	case plan.Ungate:
+	case action.Ungate:
 		err = patchPod(ctx, s.api, world.Replacement, replacement.Ungate)
 	}
 	if problem, lasting := errors.AsType[*v1alpha1.Problem](err); lasting {
@@ -95,7 +97,7 @@ func (s storing) act(ctx context.Context, world plan.World, decision *plan.Decis
 	return next, err
 }
 
-func (s storing) open(ctx context.Context, world plan.World, template *corev1.Pod) (*plan.Decision, error) {
+func (s storing) open(ctx context.Context, world observed.World, template *corev1.Pod) (*plan.Decision, error) {
 	node := world.Migration.Status.SourceNode
 	created, err := s.Create(ctx, world.Migration, world.Source, world.Cluster.Agents[node])
 	if err == nil {
@@ -113,12 +115,12 @@ func (s storing) open(ctx context.Context, world plan.World, template *corev1.Po
 	return s.grant(ctx, world, created, node)
 }
 
-func (s storing) grant(ctx context.Context, world plan.World, stored *v1alpha1.PodSnapshot, node string) (*plan.Decision, error) {
+func (s storing) grant(ctx context.Context, world observed.World, stored *v1alpha1.PodSnapshot, node string) (*plan.Decision, error) {
 	access, err := s.Access(ctx, stored, world.Cluster.Agents[node])
 	return new(plan.Granted(world, access)), err
 }
 
-func (s storing) verify(ctx context.Context, world plan.World) (*plan.Decision, error) {
+func (s storing) verify(ctx context.Context, world observed.World) (*plan.Decision, error) {
 	bytes, err := s.Verify(ctx, world.Snapshot)
 	if err == nil && !world.Snapshot.Status.Ready {
 		err = s.Amend(ctx, world.Snapshot, func(status *v1alpha1.PodSnapshotStatus) {

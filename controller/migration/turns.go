@@ -10,7 +10,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"drover.dev/drover/api/v1alpha1"
-	"drover.dev/drover/controller/migration/plan"
+	"drover.dev/drover/controller/migration/plan/observed"
 	"drover.dev/drover/controller/migration/queue"
 )
 
@@ -27,12 +27,12 @@ func needsTurn(m *v1alpha1.PodMigration) bool {
 	return queue.AtGate(m) || m.Status.Ledger.QueuedSince != nil
 }
 
-func (t *turns) queue(world *plan.World, all []v1alpha1.PodMigration) queue.Queue {
+func (t *turns) queue(world *observed.World, all []v1alpha1.PodMigration) queue.Queue {
 	return queue.Queue{Now: world.Now, Cluster: world.Cluster, ClusterLimit: t.clusterLimit, All: all}
 }
 
 // wait returns what the world's migration has to wait for among all, or nil.
-func (t *turns) wait(world *plan.World, all []v1alpha1.PodMigration) *v1alpha1.Problem {
+func (t *turns) wait(world *observed.World, all []v1alpha1.PodMigration) *v1alpha1.Problem {
 	q, m := t.queue(world, all), world.Migration
 	if problem := cmp.Or(q.BudgetWait(m, world.Budgets), q.DrainWait(m), q.Wait(m)); problem != nil || !queue.Beginning(m) {
 		return problem
@@ -43,7 +43,7 @@ func (t *turns) wait(world *plan.World, all []v1alpha1.PodMigration) *v1alpha1.P
 }
 
 // foresee sets world.Wait and world.StallsAt by the migrations in the cache.
-func (t *turns) foresee(world *plan.World, cached []v1alpha1.PodMigration) {
+func (t *turns) foresee(world *observed.World, cached []v1alpha1.PodMigration) {
 	world.Wait = t.wait(world, cached)
 	world.StallsAt = t.queue(world, cached).StallsAt(world.Migration, time.Duration(world.Migration.Spec.TimeoutSeconds)*time.Second)
 }
@@ -55,7 +55,7 @@ var unfinished = client.MatchingFieldsSelector{Selector: fields.AndSelectors(
 
 // takeTurn sets world.Wait. The caller calls stored once it has stored its decision.
 // The cache can only make a migration wait: a turn is confirmed by the API server.
-func (r *Reconciler) takeTurn(ctx context.Context, world *plan.World) (stored func(), err error) {
+func (r *Reconciler) takeTurn(ctx context.Context, world *observed.World) (stored func(), err error) {
 	migration, beginning := world.Migration, queue.Beginning(world.Migration)
 	if !needsTurn(migration) {
 		return func() {}, nil

@@ -10,7 +10,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"drover.dev/drover/api/v1alpha1"
-	"drover.dev/drover/controller/migration/plan"
+	"drover.dev/drover/controller/migration/plan/observed"
 )
 
 // listing answers each List with the same migrations.
@@ -27,7 +27,7 @@ func (l listing) List(_ context.Context, list client.ObjectList, _ ...client.Lis
 func TestAStaleCacheGivesNobodyATurn(t *testing.T) {
 	unseen := v1alpha1.PodMigration{ObjectMeta: metav1.ObjectMeta{UID: "unseen"}, Status: v1alpha1.PodMigrationStatus{Phase: v1alpha1.PhaseScheduling}}
 	r := &Reconciler{cache: listing{}, api: listing{items: []v1alpha1.PodMigration{unseen}}, turns: turns{clusterLimit: 1}}
-	world := plan.World{Migration: &v1alpha1.PodMigration{Status: v1alpha1.PodMigrationStatus{Phase: v1alpha1.PhaseQueued}}}
+	world := observed.World{Migration: &v1alpha1.PodMigration{Status: v1alpha1.PodMigrationStatus{Phase: v1alpha1.PhaseQueued}}}
 	stored, err := r.takeTurn(t.Context(), &world)
 	require.NoError(t, err)
 	require.NotNil(t, world.Wait)

@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"drover.dev/drover/api/v1alpha1"
+	"drover.dev/drover/controller/migration/plan/action"
 )
 
 func TestACommitThatDoesNotArriveIsReportedAndThenUndone(t *testing.T) {
@@ -25,7 +26,7 @@ func TestARetryDoesNotMoveAProgramThatHasRestarted(t *testing.T) {
 	s := inCopying(t, v1alpha1.StrategyAuto)
 	s.source(v1alpha1.SourceUndone, v1alpha1.ReasonDumpFailed)
 	s.target(v1alpha1.TargetAborted, v1alpha1.ReasonDumpFailed)
-	s.expect(v1alpha1.PhasePending, DeleteReplacement)
+	s.expect(v1alpha1.PhasePending, action.DeleteReplacement)
 	s.Source.Status.ContainerStatuses[0].RestartCount++
 	s.expectFailure(v1alpha1.ReasonPodStopped)
 }
@@ -47,7 +48,7 @@ func TestAContainerThatEndsRightAfterItsResumeIsReported(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			s := inCopying(t, v1alpha1.StrategyAuto)
 			s.target(v1alpha1.TargetResumed)
-			s.expect(v1alpha1.PhaseFinishing, OpenGate, SwapOwners, DeleteSource)
+			s.expect(v1alpha1.PhaseFinishing, action.OpenGate, action.SwapOwners, action.DeleteSource)
 			s.source(v1alpha1.SourceMoved)
 			s.Replacement.Spec.RestartPolicy, s.Replacement.Status.ContainerStatuses[0] = c.policy, c.status
 			if c.reason != "" {
@@ -55,9 +56,9 @@ func TestAContainerThatEndsRightAfterItsResumeIsReported(t *testing.T) {
 			}
 			s.Source = nil
 			if c.reason == "" {
-				s.expect(v1alpha1.PhaseSucceeded, TidyReplacement)
+				s.expect(v1alpha1.PhaseSucceeded, action.TidyReplacement)
 			} else {
-				s.expectFailure(c.reason, TidyReplacement)
+				s.expectFailure(c.reason, action.TidyReplacement)
 			}
 		})
 	}
@@ -68,7 +69,7 @@ func TestTheSourcesWordThatItsProgramIsLostEndsTheMigration(t *testing.T) {
 	s.source(v1alpha1.SourceCopying)
 	s.status.Source.CleanedUp = false
 	s.target(v1alpha1.TargetAborted, v1alpha1.ReasonAgentRestarted)
-	s.expect(v1alpha1.PhaseUndoing, DeleteReplacement)
+	s.expect(v1alpha1.PhaseUndoing, action.DeleteReplacement)
 	s.source(v1alpha1.SourceUndone, v1alpha1.ReasonPodStopped)
 	s.expectFailure(v1alpha1.ReasonPodStopped)
 }

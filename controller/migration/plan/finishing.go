@@ -9,6 +9,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"drover.dev/drover/api/v1alpha1"
+	"drover.dev/drover/controller/migration/plan/action"
+	"drover.dev/drover/controller/migration/plan/observed"
+	"drover.dev/drover/controller/migration/plan/steps"
 	"drover.dev/drover/controller/preflight"
 	"drover.dev/drover/controller/replacement"
 )
@@ -19,38 +22,38 @@ const endpointLag = 2 * time.Second
 
 // finishing puts the replacement in the old pod's place.
 type finishing struct {
-	*move
-	attempts   attempts
-	arrival    arrival
-	outcome    outcome
+	*steps.Move
+	attempts   steps.Attempts
+	arrival    steps.Arrival
+	outcome    steps.Outcome
 	retirement retirement
 	interim    interim
 }
 
 func (f finishing) begin() {
-	f.noteSource()
-	f.ledger.Cause, f.ledger.UndoneFrom = nil, ""
-	if f.live() {
-		f.status.Reason = ""
+	f.NoteSource()
+	f.Ledger.Cause, f.Ledger.UndoneFrom = nil, ""
+	if f.Live() {
+		f.Status.Reason = ""
 		f.notePause()
 	}
-	f.enter(v1alpha1.PhaseFinishing)
-	f.step(v1alpha1.StepOpening)
-	f.sayf("Switching to %s on %s.", f.status.TargetPod, f.status.TargetNode)
+	f.Enter(v1alpha1.PhaseFinishing)
+	f.Step(v1alpha1.StepOpening)
+	f.Sayf("Switching to %s on %s.", f.Status.TargetPod, f.Status.TargetNode)
 }
 
 func (f finishing) notePause() {
-	f.status.FrozenMilliseconds = max(f.firstPause(), f.ledger.Rename.FrozenMilliseconds)
+	f.Status.FrozenMilliseconds = max(f.FirstPause(), f.Ledger.Rename.FrozenMilliseconds)
 }
 
 // proceed cannot be cancelled. Each of its steps has a deadline of its own.
 func (f finishing) proceed() {
-	if f.live() {
+	if f.Live() {
 		f.notePause()
-	} else if f.attempts.stoppedBy(f.lostBeforeRetiring()) {
+	} else if f.attempts.StoppedBy(f.lostBeforeRetiring()) {
 		return
 	}
-	switch f.ledger.Step {
+	switch f.Ledger.Step {
 	case v1alpha1.StepOpening:
 		f.open()
 	case v1alpha1.StepAdopting:
@@ -70,38 +73,38 @@ func (f finishing) proceed() {
 
 // lostBeforeRetiring returns a problem if a handoff lost its replacement while the old pod can still serve on.
 func (f finishing) lostBeforeRetiring() *v1alpha1.Problem {
-	if fate(f.Source) != "" || (f.Replacement != nil && f.Replacement.Status.Phase == corev1.PodSucceeded && !deleted(f.Replacement)) {
+	if observed.Fate(f.Source) != "" || (f.Replacement != nil && f.Replacement.Status.Phase == corev1.PodSucceeded && !observed.Deleted(f.Replacement)) {
 		return nil
 	}
-	if problem := f.replacementProblem(); problem != nil {
+	if problem := f.ReplacementProblem(); problem != nil {
 		return problem
 	}
-	if f.ledger.Order == v1alpha1.OrderHook && f.peerDied() {
-		return v1alpha1.Problemf(v1alpha1.ReasonReplacementLost, "A container of the replacement %s ended after the handoff", f.status.TargetPod)
+	if f.Ledger.Order == v1alpha1.OrderHook && f.PeerDied() {
+		return v1alpha1.Problemf(v1alpha1.ReasonReplacementLost, "A container of the replacement %s ended after the handoff", f.Status.TargetPod)
 	}
 	return nil
 }
 
 func (f finishing) open() {
 	pod := f.Replacement
-	gated := f.live() || f.ledger.Order == v1alpha1.OrderHook
-	unready := f.live() && f.ledger.SourceUnready
+	gated := f.Live() || f.Ledger.Order == v1alpha1.OrderHook
+	unready := f.Live() && f.Ledger.SourceUnready
 	switch {
-	case deleted(pod) || f.Cluster.OutOfService(f.status.TargetNode):
-		f.ledger.Cause = f.arrival.targetLost()
-		f.step(v1alpha1.StepRetiring)
+	case observed.Deleted(pod) || f.Cluster.OutOfService(f.Status.TargetNode):
+		f.Ledger.Cause = f.arrival.TargetLost()
+		f.Step(v1alpha1.StepRetiring)
 	case !gated || preflight.Finished(pod):
 		f.beginAdopting()
 	case v1alpha1.PodHas(pod, v1alpha1.ReadinessGate):
-		if unready || f.serves(pod) || f.waited(f.readinessPatience()) {
+		if unready || f.Serves(pod) || f.Waited(f.readinessPatience()) {
 			f.beginAdopting()
 		} else {
-			f.sayf("Waiting for %s to be ready on %s.", pod.Name, f.status.TargetNode)
+			f.Sayf("Waiting for %s to be ready on %s.", pod.Name, f.Status.TargetNode)
 		}
-	case unready && !probesFailed(pod, f.ledger.Since.Time) && !f.waited(probeTime(&pod.Spec)):
-		f.sayf("The pod was not ready when it moved. Waiting for the readiness probes of %s.", pod.Name)
+	case unready && !probesFailed(pod, f.Ledger.Since.Time) && !f.Waited(probeTime(&pod.Spec)):
+		f.Sayf("The pod was not ready when it moved. Waiting for the readiness probes of %s.", pod.Name)
 	default:
-		f.action = OpenGate
+		f.Action = action.OpenGate
 	}
 }
 
@@ -109,53 +112,53 @@ func (f finishing) open() {
 // Another controller's readiness gate, such as a load balancer's, can take minutes.
 func (f finishing) readinessPatience() time.Duration {
 	if slices.ContainsFunc(f.Replacement.Spec.ReadinessGates, func(gate corev1.PodReadinessGate) bool { return gate.ConditionType != v1alpha1.ReadinessGate }) {
-		return max(patience, f.timeout())
+		return max(steps.Patience, f.Timeout())
 	}
-	return patience
+	return steps.Patience
 }
 
 func (f finishing) beginAdopting() {
-	f.step(v1alpha1.StepAdopting)
-	if !f.status.Sequential {
-		f.reserveOwner(f.Now.Add(patience))
+	f.Step(v1alpha1.StepAdopting)
+	if !f.Status.Sequential {
+		f.ReserveOwner(f.Now.Add(steps.Patience))
 	}
 }
 
 func (f finishing) adopting() {
 	switch {
-	case f.awaitsName() && !deleted(f.Replacement):
-		f.action = Lodge
+	case f.AwaitsName() && !observed.Deleted(f.Replacement):
+		f.Action = action.Lodge
 		return
-	case f.holds(f.Replacement) && !deleted(f.Replacement):
+	case f.Holds(f.Replacement) && !observed.Deleted(f.Replacement):
 		// Without the reservation the owner may start a spare, which is the lesser evil.
-		if !f.Unreserved || f.waited(reservationPatience) {
-			f.action = SwapOwners
+		if !f.Unreserved || f.Waited(steps.ReservationPatience) {
+			f.Action = action.SwapOwners
 		}
 		return
-	case f.holds(f.Replacement) || f.Replacement == nil:
-		f.step(v1alpha1.StepOpening) // It finds the replacement lost.
-	case f.live() || f.ledger.Order == v1alpha1.OrderStopFirst || fate(f.Source) != "":
-		f.step(v1alpha1.StepRetiring)
+	case f.Holds(f.Replacement) || f.Replacement == nil:
+		f.Step(v1alpha1.StepOpening) // It finds the replacement lost.
+	case f.Live() || f.Ledger.Order == v1alpha1.OrderStopFirst || observed.Fate(f.Source) != "":
+		f.Step(v1alpha1.StepRetiring)
 	default:
-		f.action = FindServices
+		f.Action = action.FindServices
 	}
-	f.releaseReservation()
+	f.ReleaseReservation()
 }
 
 func (f finishing) leaving() {
-	if fate(f.Source) != "" || f.waited(2*endpointLag) && !f.labelled() {
-		f.step(v1alpha1.StepRetiring)
+	if observed.Fate(f.Source) != "" || f.Waited(2*endpointLag) && !f.labelled() {
+		f.Step(v1alpha1.StepRetiring)
 		return
 	}
-	f.sayf("Waiting for the old pod %s to leave its Services.", f.Source.Name)
+	f.Sayf("Waiting for the old pod %s to leave its Services.", f.Source.Name)
 	// The proxies learn of the new endpoint first, and later forget the old one.
-	if f.labelled() && f.waited(endpointLag) {
-		f.action = LeaveServices
+	if f.labelled() && f.Waited(endpointLag) {
+		f.Action = action.LeaveServices
 	}
 }
 
 func (f finishing) labelled() bool {
-	for key := range f.ledger.Labels {
+	for key := range f.Ledger.Labels {
 		if metav1.HasLabel(f.Source.ObjectMeta, key) {
 			return true
 		}
@@ -164,23 +167,23 @@ func (f finishing) labelled() bool {
 }
 
 func (f finishing) retiring() {
-	stopFirst := f.ledger.Order == v1alpha1.OrderStopFirst
+	stopFirst := f.Ledger.Order == v1alpha1.OrderStopFirst
 	switch pod := f.Source; {
-	case !deleted(pod):
-		f.action = DeleteSource
-	case f.awaitsName():
+	case !observed.Deleted(pod):
+		f.Action = action.DeleteSource
+	case f.AwaitsName():
 		f.interim.vacate()
-	case (pod != nil || f.Renaming.underWay()) && f.retirement.mayBegin():
+	case (pod != nil || f.Renaming.UnderWay()) && f.retirement.mayBegin():
 		f.retirement.begin()
-	case pod == nil && (stopFirst || f.ledger.Order == v1alpha1.OrderRecreate), stopFirst && preflight.Finished(pod):
-		f.step(v1alpha1.StepStarting)
-	case stopFirst && f.Now.After(pod.DeletionTimestamp.Add(patience)):
+	case pod == nil && (stopFirst || f.Ledger.Order == v1alpha1.OrderRecreate), stopFirst && preflight.Finished(pod):
+		f.Step(v1alpha1.StepStarting)
+	case stopFirst && f.Now.After(pod.DeletionTimestamp.Add(steps.Patience)):
 		// No bound: a node that does not answer may still be running the pod.
-		f.sayf("Waiting for the old pod %s to stop. %s", pod.Name, ifOffForGood(pod.Spec.NodeName))
-	case pod == nil || f.Now.After(pod.DeletionTimestamp.Add(patience)) || f.live() && f.waited(2*patience):
-		f.step(v1alpha1.StepCleaning)
+		f.Sayf("Waiting for the old pod %s to stop. %s", pod.Name, ifOffForGood(pod.Spec.NodeName))
+	case pod == nil || f.Now.After(pod.DeletionTimestamp.Add(steps.Patience)) || f.Live() && f.Waited(2*steps.Patience):
+		f.Step(v1alpha1.StepCleaning)
 	default:
-		f.sayf("Waiting for the old pod %s to end on %s.", pod.Name, pod.Spec.NodeName)
+		f.Sayf("Waiting for the old pod %s to end on %s.", pod.Name, pod.Spec.NodeName)
 	}
 }
 
@@ -188,40 +191,40 @@ func (f finishing) retiring() {
 func (f finishing) starting() {
 	pod := f.Replacement
 	if pod != nil && pod.Spec.NodeName != "" {
-		f.status.TargetNode = pod.Spec.NodeName
+		f.Status.TargetNode = pod.Spec.NodeName
 	}
-	if !deleted(pod) && f.ledger.Order == v1alpha1.OrderStopFirst && !metav1.HasAnnotation(pod.ObjectMeta, v1alpha1.AnnotationStart) {
-		f.action = StartReplacement
+	if !observed.Deleted(pod) && f.Ledger.Order == v1alpha1.OrderStopFirst && !metav1.HasAnnotation(pod.ObjectMeta, v1alpha1.AnnotationStart) {
+		f.Action = action.StartReplacement
 		return
 	}
-	switch problem := f.replacementProblem(); {
-	case pod != nil && (f.serves(pod) || pod.Status.Phase == corev1.PodSucceeded):
+	switch problem := f.ReplacementProblem(); {
+	case pod != nil && (f.Serves(pod) || pod.Status.Phase == corev1.PodSucceeded):
 	case problem != nil:
-		f.ledger.Cause = v1alpha1.Problemf(problem.Reason, "The old pod has stopped. %s", problem.Message)
-	case f.waited(f.timeout()):
-		f.ledger.Cause = v1alpha1.Problemf(v1alpha1.ReasonReplacementNotReady, "The old pod has stopped. The replacement %s is kept, but was not ready within %d seconds%s",
-			pod.Name, f.Migration.Spec.TimeoutSeconds, holdup(pod))
+		f.Ledger.Cause = v1alpha1.Problemf(problem.Reason, "The old pod has stopped. %s", problem.Message)
+	case f.Waited(f.Timeout()):
+		f.Ledger.Cause = v1alpha1.Problemf(v1alpha1.ReasonReplacementNotReady, "The old pod has stopped. The replacement %s is kept, but was not ready within %d seconds%s",
+			pod.Name, f.Migration.Spec.TimeoutSeconds, observed.Holdup(pod))
 	default:
-		f.sayf("Waiting for %s to be ready on %s.", pod.Name, f.status.TargetNode)
+		f.Sayf("Waiting for %s to be ready on %s.", pod.Name, f.Status.TargetNode)
 		return
 	}
-	f.step(v1alpha1.StepCleaning)
+	f.Step(v1alpha1.StepCleaning)
 }
 
 func (f finishing) cleaning() {
-	switch failure := cmp.Or(f.arrival.sequenceFailure(), f.ledger.Cause, f.arrival.loss(), f.arrival.doubt()); {
-	case f.Source != nil && preflight.Finished(f.Source) && !f.waited(patience):
-		f.sayf("Waiting for the old pod %s to be removed.", f.Source.Name)
-	case f.untidyAgents() != "" && !f.waited(f.arrival.patience()):
-		f.sayf("Waiting for %s.", f.untidyAgents())
-	case f.Renaming.underWay() && !f.waited(2*patience):
-		f.sayf("Waiting for the interim pod to end.")
-	case f.awaitsRestore() || f.shieldedFromScaleDown():
-		f.action = TidyReplacement
+	switch failure := cmp.Or(f.arrival.SequenceFailure(), f.Ledger.Cause, f.arrival.Loss(), f.arrival.Doubt()); {
+	case f.Source != nil && preflight.Finished(f.Source) && !f.Waited(steps.Patience):
+		f.Sayf("Waiting for the old pod %s to be removed.", f.Source.Name)
+	case f.UntidyAgents() != "" && !f.Waited(f.arrival.Patience()):
+		f.Sayf("Waiting for %s.", f.UntidyAgents())
+	case f.Renaming.UnderWay() && !f.Waited(2*steps.Patience):
+		f.Sayf("Waiting for the interim pod to end.")
+	case f.AwaitsRestore() || f.ShieldedFromScaleDown():
+		f.Action = action.TidyReplacement
 	case failure != nil:
-		f.outcome.fail(*failure)
+		f.outcome.Fail(*failure)
 	default:
-		f.outcome.succeed()
+		f.outcome.Succeed()
 	}
 }
 

@@ -9,6 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"drover.dev/drover/api/v1alpha1"
+	"drover.dev/drover/controller/migration/plan/steps"
 )
 
 func TestWhatBecomesOfACopyWhoseSourceIsSilent(t *testing.T) {
@@ -23,7 +24,7 @@ func TestWhatBecomesOfACopyWhoseSourceIsSilent(t *testing.T) {
 	commit := func(s *scenario) { s.source(v1alpha1.SourceCommitted) }
 	remove := func(s *scenario) { s.Source.DeletionTimestamp = new(metav1.NewTime(s.Now)) }
 	evict := func(s *scenario) { remove(s); s.set(s.Source, corev1.DisruptionTarget, corev1.ConditionTrue, "") }
-	wait := func(s *scenario) { s.pass(patience) }
+	wait := func(s *scenario) { s.pass(steps.Patience) }
 	type events = []func(*scenario)
 	for name, c := range map[string]struct {
 		events

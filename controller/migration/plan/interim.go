@@ -5,11 +5,13 @@ import (
 	"fmt"
 	"strings"
 
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"drover.dev/drover/api/v1alpha1"
+	"drover.dev/drover/controller/migration/plan/action"
+	"drover.dev/drover/controller/migration/plan/observed"
+	"drover.dev/drover/controller/migration/plan/steps"
 	"drover.dev/drover/controller/preflight"
 	"drover.dev/drover/controller/replacement"
 )
@@ -21,87 +23,39 @@ const (
 	leastRenameSeconds = 120
 )
 
-// Renaming is what was observed of the move out of an interim pod.
-type Renaming struct {
-	// Migration is the one that the ledger names, if it exists. It is read before any pod.
-	Migration *v1alpha1.PodMigration
-	// Pod has the name, and has been handed back by that migration.
-	Pod *corev1.Pod
-}
-
-func (r Renaming) underWay() bool { return r.Migration != nil && !r.Migration.Status.Over() }
-
 // interim takes a program from its interim pod to the one with its name. The program runs meanwhile, so no wait here
 // lengthens a pause, and the name stays reserved.
 type interim struct {
-	*move
-	arrival arrival
-}
-
-// againstInterim says why a pod that keeps its name has to move sequentially, as far as is known yet.
-func (f *facts) againstInterim() string {
-	_, owner := preflight.Controller(f.Source.OwnerReferences)
-	agent := f.Cluster.Agents[f.Source.Spec.NodeName]
-	switch {
-	case f.ledger.SingleNodeVolume:
-		return singleNodeVolume
-	case f.Placement.Crowded != "":
-		return crowded + f.Placement.Crowded
-	case f.ledger.APIClient:
-		return "it calls the API server, where it would miss its own pod"
-	case f.ledger.Cramped:
-		return "the target has no room for two such pods"
-	case owner == preflight.KindJob && f.status.Engine.OnStockRuntime():
-		return "it is a Job's on the stock runtime"
-	case agent != nil && agent.Status.Protocol != v1alpha1.OwnProtocol():
-		return "its node's agent is of another release"
-	}
-	return preflight.AgainstInterim(f.Source)
-}
-
-// awaitsName reports whether the replacement is an interim pod that is yet to be left.
-func (f *facts) awaitsName() bool {
-	return f.status.ViaInterim() && f.status.TargetPod != f.Migration.Spec.PodName && !f.ledger.Rename.GivenUp
-}
-
-// cramped reports whether the node lacks the room for an interim pod and the replacement.
-func (f *facts) cramped(node string) bool {
-	needs, problem := f.needs()
-	return f.status.ViaInterim() && problem == nil && (!f.SecondRoom || f.Cluster.Compatible(node, needs.Twice()) != nil)
-}
-
-// SeeksSecondRoom reports whether the next decision needs World.SecondRoom.
-func SeeksSecondRoom(world World) bool {
-	status := &world.Migration.Status
-	return status.ViaInterim() && status.Phase == v1alpha1.PhaseScheduling && world.Replacement != nil && world.Replacement.Spec.NodeName != ""
+	*steps.Move
+	arrival steps.Arrival
 }
 
 // vacate follows the old pod's deletion.
 func (i interim) vacate() {
 	switch old := i.Source; {
-	case old != nil && len(old.Finalizers) > 0 && i.waited(patience):
+	case old != nil && len(old.Finalizers) > 0 && i.Waited(steps.Patience):
 		i.say("the finalizers %s to let go of the old pod", strings.Join(old.Finalizers, ", "))
-	case old != nil && i.waited(patience):
-		i.action = ForceVacate // It can never run again, whatever its node does.
+	case old != nil && i.Waited(steps.Patience):
+		i.Action = action.ForceVacate // It can never run again, whatever its node does.
 	case old != nil:
 		i.say("the old pod to end on %s", old.Spec.NodeName)
-	case i.untidyAgents() != "" && !i.waited(i.arrival.patience()):
-		i.say("%s", i.untidyAgents())
+	case i.UntidyAgents() != "" && !i.Waited(i.arrival.Patience()):
+		i.say("%s", i.UntidyAgents())
 	default:
-		i.ledger.Cause = cmp.Or(i.ledger.Cause, i.arrival.loss())
-		i.step(v1alpha1.StepRenaming)
+		i.Ledger.Cause = cmp.Or(i.Ledger.Cause, i.arrival.Loss())
+		i.Step(v1alpha1.StepRenaming)
 	}
 }
 
 func (i interim) say(format string, args ...any) {
-	i.sayf("The program runs on %s, in the interim pod %s. Waiting for %s.", i.status.TargetNode, i.status.TargetPod, fmt.Sprintf(format, args...))
+	i.Sayf("The program runs on %s, in the interim pod %s. Waiting for %s.", i.Status.TargetNode, i.Status.TargetPod, fmt.Sprintf(format, args...))
 }
 
 // rename goes by the pods. A migration can be deleted before its outcome is read.
 func (i interim) rename() {
-	record, second := &i.ledger.Rename, i.Renaming.Migration
+	record, second := &i.Ledger.Rename, i.Renaming.Migration
 	if second != nil && !second.Status.Phase.Final() {
-		i.ledger.ProgressAt = new(metav1.NewMicroTime(second.Status.LastProgress()))
+		i.Ledger.ProgressAt = new(metav1.NewMicroTime(second.Status.LastProgress()))
 		i.say("PodMigration %s to give it its name", second.Name)
 		return
 	} else if i.Renaming.Pod != nil {
@@ -109,18 +63,18 @@ func (i interim) rename() {
 		return
 	}
 	// A program that has started afresh is still given its name, but must not pass for the one that was moved.
-	i.ledger.Cause = cmp.Or(i.ledger.Cause, i.arrival.loss())
+	i.Ledger.Cause = cmp.Or(i.Ledger.Cause, i.arrival.Loss())
 	switch {
 	case second != nil && second.Status.Phase == v1alpha1.PhaseFailed && record.Setback == nil:
 		record.Failures, record.Setback = record.Failures+1, &second.Status.Problems[0]
-		i.ledger.Cramped = record.Setback.Reason == v1alpha1.ReasonTargetFull
+		i.Ledger.Cramped = record.Setback.Reason == v1alpha1.ReasonTargetFull
 		record.Unbudgeted = record.Unbudgeted || record.Setback.Reason == v1alpha1.ReasonPauseTooLong
-		i.step(v1alpha1.StepRenaming)
-	case deleted(i.Replacement) || i.Cluster.OutOfService(i.status.TargetNode):
-		i.ledger.Cause = cmp.Or(i.ledger.Cause, i.lost())
-		i.step(v1alpha1.StepCleaning)
+		i.Step(v1alpha1.StepRenaming)
+	case observed.Deleted(i.Replacement) || i.Cluster.OutOfService(i.Status.TargetNode):
+		i.Ledger.Cause = cmp.Or(i.Ledger.Cause, i.lost())
+		i.Step(v1alpha1.StepCleaning)
 	case preflight.Finished(i.Replacement) && i.needsName():
-		i.action = DeleteReplacement
+		i.Action = action.DeleteReplacement
 	case preflight.Finished(i.Replacement):
 		i.giveNameUp("It ended there")
 	case record.Setback != nil:
@@ -128,39 +82,39 @@ func (i interim) rename() {
 	case record.Migration == "":
 		i.beginTry()
 	default:
-		i.action = CreateRename
+		i.Action = action.CreateRename
 	}
 }
 
 func (i interim) needsName() bool {
-	_, owner := preflight.Controller(i.ledger.Owners)
+	_, owner := preflight.Controller(i.Ledger.Owners)
 	return owner == preflight.KindStatefulSet
 }
 
 func (i interim) lost() *v1alpha1.Problem {
-	if setback := i.ledger.Rename.Setback; setback != nil && setback.Reason == v1alpha1.ReasonTargetLost {
+	if setback := i.Ledger.Rename.Setback; setback != nil && setback.Reason == v1alpha1.ReasonTargetLost {
 		return setback
 	}
-	return i.arrival.targetLost()
+	return i.arrival.TargetLost()
 }
 
 func (i interim) beginTry() {
-	record := &i.ledger.Rename
+	record := &i.Ledger.Rename
 	record.Migration, record.Setback = v1alpha1.MigrationName("rename", i.Migration.Spec.PodName, fmt.Sprint(i.Migration.UID, record.Failures)), nil
-	i.action = CreateRename
+	i.Action = action.CreateRename
 	i.say("PodMigration %s to give it its name", record.Migration)
 }
 
 func (i interim) afterFailure() {
-	record := &i.ledger.Rename
+	record := &i.Ledger.Rename
 	cause := strings.TrimRight(record.Setback.Error(), ". \n")
 	delay := backOff(record.Failures)
 	switch exhausted := record.Failures >= maxRenames; {
 	case exhausted && !i.needsName():
 		i.giveNameUp("It could not move on, for " + cause)
-	case i.waited(delay) && i.Renaming.Migration != nil:
-		i.action = DeleteRename
-	case i.waited(delay):
+	case i.Waited(delay) && i.Renaming.Migration != nil:
+		i.Action = action.DeleteRename
+	case i.Waited(delay):
 		i.beginTry()
 	case exhausted:
 		i.say("another try to give it its name, after %s. Lift that, or delete the interim pod to have the StatefulSet start the program afresh", cause)
@@ -171,26 +125,26 @@ func (i interim) afterFailure() {
 
 // giveNameUp lets the interim pod take the old one's place.
 func (i interim) giveNameUp(why string) {
-	i.ledger.Rename.GivenUp = true
-	i.ledger.Cause = cmp.Or(i.ledger.Cause, v1alpha1.Problemf(v1alpha1.ReasonNameNotKept,
-		"The pod has moved with its state, and is called %s on %s. %s", i.status.TargetPod, i.status.TargetNode, why))
-	i.step(v1alpha1.StepAdopting)
+	i.Ledger.Rename.GivenUp = true
+	i.Ledger.Cause = cmp.Or(i.Ledger.Cause, v1alpha1.Problemf(v1alpha1.ReasonNameNotKept,
+		"The pod has moved with its state, and is called %s on %s. %s", i.Status.TargetPod, i.Status.TargetNode, why))
+	i.Step(v1alpha1.StepAdopting)
 }
 
 func (i interim) takeNamedPod() {
 	pod := i.Renaming.Pod
-	i.status.TargetPod, i.status.TargetPodUID, i.status.TargetIPs = pod.Name, pod.UID, podIPs(pod)
+	i.Status.TargetPod, i.Status.TargetPodUID, i.Status.TargetIPs = pod.Name, pod.UID, observed.PodIPs(pod)
 	if second := i.Renaming.Migration; second != nil {
-		i.ledger.Rename.FrozenMilliseconds, i.ledger.Rename.Connections = second.Status.FrozenMilliseconds, second.Status.Connections
-		if second.Status.Ledger.Restarts > i.ledger.ParkedRestarts {
-			i.ledger.Cause = cmp.Or(i.ledger.Cause, v1alpha1.Problemf(v1alpha1.ReasonTargetLost, "A container restarted in the interim pod %s", second.Spec.PodName))
+		i.Ledger.Rename.FrozenMilliseconds, i.Ledger.Rename.Connections = second.Status.FrozenMilliseconds, second.Status.Connections
+		if second.Status.Ledger.Restarts > i.Ledger.ParkedRestarts {
+			i.Ledger.Cause = cmp.Or(i.Ledger.Cause, v1alpha1.Problemf(v1alpha1.ReasonTargetLost, "A container restarted in the interim pod %s", second.Spec.PodName))
 		}
-		i.ledger.ParkedRestarts = second.Status.Ledger.ParkedRestarts
+		i.Ledger.ParkedRestarts = second.Status.Ledger.ParkedRestarts
 		if second.Status.Phase == v1alpha1.PhaseFailed {
-			i.ledger.Cause = cmp.Or(i.ledger.Cause, &second.Status.Problems[0])
+			i.Ledger.Cause = cmp.Or(i.Ledger.Cause, &second.Status.Problems[0])
 		}
 	}
-	i.step(v1alpha1.StepAdopting)
+	i.Step(v1alpha1.StepAdopting)
 }
 
 // Rename returns the migration that CreateRename creates.

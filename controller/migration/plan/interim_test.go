@@ -8,6 +8,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"drover.dev/drover/api/v1alpha1"
+	"drover.dev/drover/controller/migration/plan/action"
+	"drover.dev/drover/controller/migration/plan/steps"
 	"drover.dev/drover/controller/replacement"
 )
 
@@ -23,15 +25,15 @@ func keepingItsName(t *testing.T, ofSet bool) *scenario {
 // renaming returns one whose second move has just been created.
 func renaming(t *testing.T, ofSet bool) *scenario {
 	s := keepingItsName(t, ofSet)
-	s.expect(v1alpha1.PhasePreflight, Propose)
+	s.expect(v1alpha1.PhasePreflight, action.Propose)
 	s.toCopying()
 	require.Equal(t, "app", s.status.Reservation.PodName)
 	s.source(v1alpha1.SourceMoved)
 	s.status.Source.FrozenMilliseconds = 100
 	s.target(v1alpha1.TargetResumed)
-	s.expect(v1alpha1.PhaseFinishing, OpenGate, Lodge, DeleteSource)
+	s.expect(v1alpha1.PhaseFinishing, action.OpenGate, action.Lodge, action.DeleteSource)
 	s.Source = nil
-	s.expect(v1alpha1.PhaseFinishing, CreateRename)
+	s.expect(v1alpha1.PhaseFinishing, action.CreateRename)
 	require.True(t, Ordered(s.Renaming.Migration, s.Migration))
 	return s
 }
@@ -46,7 +48,7 @@ func (s *scenario) exhaustRenames() {
 		s.failRename(v1alpha1.ReasonMoveDeclined)
 		s.expect(v1alpha1.PhaseFinishing)
 		s.pass(maxBackOff)
-		s.expect(v1alpha1.PhaseFinishing, DeleteRename, CreateRename)
+		s.expect(v1alpha1.PhaseFinishing, action.DeleteRename, action.CreateRename)
 	}
 	s.failRename(v1alpha1.ReasonMoveDeclined)
 }
@@ -62,14 +64,14 @@ func (s *scenario) handBack() {
 
 func TestTheNameStaysReservedUntilItsPodHasItsOwners(t *testing.T) {
 	s := renaming(t, true)
-	s.pass(10 * patience)
+	s.pass(10 * steps.Patience)
 	s.cancel()
 	s.expect(v1alpha1.PhaseFinishing)
 	require.Equal(t, &v1alpha1.Reservation{PodName: "app"}, s.status.Reservation)
 
 	s.Renaming.Migration.Status = v1alpha1.PodMigrationStatus{Phase: v1alpha1.PhaseSucceeded, FrozenMilliseconds: 150, Ledger: v1alpha1.Ledger{Step: v1alpha1.StepRetiring}}
 	s.handBack()
-	s.expect(v1alpha1.PhaseSucceeded, SwapOwners)
+	s.expect(v1alpha1.PhaseSucceeded, action.SwapOwners)
 	require.Equal(t, "owner", s.Replacement.OwnerReferences[0].Name)
 	require.Equal(t, "app", s.status.TargetPod)
 	require.EqualValues(t, 150, s.status.FrozenMilliseconds)
@@ -85,14 +87,14 @@ func TestThePodIsAdoptedThoughItsSecondMoveWasDeletedUnread(t *testing.T) {
 	s := renaming(t, true)
 	s.Renaming.Migration = nil
 	s.handBack()
-	s.expect(v1alpha1.PhaseSucceeded, SwapOwners)
+	s.expect(v1alpha1.PhaseSucceeded, action.SwapOwners)
 }
 
 func TestALossInTheSecondMoveFailsTheFirst(t *testing.T) {
 	s := renaming(t, true)
 	s.Renaming.Migration.Status = v1alpha1.PodMigrationStatus{Phase: v1alpha1.PhaseFailed, Problems: []v1alpha1.Problem{{Reason: v1alpha1.ReasonCheckpointLost, Message: "Afresh"}}}
 	s.handBack()
-	s.expectFailure(v1alpha1.ReasonCheckpointLost, SwapOwners)
+	s.expectFailure(v1alpha1.ReasonCheckpointLost, action.SwapOwners)
 }
 
 func TestARestartInTheInterimPodIsNoSuccess(t *testing.T) {
@@ -101,7 +103,7 @@ func TestARestartInTheInterimPodIsNoSuccess(t *testing.T) {
 			s.Replacement.Status.ContainerStatuses[0].RestartCount++
 			s.failRename(v1alpha1.ReasonPodStopped)
 			s.pass(maxBackOff)
-			s.expect(v1alpha1.PhaseFinishing, DeleteRename, CreateRename)
+			s.expect(v1alpha1.PhaseFinishing, action.DeleteRename, action.CreateRename)
 			s.Replacement.Status.ContainerStatuses[0].RestartCount = 0
 		},
 		"just before that begins": func(s *scenario) { s.Renaming.Migration.Status.Ledger.Restarts++ },
@@ -111,14 +113,14 @@ func TestARestartInTheInterimPodIsNoSuccess(t *testing.T) {
 			restart(s)
 			s.Renaming.Migration.Status.Phase = v1alpha1.PhaseSucceeded
 			s.handBack()
-			s.expectFailure(v1alpha1.ReasonTargetLost, SwapOwners)
+			s.expectFailure(v1alpha1.ReasonTargetLost, action.SwapOwners)
 		})
 	}
 }
 
 func TestTheSecondMovesProgressIsTheFirsts(t *testing.T) {
 	s := renaming(t, true)
-	s.pass(10 * patience)
+	s.pass(10 * steps.Patience)
 	s.Renaming.Migration.Status.Ledger.Since = metav1.NewMicroTime(s.Now)
 	s.expect(v1alpha1.PhaseFinishing)
 	require.Equal(t, s.Now, s.status.LastProgress())
@@ -127,7 +129,7 @@ func TestTheSecondMovesProgressIsTheFirsts(t *testing.T) {
 func TestABarePodGivesUpItsNameRatherThanItsState(t *testing.T) {
 	s := renaming(t, false)
 	s.exhaustRenames()
-	s.expectFailure(v1alpha1.ReasonNameNotKept, SwapOwners, TidyReplacement)
+	s.expectFailure(v1alpha1.ReasonNameNotKept, action.SwapOwners, action.TidyReplacement)
 	require.Empty(t, s.Replacement.OwnerReferences)
 }
 
@@ -136,7 +138,7 @@ func TestAStatefulSetsPodIsTriedUntilItsInterimPodIsDeleted(t *testing.T) {
 	s.cancel() // As when its NodeDrain is deleted.
 	s.exhaustRenames()
 	s.pass(maxBackOff)
-	s.expect(v1alpha1.PhaseFinishing, DeleteRename, CreateRename)
+	s.expect(v1alpha1.PhaseFinishing, action.DeleteRename, action.CreateRename)
 	s.failRename(v1alpha1.ReasonMoveDeclined)
 	s.expect(v1alpha1.PhaseFinishing)
 	require.Contains(t, s.status.Message, "delete the interim pod")
@@ -159,17 +161,17 @@ func TestWhatRulesAnInterimPodOutMakesTheMoveSequential(t *testing.T) {
 		s := keepingItsName(t, true)
 		s.apply(Decide(s.World))
 		change(s)
-		require.Contains(t, newWorkflows(s.World).checks.sequence().Why, why)
+		require.Contains(t, newWorkflows(s.World).Checks.Sequence().Why, why)
 	}
 }
 
 func TestATargetWithRoomForOneGetsASequentialMove(t *testing.T) {
 	s := keepingItsName(t, true)
 	s.SecondRoom = false
-	s.expect(v1alpha1.PhasePreflight, Propose)
+	s.expect(v1alpha1.PhasePreflight, action.Propose)
 	s.toScheduling()
 	s.bind("node2")
-	s.expect(v1alpha1.PhasePreflight, DeleteReplacement, Propose)
+	s.expect(v1alpha1.PhasePreflight, action.DeleteReplacement, action.Propose)
 	require.True(t, s.status.Sequential)
 	require.Zero(t, s.status.Ledger.Faults)
 }

@@ -10,20 +10,22 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"drover.dev/drover/api/v1alpha1"
+	"drover.dev/drover/controller/migration/plan/action"
+	"drover.dev/drover/controller/migration/plan/steps"
 	"drover.dev/drover/controller/replacement"
 )
 
 func TestLiveMove(t *testing.T) {
 	s := newScenario(t, v1alpha1.StrategyAuto)
 	s.own("apps/v1", "ReplicaSet")
-	s.expect(v1alpha1.PhasePreflight, Propose)
+	s.expect(v1alpha1.PhasePreflight, action.Propose)
 	s.toCopying()
 	s.target(v1alpha1.TargetResumed)
-	s.expect(v1alpha1.PhaseFinishing, OpenGate, SwapOwners, DeleteSource)
+	s.expect(v1alpha1.PhaseFinishing, action.OpenGate, action.SwapOwners, action.DeleteSource)
 	s.source(v1alpha1.SourceMoved)
 	s.status.Source.FrozenMilliseconds = 140
 	s.Source = nil
-	s.expect(v1alpha1.PhaseSucceeded, TidyReplacement)
+	s.expect(v1alpha1.PhaseSucceeded, action.TidyReplacement)
 	require.Equal(t, "ReplicaSet", s.Replacement.OwnerReferences[0].Kind)
 	require.EqualValues(t, 140, s.status.FrozenMilliseconds)
 	require.Empty(t, s.status.Reason)
@@ -34,10 +36,10 @@ func TestALiveMoveSucceedsBeforeItsOldPodHasGone(t *testing.T) {
 	s.source(v1alpha1.SourceMoved)
 	s.target(v1alpha1.TargetResumed)
 	s.status.Source.CleanedUp, s.status.Target.CleanedUp = false, false
-	s.expect(v1alpha1.PhaseFinishing, OpenGate, SwapOwners, DeleteSource)
+	s.expect(v1alpha1.PhaseFinishing, action.OpenGate, action.SwapOwners, action.DeleteSource)
 
 	s.status.Target.CleanedUp = true
-	s.expect(v1alpha1.PhaseSucceeded, TidyReplacement)
+	s.expect(v1alpha1.PhaseSucceeded, action.TidyReplacement)
 	completed := s.status.CompletionTime
 	require.False(t, s.status.Over())
 	require.Contains(t, s.status.Message, "still terminating")
@@ -58,7 +60,7 @@ func TestAMoveWaitsForTheOldPodOfTheOneBefore(t *testing.T) {
 	s.Survey.Forerunner = "first"
 	s.expect(v1alpha1.PhasePending)
 	s.Survey.Forerunner = ""
-	s.expect(v1alpha1.PhasePreflight, Propose)
+	s.expect(v1alpha1.PhasePreflight, action.Propose)
 }
 
 func TestRefusalsTouchNothing(t *testing.T) {
@@ -99,8 +101,8 @@ func TestWhatIsNotLiveIsHandedOffAndADryRunSaysSo(t *testing.T) {
 			arrange(auto)
 			arrange(dry)
 			strict.expectFailure(reason)
-			dry.expect(v1alpha1.PhaseSucceeded, Propose)
-			auto.expect(v1alpha1.PhaseHandingOff, Propose, CreateReplacement)
+			dry.expect(v1alpha1.PhaseSucceeded, action.Propose)
+			auto.expect(v1alpha1.PhaseHandingOff, action.Propose, action.CreateReplacement)
 			auto.completeHandoff()
 			require.Equal(t, reason, auto.status.Reason)
 			require.Equal(t, reason, dry.status.Reason)
@@ -113,7 +115,7 @@ func TestPreflight(t *testing.T) {
 	t.Run("all of the agent's problems are kept", func(t *testing.T) {
 		s := inPreflight(t, v1alpha1.StrategyAuto)
 		s.source(v1alpha1.SourceRefused, v1alpha1.ReasonSysVIPC, v1alpha1.ReasonUnsupportedFile)
-		s.expect(v1alpha1.PhaseHandingOff, Propose, CreateReplacement)
+		s.expect(v1alpha1.PhaseHandingOff, action.Propose, action.CreateReplacement)
 		require.Len(t, s.status.Problems, 2)
 		require.EqualValues(t, 2, s.status.Attempt)
 	})
@@ -140,7 +142,7 @@ func TestPreflight(t *testing.T) {
 	t.Run("a quota", func(t *testing.T) {
 		s := newScenario(t, v1alpha1.StrategyAuto)
 		s.rejection = v1alpha1.Problemf(v1alpha1.ReasonQuotaExceeded, "full")
-		s.expectFailure(v1alpha1.ReasonQuotaExceeded, Propose)
+		s.expectFailure(v1alpha1.ReasonQuotaExceeded, action.Propose)
 	})
 	t.Run("a request that keeps failing", func(t *testing.T) {
 		s := newScenario(t, v1alpha1.StrategyAuto)
@@ -159,7 +161,7 @@ func TestScheduling(t *testing.T) {
 		s.Migration.Spec.TargetNode = "node2"
 		s.toScheduling()
 		s.noRoom()
-		s.expectFailure(v1alpha1.ReasonTargetFull, DeleteReplacement)
+		s.expectFailure(v1alpha1.ReasonTargetFull, action.DeleteReplacement)
 	})
 	t.Run("a full cluster is waited out", func(t *testing.T) {
 		s := inPreflight(t, v1alpha1.StrategyAuto)
@@ -168,7 +170,7 @@ func TestScheduling(t *testing.T) {
 		s.pass(599 * time.Second)
 		s.expect(v1alpha1.PhaseScheduling)
 		s.pass(time.Second)
-		s.expectFailure(v1alpha1.ReasonTargetFull, DeleteReplacement)
+		s.expectFailure(v1alpha1.ReasonTargetFull, action.DeleteReplacement)
 	})
 	t.Run("a node that joins is used once it has proved itself", func(t *testing.T) {
 		s := inPreflight(t, v1alpha1.StrategyLive)
@@ -177,7 +179,7 @@ func TestScheduling(t *testing.T) {
 		s.expect(v1alpha1.PhaseScheduling)
 		require.Empty(t, s.status.TargetNode)
 		s.join("node3")
-		s.expect(v1alpha1.PhaseParking, WithholdLabels)
+		s.expect(v1alpha1.PhaseParking, action.WithholdLabels)
 	})
 	t.Run("one that proves unfit is avoided", func(t *testing.T) {
 		s := inPreflight(t, v1alpha1.StrategyLive)
@@ -185,9 +187,9 @@ func TestScheduling(t *testing.T) {
 		s.join("node3")
 		s.Cluster.Agents["node3"].Status.CPUFeatures = nil
 		s.bind("node3")
-		s.expect(v1alpha1.PhasePending, DeleteReplacement)
+		s.expect(v1alpha1.PhasePending, action.DeleteReplacement)
 		s.pass(retryDelay)
-		s.expect(v1alpha1.PhasePreflight, Propose)
+		s.expect(v1alpha1.PhasePreflight, action.Propose)
 		s.toScheduling()
 		require.True(t, replacement.Avoids(s.Replacement, "node3"))
 	})
@@ -198,7 +200,7 @@ func TestScheduling(t *testing.T) {
 		s.noRoom()
 		s.expect(v1alpha1.PhaseScheduling)
 		s.join("node2")
-		s.expect(v1alpha1.PhasePreflight, DeleteReplacement, Propose)
+		s.expect(v1alpha1.PhasePreflight, action.DeleteReplacement, action.Propose)
 		require.Zero(t, s.status.Ledger.Faults)
 	})
 	t.Run("a missing image", func(t *testing.T) {
@@ -206,28 +208,28 @@ func TestScheduling(t *testing.T) {
 		s.toScheduling()
 		s.bind("node2")
 		s.Replacement.Status.ContainerStatuses = []corev1.ContainerStatus{{State: corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: "ErrImageNeverPull"}}}}
-		s.expectFailure(v1alpha1.ReasonImageUnavailable, DeleteReplacement)
+		s.expectFailure(v1alpha1.ReasonImageUnavailable, action.DeleteReplacement)
 	})
 }
 
 func TestFaultsAreRetriedThreeTimes(t *testing.T) {
 	for _, strategy := range []v1alpha1.Strategy{v1alpha1.StrategyLive, v1alpha1.StrategyAuto} {
 		s := inPreflight(t, strategy)
-		for attempt := 1; attempt <= maxAttempts; attempt++ {
+		for attempt := 1; attempt <= steps.MaxAttempts; attempt++ {
 			s.toCopying()
 			s.source(v1alpha1.SourceUndone, v1alpha1.ReasonTransferFailed)
 			s.status.Target.CleanedUp = false
-			s.expect(v1alpha1.PhaseUndoing, DeleteReplacement)
+			s.expect(v1alpha1.PhaseUndoing, action.DeleteReplacement)
 			s.target(v1alpha1.TargetAborted, v1alpha1.ReasonRestoreFailed)
 			switch {
-			case attempt < maxAttempts:
+			case attempt < steps.MaxAttempts:
 				s.expect(v1alpha1.PhasePending)
 				s.pass(4 * retryDelay)
-				s.expect(v1alpha1.PhasePreflight, Propose)
+				s.expect(v1alpha1.PhasePreflight, action.Propose)
 			case strategy == v1alpha1.StrategyLive:
 				s.expectFailure(v1alpha1.ReasonRestoreFailed)
 			default:
-				s.expect(v1alpha1.PhaseHandingOff, Propose, CreateReplacement)
+				s.expect(v1alpha1.PhaseHandingOff, action.Propose, action.CreateReplacement)
 				require.Equal(t, v1alpha1.ReasonRestoreFailed, s.status.Reason)
 			}
 		}
@@ -243,7 +245,7 @@ func TestTheControllerNeverDecidesTheOutcome(t *testing.T) {
 		s.expect(v1alpha1.PhaseUndoing)
 		s.source(v1alpha1.SourceUndone, v1alpha1.ReasonCancelled)
 		s.target(v1alpha1.TargetAborted, v1alpha1.ReasonCancelled)
-		s.expectFailure(v1alpha1.ReasonDeadlineExceeded, DeleteReplacement)
+		s.expectFailure(v1alpha1.ReasonDeadlineExceeded, action.DeleteReplacement)
 	})
 	t.Run("an abort is kept until the source has heard it", func(t *testing.T) {
 		s := inCopying(t, v1alpha1.StrategyAuto)
@@ -251,7 +253,7 @@ func TestTheControllerNeverDecidesTheOutcome(t *testing.T) {
 		s.status.Source.CleanedUp = false
 		s.cancel()
 		s.target(v1alpha1.TargetAborted, v1alpha1.ReasonCancelled)
-		s.expect(v1alpha1.PhaseUndoing, DeleteReplacement)
+		s.expect(v1alpha1.PhaseUndoing, action.DeleteReplacement)
 		s.pass(24 * time.Hour)
 		s.expect(v1alpha1.PhaseUndoing)
 		s.source(v1alpha1.SourceUndone, v1alpha1.ReasonCancelled)
@@ -263,7 +265,7 @@ func TestTheControllerNeverDecidesTheOutcome(t *testing.T) {
 		s.expect(v1alpha1.PhaseUndoing)
 		s.source(v1alpha1.SourceMoved)
 		s.target(v1alpha1.TargetResumed)
-		s.expect(v1alpha1.PhaseSucceeded, OpenGate, SwapOwners, DeleteSource, TidyReplacement)
+		s.expect(v1alpha1.PhaseSucceeded, action.OpenGate, action.SwapOwners, action.DeleteSource, action.TidyReplacement)
 	})
 	t.Run("a report on an earlier attempt does not count", func(t *testing.T) {
 		s := inCopying(t, v1alpha1.StrategyAuto)
@@ -296,7 +298,7 @@ func TestTheKubeletEngineDeletesTheSourceItself(t *testing.T) {
 	s.Source = nil
 	s.source(v1alpha1.SourceMoved)
 	s.target(v1alpha1.TargetResumed)
-	s.expect(v1alpha1.PhaseSucceeded, OpenGate, SwapOwners, TidyReplacement)
+	s.expect(v1alpha1.PhaseSucceeded, action.OpenGate, action.SwapOwners, action.TidyReplacement)
 	require.Equal(t, "ReplicaSet", s.Replacement.OwnerReferences[0].Kind)
 }
 
@@ -312,89 +314,89 @@ func TestFinishing(t *testing.T) {
 		s.pass(15 * time.Second)
 		s.expect(v1alpha1.PhaseFinishing)
 		s.set(s.Replacement, corev1.ContainersReady, corev1.ConditionFalse, "")
-		s.expect(v1alpha1.PhaseFinishing, OpenGate, SwapOwners, DeleteSource)
+		s.expect(v1alpha1.PhaseFinishing, action.OpenGate, action.SwapOwners, action.DeleteSource)
 	})
 	t.Run("a dead source node does not hold it up", func(t *testing.T) {
 		s := inCopying(t, v1alpha1.StrategyLive)
 		s.status.Source.CleanedUp = false
 		s.target(v1alpha1.TargetResumed)
-		s.expect(v1alpha1.PhaseFinishing, OpenGate, SwapOwners, DeleteSource)
-		s.pass(2 * patience)
+		s.expect(v1alpha1.PhaseFinishing, action.OpenGate, action.SwapOwners, action.DeleteSource)
+		s.pass(2 * steps.Patience)
 		s.expect(v1alpha1.PhaseFinishing)
-		s.pass(patience)
-		s.expect(v1alpha1.PhaseSucceeded, TidyReplacement)
+		s.pass(steps.Patience)
+		s.expect(v1alpha1.PhaseSucceeded, action.TidyReplacement)
 		require.Contains(t, s.status.Message, "still terminating")
 	})
 	t.Run("memory could not be loaded", func(t *testing.T) {
 		s := inCopying(t, v1alpha1.StrategyLive)
 		s.source(v1alpha1.SourceMoved)
 		s.target(v1alpha1.TargetResumed, v1alpha1.ReasonTargetLost)
-		s.expect(v1alpha1.PhaseFinishing, OpenGate, SwapOwners, DeleteSource)
+		s.expect(v1alpha1.PhaseFinishing, action.OpenGate, action.SwapOwners, action.DeleteSource)
 		s.Source = nil
-		s.expectFailure(v1alpha1.ReasonTargetLost, TidyReplacement)
+		s.expectFailure(v1alpha1.ReasonTargetLost, action.TidyReplacement)
 	})
 	t.Run("a container restarts while the target is silent", func(t *testing.T) {
 		s := inCopying(t, v1alpha1.StrategyLive)
 		s.status.Target.CleanedUp = false
 		s.source(v1alpha1.SourceMoved)
-		s.expect(v1alpha1.PhaseFinishing, OpenGate, SwapOwners, DeleteSource)
+		s.expect(v1alpha1.PhaseFinishing, action.OpenGate, action.SwapOwners, action.DeleteSource)
 		s.Source, s.Replacement.Status.ContainerStatuses[0].RestartCount = nil, 1
 		s.expect(v1alpha1.PhaseFinishing)
-		s.pass(patience)
-		s.expectFailure(v1alpha1.ReasonTargetLost, TidyReplacement)
+		s.pass(steps.Patience)
+		s.expectFailure(v1alpha1.ReasonTargetLost, action.TidyReplacement)
 	})
 	t.Run("a large pod has the time to load its memory", func(t *testing.T) {
 		s := inCopying(t, v1alpha1.StrategyLive)
 		s.source(v1alpha1.SourceMoved)
 		s.target(v1alpha1.TargetResumed)
 		s.status.Source.MemoryBytes, s.status.Target.CleanedUp = 64<<30, false
-		s.expect(v1alpha1.PhaseFinishing, OpenGate, SwapOwners, DeleteSource)
+		s.expect(v1alpha1.PhaseFinishing, action.OpenGate, action.SwapOwners, action.DeleteSource)
 		s.Source = nil
 		s.expect(v1alpha1.PhaseFinishing)
-		s.pass(10 * patience)
+		s.pass(10 * steps.Patience)
 		s.expect(v1alpha1.PhaseFinishing)
 		s.target(v1alpha1.TargetResumed, v1alpha1.ReasonTargetLost)
-		s.expectFailure(v1alpha1.ReasonTargetLost, TidyReplacement)
+		s.expectFailure(v1alpha1.ReasonTargetLost, action.TidyReplacement)
 	})
 	unconfirmed := func(t *testing.T) *scenario {
 		s := inCopying(t, v1alpha1.StrategyLive)
 		s.source(v1alpha1.SourceMoved)
 		s.target(v1alpha1.TargetResumed)
 		s.status.Target.CleanedUp = false
-		s.expect(v1alpha1.PhaseFinishing, OpenGate, SwapOwners, DeleteSource)
+		s.expect(v1alpha1.PhaseFinishing, action.OpenGate, action.SwapOwners, action.DeleteSource)
 		s.Source = nil
 		s.expect(v1alpha1.PhaseFinishing)
-		s.pass(2 * patience)
+		s.pass(2 * steps.Patience)
 		s.expect(v1alpha1.PhaseFinishing)
 		return s
 	}
 	t.Run("a target that confirms late", func(t *testing.T) {
 		s := unconfirmed(t)
 		s.target(v1alpha1.TargetResumed)
-		s.expect(v1alpha1.PhaseSucceeded, TidyReplacement)
+		s.expect(v1alpha1.PhaseSucceeded, action.TidyReplacement)
 	})
 	t.Run("a target that never confirms", func(t *testing.T) {
 		s := unconfirmed(t)
 		s.pass(time.Duration(s.Migration.Spec.TimeoutSeconds) * time.Second)
-		s.expectFailure(v1alpha1.ReasonUnconfirmed, TidyReplacement)
+		s.expectFailure(v1alpha1.ReasonUnconfirmed, action.TidyReplacement)
 	})
 	t.Run("a target that is lost before it confirms", func(t *testing.T) {
 		s := unconfirmed(t)
 		delete(s.Cluster.Nodes, s.status.TargetNode)
-		s.expectFailure(v1alpha1.ReasonTargetLost, TidyReplacement)
+		s.expectFailure(v1alpha1.ReasonTargetLost, action.TidyReplacement)
 	})
 	t.Run("a pod that has run to its end is not lost", func(t *testing.T) {
 		s := inCopying(t, v1alpha1.StrategyLive)
 		s.source(v1alpha1.SourceMoved)
 		s.target(v1alpha1.TargetResumed, v1alpha1.ReasonTargetLost)
 		s.Source, s.Replacement.Status.Phase = nil, corev1.PodSucceeded
-		s.expect(v1alpha1.PhaseSucceeded, SwapOwners, TidyReplacement)
+		s.expect(v1alpha1.PhaseSucceeded, action.SwapOwners, action.TidyReplacement)
 	})
 	t.Run("the only copy is deleted", func(t *testing.T) {
 		s := inCopying(t, v1alpha1.StrategyLive)
 		s.target(v1alpha1.TargetResumed)
 		s.Replacement = nil
-		s.expect(v1alpha1.PhaseFinishing, DeleteSource)
+		s.expect(v1alpha1.PhaseFinishing, action.DeleteSource)
 		s.Source = nil
 		s.expectFailure(v1alpha1.ReasonTargetLost)
 	})

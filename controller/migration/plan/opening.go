@@ -7,6 +7,9 @@ import (
 	"k8s.io/utils/ptr"
 
 	"drover.dev/drover/api/v1alpha1"
+	"drover.dev/drover/controller/migration/plan/action"
+	"drover.dev/drover/controller/migration/plan/observed"
+	"drover.dev/drover/controller/migration/plan/steps"
 	"drover.dev/drover/controller/preflight"
 	"drover.dev/drover/controller/replacement"
 )
@@ -27,27 +30,27 @@ func backOff(failures int32) time.Duration {
 
 // opening is what every workflow does before it has a replacement.
 type opening struct {
-	*move
-	attempts  attempts
-	outcome   outcome
+	*steps.Move
+	attempts  steps.Attempts
+	outcome   steps.Outcome
 	successor successor
-	checks    checks
-	placer    placer
-	turn      turn
-	deadline  deadline
+	checks    steps.Checks
+	placer    steps.Placer
+	turn      steps.Turn
+	deadline  steps.Deadline
 	caller    caller
 }
 
 // pending makes the controller's own checks, and proposes a replacement if they pass.
 func (o opening) pending() {
-	if o.awaitsStart() || o.attempts.cancelledOrLate("the controller's checks") {
+	if o.awaitsStart() || o.attempts.CancelledOrLate("the controller's checks") {
 		return
 	}
 	if last := o.Survey.Moved; last != nil {
-		o.outcome.fail(*last.Whereabouts(o.Migration.Spec.PodName))
+		o.outcome.Fail(*last.Whereabouts(o.Migration.Spec.PodName))
 		return
-	} else if o.Source == nil && o.status.SourcePodUID == "" {
-		o.outcome.fail(*v1alpha1.Problemf(v1alpha1.ReasonPodNotFound, "There is no pod %s in namespace %s", o.Migration.Spec.PodName, o.Migration.Namespace))
+	} else if o.Source == nil && o.Status.SourcePodUID == "" {
+		o.outcome.Fail(*v1alpha1.Problemf(v1alpha1.ReasonPodNotFound, "There is no pod %s in namespace %s", o.Migration.Spec.PodName, o.Migration.Namespace))
 		return
 	}
 	if o.Migration.Spec.AfterDeletion {
@@ -55,143 +58,143 @@ func (o opening) pending() {
 		return
 	}
 	// A retry must not pass off a program that has restarted as the one that was to move.
-	if o.status.SourcePodUID != "" && (o.attempts.sourceStopped() || o.live() && o.attempts.sourceRestarted()) {
+	if o.Status.SourcePodUID != "" && (o.attempts.SourceStopped() || o.Live() && o.attempts.SourceRestarted()) {
 		return
 	}
 	// Without a wait, a fault of one second would use up every attempt.
-	if o.live() && !o.waited(time.Duration(o.ledger.Faults*o.ledger.Faults)*retryDelay) {
-		o.sayf("Waiting a moment before attempt %d.", o.status.Attempt)
+	if o.Live() && !o.Waited(time.Duration(o.Ledger.Faults*o.Ledger.Faults)*retryDelay) {
+		o.Sayf("Waiting a moment before attempt %d.", o.Status.Attempt)
 		return
 	}
-	if o.Migration.StandsBy() && o.attempts.stoppedBy(o.unasked()) {
+	if o.Migration.StandsBy() && o.attempts.StoppedBy(o.Unasked()) {
 		return
 	} else if o.Survey.Rival != "" && o.Migration.StandsBy() {
-		o.sayf("Waiting for PodMigration %s to end.", o.Survey.Rival)
+		o.Sayf("Waiting for PodMigration %s to end.", o.Survey.Rival)
 		return
 	} else if o.Survey.Rival != "" {
-		o.outcome.fail(*v1alpha1.Problemf(v1alpha1.ReasonAlreadyMigrating, "PodMigration %s is moving pod %s", o.Survey.Rival, o.Source.Name))
+		o.outcome.Fail(*v1alpha1.Problemf(v1alpha1.ReasonAlreadyMigrating, "PodMigration %s is moving pod %s", o.Survey.Rival, o.Source.Name))
 		return
 	}
 	// Connections may still come through that pod's address, which forwards only to this one's.
 	if o.Survey.Forerunner != "" && !o.Migration.Spec.DryRun {
-		o.sayf("Waiting for the old pod of PodMigration %s to end.", o.Survey.Forerunner)
+		o.Sayf("Waiting for the old pod of PodMigration %s to end.", o.Survey.Forerunner)
 		return
 	}
 	if first := o.Survey.First; first != nil {
-		o.ledger.Rename.To, o.ledger.Cramped = first.Spec.PodName, first.Status.Ledger.Cramped
+		o.Ledger.Rename.To, o.Ledger.Cramped = first.Spec.PodName, first.Status.Ledger.Cramped
 	}
-	o.ledger.SingleNodeVolume, o.ledger.LeaderGroup = o.checks.hasSingleNodeVolume(), o.Source.Labels[v1alpha1.LabelLeaderGroup]
-	o.ledger.Sequence = o.checks.sequence()
-	o.status.Sequential = o.ledger.Sequence.Why != ""
-	if problems := o.checks.objections(); len(problems) > 0 {
-		o.attempts.conclude(problems...)
+	o.Ledger.SingleNodeVolume, o.Ledger.LeaderGroup = o.checks.HasSingleNodeVolume(), o.Source.Labels[v1alpha1.LabelLeaderGroup]
+	o.Ledger.Sequence = o.checks.Sequence()
+	o.Status.Sequential = o.Ledger.Sequence.Why != ""
+	if problems := o.checks.Objections(); len(problems) > 0 {
+		o.attempts.Conclude(problems...)
 		return
 	}
 	if o.Standby != nil && o.caller.meetStandby() {
 		return
 	}
-	o.status.Standby = ""
-	o.placer.build(Propose)
+	o.Status.Standby = ""
+	o.placer.Build(action.Propose)
 }
 
 // awaitsStart reports whether the first attempt waits for the pod's containers, or has failed for them.
 func (o opening) awaitsStart() bool {
-	if o.Source == nil || o.status.SourcePodUID != "" || o.Migration.Spec.DryRun || o.cancelled() || o.Survey.Rival != "" {
+	if o.Source == nil || o.Status.SourcePodUID != "" || o.Migration.Spec.DryRun || o.Cancelled() || o.Survey.Rival != "" {
 		return false
 	}
 	state := preflight.Starting(o.Source)
-	if state != "" && o.late() {
-		o.outcome.fail(*v1alpha1.Problemf(v1alpha1.ReasonPodNotRunning, "After %s, pod %s %s", o.allowance(), o.Source.Name, state))
+	if state != "" && o.Late() {
+		o.outcome.Fail(*v1alpha1.Problemf(v1alpha1.ReasonPodNotRunning, "After %s, pod %s %s", o.Allowance(), o.Source.Name, state))
 	} else if state != "" {
-		o.sayf("Waiting for pod %s, which %s.", o.Source.Name, state)
+		o.Sayf("Waiting for pod %s, which %s.", o.Source.Name, state)
 	}
 	return state != ""
 }
 
 func (o opening) beginAttempt() {
-	o.status.SourceNode, o.status.SourcePodUID = o.Source.Spec.NodeName, o.Source.UID
-	o.ledger.Priority = ptr.Deref(o.Source.Spec.Priority, 0)
+	o.Status.SourceNode, o.Status.SourcePodUID = o.Source.Spec.NodeName, o.Source.UID
+	o.Ledger.Priority = ptr.Deref(o.Source.Spec.Priority, 0)
 	switch {
-	case o.live():
-		o.ledger.Restarts = replacement.Restarts(o.Source)
-		o.status.SourceIPs = podIPs(o.Source)
-		o.enter(v1alpha1.PhasePreflight)
-		o.sayf("Waiting for %s.", o.inspection())
+	case o.Live():
+		o.Ledger.Restarts = replacement.Restarts(o.Source)
+		o.Status.SourceIPs = observed.PodIPs(o.Source)
+		o.Enter(v1alpha1.PhasePreflight)
+		o.Sayf("Waiting for %s.", o.inspection())
 	case o.Migration.Spec.DryRun:
-		o.checks.forecast()
+		o.checks.Forecast()
 	default:
-		o.enter(v1alpha1.PhaseQueued)
-		o.sayf("Asking for its turn.")
+		o.Enter(v1alpha1.PhaseQueued)
+		o.Sayf("Asking for its turn.")
 	}
 }
 
 // queued judges the pod and the nodes anew each time, since the wait may be long.
 func (o opening) queued() {
 	switch target := o.Migration.Spec.TargetNode; {
-	case target != "" && o.attempts.stoppedBy(o.Cluster.Target(target, o.status.SourceNode)):
-	case o.live():
+	case target != "" && o.attempts.StoppedBy(o.Cluster.Target(target, o.Status.SourceNode)):
+	case o.Live():
 		o.preflight()
-	case !o.attempts.sourceStopped():
+	case !o.attempts.SourceStopped():
 		o.replaceInTurn(v1alpha1.PhaseHandingOff)
 	}
 }
 
 // replaceInTurn names the replacement, and enters the phase that creates it, once the attempt has its turn.
 func (o opening) replaceInTurn(phase v1alpha1.Phase) {
-	if o.turn.mayBegin() {
-		o.status.TargetPod = replacement.Name(o.Migration, o.Source)
-		if o.enter(phase); o.stores() {
-			o.sayf("Setting up the snapshot.")
+	if o.turn.MayBegin() {
+		o.Status.TargetPod = replacement.Name(o.Migration, o.Source)
+		if o.Enter(phase); o.Stores() {
+			o.Sayf("Setting up the snapshot.")
 		} else {
-			o.sayf("Creating the replacement %s.", o.status.TargetPod)
+			o.Sayf("Creating the replacement %s.", o.Status.TargetPod)
 		}
 	}
 }
 
 func (o opening) preflight() {
-	if o.attempts.sourceStopped() || o.attempts.sourceRestarted() || o.status.Phase == v1alpha1.PhasePreflight && o.attempts.cancelledOrLate(o.inspection()) {
+	if o.attempts.SourceStopped() || o.attempts.SourceRestarted() || o.Status.Phase == v1alpha1.PhasePreflight && o.attempts.CancelledOrLate(o.inspection()) {
 		return
 	}
-	report := o.status.CurrentSource()
+	report := o.Status.CurrentSource()
 	switch report.State {
 	case v1alpha1.SourceChecked:
 	case v1alpha1.SourceRefused, v1alpha1.SourceUndone:
-		o.deadline.leaveQueue()
-		problems := sourceProblems(report)
-		if o.status.Attempt > 1 && problems[0].Reason == v1alpha1.ReasonPodNotRunning {
+		o.deadline.LeaveQueue()
+		problems := observed.SourceProblems(report)
+		if o.Status.Attempt > 1 && problems[0].Reason == v1alpha1.ReasonPodNotRunning {
 			problems = []v1alpha1.Problem{*v1alpha1.Problemf(v1alpha1.ReasonPodStopped, "The pod has stopped since the last attempt: %s", problems[0].Message)}
 		}
-		o.attempts.conclude(problems...)
+		o.attempts.Conclude(problems...)
 		return
 	default:
-		o.attempts.await(o.inspection())
+		o.attempts.Await(o.inspection())
 		return
 	}
 
-	if o.attempts.containerFinished() {
+	if o.attempts.ContainerFinished() {
 		return
 	}
-	o.status.Engine, o.ledger.Addresses, o.ledger.APIClient = report.Engine, report.Addresses, o.ledger.APIClient || report.APIClient
-	if o.status.ViaInterim() && o.againstInterim() != "" {
-		o.status.Sequential, o.ledger.Sequence = true, o.checks.sequence()
-	} else if report.Addresses.Pinned && !o.status.Sequential {
-		o.status.Sequential, o.ledger.Sequence.Why = true, sameAddress
+	o.Status.Engine, o.Ledger.Addresses, o.Ledger.APIClient = report.Engine, report.Addresses, o.Ledger.APIClient || report.APIClient
+	if o.Status.ViaInterim() && o.AgainstInterim() != "" {
+		o.Status.Sequential, o.Ledger.Sequence = true, o.checks.Sequence()
+	} else if report.Addresses.Pinned && !o.Status.Sequential {
+		o.Status.Sequential, o.Ledger.Sequence.Why = true, observed.SameAddress
 	}
-	if _, owner := preflight.Controller(o.Source.OwnerReferences); owner == preflight.KindJob && report.Engine.OnStockRuntime() && !o.status.Sequential {
-		o.attempts.giveUp(v1alpha1.Problemf(v1alpha1.ReasonNeedsDroverRuntime,
+	if _, owner := preflight.Controller(o.Source.OwnerReferences); owner == preflight.KindJob && report.Engine.OnStockRuntime() && !o.Status.Sequential {
+		o.attempts.GiveUp(v1alpha1.Problemf(v1alpha1.ReasonNeedsDroverRuntime,
 			"A pod on the stock runtime is deleted before the commit, which its Job would count as a failure"))
 		return
 	}
 	if o.Migration.StandsBy() && report.Engine.OnStockRuntime() {
-		o.attempts.giveUp(v1alpha1.Problemf(v1alpha1.ReasonNeedsDroverRuntime, "A pod on the stock runtime cannot have a standby"))
+		o.attempts.GiveUp(v1alpha1.Problemf(v1alpha1.ReasonNeedsDroverRuntime, "A pod on the stock runtime cannot have a standby"))
 		return
 	}
-	if o.attempts.stoppedBy(o.checks.nodeObjection()) {
+	if o.attempts.StoppedBy(o.checks.NodeObjection()) {
 		return
 	}
 	if o.Migration.Spec.DryRun {
-		o.checks.forecast()
-	} else if o.stores() {
+		o.checks.Forecast()
+	} else if o.Stores() {
 		o.replaceInTurn(v1alpha1.PhasePreparing)
 	} else {
 		o.replaceInTurn(v1alpha1.PhaseScheduling)
@@ -199,8 +202,8 @@ func (o opening) preflight() {
 }
 
 func (o opening) inspection() string {
-	if o.status.CurrentSource().Queued {
-		return fmt.Sprintf("the agent on %s to inspect the pod, after those that are ahead of it", o.status.SourceNode)
+	if o.Status.CurrentSource().Queued {
+		return fmt.Sprintf("the agent on %s to inspect the pod, after those that are ahead of it", o.Status.SourceNode)
 	}
-	return fmt.Sprintf("the agent on %s to inspect the pod", o.status.SourceNode)
+	return fmt.Sprintf("the agent on %s to inspect the pod", o.Status.SourceNode)
 }

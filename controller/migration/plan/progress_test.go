@@ -7,6 +7,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"drover.dev/drover/api/v1alpha1"
+	"drover.dev/drover/controller/migration/plan/action"
 )
 
 func TestAnEvacuationLastsAsLongAsItMakesProgress(t *testing.T) {
@@ -39,7 +40,7 @@ func TestAutoRestartsOnlyWhatIsSafeTo(t *testing.T) {
 			s := newScenario(t, v1alpha1.StrategyAuto)
 			s.Migration.Spec.AllowRestart, s.Source.Spec.HostPID = false, true
 			if c.prepare(s); c.restarts {
-				s.expect(v1alpha1.PhaseHandingOff, Propose, CreateReplacement)
+				s.expect(v1alpha1.PhaseHandingOff, action.Propose, action.CreateReplacement)
 				return
 			}
 			s.expectFailure(v1alpha1.ReasonHostNamespace)

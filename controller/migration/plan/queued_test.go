@@ -7,6 +7,7 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"drover.dev/drover/api/v1alpha1"
+	"drover.dev/drover/controller/migration/plan/action"
 )
 
 func inQueue(t *testing.T) *scenario {
@@ -29,11 +30,11 @@ func TestEachWaitForATurnIsNamedAndStopsTheClock(t *testing.T) {
 	}
 	wait(v1alpha1.PhaseQueued, v1alpha1.ReasonSourceBusy)
 	s.Wait = nil
-	s.expect(v1alpha1.PhaseScheduling, CreateReplacement)
+	s.expect(v1alpha1.PhaseScheduling, action.CreateReplacement)
 	assert.Empty(t, s.status.Reason)
 
 	s.bind("node2")
-	s.expect(v1alpha1.PhaseParking, WithholdLabels)
+	s.expect(v1alpha1.PhaseParking, action.WithholdLabels)
 	s.run(s.Replacement)
 	s.target(v1alpha1.TargetAwaitingSpace)
 	wait(v1alpha1.PhaseParking, v1alpha1.ReasonTargetBusy)

@@ -8,6 +8,9 @@ import (
 	batchv1 "k8s.io/api/batch/v1"
 
 	"drover.dev/drover/api/v1alpha1"
+	"drover.dev/drover/controller/migration/plan/action"
+	"drover.dev/drover/controller/migration/plan/observed"
+	"drover.dev/drover/controller/migration/plan/steps"
 	"drover.dev/drover/controller/preflight"
 	"drover.dev/drover/controller/replacement"
 )
@@ -23,21 +26,9 @@ const (
 // replacement has no node it is lent to the pod's owners, who then miss nothing. It is taken back before it is restored
 // into, so that a restore that fails is no failure of theirs.
 type resuming struct {
-	*move
-	attempts attempts
-	outcome  outcome
-}
-
-// Rest returns how long a migration can do without a decision while neither it nor its pods change, or 0 if not for long.
-func Rest(status *v1alpha1.PodMigrationStatus) time.Duration {
-	if status.Phase == v1alpha1.PhaseStandby && status.Deadline == nil && status.Ledger.Standby.InDoubtSince == nil {
-		return standbyTick
-	} else if status.Phase != v1alpha1.PhaseSuspended || status.Ledger.Step != "" {
-		return 0
-	} else if delay, again := resumeDelay(status.Ledger.Storing); again {
-		return delay / 2
-	}
-	return restingTick
+	*steps.Move
+	attempts steps.Attempts
+	outcome  steps.Outcome
 }
 
 // resumeDelay is the wait after a restore that failed, if another is to follow unasked.
@@ -58,22 +49,22 @@ func resumeDelay(record v1alpha1.Storing) (delay time.Duration, again bool) {
 // begin is the Pending phase of spec.fromSnapshot. It reports whether the pod's place may be taken.
 func (r resuming) begin() bool {
 	switch {
-	case r.status.Snapshot == "":
+	case r.Status.Snapshot == "":
 		// Nothing frees a snapshot that a status names, so it is judged only after that.
-		r.status.Snapshot = r.Migration.Spec.FromSnapshot
-	case r.attempts.cancelledOrLate("the controller's checks") || r.attempts.stoppedBy(r.objection()):
-	case !r.ledger.Storing.Verified:
-		r.action = VerifySnapshot
+		r.Status.Snapshot = r.Migration.Spec.FromSnapshot
+	case r.attempts.CancelledOrLate("the controller's checks") || r.attempts.StoppedBy(r.objection()):
+	case !r.Ledger.Storing.Verified:
+		r.Action = action.VerifySnapshot
 	default:
-		r.status.Sequential, r.ledger.Sequence = true, v1alpha1.Sequence{Why: "it comes from a snapshot", KeepName: true}
-		if r.noteSource(); !r.attempts.placeReserved() {
+		r.Status.Sequential, r.Ledger.Sequence = true, v1alpha1.Sequence{Why: "it comes from a snapshot", KeepName: true}
+		if r.NoteSource(); !r.attempts.PlaceReserved() {
 			return false
 		}
-		r.status.SourceNode, r.status.SourcePodUID = r.Snapshot.Spec.Node, r.Snapshot.Spec.PodUID
+		r.Status.SourceNode, r.Status.SourcePodUID = r.Snapshot.Spec.Node, r.Snapshot.Spec.PodUID
 		if r.Source != nil {
-			r.status.SourceNode, r.status.SourcePodUID = r.Source.Spec.NodeName, r.Source.UID
+			r.Status.SourceNode, r.Status.SourcePodUID = r.Source.Spec.NodeName, r.Source.UID
 		}
-		r.status.Checkpoint = &v1alpha1.StoredCheckpoint{Attempt: r.status.Attempt}
+		r.Status.Checkpoint = &v1alpha1.StoredCheckpoint{Attempt: r.Status.Attempt}
 		return true
 	}
 	return false
@@ -83,7 +74,7 @@ func (r resuming) objection() *v1alpha1.Problem {
 	snapshot, name := r.Snapshot, r.Migration.Spec.PodName
 	switch {
 	case snapshot == nil || snapshot.DeletionTimestamp != nil || !snapshot.Status.Ready || r.Template == nil:
-		return v1alpha1.Problemf(v1alpha1.ReasonSnapshotInvalid, "Namespace %s has no PodSnapshot %s that is ready", r.Migration.Namespace, r.status.Snapshot)
+		return v1alpha1.Problemf(v1alpha1.ReasonSnapshotInvalid, "Namespace %s has no PodSnapshot %s that is ready", r.Migration.Namespace, r.Status.Snapshot)
 	case r.Survey.Rival != "":
 		return v1alpha1.Problemf(v1alpha1.ReasonAlreadyMigrating, "PodMigration %s has pod %s or the snapshot in hand", r.Survey.Rival, name)
 	case snapshot.Spec.PodName != name && !r.succeedsStoredPod():
@@ -92,11 +83,11 @@ func (r resuming) objection() *v1alpha1.Problem {
 		return v1alpha1.Problemf(v1alpha1.ReasonSnapshotInvalid, "PodSnapshot %s is of the program that pod %s runs, so %s would be a second copy", snapshot.Name, r.Twin, name)
 	case snapshot.Spec.ControllerUID != "" && (r.Source == nil || preflight.Finished(r.Source)):
 		return v1alpha1.Problemf(v1alpha1.ReasonPodNotFound, "Pod %s has gone or ended, so name the one that its controller has made in its place", name)
-	case r.Source != nil && r.disruption() != nil:
-		return r.disruption()
+	case r.Source != nil && r.Disruption() != nil:
+		return r.Disruption()
 	}
 	// The pod that is there now is not given up for one that could go nowhere.
-	return cmp.Or(volumeAhead(r.status.Policy.Govern(r.Template), r.Migration.Annotations), r.Cluster.Census(r.storedNeeds()).Shortage())
+	return cmp.Or(steps.VolumeAhead(r.Status.Policy.Govern(r.Template), r.Migration.Annotations), r.Cluster.Census(r.storedNeeds()).Shortage())
 }
 
 // succeedsStoredPod reports whether the named pod is one that its controller does not tell from the stored one.
@@ -115,16 +106,16 @@ func (r resuming) storedNeeds() preflight.Needs {
 
 // noteTry follows the first attempt, or a restore that can no longer resume the pod.
 func (r resuming) noteTry(setback *v1alpha1.Problem) {
-	if r.ledger.Storing.Setback = setback; setback != nil {
-		r.ledger.Storing.Failures++
-		r.ledger.ByDigest = r.ledger.ByDigest || setback.Reason == v1alpha1.ReasonImageMismatch
+	if r.Ledger.Storing.Setback = setback; setback != nil {
+		r.Ledger.Storing.Failures++
+		r.Ledger.ByDigest = r.Ledger.ByDigest || setback.Reason == v1alpha1.ReasonImageMismatch
 	}
 }
 
 // create needs the template, and so the snapshot.
 func (r resuming) create() {
 	if !r.Snapshot.Status.Ready {
-		r.action = KeepSnapshot
+		r.Action = action.KeepSnapshot
 		return
 	}
 	// A node that is merely full or down now may be fit by the time that the pod resumes.
@@ -135,46 +126,46 @@ func (r resuming) create() {
 			unfit = append(unfit, node)
 		}
 	}
-	gated := r.ledger.Storing.Failures > 0 || r.Migration.Spec.Store == v1alpha1.StoreSuspend
-	r.action, r.pod = CreateReplacement, replacement.FromStored(r.Template, r.Migration, gated, unfit)
-	r.sayf("Creating the replacement %s.", r.status.TargetPod)
+	gated := r.Ledger.Storing.Failures > 0 || r.Migration.Spec.Store == v1alpha1.StoreSuspend
+	r.Action, r.Pod = action.CreateReplacement, replacement.FromStored(r.Template, r.Migration, gated, unfit)
+	r.Sayf("Creating the replacement %s.", r.Status.TargetPod)
 }
 
 // place is the part of Replacing in which no node has been given the snapshot.
 func (r resuming) place() {
-	if r.attempts.stoppedBy(r.replacementProblem()) {
+	if r.attempts.StoppedBy(r.ReplacementProblem()) {
 		return
 	}
 	switch node := r.Replacement.Spec.NodeName; {
-	case !r.holds(r.Replacement):
-		r.enter(v1alpha1.PhaseSuspended)
-		r.releaseReservation()
+	case !r.Holds(r.Replacement):
+		r.Enter(v1alpha1.PhaseSuspended)
+		r.ReleaseReservation()
 		r.sayWhy()
 	case node == "":
-		r.action = Lend
+		r.Action = action.Lend
 	case r.Template == nil:
-		r.attempts.giveUp(templateLost)
+		r.attempts.GiveUp(templateLost)
 	default:
 		problem := r.Cluster.Compatible(node, r.storedNeeds())
-		if problem != nil && problem.Reason == v1alpha1.ReasonNodeNotCapable && !r.waited(agentStartup) {
-			r.sayf("Waiting for the agent on the new node %s to pass its self-test.", node)
-		} else if !r.attempts.stoppedBy(problem) {
-			r.action = GrantSnapshot
+		if problem != nil && problem.Reason == v1alpha1.ReasonNodeNotCapable && !r.Waited(agentStartup) {
+			r.Sayf("Waiting for the agent on the new node %s to pass its self-test.", node)
+		} else if !r.attempts.StoppedBy(problem) {
+			r.Action = action.GrantSnapshot
 		}
 	}
 }
 
 func (r resuming) suspended() {
 	pod := r.Replacement
-	delay, again := resumeDelay(r.ledger.Storing)
+	delay, again := resumeDelay(r.Ledger.Storing)
 	switch {
-	case pod == nil || deleted(pod) && pod.Spec.NodeName == "":
-		r.outcome.fail(*v1alpha1.Problemf(v1alpha1.ReasonPodStopped, "Pod %s was deleted while it was suspended. PodSnapshot %s keeps its state", r.status.TargetPod, r.status.Snapshot))
+	case pod == nil || observed.Deleted(pod) && pod.Spec.NodeName == "":
+		r.outcome.Fail(*v1alpha1.Problemf(v1alpha1.ReasonPodStopped, "Pod %s was deleted while it was suspended. PodSnapshot %s keeps its state", r.Status.TargetPod, r.Status.Snapshot))
 	case pod.Spec.NodeName != "":
 		r.reclaim()
 	// To cancel a suspension is to let the pod run on.
-	case replacement.Gated(pod) && (again && r.waited(delay) || r.cancelled() && r.ledger.Storing.Setback == nil):
-		r.action = Ungate
+	case replacement.Gated(pod) && (again && r.Waited(delay) || r.Cancelled() && r.Ledger.Storing.Setback == nil):
+		r.Action = action.Ungate
 	default:
 		r.sayWhy()
 	}
@@ -182,35 +173,35 @@ func (r resuming) suspended() {
 
 // reclaim does without the reservation if it must: a spare that the owner starts is the lesser evil.
 func (r resuming) reclaim() {
-	switch r.sayf("Resuming the pod on %s.", r.Replacement.Spec.NodeName); {
-	case r.holds(r.Replacement):
-		r.enter(v1alpha1.PhaseReplacing)
-	case r.ledger.Step != v1alpha1.StepReserving:
-		r.step(v1alpha1.StepReserving)
-		r.reservePlace()
-	case !r.Unreserved || r.waited(reservationPatience):
-		r.action = Reclaim
+	switch r.Sayf("Resuming the pod on %s.", r.Replacement.Spec.NodeName); {
+	case r.Holds(r.Replacement):
+		r.Enter(v1alpha1.PhaseReplacing)
+	case r.Ledger.Step != v1alpha1.StepReserving:
+		r.Step(v1alpha1.StepReserving)
+		r.ReservePlace()
+	case !r.Unreserved || r.Waited(steps.ReservationPatience):
+		r.Action = action.Reclaim
 	}
 }
 
 func (r resuming) sayWhy() {
-	parts := []string{"The pod's state is in PodSnapshot " + r.status.Snapshot}
-	setback, gated := r.ledger.Storing.Setback, replacement.Gated(r.Replacement)
-	if r.status.Reason = ""; setback != nil && gated {
-		r.status.Reason, parts = setback.Reason, append(parts, "It could not be resumed: "+setback.Explain())
+	parts := []string{"The pod's state is in PodSnapshot " + r.Status.Snapshot}
+	setback, gated := r.Ledger.Storing.Setback, replacement.Gated(r.Replacement)
+	if r.Status.Reason = ""; setback != nil && gated {
+		r.Status.Reason, parts = setback.Reason, append(parts, "It could not be resumed: "+setback.Explain())
 	}
-	switch _, again := resumeDelay(r.ledger.Storing); {
+	switch _, again := resumeDelay(r.Ledger.Storing); {
 	case gated && again:
 		parts = append(parts, "It will be tried again")
 	case gated:
-		parts = append(parts, "To resume it, run: kubectl drover resume -n "+r.Migration.Namespace+" "+r.status.TargetPod)
-	case unschedulable(r.Replacement) != nil:
-		parts = append(parts, "It resumes when a node has room: "+unschedulable(r.Replacement).Message)
+		parts = append(parts, "To resume it, run: kubectl drover resume -n "+r.Migration.Namespace+" "+r.Status.TargetPod)
+	case observed.Unschedulable(r.Replacement) != nil:
+		parts = append(parts, "It resumes when a node has room: "+observed.Unschedulable(r.Replacement).Message)
 	default:
 		parts = append(parts, "It resumes when the scheduler has placed it")
 	}
 	for i := range parts {
 		parts[i] = strings.TrimRight(parts[i], ". ")
 	}
-	r.sayf("%s.", strings.Join(parts, ". "))
+	r.Sayf("%s.", strings.Join(parts, ". "))
 }

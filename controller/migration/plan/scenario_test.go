@@ -10,6 +10,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"drover.dev/drover/api/v1alpha1"
+	"drover.dev/drover/controller/migration/plan/action"
+	"drover.dev/drover/controller/migration/plan/observed"
 	"drover.dev/drover/controller/preflight"
 	"drover.dev/drover/controller/replacement"
 )
@@ -17,9 +19,9 @@ import (
 // scenario plays the API server, the kubelets and the agents around Decide.
 type scenario struct {
 	*testing.T
-	World
+	observed.World
 	status  *v1alpha1.PodMigrationStatus
-	actions []Action
+	actions []action.Action
 	// rejection is admission's answer to a replacement.
 	rejection *v1alpha1.Problem
 	// storeFault is the store's answer to the controller.
@@ -27,7 +29,7 @@ type scenario struct {
 }
 
 func newScenario(t *testing.T, strategy v1alpha1.Strategy) *scenario {
-	s := &scenario{T: t, World: World{
+	s := &scenario{T: t, World: observed.World{
 		Now: time.Unix(1e9, 0),
 		Migration: &v1alpha1.PodMigration{
 			ObjectMeta: metav1.ObjectMeta{Name: "move", UID: "migration"},
@@ -102,7 +104,7 @@ func (s *scenario) target(state v1alpha1.TargetState, reasons ...v1alpha1.Reason
 }
 
 // expect decides until nothing changes, and checks the phase and the actions on the way.
-func (s *scenario) expect(phase v1alpha1.Phase, actions ...Action) {
+func (s *scenario) expect(phase v1alpha1.Phase, actions ...action.Action) {
 	s.Helper()
 	s.actions = nil
 	for range 50 {
@@ -110,7 +112,7 @@ func (s *scenario) expect(phase v1alpha1.Phase, actions ...Action) {
 		decision := Decide(s.World)
 		require.Equal(s, before, s.Migration, "Decide changed its input")
 		s.apply(decision)
-		if decision.Action == None && before.Status.Phase == s.status.Phase && before.Status.Ledger.Step == s.status.Ledger.Step &&
+		if decision.Action == action.None && before.Status.Phase == s.status.Phase && before.Status.Ledger.Step == s.status.Ledger.Step &&
 			before.Status.Strategy == s.status.Strategy {
 			require.Equal(s, phase, s.status.Phase, s.status.Message)
 			require.Equal(s, actions, s.actions)
@@ -121,7 +123,7 @@ func (s *scenario) expect(phase v1alpha1.Phase, actions ...Action) {
 	s.Fatalf("no rest after %v", s.actions)
 }
 
-func (s *scenario) expectFailure(reason v1alpha1.Reason, actions ...Action) {
+func (s *scenario) expectFailure(reason v1alpha1.Reason, actions ...action.Action) {
 	s.Helper()
 	s.expect(v1alpha1.PhaseFailed, actions...)
 	require.Equal(s, reason, s.status.Reason, s.status.Message)
@@ -132,62 +134,62 @@ func (s *scenario) apply(decision Decision) {
 	require.Equal(s, s.status.Source, decision.Status.Source)
 	require.Equal(s, s.status.Target, decision.Status.Target)
 	*s.status = decision.Status
-	if decision.Action != None {
+	if decision.Action != action.None {
 		s.actions = append(s.actions, decision.Action)
 	}
 	switch decision.Action {
-	case Propose, CreateReplacement:
+	case action.Propose, action.CreateReplacement:
 		if s.rejection != nil {
 			s.apply(Rejected(s.World, s.rejection))
 			return
 		}
 		pod := decision.Pod.DeepCopy()
-		if decision.Action == CreateReplacement {
+		if decision.Action == action.CreateReplacement {
 			require.Equal(s, s.status.TargetPod, pod.Name)
 			pod.UID, s.Replacement = types.UID(pod.Name), pod
 		}
 		s.apply(Admitted(s.World, decision.Pod, pod))
-	case DeleteReplacement:
+	case action.DeleteReplacement:
 		s.Replacement = nil
-	case WithholdLabels:
+	case action.WithholdLabels:
 		s.apply(Withheld(s.World))
-	case OpenGate:
+	case action.OpenGate:
 		s.set(s.Replacement, v1alpha1.ReadinessGate, corev1.ConditionTrue, "")
 		s.set(s.Replacement, corev1.PodReady, v1alpha1.PodCondition(s.Replacement, corev1.ContainersReady).Status, "")
-	case SwapOwners:
+	case action.SwapOwners:
 		if s.Source != nil {
 			s.Source.OwnerReferences = s.Replacement.OwnerReferences
 		}
 		s.Replacement.OwnerReferences = s.status.Ledger.Owners
-	case FindServices:
+	case action.FindServices:
 		s.apply(Leave(s.World, s.Source.Labels))
-	case LeaveServices:
+	case action.LeaveServices:
 		s.Source.Labels = nil
-	case ReturnSource:
+	case action.ReturnSource:
 		s.Source.Labels, s.Source.OwnerReferences = s.status.Ledger.Labels, s.status.Ledger.Owners
-	case DeleteSource:
+	case action.DeleteSource:
 		s.Source.DeletionTimestamp = new(metav1.NewTime(s.Now.Add(30 * time.Second)))
-	case StartReplacement:
+	case action.StartReplacement:
 		s.Replacement.Annotations[v1alpha1.AnnotationStart] = replacement.Started
-	case RecordTemplate:
+	case action.RecordTemplate:
 		s.Template = decision.Pod
 		s.apply(Recorded(s.World, "template"))
-	case Vacate:
+	case action.Vacate:
 		s.Previous, s.Replacement = s.Replacement, nil
 		for _, pod := range []*corev1.Pod{s.Source, s.Previous} {
 			if pod != nil {
 				pod.DeletionTimestamp = new(metav1.NewTime(s.Now))
 			}
 		}
-	case ForceVacate:
+	case action.ForceVacate:
 		s.Source, s.Previous = nil, nil
-	case Lodge:
+	case action.Lodge:
 		s.apply(Lodged(s.World))
-	case CreateRename:
+	case action.CreateRename:
 		s.Renaming.Migration = Rename(s.Migration)
-	case DeleteRename:
+	case action.DeleteRename:
 		s.Renaming.Migration = nil
-	case TidyReplacement:
+	case action.TidyReplacement:
 		delete(s.Replacement.Annotations, v1alpha1.AnnotationAwaitRestore)
 	default:
 		s.applyToStore(decision)
@@ -198,18 +200,18 @@ func (s *scenario) apply(decision Decision) {
 func (s *scenario) toScheduling() {
 	s.Helper()
 	s.source(v1alpha1.SourceChecked)
-	s.expect(v1alpha1.PhaseScheduling, CreateReplacement)
+	s.expect(v1alpha1.PhaseScheduling, action.CreateReplacement)
 }
 
 func (s *scenario) toCopying() {
 	s.Helper()
 	s.toScheduling()
 	s.bind("node2")
-	s.expect(v1alpha1.PhaseParking, WithholdLabels)
+	s.expect(v1alpha1.PhaseParking, action.WithholdLabels)
 	s.run(s.Replacement)
 	s.target(v1alpha1.TargetParked)
 	if s.status.Sequential || s.status.Engine.OnStockRuntime() {
-		s.expect(v1alpha1.PhaseCopying, RecordTemplate)
+		s.expect(v1alpha1.PhaseCopying, action.RecordTemplate)
 	} else {
 		s.expect(v1alpha1.PhaseCopying)
 	}
@@ -217,7 +219,7 @@ func (s *scenario) toCopying() {
 
 func inPreflight(t *testing.T, strategy v1alpha1.Strategy) *scenario {
 	s := newScenario(t, strategy)
-	s.expect(v1alpha1.PhasePreflight, Propose)
+	s.expect(v1alpha1.PhasePreflight, action.Propose)
 	return s
 }
 

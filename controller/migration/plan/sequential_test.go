@@ -9,6 +9,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"drover.dev/drover/api/v1alpha1"
+	"drover.dev/drover/controller/migration/plan/action"
+	"drover.dev/drover/controller/migration/plan/steps"
 )
 
 // stored returns a StatefulSet's pod with a disk, whose checkpoint both nodes have.
@@ -16,7 +18,7 @@ func stored(t *testing.T) *scenario {
 	s := newScenario(t, v1alpha1.StrategyAuto)
 	s.own("apps/v1", "StatefulSet")
 	s.Source.Annotations[v1alpha1.AnnotationInterimPod] = "false"
-	s.expect(v1alpha1.PhasePreflight, Propose)
+	s.expect(v1alpha1.PhasePreflight, action.Propose)
 	s.toCopying()
 	s.status.Ledger.SingleNodeVolume = true
 	require.NotEqual(t, s.Source.Name, s.Replacement.Name, "it is a placeholder")
@@ -29,10 +31,10 @@ func stored(t *testing.T) *scenario {
 // vacated goes on until the first real replacement exists.
 func vacated(t *testing.T) *scenario {
 	s := stored(t)
-	s.expect(v1alpha1.PhaseReplacing, Vacate)
+	s.expect(v1alpha1.PhaseReplacing, action.Vacate)
 	require.Equal(t, &v1alpha1.Reservation{PodName: "app"}, s.status.Reservation)
 	s.Source, s.Previous = nil, nil
-	s.expect(v1alpha1.PhaseReplacing, CreateReplacement)
+	s.expect(v1alpha1.PhaseReplacing, action.CreateReplacement)
 	return s
 }
 
@@ -49,8 +51,8 @@ func TestNothingIsDeletedUntilThePlaceIsReserved(t *testing.T) {
 	s := stored(t)
 	s.Unreserved = true
 	s.expect(v1alpha1.PhaseCopying)
-	s.pass(reservationPatience)
-	s.expect(v1alpha1.PhaseUndoing, DeleteReplacement)
+	s.pass(steps.ReservationPatience)
+	s.expect(v1alpha1.PhaseUndoing, action.DeleteReplacement)
 	s.source(v1alpha1.SourceUndone, v1alpha1.ReasonCancelled)
 	s.expectFailure(v1alpha1.ReasonNotReserved)
 	require.Nil(t, s.Source.DeletionTimestamp)
@@ -60,9 +62,9 @@ func TestNothingIsDeletedUntilThePlaceIsReserved(t *testing.T) {
 func TestABudgetThatClosedDuringTheCopyThawsThePod(t *testing.T) {
 	s := stored(t)
 	s.Budgets = []policyv1.PodDisruptionBudget{{}}
-	s.expect(v1alpha1.PhaseUndoing, DeleteReplacement)
+	s.expect(v1alpha1.PhaseUndoing, action.DeleteReplacement)
 	s.source(v1alpha1.SourceUndone, v1alpha1.ReasonCancelled)
-	s.expect(v1alpha1.PhasePreflight, Propose)
+	s.expect(v1alpha1.PhasePreflight, action.Propose)
 	s.source(v1alpha1.SourceChecked)
 	s.expect(v1alpha1.PhaseQueued)
 	require.Equal(t, v1alpha1.ReasonDisruptionBudget, s.status.Reason)
@@ -70,20 +72,20 @@ func TestABudgetThatClosedDuringTheCopyThawsThePod(t *testing.T) {
 
 func TestAnOldPodOnASilentNodeIsRemovedWithoutIt(t *testing.T) {
 	s := stored(t)
-	s.expect(v1alpha1.PhaseReplacing, Vacate)
+	s.expect(v1alpha1.PhaseReplacing, action.Vacate)
 	s.cancel() // It is too late for that.
-	s.pass(patience)
-	s.expect(v1alpha1.PhaseReplacing, ForceVacate, CreateReplacement)
+	s.pass(steps.Patience)
+	s.expect(v1alpha1.PhaseReplacing, action.ForceVacate, action.CreateReplacement)
 }
 
 func TestThePauseWaitsForTheOldPodsEndOnlyIfThatFreesAVolumeOrAnAddress(t *testing.T) {
 	s := stored(t)
 	s.status.Ledger.SingleNodeVolume = false
-	s.expect(v1alpha1.PhaseReplacing, ForceVacate, CreateReplacement)
+	s.expect(v1alpha1.PhaseReplacing, action.ForceVacate, action.CreateReplacement)
 
 	s = stored(t)
 	s.status.Ledger.SingleNodeVolume, s.status.Ledger.Addresses.Pinned = false, true
-	s.expect(v1alpha1.PhaseReplacing, Vacate)
+	s.expect(v1alpha1.PhaseReplacing, action.Vacate)
 }
 
 func TestNoSecondRestoreBeginsWhileTheFirstMayHaveResumed(t *testing.T) {
@@ -94,11 +96,11 @@ func TestNoSecondRestoreBeginsWhileTheFirstMayHaveResumed(t *testing.T) {
 	require.Contains(t, s.status.Message, corev1.TaintNodeOutOfService)
 
 	s.Cluster.Nodes["node2"].Spec.Taints = []corev1.Taint{{Key: corev1.TaintNodeOutOfService}}
-	s.expect(v1alpha1.PhaseReplacing, DeleteReplacement, CreateReplacement)
+	s.expect(v1alpha1.PhaseReplacing, action.DeleteReplacement, action.CreateReplacement)
 	require.Equal(t, "node1", s.Replacement.Spec.NodeName)
 	s.toRestoring("node1")
 	s.target(v1alpha1.TargetResumed)
-	s.expectFailure(v1alpha1.ReasonTargetLost, OpenGate, SwapOwners, TidyReplacement)
+	s.expectFailure(v1alpha1.ReasonTargetLost, action.OpenGate, action.SwapOwners, action.TidyReplacement)
 }
 
 func TestAFullTargetSendsThePodBackAndASecondTryCanStillSucceed(t *testing.T) {
@@ -106,13 +108,13 @@ func TestAFullTargetSendsThePodBackAndASecondTryCanStillSucceed(t *testing.T) {
 	s.noRoom()
 	s.expect(v1alpha1.PhaseReplacing)
 	s.pass(schedulerLag)
-	s.expect(v1alpha1.PhaseReplacing, DeleteReplacement, CreateReplacement)
+	s.expect(v1alpha1.PhaseReplacing, action.DeleteReplacement, action.CreateReplacement)
 	s.toRestoring("node1")
 	s.target(v1alpha1.TargetAborted, v1alpha1.ReasonAgentRestarted)
-	s.expect(v1alpha1.PhaseReplacing, DeleteReplacement, CreateReplacement)
+	s.expect(v1alpha1.PhaseReplacing, action.DeleteReplacement, action.CreateReplacement)
 	s.toRestoring("node2")
 	s.target(v1alpha1.TargetResumed)
-	s.expect(v1alpha1.PhaseSucceeded, OpenGate, SwapOwners, TidyReplacement)
+	s.expect(v1alpha1.PhaseSucceeded, action.OpenGate, action.SwapOwners, action.TidyReplacement)
 }
 
 func TestATargetIsTriedAgainAfterAPassingFaultAndTheSourceOnlyThen(t *testing.T) {
@@ -121,7 +123,7 @@ func TestATargetIsTriedAgainAfterAPassingFaultAndTheSourceOnlyThen(t *testing.T)
 		s.toRestoring(node)
 		s.target(v1alpha1.TargetAborted, v1alpha1.ReasonAgentRestarted)
 		if s.status.Ledger.Sequence.Tries < 2*maxRestores {
-			s.expect(v1alpha1.PhaseReplacing, DeleteReplacement, CreateReplacement)
+			s.expect(v1alpha1.PhaseReplacing, action.DeleteReplacement, action.CreateReplacement)
 		}
 	}
 	s.apply(Decide(s.World))
@@ -141,7 +143,7 @@ func TestTheVolumesAreJudgedAgainBeforeTheOldPodIsDeleted(t *testing.T) {
 		s := stored(t)
 		require.True(t, LooksAtVolumes(s.status))
 		change(s, v1alpha1.Problemf(reason, "It has changed"))
-		s.expect(v1alpha1.PhaseUndoing, DeleteReplacement)
+		s.expect(v1alpha1.PhaseUndoing, action.DeleteReplacement)
 		s.source(v1alpha1.SourceUndone, v1alpha1.ReasonCancelled)
 		s.expectFailure(reason)
 		require.Nil(t, s.Source.DeletionTimestamp)
@@ -153,13 +155,13 @@ func TestAStoredPodOutlivesItsNode(t *testing.T) {
 	s.Source = nil
 	delete(s.Cluster.Nodes, "node1")
 	s.Previous = s.Replacement
-	s.expect(v1alpha1.PhaseReplacing, Vacate)
+	s.expect(v1alpha1.PhaseReplacing, action.Vacate)
 	require.Equal(t, "node2", s.status.TargetNode)
 }
 
 func TestARefusedReplacementIsAwaitedUntilItsMigrationIsDeleted(t *testing.T) {
 	s := stored(t)
-	s.expect(v1alpha1.PhaseReplacing, Vacate)
+	s.expect(v1alpha1.PhaseReplacing, action.Vacate)
 	s.Source, s.Previous, s.rejection = nil, nil, v1alpha1.Problemf(v1alpha1.ReasonQuotaExceeded, "No room")
 	s.pass(2 * laterTryPatience)
 	s.apply(Decide(s.World))
@@ -170,17 +172,17 @@ func TestARefusedReplacementIsAwaitedUntilItsMigrationIsDeleted(t *testing.T) {
 	s.apply(Decide(s.World))
 	require.Equal(t, v1alpha1.PhaseReplacing, s.status.Phase, "a cancellation comes too late, and gives nothing up")
 	s.cancel()
-	s.expectFailure(v1alpha1.ReasonCheckpointLost, CreateReplacement)
+	s.expectFailure(v1alpha1.ReasonCheckpointLost, action.CreateReplacement)
 }
 
 func TestADeadlineCountsTheQueue(t *testing.T) {
 	s := newScenario(t, v1alpha1.StrategyAuto)
-	s.Migration.Spec.Deadline = new(metav1.NewTime(s.Now.Add(patience)))
-	s.expect(v1alpha1.PhasePreflight, Propose)
+	s.Migration.Spec.Deadline = new(metav1.NewTime(s.Now.Add(steps.Patience)))
+	s.expect(v1alpha1.PhasePreflight, action.Propose)
 	s.source(v1alpha1.SourceChecked)
 	s.Wait = v1alpha1.Problemf(v1alpha1.ReasonSourceBusy, "Others are ahead")
 	s.expect(v1alpha1.PhaseQueued)
-	s.pass(patience)
+	s.pass(steps.Patience)
 	s.expectFailure(v1alpha1.ReasonDeadlineExceeded)
 	require.Contains(t, s.status.Message, "Others are ahead")
 }

@@ -9,10 +9,12 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"drover.dev/drover/api/v1alpha1"
+	"drover.dev/drover/controller/migration/plan/action"
+	"drover.dev/drover/controller/migration/plan/observed"
 )
 
-func (s *scenario) applyToStandby(action Action) {
-	next := map[Action]func(World) Decision{CatchUp: CaughtUp, Enlist: Enlisted, Shelter: Sheltered, Unshelter: Unsheltered}[action]
+func (s *scenario) applyToStandby(done action.Action) {
+	next := map[action.Action]func(observed.World) Decision{action.CatchUp: CaughtUp, action.Enlist: Enlisted, action.Shelter: Sheltered, action.Unshelter: Unsheltered}[done]
 	if next != nil {
 		s.apply(next(s.World))
 	}
@@ -24,10 +26,10 @@ func standingBy(t *testing.T) *scenario {
 	s.own("batch/v1", "Job")
 	s.Source.Spec.RuntimeClassName, s.Source.Annotations[v1alpha1.AnnotationStandby] = new(v1alpha1.RuntimeClass), "10s"
 	s.Migration.Name, s.Migration.Spec.Standby = v1alpha1.StandbyName(s.Source), "10s"
-	s.expect(v1alpha1.PhasePreflight, Propose)
+	s.expect(v1alpha1.PhasePreflight, action.Propose)
 	s.toScheduling()
 	s.bind("node2")
-	s.expect(v1alpha1.PhaseParking, WithholdLabels)
+	s.expect(v1alpha1.PhaseParking, action.WithholdLabels)
 	s.run(s.Replacement)
 	s.target(v1alpha1.TargetParked)
 	s.expect(v1alpha1.PhaseStandby)
@@ -47,7 +49,7 @@ func (s *scenario) toDoubt() {
 	s.expect(v1alpha1.PhaseStandby)
 	require.NotNil(s, s.status.Reservation, "the Job would start another pod")
 	s.pass(reservationLag)
-	s.expect(v1alpha1.PhaseStandby, Shelter)
+	s.expect(v1alpha1.PhaseStandby, action.Shelter)
 }
 
 func TestAStandbyResumesOnlyOnceItsSourceIsDeclaredOff(t *testing.T) {
@@ -58,7 +60,7 @@ func TestAStandbyResumesOnlyOnceItsSourceIsDeclaredOff(t *testing.T) {
 	require.Empty(t, s.status.HeldCopy)
 
 	s.Cluster.Nodes["node1"].Spec.Taints, s.Source = []corev1.Taint{{Key: corev1.TaintNodeOutOfService, Effect: corev1.TaintEffectNoExecute}}, nil
-	s.expect(v1alpha1.PhaseStandby, Enlist)
+	s.expect(v1alpha1.PhaseStandby, action.Enlist)
 	s.pass(policyLag)
 	s.expect(v1alpha1.PhaseCopying)
 	require.Equal(t, v1alpha1.HeldCopyResume, s.status.HeldCopy)
@@ -68,7 +70,7 @@ func TestAPodWhoseNodeComesBackGetsBackWhatItOwned(t *testing.T) {
 	s := standingBy(t)
 	s.toDoubt()
 	s.node1Ready(corev1.ConditionTrue)
-	s.expect(v1alpha1.PhaseStandby, Unshelter)
+	s.expect(v1alpha1.PhaseStandby, action.Unshelter)
 	require.Nil(t, s.status.Reservation)
 }
 
@@ -78,13 +80,13 @@ func TestAStandbyThatIsCancelledInDoubtGivesBackWhatItHeld(t *testing.T) {
 	s.cancel()
 	s.target(v1alpha1.TargetAborted, v1alpha1.ReasonCancelled)
 	s.status.Source.CleanedUp = true
-	s.expectFailure(v1alpha1.ReasonCancelled, Unshelter, DeleteReplacement)
+	s.expectFailure(v1alpha1.ReasonCancelled, action.Unshelter, action.DeleteReplacement)
 }
 
 func TestAStandbyFollowsLabelsAndMakesWayForAnotherSpec(t *testing.T) {
 	s := standingBy(t)
 	s.Source.Labels["late"] = "label"
-	s.expect(v1alpha1.PhaseStandby, CatchUp)
+	s.expect(v1alpha1.PhaseStandby, action.CatchUp)
 	s.Source.Spec.Containers[0].Image = "other"
 	s.expect(v1alpha1.PhaseStandby)
 	require.NotNil(t, s.status.Ledger.Standby.Dismissal)
@@ -98,7 +100,7 @@ func TestAMoveCallsForTheStandby(t *testing.T) {
 
 	standby.Caller = s.Migration
 	standby.expect(v1alpha1.PhaseStandby) // The caller may still withdraw.
-	standby.expect(v1alpha1.PhaseStandby, Enlist)
+	standby.expect(v1alpha1.PhaseStandby, action.Enlist)
 	standby.pass(policyLag)
 	standby.expect(v1alpha1.PhaseCopying)
 	require.Equal(t, s.Migration.UID, standby.status.Ledger.Standby.Call.UID)
@@ -110,6 +112,6 @@ func TestAMoveGoesOnAloneIfTheStandbyEndsBeforeItAnswers(t *testing.T) {
 	s.Source, s.Standby = standby.Source, standby.Migration
 	s.expect(v1alpha1.PhaseCopying)
 	s.Standby = nil
-	s.expect(v1alpha1.PhasePreflight, Propose)
+	s.expect(v1alpha1.PhasePreflight, action.Propose)
 	require.False(t, s.status.Delegates())
 }

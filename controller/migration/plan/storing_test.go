@@ -8,30 +8,31 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"drover.dev/drover/api/v1alpha1"
+	"drover.dev/drover/controller/migration/plan/action"
 	"drover.dev/drover/controller/replacement"
 )
 
 func (s *scenario) applyToStore(decision Decision) {
-	switch action := decision.Action; {
-	case action == VerifySnapshot && s.storeFault != nil:
+	switch next := decision.Action; {
+	case next == action.VerifySnapshot && s.storeFault != nil:
 		s.apply(Hindered(s.World, s.storeFault))
-	case action == VerifySnapshot:
+	case next == action.VerifySnapshot:
 		s.apply(Verified(s.World))
-	case action == OpenSnapshot:
+	case next == action.OpenSnapshot:
 		s.Snapshot, s.Template = &v1alpha1.PodSnapshot{Spec: v1alpha1.PodSnapshotSpec{PodName: s.Source.Name}}, decision.Pod
 		fallthrough
-	case action == GrantSnapshot:
+	case next == action.GrantSnapshot:
 		s.apply(Granted(s.World, &v1alpha1.StoreAccess{}))
-	case action == KeepSnapshot:
+	case next == action.KeepSnapshot:
 		s.Snapshot.Status.Ready = true
-	case action == Lend:
+	case next == action.Lend:
 		s.Replacement.OwnerReferences = s.status.Ledger.Owners
-	case action == Reclaim:
+	case next == action.Reclaim:
 		s.Replacement.OwnerReferences = []metav1.OwnerReference{replacement.Owner(s.Migration)}
-	case action == Ungate:
+	case next == action.Ungate:
 		replacement.Ungate(s.Replacement)
 	default:
-		s.applyToStandby(action)
+		s.applyToStandby(next)
 	}
 }
 
@@ -39,30 +40,30 @@ func withStore(t *testing.T, mode v1alpha1.StoreMode) *scenario {
 	s := newScenario(t, v1alpha1.StrategyAuto)
 	s.own("batch/v1", "Job")
 	s.Migration.Spec.Store, s.HasStore = mode, true
-	s.expect(v1alpha1.PhasePreflight, Propose)
+	s.expect(v1alpha1.PhasePreflight, action.Propose)
 	return s
 }
 
 func (s *scenario) toUploading() {
 	s.Helper()
 	s.source(v1alpha1.SourceChecked)
-	s.expect(v1alpha1.PhaseCopying, OpenSnapshot)
+	s.expect(v1alpha1.PhaseCopying, action.OpenSnapshot)
 }
 
 func (s *scenario) toSuspended() {
 	s.Helper()
 	s.toUploading()
 	s.source(v1alpha1.SourceStored)
-	s.expect(v1alpha1.PhaseSuspended, VerifySnapshot, ForceVacate, KeepSnapshot, CreateReplacement, Lend)
+	s.expect(v1alpha1.PhaseSuspended, action.VerifySnapshot, action.ForceVacate, action.KeepSnapshot, action.CreateReplacement, action.Lend)
 }
 
 // failResume has the scheduler place the pod, and its node fail to restore it.
 func (s *scenario) failResume(reason v1alpha1.Reason) {
 	s.Helper()
 	s.bind("node2")
-	s.expect(v1alpha1.PhaseReplacing, Reclaim, GrantSnapshot)
+	s.expect(v1alpha1.PhaseReplacing, action.Reclaim, action.GrantSnapshot)
 	s.target(v1alpha1.TargetAborted, reason)
-	s.expect(v1alpha1.PhaseSuspended, DeleteReplacement, CreateReplacement, Lend)
+	s.expect(v1alpha1.PhaseSuspended, action.DeleteReplacement, action.CreateReplacement, action.Lend)
 	require.True(s, replacement.Gated(s.Replacement))
 	require.Equal(s, reason, s.status.Reason)
 }
@@ -71,7 +72,7 @@ func TestASnapshotIsReadyOnlyOnceTheControllerHasFoundIt(t *testing.T) {
 	s := withStore(t, v1alpha1.StoreSnapshot)
 	s.toUploading()
 	s.source(v1alpha1.SourceSnapshotted)
-	s.expect(v1alpha1.PhaseSucceeded, VerifySnapshot, KeepSnapshot)
+	s.expect(v1alpha1.PhaseSucceeded, action.VerifySnapshot, action.KeepSnapshot)
 	require.Nil(t, s.Source.DeletionTimestamp)
 }
 
@@ -81,7 +82,7 @@ func TestAPodIsNotDeletedForASnapshotThatTheControllerCannotFind(t *testing.T) {
 	s.source(v1alpha1.SourceStored)
 	s.status.Source.CleanedUp = false
 	s.storeFault = v1alpha1.Problemf(v1alpha1.ReasonStoreFailed, "Away")
-	s.expect(v1alpha1.PhaseUndoing, VerifySnapshot)
+	s.expect(v1alpha1.PhaseUndoing, action.VerifySnapshot)
 	s.source(v1alpha1.SourceUndone, v1alpha1.ReasonCancelled)
 	s.expectFailure(v1alpha1.ReasonStoreFailed)
 	require.Nil(t, s.Source.DeletionTimestamp)
@@ -99,10 +100,10 @@ func TestASuspensionOutlastsEveryDeadlineAndItsOldNode(t *testing.T) {
 
 	replacement.Ungate(s.Replacement)
 	s.bind("node2")
-	s.expect(v1alpha1.PhaseReplacing, Reclaim, GrantSnapshot)
+	s.expect(v1alpha1.PhaseReplacing, action.Reclaim, action.GrantSnapshot)
 	s.toRestoring("node2")
 	s.target(v1alpha1.TargetResumed)
-	s.expect(v1alpha1.PhaseSucceeded, OpenGate, SwapOwners, TidyReplacement)
+	s.expect(v1alpha1.PhaseSucceeded, action.OpenGate, action.SwapOwners, action.TidyReplacement)
 }
 
 func TestAnEvictionSuspendsOnlyWhenTheWaitForANodeMustEnd(t *testing.T) {
@@ -112,7 +113,7 @@ func TestAnEvictionSuspendsOnlyWhenTheWaitForANodeMustEnd(t *testing.T) {
 	s.pass(time.Minute)
 	s.expect(v1alpha1.PhaseScheduling)
 	s.pass(10 * time.Minute)
-	s.expect(v1alpha1.PhasePreflight, DeleteReplacement, Propose)
+	s.expect(v1alpha1.PhasePreflight, action.DeleteReplacement, action.Propose)
 	s.toSuspended()
 	require.False(t, replacement.Gated(s.Replacement), "an autoscaler must see it")
 }
@@ -126,7 +127,7 @@ func TestAResumeThatFailsNeverStartsThePodAfresh(t *testing.T) {
 			for range tries - 1 {
 				s.failResume(reason)
 				s.pass(maxBackOff)
-				s.expect(v1alpha1.PhaseSuspended, Ungate)
+				s.expect(v1alpha1.PhaseSuspended, action.Ungate)
 			}
 			s.failResume(reason)
 			s.pass(time.Hour)

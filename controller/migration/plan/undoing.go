@@ -7,6 +7,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"drover.dev/drover/api/v1alpha1"
+	"drover.dev/drover/controller/migration/plan/action"
+	"drover.dev/drover/controller/migration/plan/observed"
+	"drover.dev/drover/controller/migration/plan/steps"
 	"drover.dev/drover/controller/preflight"
 )
 
@@ -15,88 +18,88 @@ const hookGrace = 10 * time.Second
 
 // undoing takes back an attempt that was given up.
 type undoing struct {
-	*move
+	*steps.Move
 	finishing  finishing
 	sequential sequential
-	attempts   attempts
+	attempts   steps.Attempts
 	heldCopy   heldCopy
 }
 
 // proceed asks the agents to abort, by its mere name, and clears up once they have.
 func (u undoing) proceed() {
-	if u.live() && u.resumed() {
+	if u.Live() && u.Resumed() {
 		u.finishing.begin()
 		return
 	}
 	if u.sequential.takeSalvage() {
 		return
 	}
-	if u.ledger.Step != v1alpha1.StepCleaning {
+	if u.Ledger.Step != v1alpha1.StepCleaning {
 		switch {
-		case !u.live() && u.ledger.UndoneFrom == v1alpha1.PhaseHandingOff && u.handedOver():
+		case !u.Live() && u.Ledger.UndoneFrom == v1alpha1.PhaseHandingOff && u.HandedOver():
 			u.finishing.begin()
-		case u.live() && u.awaitOutcome(), !u.live() && u.awaitLastCall():
+		case u.Live() && u.awaitOutcome(), !u.Live() && u.awaitLastCall():
 		default:
-			u.step(v1alpha1.StepCleaning)
-			if u.live() {
-				u.status.Reason = ""
+			u.Step(v1alpha1.StepCleaning)
+			if u.Live() {
+				u.Status.Reason = ""
 				u.blameDiscard()
 			}
-			u.attempts.sayUndoing("")
+			u.attempts.SayUndoing("")
 		}
 		return
 	}
 
 	switch {
-	case u.holds(u.Source) && u.Source.DeletionTimestamp == nil:
-		u.action = ReturnSource
-	case !deleted(u.Replacement):
-		u.action = DeleteReplacement
-	case u.Replacement != nil && !u.waited(patience):
-		u.attempts.sayUndoing("the replacement " + u.status.TargetPod + " to go")
-	case u.untidyAgents() != "" && (!u.waited(patience) || u.sourceMayBeFrozen()):
-		u.attempts.sayUndoing(u.untidyAgents())
-	case u.ledger.Sequence.Tries > 0:
+	case u.Holds(u.Source) && u.Source.DeletionTimestamp == nil:
+		u.Action = action.ReturnSource
+	case !observed.Deleted(u.Replacement):
+		u.Action = action.DeleteReplacement
+	case u.Replacement != nil && !u.Waited(steps.Patience):
+		u.attempts.SayUndoing("the replacement " + u.Status.TargetPod + " to go")
+	case u.UntidyAgents() != "" && (!u.Waited(steps.Patience) || u.sourceMayBeFrozen()):
+		u.attempts.SayUndoing(u.UntidyAgents())
+	case u.Ledger.Sequence.Tries > 0:
 		u.sequential.nextTry(u.sequential.setback())
-	case u.ledger.Cause == nil:
-		u.attempts.next()
+	case u.Ledger.Cause == nil:
+		u.attempts.Next()
 	default:
-		u.attempts.conclude(*u.finalCause())
+		u.attempts.Conclude(*u.finalCause())
 	}
 }
 
 // awaitOutcome reports whether the replacement may still resume, or already has.
 // The controller never decides that, so this wait has no bound.
 func (u undoing) awaitOutcome() bool {
-	mayResume := u.ledger.UndoneFrom == v1alpha1.PhaseCopying && !u.status.Sequential || u.ledger.UndoneFrom == v1alpha1.PhaseRestoring
+	mayResume := u.Ledger.UndoneFrom == v1alpha1.PhaseCopying && !u.Status.Sequential || u.Ledger.UndoneFrom == v1alpha1.PhaseRestoring
 	// A target that was told to resume may do so whatever the source has said.
-	ordered := u.status.HeldCopy == v1alpha1.HeldCopyResume && u.status.CurrentTarget().State != v1alpha1.TargetAborted
-	if !mayResume || len(u.agentProblems()) > 0 && !ordered {
+	ordered := u.Status.HeldCopy == v1alpha1.HeldCopyResume && u.Status.CurrentTarget().State != v1alpha1.TargetAborted
+	if !mayResume || len(u.AgentProblems()) > 0 && !ordered {
 		return false
 	}
-	source, target := u.status.SourceNode, u.status.TargetNode
+	source, target := u.Status.SourceNode, u.Status.TargetNode
 	if u.Cluster.OutOfService(target) {
-		u.status.TargetOutOfService = true
+		u.Status.TargetOutOfService = true
 	}
 	u.heldCopy.judge()
-	committed := u.status.CurrentSource().State == v1alpha1.SourceCommitted
+	committed := u.Status.CurrentSource().State == v1alpha1.SourceCommitted
 	switch {
-	case u.status.TargetOutOfService && (u.Source == nil || len(u.agentProblems()) > 0):
+	case u.Status.TargetOutOfService && (u.Source == nil || len(u.AgentProblems()) > 0):
 		return false // No copy is left to resume or to thaw.
-	case u.status.Sequential:
-		u.sayf("Waiting for the agent on %s to say whether it restored the pod. %s", target, ifOffForGood(target))
-	case committed && u.status.TargetOutOfService:
-		u.status.Reason = v1alpha1.ReasonTargetLost
-		u.sayf("The pod was committed to node %s, which is out of service. Waiting for the agent on %s to thaw the old pod.", target, source)
-	case committed && (deleted(u.Replacement) || u.waited(patience)):
-		u.status.Reason = v1alpha1.ReasonTargetLost
+	case u.Status.Sequential:
+		u.Sayf("Waiting for the agent on %s to say whether it restored the pod. %s", target, ifOffForGood(target))
+	case committed && u.Status.TargetOutOfService:
+		u.Status.Reason = v1alpha1.ReasonTargetLost
+		u.Sayf("The pod was committed to node %s, which is out of service. Waiting for the agent on %s to thaw the old pod.", target, source)
+	case committed && (observed.Deleted(u.Replacement) || u.Waited(steps.Patience)):
+		u.Status.Reason = v1alpha1.ReasonTargetLost
 		u.heldCopy.sayTargetSilent()
 	case committed:
 		u.heldCopy.sayTargetSilent()
-	case u.copyHeld():
+	case u.CopyHeld():
 		u.heldCopy.say()
 	default:
-		u.attempts.sayUndoing(fmt.Sprintf("the agent on %s or the one on %s to abort", source, target))
+		u.attempts.SayUndoing(fmt.Sprintf("the agent on %s or the one on %s to abort", source, target))
 	}
 	return true
 }
@@ -104,12 +107,12 @@ func (u undoing) awaitOutcome() bool {
 // blameDiscard corrects the cause if the replacement ended only because the target
 // discarded its copy, which ends a pod that is not restarted.
 func (u undoing) blameDiscard() {
-	cause, pod, problems := u.ledger.Cause, u.Replacement, u.agentProblems()
-	if cause == nil || cause.Reason != v1alpha1.ReasonReplacementLost || deleted(pod) || !preflight.Finished(pod) || pod.Status.Reason != "" || len(problems) == 0 {
+	cause, pod, problems := u.Ledger.Cause, u.Replacement, u.AgentProblems()
+	if cause == nil || cause.Reason != v1alpha1.ReasonReplacementLost || observed.Deleted(pod) || !preflight.Finished(pod) || pod.Status.Reason != "" || len(problems) == 0 {
 		return
 	}
-	if problem := mostTelling(problems); problem.Reason != v1alpha1.ReasonCancelled {
-		u.ledger.Cause = problem
+	if problem := observed.MostTelling(problems); problem.Reason != v1alpha1.ReasonCancelled {
+		u.Ledger.Cause = problem
 	}
 }
 
@@ -117,44 +120,44 @@ func (u undoing) blameDiscard() {
 // aborted. It can learn that, and offer a pod that it has deleted, only while the attempt lasts.
 // A source that takes a stored checkpoint back reports Undone before it thaws.
 func (u undoing) sourceMayBeFrozen() bool {
-	return u.ledger.UndoneFrom == v1alpha1.PhaseCopying && !u.status.CurrentSource().CleanedUp &&
-		(!deleted(u.Source) || u.deletedForCommit()) && !u.Cluster.OutOfService(u.status.SourceNode)
+	return u.Ledger.UndoneFrom == v1alpha1.PhaseCopying && !u.Status.CurrentSource().CleanedUp &&
+		(!observed.Deleted(u.Source) || u.DeletedForCommit()) && !u.Cluster.OutOfService(u.Status.SourceNode)
 }
 
 // awaitLastCall reports whether the hook may be about to hand the state to a replacement that is still there.
 func (u undoing) awaitLastCall() bool {
-	waiting := u.status.HandoffPeerIP != "" && u.status.CurrentSource().State == "" &&
-		u.replacementProblem() == nil && !u.peerDied() && !u.waited(hookGrace)
+	waiting := u.Status.HandoffPeerIP != "" && u.Status.CurrentSource().State == "" &&
+		u.ReplacementProblem() == nil && !u.PeerDied() && !u.Waited(hookGrace)
 	if waiting {
-		u.attempts.sayUndoing("the last answer of the handoff hook")
+		u.attempts.SayUndoing("the last answer of the handoff hook")
 	}
 	return waiting
 }
 
 // finalCause weighs why the attempt was given up against what was reported since.
 func (u undoing) finalCause() *v1alpha1.Problem {
-	if u.status.TargetOutOfService && fate(u.Source) != "" {
-		return v1alpha1.Problemf(v1alpha1.ReasonTargetLost, "Node %s is out of service, and the old pod is gone", u.status.TargetNode)
+	if u.Status.TargetOutOfService && observed.Fate(u.Source) != "" {
+		return v1alpha1.Problemf(v1alpha1.ReasonTargetLost, "Node %s is out of service, and the old pod is gone", u.Status.TargetNode)
 	}
 	// The pod may have run on the lost target, and the thawed one knows nothing of that. No retry may hide it.
-	for _, problem := range u.agentProblems() {
+	for _, problem := range u.AgentProblems() {
 		if problem.Reason == v1alpha1.ReasonTargetLost {
 			return &problem
 		}
 	}
-	cause := u.ledger.Cause
+	cause := u.Ledger.Cause
 	// The source's agent knows of a lost program before the kubelet has reported it.
-	if source := u.status.CurrentSource(); len(source.Problems) > 0 && source.Problems[0].Reason == v1alpha1.ReasonPodStopped && cause.Reason != v1alpha1.ReasonPodStopped {
+	if source := u.Status.CurrentSource(); len(source.Problems) > 0 && source.Problems[0].Reason == v1alpha1.ReasonPodStopped && cause.Reason != v1alpha1.ReasonPodStopped {
 		return &source.Problems[0]
 	}
 	// The report that blameDiscard needs can come after the replacement's end.
-	if problem := u.status.CurrentTarget().Problem; problem != nil && problem.Reason == v1alpha1.ReasonAgentRestarted && cause.Reason == v1alpha1.ReasonReplacementLost {
+	if problem := u.Status.CurrentTarget().Problem; problem != nil && problem.Reason == v1alpha1.ReasonAgentRestarted && cause.Reason == v1alpha1.ReasonReplacementLost {
 		cause = problem
 	}
-	if !u.cancelled() {
-		cause = mostTelling(append([]v1alpha1.Problem{*cause}, u.agentProblems()...))
+	if !u.Cancelled() {
+		cause = observed.MostTelling(append([]v1alpha1.Problem{*cause}, u.AgentProblems()...))
 	}
-	if fate := fate(u.Source); fate != "" && cause.Reason != v1alpha1.ReasonPodStopped {
+	if fate := observed.Fate(u.Source); fate != "" && cause.Reason != v1alpha1.ReasonPodStopped {
 		return v1alpha1.Problemf(v1alpha1.ReasonPodStopped, "Pod %s %s, and the move was given up: %v", u.Migration.Spec.PodName, fate, cause)
 	}
 	return cause
