@@ -154,8 +154,9 @@ func info(conn redis.Conn, section, field string) (string, error) {
 }
 
 // Throughput overwrites a thousand small keys from that many clients for that long, and returns the writes a second.
+// The writes are pipelined. One at a time they would measure how fast the machine wakes an idle CPU.
 func (r Redis) Throughput(ctx context.Context, clients int, duration time.Duration) (float64, error) {
-	const keys = 1000
+	const keys, pipeline = 1000, 64
 	var writes atomic.Int64
 	var group errgroup.Group
 	end := time.Now().Add(duration)
@@ -170,8 +171,11 @@ func (r Redis) Throughput(ctx context.Context, clients int, duration time.Durati
 				return err
 			}
 			for err == nil && time.Now().Before(end) {
-				n := writes.Add(1)
-				_, err = conn.Do("SET", "load:"+strconv.FormatInt(n%keys, 10), n)
+				for range pipeline {
+					n := writes.Add(1)
+					_ = conn.Send("SET", "load:"+strconv.FormatInt(n%keys, 10), n) // Do reports a failure.
+				}
+				_, err = redis.Strings(conn.Do(""))
 			}
 			return err
 		})

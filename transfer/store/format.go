@@ -75,9 +75,12 @@ func (k Key) aead() cipher.AEAD {
 	return aead
 }
 
+// seal encrypts in place, as unseal decrypts. Both return a borrowed buffer.
 func seal(name string, key Key, content []byte) []byte {
-	header := append([]byte(magic), version)
-	return key.aead().Seal(header, nil, s2.Encode(nil, content), append(bytes.Clone(header), name...))
+	header, aead := append([]byte(magic), version), key.aead()
+	object := append(borrow(len(header) + s2.MaxEncodedLen(len(content)) + aead.Overhead())[:0], header...)
+	compressed := s2.Encode(object[len(header):cap(object)], content)
+	return aead.Seal(object, nil, compressed, append(header, name...))
 }
 
 func unseal(name string, key Key, object []byte) ([]byte, error) {
@@ -87,11 +90,11 @@ func unseal(name string, key Key, object []byte) ([]byte, error) {
 	} else if rest[0] != version {
 		return nil, errclass.SnapshotInvalid.Errorf("%s has version %d, and this release reads only %d", name, rest[0], version)
 	}
-	compressed, err := key.aead().Open(nil, nil, rest[1:], append(bytes.Clone(object[:len(magic)+1]), name...))
+	compressed, err := key.aead().Open(rest[1:1], nil, rest[1:], append(bytes.Clone(object[:len(magic)+1]), name...))
 	if err != nil {
 		return nil, errclass.SnapshotInvalid.Errorf("%s was cut short or altered, or belongs to another pod or cluster", name)
 	}
-	return s2.Decode(nil, compressed)
+	return s2.Decode(borrow(0), compressed)
 }
 
 type record interface{ manifest | index }

@@ -113,6 +113,7 @@ func (s *Snapshot) unpack(ctx context.Context, root *os.Root, p pack, pieces []p
 	} else if len(content) != int(p.ContentBytes) {
 		return errclass.SnapshotInvalid.Errorf("%s does not fit its manifest", p.Name)
 	}
+	defer giveBack(content)
 	for _, piece := range pieces {
 		out, err := root.OpenFile(piece.name, os.O_WRONLY, 0)
 		if err != nil {

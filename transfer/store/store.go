@@ -8,6 +8,7 @@
 package store
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -20,6 +21,7 @@ import (
 	"gocloud.dev/blob"
 	"gocloud.dev/blob/fileblob"
 	"gocloud.dev/gcerrors"
+	"golang.org/x/sys/unix"
 
 	"drover.dev/drover/internal/errclass"
 )
@@ -113,11 +115,17 @@ func request[T any](ctx context.Context, what string, do func(context.Context) (
 func (s *Store) put(ctx context.Context, name string, key Key, content []byte) (int64, error) {
 	sealed := seal(name, key, content)
 	return request(ctx, "write "+name, func(ctx context.Context) (int64, error) {
-		err := s.bucket.WriteAll(ctx, name, sealed, &blob.WriterOptions{ContentType: "application/octet-stream"})
-		if path := filepath.Join(s.folder, name); err == nil && s.folder != "" {
-			err = errors.Join(syncPath(path), syncPath(filepath.Dir(path)), syncPath(s.folder))
+		defer giveBack(sealed)
+		options := &blob.WriterOptions{ContentType: "application/octet-stream"}
+		if s.folder == "" {
+			return int64(len(sealed)), s.bucket.WriteAll(ctx, name, sealed, options)
 		}
-		return int64(len(sealed)), err
+		// WriteAll would take longer over an MD5 than over all else, and a folder has nobody to check it.
+		if err := s.bucket.Upload(ctx, name, bytes.NewReader(sealed), options); err != nil {
+			return 0, err
+		}
+		path := filepath.Join(s.folder, name)
+		return int64(len(sealed)), errors.Join(syncPath(path), uncache(path), syncPath(filepath.Dir(path)), syncPath(s.folder))
 	})
 }
 
@@ -133,13 +141,16 @@ func (s *Store) get(ctx context.Context, name string, key Key) ([]byte, error) {
 		if r.Size() < 0 || r.Size() > maxObjectBytes {
 			return nil, errclass.SnapshotInvalid.Errorf("%s is larger than any that Drover writes", name)
 		}
-		sealed := make([]byte, r.Size())
-		_, err = io.ReadFull(r, sealed)
+		sealed := borrow(int(r.Size()))
+		if _, err = io.ReadFull(r, sealed); s.folder != "" {
+			_ = uncache(filepath.Join(s.folder, name))
+		}
 		return sealed, err
 	})
 	if err != nil {
 		return nil, err
 	}
+	defer giveBack(sealed)
 	return unseal(name, key, sealed)
 }
 
@@ -172,4 +183,13 @@ func syncPath(path string) error {
 		return err
 	}
 	return errors.Join(file.Sync(), file.Close())
+}
+
+// uncache keeps a snapshot, which a node reads once at most, from crowding its pods' files out of the page cache.
+func uncache(path string) error {
+	file, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	return errors.Join(unix.Fadvise(int(file.Fd()), 0, 0, unix.FADV_DONTNEED), file.Close())
 }

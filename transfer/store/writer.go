@@ -214,7 +214,7 @@ func (u *upload) keep(content []byte) sum {
 	id := sum(u.hash.Sum(whole[:0]))
 	if _, known := u.blocks[id]; !known {
 		if u.open == nil {
-			u.open = make([]byte, 0, packBytes+mostBlock)
+			u.open = borrow(0)
 		}
 		u.blocks[id] = block{place: place{Pack: int32(len(u.packs)), Offset: int32(len(u.open)), Length: int32(len(content))}}
 		u.open = append(u.open, content...)
@@ -231,6 +231,7 @@ func (u *upload) flush(ctx context.Context) {
 	_, _ = rand.Read(p.Key[:])
 	u.packs = append(u.packs, p)
 	u.group.Go(func() (err error) {
+		defer giveBack(content)
 		if err := u.pace(ctx, len(content)); err != nil {
 			return err
 		}

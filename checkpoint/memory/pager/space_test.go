@@ -172,6 +172,23 @@ func TestLoadingDoesNotWaitForTheDisk(t *testing.T) {
 	require.NoError(t, <-r.filled)
 }
 
+func TestTheDiskIsReadAheadOfTheLoading(t *testing.T) {
+	pages, err := os.Create(filepath.Join(t.TempDir(), "pages"))
+	require.NoError(t, err)
+	defer func() { _ = pages.Close() }()
+	_, err = pages.Write(make([]byte, 3*prefetchBytes))
+	require.NoError(t, err)
+	staged := prefetcher{pages: pages}
+	staged.fetchUpTo(3 * prefetchBytes)
+	<-staged.fetched
+
+	ok, err := staged.tryRead(make([]byte, pageSize), memory.Extent{Offset: 3*prefetchBytes - pageSize, Length: pageSize})
+	require.NoError(t, err)
+	require.True(t, ok)
+	assert.EqualValues(t, prefetchBytes, staged.start)
+	<-staged.fetched
+}
+
 func TestAPageThatCannotBeReadIsReported(t *testing.T) {
 	r := restore(t, rand.New(rand.NewPCG(2, 0)))
 	require.NoError(t, os.Truncate(r.pages.Name(), 0))
