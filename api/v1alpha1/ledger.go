@@ -41,6 +41,15 @@ const (
 	StepCleaning Step = "Cleaning"
 )
 
+// Shelter says how far the migration has come in taking what the old pod owns, while that pod may be removed at any moment.
+type Shelter string
+
+// Some of it may be the migration's, or all of it is.
+const (
+	ShelterBegun Shelter = "Begun"
+	ShelterDone  Shelter = "Done"
+)
+
 // Ledger is the controller's own record. Nothing else should depend on it.
 type Ledger struct {
 	// Since is when the phase, or its step, began.
@@ -93,6 +102,8 @@ type Ledger struct {
 	// +listType=atomic
 	// +optional
 	Owners []metav1.OwnerReference `json:"owners,omitempty"`
+	// +optional
+	Shelter Shelter `json:"shelter,omitempty"`
 	// Labels are those taken off the old pod so that it leaves its Services.
 	// +optional
 	Labels map[string]string `json:"labels,omitempty"`

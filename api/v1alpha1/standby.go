@@ -94,9 +94,6 @@ type Standing struct {
 	// InDoubtSince is when the pod's node was found not ready. From then on the migration may own what the pod did, and a Job's pod itself.
 	// +optional
 	InDoubtSince *metav1.MicroTime `json:"inDoubtSince,omitempty"`
-	// Sheltered means that it does.
-	// +optional
-	Sheltered bool `json:"sheltered,omitempty"`
 	// FailingOver means that the source node has been declared out of service.
 	// +optional
 	FailingOver bool `json:"failingOver,omitempty"`

@@ -48,40 +48,39 @@ func (d Dependents) Check(ctx context.Context, pod *corev1.Pod) (*v1alpha1.Probl
 	return nil, err
 }
 
-// ToMigration is for a sequential move, in which the migration owns them while no pod does.
+// ToMigration is for the time in which no pod may be there to own them.
 func (d Dependents) ToMigration(ctx context.Context, m *v1alpha1.PodMigration) error {
-	return d.handOver(ctx, m, m.Status.SourcePodUID, ownerOf(m))
+	return d.handOver(ctx, m, ownerOf(m), m.Status.SourcePodUID)
 }
 
 // ToSource undoes that. If the pod has gone, so do they.
 func (d Dependents) ToSource(ctx context.Context, m *v1alpha1.PodMigration) error {
-	return d.handOver(ctx, m, m.UID, sourceOf(m))
+	return d.handOver(ctx, m, sourceOf(m), m.UID)
 }
 
 // ToReplacement gives them to the pod that has resumed.
 func (d Dependents) ToReplacement(ctx context.Context, m *v1alpha1.PodMigration) error {
-	to := podOwner(m.Status.TargetPod, m.Status.TargetPodUID)
-	if m.Status.Checkpoint != nil {
-		return d.handOver(ctx, m, m.UID, to)
+	from := []types.UID{m.Status.SourcePodUID}
+	if m.Status.Checkpoint != nil || m.Status.Ledger.Shelter != "" {
+		from = append(from, m.UID)
 	}
-	err := d.handOver(ctx, m, m.Status.SourcePodUID, to)
-	if m.Status.Ledger.Standby.InDoubtSince != nil { // A standby may have sheltered any part of them.
-		err = errors.Join(err, d.handOver(ctx, m, m.UID, to))
-	}
-	return err
+	return d.handOver(ctx, m, podOwner(m.Status.TargetPod, m.Status.TargetPodUID), from...)
 }
 
-func (d Dependents) handOver(ctx context.Context, m *v1alpha1.PodMigration, from types.UID, to metav1.OwnerReference) error {
-	if err := d.correctLedgers(ctx, m.Namespace, from, to); err != nil {
-		return err
+func (d Dependents) handOver(ctx context.Context, m *v1alpha1.PodMigration, to metav1.OwnerReference, owners ...types.UID) error {
+	for _, from := range owners {
+		if err := d.correctLedgers(ctx, m.Namespace, from, to); err != nil {
+			return err
+		}
 	}
 	owned, err := d.Catalog.Now(ctx, m.Namespace)
 	own := []types.UID{m.Status.SourcePodUID, m.Status.TargetPodUID, m.Status.Ledger.Sequence.PreviousPodUID, m.Status.Ledger.Sequence.Template}
 	for _, object := range owned {
-		if !ownedBy(object, from) || slices.Contains(own, object.UID) || object.Kind == "PodMigration" && object.Name == m.Status.Ledger.Rename.Migration {
+		i := slices.IndexFunc(owners, func(from types.UID) bool { return ownedBy(object, from) })
+		if i < 0 || slices.Contains(own, object.UID) || object.Kind == "PodMigration" && object.Name == m.Status.Ledger.Rename.Migration {
 			continue
 		}
-		if refused := client.IgnoreNotFound(d.give(ctx, object, from, to)); isRefusal(refused) {
+		if refused := client.IgnoreNotFound(d.give(ctx, object, owners[i], to)); isRefusal(refused) {
 			// The pod has allowed that, or made it since preflight. Waiting would not help.
 			log.FromContext(ctx).Error(refused, "A dependent goes with the old pod", "kind", object.Kind, "name", object.Name)
 		} else {

@@ -6,13 +6,11 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/controller/migration/plan/observed"
-	"drover.dev/drover/controller/preflight"
 	"drover.dev/drover/controller/replacement"
 )
 
@@ -83,31 +81,4 @@ func enlist(ctx context.Context, api client.Client, standby *corev1.Pod) error {
 			replacement.Withhold(pod, heedless)
 		}
 	})
-}
-
-// shelter is for a pod that Kubernetes may remove with its node at any moment. That must neither take along what it
-// owns, nor count as its Job's failure.
-func (r *Reconciler) shelter(ctx context.Context, world observed.World) error {
-	m, source := world.Migration, world.Source
-	if err := r.dependents.ToMigration(ctx, m); err != nil {
-		return err
-	} else if _, kind := preflight.Controller(m.Status.Ledger.Owners); kind != preflight.KindJob || source.DeletionTimestamp != nil {
-		return nil
-	}
-	return release(ctx, r.api, m, source)
-}
-
-func (r *Reconciler) unshelter(ctx context.Context, world observed.World) error {
-	m, source := world.Migration, world.Source
-	if source != nil && source.DeletionTimestamp == nil && metav1.IsControlledBy(source, m) {
-		// The reservation lapses if the controller is away for long.
-		ledger := &m.Status.Ledger
-		if err := discardRunningSpare(ctx, r.api, ledger, source, metav1.NewTime(ledger.Standby.InDoubtSince.Time)); err != nil {
-			return err
-		}
-		if err := patchPod(ctx, r.api, source, func(pod *corev1.Pod) { giveToOwners(pod, ledger) }); err != nil {
-			return err
-		}
-	}
-	return r.dependents.ToSource(ctx, m)
 }

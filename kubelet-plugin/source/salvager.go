@@ -46,7 +46,7 @@ func (s *salvager) deletedForCommit(ctx context.Context) (bool, error) {
 	defer cancel()
 	pod, object := s.record.Pod, &corev1.Pod{}
 	switch err := s.Cluster.API().Get(ctx, client.ObjectKey{Namespace: pod.Namespace, Name: pod.Name}, object); {
-	case object.UID == pod.UID:
+	case object.UID == pod.UID && !v1alpha1.OnlyHoldsToken(object):
 		return v1alpha1.DeletedForCommit(object), nil
 	case client.IgnoreNotFound(err) == nil:
 		return s.Disk.Sealed(), nil

@@ -1,23 +1,18 @@
 package faults
 
 import (
-	"context"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-
 	batchv1 "k8s.io/api/batch/v1"
-
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/hack/lab/cluster"
-
 	"drover.dev/drover/test/guests/subject/report"
 	. "drover.dev/drover/test/harness"
 )
@@ -34,7 +29,7 @@ type guarded struct {
 
 // guardOneOfEachKind returns them once each has a checkpoint with the file /note.
 func guardOneOfEachKind(t *testing.T) map[string]*guarded {
-	keepControllerOff(t, Node1)
+	KeepControllerOff(t, Node1)
 	all := map[string]*guarded{}
 	for kind, start := range map[string]func(*Space, *corev1.Pod) *corev1.Pod{
 		"Deployment": func(s *Space, template *corev1.Pod) *corev1.Pod {
@@ -75,15 +70,6 @@ func loseNode1(t *testing.T, all map[string]*guarded) (boot func()) {
 	return func() { startAgent(); startKubelet(); awaitReady(t, Node1) }
 }
 
-func declareNode1Off(t *testing.T) (untaint func()) {
-	require.NoError(t, Lab.Kubectl(t.Context(), "taint", "node", Node1.Name, corev1.TaintNodeOutOfService+"=nodeshutdown:NoExecute").Run())
-	untaint = sync.OnceFunc(func() {
-		assert.NoError(t, Lab.Kubectl(context.Background(), "taint", "node", Node1.Name, corev1.TaintNodeOutOfService+"-").Run())
-	})
-	t.Cleanup(untaint)
-	return untaint
-}
-
 // Each outage begins once the node is in doubt, and ends when it has been declared off.
 func TestTheFaultMatrixOfFailovers(t *testing.T) {
 	for name, outage := range map[string]func(*testing.T) (lift func()){
@@ -97,7 +83,7 @@ func TestTheFaultMatrixOfFailovers(t *testing.T) {
 			boot := loseNode1(t, all)
 			uncordon := Cordon(t, Node1) // It keeps the controller's pods off that node.
 			lift := outage(t)
-			untaint := declareNode1Off(t)
+			untaint := DeclareNode1Off(t)
 			lift()
 			for _, g := range all {
 				g.standby = g.AwaitPhase(g.standby, v1alpha1.PhaseSucceeded)

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"regexp"
-	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -137,15 +136,6 @@ func TestAMoveWhoseMemoryNeverLoadsHasNotSucceeded(t *testing.T) {
 	s.RequireNothingLeft(m)
 }
 
-// keepControllerOff moves the controller elsewhere, for a test in which the node is lost.
-func keepControllerOff(t *testing.T, node *cluster.Machine) {
-	if slices.ContainsFunc(ControllerPods(t), func(pod corev1.Pod) bool { return pod.Spec.NodeName == node.Name }) {
-		uncordon := Cordon(t, node)
-		StopController(t)()
-		uncordon()
-	}
-}
-
 func loseSource(c *Cell) (boot func()) {
 	startKubelet := Stop(c.T, c.Source, cluster.Kubelet)
 	startAgent := KillWithGuard(c.T, c.Source)
@@ -165,7 +155,7 @@ func awaitReady(t *testing.T, node *cluster.Machine) {
 }
 
 func TestAWholeCopyOutlastsTheDeadlineAndItsAgentAndResumesOnceItsSourceIsDeclaredOff(t *testing.T) {
-	keepControllerOff(t, Node1)
+	KeepControllerOff(t, Node1)
 	AllowHolds(t)
 	c := ReachBothHeld(t, SubjectPod("moving"), func(how *Spec) { how.TimeoutSeconds = 30 })
 	boot := loseSource(c)
@@ -199,7 +189,7 @@ func TestAWholeCopyResumesByItselfIfItsSourceDiesAfterGo(t *testing.T) {
 }
 
 func TestAStockRuntimePodOutlivesATargetThatIsLostAfterItsDeletion(t *testing.T) {
-	keepControllerOff(t, Node2)
+	KeepControllerOff(t, Node2)
 	AllowHolds(t)
 	var plug func()
 	c := DeleteForCommit(t, v1alpha1.EngineRunc, func(c *Cell) { plug = c.Unplug(Node2) })

@@ -38,7 +38,8 @@ func (w *Witness) CheckOwnGuarantees(m *Migration) *Migration {
 	w.checkNothingLeftBehind(m)
 	w.checkStateIsKept(m)
 	w.checkStaysKnown(m)
-	// These two judge all that was heard so far.
+	// These judge all that was heard so far.
+	w.checkExactOrRefused()
 	w.checkOneCopy(m)
 	w.checkNoSilentColdStart(m)
 	return m
@@ -63,6 +64,13 @@ func (w *Witness) checkOneCopy(m *Migration) {
 	if MovedLive(m) && !w.oldMayRestart {
 		assert.LessOrEqual(w, int(w.restarts[m.Status.SourcePodUID]), w.ended, "OneCopy: the kubelet restarted the old pod")
 	}
+}
+
+func (w *Witness) checkExactOrRefused() {
+	w.Helper()
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	assert.Empty(w, w.changed, "ExactOrRefused: the program ran with other state in the kernel")
 }
 
 func (w *Witness) checkUndoUntilCommit(m *Migration) {
@@ -143,12 +151,16 @@ func (w *Witness) checkStaysKnown(m *Migration) {
 	w.mu.Lock()
 	dependent := w.dependent
 	w.mu.Unlock()
-	if !MovedLive(m) || dependent == nil || dependent.OwnerReferences[0].UID != m.Status.SourcePodUID {
+	if m.Status.Strategy != v1alpha1.StrategyLive || admitsLoss(m) || dependent == nil || dependent.OwnerReferences[0].UID != m.Status.SourcePodUID {
 		return
 	}
+	owner := m.Status.SourcePodUID
+	if MovedLive(m) || m.Status.Checkpoint != nil {
+		owner = m.Status.TargetPodUID
+	}
 	require.NoError(w, API.Get(w.Context(), client.ObjectKeyFromObject(dependent), dependent), "StaysKnown: what the pod owned is gone")
-	assert.Equal(w, m.Status.TargetPodUID, dependent.OwnerReferences[0].UID, "StaysKnown: the replacement does not own what the pod did")
-	if m.Status.TargetPod == m.Spec.PodName && w.hearsBeats {
+	assert.Equal(w, owner, dependent.OwnerReferences[0].UID, "StaysKnown: the program's pod does not own what it did")
+	if MovedLive(m) && m.Status.TargetPod == m.Spec.PodName && w.hearsBeats {
 		now := w.State(w.Pod(m.Status.TargetPod))
 		for _, ip := range m.Status.SourceIPs {
 			assert.Equal(w, now.Instance, w.StateAt(net.JoinHostPort(ip, strconv.Itoa(SubjectPort))).Instance, "StaysKnown: another program has the address")

@@ -1,9 +1,13 @@
 package harness
 
 import (
+	"context"
+	"slices"
 	"strconv"
+	"sync"
 	"testing"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -102,4 +106,22 @@ func (c *Cell) deleteForCommit() {
 	c.Release = FilterOutput(c.T, c.Source, "test-mute", "ip daddr "+Node2.IPs[0].String()+" tcp dport 9478 drop")
 	c.Kubectl("annotate", "pod", c.Pod.Name, holdAnnotation+"-")
 	c.Kubectl("delete", "pod", c.Pod.Name, "--wait=false", "--grace-period="+strconv.Itoa(v1alpha1.CommitGraceSeconds))
+}
+
+// KeepControllerOff moves the controller elsewhere, for a test in which the node is lost.
+func KeepControllerOff(t *testing.T, node *cluster.Machine) {
+	if slices.ContainsFunc(ControllerPods(t), func(pod corev1.Pod) bool { return pod.Spec.NodeName == node.Name }) {
+		uncordon := Cordon(t, node)
+		StopController(t)()
+		uncordon()
+	}
+}
+
+func DeclareNode1Off(t *testing.T) (untaint func()) {
+	require.NoError(t, Lab.Kubectl(t.Context(), "taint", "node", Node1.Name, corev1.TaintNodeOutOfService+"=nodeshutdown:NoExecute").Run())
+	untaint = sync.OnceFunc(func() {
+		assert.NoError(t, Lab.Kubectl(context.Background(), "taint", "node", Node1.Name, corev1.TaintNodeOutOfService+"-").Run())
+	})
+	t.Cleanup(untaint)
+	return untaint
 }

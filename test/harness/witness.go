@@ -37,8 +37,8 @@ type Witness struct {
 	instances []string
 	heard     map[report.Beat]netip.Addr
 	lastHeard time.Time
-	// repeated and corrupt describe beats that should never have come.
-	repeated, corrupt []string
+	// repeated, corrupt and changed describe beats that should never have come.
+	repeated, corrupt, changed []string
 	// ended counts the times that the test itself ended the program.
 	ended int
 	// doomed means that the test has taken from the program the only place where it could run.
@@ -149,6 +149,9 @@ func (w *Witness) hear(beat report.Beat, from netip.Addr) {
 	defer w.mu.Unlock()
 	if beat.Corrupt != "" {
 		w.corrupt = append(w.corrupt, fmt.Sprintf("in beat %d from %s, %s", beat.Number, from, beat.Corrupt))
+	}
+	if beat.Changed != "" && w.changed == nil {
+		w.changed = append(w.changed, fmt.Sprintf("in beat %d from %s, %s", beat.Number, from, beat.Changed))
 	}
 	if earlier, again := w.heard[beat]; again {
 		w.repeated = append(w.repeated, fmt.Sprintf("beat %d came from %s and from %s", beat.Number, earlier, from))

@@ -143,6 +143,9 @@ func (w *world) controlPlaneChores() chore {
 	if w.api.migration == nil && w.api.template != nil {
 		return chore{"collect the template", func() { w.api.template = nil }}
 	}
+	if w.dependentIsOrphan() {
+		return chore{"collect what the pod owned", func() { w.dependentOwner = "" }}
+	}
 	for _, p := range w.pods {
 		switch {
 		case p.object == nil:

@@ -2,14 +2,11 @@ package simulation
 
 import (
 	"cmp"
-	"context"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/tools/events"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
-	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/controller/migration"
 	snapshots "drover.dev/drover/controller/snapshot"
 )
@@ -17,7 +14,7 @@ import (
 func (w *world) startController() {
 	p := w.newProgram("the controller", nil)
 	w.controller = p
-	reconciler := migration.NewReconciler(apiClient{program: p}, cache{w}, &events.FakeRecorder{}, func(reconcile.Request, ...string) {}, noDependents{},
+	reconciler := migration.NewReconciler(apiClient{program: p}, cache{w}, &events.FakeRecorder{}, func(reconcile.Request, ...string) {}, dependents{p},
 		keeper{&snapshots.Keeper{API: apiClient{program: p}}, p}, migration.Limits{})
 	p.start(func() {
 		// It looks at the clock ever less often, to keep schedules short.
@@ -37,14 +34,3 @@ func (w *world) startController() {
 		}
 	})
 }
-
-// noDependents is true of the model's pod.
-type noDependents struct{}
-
-func (noDependents) Check(context.Context, *corev1.Pod) (*v1alpha1.Problem, error) { return nil, nil }
-
-func (noDependents) ToMigration(context.Context, *v1alpha1.PodMigration) error { return nil }
-
-func (noDependents) ToSource(context.Context, *v1alpha1.PodMigration) error { return nil }
-
-func (noDependents) ToReplacement(context.Context, *v1alpha1.PodMigration) error { return nil }

@@ -84,6 +84,8 @@ func TestEachCheckerCatchesADefectInTheProduct(t *testing.T) {
 			replace(`kubelet-plugin/source/source.go`, `event = commit.CopyLost`, `event = commit.SourceRestarted`)},
 		{"StateIsKept", "a source thaws a pod that it has deleted",
 			replace(`kubelet-plugin/source/vote.go`, `return commit.Salvaged`, `return commit.HeardAborted`)},
+		{"StaysKnown", "a stored pod is deleted with what it owns",
+			replace(`controller/migration/sequential.go`, `r.dependents.ToMigration(`, `r.dependents.ToSource(`)},
 		{"EndsByItself", "the source never says that it has cleaned up",
 			replace(`kubelet-plugin/source/ending.go`, `e.report.CleanedUp = true`, `e.report.CleanedUp = false`)},
 	} {

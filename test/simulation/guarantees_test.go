@@ -119,6 +119,7 @@ var checkers = []checker{
 	{"OutOfTheWay", outOfTheWay, nil},
 	{"ExactOrRefused", neverRunsLocked, nil},
 	{"StateIsKept", nil, stateIsKept},
+	{"StaysKnown", nil, staysKnown},
 	{"EndsByItself", nil, endsByItself},
 }
 

@@ -139,7 +139,7 @@ func (w *world) createOldPod() {
 		object.OwnerReferences = []metav1.OwnerReference{{APIVersion: ownerKinds[w.owner], Kind: w.owner, UID: "owner", Controller: new(true)}}
 	}
 	p := w.createPod(object)
-	p.sandbox, p.known = sandbox{id: 1, mode: ordinary}, object
+	p.sandbox, p.known, w.dependentOwner = sandbox{id: 1, mode: ordinary}, object, p.uid
 	for i := range w.containers {
 		p.start(i, running)
 	}

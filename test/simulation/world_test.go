@@ -10,6 +10,8 @@ import (
 	"testing/synctest"
 	"time"
 
+	"k8s.io/apimachinery/pkg/types"
+
 	"drover.dev/drover/api/v1alpha1"
 )
 
@@ -74,6 +76,8 @@ type world struct {
 	nodes      []*node
 	// pods begins with the old one.
 	pods []*pod
+	// dependentOwner owns the object that the old pod did at first, unless that has been collected.
+	dependentOwner types.UID
 	// bucket has the sealed snapshots, by ID.
 	bucket map[string]passes
 

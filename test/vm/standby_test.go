@@ -1,7 +1,6 @@
 package vm
 
 import (
-	"context"
 	"strings"
 	"sync"
 	"testing"
@@ -24,9 +23,7 @@ func TestVMARedisGoesOnFromItsStandbyWhenItsNodeLosesPower(t *testing.T) {
 		period *= 3
 	}
 	s := NewSpace(t)
-	uncordon := Cordon(t, Node1)
-	StopController(t)() // It must outlast node1.
-	uncordon()
+	KeepControllerOff(t, Node1)
 	pod := WithStandby(v1alpha1.StandbyMode(period.String()), SubjectPod("redis"))
 	pod.Spec.Containers[0].Image = cluster.RedisImage
 	pod = s.Start(pod)
@@ -57,11 +54,7 @@ func TestVMARedisGoesOnFromItsStandbyWhenItsNodeLosesPower(t *testing.T) {
 	require.WithinDuration(t, cut, acknowledged[len(acknowledged)-1], period/2, "the client was cut off before the power")
 
 	Await(s, standby, "in doubt", func(m *Migration) bool { return strings.Contains(m.Status.Message, "is in doubt") })
-	s.Kubectl("taint", "node", Node1.Name, corev1.TaintNodeOutOfService+"=nodeshutdown:NoExecute")
-	untaint := sync.OnceFunc(func() {
-		assert.NoError(t, Lab.Kubectl(context.Background(), "taint", "node", Node1.Name, corev1.TaintNodeOutOfService+"-").Run())
-	})
-	t.Cleanup(untaint)
+	untaint := DeclareNode1Off(t)
 	m := s.AwaitPhase(standby, v1alpha1.PhaseSucceeded)
 	t.Log(m.Status.Message)
 

@@ -125,14 +125,14 @@ func Enlisted(world observed.World) Decision {
 // Sheltered returns the next move once Shelter is done.
 func Sheltered(world observed.World) Decision {
 	w := newWorkflows(world)
-	w.Ledger.Standby.Sheltered = true
+	w.Ledger.Shelter = v1alpha1.ShelterDone
 	return w.decision()
 }
 
 // Unsheltered returns the next move once Unshelter is done.
 func Unsheltered(world observed.World) Decision {
 	w := newWorkflows(world)
-	w.Ledger.Standby.InDoubtSince, w.Ledger.Standby.Sheltered = nil, false
+	w.Ledger.Standby.InDoubtSince, w.Ledger.Shelter = nil, ""
 	return w.decision()
 }
 

@@ -106,6 +106,11 @@ func (p parking) await() {
 		p.placer.RecordTemplate()
 		return
 	}
+	// Its agent deletes such a pod without waiting for this controller.
+	if p.Status.Engine.OnStockRuntime() && !p.Status.Sequential && p.Ledger.Shelter != v1alpha1.ShelterDone {
+		p.Ledger.Shelter, p.Action = v1alpha1.ShelterBegun, action.Shelter
+		return
+	}
 	if p.NoteSource(); !p.Migration.StandsBy() {
 		p.beginCopy()
 		return

@@ -53,15 +53,10 @@ func (s standby) keepUp() bool {
 	return early && s.Migration.StandsBy() && !observed.Deleted(s.Source) && s.attempts.StoppedBy(s.unwanted())
 }
 
-// doubtOver reports whether the pod's node is back, or no failover can follow any more.
+// doubtOver reports whether the pod's node is back before a failover.
 func (s standby) doubtOver() bool {
-	switch node := s.Status.SourceNode; s.Status.Phase {
-	case v1alpha1.PhaseStandby, v1alpha1.PhaseCopying:
-		return !s.Ledger.Standby.FailingOver && s.Cluster.Ready(node) && !s.Cluster.OutOfService(node)
-	case v1alpha1.PhaseUndoing:
-		return s.Ledger.Step == v1alpha1.StepCleaning && s.Ledger.Sequence.Tries == 0
-	}
-	return false
+	node, phase := s.Status.SourceNode, s.Status.Phase
+	return (phase == v1alpha1.PhaseStandby || phase == v1alpha1.PhaseCopying) && !s.Ledger.Standby.FailingOver && s.Cluster.Ready(node) && !s.Cluster.OutOfService(node)
 }
 
 func (s standby) unwanted() *v1alpha1.Problem {
@@ -178,13 +173,13 @@ func (s standby) rescues() bool {
 // sheltered reports whether Kubernetes may remove the pod without harm, and otherwise sees to that.
 func (s standby) sheltered() bool {
 	record := &s.Ledger.Standby
-	if record.Sheltered || s.Source == nil {
+	if s.Ledger.Shelter == v1alpha1.ShelterDone || s.Source == nil {
 		return true
 	}
 	s.keepPlace()
 	record.InDoubtSince = cmp.Or(record.InDoubtSince, new(metav1.NewMicroTime(s.Now)))
 	if s.Sayf("Node %s is not ready. Keeping the pod's place.", s.Status.SourceNode); s.Now.Sub(record.InDoubtSince.Time) >= reservationLag {
-		s.Action = action.Shelter
+		s.Ledger.Shelter, s.Action = v1alpha1.ShelterBegun, action.Shelter
 	}
 	return false
 }

@@ -51,6 +51,8 @@ func (u undoing) proceed() {
 	}
 
 	switch {
+	case u.Ledger.Standby.InDoubtSince != nil && u.Ledger.Sequence.Tries == 0:
+		u.Action = action.Unshelter
 	case u.Holds(u.Source) && u.Source.DeletionTimestamp == nil:
 		u.Action = action.ReturnSource
 	case !observed.Deleted(u.Replacement):
@@ -61,6 +63,8 @@ func (u undoing) proceed() {
 		u.attempts.SayUndoing(u.UntidyAgents())
 	case u.Ledger.Sequence.Tries > 0:
 		u.sequential.nextTry(u.sequential.setback())
+	case u.Ledger.Shelter != "": // Until now the source could have offered a pod that it has deleted.
+		u.Action = action.Unshelter
 	case u.Ledger.Cause == nil:
 		u.attempts.Next()
 	default:

@@ -768,6 +768,11 @@ spec:
                         description: Why says so in words.
                         type: string
                     type: object
+                  shelter:
+                    description: Shelter says how far the migration has come in taking
+                      what the old pod owns, while that pod may be removed at any
+                      moment.
+                    type: string
                   since:
                     description: Since is when the phase, or its step, began.
                     format: date-time
@@ -896,9 +901,6 @@ spec:
                           did, and a Job's pod itself.
                         format: date-time
                         type: string
-                      sheltered:
-                        description: Sheltered means that it does.
-                        type: boolean
                       withdrawal:
                         description: Withdrawal is why it no longer wants that.
                         properties:

@@ -15,10 +15,10 @@ import (
 func (s *subject) beat(witness netip.AddrPort) {
 	conn, err := net.ListenUDP("udp4", nil)
 	must(err)
-	beat := report.Beat{Instance: s.instance}
+	beat, own := report.Beat{Instance: s.instance}, newBelongings()
 	for range time.Tick(50 * time.Millisecond) {
 		beat.Number++
-		beat.Corrupt = s.memory.sample()
+		beat.Corrupt, beat.Changed = s.memory.sample(), own.check()
 		datagram, err := json.Marshal(beat)
 		must(err)
 		_, _ = conn.WriteToUDPAddrPort(datagram, witness) // A cut link is no reason to stop.

@@ -59,7 +59,7 @@ const (
 	CatchUp Action = "CatchUp"
 	// Enlist leaves it without only those labels that any replacement lacks.
 	Enlist Action = "Enlist"
-	// Shelter gives the migration what a pod on a silent node owns, and takes the pod from its Job.
+	// Shelter gives the migration what a pod owns that may be removed at any moment, and takes the pod from its Job.
 	Shelter Action = "Shelter"
 	// Unshelter undoes that.
 	Unshelter Action = "Unshelter"

@@ -25,4 +25,6 @@ type Beat struct {
 	Number uint64
 	// Corrupt is as in State, but from a look at a few pages only.
 	Corrupt string
+	// Changed describes what the kernel no longer has as it was when the program started.
+	Changed string
 }
