@@ -56,7 +56,7 @@ func TestFollowingThePlanPacksThreeHalfEmptyNodesIntoTwo(t *testing.T) {
 		}
 	}
 	assert.ElementsMatch(t, []string{plan.Nodes[1].Name, plan.Nodes[2].Name}, targets, "no node has room for both")
-	assert.Regexp(t, `Node node[12] can be emptied(?s:.*)Node node[12] stays`, s.Kubectl("drover", "plan", "node1", "node2"))
+	assert.Regexp(t, `(?s)Node node1 can be emptied.*Node node2 stays|Node node2 can be emptied.*Node node1 stays`, s.Kubectl("drover", "plan", "node1", "node2"))
 	Eventually(t, func() error {
 		now := s.Kubectl("get", "pods,nodedrains,podmigrations", "-o", "name")
 		return Expect(now == untouched, "the plan has left:\n%s", now)
