@@ -81,6 +81,7 @@ func nameResolvesThroughout(t *testing.T, template *corev1.Pod) {
 }
 
 func TestNewConnectionsThroughItsServiceWaitForAStatefulSetsPod(t *testing.T) {
+	Long(t)
 	eachWayToKeepAName(t, newConnectionsWait)
 }
 

@@ -86,6 +86,7 @@ func TestAPodKeepsItsNameByTwoShortMoves(t *testing.T) {
 }
 
 func TestAProgramRunsInItsInterimPodWhileDroverIsDown(t *testing.T) {
+	Long(t)
 	s := NewSpace(t)
 	template := knowingItsName("db-0", SubjectPod("db"))
 	w := s.Witness(template)

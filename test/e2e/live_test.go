@@ -220,6 +220,7 @@ func TestAProgramBoundToItsPodIPIsReachableAtTheNewOne(t *testing.T) {
 }
 
 func TestMigrateCommandTellsTheStory(t *testing.T) {
+	Long(t)
 	t.Parallel()
 	s := NewSpace(t)
 	pod := s.Start(SubjectPod("told", "--memory=64"))

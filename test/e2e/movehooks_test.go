@@ -60,6 +60,7 @@ func TestAHookDeclinesAMove(t *testing.T) {
 }
 
 func TestLogsGoOnIfAsked(t *testing.T) {
+	Long(t)
 	t.Parallel()
 	for name, c := range map[string]struct {
 		asked, keepName bool

@@ -19,6 +19,7 @@ import (
 )
 
 func TestAReadOnlyHostPathMovesWhereItIsTheSame(t *testing.T) {
+	Long(t)
 	t.Parallel()
 	EachEngine(t, func(t *testing.T, _ v1alpha1.Engine, onRuntime func(*corev1.Pod) *corev1.Pod) {
 		t.Parallel()
@@ -134,6 +135,7 @@ func TestAHooksMountOfTheNodesFilesMovesWhereThoseAreTheSame(t *testing.T) {
 }
 
 func TestAPodWhoseResizeIsPendingMoves(t *testing.T) {
+	Long(t)
 	t.Parallel()
 	s := NewSpace(t)
 	pod := SubjectPod("large", "--memory=128")

@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -9,22 +8,24 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"drover.dev/drover/api/v1alpha1"
 	. "drover.dev/drover/test/harness"
 )
 
-func endpointsOf(s *Space) (pods []types.UID) {
+// endpointsOf goes by address, since the stand-in for a sequential move's pod names none.
+func endpointsOf(s *Space) sets.Set[string] {
+	addresses := sets.New[string]()
 	var list discoveryv1.EndpointSliceList
 	require.NoError(s, API.List(s.Context(), &list, client.InNamespace(s.Namespace)))
 	for _, slice := range list.Items {
 		for _, endpoint := range slice.Endpoints {
-			pods = append(pods, endpoint.TargetRef.UID)
+			addresses.Insert(endpoint.Addresses...)
 		}
 	}
-	return pods
+	return addresses
 }
 
 func TestAParkedPodIsInNoServiceThatPublishesUnreadyPods(t *testing.T) {
@@ -47,9 +48,9 @@ func TestAParkedPodIsInNoServiceThatPublishesUnreadyPods(t *testing.T) {
 			later.Labels = pod.Labels
 			later = s.Start(later)
 			Eventually(t, func() error {
-				return Expect(slices.Contains(endpointsOf(s), later.UID), "the later pod is no endpoint")
+				return Expect(endpointsOf(s).Has(later.Status.PodIP), "the later pod is no endpoint")
 			})
-			assert.ElementsMatch(t, []types.UID{pod.UID, later.UID}, endpointsOf(s))
+			assert.Equal(t, sets.New(pod.Status.PodIP, later.Status.PodIP), endpointsOf(s))
 
 			stall.Lift()
 			_, moved := s.Succeeded(m, v1alpha1.StrategyLive)

@@ -61,6 +61,7 @@ func TestAContainerThatIsStartingIsWaitedFor(t *testing.T) {
 }
 
 func TestAFinishedContainerStaysFinished(t *testing.T) {
+	Long(t)
 	t.Parallel()
 	s := NewSpace(t)
 	pod := SubjectPod("partly")

@@ -31,6 +31,7 @@ func startOn(s *Space, node *cluster.Machine, template *corev1.Pod) report.State
 }
 
 func TestFollowingThePlanPacksThreeHalfEmptyNodesIntoTwo(t *testing.T) {
+	Long(t)
 	s := newDrainSpace(t)
 	states := map[string]report.State{}
 	for _, node := range Lab.Nodes {

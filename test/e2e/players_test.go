@@ -63,6 +63,7 @@ func requirePlaying(s *Space, players []player) {
 }
 
 func TestAUDPServerKeepsItsPlayers(t *testing.T) {
+	Long(t)
 	for name, keepsName := range map[string]bool{"of a Deployment": false, "bare": true} {
 		t.Run(name, func(t *testing.T) {
 			s := NewSpace(t)

@@ -24,6 +24,7 @@ import (
 )
 
 func TestMigrateTakesWorkloadsSelectorsAndTheSpecsFields(t *testing.T) {
+	Long(t)
 	t.Parallel()
 	s := NewSpace(t)
 	s.Create(DeploymentOf(SubjectPod("web", "--memory=1"), 2))

@@ -29,6 +29,7 @@ func reaches(s *Space, from *talker, addresses []string) bool {
 }
 
 func TestANetworkPolicyHoldsThroughMoves(t *testing.T) {
+	Long(t)
 	t.Parallel()
 	s := NewSpace(t)
 	talkers := startTalkers(s, knowingItsAddress(talkerPod("mover", Node1)), talkerPod("friend", Node3), talkerPod("stranger", Node2))

@@ -70,6 +70,7 @@ func (r *registry) push(t *testing.T, spec image.Spec) string {
 }
 
 func TestAPodWhoseTagHasMovedGetsItsImageByDigest(t *testing.T) {
+	Long(t)
 	t.Parallel()
 	s := NewSpace(t)
 	registry := startRegistry(t)

@@ -94,6 +94,7 @@ func TestDatagramsToASilentCollectorGoOnArriving(t *testing.T) {
 }
 
 func TestEachPeerHasItsOwnPathTest(t *testing.T) {
+	Long(t)
 	t.Parallel()
 	s := NewSpace(t)
 	talkers := startTalkers(s, talkerPod("mover", Node1), talkerPod("open", Node3), talkerPod("guarded", Node3))
@@ -109,6 +110,7 @@ func TestEachPeerHasItsOwnPathTest(t *testing.T) {
 }
 
 func TestTheSocketsOfANodesProxyAreNotKept(t *testing.T) {
+	Long(t)
 	t.Parallel()
 	s := NewSpace(t)
 	talkers := startTalkers(s, talkerPod("mover", Node1), talkerPod("peer", Node3))
@@ -147,7 +149,7 @@ func translateUnseen(s *Space, client, server *talker) (address string) {
 		ip saddr %[3]s ip daddr %[1]s tcp sport %[4]d ip saddr set %[2]s notrack
 	}`, client.Status.PodIP, service.Spec.ClusterIP, server.Status.PodIP, talk.EchoPort), client.node())
 	Eventually(s.T, func() error {
-		return Expect(slices.Contains(endpointsOf(s), server.UID), "%s is no endpoint", server.Name)
+		return Expect(endpointsOf(s).Has(server.Status.PodIP), "%s is no endpoint", server.Name)
 	})
 	return net.JoinHostPort(service.Spec.ClusterIP, fmt.Sprint(talk.EchoPort))
 }

@@ -48,6 +48,7 @@ func TestAPodThatNeverMovesIsAsOnRunc(t *testing.T) {
 }
 
 func TestTheAnnotationAloneOnlyDelaysAStart(t *testing.T) {
+	Long(t)
 	t.Parallel()
 	s := NewSpace(t)
 	pod := SubjectPod("pretender")

@@ -62,6 +62,7 @@ func takeSnapshot(s *Space, pod *corev1.Pod) *v1alpha1.PodSnapshot {
 }
 
 func TestSnapshotsShareWhatIsUnchangedAndExpire(t *testing.T) {
+	Long(t)
 	t.Parallel()
 	s := NewSpace(t)
 	old := s.Start(SubjectPod("app", "--memory=1"))
