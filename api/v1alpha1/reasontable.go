@@ -11,7 +11,7 @@ func Reasons() []ReasonInfo {
 		{ReasonStaticPod, RecourseNone, "The pod comes from a manifest on its node.", "Move the manifest to the other node instead."},
 		{ReasonDaemonSetPod, RecourseNone, "The pod belongs to a DaemonSet, which ties it to its node.", "Leave it; the DaemonSet runs its own pod on each node."},
 		{ReasonUnsupportedOwner, RecourseNone, "Drover does not know how the pod's controller would take a replacement.", "Evict the pod, or add unknown-owner to its annotation drover.dev/allow."},
-		{ReasonUnsupportedVolume, RecourseNone, "A volume is local to the node, would arrive empty, or is of an unknown kind.", "Keep the data in an emptyDir, or in a claim that other nodes can attach."},
+		{ReasonUnsupportedVolume, RecourseNone, "A volume is local to the node, would arrive empty, is of an unknown kind, or would be ahead of a checkpoint that the pod outlives.", "Keep the data in an emptyDir. A move can also take along a claim that other nodes can attach."},
 		{ReasonTargetNotFound, RecourseNone, "No node has the target's name.", "Check the name with kubectl get nodes."},
 		{ReasonTargetIsSource, RecourseNone, "The pod already runs on the target.", "Name another node, or none."},
 		{ReasonTargetUnschedulable, RecourseNone, "The target is cordoned, not ready, or about to be drained.", "Uncordon it, or name another node."},
@@ -72,7 +72,7 @@ func Reasons() []ReasonInfo {
 		{ReasonAgentRestarted, RecourseRetry, "An agent restarted before the commit.", "Try again."},
 		{ReasonNodeError, RecourseRetry, "A step failed on one of the nodes.", "See drover-agent's log on that node."},
 
-		{ReasonSourceBusy, RecourseWait, "As many pods are leaving the node as its agent allows.", "Wait, or raise --max-outgoing on that node."},
+		{ReasonSourceBusy, RecourseWait, "As many pods are leaving the node as its agent or its NodeDrain allows.", "Wait, or raise --max-outgoing on that node, or the drain's concurrency."},
 		{ReasonTargetBusy, RecourseWait, "As many pods, or as many bytes, are arriving at the target as its agent allows.", "Wait, or raise --max-incoming or --staging-limit on that node."},
 		{ReasonClusterBusy, RecourseWait, "As many pods are moving as the controller allows.", "Wait, or raise the controller's --max-migrations."},
 		{ReasonBudgetBusy, RecourseWait, "Other pods of the same PodDisruptionBudget are moving.", "Wait, or loosen the budget."},

@@ -33,7 +33,7 @@ store:
   # For a folder, the volume that the nodes have mounted at PATH, as in {nfs: {server: files, path: /drover}}.
   volume: {}
 
-# Lets any node call any kubelet's checkpoint API. Without that, pods on the stock runtime do not move live.
+# Lets any node call any kubelet's checkpoint API. Only the Kubelet engine needs that.
 kubeletCheckpoint: true
 
 metrics:

@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -237,4 +238,13 @@ func TestTally(t *testing.T) {
 		{Reason: v1alpha1.ResetPeerUnknown, Message: v1alpha1.ResetPeerUnknown.Explain(), Count: 2, Peers: []string{peerAt}},
 		{Reason: v1alpha1.ResetNotAccepted, Message: v1alpha1.ResetNotAccepted.Explain(), Count: 1, Peers: []string{peerAt}},
 	}}, report)
+}
+
+func TestALookThatFailsForgetsNoNode(t *testing.T) {
+	via, seen := netip.MustParseAddr("192.0.2.1"), &sighting{node: "node2", heard: time.Now()}
+	l := lookout{watched: map[netip.Addr]*sighting{via: seen}, directory: func(context.Context) ([]v1alpha1.MigrationNode, error) {
+		return nil, context.DeadlineExceeded
+	}}
+	require.Error(t, l.look(t.Context(), []network.Pod{{}}, [][]flows.Carried{{{Via: via}}}))
+	assert.Same(t, seen, l.watched[via])
 }

@@ -72,6 +72,7 @@ func (l *lookout) look(ctx context.Context, pods []network.Pod, carried [][]flow
 			if nodes.agents == nil {
 				var err error
 				if nodes, err = l.directory.read(ctx); err != nil {
+					l.watched = before
 					return err
 				}
 			}

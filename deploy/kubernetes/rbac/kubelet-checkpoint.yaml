@@ -1,9 +1,9 @@
-# Lets agents call the kubelet checkpoint API, which moves pods on the stock runtime.
+# Lets agents call the kubelet checkpoint API, as the Kubelet engine does.
 #
 # RBAC cannot narrow this to a node's own kubelet. With it, any node's credentials
 # can make any kubelet checkpoint any container, which pauses that container for a
 # while and writes its memory to that node's disk. The caller cannot read the archive.
-# Leave this file out if only pods with runtimeClassName: drover need to move live.
+# Leave this file out if no pod asks for that engine.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
