@@ -168,6 +168,29 @@ func TestAnUnansweredSYNIsLeftToTheMoveAtFirst(t *testing.T) {
 	require.False(t, tracked())
 }
 
+func TestAFlowThatAMoveHasSwitchedIsLeftUntilItsOwnAddressFollows(t *testing.T) {
+	own, other := netip.MustParseAddr("198.51.100.1"), netip.MustParseAddr("198.51.100.2")
+	earlier, next := netip.MustParseAddr("198.51.100.3"), netip.MustParseAddr("198.51.100.4")
+	var translator Translator
+	require.NoError(t, translator.Apply(Routes{own: earlier, other: earlier}, nil, nil))
+	t.Cleanup(func() { assert.NoError(t, translator.Apply(nil, nil, nil)) })
+	player := netip.MustParseAddrPort("198.51.100.5:5000")
+	sends := network.Tuple{Protocol: network.UDP, Src: player, Dst: netip.AddrPortFrom(own, 7000)}
+	require.NoError(t, kernel.PutEntries([]kernel.Entry{
+		kernel.Joining(sends, network.Tuple{Protocol: network.UDP, Src: netip.AddrPortFrom(next, 7000), Dst: player}, time.Minute),
+	}))
+	requireTracked := func(when string) {
+		found, err := kernel.GetEntries([]network.Tuple{sends})
+		require.NoError(t, err)
+		require.NotNil(t, found[0], when)
+	}
+
+	require.NoError(t, translator.Apply(Routes{own: earlier, other: next}, nil, nil))
+	requireTracked("after another address has changed")
+	require.NoError(t, translator.stale.forget(translator.applied, translator.applied, time.Now().Add(2*relayPatience)))
+	requireTracked("after the time for an earlier move's SYNs")
+}
+
 func TestAReservationOutlastsItsSandbox(t *testing.T) {
 	store := HostLocal(t.TempDir())
 	running, ended, free := netip.MustParseAddr("10.0.0.2"), netip.MustParseAddr("10.0.0.3"), netip.MustParseAddr("fd00::4")

@@ -34,10 +34,16 @@ func (s *staleFlows) note(before, routes Routes, now time.Time) {
 }
 
 // forget makes the kernel translate those flows anew. It spares an open TCP connection, and UDP while the pod is paused.
+// It looks only at addresses that have news: a move points flows at the replacement before their address follows.
 func (s *staleFlows) forget(before, routes Routes, now time.Time) error {
-	relayed := len(s.relayedUntil)
-	maps.DeleteFunc(s.relayedUntil, func(_ netip.Addr, until time.Time) bool { return now.After(until) })
-	if len(s.relayedUntil) == relayed && maps.Equal(before, routes) {
+	relayEnded := map[netip.Addr]bool{}
+	for kept, until := range s.relayedUntil {
+		if now.After(until) {
+			relayEnded[kept] = true
+			delete(s.relayedUntil, kept)
+		}
+	}
+	if len(relayEnded) == 0 && maps.Equal(before, routes) {
 		return nil
 	}
 	entries, err := kernel.ListEntries()
@@ -45,9 +51,11 @@ func (s *staleFlows) forget(before, routes Routes, now time.Time) error {
 	for _, e := range entries {
 		dialled := e.Original.Dst.Addr()
 		present, isKept := routes[dialled]
-		_, wasKept := before[dialled]
+		earlier, wasKept := before[dialled]
+		changed := isKept != wasKept || present != earlier
 		abandoned := e.Status&kernel.StatusSeenReply == 0 && s.relayedUntil[dialled].IsZero()
-		if (present.IsValid() || wasKept && !isKept) && e.Reply.Src.Addr() != present && (abandoned || e.Original.Protocol == network.UDP) {
+		astray := (present.IsValid() || wasKept && !isKept) && e.Reply.Src.Addr() != present
+		if astray && (abandoned && (changed || relayEnded[dialled]) || changed && e.Original.Protocol == network.UDP) {
 			stale = append(stale, e.Original)
 		} else if abandoned && e.Original.Protocol == network.TCP && resumed(e.Reply.Src.Addr(), before, routes) {
 			stale = append(stale, e.Original) // A Service sent it to the old pod as that was frozen.
