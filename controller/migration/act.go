@@ -69,7 +69,7 @@ func (r *Reconciler) act(ctx context.Context, world observed.World, decision *pl
 		labels, err := serviceLabels(ctx, r.api, world.Source, false)
 		return new(plan.Leave(world, labels)), err
 	case action.LeaveServices:
-		return nil, patchPod(ctx, r.api, world.Source, func(pod *corev1.Pod) {
+		return new(plan.Left(world)), patchPod(ctx, r.api, world.Source, func(pod *corev1.Pod) {
 			for key := range status.Ledger.Labels {
 				delete(pod.Labels, key)
 			}

@@ -25,6 +25,10 @@ spec:
           ports:
             - {name: clients, containerPort: 8080}
             - {name: peers, containerPort: 8081}
+          # For a node whose proxy is slow to drop this pod.
+          lifecycle:
+            preStop:
+              sleep: {seconds: 5}
           readinessProbe:
             httpGet: {path: /ready, port: clients}
             periodSeconds: 1

@@ -146,3 +146,10 @@ func Leave(world observed.World, labels map[string]string) Decision {
 	}
 	return w.decision()
 }
+
+// Left returns the next move once LeaveServices is done. The proxies' time counts from then.
+func Left(world observed.World) Decision {
+	w := newWorkflows(world)
+	w.Step(v1alpha1.StepLeaving)
+	return w.decision()
+}

@@ -146,7 +146,7 @@ func (f finishing) adopting() {
 }
 
 func (f finishing) leaving() {
-	if observed.Fate(f.Source) != "" || f.Waited(2*endpointLag) && !f.labelled() {
+	if observed.Fate(f.Source) != "" || f.Waited(endpointLag) && !f.labelled() {
 		f.Step(v1alpha1.StepRetiring)
 		return
 	}

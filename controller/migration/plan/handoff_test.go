@@ -23,7 +23,7 @@ func (s *scenario) completeHandoff() {
 
 func (s *scenario) retireFromServices() {
 	s.Helper()
-	s.pass(endpointLag)
+	s.pass(3 * endpointLag) // A controller that is late takes nothing off the second wait.
 	s.expect(v1alpha1.PhaseFinishing, action.LeaveServices)
 	s.pass(endpointLag)
 	s.expect(v1alpha1.PhaseFinishing, action.DeleteSource)

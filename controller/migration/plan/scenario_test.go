@@ -165,6 +165,7 @@ func (s *scenario) apply(decision Decision) {
 		s.apply(Leave(s.World, s.Source.Labels))
 	case action.LeaveServices:
 		s.Source.Labels = nil
+		s.apply(Left(s.World))
 	case action.ReturnSource:
 		s.Source.Labels, s.Source.OwnerReferences = s.status.Ledger.Labels, s.status.Ledger.Owners
 	case action.DeleteSource:
