@@ -129,7 +129,8 @@ func TestAMoveWhoseMemoryNeverLoadsHasNotSucceeded(t *testing.T) {
 	before, how := s.State(pod), Live(pod, Node2.Name)
 	how.TimeoutSeconds = 30
 	m := strikeWhileLoading(s, how, `kill -STOP $loader; echo $loader >/run/stopped-loader`)
-	m = s.FailedWith(m, v1alpha1.ReasonUnconfirmed)
+	m = s.AwaitPhase(m, v1alpha1.PhaseFailed)
+	require.Equal(t, v1alpha1.ReasonUnconfirmed, m.Status.Reason, m.Status.Message)
 
 	On(t, Node2, `kill -CONT $(cat /run/stopped-loader); rm /run/stopped-loader`)
 	s.RequireSame(AddressOf(s.Pod(m.Status.TargetPod), SubjectPort), before)
