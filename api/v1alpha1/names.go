@@ -79,7 +79,7 @@ const (
 	// AnnotationDrainConcurrency is on the PodMigrations of a NodeDrain that leaves their order to the queue.
 	AnnotationDrainConcurrency = "drover.dev/drain-concurrency"
 
-	// AnnotationCancel, if it is "true", cancels a PodMigration or a NodeDrain, and leaves it as a record.
+	// AnnotationCancel with the value "true" cancels a PodMigration or a NodeDrain, and leaves it as a record.
 	AnnotationCancel = "drover.dev/cancel"
 	// LabelUnfinished is on a PodMigration for as long as its finalizer.
 	LabelUnfinished = "drover.dev/unfinished"
