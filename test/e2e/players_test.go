@@ -68,7 +68,6 @@ func TestAUDPServerKeepsItsPlayers(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			s := NewSpace(t)
 			if keepsName {
-				Long(t)
 				s.Create(SubjectPod("server"))
 			} else {
 				s.Create(DeploymentOf(Preferring(Node1, SubjectPod("server")), 1))

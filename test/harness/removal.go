@@ -27,12 +27,7 @@ const cniConfig = "/etc/cni/net.d/10-lab.conflist"
 // runs and its agent does not.
 func (s *Space) RemoveNode(node *cluster.Machine, beforeAgent ...func()) (join func()) {
 	s.Helper()
-	// A drain would have moved the controller.
-	if ControllerPods(s.T)[0].Spec.NodeName == node.Name {
-		uncordon := Cordon(s.T, node)
-		StopController(s.T)()
-		uncordon()
-	}
+	KeepControllerOff(s.T, node) // A drain would have moved it.
 	ctx, key := context.Background(), client.ObjectKey{Name: node.Name}
 	var object corev1.Node
 	require.NoError(s, API.Get(ctx, key, &object))

@@ -15,6 +15,10 @@ import (
 )
 
 const (
+	// MaxAttempts bounds the attempts of each strategy that may end in a fault.
+	MaxAttempts = 3
+	// Patience bounds each wait that a dead node or agent could make endless.
+	Patience = 30 * time.Second
 	// ReservationPatience is how long the API server is given to enforce a reservation.
 	ReservationPatience = 10 * time.Second
 	// ownerLag is how long a controller is given to notice the pod that it was handed.
@@ -95,10 +99,3 @@ func (m *Move) ReleaseReservation() {
 		r.Until = soon
 	}
 }
-
-const (
-	// MaxAttempts bounds the attempts of each strategy that may end in a fault.
-	MaxAttempts = 3
-	// Patience bounds each wait that a dead node or agent could make endless.
-	Patience = 30 * time.Second
-)
