@@ -85,7 +85,9 @@ func (c *Capture) Prepare(ctx context.Context) error {
 	}
 	c.listens = sockets.AnyListens()
 	for _, container := range c.pod.Containers {
-		c.carried[container.Name].Foresee(pidsOf([]Container{container}))
+		if cgroup, err := container.Cgroup(); err == nil { // Its capture reports one that has ended.
+			c.carried[container.Name].Foresee(cgroup)
+		}
 	}
 	return c.each(func(cc ContainerCapture) error { return cc.Prepare(ctx) })
 }
@@ -108,12 +110,18 @@ func (c *Capture) Freeze(ctx context.Context) error {
 
 // Dump dumps the frozen pod.
 func (c *Capture) Dump(ctx context.Context) error {
-	var priming errgroup.Group
-	priming.Go(c.openFiles.prime)
-	if err := errors.Join(each(c.pod.Containers, c.beginCarrying), priming.Wait()); err != nil {
+	tables, err := c.pod.Descriptors()
+	if err != nil {
 		return err
 	}
-	if err := c.pod.noteFacades(c.dir, func() error { return c.each(func(cc ContainerCapture) error { return cc.Dump(ctx) }) }); err != nil {
+	var priming errgroup.Group
+	priming.Go(func() error { return c.openFiles.prime(tables) })
+	beginCarrying := func(container Container) error { return c.beginCarrying(container, tables[container.Name]) }
+	if err := errors.Join(each(c.pod.Containers, beginCarrying), priming.Wait()); err != nil {
+		return err
+	}
+	dump := func(container Container) error { return c.containers[container.Name].Dump(ctx, tables[container.Name]) }
+	if err := c.pod.noteFacades(c.dir, tables, func() error { return together(c.pod.Containers, dump) }); err != nil {
 		return err
 	}
 	finishCarrying := func(container Container) error { return c.carried[container.Name].Finish() }

@@ -6,6 +6,7 @@ import (
 	"drover.dev/drover/checkpoint/carry"
 	"drover.dev/drover/checkpoint/criu/image"
 	"drover.dev/drover/checkpoint/facade"
+	"drover.dev/drover/checkpoint/proc"
 	"drover.dev/drover/checkpoint/proc/tracee"
 )
 
@@ -30,12 +31,20 @@ func (c *Capture) halt(ctx context.Context, containers []Container, freeze func(
 	})
 }
 
-func (c *Capture) beginCarrying(container Container) error {
+func (c *Capture) beginCarrying(container Container, tables proc.Tables) error {
 	cgroup, err := container.Cgroup()
 	if err != nil {
 		return err
 	}
-	return c.carried[container.Name].Begin(cgroup)
+	carried := c.carried[container.Name]
+	if err := carried.Begin(cgroup, tables); err != nil {
+		return err
+	}
+	// The kubelet's CRIU would not join them.
+	if _, ownCRIU := c.containers[container.Name].(*criuCapture); ownCRIU {
+		return carried.Gather()
+	}
+	return nil
 }
 
 // withCarried calls restore, and gives the frozen containers what CRIU has dropped.

@@ -18,7 +18,7 @@ func (p Pod) Census() Census {
 		mappings, _ := proc.Mappings(pid)
 		status, _ := proc.StatusOf(pid)
 		c.Processes, c.Threads, c.Mappings = c.Processes+1, c.Threads+len(threads), c.Mappings+len(mappings)
-		c.LockedBytes += int64(min(status.VmLck, status.RssAnon))
+		c.LockedBytes += int64(min(status.Bytes("VmLck"), status.Bytes("RssAnon")))
 		for _, name := range proc.Descriptors(pid) {
 			if inode := proc.SocketOf(name); inode != 0 && !sockets[inode] {
 				sockets[inode] = true

@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"drover.dev/drover/checkpoint/criu"
+	"drover.dev/drover/checkpoint/proc"
 	"drover.dev/drover/checkpoint/state"
 )
 
@@ -26,7 +27,7 @@ type ContainerCapture interface {
 	Prepare(ctx context.Context) error
 	Freeze(ctx context.Context) error
 	// Dump returns once CRIU has finished with the container's memory and files.
-	Dump(ctx context.Context) error
+	Dump(ctx context.Context, tables proc.Tables) error
 	// Deliver returns once all process state is on the other side.
 	Deliver(ctx context.Context, sink state.Sink) error
 	// Settle returns once the container is certain to stay frozen.

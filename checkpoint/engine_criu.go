@@ -86,13 +86,32 @@ func (c *criuCapture) Prepare(context.Context) error {
 	}
 	// A restore that is launched can inherit only those that have arrived.
 	c.segments.TakeNoMore()
+	if err := c.placeImages(); err != nil {
+		return err
+	}
 	c.dump, err = criu.PrepareDump(c.container.Bundle, runtime, c.dir)
 	return err
 }
 
+// placeImages keeps them in memory if there will be enough for that to pay.
+func (c *criuCapture) placeImages() error {
+	const manyImages, ofAProcess = 200, 6
+	census, images := Pod{Containers: []Container{c.container}}.Census(), c.dir.Images()
+	if ofAProcess*census.Processes+census.Threads+census.Sockets < manyImages {
+		return nil
+	}
+	if err := c.dir.Create(); err != nil {
+		return err
+	}
+	if err := images.KeepInMemory(); err != nil {
+		return err
+	}
+	return images.ExpectDump(census.Processes)
+}
+
 func (c *criuCapture) Freeze(ctx context.Context) error { return c.cgroup.Freeze(ctx) }
 
-func (c *criuCapture) Dump(ctx context.Context) error {
+func (c *criuCapture) Dump(ctx context.Context, tables proc.Tables) error {
 	if len(c.pod.Containers) > 1 {
 		sockets, err := c.pod.UnixSockets()
 		if err != nil {
@@ -112,7 +131,7 @@ func (c *criuCapture) Dump(ctx context.Context) error {
 		return err
 	}
 	c.dump.Omit(sizes)
-	if err := c.dump.Abridge(pids); err != nil {
+	if err := c.dump.Abridge(pids, tables); err != nil {
 		return err
 	}
 	c.segments.Keep(c.dump.Omitted())

@@ -133,7 +133,7 @@ func (k *kubeletCapture) Freeze(ctx context.Context) error {
 	})
 }
 
-func (k *kubeletCapture) Dump(ctx context.Context) error {
+func (k *kubeletCapture) Dump(ctx context.Context, _ proc.Tables) error {
 	// Cancelling would kill runc in mid-dump.
 	path, err := k.engine.Checkpoint(context.WithoutCancel(ctx), k.pod.Namespace, k.pod.Name, k.container.Name)
 	if err != nil {

@@ -38,14 +38,6 @@ func (p Pod) FacadeReliance() (string, error) {
 	return "", nil
 }
 
-func (c Container) descriptors() (facade.Descriptors, error) {
-	pids, err := c.Pids()
-	if err != nil {
-		return nil, err
-	}
-	return facade.List(pids)
-}
-
 func (p Pod) reliance(c Container, survey *facade.Survey) string {
 	for _, waiver := range facadeWaivers {
 		if evidence := survey.Evidence(waiver.need); evidence != "" && !p.Allowed.Has(waiver.word) {
@@ -56,21 +48,13 @@ func (p Pod) reliance(c Container, survey *facade.Survey) string {
 }
 
 // noteFacades surveys the frozen pod beside its dump, and adds the notes to each container's images below dir.
-func (p Pod) noteFacades(dir string, dump func() error) error {
+func (p Pod) noteFacades(dir string, tables Descriptors, dump func() error) error {
 	surveys := make([]*facade.Survey, len(p.Containers))
 	var group errgroup.Group
-	var err error
 	for i, c := range p.Containers {
-		var listed facade.Descriptors
-		if listed, err = c.descriptors(); err != nil {
-			break
-		}
-		group.Go(func() (err error) { surveys[i], err = facade.Take(p.Sandbox, listed); return err })
+		group.Go(func() (err error) { surveys[i], err = facade.Take(p.Sandbox, tables[c.Name]); return err })
 	}
-	if err == nil {
-		err = dump()
-	}
-	err = cmp.Or(err, group.Wait())
+	err := cmp.Or(dump(), group.Wait())
 	for i, c := range p.Containers {
 		if surveys[i] == nil {
 			continue

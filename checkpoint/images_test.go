@@ -3,6 +3,7 @@ package checkpoint
 import (
 	"archive/tar"
 	"bytes"
+	"maps"
 	"os"
 	"path/filepath"
 	"strings"
@@ -10,8 +11,10 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
 
 	"drover.dev/drover/checkpoint/criu"
+	"drover.dev/drover/checkpoint/criu/image"
 	"drover.dev/drover/checkpoint/state"
 )
 
@@ -90,4 +93,36 @@ func TestCRIUOptionsAreReadAsPeopleWriteThem(t *testing.T) {
 	require.NoError(t, os.WriteFile(engine.CRIUConfig, []byte("file-locks\r\n"), 0o600))
 	_, err = engine.MissingOptions()
 	assert.ErrorContains(t, err, "Windows line ends")
+}
+
+func TestLargeImagesStayOutOfMemoryAndTravelLikeOthers(t *testing.T) {
+	inMemory := func() image.Dir {
+		dir := criu.Dir(filepath.Join(t.TempDir(), "main"))
+		require.NoError(t, dir.Create())
+		require.NoError(t, dir.Images().KeepInMemory())
+		t.Cleanup(func() { assert.NoError(t, RemoveWorkDir(string(dir))) })
+		return dir.Images()
+	}
+	from, to := inMemory(), inMemory()
+	require.NoError(t, from.ExpectDump(1))
+	want := map[string]string{"core-1.img": "small", "pages-1.img": strings.Repeat("large", 1<<20)}
+	for name, content := range want {
+		require.NoError(t, os.WriteFile(filepath.Join(string(from), name), []byte(content), 0o600))
+	}
+	var stream bytes.Buffer
+	require.NoError(t, state.WriteImages(&stream, from))
+	require.NoError(t, state.ReadImages(&stream, to))
+
+	arrived := map[string]string{}
+	for _, path := range to.Find("*") {
+		content, err := os.ReadFile(path)
+		require.NoError(t, err)
+		arrived[filepath.Base(path)] = string(content)
+	}
+	assert.True(t, maps.Equal(want, arrived))
+	for _, dir := range []image.Dir{from, to} {
+		var room unix.Statfs_t
+		require.NoError(t, unix.Statfs(string(dir), &room))
+		assert.Less(t, int64(room.Blocks-room.Bfree)*room.Bsize, int64(1<<20))
+	}
 }

@@ -34,13 +34,17 @@ func NewOpenFiles(pod Pod, trees Trees, dir string) *OpenFiles {
 
 // Survey looks at all containers.
 func (o *OpenFiles) Survey() error {
+	tables, err := o.pod.Descriptors()
+	if err != nil {
+		return err
+	}
+	return o.survey(tables)
+}
+
+func (o *OpenFiles) survey(tables Descriptors) error {
 	var mu sync.Mutex
 	return together(o.pod.Containers, func(c Container) error {
-		pids, err := c.Pids()
-		if err != nil {
-			return err
-		}
-		survey, err := o.surveyors[c.Name].Take(pids)
+		survey, err := o.surveyors[c.Name].Take(tables[c.Name])
 		if err != nil {
 			return fmt.Errorf("its open files: %w", err)
 		}
@@ -52,8 +56,8 @@ func (o *OpenFiles) Survey() error {
 }
 
 // prime surveys the frozen pod, and tells CRIU what it has to know.
-func (o *OpenFiles) prime() error {
-	if err := o.Survey(); err != nil {
+func (o *OpenFiles) prime(tables Descriptors) error {
+	if err := o.survey(tables); err != nil {
 		return err
 	}
 	for name, survey := range o.Surveys {

@@ -54,7 +54,7 @@ func (c Container) Ended() bool {
 func (c Container) Ending() bool {
 	pid, _ := c.Bundle.Pid()
 	stat, _ := proc.StatOf(pid)
-	return stat.Flags&proc.Exiting != 0 || c.Ended()
+	return stat.Exiting() || c.Ended()
 }
 
 // Pids lists the processes of a running container, but for those of execs.
@@ -81,6 +81,26 @@ func (c Container) processes() (own []int, sessions []visitors.Session, err erro
 	pids, err := cgroup.Pids()
 	own, sessions = visitors.Split(pids, first)
 	return own, sessions, err
+}
+
+// Descriptors holds those of each container's processes, by its name.
+type Descriptors map[string]proc.Tables
+
+// Descriptors reads them.
+func (p Pod) Descriptors() (Descriptors, error) {
+	all := Descriptors{}
+	return all, each(p.Containers, func(c Container) (err error) {
+		all[c.Name], err = c.descriptors()
+		return err
+	})
+}
+
+func (c Container) descriptors() (proc.Tables, error) {
+	pids, err := c.Pids()
+	if err != nil {
+		return nil, err
+	}
+	return proc.TablesOf(pids)
 }
 
 // each visits containers in turn, and names the first that fails.

@@ -1,12 +1,10 @@
 package checkpoint
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"sync"
 
 	"github.com/opencontainers/runtime-spec/specs-go"
@@ -78,13 +76,18 @@ func imagesInto(dir criu.Dir) func(context.Context, io.Reader) error {
 	filled := false
 	return func(_ context.Context, r io.Reader) error {
 		if filled {
-			if err := cmp.Or(os.RemoveAll(string(dir.Images())), dir.Create()); err != nil {
+			if err := dir.Images().Empty(); err != nil {
 				return err
 			}
 		}
 		filled = true
 		return state.ReadImages(r, dir.Images())
 	}
+}
+
+// KeepImagesInMemory comes before the first Receive. Only RemoveWorkDir removes the folder then.
+func (s *Staging) KeepImagesInMemory() error {
+	return each(s.containers, func(c Container) error { return containerDir(s.dir, c.Name).Images().KeepInMemory() })
 }
 
 // ChargeTo makes shared memory, and the files that arrive in memory, count against the pod of a sandbox.

@@ -5,8 +5,6 @@ import (
 	"errors"
 	"time"
 
-	"github.com/prometheus/procfs"
-
 	"drover.dev/drover/checkpoint/proc"
 )
 
@@ -14,7 +12,7 @@ import (
 const vforkPatience = time.Second
 
 // InParentsMemory reports whether a process runs in its parent's memory, as after vfork.
-func InParentsMemory(stat procfs.ProcStat) bool {
+func InParentsMemory(stat proc.Stat) bool {
 	same, _ := proc.Share(stat.PID, stat.PPID, proc.Memory)
 	return stat.VSize > 0 && same
 }

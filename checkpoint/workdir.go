@@ -7,7 +7,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// RemoveWorkDir removes the folder of a Capture or a Staging. A CRIU that was
+// RemoveWorkDir removes the folder of a Capture or a Staging, with the tmpfs of its images. A CRIU that was
 // killed leaves the node's cgroups mounted there, and removing the folder's tree
 // would remove those that are empty.
 func RemoveWorkDir(dir string) error {

@@ -18,6 +18,7 @@ import (
 	"drover.dev/drover/checkpoint/criu"
 	"drover.dev/drover/checkpoint/criu/fixups/ipc"
 	"drover.dev/drover/checkpoint/facade"
+	"drover.dev/drover/internal/heap"
 	shimv1 "drover.dev/drover/proto/shim/v1"
 )
 
@@ -30,6 +31,7 @@ func (p *pod) Restore(_ context.Context, r *shimv1.RestoreRequest) (*emptypb.Emp
 	if err := p.checkRestorable(); err != nil {
 		return nil, err
 	}
+	heap.Postpone(heap.UsualPause)
 	var dumps []ipc.Container
 	var containers []facade.Container
 	ids := map[ipc.Container]string{}

@@ -7,10 +7,10 @@ import (
 	"slices"
 	"strings"
 
-	"golang.org/x/sys/unix"
 	"k8s.io/utils/cpuset"
 
 	"drover.dev/drover/checkpoint/proc"
+	"drover.dev/drover/checkpoint/proc/affinity"
 	"drover.dev/drover/checkpoint/proc/reach"
 )
 
@@ -55,11 +55,11 @@ func readCPUList(file string) ([]int, error) {
 
 // pinning returns the CPUs of a thread that may not use all.
 func (c cpus) pinning(tid int) ([]int, error) {
-	var mask unix.CPUSet
-	if err := unix.SchedGetaffinity(tid, &mask); err != nil {
-		return nil, fmt.Errorf("read the CPU affinity: %w", err)
+	own, err := affinity.Of(tid)
+	if err != nil {
+		return nil, err
 	}
-	own := slices.DeleteFunc(slices.Clone(c.Allowed), func(cpu int) bool { return !mask.IsSet(cpu) })
+	own = slices.DeleteFunc(own, func(cpu int) bool { _, allowed := slices.BinarySearch(c.Allowed, cpu); return !allowed })
 	if len(own) == len(c.Allowed) {
 		return nil, nil
 	}
@@ -89,28 +89,11 @@ func (c cpus) fit(pinned, usable []int) []int {
 	return cpuset.New(fitted...).List()
 }
 
-func setAffinity(tid int, to []int) error {
-	var mask unix.CPUSet
-	for _, cpu := range to {
-		mask.Set(cpu)
-	}
-	if err := unix.SchedSetaffinity(tid, &mask); err != nil {
-		return fmt.Errorf("set the CPU affinity: %w", err)
-	}
-	return nil
-}
-
 // confine sets the affinity of every thread.
-func confine(c reach.Container, to []int) error {
+func confine(c reach.Container, to affinity.CPUs) error {
 	for _, pid := range c {
-		tids, err := proc.Threads(pid)
-		if err != nil {
+		if err := to.SetAll(pid); err != nil {
 			return err
-		}
-		for _, tid := range tids {
-			if err := setAffinity(tid, to); err != nil {
-				return err
-			}
 		}
 	}
 	return nil

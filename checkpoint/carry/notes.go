@@ -36,6 +36,8 @@ type notes struct {
 	Pipes     pipes
 	// ProcFiles is set if a file of some process or thread is open.
 	ProcFiles bool
+	// Gathering is only among what was taken.
+	Gathering gathering
 }
 
 func notesFile(images image.Dir) string { return filepath.Join(string(images), "drover-carried.gob") }

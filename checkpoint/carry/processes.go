@@ -48,14 +48,14 @@ func foresee(pids []int) foresight {
 	f := foresight{}
 	for _, pid := range pids {
 		status, err := proc.StatusOf(pid)
-		if err != nil || status.VmRSS < smallestForeseen {
+		if err != nil || status.Bytes("VmRSS") < smallestForeseen {
 			continue
 		}
 		policies, err := mappingPolicies(pid)
 		seen := foreseen{noPolicies: err == nil && len(policies) == 0}
-		if status.VmLck > 0 {
+		if locked := status.Bytes("VmLck"); locked > 0 {
 			if extents, err := lockedOnFault(pid); err == nil && len(extents) == 0 {
-				seen.plainlyLocked = status.VmLck
+				seen.plainlyLocked = locked
 			}
 		}
 		f[pid] = seen
@@ -74,7 +74,7 @@ func askProcess(halted tracee.Halted, pid int, seen foreseen, semaphores []semap
 			return p, err
 		}
 	}
-	if status.VmLck != 0 && status.VmLck != seen.plainlyLocked {
+	if locked := status.Bytes("VmLck"); locked != 0 && locked != seen.plainlyLocked {
 		if p.LockedOnFault, err = lockedOnFault(pid); err != nil {
 			return p, err
 		}

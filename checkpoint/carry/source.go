@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
+	"slices"
 
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
@@ -18,11 +20,14 @@ import (
 
 // Source reads one container. Its methods are called in this order, and Close also after an error.
 type Source struct {
-	dir       criu.Dir
-	foresight foresight
+	dir         criu.Dir
+	foresight   foresight
+	heldEarlier reach.Holdings
 	// asked holds the processes that Question has reached, by their pids on the node.
 	asked map[int]bool
-	notes notes
+	// threads holds each process's, by its inner pid, and pinned is gathering.Pinned.
+	threads, pinned map[int][]int
+	notes           notes
 	// taken is what the original has lost for the dump's sake.
 	taken notes
 	// reading is what goes on beside the dump.
@@ -34,8 +39,14 @@ func NewSource(dir criu.Dir) *Source {
 	return &Source{dir: dir, notes: notes{Version: notesVersion}, taken: notes{Version: notesVersion}}
 }
 
-// Foresee does, while the processes still run, what takes longer the more memory they have.
-func (s *Source) Foresee(pids []int) { s.foresight = foresee(pids) }
+// Foresee does, while the processes still run, what takes longer the more memory and sockets they have.
+func (s *Source) Foresee(cgroup freezer.Cgroup) {
+	c, _ := reach.In(cgroup) // What is missed here is done in the pause.
+	s.foresight = foresee(slices.Collect(maps.Values(c)))
+	if held, err := c.Holdings(); err == nil {
+		s.heldEarlier = *held
+	}
+}
 
 // Question asks the halted processes what no file shows. Call it again if they have run since.
 func (s *Source) Question(halted tracee.Halted, pids []int) error {
@@ -77,7 +88,7 @@ func (s *Source) question(halted tracee.Halted, pid int, semaphores []semaphore)
 }
 
 // Begin readies the frozen container for its dump, and starts to read what the dump does not disturb.
-func (s *Source) Begin(cgroup freezer.Cgroup) error {
+func (s *Source) Begin(cgroup freezer.Cgroup, tables proc.Tables) error {
 	c, err := reach.In(cgroup)
 	if err != nil {
 		return err
@@ -87,7 +98,7 @@ func (s *Source) Begin(cgroup freezer.Cgroup) error {
 			return fmt.Errorf("%s did not stop before the freeze", reach.Title(pid))
 		}
 	}
-	held, err := c.Holdings()
+	held, err := c.HoldingsIn(tables, &s.heldEarlier)
 	if err != nil {
 		return err
 	}
@@ -95,7 +106,7 @@ func (s *Source) Begin(cgroup freezer.Cgroup) error {
 	takeCorks := func(c reach.Container, held *reach.Holdings) error {
 		return s.taken.Sockets.TakeCorks(c, held, s.recordTaken)
 	}
-	for _, step := range []func(reach.Container, *reach.Holdings) error{s.notes.Sockets.Read, s.readPipes, takeCorks, s.takeTerminals, s.takeStops} {
+	for _, step := range []func(reach.Container, *reach.Holdings) error{s.listThreads, s.notes.Sockets.Read, s.readPipes, takeCorks, s.takeTerminals, s.takeStops} {
 		if err := step(c, held); err != nil {
 			return err
 		}
@@ -132,7 +143,11 @@ func Undo(ctx context.Context, cgroup freezer.Cgroup, dir criu.Dir) error {
 	if taken == nil && err == nil {
 		return nil
 	}
-	if err := errors.Join(err, os.Remove(takenFile(dir))); err != nil {
+	// This much may be repeated, and so is done even if this process dies in between.
+	if err == nil {
+		err = taken.Gathering.disperse(cgroup)
+	}
+	if err := errors.Join(err, os.Remove(takenFile(dir))); err != nil || len(taken.Sockets.Sockets)+len(taken.Terminals)+len(taken.Stops) == 0 {
 		return err
 	}
 	c, err := reach.In(cgroup)

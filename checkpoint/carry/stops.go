@@ -55,8 +55,8 @@ func parentOf(pid int) int {
 }
 
 func isPending(pid int, signal unix.Signal) bool {
-	status, _ := proc.Read(pid, "status")
-	return proc.HasSignal(status, "ShdPnd", signal)
+	status, _ := proc.StatusOf(pid)
+	return status.HasSignal("ShdPnd", signal)
 }
 
 func (s *Source) takeStops(c reach.Container, _ *reach.Holdings) error {

@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"drover.dev/drover/checkpoint/proc"
+	"drover.dev/drover/checkpoint/proc/affinity"
 	"drover.dev/drover/checkpoint/proc/reach"
 )
 
@@ -39,17 +40,10 @@ const (
 	ioPriorityClassShift = 13
 )
 
-func (s *Source) readThreads(c reach.Container) (err error) {
-	if s.notes.CPUs, err = cpusOf(c.First()); err != nil {
-		return err
-	}
+func (s *Source) readThreads(c reach.Container) error {
 	for _, inner := range c.InnerPids() {
-		tids, err := proc.Threads(c[inner])
-		if err != nil {
-			return err
-		}
-		for _, tid := range tids {
-			t, err := readThread(c[inner], tid, s.notes.CPUs)
+		for _, tid := range s.threads[inner] {
+			t, err := readThread(c[inner], tid, s.pinned[tid])
 			if err != nil {
 				return fmt.Errorf("a thread of %s: %w", reach.Title(c[inner]), err)
 			}
@@ -63,10 +57,8 @@ func (s *Source) readThreads(c reach.Container) (err error) {
 }
 
 // readThread leaves Tid zero if all is as usual.
-func readThread(pid, tid int, machine cpus) (t threadState, err error) {
-	if t.Affinity, err = machine.pinning(tid); err != nil {
-		return t, err
-	}
+func readThread(pid, tid int, pinned []int) (t threadState, err error) {
+	t.Affinity = pinned
 	if t.Policy, err = threadPolicy(tid); err != nil {
 		return t, err
 	}
@@ -113,7 +105,7 @@ func setThreads(c reach.Container, origin cpus, threads []threadState) error {
 	}
 	return eachThread(c, threads, func(tid int, t threadState) (err error) {
 		if len(t.Affinity) > 0 {
-			err = setAffinity(tid, origin.fit(t.Affinity, usable))
+			err = affinity.CPUs(origin.fit(t.Affinity, usable)).Set(tid)
 		}
 		if t.IOPriority != 0 {
 			if _, _, errno := unix.Syscall(unix.SYS_IOPRIO_SET, ioPriorityOfThread, uintptr(tid), t.IOPriority); errno != 0 {

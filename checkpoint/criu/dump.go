@@ -19,6 +19,7 @@ import (
 
 	"drover.dev/drover/checkpoint/bundle"
 	"drover.dev/drover/checkpoint/criu/fixups"
+	"drover.dev/drover/checkpoint/proc"
 )
 
 const (
@@ -74,10 +75,11 @@ func PrepareDump(b bundle.Bundle, runtime bundle.Runtime, dir Dir) (_ *Dump, err
 	}
 	options, err := fixups.DevTTYOptions(b)
 	hooked, hookedErr := leaveHookMounts(b)
-	if err := errors.Join(err, hookedErr); err != nil {
+	masks, masksErr := leaveMasks(b, spec)
+	if err := errors.Join(err, hookedErr, masksErr); err != nil {
 		return nil, err
 	}
-	if err := configure(b, spec, dir, dumpLog, slices.Concat(options, hooked, []string{fmt.Sprint("ps-socket ", pageServerFd)})...); err != nil {
+	if err := configure(b, spec, dir, dumpLog, slices.Concat(options, hooked, masks, []string{fmt.Sprint("ps-socket ", pageServerFd)})...); err != nil {
 		return nil, err
 	}
 	d := &Dump{Smaps: fixups.Smaps{Dir: string(dir)}, bundle: b, dir: dir, inherited: make([]*os.File, gateFd-2), stopHastening: hastenBreakpoints()}
@@ -136,8 +138,8 @@ func (d *Dump) Foresee(pids map[int]int) {
 }
 
 // Abridge spares CRIU what it would take long over in the frozen processes.
-func (d *Dump) Abridge(pids map[int]int) error {
-	return errors.Join(d.Smaps.Abridge(pids), d.epolls.Vouch(d.View, pids))
+func (d *Dump) Abridge(pids map[int]int, tables proc.Tables) error {
+	return errors.Join(d.Smaps.Abridge(pids), d.epolls.Vouch(d.View, tables))
 }
 
 // AllowOutsidePeers lets these Unix sockets be connected to another container's.
@@ -169,6 +171,7 @@ func (d *Dump) Start() error {
 	if err != nil {
 		return err
 	}
+	d.joinThreads()
 	if err := d.gate.Open(options); err != nil {
 		return cmp.Or(d.Wait(), err)
 	}
@@ -254,7 +257,7 @@ func lastLine(text string) string {
 
 func (d *Dump) completeImages() error {
 	images := d.dir.Images()
-	if err := d.Complete(images); err != nil || !d.inPodNetwork {
+	if err := errors.Join(d.Complete(images), fixups.CompleteMasks(images)); err != nil || !d.inPodNetwork {
 		return err
 	}
 	return fixups.MarkNetworkExternal(images)

@@ -6,8 +6,10 @@ import (
 	"strings"
 
 	"github.com/checkpoint-restore/go-criu/v7/crit/images/mnt"
+	"github.com/opencontainers/runtime-spec/specs-go"
 
 	"drover.dev/drover/checkpoint/bundle"
+	"drover.dev/drover/checkpoint/criu/fixups"
 	"drover.dev/drover/checkpoint/criu/image"
 )
 
@@ -29,7 +31,20 @@ func leaveHookMounts(b bundle.Bundle) (options []string, err error) {
 	return options, err
 }
 
-// bindHookMounts returns those of its restore, which drops what hooks have mounted by then.
+// leaveMasks returns those that keep a dump from packing fixups.Masks.
+func leaveMasks(b bundle.Bundle, spec *specs.Spec) (options []string, err error) {
+	pid, err := b.Pid()
+	if err != nil {
+		return nil, err
+	}
+	masks, err := fixups.Masks(pid, spec)
+	for _, path := range masks {
+		options = append(options, externalMount(path, fixups.MaskKey))
+	}
+	return options, err
+}
+
+// bindHookMounts returns the options of a restore, which drops what hooks have mounted by then.
 func bindHookMounts(images image.Dir) (options []string, err error) {
 	mounts, err := image.Entries[mnt.MntEntry](images.Find("mountpoints-*")...)
 	for _, m := range mounts {

@@ -143,6 +143,7 @@ func (s *Restore) Finish(ctx context.Context, onKill func(error), extra ...strin
 	if own, err := freezer.Of(os.Getpid()); err == nil {
 		defer hastenCgroupMoves(ctx, own)()
 	}
+	gathered := gatherRestore(freezer.At(bundle.CgroupPath(spec)), images)
 	stop := context.AfterFunc(ctx, func() { interrupt(spec) })
 	defer stop()
 	if err := fixups.WithoutHugePages(s.run); err != nil {
@@ -151,6 +152,11 @@ func (s *Restore) Finish(ctx context.Context, onKill func(error), extra ...strin
 	}
 	if err := r.confirmHeld(ctx, b); err != nil {
 		return nil, err
+	}
+	if gathered {
+		if err := disperse(r.cgroup); err != nil {
+			return nil, err
+		}
 	}
 	if sharing != nil {
 		if err := sharing.Settle(r.cgroup); err != nil {
@@ -179,8 +185,8 @@ func interrupt(spec *specs.Spec) {
 	pids, _ := cgroup.Pids()
 	var tracers []int
 	for _, pid := range pids {
-		status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
-		if tracer, _ := strconv.Atoi(proc.Field(string(status), "TracerPid")); tracer != 0 {
+		status, _ := proc.StatusOf(pid)
+		if tracer, _ := strconv.Atoi(status.Field("TracerPid")); tracer != 0 {
 			tracers = append(tracers, tracer)
 		}
 	}

@@ -3,7 +3,6 @@ package facade
 import (
 	"fmt"
 	"maps"
-	"os"
 	"slices"
 	"sort"
 	"strings"
@@ -25,8 +24,8 @@ func identityOf(stat *unix.Stat_t) hook.Identity {
 }
 
 func (s *Survey) noteFiles(p process, mappings []*procfs.ProcMap) error {
-	for _, fd := range p.descriptors {
-		if err := s.noteDescriptor(p, fd); err != nil && !proc.Gone(err) {
+	for _, file := range p.descriptors {
+		if err := s.noteDescriptor(p, file.Fd, file.Name); err != nil && !proc.Gone(err) {
 			return err
 		}
 	}
@@ -48,10 +47,9 @@ func isSharedMemory(name string) bool {
 	return slices.ContainsFunc([]string{"/memfd:", "/dev/zero", "/SYSV", "/anon_hugepage"}, func(prefix string) bool { return strings.HasPrefix(name, prefix) })
 }
 
-func (s *Survey) noteDescriptor(p process, fd int) error {
-	name, err := os.Readlink(proc.Link(p.PID, fd))
-	if err != nil || !strings.HasPrefix(name, "/") {
-		return err
+func (s *Survey) noteDescriptor(p process, fd int, name string) error {
+	if !strings.HasPrefix(name, "/") {
+		return nil
 	}
 	kind, err := s.noteFile(proc.Link(p.PID, fd), holding{Pid: p.innerPid, Fd: fd})
 	switch {

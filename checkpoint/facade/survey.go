@@ -2,12 +2,8 @@ package facade
 
 import (
 	"fmt"
-	"maps"
 	"path/filepath"
-	"slices"
 	"strings"
-
-	"github.com/prometheus/procfs"
 
 	"drover.dev/drover/checkpoint/bundle"
 	"drover.dev/drover/checkpoint/criu/image"
@@ -37,29 +33,13 @@ type Survey struct {
 
 // process is one under survey.
 type process struct {
-	procfs.Proc
-	innerPid    int
-	stat        procfs.ProcStat
-	descriptors []int
-}
-
-// Descriptors holds the descriptors of a container's processes, by pid.
-type Descriptors map[int][]int
-
-// List must come before a dump, whose code opens files inside the processes. It leaves out those that have ended.
-func List(pids []int) (Descriptors, error) {
-	all := Descriptors{}
-	for _, pid := range pids {
-		var err error
-		if all[pid], err = proc.Fds(pid); err != nil && !proc.Gone(err) {
-			return nil, err
-		}
-	}
-	return all, nil
+	innerPid int
+	proc.Stat
+	descriptors []proc.OpenFile
 }
 
 // Take changes nothing, and may run beside CRIU's dump. Close the result.
-func Take(sandbox bundle.Bundle, listed Descriptors) (*Survey, error) {
+func Take(sandbox bundle.Bundle, listed proc.Tables) (*Survey, error) {
 	table, err := tableOf(sandbox)
 	if err != nil {
 		return nil, err
@@ -75,21 +55,18 @@ func Take(sandbox bundle.Bundle, listed Descriptors) (*Survey, error) {
 	return s, nil
 }
 
-func (s *Survey) surveyProcesses(listed Descriptors) error {
+func (s *Survey) surveyProcesses(listed proc.Tables) error {
 	var processes []process
 	parents := map[int]bool{}
-	for _, pid := range slices.Sorted(maps.Keys(listed)) {
-		task, err := procfs.NewProc(pid)
-		p := process{Proc: task, descriptors: listed[pid]}
-		if err == nil {
-			p.stat, p.innerPid, err = describe(task)
-		}
+	for _, pid := range listed.Pids() {
+		stat, innerPid, err := describe(pid, proc.StatOf)
+		p := process{innerPid, stat, listed[pid]}
 		if proc.Gone(err) {
 			continue
 		} else if err != nil {
 			return err
 		}
-		processes, parents[p.stat.PPID] = append(processes, p), true
+		processes, parents[p.PPID] = append(processes, p), true
 	}
 	if len(processes) == 0 {
 		return nil
@@ -107,7 +84,7 @@ func (s *Survey) surveyProcesses(listed Descriptors) error {
 }
 
 func (s *Survey) surveyProcess(p process, clock clock, hasChildren bool) error {
-	mappings, err := p.ProcMaps()
+	mappings, err := proc.Mappings(p.PID)
 	if err != nil {
 		return err
 	}
@@ -122,17 +99,17 @@ func (s *Survey) surveyProcess(p process, clock clock, hasChildren bool) error {
 	return s.noteFiles(p, mappings)
 }
 
-func describe(task procfs.Proc) (stat procfs.ProcStat, innerID int, err error) {
-	if stat, err = task.Stat(); err != nil {
+func describe(id int, statOf func(int) (proc.Stat, error)) (stat proc.Stat, innerID int, err error) {
+	if stat, err = statOf(id); err != nil {
 		return stat, 0, err
 	}
-	status, err := proc.StatusOf(task.PID)
+	status, err := proc.StatusOf(id)
 	return stat, status.InnerID(), err
 }
 
 func (s *Survey) need(p process, need Need, what string) {
 	if s.needs[need] == "" {
-		s.needs[need] = fmt.Sprintf("process %d (%s) %s", p.innerPid, p.stat.Comm, what)
+		s.needs[need] = fmt.Sprintf("process %d (%s) %s", p.innerPid, p.Comm, what)
 	}
 }
 

@@ -10,12 +10,14 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
+
+	"drover.dev/drover/checkpoint/proc"
 )
 
 func TestASurveyLeavesOutWhatIsOpenedAfterItsList(t *testing.T) {
 	own, err := os.Create(filepath.Join(t.TempDir(), "the program's"))
 	require.NoError(t, err)
-	listed, err := List([]int{os.Getpid()})
+	listed, err := proc.TablesOf([]int{os.Getpid()})
 	require.NoError(t, err)
 	// The list has the descriptor that it was read with, so this one is far above.
 	later, err := os.Create(filepath.Join(t.TempDir(), "the dump's"))

@@ -5,8 +5,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/prometheus/procfs"
-
 	"drover.dev/drover/checkpoint/facade/hook"
 	"drover.dev/drover/checkpoint/proc"
 )
@@ -39,7 +37,7 @@ func (s *Survey) clockOf(pid int) (clock, error) {
 }
 
 // wasRestored tells a task that the table describes from a later one with its ID.
-func (c clock) wasRestored(stat procfs.ProcStat) bool {
+func (c clock) wasRestored(stat proc.Stat) bool {
 	return time.Duration(stat.Starttime)*hook.Tick <= c.restoredAt
 }
 
@@ -49,24 +47,24 @@ func usedUpTo(userTicks, systemTicks int) hook.Usage {
 }
 
 func (s *Survey) noteTimes(p process, c clock) error {
-	own := hook.Process{Own: usedUpTo(int(p.stat.UTime), int(p.stat.STime))}
-	if p.stat.CMinFlt > 0 { // It has had a child.
-		own.Children = usedUpTo(p.stat.CUTime, p.stat.CSTime)
+	own := hook.Process{Own: usedUpTo(p.UTime, p.STime)}
+	if p.CMinFlt > 0 { // It has had a child.
+		own.Children = usedUpTo(p.CUTime, p.CSTime)
 	}
-	if past := s.table.Process(c.space, p.innerPid); c.wasRestored(p.stat) {
+	if past := s.table.Process(c.space, p.innerPid); c.wasRestored(p.Stat) {
 		own = hook.Process{Own: own.Own.Plus(past.Own), Children: own.Children.Plus(past.Children)}
 	}
 	s.notes.Processes[p.innerPid] = own
 
-	threads, err := procfs.AllThreads(p.PID)
+	threads, err := proc.Threads(p.PID)
 	for _, thread := range threads {
-		stat, innerID, err := describe(thread)
+		stat, innerID, err := describe(thread, proc.StatOfThread)
 		if proc.Gone(err) {
 			continue
 		} else if err != nil {
 			return err
 		}
-		own := hook.Thread{Usage: usedUpTo(int(stat.UTime), int(stat.STime)), Started: uint64(int64(stat.Starttime) + c.aheadBy)}
+		own := hook.Thread{Usage: usedUpTo(stat.UTime, stat.STime), Started: uint64(int64(stat.Starttime) + c.aheadBy)}
 		if past, known := s.table.Thread(c.space, innerID); known && c.wasRestored(stat) {
 			own = hook.Thread{Usage: own.Plus(past.Usage), Started: past.Started}
 		}

@@ -48,7 +48,7 @@ func openProcess(pid int) (*process, error) {
 	if err != nil {
 		return nil, err
 	}
-	p := &process{identity: identity{pid, stat.Starttime}, anonymous: status.RssAnon, regions: regions, innerPid: int32(status.InnerID()), lineage: lineage(stat.StartStack)}
+	p := &process{identity: identity{pid, stat.Starttime}, anonymous: status.Bytes("RssAnon"), regions: regions, innerPid: int32(status.InnerID()), lineage: lineage(stat.StartStack)}
 	if p.pagemap, err = os.Open(fmt.Sprintf("/proc/%d/pagemap", pid)); err != nil {
 		return nil, err
 	}

@@ -74,7 +74,7 @@ func unixName(address unix.Sockaddr) string {
 
 // isUser reports whether the process acts as that user, or has ended.
 func (p process) isUser(uid uint32) bool {
-	const effective = 1
-	status, err := p.NewStatus()
-	return err != nil || status.UIDs[effective] == uint64(uid)
+	status, err := proc.StatusOf(p.PID)
+	_, effective := status.User()
+	return err != nil || effective == uid
 }

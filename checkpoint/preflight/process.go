@@ -3,10 +3,12 @@ package preflight
 import (
 	"fmt"
 	"os"
+	"strings"
 
 	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 
+	"drover.dev/drover/checkpoint/proc"
 	"drover.dev/drover/internal/errclass"
 )
 
@@ -16,7 +18,7 @@ type process struct {
 	// title names it in a message.
 	title     string
 	container string
-	stat      procfs.ProcStat
+	stat      proc.Stat
 	// anonymousBytes counts the pages that it shares, too.
 	anonymousBytes int64
 }
@@ -25,17 +27,16 @@ func (p process) path(format string, args ...any) string {
 	return fmt.Sprintf("/proc/%d/", p.PID) + fmt.Sprintf(format, args...)
 }
 
-func (c *container) openProcess(pid int) (p process, status procfs.ProcStatus, err error) {
-	proc, err := procfs.NewProc(pid)
-	if err != nil {
+func (c *container) openProcess(pid int) (p process, status proc.Status, err error) {
+	if p.Proc, err = procfs.NewProc(pid); err != nil {
 		return p, status, err
 	}
-	stat, err := proc.Stat()
-	if err != nil {
+	if p.stat, err = proc.StatOf(pid); err != nil {
 		return p, status, err
 	}
-	status, err = proc.NewStatus()
-	return process{proc, fmt.Sprintf("%q in container %s", stat.Comm, c.name), c.name, stat, int64(status.RssAnon + status.VmSwap)}, status, err
+	status, err = proc.StatusOf(pid)
+	p.title, p.container, p.anonymousBytes = fmt.Sprintf("%q in container %s", p.stat.Comm, c.name), c.name, int64(status.Bytes("RssAnon", "VmSwap"))
+	return p, status, err
 }
 
 func (c *container) inspectProcess(pid int) error {
@@ -43,16 +44,16 @@ func (c *container) inspectProcess(pid int) error {
 	if err != nil {
 		return err
 	}
-	c.MemoryBytes += int64(status.RssAnon + status.RssShmem + status.VmSwap)
+	c.MemoryBytes += int64(status.Bytes("RssAnon", "RssShmem", "VmSwap"))
 	c.processes[pid] = p
 
 	c.inspectState(p)
 	if !mayReadLimits(pid) {
-		c.Add(errclass.UnsupportedProcess, "%s runs as %d:%d, and without CAP_SYS_RESOURCE this node can dump only processes of root",
-			p.title, status.UIDs[0], status.GIDs[0])
+		c.Add(errclass.UnsupportedProcess, "%s runs as %s:%s, and without CAP_SYS_RESOURCE this node can dump only processes of root",
+			p.title, strings.Fields(status.Field("Uid"))[0], strings.Fields(status.Field("Gid"))[0])
 	}
-	if c.stock && !mayListPages(status.VmSize) {
-		c.Add(errclass.UnsupportedProcess, "%s has reserved %d GiB of address space, which CRIU can dump only with vm.overcommit_memory=1", p.title, status.VmSize>>30)
+	if reserved := status.Bytes("VmSize"); c.stock && !mayListPages(reserved) {
+		c.Add(errclass.UnsupportedProcess, "%s has reserved %d GiB of address space, which CRIU can dump only with vm.overcommit_memory=1", p.title, reserved>>30)
 	}
 	return inspectEach(p, c.inspectParent, c.inspectThreads, c.inspectKinship, c.inspectLabel, c.inspectDescriptors, c.inspectHoldings,
 		c.inspectMappings, c.inspectMappingFlags, c.inspectRegisters)

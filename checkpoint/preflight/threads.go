@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"os"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 	"unsafe"
@@ -23,19 +22,14 @@ type thread struct {
 	tid int
 	// title names it in a message.
 	title  string
-	status status
+	status proc.Status
 }
 
 func (t thread) path(name string) string { return t.of.path("task/%d/%s", t.tid, name) }
 
-// status is the text of a status file in /proc.
-type status string
-
-func (s status) field(name string) string { return proc.Field(string(s), name) }
-
-var ownStatus = sync.OnceValue(func() status {
-	text, _ := os.ReadFile("/proc/self/status")
-	return status(text)
+var ownStatus = sync.OnceValue(func() proc.Status {
+	status, _ := proc.StatusOf(os.Getpid())
+	return status
 })
 
 // seccompHardens reports a kernel that restricts speculation under any filter, as it then does for a restored one.
@@ -57,16 +51,15 @@ func (c *container) inspectThreads(p process) error {
 	return nil
 }
 
-func (c *container) inspectThread(t thread) error {
-	text, err := os.ReadFile(t.path("status"))
-	if err != nil {
+func (c *container) inspectThread(t thread) (err error) {
+	if t.status, err = proc.StatusOf(t.tid); err != nil {
 		return err
 	}
-	if t.status = status(text); t.tid != t.of.PID {
-		t.title = fmt.Sprintf("thread %q of %s", t.status.field("Name"), t.of.title)
+	if t.tid != t.of.PID {
+		t.title = fmt.Sprintf("thread %q of %s", t.status.Field("Name"), t.of.title)
 		c.inspectSharing(t)
 	}
-	if !c.frozen && t.status.field("TracerPid") != "0" {
+	if !c.frozen && t.status.Field("TracerPid") != "0" {
 		c.Add(errclass.UnsupportedProcess, "%s is being traced", t.title)
 	}
 	c.inspectCPUModes(t)
@@ -88,52 +81,38 @@ func (c *container) inspectSharing(t thread) {
 
 // inspectKinship finds what CRIU would set as fork does.
 func (c *container) inspectKinship(p process) error {
-	const exitSignalField = 38
 	if p.PID == c.initPid {
 		return nil
 	}
 	if same, _ := proc.Share(p.PID, p.stat.PPID, proc.Folders); same && !isEnding(p.PID) {
 		c.addPassing(errclass.UnsupportedProcess, "%s shares its working folder with its parent (CLONE_FS)", p.title)
 	}
-	if signal, known := statField(p.PID, exitSignalField); known && signal != int(unix.SIGCHLD) {
-		c.addPassing(errclass.UnsupportedProcess, "%s ends with signal %d to its parent, not SIGCHLD", p.title, signal)
+	if p.stat.ExitSignal != int(unix.SIGCHLD) {
+		c.addPassing(errclass.UnsupportedProcess, "%s ends with signal %d to its parent, not SIGCHLD", p.title, p.stat.ExitSignal)
 	}
 	return nil
 }
 
 // isEnding is true of a task that is letting go of all that it shares.
 func isEnding(tid int) bool {
-	const flagsField, exiting = 9, 0x4 // PF_EXITING
-	flags, known := statField(tid, flagsField)
-	return !known || flags&exiting != 0
-}
-
-// statField returns a number from a task's stat file, by its position in proc(5).
-func statField(tid, position int) (value int, known bool) {
-	const firstAfterName = 3
-	text, _ := os.ReadFile(fmt.Sprintf("/proc/%d/task/%[1]d/stat", tid))
-	fields := strings.Fields(string(text[strings.LastIndexByte(string(text), ')')+1:]))
-	if len(fields) <= position-firstAfterName {
-		return 0, false
-	}
-	value, err := strconv.Atoi(fields[position-firstAfterName])
-	return value, err == nil
+	stat, err := proc.StatOfThread(tid)
+	return err != nil || stat.Exiting()
 }
 
 // inspectCPUModes finds the modes that a restored thread would start without.
 func (c *container) inspectCPUModes(t thread) {
-	if modes := t.status.field("x86_Thread_features"); modes != "" {
+	if modes := t.status.Field("x86_Thread_features"); modes != "" {
 		c.Add(errclass.UnsupportedProcess, "%s has a shadow stack (%s)", t.title, modes)
 	}
-	if mask := t.status.field("untag_mask"); mask != "" && mask != ownStatus().field("untag_mask") {
+	if mask := t.status.Field("untag_mask"); mask != "" && mask != ownStatus().Field("untag_mask") {
 		c.Add(errclass.UnsupportedProcess, "%s uses tagged addresses", t.title)
 	}
 	for name, restricted := range map[string][]string{
 		"Speculation_Store_Bypass":  {"thread mitigated", "thread force mitigated"},
 		"SpeculationIndirectBranch": {"conditional disabled", "conditional force disabled"},
 	} {
-		mode := t.status.field(name)
-		if slices.Contains(restricted, mode) && mode != ownStatus().field(name) && (!strings.Contains(mode, "force") || !seccompHardens()) {
+		mode := t.status.Field(name)
+		if slices.Contains(restricted, mode) && mode != ownStatus().Field(name) && (!strings.Contains(mode, "force") || !seccompHardens()) {
 			c.Add(errclass.UnsupportedProcess, "%s has restricted speculation (%s)", t.title, name)
 		}
 	}
@@ -156,8 +135,7 @@ func (c *container) inspectScheduling(t thread) error {
 	}
 	// A restored thread gets the cookie of the shim, if that has one.
 	if cookie := coreCookie(t.tid); cookie != 0 {
-		const parentField = 4
-		if shim, known := statField(c.initPid, parentField); known && cookie != coreCookie(shim) {
+		if first, err := proc.StatOf(c.initPid); err == nil && cookie != coreCookie(first.PPID) {
 			c.Add(errclass.UnsupportedProcess, "%s uses core scheduling", t.title)
 		}
 	}

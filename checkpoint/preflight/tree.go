@@ -35,7 +35,7 @@ func (c *container) isStranger(pid int) bool {
 	cgroups, err := proc.Read(pid, "cgroup")
 	stat, statErr := proc.StatOf(pid)
 	// One that is ending shows no cgroup of its own.
-	return err == nil && statErr == nil && !strings.Contains(cgroups, c.id) && stat.Flags&proc.Exiting == 0
+	return err == nil && statErr == nil && !strings.Contains(cgroups, c.id) && !stat.Exiting()
 }
 
 // inspectSessions finds a process that cannot be forked into its session again. CRIU

@@ -29,11 +29,11 @@ func (c *container) inspectUndumpable(of checkpoint.Container) {
 		if folder, _ := os.Readlink(p.path("cwd")); threadFolder.MatchString(folder) {
 			c.addPassing(errclass.UnsupportedFile, "%s works in %q, a thread's folder", p.title, folder)
 		}
-		fds, _ := proc.Fds(p.PID)
-		for _, fd := range fds {
-			d := descriptor{p, fd}
-			if name, _ := os.Readlink(d.link()); name == proc.EpollName {
-				c.inspectEpoll(d, fds)
+		tables, _ := proc.TablesOf([]int{p.PID}) // Its descriptors have been inspected.
+		for _, file := range tables[p.PID] {
+			d := descriptor{p, file.Fd}
+			if name := file.Name; name == proc.EpollName {
+				c.inspectEpoll(d, tables[p.PID])
 			} else if strings.HasPrefix(name, "/dev/") {
 				c.inspectNodeDevice(d, name)
 			} else if strings.HasPrefix(name, "/") {
@@ -56,10 +56,10 @@ func (c *container) inspectUndumpable(of checkpoint.Container) {
 func (c *container) inspectTraps(p process) {
 	threads, _ := proc.Threads(p.PID)
 	for _, tid := range threads {
-		text, _ := os.ReadFile(p.path("task/%d/status", tid))
+		status, _ := proc.StatusOf(tid)
 		for _, set := range []string{"SigPnd", "ShdPnd"} {
 			for _, signal := range []unix.Signal{unix.SIGTRAP, unix.SIGCONT} {
-				if proc.HasSignal(string(text), set, signal) && (signal == unix.SIGTRAP || p.PID == c.initPid) {
+				if status.HasSignal(set, signal) && (signal == unix.SIGTRAP || p.PID == c.initPid) {
 					c.addPassing(errclass.UnsupportedProcess, "%s has a pending %s", p.title, unix.SignalName(signal))
 				}
 			}
@@ -78,18 +78,18 @@ func (c *container) inspectTimers(p process) {
 
 // inspectEpoll finds a watched file that the set's first holder has closed, and another process keeps open.
 // CRIU looks for it in that holder alone.
-func (c *container) inspectEpoll(d descriptor, all []int) {
+func (c *container) inspectEpoll(d descriptor, all []proc.OpenFile) {
 	if proc.SameDescription(d.PID, d.fd, d.stat.PPID, d.fd) {
 		return
 	}
 	watches, _ := proc.Watches(d.PID, d.fd) // It may have been closed.
 	for _, watch := range watches {
 		// A file that is no longer watched is no obstacle either.
-		settles := func(fd int) bool {
-			same, err := watch.Compare(fd)
+		settles := func(file proc.OpenFile) bool {
+			same, err := watch.Compare(file.Fd)
 			return same || err != nil && !errors.Is(err, unix.EBADF)
 		}
-		if !watch.IsAt(watch.Fd) && !slices.ContainsFunc(all, settles) && !settles(watch.Fd) {
+		if !watch.IsIn(all) && !slices.ContainsFunc(all, settles) && !settles(proc.OpenFile{Fd: watch.Fd}) {
 			c.addPassing(errclass.UnsupportedFile, "%s has closed descriptor %d, which its epoll set still watches for another process", d.title, watch.Fd)
 			return
 		}

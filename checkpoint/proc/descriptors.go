@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"iter"
-	"os"
 	"strconv"
 	"strings"
 
@@ -16,12 +15,33 @@ type Descriptor struct{ Pid, Fd int }
 
 // CopyDescriptor gives this process a descriptor for another's open file. It fails with EBADF if that is closed.
 func CopyDescriptor(pid, fd int) (int, error) {
-	process, err := unix.PidfdOpen(pid, 0)
-	if err != nil {
-		return -1, err
+	var copier Copier
+	defer copier.Close()
+	return copier.Copy(pid, fd)
+}
+
+// Copier is for many descriptors of one process after another. Close it.
+type Copier struct{ pid, pidfd int }
+
+// Copy is CopyDescriptor.
+func (c *Copier) Copy(pid, fd int) (int, error) {
+	if c.pid != pid || pid == 0 {
+		c.Close()
+		pidfd, err := unix.PidfdOpen(pid, 0)
+		if err != nil {
+			return -1, err
+		}
+		*c = Copier{pid, pidfd}
 	}
-	defer func() { _ = unix.Close(process) }()
-	return unix.PidfdGetfd(process, fd, 0)
+	return unix.PidfdGetfd(c.pidfd, fd, 0)
+}
+
+// Close leaves the copies open.
+func (c *Copier) Close() {
+	if c.pid != 0 {
+		_ = unix.Close(c.pidfd)
+	}
+	*c = Copier{}
 }
 
 // BorrowIfOpen calls use with a copy of a running process's descriptor, unless that has been closed.
@@ -59,9 +79,9 @@ func Flags(pid, fd int) int {
 // Descriptors yields a process's, each with the name of what it leads to. It passes over what is closed meanwhile.
 func Descriptors(pid int) iter.Seq2[int, string] {
 	return func(yield func(int, string) bool) {
-		fds, _ := Fds(pid)
-		for _, fd := range fds {
-			if name, err := os.Readlink(Link(pid, fd)); err == nil && !yield(fd, name) {
+		files, _ := tableOf(pid)
+		for _, file := range files {
+			if !yield(file.Fd, file.Name) {
 				return
 			}
 		}

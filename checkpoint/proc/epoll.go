@@ -1,8 +1,11 @@
 package proc
 
 import (
-	"regexp"
+	"cmp"
+	"slices"
 	"strconv"
+	"strings"
+	"sync"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -10,8 +13,6 @@ import (
 
 // EpollName is what the descriptor of an epoll set leads to.
 const EpollName = "anon_inode:[eventpoll]"
-
-var watchLine = regexp.MustCompile(`(?m)^tfd: +(\d+) .* ino:(\w+) sdev:(\w+)$`)
 
 // Watch is a file in an epoll set.
 type Watch struct {
@@ -28,28 +29,46 @@ func Watches(pid, set int) (watches []Watch, err error) {
 	const minorBits = 20
 	info, err := Info(pid, set)
 	earlier := map[int]uint32{}
-	for _, fields := range watchLine.FindAllStringSubmatch(info, -1) {
-		fd, _ := strconv.Atoi(fields[1])
-		inode, _ := strconv.ParseUint(fields[2], 16, 64)
-		device, _ := strconv.ParseUint(fields[3], 16, 32)
+	for line := range strings.Lines(info) {
+		if !strings.HasPrefix(line, "tfd:") {
+			continue
+		}
+		word := func(name string) string {
+			_, rest, _ := strings.Cut(line, name)
+			rest = strings.TrimSpace(rest)
+			value, _, _ := strings.Cut(rest, " ")
+			return value
+		}
+		fd, _ := strconv.Atoi(word("tfd:"))
+		inode, _ := strconv.ParseUint(word(" ino:"), 16, 64)
+		device, _ := strconv.ParseUint(word(" sdev:"), 16, 32)
 		watches = append(watches, Watch{fd, pid, set, earlier[fd], unix.Mkdev(uint32(device>>minorBits), uint32(device&(1<<minorBits-1))), inode})
 		earlier[fd]++
 	}
 	return watches, err
 }
 
-// IsAt reports whether the process has the watched file as that descriptor.
-func (w Watch) IsAt(fd int) bool {
-	// The kernel searches the whole set for each comparison. A socket is known by its inode, which no other open file has.
+// socketDevice is that of every socket's inode, or 0.
+var socketDevice = sync.OnceValue(func() uint64 {
 	var stat unix.Stat_t
-	if unix.Stat(Link(w.pid, fd), &stat) == nil && stat.Mode&unix.S_IFMT == unix.S_IFSOCK && stat.Dev == w.device && stat.Ino == w.inode {
+	if fd, err := unix.Socket(unix.AF_UNIX, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0); err == nil {
+		_, _ = unix.Fstat(fd, &stat), unix.Close(fd)
+	}
+	return stat.Dev
+})
+
+// IsIn reports whether the watched file still has its number in the process's table.
+func (w Watch) IsIn(table []OpenFile) bool {
+	i, open := slices.BinarySearchFunc(table, w.Fd, func(file OpenFile, fd int) int { return cmp.Compare(file.Fd, fd) })
+	// The kernel searches the whole set for each comparison. A socket is known by its inode, which no other open file has.
+	if open && w.device == socketDevice() && w.inode == uint64(SocketOf(table[i].Name)) {
 		return true
 	}
-	same, _ := w.Compare(fd)
+	same, _ := w.Compare(w.Fd)
 	return same
 }
 
-// Compare is IsAt for whichever file the set watches under that number now. It fails with EBADF if the descriptor
+// Compare reports whether a descriptor is the file that the set watches under its number now. It fails with EBADF if the descriptor
 // is closed, and with ENOENT if there is no such file.
 func (w Watch) Compare(fd int) (same bool, err error) {
 	const sameAsTarget = 7                                    // KCMP_EPOLL_TFD

@@ -25,14 +25,20 @@ func TestAWatchedFileIsFoundUnderItsPresentNumber(t *testing.T) {
 			watches, err := Watches(os.Getpid(), set)
 			require.NoError(t, err)
 			require.Len(t, watches, 1)
-			isAt := watches[0].IsAt
+			inPlace := func() bool {
+				tables, err := TablesOf([]int{os.Getpid()})
+				require.NoError(t, err)
+				return watches[0].IsIn(tables[os.Getpid()])
+			}
 			assert.Equal(t, added, watches[0].Fd)
-			assert.True(t, isAt(added))
+			assert.True(t, inPlace())
 
 			copied := keep(unix.Dup(added))
 			require.NoError(t, unix.Dup3(keep(open()), added, 0))
-			assert.False(t, isAt(added))
-			assert.True(t, isAt(copied))
+			assert.False(t, inPlace())
+			same, err := watches[0].Compare(copied)
+			require.NoError(t, err)
+			assert.True(t, same)
 		})
 	}
 }

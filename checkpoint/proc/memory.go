@@ -12,7 +12,7 @@ import (
 
 // Mappings reads /proc/PID/maps.
 func Mappings(pid int) ([]*procfs.ProcMap, error) {
-	process, err := taskOf(pid)
+	process, err := procfs.NewProc(pid)
 	if err != nil {
 		return nil, err
 	}

@@ -12,61 +12,36 @@ import (
 	"time"
 
 	"github.com/moby/sys/mountinfo"
-	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 )
 
 // Gone reports whether err comes from a process that has ended, or from a file of its that has.
 func Gone(err error) bool { return errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ESRCH) }
 
-// Read returns a file in a task's folder, such as "status".
+// readBuffers hold most of a task's files whole.
+var readBuffers = sync.Pool{New: func() any { return new([16 << 10]byte) }}
+
+// Read returns a file in a task's folder, such as "status". A pause reads several for each thread, and
+// os.ReadFile makes twice the system calls.
 func Read(id int, name string) (string, error) {
-	text, err := os.ReadFile(fmt.Sprintf("/proc/%d/%s", id, name))
-	return string(text), err
-}
-
-// mounted spares each reading the library's two looks at /proc itself.
-var mounted = sync.OnceValues(procfs.NewDefaultFS)
-
-func taskOf(id int) (procfs.Proc, error) {
-	tasks, err := mounted()
+	path := "/proc/" + strconv.Itoa(id) + "/" + name
+	fd, err := unix.Open(path, unix.O_RDONLY|unix.O_CLOEXEC, 0)
 	if err != nil {
-		return procfs.Proc{}, err
+		return "", &fs.PathError{Op: "open", Path: path, Err: err}
 	}
-	return tasks.Proc(id)
-}
-
-// Status is a task's /proc/ID/status.
-type Status struct{ procfs.ProcStatus }
-
-// StatusOf fails for a task that is so far gone that it has no ID.
-func StatusOf(id int) (Status, error) {
-	task, err := taskOf(id)
-	if err != nil {
-		return Status{}, err
+	defer func() { _ = unix.Close(fd) }()
+	buffer := readBuffers.Get().(*[16 << 10]byte)
+	defer readBuffers.Put(buffer)
+	var text strings.Builder
+	for {
+		n, err := unix.Read(fd, buffer[:])
+		if err != nil {
+			return "", &fs.PathError{Op: "read", Path: path, Err: err}
+		} else if n == 0 {
+			return text.String(), nil
+		}
+		text.Write(buffer[:n])
 	}
-	status, err := task.NewStatus()
-	if err == nil && len(status.NSpids) == 0 {
-		err = unix.ESRCH
-	}
-	return Status{status}, err
-}
-
-// InnerID is the one that the task has in its container. It is 0 if StatusOf failed.
-func (s Status) InnerID() int {
-	if len(s.NSpids) == 0 {
-		return 0
-	}
-	return int(s.NSpids[len(s.NSpids)-1])
-}
-
-// StatOf reads /proc/ID/stat. It is empty for a task that is gone.
-func StatOf(id int) (procfs.ProcStat, error) {
-	task, err := taskOf(id)
-	if err != nil {
-		return procfs.ProcStat{}, err
-	}
-	return task.Stat()
 }
 
 // Mounts reads /proc/PID/mountinfo.
@@ -99,15 +74,12 @@ func NumbersIn(format string, args ...any) ([]int, error) {
 
 // Field returns a value in a file such as status or fdinfo, or "" if this kernel does not show it.
 func Field(text, name string) string {
-	_, rest, _ := strings.Cut("\n"+text, "\n"+name+":")
+	rest, isFirst := strings.CutPrefix(text, name+":")
+	if !isFirst {
+		_, rest, _ = strings.Cut(text, "\n"+name+":")
+	}
 	value, _, _ := strings.Cut(rest, "\n")
 	return strings.TrimSpace(value)
-}
-
-// HasSignal reports whether a set in a status file, such as "ShdPnd", has a signal.
-func HasSignal(status, set string, signal unix.Signal) bool {
-	signals, _ := strconv.ParseUint(Field(status, set), 16, 64)
-	return signals&(1<<(signal-1)) != 0
 }
 
 // Uptime reads the clock by which start times are given.
@@ -138,6 +110,3 @@ func compare(a, b, kind, ofA, ofB int) (bool, error) {
 	}
 	return order == 0, nil
 }
-
-// Exiting is the flag PF_EXITING, in the stat of a process that is on its way out.
-const Exiting = 0x4

@@ -44,7 +44,7 @@ func (p *pod) newContainer(name string) (*container, error) {
 			{Destination: volume, Type: "bind", Source: p.trees[volume].Root, Options: []string{"bind"}},
 			{Destination: "/subject", Type: "bind", Source: program, Options: []string{"bind", "ro"}},
 		},
-		Linux: &specs.Linux{CgroupsPath: "/" + id, Namespaces: []specs.LinuxNamespace{
+		Linux: &specs.Linux{CgroupsPath: "/" + id, MaskedPaths: []string{masked}, Namespaces: []specs.LinuxNamespace{
 			{Type: specs.PIDNamespace}, {Type: specs.MountNamespace},
 			{Type: specs.NetworkNamespace, Path: linkTo(p.network)}, {Type: specs.IPCNamespace, Path: linkTo(p.ipc)},
 		}},

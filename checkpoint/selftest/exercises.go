@@ -22,6 +22,7 @@ var exercises = map[command]map[string]func() func() bool{
 	beHost: {
 		"a timerfd": idleTimer, "a terminal": terminal, "an empty datagram": emptyDatagram, "a renamed socket": renamedSocket,
 		"a FIFO": quietFIFO, "a thread's file": threadFile, "a lease": lease, "a watch": watchedFile, "a forked child": forkedChild,
+		"a masked folder": maskedFolder,
 		"shared memory": func() func() bool {
 			return filled(unix.Mmap(-1, 0, 1<<20, readWrite, unix.MAP_SHARED|unix.MAP_ANONYMOUS))
 		},
@@ -32,6 +33,8 @@ var exercises = map[command]map[string]func() func() bool{
 
 const (
 	readWrite = unix.PROT_READ | unix.PROT_WRITE
+	// masked is a folder that runc hides.
+	masked = "/proc/fs"
 	// meetingPlace is the host's renamed socket.
 	meetingPlace = volume + "/socket"
 )
@@ -51,6 +54,13 @@ func reads(fd int, want string) bool {
 func filled(memory []byte, _ error) func() bool {
 	copy(memory, "kept")
 	return func() bool { return bytes.HasPrefix(memory, []byte("kept")) }
+}
+
+func maskedFolder() func() bool {
+	return func() bool {
+		names, err := os.ReadDir(masked)
+		return err == nil && len(names) == 0 && errors.Is(unix.Mkdir(masked+"/new", 0o700), unix.EROFS)
+	}
 }
 
 func idleTimer() func() bool {

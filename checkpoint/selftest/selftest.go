@@ -91,6 +91,9 @@ func move(ctx context.Context, dir string, tracking memory.Tracking, names []str
 		return 0, err
 	}
 	defer func() { err = errors.Join(err, staging.Close()) }()
+	if err := staging.KeepImagesInMemory(); err != nil {
+		return 0, err
+	}
 	want, frozenAt, err := capture(ctx, source, work, state.Into(staging.Receive), tracking)
 	if err != nil {
 		return 0, fmt.Errorf("dump: %w", err)

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -16,6 +17,9 @@ import (
 // CRIU's images travel as a tar stream of plain files with plain names.
 
 const maxImageFiles = 1 << 20
+
+// A target may keep images in memory, but none that is large, and not too many bytes of them.
+const largestInMemory, mostInMemory = 256 << 10, 256 << 20
 
 var imageName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]*$`)
 
@@ -40,7 +44,9 @@ func addImages(out *tar.Writer, dir image.Dir) error {
 	buffer := newCopyBuffer()
 	for _, entry := range entries {
 		file, err := os.Open(filepath.Join(string(dir), entry.Name()))
-		if err != nil {
+		if errors.Is(err, fs.ErrNotExist) && entry.Type() == fs.ModeSymlink {
+			continue // The dump has had no use for it.
+		} else if err != nil {
 			return err
 		}
 		info, err := file.Stat()
@@ -98,6 +104,7 @@ func WriteArchivedImages(w io.Writer, archive io.Reader, dir image.Dir) error {
 // ReadImages fills a folder that has none of them.
 func ReadImages(r io.Reader, dir image.Dir) error {
 	in, buffer := tar.NewReader(r), newCopyBuffer()
+	var inMemory int64
 	for range maxImageFiles {
 		header, err := in.Next()
 		if errors.Is(err, io.EOF) {
@@ -114,7 +121,13 @@ func ReadImages(r io.Reader, dir image.Dir) error {
 		if conntrackImage.MatchString(header.Name) {
 			continue
 		}
-		file, err := os.OpenFile(filepath.Join(string(dir), header.Name), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+		path := filepath.Join(string(dir), header.Name)
+		if header.Size <= largestInMemory && inMemory < mostInMemory {
+			inMemory += header.Size + int64(os.Getpagesize())
+		} else if path, err = dir.PlaceOnDisk(header.Name); err != nil {
+			return err
+		}
+		file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 		if err != nil {
 			return err
 		}

@@ -24,4 +24,9 @@ func TestThePaceFollowsTheLiveHeap(t *testing.T) {
 	await(leastPercent)
 	runtime.KeepAlive(held)
 	await(usualPercent)
+
+	Postpone(time.Hour)
+	await(100 * postponedBytes / (4 << 20))
+	Postpone(0)
+	await(usualPercent)
 }

@@ -12,6 +12,7 @@ import (
 	"drover.dev/drover/checkpoint/proc"
 	"drover.dev/drover/checkpoint/proc/freezer"
 	"drover.dev/drover/checkpoint/proc/priority"
+	"drover.dev/drover/internal/heap"
 	"drover.dev/drover/kubelet-plugin/attempt/journal"
 )
 
@@ -31,6 +32,7 @@ func (h haste) claims() (ofPod, ofServices priority.Claim) {
 
 // begin returns a function that takes in the cgroups which runc has made since.
 func (h haste) begin(ctx context.Context) (renew func(context.Context)) {
+	heap.Postpone(heap.UsualPause)
 	ofPod, ofServices := h.claims()
 	podWishes, serviceWishes, err := h.wishes()
 	if err := errors.Join(err, h.board.Raise(ofServices, serviceWishes), h.board.Raise(ofPod, podWishes)); err != nil {

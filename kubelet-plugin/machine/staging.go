@@ -63,7 +63,7 @@ func (s *staging) Open(replacement journal.Pod) error {
 	if s.Staging, err = checkpoint.NewStaging(pod.Containers, trees, s.Dir()); err != nil {
 		return err
 	}
-	return s.ChargeTo(pod.Sandbox)
+	return errors.Join(s.KeepImagesInMemory(), s.ChargeTo(pod.Sandbox))
 }
 
 func (s *staging) OpenSpool() (err error) {

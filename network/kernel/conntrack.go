@@ -178,17 +178,22 @@ func PutEntries(entries []Entry) error {
 	// A packet that comes between the deletion and the creation makes an entry of its own.
 	const tries = 10
 	for try := 1; len(entries) > 0; try++ {
-		requests := make([]Request, 0, 3*len(entries))
+		// Most are in nobody's place, so the first try deletes nothing.
+		var requests []Request
 		for _, e := range entries {
-			requests = append(requests, ctRequest(ctDelete, 0, e.Reply), ctRequest(ctDelete, 0, e.Original), e.create())
+			if try > 1 {
+				requests = append(requests, ctRequest(ctDelete, 0, e.Reply), ctRequest(ctDelete, 0, e.Original))
+			}
+			requests = append(requests, e.create())
 		}
+		each := len(requests) / len(entries)
 		answers, err := Do(unix.NETLINK_NETFILTER, requests)
 		if err != nil {
 			return err
 		}
 		var again []Entry
 		for i, e := range entries {
-			if err := answers[3*i+2].Err; errors.Is(err, unix.EEXIST) && try < tries {
+			if err := answers[each*(i+1)-1].Err; errors.Is(err, unix.EEXIST) && try < tries {
 				again = append(again, e)
 			} else if err != nil {
 				return fmt.Errorf("add %s to conntrack: %w", e.Original, err)

@@ -203,6 +203,7 @@ func (s *Space) RequireSame(address string, before report.State) report.State {
 	first := s.StateAt(address)
 	require.Equal(s, before.Instance, first.Instance, "the program was restarted")
 	assert.Equal(s, before.Hostname, first.Hostname)
+	assert.False(s, first.Confined, "a thread has not got its CPUs back")
 	Eventually(s.T, func() error {
 		for thread, writes := range s.StateAt(address).Writes {
 			if writes <= first.Writes[thread] || first.Writes[thread] < before.Writes[thread] {

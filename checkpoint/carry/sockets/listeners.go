@@ -51,9 +51,9 @@ func readListener(c reach.Container, d proc.Descriptor, fd int) ([]listener, err
 }
 
 func isRoot(pid int) bool {
-	const effective = 1
 	status, err := proc.StatusOf(pid)
-	return err == nil && status.UIDs[effective] == 0
+	_, effective := status.User()
+	return err == nil && effective == 0
 }
 
 func readBacklogs(images image.Dir, listeners []listener) error {

@@ -87,7 +87,8 @@ const longestValue = 2048
 // get returns the part of buffer that the value fills.
 func (o option) get(fd int, buffer []byte) ([]byte, error) {
 	size := uint32(len(buffer))
-	_, _, errno := unix.Syscall6(unix.SYS_GETSOCKOPT, uintptr(fd), uintptr(o.Level), uintptr(o.Number), uintptr(unsafe.Pointer(&buffer[0])), uintptr(unsafe.Pointer(&size)), 0)
+	// It is made a hundred times for each socket and never sleeps for long, so the scheduler is not told.
+	_, _, errno := unix.RawSyscall6(unix.SYS_GETSOCKOPT, uintptr(fd), uintptr(o.Level), uintptr(o.Number), uintptr(unsafe.Pointer(&buffer[0])), uintptr(unsafe.Pointer(&size)), 0)
 	if errno != 0 {
 		return nil, errno
 	}

@@ -137,12 +137,12 @@ func hasSent(fd int) bool {
 
 func setSockets(c reach.Container, states []socketState) error {
 	buffer := make([]byte, longestValue)
+	var all []proc.Descriptor
 	for _, state := range states {
-		if err := c.Borrow(state.At, func(fd int) error { return state.set(fd, buffer) }); err != nil {
-			return err
-		}
+		all = append(all, state.At)
 	}
-	return nil
+	next := -1
+	return c.BorrowEach(all, func(_ proc.Descriptor, fd int) error { next++; return states[next].set(fd, buffer) })
 }
 
 func (state socketState) set(fd int, buffer []byte) error {

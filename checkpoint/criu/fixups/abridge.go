@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"drover.dev/drover/checkpoint/criu/image"
+	"drover.dev/drover/checkpoint/proc"
 )
 
 const (
@@ -43,16 +44,16 @@ type abridgement struct {
 }
 
 func abridgeProcess(pid, innerPid int) (*abridgement, error) {
-	maps, err := os.ReadFile(fmt.Sprintf("/proc/%d/maps", pid))
+	maps, err := proc.Read(pid, "maps")
 	if err != nil {
 		return nil, err
 	}
-	smaps, err := os.ReadFile(fmt.Sprintf("/proc/%d/smaps", pid))
+	smaps, err := proc.Read(pid, "smaps")
 	if err != nil {
 		return nil, err
 	}
-	a := &abridgement{pid: pid, innerPid: innerPid, maps: string(maps)}
-	a.smaps, a.ends = abridge(string(smaps))
+	a := &abridgement{pid: pid, innerPid: innerPid, maps: maps}
+	a.smaps, a.ends = abridge(smaps)
 	return a, nil
 }
 
@@ -96,9 +97,9 @@ func leftToPager(heading, flags string) (start, end uint64, ok bool) {
 
 // complete makes the images what CRIU would have written, had it found every hidden page resident.
 func (a *abridgement) complete(dir image.Dir) error {
-	if maps, err := os.ReadFile(fmt.Sprintf("/proc/%d/maps", a.pid)); err != nil {
+	if maps, err := proc.Read(a.pid, "maps"); err != nil {
 		return err
-	} else if string(maps) != a.maps {
+	} else if maps != a.maps {
 		return fmt.Errorf("the mappings of process %d changed while it was dumped", a.innerPid)
 	}
 	pagemap, err := image.ReadPagemap(dir.File("pagemap-%d", a.innerPid))

@@ -7,6 +7,7 @@
 //	Smaps.Omit           No option leaves out shared memory
 //	Gate                 runc and CRIU take tens of milliseconds to start
 //	MarkNetworkExternal  From outside the pod's network, a dump walks the node's conntrack table
+//	Masks                Each empty tmpfs is packed and unpacked by a run of tar
 //	LayYard              CRIU mounts the cgroups anew, which changes their options for the whole node
 //	WithoutHugePages     A huge page beside a stack's top would hide missing pages from the pager
 //	PrepareTerminals     /dev/tty is refused in most processes, and two slaves are taken for a pair

@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"iter"
+	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -36,7 +37,9 @@ func (e *Epolls) Foresee(dir string, pids map[int]int) {
 		return
 	}
 	count := 0
-	for watches := range epollSets(pids) {
+	tables, _ := proc.TablesOf(slices.Collect(maps.Values(pids)))
+	for pid, set := range epollSets(tables) {
+		watches, _ := proc.Watches(pid, set)
 		count += len(watches)
 	}
 	if count >= manyWatches {
@@ -48,23 +51,25 @@ func (e *Epolls) Foresee(dir string, pids map[int]int) {
 }
 
 // Vouch takes the frozen processes. It leaves the checks to CRIU if any watched file has changed its number.
-func (e *Epolls) Vouch(v View, pids map[int]int) error {
+func (e *Epolls) Vouch(v View, tables proc.Tables) error {
 	if e.falseFacts == "" {
 		return nil
 	}
-	for watches, err := range epollSets(pids) {
-		if err != nil || slices.ContainsFunc(watches, func(w proc.Watch) bool { return !w.IsAt(w.Fd) }) {
+	for pid, set := range epollSets(tables) {
+		watches, err := proc.Watches(pid, set)
+		if err != nil || slices.ContainsFunc(watches, func(w proc.Watch) bool { return !w.IsIn(tables[pid]) }) {
 			return err
 		}
 	}
 	return v.cover(kernelFacts, e.falseFacts)
 }
 
-func epollSets(pids map[int]int) iter.Seq2[[]proc.Watch, error] {
-	return func(yield func([]proc.Watch, error) bool) {
-		for _, pid := range pids {
-			for fd, name := range proc.Descriptors(pid) {
-				if name == proc.EpollName && !yield(proc.Watches(pid, fd)) {
+// epollSets yields each one's process and descriptor.
+func epollSets(tables proc.Tables) iter.Seq2[int, int] {
+	return func(yield func(pid, set int) bool) {
+		for pid, table := range tables {
+			for _, file := range table {
+				if file.Name == proc.EpollName && !yield(pid, file.Fd) {
 					return
 				}
 			}

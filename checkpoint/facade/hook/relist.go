@@ -2,6 +2,7 @@ package hook
 
 import (
 	"encoding/binary"
+	"strconv"
 
 	"golang.org/x/sys/unix"
 
@@ -71,7 +72,8 @@ func spread(shown []record, length int) []byte {
 // skipHidden moves the description on to its next entry that is shown, so that no batch is without one.
 func (r *request) skipHidden(table Table, listing Listing) {
 	status, _ := proc.StatusOf(int(r.thread))
-	f, err := BorrowFolder(status.TGID, int(r.batch.fd))
+	pid, _ := strconv.Atoi(status.Field("Tgid"))
+	f, err := BorrowFolder(pid, int(r.batch.fd))
 	if err != nil {
 		return
 	}

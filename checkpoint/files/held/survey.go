@@ -84,7 +84,7 @@ type heldFile struct {
 }
 
 // Take surveys the container's processes.
-func (s *Surveyor) Take(pids []int) (*Survey, error) {
+func (s *Surveyor) Take(tables proc.Tables) (*Survey, error) {
 	if s.layout == nil {
 		spec, err := s.bundle.Spec()
 		if err != nil {
@@ -112,8 +112,8 @@ func (s *Surveyor) Take(pids []int) (*Survey, error) {
 	}
 	// Queues come first, since what follows can add to them.
 	var held []link
-	for _, pid := range pids {
-		links, err := now.listLinks(pid)
+	for _, pid := range tables.Pids() {
+		links, err := now.listLinks(pid, tables[pid])
 		if err != nil && !proc.Gone(err) {
 			return nil, err
 		}
@@ -149,27 +149,24 @@ func (s *surveying) needsNote(name string) bool {
 }
 
 // listLinks returns the links that need a note, and takes down the inotify instances.
-func (s *surveying) listLinks(pid int) ([]link, error) {
-	fds, err := proc.Fds(pid)
-	if err != nil {
-		return nil, err
-	}
+func (s *surveying) listLinks(pid int, table []proc.OpenFile) ([]link, error) {
 	maps, err := proc.Mappings(pid)
 	if err != nil {
 		return nil, err
 	}
 	var links []link
-	follow := func(format string, args ...any) string {
+	follow := func(format string, args ...any) {
 		path := fmt.Sprintf("/proc/%d/", pid) + fmt.Sprintf(format, args...)
 		name, _ := os.Readlink(path) // It may have been closed.
 		if s.needsNote(name) {
 			links = append(links, link{pid, path, name})
 		}
-		return name
 	}
-	for _, fd := range fds {
-		if follow("fd/%d", fd) == inotifyLink {
-			if err := s.listWatches(pid, fd); err != nil && !proc.Gone(err) {
+	for _, file := range table {
+		if s.needsNote(file.Name) {
+			links = append(links, link{pid, proc.Link(pid, file.Fd), file.Name})
+		} else if file.Name == inotifyLink {
+			if err := s.listWatches(pid, file.Fd); err != nil && !proc.Gone(err) {
 				return nil, err
 			}
 		}

@@ -102,22 +102,21 @@ func (c Container) Open(path string, flags int) (int, error) {
 
 // Borrow calls use with a copy of the descriptor.
 func (c Container) Borrow(d proc.Descriptor, use func(fd int) error) error {
-	fd, err := proc.CopyDescriptor(c[d.Pid], d.Fd)
-	if err == nil {
-		err = use(fd)
-		Close(fd)
-	}
-	if err != nil {
-		return fmt.Errorf("descriptor %d of %s: %w", d.Fd, Title(c[d.Pid]), err)
-	}
-	return nil
+	return c.BorrowEach([]proc.Descriptor{d}, func(_ proc.Descriptor, fd int) error { return use(fd) })
 }
 
 // BorrowEach is Borrow for each in turn, up to the first failure.
 func (c Container) BorrowEach(all []proc.Descriptor, use func(d proc.Descriptor, fd int) error) error {
+	var copier proc.Copier
+	defer copier.Close()
 	for _, d := range all {
-		if err := c.Borrow(d, func(fd int) error { return use(d, fd) }); err != nil {
-			return err
+		fd, err := copier.Copy(c[d.Pid], d.Fd)
+		if err == nil {
+			err = use(d, fd)
+			Close(fd)
+		}
+		if err != nil {
+			return fmt.Errorf("descriptor %d of %s: %w", d.Fd, Title(c[d.Pid]), err)
 		}
 	}
 	return nil

@@ -2,8 +2,10 @@ package reach
 
 import (
 	"fmt"
+	"maps"
 	"os"
 	"regexp"
+	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -25,18 +27,25 @@ type Holdings struct {
 	ProcFiles       bool
 
 	seen map[string]bool
+	// protocols holds each socket's, by its name. So does earlier, which may be nil.
+	protocols, earlier map[string]string
 }
 
 // Holdings passes over what a running process closes meanwhile.
 func (c Container) Holdings() (*Holdings, error) {
-	h := &Holdings{Pipes: map[string][]proc.Descriptor{}, seen: map[string]bool{}}
+	tables, err := proc.TablesOf(slices.Collect(maps.Values(c)))
+	if err != nil {
+		return nil, err
+	}
+	return c.HoldingsIn(tables, &Holdings{})
+}
+
+// HoldingsIn is Holdings for descriptors that have been read. It does not ask again about the sockets that an earlier one has.
+func (c Container) HoldingsIn(tables proc.Tables, earlier *Holdings) (*Holdings, error) {
+	h := &Holdings{Pipes: map[string][]proc.Descriptor{}, seen: map[string]bool{}, protocols: map[string]string{}, earlier: earlier.protocols}
 	for _, inner := range c.InnerPids() {
-		fds, err := proc.Fds(c[inner])
-		if err != nil && !proc.Gone(err) {
-			return nil, err
-		}
-		for _, fd := range fds {
-			if err := h.add(proc.Descriptor{Pid: inner, Fd: fd}, proc.Link(c[inner], fd)); err != nil && !proc.Gone(err) {
+		for _, file := range tables[c[inner]] {
+			if err := h.add(proc.Descriptor{Pid: inner, Fd: file.Fd}, proc.Link(c[inner], file.Fd), file.Name); err != nil && !proc.Gone(err) {
 				return nil, err
 			}
 		}
@@ -44,13 +53,10 @@ func (c Container) Holdings() (*Holdings, error) {
 	return h, nil
 }
 
-func (h *Holdings) add(d proc.Descriptor, link string) error {
-	name, err := os.Readlink(link)
+func (h *Holdings) add(d proc.Descriptor, link, name string) error {
 	switch {
-	case err != nil:
-		return err
 	case strings.HasPrefix(name, "socket:") && h.isNew(name):
-		return h.addSocket(d, link)
+		return h.addSocket(d, link, name)
 	case strings.HasPrefix(name, "pipe:"):
 		h.Pipes[name] = append(h.Pipes[name], d)
 	case processFile.MatchString(name):
@@ -66,12 +72,19 @@ func (h *Holdings) isNew(name string) bool {
 	return !h.seen[name]
 }
 
-func (h *Holdings) addSocket(d proc.Descriptor, link string) error {
-	var name [32]byte
-	if _, err := unix.Getxattr(link, "system.sockprotoname", name[:]); err != nil {
-		return fmt.Errorf("ask for a socket's protocol: %w", err)
+func (h *Holdings) addSocket(d proc.Descriptor, link, name string) error {
+	protocol, known := h.earlier[name]
+	if !known {
+		var text [32]byte
+		_, err := unix.Getxattr(link, "system.sockprotoname", text[:])
+		if now, _ := os.Readlink(link); now != name {
+			return nil // A running process has closed it since.
+		} else if err != nil {
+			return fmt.Errorf("ask for a socket's protocol: %w", err)
+		}
+		protocol = unix.ByteSliceToString(text[:])
 	}
-	switch protocol := unix.ByteSliceToString(name[:]); {
+	switch h.protocols[name] = protocol; {
 	case strings.HasPrefix(protocol, "TCP"):
 		h.TCP = append(h.TCP, d)
 	case strings.HasPrefix(protocol, "UDP"):

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"math"
 	"os"
+	"strconv"
+	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -22,8 +24,15 @@ type call struct {
 // currentCall returns the call in which a thread waits.
 func currentCall(tid int) (c call, waits bool) {
 	text, _ := proc.Read(tid, "syscall")
-	_, err := fmt.Sscan(text, &c.number, &c.args[0], &c.args[1], &c.args[2], &c.args[3], &c.args[4], &c.args[5], &c.stack, &c.next)
-	return c, err == nil
+	words := strings.Fields(text)
+	into := []*uint64{&c.number, &c.args[0], &c.args[1], &c.args[2], &c.args[3], &c.args[4], &c.args[5], &c.stack, &c.next}
+	if len(words) != len(into) {
+		return c, false // It runs, or is in no call.
+	}
+	for i, word := range words {
+		*into[i], _ = strconv.ParseUint(word, 0, 64)
+	}
+	return c, true
 }
 
 type timeUnit int

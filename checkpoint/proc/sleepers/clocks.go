@@ -1,8 +1,6 @@
 package sleepers
 
 import (
-	"fmt"
-	"os"
 	"runtime"
 	"strconv"
 	"strings"
@@ -25,18 +23,14 @@ type record struct {
 	sleeps, migrations uint64
 }
 
-func recordPath(tid int) string { return fmt.Sprintf("/proc/%d/sched", tid) }
-
-func recordOf(tid int) record { return readRecord(recordPath(tid)) }
-
-func readRecord(path string) record {
-	text, _ := os.ReadFile(path)
+func recordOf(tid int) record {
+	text, _ := proc.Read(tid, "sched")
 	return parseRecord(text)
 }
 
-func parseRecord(text []byte) (r record) {
+func parseRecord(text string) (r record) {
 	field := func(name string) string {
-		_, rest, _ := strings.Cut(string(text), "\n"+name)
+		_, rest, _ := strings.Cut(text, "\n"+name)
 		_, rest, _ = strings.Cut(rest, ":")
 		value, _, _ := strings.Cut(rest, "\n")
 		return strings.TrimSpace(value)
@@ -62,11 +56,11 @@ const loadStretch = time.Second
 
 // timeOf returns a time no earlier than the thread's last run, or zero if it cannot tell.
 func (s schedulerClocks) timeOf(tid int, r record) time.Time {
-	stat, err := proc.StatOf(tid)
+	stat, err := proc.StatOfThread(tid)
 	if err != nil {
 		return time.Time{}
 	}
-	cpu := int(stat.Processor)
+	cpu := stat.Processor
 	// What the CPU has skipped between the measurement and the thread's last run would end its wait early.
 	if e := s[cpu]; e.measured.IsZero() || !e.at.IsZero() && (r.lastRan == 0 || e.at.Add(r.lastRan).After(e.measured)) {
 		s[cpu] = epochOf(cpu)
@@ -96,7 +90,7 @@ func epochOf(cpu int) epoch {
 	defer func() { _ = unix.SchedSetaffinity(0, &own) }()
 	// Asking for the thread's CPU time brings its record up to date.
 	_ = unix.ClockGettime(unix.CLOCK_THREAD_CPUTIME_ID, new(unix.Timespec))
-	r, now := readRecord("/proc/thread-self/sched"), time.Now()
+	r, now := recordOf(unix.Gettid()), time.Now()
 	if r.lastRan == 0 {
 		return epoch{measured: time.Now()}
 	}

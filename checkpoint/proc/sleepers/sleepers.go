@@ -7,6 +7,7 @@
 package sleepers
 
 import (
+	"fmt"
 	"io"
 	"os"
 	"strings"
@@ -104,7 +105,7 @@ func (s Sleeper) waited() time.Duration {
 		return 0
 	}
 	text, _ := io.ReadAll(s.schedule)
-	return s.nap.until(parseRecord(text))
+	return s.nap.until(parseRecord(string(text)))
 }
 
 // until takes the record of the stopped thread.
@@ -126,7 +127,7 @@ func (n nap) until(stopped record) (waited time.Duration) {
 func (s Sleepers) Approach(tid int) Sleeper {
 	sleeper := Sleeper{tid: tid, nap: s.napOf(tid)}
 	if sleeper.nap != nil && sleeper.nap.record != (record{}) {
-		sleeper.schedule, _ = os.Open(recordPath(tid)) // Without it the timeout starts again.
+		sleeper.schedule, _ = os.Open(fmt.Sprintf("/proc/%d/sched", tid)) // Without it the timeout starts again.
 	}
 	if stopHidesCall {
 		sleeper.entered, _ = currentCall(tid)

@@ -135,7 +135,7 @@ func (h Halted) collect(pid, tid int, deadline time.Time) error {
 
 // isZombie finds a leader that has ended, which no wait reports while its process has other threads.
 func isZombie(tid int) bool {
-	stat, _ := proc.StatOf(tid)
+	stat, _ := proc.StatOfThread(tid)
 	return stat.State == "Z"
 }
 

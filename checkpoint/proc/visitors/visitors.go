@@ -8,7 +8,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 
 	"drover.dev/drover/checkpoint/proc"
@@ -32,7 +31,7 @@ func Split(pids []int, first int) (own []int, sessions []Session) {
 	if len(pids) < 2 {
 		return pids, nil
 	}
-	stats, children := map[int]procfs.ProcStat{}, map[int][]int{}
+	stats, children := map[int]proc.Stat{}, map[int][]int{}
 	for _, pid := range pids {
 		if stat, err := proc.StatOf(pid); err == nil {
 			stats[pid], children[stat.PPID] = stat, append(children[stat.PPID], pid)

@@ -3,6 +3,9 @@ package main
 import (
 	"fmt"
 	"os"
+	"runtime"
+	"slices"
+	"strconv"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -85,4 +88,13 @@ func (b *belongings) check() string {
 		return fmt.Sprintf("the kernel has %+v, and had %+v", now, b.first)
 	}
 	return ""
+}
+
+func isConfined() bool {
+	threads, _ := os.ReadDir("/proc/self/task")
+	return slices.ContainsFunc(threads, func(thread os.DirEntry) bool {
+		var cpus unix.CPUSet
+		id, _ := strconv.Atoi(thread.Name())
+		return unix.SchedGetaffinity(id, &cpus) == nil && cpus.Count() < runtime.NumCPU()
+	})
 }

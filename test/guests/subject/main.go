@@ -113,6 +113,7 @@ func (s *subject) routes() http.Handler {
 	mux.HandleFunc("/state", func(w http.ResponseWriter, _ *http.Request) {
 		state := report.State{Instance: s.instance, LongestGap: time.Duration(s.longestGap.Load())}
 		state.Hostname, _ = os.Hostname()
+		state.Confined = isConfined()
 		state.Writes, state.Corrupt = s.memory.check()
 		s.mu.Lock()
 		state.Hits = maps.Clone(s.hits)

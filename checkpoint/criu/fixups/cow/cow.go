@@ -9,7 +9,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 	"slices"
 
 	"drover.dev/drover/checkpoint/criu/image"
@@ -58,7 +57,11 @@ func Prepare(dir image.Dir, staged *memory.Image) (*Sharing, error) {
 		}
 	}
 	s := &Sharing{processes, staged.Pages}
-	return s, s.writeParentImages(image.Dir(filepath.Join(string(dir), "parent")))
+	parent, err := dir.PlaceOnDisk("parent")
+	if err != nil {
+		return nil, err
+	}
+	return s, s.writeParentImages(image.Dir(parent))
 }
 
 // readTree returns parents before their children. It links those that run the same

@@ -8,6 +8,8 @@ type State struct {
 	// Instance is drawn when the program starts, and lives only in its memory.
 	Instance string
 	Hostname string
+	// Confined means that some thread may use fewer CPUs than the program began with.
+	Confined bool
 	// Corrupt describes the first page that does not hold what was last written to it.
 	Corrupt string
 	// Writes counts each writer thread's changes to memory.
