@@ -177,7 +177,7 @@ func slimNode(object any) (any, error) {
 	if node, ok := object.(*corev1.Node); ok {
 		node.ManagedFields = nil
 		maps.DeleteFunc(node.Annotations, func(key, _ string) bool { return key != v1alpha1.AnnotationCordoned })
-		node.Status = corev1.NodeStatus{Conditions: node.Status.Conditions, Allocatable: node.Status.Allocatable}
+		node.Status = corev1.NodeStatus{Conditions: node.Status.Conditions, Allocatable: node.Status.Allocatable, VolumesInUse: node.Status.VolumesInUse}
 	}
 	return object, nil
 }

@@ -85,6 +85,12 @@ type Ledger struct {
 	// SingleNodeVolume means that the replacement cannot have its volumes until the old pod is gone.
 	// +optional
 	SingleNodeVolume bool `json:"singleNodeVolume,omitempty"`
+	// Disks lists those volumes, if each of them is one.
+	// +listType=atomic
+	// +optional
+	Disks []Disk `json:"disks,omitempty"`
+	// +optional
+	Herald Herald `json:"herald,omitzero"`
 	// Faults counts the attempts of the present strategy that were undone.
 	// +optional
 	Faults int32 `json:"faults,omitempty"`

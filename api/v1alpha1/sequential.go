@@ -54,7 +54,10 @@ type Sequence struct {
 	Setback *Problem `json:"setback,omitempty"`
 }
 
-// OnlyNameInTheWay reports whether a sequential move's replacement needs nothing that a kubelet must first take from the old pod.
-func (l *Ledger) OnlyNameInTheWay() bool {
-	return l.Sequence.KeepName && !l.SingleNodeVolume && !l.Addresses.Pinned
+// AwaitsOldPodsEnd reports whether only that tells when a sequential move's replacement can have what the old pod had.
+func (l *Ledger) AwaitsOldPodsEnd() bool {
+	if l.SingleNodeVolume {
+		return len(l.Disks) == 0 || l.Addresses.Pinned
+	}
+	return !l.Sequence.KeepName || l.Addresses.Pinned
 }

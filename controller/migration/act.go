@@ -8,6 +8,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/controller/migration/plan"
@@ -87,6 +88,15 @@ func (r *Reconciler) act(ctx context.Context, world observed.World, decision *pl
 		})
 	case action.RecordTemplate:
 		return recordTemplate(ctx, r.api, world, decision.Pod)
+	case action.SendHerald:
+		// Whatever the failure was, the move can do without.
+		err := client.IgnoreAlreadyExists(r.api.Create(ctx, decision.Pod))
+		if err != nil {
+			log.FromContext(ctx).Error(err, "The pause will include the target's report of its volumes")
+		}
+		return new(plan.Heralded(world, err == nil)), nil
+	case action.DismissHerald:
+		return new(plan.Dismissed(world)), dismissHerald(ctx, r.api, world.Migration)
 	case action.Vacate, action.ForceVacate:
 		return nil, r.vacate(ctx, world, decision.Action == action.ForceVacate)
 	case action.Lodge:

@@ -156,7 +156,7 @@ func (r *Reconciler) settle(ctx context.Context, migration *v1alpha1.PodMigratio
 		return err
 	}
 	released, err := r.tokens.Release(ctx, migration)
-	if err := errors.Join(err, r.addresses.Follow(ctx, migration), endEviction(ctx, r.api, migration), r.storing.settle(ctx, migration)); err != nil || !released {
+	if err := errors.Join(err, dismissHerald(ctx, r.api, migration), r.addresses.Follow(ctx, migration), endEviction(ctx, r.api, migration), r.storing.settle(ctx, migration)); err != nil || !released {
 		return err
 	}
 	return r.markUnfinished(ctx, migration, false)

@@ -132,3 +132,12 @@ func (r *Reconciler) vacate(ctx context.Context, world observed.World, force boo
 	}
 	return errors.Join(remove(source), remove(previous, client.GracePeriodSeconds(parkedGraceSeconds)))
 }
+
+// dismissHerald does not wait for its node, since it has run nothing.
+func dismissHerald(ctx context.Context, api client.Client, migration *v1alpha1.PodMigration) error {
+	pod, err := get[corev1.Pod](ctx, api, migration.Namespace, migration.Status.Ledger.Herald.Pod)
+	if pod == nil || !replacement.MadeFor(pod, migration) {
+		return err
+	}
+	return deletePod(ctx, api, pod, client.GracePeriodSeconds(0))
+}

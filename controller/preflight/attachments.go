@@ -83,6 +83,21 @@ func SingleNodeClaims(pod *corev1.Pod, bound map[string]*corev1.PersistentVolume
 	return claims
 }
 
+// Disks describes the pod's single-node claims, unless Kubernetes might let two nodes have one of them at once.
+// It does so for a volume that needs no attachment, or has an access mode for many nodes.
+func (a Attachments) Disks(pod *corev1.Pod, bound map[string]*corev1.PersistentVolume) (disks []v1alpha1.Disk) {
+	for _, claim := range slices.Compact(slices.Sorted(slices.Values(SingleNodeClaims(pod, bound)))) {
+		persistent := bound[claim]
+		source, onePod := persistent.Spec.CSI, allows(persistent, corev1.ReadWriteOncePod)
+		if source == nil || len(persistent.Spec.AccessModes) != 1 || !onePod && !allows(persistent, corev1.ReadWriteOnce) ||
+			!a.attached[nodeDriver{pod.Spec.NodeName, source.Driver}].Has(persistent.Name) {
+			return nil
+		}
+		disks = append(disks, v1alpha1.Disk{Claim: claim, Volume: persistent.Name, Driver: source.Driver, Handle: source.VolumeHandle, OnePod: onePod})
+	}
+	return disks
+}
+
 // Sharer returns a problem if one of the neighbours would keep one of those claims from following the pod, or take it.
 func Sharer(pod *corev1.Pod, claims []string, neighbours []corev1.Pod) *v1alpha1.Problem {
 	for _, other := range staying(pod, neighbours) {

@@ -43,11 +43,16 @@ func Weightless(pod *corev1.Pod) {
 	pod.Spec.Resources = nil
 	for container := range Containers(&pod.Spec) {
 		for name := range container.Resources.Requests {
-			if name == corev1.ResourceCPU || name == corev1.ResourceMemory || name == corev1.ResourceEphemeralStorage {
+			if isDivisible(name) {
 				container.Resources.Requests[name] = resource.Quantity{}
 			}
 		}
 	}
+}
+
+// isDivisible reports whether a container may request less of a resource than its limit.
+func isDivisible(name corev1.ResourceName) bool {
+	return name == corev1.ResourceCPU || name == corev1.ResourceMemory || name == corev1.ResourceEphemeralStorage
 }
 
 func redirect(spec *corev1.PodSpec, from, to string) {

@@ -43,7 +43,7 @@ func startDrover(ctx context.Context, lab *cluster.Lab, v variant) (subject, err
 		// The gap of the first pause is in the interim pod's log.
 		_, err = cluster.Output(lab.Kubectl(ctx, "annotate", "--namespace", pod.Namespace, "pod", workload.PodName, v1alpha1.AnnotationKeepLogs+"=true"))
 	}
-	return &droverSubject{lab: lab, pod: pod, keepName: v == keptName}, err
+	return &droverSubject{lab: lab, pod: pod, keepName: v == keptName || v == oneNodeVolume}, err
 }
 
 func (d *droverSubject) redis() workload.Redis { return d.pod.Redis }
@@ -82,7 +82,7 @@ func (d *droverSubject) move(ctx context.Context, s *sample) error {
 	}
 	s.frozen = time.Duration(status.FrozenMilliseconds) * time.Millisecond
 	s.load = time.Duration(status.CurrentTarget().LoadMilliseconds) * time.Millisecond
-	s.report = status.CurrentSource().Pause
+	s.report = status.Source.Pause // A sequential move's is of its first attempt.
 	return nil
 }
 

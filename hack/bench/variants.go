@@ -29,6 +29,7 @@ const (
 	busyBurstable  variant = "busy nodes with Burstable"
 	busyBestEffort variant = "busy nodes with BestEffort"
 	keptName       variant = "kept name"
+	oneNodeVolume  variant = "single-node volume"
 	stockRuntime   variant = "stock runtime"
 	saving         variant = "in a BGSAVE"
 	manyProcesses  variant = "100 processes"
@@ -57,6 +58,7 @@ var variants = map[variant]difference{
 	busyBurstable:  {edit: func(spec *corev1.PodSpec) { spec.Containers[0].Resources.Requests = cpu("250m") }, surround: keepBusy},
 	busyBestEffort: {surround: keepBusy},
 	keptName:       {},
+	oneNodeVolume:  {edit: mountClaim},
 	stockRuntime:   {mebibytes: stockSize, edit: func(spec *corev1.PodSpec) { spec.RuntimeClassName = nil }},
 	saving:         {mebibytes: targetSize, prepare: workload.Redis.SaveSlowly},
 	manyProcesses:  {edit: beside("for i in $(seq 100); do sleep 100000 & done")},
@@ -90,6 +92,12 @@ func addContainers(spec *corev1.PodSpec) {
 			Name: fmt.Sprint("redis-", port), Image: benchImage, Args: []string{"redis-server", "--save", "", "--port", strconv.Itoa(port)},
 		})
 	}
+}
+
+// mountClaim has workload make the claim.
+func mountClaim(spec *corev1.PodSpec) {
+	spec.Volumes = []corev1.Volume{{Name: "disk", VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: "disk"}}}}
+	spec.Containers[0].VolumeMounts = []corev1.VolumeMount{{Name: "disk", MountPath: "/disk"}}
 }
 
 // keepBusy gives the source and the target each a pod that would use all cores.

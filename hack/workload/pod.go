@@ -10,6 +10,7 @@ import (
 	"github.com/go-logr/logr"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/intstr"
@@ -100,7 +101,23 @@ func (p *Pod) create(ctx context.Context, route Route, image string, edit func(*
 		},
 	}
 	edit(&pod.Spec)
-	return p.API.Create(ctx, pod)
+	return errors.Join(p.createClaims(ctx, pod.Spec.Volumes), p.API.Create(ctx, pod))
+}
+
+// createClaims makes a small single-node disk for each.
+func (p *Pod) createClaims(ctx context.Context, volumes []corev1.Volume) (err error) {
+	for _, volume := range volumes {
+		if source := volume.PersistentVolumeClaim; source != nil {
+			err = errors.Join(err, p.API.Create(ctx, &corev1.PersistentVolumeClaim{
+				ObjectMeta: metav1.ObjectMeta{Namespace: p.Namespace, Name: source.ClaimName},
+				Spec: corev1.PersistentVolumeClaimSpec{
+					AccessModes: []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce},
+					Resources:   corev1.VolumeResourceRequirements{Requests: corev1.ResourceList{corev1.ResourceStorage: resource.MustParse("32Mi")}},
+				},
+			}))
+		}
+	}
+	return err
 }
 
 // Remove deletes the namespace and waits until its pods have ended, even if ctx has.

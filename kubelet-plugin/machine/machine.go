@@ -70,7 +70,7 @@ func New(parts Parts) *Machine {
 func (m *Machine) Leave(record journal.Record) source.Leaving {
 	dir := m.folder(record.Attempt)
 	return source.Leaving{
-		Pod:     &oldPod{pod: record.Pod, engine: record.Engine, engines: m.engine, dir: dir, runtime: m.Runtime, prover: m.Prover, space: m.space, haste: haste{m.Priority, record.Pod}},
+		Pod:     &oldPod{pod: record.Pod, engine: record.Engine, engines: m.engine, dir: dir, runtime: m.Runtime, kubelet: m.Kubelet, api: m.API, prover: m.Prover, space: m.space, haste: haste{m.Priority, record.Pod}},
 		Network: &departure{id: attempt.IDIn(record), pod: record.Pod, keeper: m.Keeper, addresses: m.Addresses, responder: m.Responder},
 		Disk:    oldDisk{record.Pod, dir, record.Store != nil},
 	}

@@ -9,6 +9,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"drover.dev/drover/api/v1alpha1"
@@ -36,6 +37,8 @@ type oldPod struct {
 	engines func(v1alpha1.Engine, memory.Options) checkpoint.Engine
 	dir     folder
 	runtime *node.Runtime
+	kubelet node.Kubelet
+	api     client.Client
 	prover  *Prover
 	space   space
 	haste   haste
@@ -55,6 +58,10 @@ func (p *oldPod) Hold(ctx context.Context, object *corev1.Pod, brief bool) error
 
 func (p *oldPod) Release(ctx context.Context) error {
 	return tellShim(ctx, p.pod, shimv1.PodService.Release)
+}
+
+func (p *oldPod) WatchDisks(disks []v1alpha1.Disk) func(context.Context) error {
+	return p.kubelet.WatchDisks(p.api, p.pod.UID, disks)
 }
 
 func (*oldPod) Announce(ctx context.Context, m *v1alpha1.PodMigration, object *corev1.Pod) error {

@@ -115,6 +115,7 @@ func (c *copier) precopy(ctx context.Context, m *v1alpha1.PodMigration, capture 
 	err := inOrder(ctx,
 		pacer.converge,
 		c.storing.beforePause,
+		c.awaitHerald,
 		func(ctx context.Context) error { return c.Pod.Announce(ctx, cmp.Or(c.Current(), m), c.object) },
 		// This leaves little for the flush in the pause.
 		capture.Flush,
@@ -127,6 +128,14 @@ func (c *copier) precopy(ctx context.Context, m *v1alpha1.PodMigration, capture 
 		c.Network.Drain,
 	)
 	return pacer.lastRound, err
+}
+
+// awaitHerald does not count on the controller to end the wait.
+func (c *copier) awaitHerald(ctx context.Context) error {
+	patience, cancel := context.WithTimeout(ctx, v1alpha1.HeraldPatience)
+	defer cancel()
+	c.Await(patience, func(m *v1alpha1.PodMigration) bool { return !m.Status.Ledger.Herald.Awaited })
+	return ctx.Err()
 }
 
 // inOrder stops at the first step that fails.

@@ -70,6 +70,9 @@ type Pod interface {
 	// Kill ends the frozen containers, and counts the attaches that end with them.
 	Kill(context.Context) (attaches int32, err error)
 
+	// WatchDisks takes those of the pod. Release tells Kubernetes of each as soon as the kubelet has unmounted it.
+	WatchDisks([]v1alpha1.Disk) (release func(context.Context) error)
+
 	// MissingContainer names one that cannot be found, if there is one.
 	MissingContainer() string
 	// Gone reports whether every container is known to have ended, as after a reboot.

@@ -33,9 +33,11 @@ type pacer struct {
 	maySlow bool
 	// tracking is the node's way.
 	tracking memory.Tracking
-	// unit is the pause of the node's self-test, and replacing what a sequential move adds.
-	unit, replacing time.Duration
-	census          checkpoint.Census
+	// unit is the pause of the node's self-test.
+	unit time.Duration
+	// replacing is what a sequential move adds, as far as is known by now.
+	replacing func() time.Duration
+	census    checkpoint.Census
 	// lastRound is how long the latest pass over the pod took.
 	lastRound time.Duration
 }
@@ -46,15 +48,15 @@ func newPacer(ctx context.Context, b *books, peer Peer, capture Capture, m *v1al
 	if terms.MaxPause != nil {
 		p.plan.Budget = terms.MaxPause.Duration
 	}
-	p.replacing = replacing(m, pod)
+	p.replacing = func() time.Duration { return replacing(cmp.Or(b.Current(), m), pod) }
 	// The first self-test ran on a cold node, under another load.
 	p.tracking, p.unit = capture.Pace(ctx, terms.MaxPause != nil)
 	return p
 }
 
 func replacing(m *v1alpha1.PodMigration, pod *corev1.Pod) time.Duration {
-	if ledger := &m.Status.Ledger; m.Status.Sequential && m.Status.Snapshot == "" {
-		return converge.Replacing(&pod.Spec, !ledger.OnlyNameInTheWay(), ledger.SingleNodeVolume)
+	if m.Status.Sequential && m.Status.Snapshot == "" {
+		return converge.Replacing(&pod.Spec, m)
 	}
 	return 0
 }
@@ -67,7 +69,7 @@ func LeastPause(m *v1alpha1.PodMigration, pod *corev1.Pod, unit time.Duration, c
 // converge makes at least one round, and returns nil once the pod may be frozen.
 func (p *pacer) converge(ctx context.Context) error {
 	p.census = p.capture.Census()
-	p.plan.Floor = converge.Floor(p.unit, p.census, runtime.NumCPU()) + p.replacing
+	p.plan.Floor = converge.Floor(p.unit, p.census, runtime.NumCPU()) + p.replacing()
 	if since := p.backlogSince; since != nil {
 		p.plan.Floor += time.Duration(float64(p.peer.SentBytes()-*since) / backlogRate * float64(time.Second))
 	}

@@ -3,6 +3,7 @@ package source
 import (
 	"context"
 	"errors"
+	"sync"
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/wait"
@@ -62,11 +63,26 @@ func (r retirement) replacementServes() bool {
 
 // vacate ends the frozen copy as soon as its pod is deleted: the pause lasts until the pod is gone.
 func (r retirement) vacate(ctx context.Context) error {
+	release := r.pod.WatchDisks(r.disks())
 	if err := r.Cluster.Await(ctx, r.podDeleted); err != nil {
 		return err
 	}
 	r.network.Close()
+	var releasing sync.WaitGroup
+	defer releasing.Wait()
+	releasing.Go(func() {
+		if err := release(ctx); err != nil {
+			log.FromContext(ctx).Error(err, "The disks are detached only after the kubelet's next report")
+		}
+	})
 	return r.endFrozenCopy(ctx)
+}
+
+func (r retirement) disks() []v1alpha1.Disk {
+	if m := r.Latest(); m != nil {
+		return m.Status.Ledger.Disks
+	}
+	return nil
 }
 
 func (r retirement) endFrozenCopy(ctx context.Context) error {

@@ -260,3 +260,8 @@ func (departure) Opened() int64 { return 0 }
 func (departure) ResetForwarded() error { return nil }
 
 func (departure) Close() {}
+
+// WatchDisks has nothing to do, since the model has no attachments.
+func (oldPod) WatchDisks([]v1alpha1.Disk) func(context.Context) error {
+	return func(context.Context) error { return nil }
+}

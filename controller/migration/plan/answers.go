@@ -67,6 +67,20 @@ func Recorded(world observed.World, template types.UID) Decision {
 	return w.decision()
 }
 
+// Heralded returns the next move once the API server has answered SendHerald.
+func Heralded(world observed.World, admitted bool) Decision {
+	w := newWorkflows(world)
+	w.herald.sent(admitted)
+	return w.decision()
+}
+
+// Dismissed returns the next move once DismissHerald is done.
+func Dismissed(world observed.World) Decision {
+	w := newWorkflows(world)
+	w.Ledger.Herald.Pod = ""
+	return w.decision()
+}
+
 // Withheld returns the next move once WithholdLabels is done.
 func Withheld(world observed.World) Decision {
 	w := newWorkflows(world)

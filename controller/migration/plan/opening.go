@@ -84,7 +84,7 @@ func (o opening) pending() {
 		o.Ledger.Rename.To, o.Ledger.Cramped = first.Spec.PodName, first.Status.Ledger.Cramped
 	}
 	o.Ledger.SingleNodeVolume, o.Ledger.LeaderGroup = o.checks.HasSingleNodeVolume(), o.Source.Labels[v1alpha1.LabelLeaderGroup]
-	o.Ledger.Sequence = o.checks.Sequence()
+	o.Ledger.Disks, o.Ledger.Sequence = o.Cluster.Attachments.Disks(o.Source, o.Survey.Volumes), o.checks.Sequence()
 	o.Status.Sequential = o.Ledger.Sequence.Why != ""
 	if problems := o.checks.Objections(); len(problems) > 0 {
 		o.attempts.Conclude(problems...)

@@ -15,7 +15,7 @@ import (
 type Decision struct {
 	Status v1alpha1.PodMigrationStatus
 	Action action.Action
-	// Pod is what Propose, CreateReplacement, RecordTemplate and OpenSnapshot send.
+	// Pod is what Propose, CreateReplacement, SendHerald, RecordTemplate and OpenSnapshot send.
 	Pod *corev1.Pod
 }
 
@@ -27,7 +27,7 @@ func Decide(world observed.World) Decision {
 	if w.Status.Delegates() {
 		w.caller.follow()
 		return w.decision()
-	} else if w.standby.keepUp() {
+	} else if w.standby.keepUp() || w.herald.tend() {
 		return w.decision()
 	}
 	switch w.Status.Phase {

@@ -165,7 +165,7 @@ func (s sequential) vacating() {
 	switch stuck := cmp.Or(s.Source, s.Previous); {
 	case !observed.Deleted(s.Source) || !observed.Deleted(s.Previous):
 		// Neither a stored pod nor its placeholder can run again, so the pause need not wait for their ends.
-		if s.Action = action.Vacate; frozen && s.Ledger.Sequence.Tries == 1 && s.Ledger.OnlyNameInTheWay() {
+		if s.Action = action.Vacate; frozen && s.Ledger.Sequence.Tries == 1 && !s.Ledger.AwaitsOldPodsEnd() {
 			s.Action = action.ForceVacate
 		}
 	case stuck == nil:

@@ -22,6 +22,7 @@ type workflows struct {
 	undoing    undoing
 	standby    standby
 	caller     caller
+	herald     herald
 }
 
 func newWorkflows(world observed.World) (w workflows) {
@@ -32,7 +33,7 @@ func newWorkflows(world observed.World) (w workflows) {
 	w.parking = parking{w.Move, w.Attempts, w.Placer, w.Turn}
 	w.retirement = retirement{w.Move, w.Arrival, w.Outcome}
 	w.finishing = finishing{w.Move, w.Attempts, w.Arrival, w.Outcome, w.retirement, interim{w.Move, w.Arrival}}
-	w.heldCopy = heldCopy{w.Move}
+	w.heldCopy, w.herald = heldCopy{w.Move}, herald{w.Move}
 	w.resuming = resuming{w.Move, w.Attempts, w.Outcome}
 	w.sequential = sequential{w.Move, w.Attempts, w.Placer, w.Outcome, w.finishing, w.resuming}
 	w.storing = storing{w.Move, w.Attempts, w.sequential, w.Outcome}

@@ -503,11 +503,58 @@ spec:
                   deletionCost:
                     description: DeletionCost is the old pod's pod-deletion-cost annotation.
                     type: string
+                  disks:
+                    description: Disks lists those volumes, if each of them is one.
+                    items:
+                      description: Disk is a CSI volume that Kubernetes attaches to
+                        no second node before the first has unmounted it.
+                      properties:
+                        claim:
+                          type: string
+                        driver:
+                          type: string
+                        handle:
+                          type: string
+                        onePod:
+                          description: OnePod means that it is ReadWriteOncePod.
+                          type: boolean
+                        volume:
+                          description: Volume names the PersistentVolume.
+                          type: string
+                      required:
+                      - claim
+                      - driver
+                      - handle
+                      - volume
+                      type: object
+                    type: array
+                    x-kubernetes-list-type: atomic
                   faults:
                     description: Faults counts the attempts of the present strategy
                       that were undone.
                     format: int32
                     type: integer
+                  herald:
+                    description: |-
+                      Herald is the record of a pod that asks for the disks on the target, and runs nothing. A kubelet mounts a disk only
+                      after it has reported it in use, and with a herald it does so before the pause.
+                    properties:
+                      awaited:
+                        description: Awaited means that the source is not to pause
+                          yet.
+                        type: boolean
+                      heard:
+                        description: Heard means that the target's kubelet has made
+                          that report.
+                        type: boolean
+                      pod:
+                        description: Pod is its name, for as long as it may exist.
+                        type: string
+                      sentAt:
+                        description: SentAt is when it was created, or refused.
+                        format: date-time
+                        type: string
+                    type: object
                   labels:
                     additionalProperties:
                       type: string

@@ -54,30 +54,55 @@ func (n *node) NodeGetInfo(context.Context, *csi.NodeGetInfoRequest) (*csi.NodeG
 }
 
 func (*node) NodeGetCapabilities(context.Context, *csi.NodeGetCapabilitiesRequest) (*csi.NodeGetCapabilitiesResponse, error) {
-	return &csi.NodeGetCapabilitiesResponse{}, nil
+	stages := &csi.NodeServiceCapability_RPC{Type: csi.NodeServiceCapability_RPC_STAGE_UNSTAGE_VOLUME}
+	return &csi.NodeGetCapabilitiesResponse{Capabilities: []*csi.NodeServiceCapability{{Type: &csi.NodeServiceCapability_Rpc{Rpc: stages}}}}, nil
 }
 
-func (n *node) NodePublishVolume(_ context.Context, r *csi.NodePublishVolumeRequest) (*csi.NodePublishVolumeResponse, error) {
-	path, device := r.GetTargetPath(), r.GetPublishContext()[deviceKey]
-	err := os.MkdirAll(path, 0o750)
-	if mounted, _ := mountinfo.Mounted(path); err == nil && !mounted && device != "" {
-		if err = unix.Mount(device, path, "ext4", 0, ""); err == nil {
-			err = report(r.GetVolumeId(), "mount", n.name)
-		}
+func (n *node) NodeStageVolume(_ context.Context, r *csi.NodeStageVolumeRequest) (*csi.NodeStageVolumeResponse, error) {
+	mounted, err := mount(r.GetPublishContext()[deviceKey], r.GetStagingTargetPath(), 0)
+	if mounted {
+		err = report(r.GetVolumeId(), "mount", n.name)
 	}
+	return &csi.NodeStageVolumeResponse{}, err
+}
+
+func (n *node) NodeUnstageVolume(_ context.Context, r *csi.NodeUnstageVolumeRequest) (*csi.NodeUnstageVolumeResponse, error) {
+	unmounted, err := unmount(r.GetStagingTargetPath())
+	if unmounted {
+		err = report(r.GetVolumeId(), "unmount", n.name)
+	}
+	return &csi.NodeUnstageVolumeResponse{}, err
+}
+
+func (*node) NodePublishVolume(_ context.Context, r *csi.NodePublishVolumeRequest) (*csi.NodePublishVolumeResponse, error) {
+	_, err := mount(r.GetStagingTargetPath(), r.GetTargetPath(), unix.MS_BIND)
 	return &csi.NodePublishVolumeResponse{}, err
 }
 
-func (n *node) NodeUnpublishVolume(_ context.Context, r *csi.NodeUnpublishVolumeRequest) (*csi.NodeUnpublishVolumeResponse, error) {
-	path := r.GetTargetPath()
-	mounted, err := mountinfo.Mounted(path)
-	if mounted {
-		if err = unix.Unmount(path, 0); err == nil {
-			err = report(r.GetVolumeId(), "unmount", n.name)
-		}
-	}
-	if err == nil || errors.Is(err, fs.ErrNotExist) {
-		err = os.RemoveAll(path)
+func (*node) NodeUnpublishVolume(_ context.Context, r *csi.NodeUnpublishVolumeRequest) (*csi.NodeUnpublishVolumeResponse, error) {
+	_, err := unmount(r.GetTargetPath())
+	if err == nil {
+		err = os.RemoveAll(r.GetTargetPath())
 	}
 	return &csi.NodeUnpublishVolumeResponse{}, err
+}
+
+// mount makes only the folder for an inline volume, which has no source.
+func mount(source, path string, flags uintptr) (changed bool, err error) {
+	err = os.MkdirAll(path, 0o750)
+	if mounted, _ := mountinfo.Mounted(path); err != nil || mounted || source == "" {
+		return false, err
+	}
+	err = unix.Mount(source, path, "ext4", flags, "")
+	return err == nil, err
+}
+
+func unmount(path string) (changed bool, err error) {
+	mounted, err := mountinfo.Mounted(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return false, nil
+	} else if mounted {
+		err = unix.Unmount(path, 0)
+	}
+	return mounted && err == nil, err
 }

@@ -5,6 +5,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/checkpoint"
 )
 
@@ -35,18 +36,24 @@ const (
 	startingPod = 1700 * time.Millisecond
 	// relist is how long the kubelet takes to notice that a container has started or ended.
 	relist = time.Second
-	// movingVolumes has one of the kubelet's reports of volumes in use, which come every ten seconds.
-	movingVolumes = 8 * time.Second
+	// movingDisks is Kubernetes's own part in a detachment and an attachment.
+	movingDisks = 1200 * time.Millisecond
+	// volumeReport is the mean wait for a kubelet's report of its volumes in use.
+	volumeReport = 5 * time.Second
 )
 
-// Replacing is what a sequential move adds to the pause. waitsForEnd means that the old pod's teardown is a part of it.
-func Replacing(pod *corev1.PodSpec, waitsForEnd, singleNodeVolume bool) time.Duration {
+// Replacing is what a sequential move adds to the pause.
+func Replacing(pod *corev1.PodSpec, m *v1alpha1.PodMigration) time.Duration {
+	ledger := &m.Status.Ledger
 	total := startingPod + time.Duration(len(pod.InitContainers))*relist
-	if waitsForEnd {
+	if ledger.AwaitsOldPodsEnd() {
 		total += 2 * relist
 	}
-	if singleNodeVolume {
-		total += movingVolumes
+	if ledger.SingleNodeVolume {
+		total += movingDisks
+		if herald := ledger.Herald; len(ledger.Disks) == 0 || m.StandsBy() || herald.SentAt != nil && !herald.Awaited && !herald.Heard {
+			total += volumeReport
+		}
 	}
 	return total
 }

@@ -33,6 +33,10 @@ const (
 	TidyReplacement Action = "TidyReplacement"
 	// RecordTemplate stores the spec of a sequential move's replacement.
 	RecordTemplate Action = "RecordTemplate"
+	// SendHerald creates the pod that asks for the disks on the target.
+	SendHerald Action = "SendHerald"
+	// DismissHerald deletes it.
+	DismissHerald Action = "DismissHerald"
 	// Vacate takes the old pod from its owners, and deletes it and the previous one.
 	Vacate Action = "Vacate"
 	// ForceVacate is Vacate without the wait for their nodes.
