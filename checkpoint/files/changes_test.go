@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
@@ -59,4 +60,18 @@ func TestDirectWritesAreThoseOfAProcessThatMayBeWriting(t *testing.T) {
 	require.Eventually(t, func() bool {
 		return slices.Equal([]FileID{idOf(t, dir+"/direct")}, DirectWrites([]int{os.Getpid()}))
 	}, time.Minute, time.Millisecond)
+}
+
+func TestWhatAMountHidArrivesOnceThatIsGone(t *testing.T) {
+	from := t.TempDir()
+	write(t, from+"/dir/point/hidden", []byte("content"))
+	require.NoError(t, unix.Mount("tmpfs", from+"/dir/point", "tmpfs", 0, ""))
+	m := newMove(t, Tree{Root: from}, t.TempDir())
+	settle(t)
+	m.pass(PassOptions{})
+
+	require.NoError(t, unix.Unmount(from+"/dir/point", 0))
+	m.pass(PassOptions{Final: true})
+
+	assert.FileExists(t, m.to+"/dir/point/hidden")
 }

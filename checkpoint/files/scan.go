@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -71,6 +72,7 @@ type scanner struct {
 	known   catalog
 	tally   *Tally
 	frozen  bool
+	began   time.Time
 	workers chan struct{}
 	fail    context.CancelCauseFunc
 }
@@ -79,7 +81,7 @@ type scanner struct {
 func scan(ctx context.Context, src source, previous *snapshot, tally *Tally, frozen bool) (*inode, error) {
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
-	s := scanner{known: previous.inodes, tally: tally, frozen: frozen, workers: make(chan struct{}, runtime.GOMAXPROCS(0)), fail: fail}
+	s := scanner{known: previous.inodes, tally: tally, frozen: frozen, began: Now(), workers: make(chan struct{}, runtime.GOMAXPROCS(0)), fail: fail}
 	st, err := src.root.stat("")
 	if err != nil {
 		return nil, fmt.Errorf("scan the root: %w", err)
@@ -118,7 +120,7 @@ func (s *scanner) directory(ctx context.Context, parent source, at place, n, old
 		return err
 	}
 	defer dir.close()
-	listing, err := s.list(dir.listed(), old)
+	listing, err := s.list(dir.listed(), n, old)
 	if err != nil || len(listing.entries) == 0 {
 		return err
 	}
@@ -132,18 +134,26 @@ func (s *scanner) directory(ctx context.Context, parent source, at place, n, old
 		}
 	}
 	group.Wait()
+	listed := len(listing.entries)
 	listing.entries = slices.DeleteFunc(listing.entries, func(e entry) bool { return e.inode == nil })
-	n.parts = listing
+	n.parts, listing.lasting = listing, len(listing.entries) == listed && n.ctime.settledBefore(s.began)
 	return nil
 }
 
 // list returns entries without inodes.
-func (s *scanner) list(dir handle, old *inode) (*parts, error) {
+func (s *scanner) list(dir handle, n, old *inode) (*parts, error) {
 	var text strings.Builder
 	p := &parts{}
 	if old != nil && old.parts != nil {
-		text.Grow(len(old.parts.text))
 		p.entries = make([]entry, 0, len(old.parts.entries))
+		if old.parts.lasting && old.looksLike(n) && old.fromImage == n.fromImage {
+			for _, e := range old.parts.entries {
+				p.entries = append(p.entries, entry{offset: e.offset, length: e.length})
+			}
+			p.text = old.parts.text
+			return p, s.tally.add(len(p.entries), len(p.text))
+		}
+		text.Grow(len(old.parts.text))
 	}
 	err := List(int(dir), func(name []byte, _ uint64, _ bool) error {
 		p.entries = append(p.entries, entry{offset: uint32(text.Len()), length: uint16(len(name))})

@@ -44,6 +44,8 @@ type parts struct {
 	// entries are sorted by name.
 	entries []entry
 	blocks  []block
+	// lasting means that these are all the names, until the directory's ctime changes.
+	lasting bool
 }
 
 const formatShift = 12

@@ -39,7 +39,7 @@ func graft(root *inode, unlinked []Unlinked, frozen bool) (map[FileID]string, er
 		listing, name := cmp.Or(root.parts, &parts{}), UnlinkedName(u.ID)
 		if i, taken := listing.find(name); !taken {
 			listing.entries = slices.Insert(listing.entries, i, entry{inode: new(newInode(&st)), offset: uint32(len(listing.text)), length: uint16(len(name))})
-			listing.text += name
+			listing.text, listing.lasting = listing.text+name, false
 		} else if listing.entries[i].inode.id() != u.ID {
 			return nil, &UnsupportedError{Path: name, What: "a name that Drover needs"}
 		}
