@@ -8,6 +8,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"drover.dev/drover/api/v1alpha1"
 )
 
 func TestANodeTakesOnlyTheVolumesThatItCanAttach(t *testing.T) {
@@ -44,5 +46,28 @@ func TestANodeTakesOnlyTheVolumesThatItCanAttach(t *testing.T) {
 				assert.Contains(t, problem.Message, c.refusal)
 			}
 		})
+	}
+}
+
+func TestAClaimIsADiskOnlyIfKubernetesKeepsItFromASecondNode(t *testing.T) {
+	once, onePod, readers := corev1.ReadWriteOnce, corev1.ReadWriteOncePod, corev1.ReadOnlyMany
+	for name, c := range map[string]struct {
+		modes      []corev1.PersistentVolumeAccessMode
+		attachedTo string
+		want       []v1alpha1.Disk
+	}{
+		"for one node":     {[]corev1.PersistentVolumeAccessMode{once}, "node", []v1alpha1.Disk{{Claim: "data", Volume: "pv", Driver: "disks", Handle: "1"}}},
+		"for one pod":      {[]corev1.PersistentVolumeAccessMode{onePod}, "node", []v1alpha1.Disk{{Claim: "data", Volume: "pv", Driver: "disks", Handle: "1", OnePod: true}}},
+		"also for readers": {[]corev1.PersistentVolumeAccessMode{once, readers}, "node", nil},
+		"not attached":     {[]corev1.PersistentVolumeAccessMode{once}, "another", nil},
+	} {
+		volume := &corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: "pv"}}
+		volume.Spec.AccessModes, volume.Spec.CSI = c.modes, &corev1.CSIPersistentVolumeSource{Driver: "disks", VolumeHandle: "1"}
+		claimed := corev1.Volume{VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: "data"}}}
+		pod := &corev1.Pod{Spec: corev1.PodSpec{NodeName: "node", Volumes: []corev1.Volume{claimed, claimed}}}
+		attachments := NewAttachments(nil, []storagev1.VolumeAttachment{{
+			Spec: storagev1.VolumeAttachmentSpec{NodeName: c.attachedTo, Attacher: "disks", Source: storagev1.VolumeAttachmentSource{PersistentVolumeName: &volume.Name}},
+		}})
+		assert.Equal(t, c.want, attachments.Disks(pod, map[string]*corev1.PersistentVolume{"data": volume}), name)
 	}
 }

@@ -17,6 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"drover.dev/drover/api/v1alpha1"
 )
@@ -83,5 +84,9 @@ func (k Kubelet) reportUnused(ctx context.Context, api client.Client, disk mount
 	}
 	after := before.DeepCopy()
 	after.Status.VolumesInUse = slices.DeleteFunc(after.Status.VolumesInUse, func(name corev1.UniqueVolumeName) bool { return name == disk.name })
-	return api.Status().Patch(ctx, after, client.MergeFromWithOptions(&before, client.MergeFromWithOptimisticLock{}))
+	if err := api.Status().Patch(ctx, after, client.MergeFromWithOptions(&before, client.MergeFromWithOptimisticLock{})); err != nil {
+		return err
+	}
+	log.FromContext(ctx).Info("Reported a disk unmounted", "disk", disk.name)
+	return nil
 }

@@ -39,6 +39,7 @@ func TestAStatefulSetsPodKeepsItsNameVolumeMemoryAndConnections(t *testing.T) {
 			w.CheckOwnGuarantees(m)
 			t.Logf("frozen for %d ms: %s", m.Status.FrozenMilliseconds, m.Status.Message)
 			assert.True(t, m.Status.Sequential)
+			requireNoVolumeReportInThePause(t, m)
 			assert.Equal(t, []string{"db-0", "db-0", "db"}, []string{pod.Name, pod.Spec.Hostname, pod.Spec.Subdomain})
 			assert.Equal(t, old.Labels, pod.Labels)
 			assert.Equal(t, old.OwnerReferences, pod.OwnerReferences)

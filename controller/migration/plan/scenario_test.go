@@ -184,6 +184,10 @@ func (s *scenario) apply(decision Decision) {
 		}
 	case action.ForceVacate:
 		s.Source, s.Previous = nil, nil
+	case action.SendHerald:
+		s.apply(Heralded(s.World, s.rejection == nil))
+	case action.DismissHerald:
+		s.apply(Dismissed(s.World))
 	case action.Lodge:
 		s.apply(Lodged(s.World))
 	case action.CreateRename:

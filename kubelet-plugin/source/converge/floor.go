@@ -11,10 +11,10 @@ import (
 
 // What one more of each thing adds to a pause, in pauses of the self-test's program. They are fitted to the benchmark.
 const (
-	perProcess    = 1. / 14
+	perProcess    = 1. / 15
 	perThread     = 1. / 125
 	perMapping    = 1. / 4000
-	perSocket     = 1. / 220
+	perSocket     = 1. / 320
 	perDescriptor = 1. / 1500
 	// coresPerContainer is how many each container's CRIU keeps busy.
 	coresPerContainer = 1.2
@@ -33,11 +33,11 @@ func Floor(unit time.Duration, pod checkpoint.Census, cores int) time.Duration {
 // These follow from the kubelet's periods, and not from the node's speed.
 const (
 	// startingPod is from the stored checkpoint to a parked replacement.
-	startingPod = 1700 * time.Millisecond
+	startingPod = 1900 * time.Millisecond
 	// relist is how long the kubelet takes to notice that a container has started or ended.
 	relist = time.Second
 	// movingDisks is Kubernetes's own part in a detachment and an attachment.
-	movingDisks = 1200 * time.Millisecond
+	movingDisks = 1300 * time.Millisecond
 	// volumeReport is the mean wait for a kubelet's report of its volumes in use.
 	volumeReport = 5 * time.Second
 )

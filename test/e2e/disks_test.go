@@ -1,0 +1,84 @@
+package e2e
+
+import (
+	"os"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"drover.dev/drover/api/v1alpha1"
+	"drover.dev/drover/hack/lab/cluster"
+	. "drover.dev/drover/test/harness"
+)
+
+func requireNoVolumeReportInThePause(t *testing.T, m *Migration) {
+	t.Helper()
+	require.Len(t, m.Status.Ledger.Disks, 1)
+	assert.True(t, m.Status.Ledger.Herald.Heard, "the target's kubelet had not reported the disk")
+	said, err := os.ReadFile(NodesOf(m)[0].LogPath(cluster.Agent))
+	require.NoError(t, err)
+	assert.Regexp(t, "Reported a disk unmounted.*"+m.Namespace+"/"+m.Name, string(said))
+}
+
+func TestAHeraldThatGetsTheDiskRunsNothing(t *testing.T) {
+	t.Parallel()
+	Long(t)
+	s := NewSpace(t)
+	volume, _ := s.Claim("data", corev1.ReadWriteOnce)
+	template := WithLog(SubjectPod("db"), volume)
+	w := s.Witness(template)
+	pod := s.StartSet(template)
+	s.Kubectl("patch", "pod", pod.Name, "-p", `{"metadata":{"finalizers":["`+KeepFinalizer+`"]}}`)
+
+	m := s.AwaitPhase(s.Begin(Live(pod, Node2.Name)), v1alpha1.PhaseReplacing)
+	herald := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: s.Namespace, Name: m.Status.Ledger.Herald.Pod}}
+	herald = Await(s, herald, "failed", func(pod *corev1.Pod) bool { return pod.Status.Phase == corev1.PodFailed })
+	assert.Equal(t, "StartError", herald.Status.ContainerStatuses[0].State.Terminated.Reason)
+	s.Kubectl("patch", "pod", pod.Name, "-p", `{"metadata":{"finalizers":null}}`)
+
+	m, pod = s.Succeeded(m, v1alpha1.StrategyLive)
+	s.RequireWholeLog(pod)
+	w.CheckOwnGuarantees(m)
+}
+
+func TestADiskMovesThoughAQuotaRefusesItsHerald(t *testing.T) {
+	t.Parallel()
+	Long(t)
+	s := NewSpace(t)
+	volume, _ := s.Claim("data", corev1.ReadWriteOnce)
+	template := WithLog(SubjectPod("db"), volume)
+	w := s.Witness(template)
+	pod := s.StartSet(template)
+	quota := &corev1.ResourceQuota{ObjectMeta: metav1.ObjectMeta{Name: "two"}, Spec: corev1.ResourceQuotaSpec{Hard: corev1.ResourceList{corev1.ResourcePods: resource.MustParse("2")}}}
+	s.Create(quota)
+	Await(s, quota, "counted", func(quota *corev1.ResourceQuota) bool { return quota.Status.Used.Pods().Value() == 1 })
+
+	m, pod := s.Succeeded(s.Begin(Live(pod, Node2.Name)), v1alpha1.StrategyLive)
+
+	assert.False(t, m.Status.Ledger.Herald.Heard)
+	s.RequireWholeLog(pod)
+	w.CheckOwnGuarantees(m)
+}
+
+func TestAnUndoneMoveLeavesTheDiskWhereItWasAndNoHerald(t *testing.T) {
+	Long(t)
+	AllowHolds(t)
+	s := NewSpace(t)
+	volume, disk := s.Claim("data", corev1.ReadWriteOnce)
+	template := WithLog(SubjectPod("db"), volume)
+	w := s.Witness(template)
+	pod := s.StartSet(template)
+	m := Await(s, s.BeginHeld(Live(pod, Node2.Name), v1alpha1.PhaseParking), "heralded", func(m *Migration) bool { return m.Status.Ledger.Herald.SentAt != nil })
+	require.Len(t, s.Pods(), 3)
+
+	s.Kubectl("annotate", "podmigration", m.Name, v1alpha1.AnnotationCancel+"=true")
+	s.HoldIn(m, "")
+
+	w.CheckOwnGuarantees(s.FailedWith(m, v1alpha1.ReasonCancelled))
+	assert.Len(t, s.Pods(), 1)
+	assert.Equal(t, []string{"attach node1", "mount node1"}, disk.Events())
+}
