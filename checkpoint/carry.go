@@ -2,6 +2,8 @@ package checkpoint
 
 import (
 	"context"
+	"errors"
+	"time"
 
 	"drover.dev/drover/checkpoint/carry"
 	"drover.dev/drover/checkpoint/criu/image"
@@ -13,9 +15,27 @@ import (
 // halt stops every thread of running containers so that no call fails for it, asks the processes what only
 // they can tell, and has freeze take over before it lets go.
 func (c *Capture) halt(ctx context.Context, containers []Container, freeze func() error) error {
+	const tries, interval = 50, 2 * time.Millisecond
+	for try := 1; ; try++ {
+		if err := c.haltOnce(ctx, containers, freeze, try == tries); !errors.Is(err, errStranded) {
+			return err
+		}
+		time.Sleep(interval)
+	}
+}
+
+var errStranded = errors.New("a thread has yet to wait again since it was continued")
+
+func (c *Capture) haltOnce(ctx context.Context, containers []Container, freeze func() error, last bool) error {
 	return tracee.HaltAll(func() []int { return pidsOf(containers) }, c.sleepers, func(halted tracee.Halted) error {
 		if err := facade.AwaitServed(ctx, c.pod.Sandbox); err != nil {
 			return err
+		}
+		// The facade has continued those that it had stopped.
+		if err := halted.Refresh(); err != nil {
+			return err
+		} else if halted.HasStranded() && !last {
+			return errStranded
 		}
 		err := each(containers, func(container Container) error {
 			pids, err := container.Pids()

@@ -48,6 +48,7 @@ func initPlugin(ic *plugin.InitContext) (any, error) {
 	if err != nil {
 		return nil, err
 	}
+	takeOverReaping(ic.Context)
 	runc.Monitor = newLastingParent(runc.Monitor)
 	p := newPod(ic.Context, stock, publisher.(shim.Publisher), fence.Node, askAgent)
 	stop.(shutdown.Service).RegisterCallback(p.lowerFacade)

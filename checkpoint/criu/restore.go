@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/opencontainers/runtime-spec/specs-go"
+	"golang.org/x/sys/unix"
 
 	"drover.dev/drover/checkpoint/bundle"
 	"drover.dev/drover/checkpoint/criu/fixups"
@@ -112,7 +113,8 @@ func (s *Restore) Finish(ctx context.Context, onKill func(error), extra ...strin
 	b, dir, spec, images := s.bundle, s.dir, s.spec, s.dir.Images()
 	hooked, err := bindHookMounts(images)
 	options := slices.Concat(s.options, hooked, extra)
-	if err := errors.Join(err, fixups.RelabelSockets(images, spec), fixups.RepeatWaits(images), fixups.PrepareTerminals(images), fixups.PrepareTimers(images)); err != nil {
+	continued, continuedErr := fixups.PostponeContinue(images)
+	if err := errors.Join(err, continuedErr, fixups.RelabelSockets(images, spec), fixups.RepeatWaits(images), fixups.PrepareTerminals(images), fixups.PrepareTimers(images)); err != nil {
 		return nil, err
 	}
 	r := &Restored{}
@@ -156,6 +158,13 @@ func (s *Restore) Finish(ctx context.Context, onKill func(error), extra ...strin
 	if gathered {
 		if err := disperse(r.cgroup); err != nil {
 			return nil, err
+		}
+	}
+	if continued {
+		if first, err := b.Pid(); err != nil {
+			return nil, err
+		} else if err := unix.Kill(first, unix.SIGCONT); err != nil {
+			return nil, fmt.Errorf("send a pending SIGCONT again: %w", err)
 		}
 	}
 	if sharing != nil {

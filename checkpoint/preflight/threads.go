@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"unsafe"
@@ -59,7 +60,7 @@ func (c *container) inspectThread(t thread) (err error) {
 		t.title = fmt.Sprintf("thread %q of %s", t.status.Field("Name"), t.of.title)
 		c.inspectSharing(t)
 	}
-	if !c.frozen && t.status.Field("TracerPid") != "0" {
+	if !c.frozen && c.isTraced(t) {
 		c.Add(errclass.UnsupportedProcess, "%s is being traced", t.title)
 	}
 	c.inspectCPUModes(t)
@@ -77,6 +78,17 @@ func (c *container) inspectSharing(t thread) {
 			c.Add(errclass.UnsupportedProcess, "%s has %s of its own", t.title, what)
 		}
 	}
+}
+
+// isTraced leaves out the shim, which holds a thread for a moment in tracee.MendWaits.
+func (c *container) isTraced(t thread) bool {
+	id, _ := strconv.Atoi(t.status.Field("TracerPid"))
+	if id == 0 {
+		return false
+	}
+	tracer, err := proc.StatusOf(id)
+	first, _ := proc.StatOf(c.initPid)
+	return err == nil && tracer.Field("Tgid") != strconv.Itoa(first.PPID)
 }
 
 // inspectKinship finds what CRIU would set as fork does.

@@ -59,13 +59,16 @@ func (c *container) inspectTraps(p process) {
 		status, _ := proc.StatusOf(tid)
 		for _, set := range []string{"SigPnd", "ShdPnd"} {
 			for _, signal := range []unix.Signal{unix.SIGTRAP, unix.SIGCONT} {
-				if status.HasSignal(set, signal) && (signal == unix.SIGTRAP || p.PID == c.initPid) {
+				if status.HasSignal(set, signal) && (signal == unix.SIGTRAP || p.PID == c.initPid && !c.mayBeTheFacades(set)) {
 					c.addPassing(errclass.UnsupportedProcess, "%s has a pending %s", p.title, unix.SignalName(signal))
 				}
 			}
 		}
 	}
 }
+
+// mayBeTheFacades takes the set in which a SIGCONT is pending. See fixups.PostponeContinue.
+func (c *container) mayBeTheFacades(set string) bool { return set == "ShdPnd" && c.moved }
 
 func (c *container) inspectTimers(p process) {
 	timers, _ := os.ReadFile(p.path("timers"))

@@ -25,6 +25,7 @@
 //	Package quiet *      runc asks for a log of every step, which takes longer than many of them
 //	Epolls *             A dump's time grows with the square of the files in an epoll set
 //	KeepExternalMounts * A removed file that is mounted is made again, over the target's own
+//	PostponeContinue *   A pending SIGCONT traps the first process, which a restore traces
 //	RepeatWaits *        A wait that the freeze has interrupted fails with EINTR
 //	RelabelSockets *     Sockets keep their old SELinux labels
 package fixups

@@ -1,13 +1,19 @@
 package fixups
 
 import (
+	"bytes"
 	"cmp"
+	"encoding/binary"
+	"errors"
 	"slices"
 
+	core "github.com/checkpoint-restore/go-criu/v7/crit/images/criu-core"
 	"github.com/checkpoint-restore/go-criu/v7/crit/images/fdinfo"
 	filelock "github.com/checkpoint-restore/go-criu/v7/crit/images/file-lock"
 	"github.com/checkpoint-restore/go-criu/v7/crit/images/fown"
 	"github.com/checkpoint-restore/go-criu/v7/crit/images/pstree"
+	"github.com/checkpoint-restore/go-criu/v7/crit/images/siginfo"
+	"golang.org/x/sys/unix"
 
 	"drover.dev/drover/checkpoint/criu/image"
 	"drover.dev/drover/checkpoint/proc"
@@ -93,4 +99,28 @@ func TakeLeasesOnce(images image.Dir) error {
 			return taken[id]
 		}), nil
 	})
+}
+
+// PostponeContinue takes a SIGCONT that is pending in the first process out of the images, and reports whether there was one. The
+// facade leaves one in a process that blocks it. It must have come from outside the container, as it will when it is sent again.
+func PostponeContinue(images image.Dir) (postponed bool, err error) {
+	tree, err := images.Processes()
+	if err != nil || len(tree) == 0 {
+		return false, err
+	}
+	const codeAt, senderEnd = 8, 24 // In a siginfo_t: si_code, which is 0 for kill, to si_uid.
+	var foreign error
+	err = image.Edit([]string{images.File("core-%d", tree[0].GetPid())}, func(first *core.CoreEntry) bool {
+		queue := first.GetTc().GetSignalsS()
+		i := slices.IndexFunc(queue.GetSignals(), func(s *siginfo.SiginfoEntry) bool {
+			return len(s.Siginfo) >= senderEnd && binary.NativeEndian.Uint32(s.Siginfo) == uint32(unix.SIGCONT)
+		})
+		if i >= 0 && !bytes.Equal(queue.Signals[i].Siginfo[codeAt:senderEnd], make([]byte, senderEnd-codeAt)) {
+			foreign = errors.New("its first process has a pending SIGCONT")
+		} else if postponed = i >= 0; postponed {
+			queue.Signals = slices.Delete(queue.Signals, i, i+1)
+		}
+		return postponed
+	})
+	return postponed, errors.Join(err, foreign)
 }

@@ -10,6 +10,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"drover.dev/drover/checkpoint/proc"
+	"drover.dev/drover/checkpoint/proc/sleepers"
+	"drover.dev/drover/checkpoint/proc/tracee"
 )
 
 const maxEdits = 24
@@ -44,6 +46,11 @@ type clerk struct {
 	turn sync.Mutex
 	// stopping holds, by thread, since when its process has been stopping.
 	stopping map[int]time.Time
+	// asleep holds the waits of the processes that were continued last, so that a further stop does not begin them anew.
+	asleep sleepers.Sleepers
+	// continued are those processes, until their threads have had time to wait again.
+	continued   []int
+	continuedAt time.Time
 }
 
 func startClerk(requests *ring, table Table) (*clerk, error) {
@@ -53,7 +60,7 @@ func startClerk(requests *ring, table Table) (*clerk, error) {
 	}
 	rand.Shuffle(len(cpus), func(i, j int) { cpus[i], cpus[j] = cpus[j], cpus[i] })
 	cpus = cpus[:min(2, len(cpus))]
-	c := &clerk{ring: requests, table: table, cpus: [2]int{cpus[0], cpus[len(cpus)-1]}, stopping: map[int]time.Time{}}
+	c := &clerk{ring: requests, table: table, cpus: [2]int{cpus[0], cpus[len(cpus)-1]}, stopping: map[int]time.Time{}, asleep: sleepers.Find(nil)}
 	err = c.announce()
 	if err == nil {
 		c.quit, err = unix.Eventfd(0, unix.EFD_CLOEXEC)
@@ -85,8 +92,12 @@ func (c *clerk) work() {
 		_, _ = unix.Poll(events, timeout)
 		c.turn.Lock()
 		c.serve()
-		if timeout = -1; len(c.stopping) > 0 {
+		if len(c.stopping) > 0 {
 			c.continueStopped()
+		} else if len(c.continued) > 0 && time.Since(c.continuedAt) > settling {
+			c.asleep, c.continued = sleepers.Find(c.continued), nil
+		}
+		if timeout = -1; len(c.stopping)+len(c.continued) > 0 {
 			timeout = 1
 		}
 		c.turn.Unlock()
@@ -108,6 +119,9 @@ func (c *clerk) serve() {
 // stopPatience is how long a thread that sleeps in the kernel, or is frozen, keeps its process from being continued.
 const stopPatience = time.Second
 
+// settling is how long the threads of a process that was continued are given to wait again.
+const settling = 5 * time.Millisecond
+
 // continueStopped waits for the whole process, since a SIGCONT would also release a thread that has yet to be served.
 func (c *clerk) continueStopped() {
 	for thread, since := range c.stopping {
@@ -118,9 +132,13 @@ func (c *clerk) continueStopped() {
 		}) {
 			continue
 		}
-		c.serve()
 		if len(threads) > 0 {
+			tracee.MendWaits(thread, c.asleep)
+			c.serve()
 			_ = unix.Kill(thread, unix.SIGCONT) // It may have been killed.
+			if c.continuedAt = time.Now(); !slices.Contains(c.continued, threads[0].PID) {
+				c.continued = append(c.continued, threads[0].PID)
+			}
 		}
 		delete(c.stopping, thread)
 		for _, other := range threads {

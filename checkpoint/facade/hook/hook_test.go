@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"crypto/sha256"
 	"fmt"
+	"io"
+	"math"
 	"os"
 	"os/exec"
 	"os/signal"
@@ -64,9 +66,11 @@ func inPod(t *testing.T, fill func(folder string, pid int, e *Entries)) (folder 
 
 func runGuest(t *testing.T, h *Hook, folder string, fill func(folder string, pid int, e *Entries)) {
 	test, means, _ := strings.Cut(t.Name(), "/")
-	var output bytes.Buffer
 	guest := exec.Command(os.Args[0], "-test.run=^"+test+"$")
-	guest.Env, guest.Stdout, guest.Stderr = append(os.Environ(), folderVariable+"="+folder, meansVariable+"="+means), &output, &output
+	guest.Env = append(os.Environ(), folderVariable+"="+folder, meansVariable+"="+means)
+	says, err := guest.StdoutPipe()
+	require.NoError(t, err)
+	guest.Stderr = guest.Stdout
 	guest.SysProcAttr = &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWNET | unix.CLONE_NEWPID}
 	begin, err := guest.StdinPipe()
 	require.NoError(t, err)
@@ -84,7 +88,8 @@ func runGuest(t *testing.T, h *Hook, folder string, fill func(folder string, pid
 	require.NoError(t, pod.Table.Fill(entries))
 
 	require.NoError(t, begin.Close())
-	require.NoError(t, guest.Wait(), "%s", &output)
+	output, _ := io.ReadAll(says) // An earlier wait could report a stop; see tracee.Reaping.
+	require.NoError(t, guest.Wait(), "%s", output)
 }
 
 // has reports whether the program that serves this guest has one of the means.
@@ -97,6 +102,33 @@ func forbidStops(t *testing.T) (check func()) {
 	return func() {
 		signal.Stop(continued)
 		require.Empty(t, continued, "the process was stopped")
+	}
+}
+
+// forbidFailedWaits has a thread wait in epoll_wait until the check, which a stop would end with EINTR.
+func forbidFailedWaits(t *testing.T) (check func()) {
+	set, err := unix.EpollCreate1(0)
+	require.NoError(t, err)
+	done, err := unix.Eventfd(0, 0)
+	require.NoError(t, err)
+	require.NoError(t, unix.EpollCtl(set, unix.EPOLL_CTL_ADD, done, &unix.EpollEvent{Events: unix.EPOLLIN}))
+	ended := make(chan error)
+	go func() {
+		ended <- proc.OnSpareThread(func() error {
+			// No handler may end it.
+			if err := unix.PthreadSigmask(unix.SIG_SETMASK, &unix.Sigset_t{Val: [16]uint64{math.MaxUint64}}, nil); err != nil {
+				return err
+			}
+			_, err := unix.EpollWait(set, make([]unix.EpollEvent, 1), -1)
+			return err
+		})
+	}()
+	return func() {
+		_, err := unix.Write(done, []byte{7: 1})
+		require.NoError(t, err)
+		if err := <-ended; runtime.GOARCH == "amd64" {
+			require.NoError(t, err)
+		}
 	}
 }
 
@@ -289,6 +321,7 @@ func TestThreadsThatAllAskAtOnceAreShownTheIdentity(t *testing.T) {
 	if has("yield") {
 		defer forbidStops(t)()
 	}
+	defer forbidFailedWaits(t)()
 	var threads errgroup.Group
 	for range 4 {
 		threads.Go(func() error {

@@ -86,6 +86,11 @@ func (c call) limit() (_ limit, known bool) {
 	return limit{}, false
 }
 
+// outlastsStops reports a call that the kernel itself goes on with after a SIGCONT.
+func (c call) outlastsStops() bool {
+	return c.number == sysPoll || c.number == unix.SYS_FUTEX || c.number == unix.SYS_NANOSLEEP || c.number == unix.SYS_CLOCK_NANOSLEEP
+}
+
 func (l limit) hasRemainder(c call) bool { return l.remainder && c.args[l.argument+1] != 0 }
 
 // isCountdown reports whether the kernel writes the time left over the timeout, as sleep(3) has it do.

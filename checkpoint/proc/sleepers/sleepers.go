@@ -97,12 +97,14 @@ type Sleeper struct {
 	entered call
 	// schedule is its open record, if there is a timeout to shorten. Mark may be called where no file can be opened.
 	schedule *os.File
+	// waitedEarlier takes the place of that for a thread that was found stopped.
+	waitedEarlier time.Duration
 }
 
 // waited returns no more than the time for which the thread had been waiting.
 func (s Sleeper) waited() time.Duration {
 	if s.schedule == nil {
-		return 0
+		return s.waitedEarlier
 	}
 	text, _ := io.ReadAll(s.schedule)
 	return s.nap.until(parseRecord(string(text)))
@@ -135,13 +137,28 @@ func (s Sleepers) Approach(tid int) Sleeper {
 	return sleeper
 }
 
+// Interrupted is Approach for a thread that a signal has stopped. It reports whether that may have made its call fail.
+func (s Sleepers) Interrupted(tid int) (_ Sleeper, mayFail bool) {
+	c, waits := currentCall(tid)
+	if _, known := c.limit(); !waits || !known || stopHidesCall || c.outlastsStops() {
+		return Sleeper{}, false
+	}
+	sleeper := Sleeper{tid: tid}
+	if n := s.naps[tid]; n != nil && n.number == c.number && n.record != (record{}) {
+		sleeper.waitedEarlier = n.until(recordOf(tid))
+	}
+	return sleeper, true
+}
+
 // Mark makes the thread, which the caller has stopped with ptrace, go on with a call that the stop has ended.
 // Where the kernel allows, the handler of a signal still ends it.
-func (s Sleeper) Mark() {
+//
+// A thread is stranded if an earlier stop has hidden which call that is. It goes on here, but a dump would make it fail.
+func (s Sleeper) Mark() (stranded bool) {
 	defer func() { _ = s.schedule.Close() }()
 	var regs unix.PtraceRegs
 	if unix.PtraceGetRegs(s.tid, &regs) != nil {
-		return
+		return false
 	}
 	c, interrupted := interruptedCall(&regs, s.entered)
 	if c.number == unix.SYS_RESTART_SYSCALL && s.nap != nil {
@@ -152,6 +169,7 @@ func (s Sleeper) Mark() {
 		repeat(&regs, c)
 		_ = unix.PtraceSetRegs(s.tid, &regs) // It has been killed.
 	}
+	return interrupted && c.number == unix.SYS_RESTART_SYSCALL
 }
 
 // shorten takes the time that has passed off the call's timeout, if the program cannot see how that is done.

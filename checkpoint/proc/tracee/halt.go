@@ -29,8 +29,10 @@ type Halted struct {
 	// threads holds those of stops, by process.
 	threads map[int][]int
 	// late holds the threads that have been asked to stop, and had not in time.
-	late    map[int]request
-	options int
+	late map[int]request
+	// stranded holds those that Sleeper.Mark has called so.
+	stranded map[int]bool
+	options  int
 }
 
 // request is a thread that has been asked to stop.
@@ -40,7 +42,7 @@ type request struct {
 }
 
 func newHalted(options int) Halted {
-	return Halted{stops: map[int]unix.WaitStatus{}, threads: map[int][]int{}, late: map[int]request{}, options: options | unix.PTRACE_O_TRACESYSGOOD}
+	return Halted{stops: map[int]unix.WaitStatus{}, threads: map[int][]int{}, late: map[int]request{}, stranded: map[int]bool{}, options: options | unix.PTRACE_O_TRACESYSGOOD}
 }
 
 // Halt calls use while no thread of a running process runs. The process runs on afterwards, whatever
@@ -91,9 +93,9 @@ func (h Halted) stopAll(list func() []int, asleep sleepers.Sleepers, patience ti
 			}
 		}
 		for _, r := range asked {
-			if failure := h.collect(r.pid, r.tid, deadline); failure == nil && !h.IsStopped(r.tid) {
-				r.sleeper.Mark()
-			} else if failure != nil && !errors.Is(failure, errEnded) {
+			if failure := h.collect(r.pid, r.tid, deadline); failure == nil {
+				h.mark(r)
+			} else if !errors.Is(failure, errEnded) {
 				err, h.late[r.tid] = failure, r
 			}
 		}
@@ -101,6 +103,44 @@ func (h Halted) stopAll(list func() []int, asleep sleepers.Sleepers, patience ti
 			return err
 		}
 	}
+}
+
+// mark also sees to a thread that a signal had stopped, since MendWaits cannot reach it now.
+func (h Halted) mark(r request) {
+	if !h.IsStopped(r.tid) {
+		h.markWith(r.tid, r.sleeper)
+	} else if sleeper, mayFail := sleepers.Find(nil).Interrupted(r.tid); mayFail {
+		sleeper.Mark()
+	}
+}
+
+func (h Halted) markWith(tid int, sleeper sleepers.Sleeper) {
+	if sleeper.Mark() {
+		h.stranded[tid] = true
+	}
+}
+
+// HasStranded reports whether a dump would make a wait fail. It is unlikely to in another halt.
+func (h Halted) HasStranded() bool { return len(h.stranded) > 0 }
+
+// Refresh learns which of the stopped processes have been continued since they were halted.
+func (h Halted) Refresh() error {
+	for tid := range h.stops {
+		if !h.IsStopped(tid) {
+			continue
+		}
+		// It stops again at once, and says why.
+		if err := errors.Join(unix.PtraceInterrupt(tid), unix.PtraceCont(tid, 0)); err != nil {
+			return fmt.Errorf("thread %d: %w", tid, err)
+		}
+		var err error
+		if h.stops[tid], err = awaitStop(tid); err != nil {
+			return err
+		} else if !h.IsStopped(tid) {
+			h.markWith(tid, sleepers.Find(nil).Approach(tid))
+		}
+	}
+	return nil
 }
 
 func (h Halted) seize(tid int) error {
@@ -158,9 +198,7 @@ func (h Halted) releaseLate() {
 		if h.collect(r.pid, tid, deadline) != nil {
 			continue
 		}
-		if !h.IsStopped(tid) {
-			r.sleeper.Mark()
-		}
+		h.mark(r)
 		_ = unix.PtraceDetach(tid)
 	}
 }

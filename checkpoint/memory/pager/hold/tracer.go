@@ -1,8 +1,11 @@
 package hold
 
 import (
+	"errors"
 	"fmt"
+	"os"
 	"runtime"
+	"strconv"
 	"strings"
 	"time"
 
@@ -73,7 +76,7 @@ func (t *tracer) do(work func()) {
 func (t *tracer) seize(pid int, tids []int) (found bool) {
 	t.do(func() {
 		for _, tid := range tids {
-			if t.threads[tid] == nil && unix.PtraceSeize(tid) == nil {
+			if t.threads[tid] == nil && trace(tid) == nil {
 				t.threads[tid], found = &thread{pid: pid, sleeper: t.asleep.Approach(tid)}, true
 				_ = unix.PtraceInterrupt(tid)
 			}
@@ -83,6 +86,21 @@ func (t *tracer) seize(pid int, tids []int) (found bool) {
 		}
 	})
 	return found
+}
+
+// trace waits for the shim, which holds a thread for a moment in tracee.MendWaits.
+func trace(tid int) error {
+	for {
+		if err := unix.PtraceSeize(tid); !errors.Is(err, unix.EPERM) {
+			return err
+		}
+		status, _ := proc.StatusOf(tid)
+		other, _ := strconv.Atoi(status.Field("TracerPid"))
+		if status, _ = proc.StatusOf(other); status.Field("Tgid") != strconv.Itoa(os.Getppid()) {
+			return unix.PtraceSeize(tid) // It may just have let go.
+		}
+		time.Sleep(pollInterval)
+	}
 }
 
 // noteCalls reports whether every thread has stopped or sleeps.
