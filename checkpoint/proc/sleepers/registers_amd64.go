@@ -23,6 +23,12 @@ func interruptedCall(r *unix.PtraceRegs, _ call) (call, bool) {
 	return c, r.Cs == codeSegment64 && (int64(r.Rax) == restartFromBlock || int64(r.Rax) == -int64(unix.EINTR))
 }
 
+// isAboutToRestart reports a thread whose next instruction calls restart_syscall.
+func isAboutToRestart(tid int, r *unix.PtraceRegs) bool {
+	const syscall = "\x0f\x05"
+	return r.Rax == unix.SYS_RESTART_SYSCALL && string(peekStopped(tid, r.Rip, len(syscall))) == syscall
+}
+
 func repeat(r *unix.PtraceRegs, c call) {
 	result := int64(restartUnlessHandled)
 	r.Rax, r.Orig_rax = uint64(result), c.number

@@ -24,6 +24,12 @@ func interruptedCall(r *unix.PtraceRegs, entered call) (call, bool) {
 	return entered, same && (failed || rewound)
 }
 
+// isAboutToRestart reports a thread whose next instruction calls restart_syscall.
+func isAboutToRestart(tid int, r *unix.PtraceRegs) bool {
+	const svc = "\x01\x00\x00\xd4"
+	return r.Regs[8] == unix.SYS_RESTART_SYSCALL && string(peekStopped(tid, r.Pc, len(svc))) == svc
+}
+
 func repeat(r *unix.PtraceRegs, c call) {
 	r.Pc, r.Regs[8] = c.next-instructionSize, c.number
 	copy(r.Regs[:], c.args[:])

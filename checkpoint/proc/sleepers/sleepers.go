@@ -169,7 +169,10 @@ func (s Sleeper) Mark() (stranded bool) {
 		repeat(&regs, c)
 		_ = unix.PtraceSetRegs(s.tid, &regs) // It has been killed.
 	}
-	return interrupted && c.number == unix.SYS_RESTART_SYSCALL
+	if interrupted {
+		return c.number == unix.SYS_RESTART_SYSCALL
+	}
+	return isAboutToRestart(s.tid, &regs)
 }
 
 // shorten takes the time that has passed off the call's timeout, if the program cannot see how that is done.

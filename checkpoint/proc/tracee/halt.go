@@ -30,7 +30,7 @@ type Halted struct {
 	threads map[int][]int
 	// late holds the threads that have been asked to stop, and had not in time.
 	late map[int]request
-	// stranded holds those that Sleeper.Mark has called so.
+	// stranded holds those that Sleeper.Mark has called so, and those that another tracer has had.
 	stranded map[int]bool
 	options  int
 }
@@ -88,7 +88,9 @@ func (h Halted) stopAll(list func() []int, asleep sleepers.Sleepers, patience ti
 				if failure := h.seize(tid); failure == nil {
 					asked = append(asked, request{pid, tid, sleeper})
 				} else if !errors.Is(failure, unix.ESRCH) {
-					err = failure
+					if err = failure; !isZombie(tid) {
+						h.stranded[tid] = true
+					}
 				}
 			}
 		}
