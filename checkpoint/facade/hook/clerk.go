@@ -6,7 +6,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 
 	"drover.dev/drover/checkpoint/proc"
@@ -125,27 +124,45 @@ const settling = 5 * time.Millisecond
 // continueStopped waits for the whole process, since a SIGCONT would also release a thread that has yet to be served.
 func (c *clerk) continueStopped() {
 	for thread, since := range c.stopping {
-		threads, _ := procfs.AllThreads(thread)
-		if slices.ContainsFunc(threads, func(other procfs.Proc) bool {
-			stat, _ := other.Stat()
-			return stat.State == "R" || (stat.State == "S" || stat.State == "D") && time.Since(since) < stopPatience
-		}) {
+		threads, _ := proc.Threads(thread)
+		patient := time.Since(since) < stopPatience
+		still, stopped := look(threads, patient)
+		// A tracer may let a caller go during a look, whose stop then wakes threads that were seen still.
+		if again, stoppedAgain := look(threads, patient); !still || !again || stopped != stoppedAgain {
+			continue
+		}
+		if stopped {
+			tracee.MendWaits(thread, c.asleep)
+		}
+		c.serve()
+		callers := slices.DeleteFunc(slices.Clone(threads), func(id int) bool { return c.stopping[id].IsZero() })
+		if still, stoppedSince := look(callers, patient); !stopped && (!still || stoppedSince) {
 			continue
 		}
 		if len(threads) > 0 {
-			tracee.MendWaits(thread, c.asleep)
-			c.serve()
 			_ = unix.Kill(thread, unix.SIGCONT) // It may have been killed.
-			if c.continuedAt = time.Now(); !slices.Contains(c.continued, threads[0].PID) {
-				c.continued = append(c.continued, threads[0].PID)
+			if c.continuedAt = time.Now(); !slices.Contains(c.continued, threads[0]) {
+				c.continued = append(c.continued, threads[0])
 			}
 		}
 		delete(c.stopping, thread)
-		for _, other := range threads {
-			delete(c.stopping, other.PID)
+		for _, caller := range callers {
+			delete(c.stopping, caller)
 		}
 	}
 	_ = c.announce()
+}
+
+// look reports whether none of the threads can run, and then whether a signal has stopped any. Otherwise tracers hold them all.
+func look(threads []int, patient bool) (still, stopped bool) {
+	for _, id := range threads {
+		stat, _ := proc.StatOfThread(id)
+		if stat.State == "R" || (stat.State == "S" || stat.State == "D") && patient {
+			return false, false
+		}
+		stopped = stopped || stat.State == "T"
+	}
+	return true, stopped
 }
 
 // apply fails silently, when the thread has ended or its memory is gone.
