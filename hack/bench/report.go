@@ -44,13 +44,17 @@ func stepTable(measured results) string {
 			continue
 		}
 		predicted := spreadOf(measured[t], func(s sample) float64 { return float64(s.report.PredictedMilliseconds) })
-		header = []string{"Drover's pause, ms", "Tracking", "Predicted"}
+		names := []string{"Drover's pause, ms", "Tracking", "Predicted"}
 		row := []string{t.String(), string(first.Tracking), fmt.Sprintf("%.0f", predicted.median)}
 		for i, step := range first.Steps {
 			took := spreadOf(measured[t], func(s sample) float64 { return float64(s.report.Steps[i].Microseconds) / 1000 })
-			header, row = append(header, step.Name), append(row, fmt.Sprintf("%.0f", took.median))
+			names, row = append(names, step.Name), append(row, fmt.Sprintf("%.0f", took.median))
 		}
-		rows = append(rows, row)
+		// A sequential move reports no commit.
+		if len(names) > len(header) {
+			header = names
+		}
+		rows = append(rows, append(row, make([]string, len(header)-len(row))...))
 	}
 	if len(rows) == 0 {
 		return ""
