@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"os"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 	"unsafe"
@@ -82,13 +81,14 @@ func (c *container) inspectSharing(t thread) {
 
 // isTraced leaves out the shim, which holds a thread for a moment in tracee.MendWaits.
 func (c *container) isTraced(t thread) bool {
-	id, _ := strconv.Atoi(t.status.Field("TracerPid"))
-	if id == 0 {
-		return false
-	}
-	tracer, err := proc.StatusOf(id)
+	tracer := t.status.Tracer()
+	return tracer != 0 && tracer != c.shimPid()
+}
+
+// shimPid is 0 once the container has ended.
+func (c *container) shimPid() int {
 	first, _ := proc.StatOf(c.initPid)
-	return err == nil && tracer.Field("Tgid") != strconv.Itoa(first.PPID)
+	return first.PPID
 }
 
 // inspectKinship finds what CRIU would set as fork does.
@@ -147,7 +147,7 @@ func (c *container) inspectScheduling(t thread) error {
 	}
 	// A restored thread gets the cookie of the shim, if that has one.
 	if cookie := coreCookie(t.tid); cookie != 0 {
-		if first, err := proc.StatOf(c.initPid); err == nil && cookie != coreCookie(first.PPID) {
+		if shim := c.shimPid(); shim != 0 && cookie != coreCookie(shim) {
 			c.Add(errclass.UnsupportedProcess, "%s uses core scheduling", t.title)
 		}
 	}

@@ -32,6 +32,22 @@ func (s Status) InnerID() int {
 	return inner
 }
 
+// Process is the pid of the task's.
+func (s Status) Process() int {
+	pid, _ := strconv.Atoi(s.Field("Tgid"))
+	return pid
+}
+
+// Tracer is the pid of the process that traces the task, or 0 if there is none or it has ended.
+func (s Status) Tracer() int {
+	thread, _ := strconv.Atoi(s.Field("TracerPid"))
+	if thread == 0 {
+		return 0
+	}
+	status, _ := StatusOf(thread)
+	return status.Process()
+}
+
 // Bytes adds up sizes, such as "RssAnon".
 func (s Status) Bytes(names ...string) (sum uint64) {
 	for _, name := range names {

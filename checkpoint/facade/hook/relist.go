@@ -2,7 +2,6 @@ package hook
 
 import (
 	"encoding/binary"
-	"strconv"
 
 	"golang.org/x/sys/unix"
 
@@ -72,8 +71,7 @@ func spread(shown []record, length int) []byte {
 // skipHidden moves the description on to its next entry that is shown, so that no batch is without one.
 func (r *request) skipHidden(table Table, listing Listing) {
 	status, _ := proc.StatusOf(int(r.thread))
-	pid, _ := strconv.Atoi(status.Field("Tgid"))
-	f, err := BorrowFolder(pid, int(r.batch.fd))
+	f, err := BorrowFolder(status.Process(), int(r.batch.fd))
 	if err != nil {
 		return
 	}

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"os"
 	"runtime"
-	"strconv"
 	"strings"
 	"time"
 
@@ -94,9 +93,7 @@ func trace(tid int) error {
 		if err := unix.PtraceSeize(tid); !errors.Is(err, unix.EPERM) {
 			return err
 		}
-		status, _ := proc.StatusOf(tid)
-		other, _ := strconv.Atoi(status.Field("TracerPid"))
-		if status, _ = proc.StatusOf(other); status.Field("Tgid") != strconv.Itoa(os.Getppid()) {
+		if status, _ := proc.StatusOf(tid); status.Tracer() != os.Getppid() {
 			return unix.PtraceSeize(tid) // It may just have let go.
 		}
 		time.Sleep(pollInterval)
