@@ -197,9 +197,15 @@ func TestAWatchForReadsIsRefusedBeforeItCanNoticeAnything(t *testing.T) {
 	before := masks()
 	require.Contains(t, before, "mask:4000")
 
-	m := s.FailedWith(s.Begin(Live(pod, Node2.Name)), v1alpha1.ReasonUnsupportedFile)
-	assert.Contains(t, m.Status.Message, string(allow.ReadEvents))
-	assert.Empty(t, f.Events())
+	noticedInARefusal := func() []string {
+		m := s.FailedWith(s.Begin(Live(pod, Node2.Name)), v1alpha1.ReasonUnsupportedFile)
+		assert.Contains(t, m.Status.Message, string(allow.ReadEvents))
+		return f.Events()
+	}
+	// The kubelet lists an emptyDir's folders to measure it, but at most once a minute.
+	if len(noticedInARefusal()) > 0 {
+		assert.Empty(t, noticedInARefusal())
+	}
 
 	// This program reads its events only when asked.
 	s.Kubectl("annotate", "pod", pod.Name, allow.Annotation+"="+string(allow.ReadEvents+","+allow.LostEvents))
