@@ -57,11 +57,11 @@ const MaxResetPeers = 8
 type ConnectionReport struct {
 	// Kept counts the TCP connections and UDP flows that were carried.
 	Kept int32 `json:"kept"`
-	// Relayed counts those of them whose peer is outside the cluster. They last
+	// Relayed counts those of Kept whose peer is outside the cluster. They last
 	// for as long as the node that translates them does.
 	// +optional
 	Relayed int32 `json:"relayed,omitempty"`
-	// RelayNodes are those nodes.
+	// RelayNodes are the nodes that translate the relayed ones.
 	// +listType=atomic
 	// +optional
 	RelayNodes []string `json:"relayNodes,omitempty"`

@@ -79,8 +79,9 @@ type LeaderGroupStatus struct {
 
 // Member is a pod of a group.
 type Member struct {
-	Name string    `json:"name"`
-	UID  types.UID `json:"uid"`
+	Name string `json:"name"`
+	// UID is the pod's.
+	UID types.UID `json:"uid"`
 }
 
 // PendingCall holds all of a call but its epoch, so that a restarted controller makes the same one.
@@ -94,6 +95,7 @@ type PendingCall struct {
 
 // Switchover is a planned change of leader.
 type Switchover struct {
+	// Migration is the UID of the PodMigration that asked for it.
 	Migration types.UID `json:"migration"`
 	// From is the leader that is to step down.
 	From Member `json:"from"`

@@ -108,7 +108,7 @@ type MigrationNodeStatus struct {
 	CgroupVersion int32 `json:"cgroupVersion,omitempty"`
 	// +optional
 	PageSize int32 `json:"pageSize,omitempty"`
-	// Tracking is the best way to find written pages that passed the self-test.
+	// Tracking is the way to find written pages that passed the self-test: the best, unless the agent's --tracking names one.
 	// +optional
 	Tracking Tracking `json:"tracking,omitempty"`
 	// CPUFeatures are the instruction set extensions that a program can use, sorted.
@@ -132,10 +132,10 @@ type MigrationNodeStatus struct {
 	// changed by a tenth, and checked again before any state is sent.
 	// +optional
 	FreeDiskBytes int64 `json:"freeDiskBytes,omitempty"`
-	// FreeMemoryBytes is the memory available, kept up in the same way.
+	// FreeMemoryBytes is the memory available above that threshold, kept up in the same way.
 	// +optional
 	FreeMemoryBytes int64 `json:"freeMemoryBytes,omitempty"`
-	// Limits are the agent's settings. Migrations past them wait for their turn.
+	// Limits are the agent's settings. One that is absent or 0 is no limit.
 	// +optional
 	Limits MigrationLimits `json:"limits,omitzero"`
 
@@ -153,10 +153,10 @@ type MigrationLimits struct {
 	// Incoming is how many pods may move to the node at once.
 	// +optional
 	Incoming int32 `json:"incoming,omitempty"`
-	// Bandwidth is what the node sends in pre-copy, in bytes a second.
+	// Bandwidth is what the node sends in pre-copy and to the store, in bytes a second.
 	// +optional
 	Bandwidth int64 `json:"bandwidth,omitempty"`
-	// StandbyBandwidth is the part of that which feeds standbys.
+	// StandbyBandwidth is the part of Bandwidth which feeds standbys.
 	// +optional
 	StandbyBandwidth int64 `json:"standbyBandwidth,omitempty"`
 	// StagingBytes is the space that the arriving pods may take together.

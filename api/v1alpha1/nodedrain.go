@@ -107,7 +107,7 @@ type NodeDrainSpec struct {
 	WindowSeconds int32 `json:"windowSeconds,omitempty"`
 
 	// Deadline is when the node will be lost. Pods that have not moved are evicted
-	// in time to end by then, as with force.
+	// in time to end by then, as with force, unless they block evictions or fallback is None.
 	// +optional
 	Deadline *metav1.Time `json:"deadline,omitempty"`
 
@@ -148,7 +148,7 @@ const (
 )
 
 // PhaseDraining is that of a NodeDrain between Pending, in which it waits for its
-// start time, and Succeeded or Failed.
+// start time or an earlier drain, and Succeeded or Failed.
 const PhaseDraining Phase = "Draining"
 
 // DrainReason is why a NodeDrain failed.
@@ -183,7 +183,7 @@ type NodeDrainStatus struct {
 	// Remaining counts the pods that have yet to leave.
 	// +optional
 	Remaining int32 `json:"remaining"`
-	// Pods are in the order in which they are taken.
+	// Pods are in the order in which they are taken, unless a deadline leaves that to the queue.
 	// +listType=atomic
 	// +optional
 	Pods []DrainedPod `json:"pods,omitempty"`
@@ -221,10 +221,11 @@ const (
 
 // DrainedPod is one pod's part in a drain.
 type DrainedPod struct {
-	Namespace string    `json:"namespace"`
-	Name      string    `json:"name"`
-	UID       types.UID `json:"uid"`
-	Outcome   Outcome   `json:"outcome"`
+	Namespace string `json:"namespace"`
+	Name      string `json:"name"`
+	// UID is the pod's.
+	UID     types.UID `json:"uid"`
+	Outcome Outcome   `json:"outcome"`
 	// Reason is why the pod did not move live, or what it waits for.
 	// +optional
 	Reason Reason `json:"reason,omitempty"`

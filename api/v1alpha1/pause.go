@@ -15,7 +15,7 @@ type PauseReport struct {
 	// LinkBytesPerSecond is how fast the pre-copy went.
 	// +optional
 	LinkBytesPerSecond int64 `json:"linkBytesPerSecond,omitempty"`
-	// PredictedMilliseconds is the pause that was expected after the last round.
+	// PredictedMilliseconds is the pause that was expected after the last round. In a dry run it is the least pause.
 	// +optional
 	PredictedMilliseconds int64 `json:"predictedMilliseconds,omitempty"`
 	// SlowedToMillicores is the lowest CPU limit under which the pod's containers were put, if any.

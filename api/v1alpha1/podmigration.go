@@ -78,7 +78,7 @@ type PodMigrationSpec struct {
 
 	// TimeoutSeconds is the time allowed to reach the commit. A migration that
 	// falls back to a handoff is allowed as much again. Time spent waiting for
-	// its turn does not count.
+	// its turn does not count, except for a disruption budget or a step-down.
 	// +kubebuilder:default=600
 	// +kubebuilder:validation:Minimum=1
 	// +kubebuilder:validation:Maximum=86400
@@ -92,7 +92,8 @@ type PodMigrationSpec struct {
 
 	// KeepName gives the replacement the pod's own name, at the price of a second
 	// pause or a longer one. By default a pod without a controller does, unless its annotation
-	// drover.dev/keep-name is "false". A StatefulSet's pod always does.
+	// drover.dev/keep-name is "false". The pod of a StatefulSet or of an unknown controller
+	// always does. Any other gets a new name if it is handed off through its hook.
 	// +optional
 	KeepName *bool `json:"keepName,omitempty"`
 
@@ -103,7 +104,7 @@ type PodMigrationSpec struct {
 	CoolDownSeconds int32 `json:"coolDownSeconds,omitempty"`
 
 	// StepDown has a pod that leads its group give the role to another member
-	// before a live move too. A handoff always does.
+	// before a live move too, as it does before a handoff. Both need its hook drover.dev/demote.
 	// +optional
 	StepDown bool `json:"stepDown,omitempty"`
 
@@ -177,7 +178,7 @@ const (
 	PhasePending Phase = "Pending"
 	// PhasePreflight means that the pod and the nodes are being inspected.
 	PhasePreflight Phase = "Preflight"
-	// PhaseQueued means that a live move waits for its turn. The pod is untouched.
+	// PhaseQueued means that the move waits for its turn. The pod is untouched.
 	PhaseQueued Phase = "Queued"
 	// PhasePreparing means that a snapshot is being set up. It takes the place of Scheduling and Parking.
 	PhasePreparing Phase = "Preparing"
@@ -239,11 +240,11 @@ type PodMigrationStatus struct {
 	// Reason is why the migration failed, why it was not live, or why it waits for its turn.
 	// +optional
 	Reason Reason `json:"reason,omitempty"`
-	// Message gives the cause, and what to do about it.
+	// Message says what is awaited or how it ended, with any cause and what to do about it.
 	// +optional
 	Message string `json:"message,omitempty"`
-	// Problems lists all that made the migration fail, or kept it from being
-	// live. The first is the one that Reason names.
+	// Problems lists up to 32 that made the migration fail, or kept it from being
+	// live. Reason names the first, except during a wait.
 	// +listType=atomic
 	// +optional
 	Problems []Problem `json:"problems,omitempty"`
@@ -261,6 +262,7 @@ type PodMigrationStatus struct {
 	// SourceNode is where the pod ran.
 	// +optional
 	SourceNode string `json:"sourceNode,omitempty"`
+	// SourcePodUID is the old pod's.
 	// +optional
 	SourcePodUID types.UID `json:"sourcePodUID,omitempty"`
 	// TargetNode is where the replacement was placed.
@@ -269,6 +271,7 @@ type PodMigrationStatus struct {
 	// TargetPod is the replacement's name.
 	// +optional
 	TargetPod string `json:"targetPod,omitempty"`
+	// TargetPodUID is the replacement's.
 	// +optional
 	TargetPodUID types.UID `json:"targetPodUID,omitempty"`
 
@@ -322,7 +325,7 @@ type PodMigrationStatus struct {
 	// Snapshot names the PodSnapshot that is written or restored.
 	// +optional
 	Snapshot string `json:"snapshot,omitempty"`
-	// StoreAccess is for the node that does so in this attempt.
+	// StoreAccess is for the node that writes or restores the snapshot in this attempt.
 	// +optional
 	StoreAccess *StoreAccess `json:"storeAccess,omitempty"`
 	// Reservation keeps others from creating a pod in the moving one's place.

@@ -43,9 +43,10 @@ type PodSnapshotList struct {
 type PodSnapshotSpec struct {
 	// ID names it in the store. Its key follows from this, the namespace and the pod.
 	ID types.UID `json:"id"`
-	// PodName and PodUID are those of the pod that was stored.
-	PodName string    `json:"podName"`
-	PodUID  types.UID `json:"podUID"`
+	// PodName is that of the pod that was stored.
+	PodName string `json:"podName"`
+	// PodUID is that pod's.
+	PodUID types.UID `json:"podUID"`
 	// ControllerUID is that of the pod's controller, if it had one.
 	// +optional
 	ControllerUID types.UID `json:"controllerUID,omitempty"`
@@ -84,7 +85,7 @@ type PodSnapshotStatus struct {
 	// UploadedBytes is what this snapshot has added to the store.
 	// +optional
 	UploadedBytes int64 `json:"uploadedBytes,omitempty"`
-	// Template is the ControllerRevision that holds the pod's spec.
+	// Template is the UID of the ControllerRevision that holds the pod's spec.
 	// +optional
 	Template types.UID `json:"template,omitempty"`
 }

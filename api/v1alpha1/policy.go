@@ -87,7 +87,7 @@ type Terms struct {
 	Connections ConnectionPolicy `json:"connections,omitempty"`
 
 	// MaxPause is the longest pause to accept in a live move, such as 500ms. A
-	// pod whose pause is predicted to be longer is not frozen.
+	// pod whose pause is predicted to be longer is not frozen, except to get its name back.
 	// +kubebuilder:validation:Type=string
 	// +kubebuilder:validation:MaxLength=32
 	// +kubebuilder:validation:XValidation:rule="duration(self) > duration('0s')",message="must be a positive duration, such as 500ms"

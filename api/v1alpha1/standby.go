@@ -64,7 +64,7 @@ type StandbyReport struct {
 	// CheckpointAt is when the pod was frozen for the checkpoint that the standby holds.
 	// +optional
 	CheckpointAt *metav1.Time `json:"checkpointAt,omitempty"`
-	// PauseMilliseconds is how long it was frozen for that.
+	// PauseMilliseconds is how long it was frozen for that checkpoint.
 	// +optional
 	PauseMilliseconds int64 `json:"pauseMilliseconds,omitempty"`
 	// Setback is why the latest try at a checkpoint failed, if it did. The one before still stands.

@@ -20,13 +20,13 @@ const SuspensionGate = "drover.dev/suspended"
 type StoreAccess struct {
 	// URL is the store's.
 	URL string `json:"url"`
-	// Lineage is the prefix in it of the pod's snapshots, and ID the name of this one.
+	// Lineage is the prefix in the store of the pod's snapshots, and ID the name of this one.
 	Lineage string `json:"lineage"`
 	ID      string `json:"id"`
 	// BaseID names an earlier one to share with.
 	// +optional
 	BaseID string `json:"baseID,omitempty"`
-	// SealedKeys has their keys, for that node's agent alone.
+	// SealedKeys has its key and that of any base, for one node's agent alone.
 	SealedKeys []byte `json:"sealedKeys"`
 	// MemoryBytes is what a restore needs.
 	// +optional

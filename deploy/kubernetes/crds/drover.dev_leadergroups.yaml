@@ -82,10 +82,7 @@ spec:
                       name:
                         type: string
                       uid:
-                        description: |-
-                          UID is a type that holds unique ID values, including UUIDs.  Because we
-                          don't ONLY use UUIDs, this is an alias to string.  Being a type captures
-                          intent and helps make sure that UIDs and names do not get conflated.
+                        description: UID is the pod's.
                         type: string
                     required:
                     - name
@@ -119,10 +116,7 @@ spec:
                   name:
                     type: string
                   uid:
-                    description: |-
-                      UID is a type that holds unique ID values, including UUIDs.  Because we
-                      don't ONLY use UUIDs, this is an alias to string.  Being a type captures
-                      intent and helps make sure that UIDs and names do not get conflated.
+                    description: UID is the pod's.
                     type: string
                 required:
                 - name
@@ -156,10 +150,7 @@ spec:
                       name:
                         type: string
                       uid:
-                        description: |-
-                          UID is a type that holds unique ID values, including UUIDs.  Because we
-                          don't ONLY use UUIDs, this is an alias to string.  Being a type captures
-                          intent and helps make sure that UIDs and names do not get conflated.
+                        description: UID is the pod's.
                         type: string
                     required:
                     - name
@@ -168,10 +159,8 @@ spec:
                   message:
                     type: string
                   migration:
-                    description: |-
-                      UID is a type that holds unique ID values, including UUIDs.  Because we
-                      don't ONLY use UUIDs, this is an alias to string.  Being a type captures
-                      intent and helps make sure that UIDs and names do not get conflated.
+                    description: Migration is the UID of the PodMigration that asked
+                      for it.
                     type: string
                   phase:
                     description: Phase is Pending, Succeeded or Failed.

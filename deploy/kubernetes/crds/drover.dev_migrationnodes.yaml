@@ -161,8 +161,8 @@ spec:
                 format: int64
                 type: integer
               freeMemoryBytes:
-                description: FreeMemoryBytes is the memory available, kept up in the
-                  same way.
+                description: FreeMemoryBytes is the memory available above that threshold,
+                  kept up in the same way.
                 format: int64
                 type: integer
               hostLocalNetwork:
@@ -176,12 +176,12 @@ spec:
                   it.
                 type: string
               limits:
-                description: Limits are the agent's settings. Migrations past them
-                  wait for their turn.
+                description: Limits are the agent's settings. One that is absent or
+                  0 is no limit.
                 properties:
                   bandwidth:
-                    description: Bandwidth is what the node sends in pre-copy, in
-                      bytes a second.
+                    description: Bandwidth is what the node sends in pre-copy and
+                      to the store, in bytes a second.
                     format: int64
                     type: integer
                   incoming:
@@ -200,7 +200,7 @@ spec:
                     format: int64
                     type: integer
                   standbyBandwidth:
-                    description: StandbyBandwidth is the part of that which feeds
+                    description: StandbyBandwidth is the part of Bandwidth which feeds
                       standbys.
                     format: int64
                     type: integer
@@ -254,8 +254,8 @@ spec:
                 format: int32
                 type: integer
               tracking:
-                description: Tracking is the best way to find written pages that passed
-                  the self-test.
+                description: 'Tracking is the way to find written pages that passed
+                  the self-test: the best, unless the agent''s --tracking names one.'
                 type: string
               xsaveBytes:
                 description: XSaveBytes is the size of the area in which an amd64

@@ -103,7 +103,7 @@ spec:
               maxPause:
                 description: |-
                   MaxPause is the longest pause to accept in a live move, such as 500ms. A
-                  pod whose pause is predicted to be longer is not frozen.
+                  pod whose pause is predicted to be longer is not frozen, except to get its name back.
                 maxLength: 32
                 type: string
                 x-kubernetes-validations:

@@ -81,7 +81,7 @@ spec:
               deadline:
                 description: |-
                   Deadline is when the node will be lost. Pods that have not moved are evicted
-                  in time to end by then, as with force.
+                  in time to end by then, as with force, unless they block evictions or fallback is None.
                 format: date-time
                 type: string
               dryRun:
@@ -261,7 +261,8 @@ spec:
                 description: Phase is Pending, Draining, Succeeded or Failed.
                 type: string
               pods:
-                description: Pods are in the order in which they are taken.
+                description: Pods are in the order in which they are taken, unless
+                  a deadline leaves that to the queue.
                 items:
                   description: DrainedPod is one pod's part in a drain.
                   properties:
@@ -306,10 +307,7 @@ spec:
                       format: int32
                       type: integer
                     uid:
-                      description: |-
-                        UID is a type that holds unique ID values, including UUIDs.  Because we
-                        don't ONLY use UUIDs, this is an alias to string.  Being a type captures
-                        intent and helps make sure that UIDs and names do not get conflated.
+                      description: UID is the pod's.
                       type: string
                   required:
                   - name

@@ -135,12 +135,13 @@ spec:
                 description: |-
                   KeepName gives the replacement the pod's own name, at the price of a second
                   pause or a longer one. By default a pod without a controller does, unless its annotation
-                  drover.dev/keep-name is "false". A StatefulSet's pod always does.
+                  drover.dev/keep-name is "false". The pod of a StatefulSet or of an unknown controller
+                  always does. Any other gets a new name if it is handed off through its hook.
                 type: boolean
               maxPause:
                 description: |-
                   MaxPause is the longest pause to accept in a live move, such as 500ms. A
-                  pod whose pause is predicted to be longer is not frozen.
+                  pod whose pause is predicted to be longer is not frozen, except to get its name back.
                 maxLength: 32
                 type: string
                 x-kubernetes-validations:
@@ -168,7 +169,7 @@ spec:
               stepDown:
                 description: |-
                   StepDown has a pod that leads its group give the role to another member
-                  before a live move too. A handoff always does.
+                  before a live move too, as it does before a handoff. Both need its hook drover.dev/demote.
                 type: boolean
               store:
                 description: |-
@@ -199,7 +200,7 @@ spec:
                 description: |-
                   TimeoutSeconds is the time allowed to reach the commit. A migration that
                   falls back to a handoff is allowed as much again. Time spent waiting for
-                  its turn does not count.
+                  its turn does not count, except for a disruption budget or a step-down.
                 format: int32
                 maximum: 86400
                 minimum: 1
@@ -334,14 +335,15 @@ spec:
                     format: int32
                     type: integer
                   relayNodes:
-                    description: RelayNodes are those nodes.
+                    description: RelayNodes are the nodes that translate the relayed
+                      ones.
                     items:
                       type: string
                     type: array
                     x-kubernetes-list-type: atomic
                   relayed:
                     description: |-
-                      Relayed counts those of them whose peer is outside the cluster. They last
+                      Relayed counts those of Kept whose peer is outside the cluster. They last
                       for as long as the node that translates them does.
                     format: int32
                     type: integer
@@ -652,14 +654,15 @@ spec:
                             format: int32
                             type: integer
                           relayNodes:
-                            description: RelayNodes are those nodes.
+                            description: RelayNodes are the nodes that translate the
+                              relayed ones.
                             items:
                               type: string
                             type: array
                             x-kubernetes-list-type: atomic
                           relayed:
                             description: |-
-                              Relayed counts those of them whose peer is outside the cluster. They last
+                              Relayed counts those of Kept whose peer is outside the cluster. They last
                               for as long as the node that translates them does.
                             format: int32
                             type: integer
@@ -867,7 +870,7 @@ spec:
                               maxPause:
                                 description: |-
                                   MaxPause is the longest pause to accept in a live move, such as 500ms. A
-                                  pod whose pause is predicted to be longer is not frozen.
+                                  pod whose pause is predicted to be longer is not frozen, except to get its name back.
                                 maxLength: 32
                                 type: string
                                 x-kubernetes-validations:
@@ -1014,7 +1017,8 @@ spec:
                     type: boolean
                 type: object
               message:
-                description: Message gives the cause, and what to do about it.
+                description: Message says what is awaited or how it ended, with any
+                  cause and what to do about it.
                 type: string
               onEviction:
                 description: |-
@@ -1075,7 +1079,7 @@ spec:
                   maxPause:
                     description: |-
                       MaxPause is the longest pause to accept in a live move, such as 500ms. A
-                      pod whose pause is predicted to be longer is not frozen.
+                      pod whose pause is predicted to be longer is not frozen, except to get its name back.
                     maxLength: 32
                     type: string
                     x-kubernetes-validations:
@@ -1119,8 +1123,8 @@ spec:
                 type: object
               problems:
                 description: |-
-                  Problems lists all that made the migration fail, or kept it from being
-                  live. The first is the one that Reason names.
+                  Problems lists up to 32 that made the migration fail, or kept it from being
+                  live. Reason names the first, except during a wait.
                 items:
                   description: |-
                     Problem is a named cause. As an error it travels from where it was found to
@@ -1226,14 +1230,15 @@ spec:
                         format: int32
                         type: integer
                       relayNodes:
-                        description: RelayNodes are those nodes.
+                        description: RelayNodes are the nodes that translate the relayed
+                          ones.
                         items:
                           type: string
                         type: array
                         x-kubernetes-list-type: atomic
                       relayed:
                         description: |-
-                          Relayed counts those of them whose peer is outside the cluster. They last
+                          Relayed counts those of Kept whose peer is outside the cluster. They last
                           for as long as the node that translates them does.
                         format: int32
                         type: integer
@@ -1337,7 +1342,7 @@ spec:
                         type: integer
                       predictedMilliseconds:
                         description: PredictedMilliseconds is the pause that was expected
-                          after the last round.
+                          after the last round. In a dry run it is the least pause.
                         format: int64
                         type: integer
                       slowedToMillicores:
@@ -1449,7 +1454,7 @@ spec:
                         type: string
                       pauseMilliseconds:
                         description: PauseMilliseconds is how long it was frozen for
-                          that.
+                          that checkpoint.
                         format: int64
                         type: integer
                       setback:
@@ -1500,10 +1505,7 @@ spec:
                 description: SourceNode is where the pod ran.
                 type: string
               sourcePodUID:
-                description: |-
-                  UID is a type that holds unique ID values, including UUIDs.  Because we
-                  don't ONLY use UUIDs, this is an alias to string.  Being a type captures
-                  intent and helps make sure that UIDs and names do not get conflated.
+                description: SourcePodUID is the old pod's.
                 type: string
               standby:
                 description: Standby names the PodMigration of the pod's standby,
@@ -1514,7 +1516,8 @@ spec:
                 format: date-time
                 type: string
               storeAccess:
-                description: StoreAccess is for the node that does so in this attempt.
+                description: StoreAccess is for the node that writes or restores the
+                  snapshot in this attempt.
                 properties:
                   baseID:
                     description: BaseID names an earlier one to share with.
@@ -1522,7 +1525,7 @@ spec:
                   id:
                     type: string
                   lineage:
-                    description: Lineage is the prefix in it of the pod's snapshots,
+                    description: Lineage is the prefix in the store of the pod's snapshots,
                       and ID the name of this one.
                     type: string
                   memoryBytes:
@@ -1530,8 +1533,8 @@ spec:
                     format: int64
                     type: integer
                   sealedKeys:
-                    description: SealedKeys has their keys, for that node's agent
-                      alone.
+                    description: SealedKeys has its key and that of any base, for
+                      one node's agent alone.
                     format: byte
                     type: string
                   url:
@@ -1574,14 +1577,15 @@ spec:
                         format: int32
                         type: integer
                       relayNodes:
-                        description: RelayNodes are those nodes.
+                        description: RelayNodes are the nodes that translate the relayed
+                          ones.
                         items:
                           type: string
                         type: array
                         x-kubernetes-list-type: atomic
                       relayed:
                         description: |-
-                          Relayed counts those of them whose peer is outside the cluster. They last
+                          Relayed counts those of Kept whose peer is outside the cluster. They last
                           for as long as the node that translates them does.
                         format: int32
                         type: integer
@@ -1712,10 +1716,7 @@ spec:
                 description: TargetPod is the replacement's name.
                 type: string
               targetPodUID:
-                description: |-
-                  UID is a type that holds unique ID values, including UUIDs.  Because we
-                  don't ONLY use UUIDs, this is an alias to string.  Being a type captures
-                  intent and helps make sure that UIDs and names do not get conflated.
+                description: TargetPodUID is the replacement's.
                 type: string
               workload:
                 description: Workload is what the pod belongs to.

@@ -119,13 +119,10 @@ spec:
                 description: Node is where the pod ran.
                 type: string
               podName:
-                description: PodName and PodUID are those of the pod that was stored.
+                description: PodName is that of the pod that was stored.
                 type: string
               podUID:
-                description: |-
-                  UID is a type that holds unique ID values, including UUIDs.  Because we
-                  don't ONLY use UUIDs, this is an alias to string.  Being a type captures
-                  intent and helps make sure that UIDs and names do not get conflated.
+                description: PodUID is that pod's.
                 type: string
               suspension:
                 description: Suspension means that the pod was ended. The snapshot
@@ -152,8 +149,8 @@ spec:
                 description: Ready means that it is whole, and can be restored.
                 type: boolean
               template:
-                description: Template is the ControllerRevision that holds the pod's
-                  spec.
+                description: Template is the UID of the ControllerRevision that holds
+                  the pod's spec.
                 type: string
               uploadedBytes:
                 description: UploadedBytes is what this snapshot has added to the
