@@ -24,14 +24,35 @@ func requireNoVolumeReportInThePause(t *testing.T, m *Migration) {
 	assert.Regexp(t, "Reported a disk unmounted.*"+m.Namespace+"/"+m.Name, string(said))
 }
 
+// startWithDisk runs a StatefulSet of one pod, which logs to a ReadWriteOnce claim.
+func startWithDisk(s *Space, template *corev1.Pod) (*corev1.Pod, *Witness, Disk) {
+	s.Helper()
+	volume, disk := s.Claim("data", corev1.ReadWriteOnce)
+	template = WithLog(template, volume)
+	w := s.Witness(template)
+	return s.StartSet(template), w, disk
+}
+
+func TestAMoveByAStandbyHasNoVolumeReportInItsPause(t *testing.T) {
+	t.Parallel()
+	Long(t)
+	s := NewSpace(t)
+	pod, _, _ := startWithDisk(s, WithStandby(v1alpha1.StandbyWarm, SubjectPod("db")))
+	standby := s.AwaitStandby(pod)
+
+	m, pod := s.Succeeded(s.Begin(Live(pod, "")), v1alpha1.StrategyLive)
+
+	require.Equal(t, standby.Name, m.Status.Standby)
+	assert.True(t, m.Status.Ledger.Herald.Heard, "the target's kubelet had not reported the disk")
+	s.RequireWholeLog(pod)
+	s.RequireNothingLeft(standby)
+}
+
 func TestAHeraldThatGetsTheDiskRunsNothing(t *testing.T) {
 	t.Parallel()
 	Long(t)
 	s := NewSpace(t)
-	volume, _ := s.Claim("data", corev1.ReadWriteOnce)
-	template := WithLog(SubjectPod("db"), volume)
-	w := s.Witness(template)
-	pod := s.StartSet(template)
+	pod, w, _ := startWithDisk(s, SubjectPod("db"))
 	s.Kubectl("patch", "pod", pod.Name, "-p", `{"metadata":{"finalizers":["`+KeepFinalizer+`"]}}`)
 
 	m := s.AwaitPhase(s.Begin(Live(pod, Node2.Name)), v1alpha1.PhaseReplacing)
@@ -49,10 +70,7 @@ func TestADiskMovesThoughAQuotaRefusesItsHerald(t *testing.T) {
 	t.Parallel()
 	Long(t)
 	s := NewSpace(t)
-	volume, _ := s.Claim("data", corev1.ReadWriteOnce)
-	template := WithLog(SubjectPod("db"), volume)
-	w := s.Witness(template)
-	pod := s.StartSet(template)
+	pod, w, _ := startWithDisk(s, SubjectPod("db"))
 	quota := &corev1.ResourceQuota{ObjectMeta: metav1.ObjectMeta{Name: "two"}, Spec: corev1.ResourceQuotaSpec{Hard: corev1.ResourceList{corev1.ResourcePods: resource.MustParse("2")}}}
 	s.Create(quota)
 	Await(s, quota, "counted", func(quota *corev1.ResourceQuota) bool { return quota.Status.Used.Pods().Value() == 1 })
@@ -68,10 +86,7 @@ func TestAnUndoneMoveLeavesTheDiskWhereItWasAndNoHerald(t *testing.T) {
 	Long(t)
 	AllowHolds(t)
 	s := NewSpace(t)
-	volume, disk := s.Claim("data", corev1.ReadWriteOnce)
-	template := WithLog(SubjectPod("db"), volume)
-	w := s.Witness(template)
-	pod := s.StartSet(template)
+	pod, w, disk := startWithDisk(s, SubjectPod("db"))
 	m := Await(s, s.BeginHeld(Live(pod, Node2.Name), v1alpha1.PhaseParking), "heralded", func(m *Migration) bool { return m.Status.Ledger.Herald.SentAt != nil })
 	require.Len(t, s.Pods(), 3)
 

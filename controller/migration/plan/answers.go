@@ -77,7 +77,7 @@ func Heralded(world observed.World, admitted bool) Decision {
 // Dismissed returns the next move once DismissHerald is done.
 func Dismissed(world observed.World) Decision {
 	w := newWorkflows(world)
-	w.Ledger.Herald.Pod = ""
+	w.herald.dismissed()
 	return w.decision()
 }
 

@@ -20,12 +20,12 @@ func (h herald) tend() bool {
 	record := &h.Ledger.Herald
 	if record.Awaited {
 		record.Heard = h.heard()
-		record.Awaited = !record.Heard && h.mayWait()
+		record.Awaited = !record.Heard && h.needed() && h.mayWait()
 	}
 	switch {
 	case record.Pod != "" && !h.needed():
 		record.Awaited, h.Action = false, action.DismissHerald
-	case record.SentAt == nil && h.Status.Phase == v1alpha1.PhaseParking && h.needed() && h.Source != nil:
+	case record.SentAt == nil && h.beforeCopy() && h.needed() && h.Source != nil && !h.Cancelled():
 		record.Pod = replacement.Name(h.Migration, h.Source) + "-herald"
 		h.Action, h.Pod = action.SendHerald, replacement.Herald(h.Migration, h.Source, *record)
 	default:
@@ -40,10 +40,22 @@ func (h herald) sent(admitted bool) {
 	record.Awaited = admitted && h.mayWait()
 }
 
+// dismissed lets a standby whose call is withdrawn have a herald for the next.
+func (h herald) dismissed() {
+	if h.Ledger.Herald.Pod = ""; h.Migration.StandsBy() {
+		h.Ledger.Herald = v1alpha1.Herald{}
+	}
+}
+
+// beforeCopy reports whether the source is yet to look whether a herald is awaited.
+func (h herald) beforeCopy() bool {
+	return h.Status.Phase == v1alpha1.PhaseParking || h.Status.Phase == v1alpha1.PhaseStandby
+}
+
 func (h herald) needed() bool {
 	switch h.Status.Phase {
-	case v1alpha1.PhaseParking, v1alpha1.PhaseCopying:
-		return len(h.Ledger.Disks) > 0 && !h.Migration.StandsBy()
+	case v1alpha1.PhaseParking, v1alpha1.PhaseStandby, v1alpha1.PhaseCopying:
+		return len(h.Ledger.Disks) > 0 && !h.Migration.StandsBy() && !h.Ledger.Standby.FailingOver
 	case v1alpha1.PhaseReplacing:
 		// The scheduler would hold such a claim against the replacement.
 		if slices.ContainsFunc(h.Ledger.Disks, func(disk v1alpha1.Disk) bool { return disk.OnePod }) {
@@ -64,6 +76,9 @@ func (h herald) heard() bool {
 func (h herald) mayWait() bool {
 	const shortOfTime = time.Minute
 	due := h.Migration.Due()
+	if h.Ledger.Standby.Call != nil && h.Caller != nil {
+		due = h.Caller.Due()
+	}
 	return h.Now.Before(h.Ledger.Herald.SentAt.Add(v1alpha1.HeraldPatience)) && h.Status.Deadline.Sub(h.Now) > v1alpha1.HeraldPatience &&
 		(due.IsZero() || due.Sub(h.Now) > shortOfTime)
 }

@@ -80,3 +80,47 @@ func TestAPauseWaitsForAHeraldOnlyWhileThatMayHelp(t *testing.T) {
 		assert.False(t, heralded(t, testDisk, beforehand).status.Ledger.Herald.Awaited, name)
 	}
 }
+
+// calledWithADisk returns a warm standby that a move has just called for, and that move.
+func calledWithADisk(t *testing.T) (standby, caller *scenario) {
+	s := newScenario(t, v1alpha1.StrategyLive)
+	s.own("apps/v1", "StatefulSet")
+	s.Source.Spec.RuntimeClassName, s.Source.Annotations[v1alpha1.AnnotationStandby] = new(v1alpha1.RuntimeClass), string(v1alpha1.StandbyWarm)
+	s.Source.Annotations[v1alpha1.AnnotationInterimPod] = "false"
+	s.Migration.Name, s.Migration.Spec.Standby = v1alpha1.StandbyName(s.Source), v1alpha1.StandbyWarm
+	s.expect(v1alpha1.PhasePreflight, action.Propose)
+	s.status.Ledger.SingleNodeVolume, s.status.Ledger.Disks = true, []v1alpha1.Disk{testDisk}
+	s.toScheduling()
+	s.bind("node2")
+	s.expect(v1alpha1.PhaseParking, action.WithholdLabels)
+	s.run(s.Replacement)
+	s.target(v1alpha1.TargetParked)
+	s.expect(v1alpha1.PhaseStandby, action.RecordTemplate)
+
+	caller = newScenario(t, v1alpha1.StrategyLive)
+	caller.Source, caller.Standby, caller.Migration.UID = s.Source, s.Migration, "caller"
+	caller.expect(v1alpha1.PhaseCopying)
+	s.Caller = caller.Migration
+	s.expect(v1alpha1.PhaseStandby)
+	return s, caller
+}
+
+func TestAStandbyHasAHeraldOnceItIsCalled(t *testing.T) {
+	s, _ := calledWithADisk(t)
+	s.expect(v1alpha1.PhaseCopying, action.SendHerald, action.RecordTemplate)
+	assert.True(t, s.status.Ledger.Herald.Awaited)
+}
+
+func TestAStandbyWaitsForNoHeraldIfItsCallerIsShortOfTime(t *testing.T) {
+	s, caller := calledWithADisk(t)
+	caller.Migration.Annotations = map[string]string{v1alpha1.AnnotationEvictionDue: s.Now.Add(30 * time.Second).Format(time.RFC3339)}
+	s.expect(v1alpha1.PhaseCopying, action.SendHerald, action.RecordTemplate)
+	assert.False(t, s.status.Ledger.Herald.Awaited)
+}
+
+func TestAStandbyWhoseCallIsWithdrawnForgetsItsHerald(t *testing.T) {
+	s, _ := calledWithADisk(t)
+	s.Caller, s.status.Ledger.Herald = nil, v1alpha1.Herald{Pod: "herald", SentAt: new(metav1.NewMicroTime(s.Now)), Awaited: true}
+	s.expect(v1alpha1.PhaseStandby, action.RecordTemplate, action.DismissHerald)
+	assert.Zero(t, s.status.Ledger.Herald)
+}

@@ -51,7 +51,7 @@ func Replacing(pod *corev1.PodSpec, m *v1alpha1.PodMigration) time.Duration {
 	}
 	if ledger.SingleNodeVolume {
 		total += movingDisks
-		if herald := ledger.Herald; len(ledger.Disks) == 0 || m.StandsBy() || herald.SentAt != nil && !herald.Awaited && !herald.Heard {
+		if herald := ledger.Herald; len(ledger.Disks) == 0 || herald.SentAt != nil && !herald.Awaited && !herald.Heard {
 			total += volumeReport
 		}
 	}
