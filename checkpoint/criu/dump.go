@@ -257,7 +257,7 @@ func lastLine(text string) string {
 
 func (d *Dump) completeImages() error {
 	images := d.dir.Images()
-	if err := errors.Join(d.Complete(images), fixups.CompleteMasks(images)); err != nil || !d.inPodNetwork {
+	if err := errors.Join(d.Complete(images), fixups.CompleteMasks(images), fixups.CheckContinue(images)); err != nil || !d.inPodNetwork {
 		return err
 	}
 	return fixups.MarkNetworkExternal(images)

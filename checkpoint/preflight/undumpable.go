@@ -67,7 +67,7 @@ func (c *container) inspectTraps(p process) {
 	}
 }
 
-// mayBeTheFacades takes the set in which a SIGCONT is pending. See fixups.PostponeContinue.
+// mayBeTheFacades takes the set in which a SIGCONT is pending. See fixups.CheckContinue.
 func (c *container) mayBeTheFacades(set string) bool { return set == "ShdPnd" && c.moved }
 
 func (c *container) inspectTimers(p process) {

@@ -120,3 +120,19 @@ func TestWhatARestoreWouldFailOnOrChangeIsRefusedFirst(t *testing.T) {
 		s.Move(s.Pod(name), Node2.Name)
 	}
 }
+
+// Preflight cannot tell this signal from the facade's.
+func TestAMovedPodsOwnPendingContinueIsRefusedByTheSource(t *testing.T) {
+	Long(t)
+	t.Parallel()
+	s := NewSpace(t)
+	pod := s.Start(s.ResidentPod("continued", "own-continue"))
+	instances := s.Residents(pod)
+	pod = s.Move(pod, Node2.Name)
+	s.CheckResidents(pod, instances)
+
+	m := s.FailedWith(s.Begin(Live(pod, Node1.Name)), v1alpha1.ReasonUnsupportedProcess)
+
+	assert.Contains(t, m.Status.Message, "pending SIGCONT")
+	s.CheckResidents(pod, instances)
+}

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"encoding/binary"
-	"errors"
 	"slices"
 
 	core "github.com/checkpoint-restore/go-criu/v7/crit/images/criu-core"
@@ -17,6 +16,7 @@ import (
 
 	"drover.dev/drover/checkpoint/criu/image"
 	"drover.dev/drover/checkpoint/proc"
+	"drover.dev/drover/internal/errclass"
 )
 
 // OwnerIsThread is F_OWNER_TID.
@@ -102,25 +102,45 @@ func TakeLeasesOnce(images image.Dir) error {
 }
 
 // PostponeContinue takes a SIGCONT that is pending in the first process out of the images, and reports whether there was one. The
-// facade leaves one in a process that blocks it. It must have come from outside the container, as it will when it is sent again.
+// facade leaves one in a process that blocks it.
 func PostponeContinue(images image.Dir) (postponed bool, err error) {
-	tree, err := images.Processes()
-	if err != nil || len(tree) == 0 {
-		return false, err
-	}
-	const codeAt, senderEnd = 8, 24 // In a siginfo_t: si_code, which is 0 for kill, to si_uid.
-	var foreign error
-	err = image.Edit([]string{images.File("core-%d", tree[0].GetPid())}, func(first *core.CoreEntry) bool {
-		queue := first.GetTc().GetSignalsS()
-		i := slices.IndexFunc(queue.GetSignals(), func(s *siginfo.SiginfoEntry) bool {
-			return len(s.Siginfo) >= senderEnd && binary.NativeEndian.Uint32(s.Siginfo) == uint32(unix.SIGCONT)
-		})
-		if i >= 0 && !bytes.Equal(queue.Signals[i].Siginfo[codeAt:senderEnd], make([]byte, senderEnd-codeAt)) {
-			foreign = errors.New("its first process has a pending SIGCONT")
-		} else if postponed = i >= 0; postponed {
-			queue.Signals = slices.Delete(queue.Signals, i, i+1)
-		}
+	err = editFirstQueue(images, func(queue *siginfo.SignalQueueEntry) bool {
+		before := len(queue.Signals)
+		queue.Signals = slices.DeleteFunc(queue.Signals, isContinue)
+		postponed = len(queue.Signals) < before
 		return postponed
 	})
-	return postponed, errors.Join(err, foreign)
+	return postponed, err
+}
+
+// CheckContinue fails if that SIGCONT did not come from outside the container, as it will when it is sent again. It
+// is for the source, which can still thaw: a stored checkpoint that no node restores is lost.
+func CheckContinue(images image.Dir) error {
+	const codeAt, senderEnd = 8, 24 // In a siginfo_t: si_code, which is 0 for kill, to si_uid.
+	var refusal error
+	err := editFirstQueue(images, func(queue *siginfo.SignalQueueEntry) bool {
+		for _, signal := range queue.Signals {
+			if isContinue(signal) && !bytes.HasPrefix(signal.Siginfo[min(codeAt, len(signal.Siginfo)):], make([]byte, senderEnd-codeAt)) {
+				refusal = errclass.UnsupportedProcess.Errorf("a container's first process has a pending SIGCONT")
+			}
+		}
+		return false
+	})
+	return cmp.Or(err, refusal)
+}
+
+func isContinue(signal *siginfo.SiginfoEntry) bool {
+	return bytes.HasPrefix(signal.Siginfo, binary.NativeEndian.AppendUint32(nil, uint32(unix.SIGCONT)))
+}
+
+// editFirstQueue is image.Edit for the signals that are pending in the first process as a whole.
+func editFirstQueue(images image.Dir, change func(*siginfo.SignalQueueEntry) bool) error {
+	tree, err := images.Processes()
+	if err != nil || len(tree) == 0 {
+		return err
+	}
+	return image.Edit([]string{images.File("core-%d", tree[0].GetPid())}, func(first *core.CoreEntry) bool {
+		queue := first.GetTc().GetSignalsS()
+		return queue != nil && change(queue)
+	})
 }

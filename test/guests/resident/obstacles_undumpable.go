@@ -4,6 +4,7 @@ import (
 	"maps"
 	"os"
 	"os/signal"
+	"runtime"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -72,6 +73,22 @@ func leavePending(signal unix.Signal) {
 		must(unix.PthreadSigmask(unix.SIG_BLOCK, &unix.Sigset_t{Val: [16]uint64{1 << (signal - 1)}}, nil))
 		must(unix.Tgkill(os.Getpid(), unix.Gettid(), signal))
 	})
+}
+
+// ownContinue blocks SIGCONT in all threads, and its check leaves one pending that the process has sent itself.
+func ownContinue() func() {
+	var before unix.Sigset_t
+	set := unix.Sigset_t{Val: [16]uint64{1 << (unix.SIGCONT - 1)}}
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	if must(unix.PthreadSigmask(unix.SIG_BLOCK, &set, &before)); before.Val[0]&set.Val[0] == 0 {
+		must(unix.Exec("/proc/self/exe", os.Args, os.Environ())) // Only so does each of Go's threads inherit the mask.
+	}
+	taken := get(unix.Signalfd(-1, &set, unix.SFD_NONBLOCK))
+	return func() {
+		_, _ = unix.Read(taken, make([]byte, unsafe.Sizeof(unix.SignalfdSiginfo{}))) // The facade may have left one.
+		must(unix.Kill(os.Getpid(), unix.SIGCONT))
+	}
 }
 
 // asUser calls do on a thread whose effective user is 1000.
