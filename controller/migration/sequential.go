@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -63,6 +64,8 @@ func getTemplate(ctx context.Context, api client.Reader, named *appsv1.Controlle
 	revision, err := get[appsv1.ControllerRevision](ctx, api, named.Namespace, named.Name)
 	if revision == nil || revision.UID != uid {
 		return nil, err
+	} else if revision.Revision != templateVersion {
+		return nil, fmt.Errorf("ControllerRevision %s has a pod of version %d, and this release reads version %d", revision.Name, revision.Revision, templateVersion)
 	}
 	pod := &corev1.Pod{}
 	return pod, json.Unmarshal(revision.Data.Raw, pod)
