@@ -85,7 +85,7 @@ func watches(requests []request) (lines []string, err error) {
 		who, selectors := "controller", r.selectors()
 		if r.byAgent() {
 			node := strings.TrimPrefix(r.User.Username, "system:node:")
-			if agents[node] = true; !strings.HasSuffix(selectors, "="+node) && !slices.Contains([]string{"keptaddresses", "migrationnodes"}, r.ObjectRef.Resource) {
+			if agents[node] = true; !strings.HasSuffix(selectors, "="+node) && !slices.Contains([]string{"keptaddresses", "migrationnodes", "migrationpolicies"}, r.ObjectRef.Resource) {
 				err = fmt.Errorf("the agent of %s watches %s", node, r.RequestURI)
 			}
 			who, selectors = "agent", strings.ReplaceAll(selectors, node, "ITS-NODE")
