@@ -24,6 +24,9 @@ const (
 	lowestMajor, lowestMinor = 5, 13
 )
 
+// Patience bounds a node's whole self-test: Prove twice, and ProveFixups with its two containers.
+func Patience() time.Duration { return time.Duration(2*len(memory.Trackings())+2) * timeout }
+
 // Result is what a node has shown.
 type Result struct {
 	// Tracking is the best way that worked.

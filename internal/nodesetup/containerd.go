@@ -161,7 +161,7 @@ func (d daemon) restart(ctx context.Context, hasRuntime *bool) error {
 	if _, err := systemctl(ctx, "restart", d.Unit); err != nil {
 		return err
 	}
-	switch now, err := awaitStart(ctx, d.ask); {
+	switch now, err := awaitStart(ctx, startTimeout, d.ask); {
 	case err != nil:
 		return fmt.Errorf("containerd did not come back (see `journalctl -u %s`): %w", d.Unit, err)
 	case hasRuntime != nil && now.hasRuntime != *hasRuntime:

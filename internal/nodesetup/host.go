@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
@@ -128,8 +129,8 @@ func systemctl(ctx context.Context, args ...string) (string, error) {
 }
 
 // awaitStart asks a service until it answers, or else returns its last error.
-func awaitStart[T any](ctx context.Context, ask func(context.Context) (T, error)) (answer T, err error) {
-	_ = wait.PollUntilContextTimeout(ctx, pollInterval, startTimeout, true, func(ctx context.Context) (bool, error) {
+func awaitStart[T any](ctx context.Context, patience time.Duration, ask func(context.Context) (T, error)) (answer T, err error) {
+	_ = wait.PollUntilContextTimeout(ctx, pollInterval, patience, true, func(ctx context.Context) (bool, error) {
 		answer, err = ask(ctx)
 		return err == nil, nil
 	})

@@ -15,6 +15,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"drover.dev/drover/checkpoint/criu"
+	"drover.dev/drover/checkpoint/selftest"
 	"drover.dev/drover/internal/doctor"
 	"drover.dev/drover/internal/layout"
 	"drover.dev/drover/internal/nodesetup/containerdconf"
@@ -213,7 +214,7 @@ func (n Node) finish(ctx context.Context, api client.Client) error {
 	if err := node.Label(ctx, api, n.Agent.NodeName, true); err != nil {
 		return err
 	}
-	result, err := awaitStart(ctx, func(context.Context) (health.SelfTest, error) { return health.ReadSelfTest() })
+	result, err := awaitStart(ctx, selftest.Patience(), func(context.Context) (health.SelfTest, error) { return health.ReadSelfTest() })
 	if err != nil {
 		return fmt.Errorf("%w; see `journalctl -u %s`", err, agentUnit)
 	}

@@ -76,7 +76,7 @@ func (t turn) take(ctx context.Context) error {
 
 // end gives the turn up, also one that an earlier run left. With held it waits for the API server, which k3s restarts too.
 func (t turn) end(ctx context.Context, held bool) error {
-	_, err := awaitStart(ctx, func(ctx context.Context) (shared corev1.ConfigMap, err error) {
+	_, err := awaitStart(ctx, startTimeout, func(ctx context.Context) (shared corev1.ConfigMap, err error) {
 		if err = t.api.Get(ctx, turnKey, &shared); !held && clusterLacksDrover(err) {
 			return shared, nil
 		} else if err != nil || shared.Data[holderKey] != t.node {
