@@ -191,7 +191,7 @@ func (b bench) restartAndMove(ctx context.Context) (float64, error) {
 		return 0, err
 	}
 	fmt.Println("\nA move to a node of the scheduler's choice, by a controller that has just started:")
-	request := cli.Request{Strategy: string(v1alpha1.StrategyLive), Timeout: patience}
+	request := cli.Request{Strategy: string(v1alpha1.StrategyLive), Timeout: patience, Spec: v1alpha1.PodMigrationSpec{KeepName: new(false)}}
 	if err := cli.Migrate(ctx, b.api, cli.Selection{Namespace: pod.Namespace, Names: []string{pod.Name}}, request, &cli.Progress{Out: os.Stdout}); err != nil {
 		return 0, err
 	}

@@ -28,7 +28,7 @@ func nextPackage(t *testing.T, version string) string {
 	require.NoError(t, err)
 	criu, err := cache.CRIURoot(t.Context(), runtime.GOARCH)
 	require.NoError(t, err)
-	release := pack.Release{Checkout: "..", Out: dir, Version: version, Fast: true}
+	release := pack.Release{Checkout: Lab.Checkout, Out: dir, Version: version, Fast: true}
 	require.NoError(t, release.WriteDebian(t.Context(), pack.Build{Architecture: runtime.GOARCH, Programs: dir, CRIU: criu}))
 	return filepath.Join(dir, pack.Debian(runtime.GOARCH))
 }
