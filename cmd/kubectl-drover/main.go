@@ -29,13 +29,20 @@ func main() {
 	defer stop()
 
 	root := &cobra.Command{
-		Use:           "kubectl-drover",
+		Use:           "kubectl-drover COMMAND",
 		Annotations:   map[string]string{cobra.CommandDisplayNameAnnotation: "kubectl drover"},
 		Short:         "Move running pods between nodes",
 		Version:       version.Version,
 		Example:       "  kubectl drover check redis-0\n  kubectl drover migrate redis-0 --to node2\n  kubectl drover plan\n  kubectl drover drain node1",
 		SilenceUsage:  true,
 		SilenceErrors: true,
+		Args: func(_ *cobra.Command, args []string) error {
+			if len(args) > 0 {
+				return cli.BadInputf("%q is none of the commands that --help lists", args[0])
+			}
+			return nil
+		},
+		RunE: func(command *cobra.Command, _ []string) error { return command.Help() },
 	}
 	kube := genericclioptions.NewConfigFlags(true)
 	kube.AddFlags(root.PersistentFlags())

@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"io"
 	"os"
 
@@ -76,10 +77,12 @@ func (s status) showOne(ctx context.Context, c cluster, argument string) error {
 			if shown = changed.Object().GetUID() == found.Object().GetUID(); shown {
 				found = changed
 			}
-			return shown, !shown || !found.Ended()
+			return shown, !shown || !found.Ended() && !found.Deleted
 		})
 	}
 	switch {
+	case found.Deleted:
+		return fmt.Errorf("%s was deleted before its end", found.Object().GetName())
 	case err != nil, s.output.printer != nil && s.watch:
 		return err
 	case s.output.printer != nil:

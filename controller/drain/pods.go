@@ -216,7 +216,7 @@ func (d *decider) neverEvicted(pod *corev1.Pod) string {
 	switch policy := v1alpha1.EvictionPolicyOf(pod); {
 	case pod.Status.Phase != corev1.PodRunning || policy == v1alpha1.OnEvictionEvict:
 	case policy == v1alpha1.OnEvictionBlock:
-		return "Its label " + v1alpha1.LabelOnEviction + " blocks an eviction."
+		return "Its label " + v1alpha1.LabelOnEviction + " or its MigrationPolicy blocks an eviction."
 	case d.spec.Fallback == v1alpha1.FallbackNone:
 		return "spec.fallback is None."
 	}

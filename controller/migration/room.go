@@ -2,6 +2,7 @@ package migration
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"slices"
 
@@ -19,6 +20,13 @@ func (r *Reconciler) findRoom(ctx context.Context, world *observed.World) (err e
 	if world.Survey.Volumes, err = volumesOf(ctx, r.api, pod); err != nil {
 		return err
 	}
+	drains, err := dryRunsOf(ctx, r.cache, migration)
+	if err != nil {
+		return err
+	}
+	for _, drain := range drains {
+		world.Cluster.Drains[drain.Spec.NodeName] = drain.Name
+	}
 	neighbours, err := r.place(ctx, world)
 	if err != nil {
 		return err
@@ -31,7 +39,7 @@ func (r *Reconciler) findRoom(ctx context.Context, world *observed.World) (err e
 		target := migration.Spec.TargetNode
 		return name == pod.Spec.NodeName || world.Placement.Barred[name] != nil || target != "" && name != target
 	})
-	promised, err := promisedRoom(ctx, r.api, migration, pod.Spec.NodeName)
+	promised, err := promisedRoom(ctx, r.api, drains)
 	if err != nil {
 		return err
 	}
@@ -54,25 +62,47 @@ func podsOn(ctx context.Context, api client.Reader, node string) ([]corev1.Pod, 
 	return pods.Items, err
 }
 
-// promisedRoom returns, by node, the pods for which the other dry runs of the same drain have found room there.
-func promisedRoom(ctx context.Context, api client.Reader, migration *v1alpha1.PodMigration, source string) (map[string][]corev1.Pod, error) {
-	drain := metav1.GetControllerOfNoCopy(migration)
-	if drain == nil {
+// dryRunsOf returns the drain that the migration is a dry run for, if any, and those that spec.after chains to it.
+func dryRunsOf(ctx context.Context, cache client.Reader, migration *v1alpha1.PodMigration) (chain []v1alpha1.NodeDrain, err error) {
+	owner := metav1.GetControllerOfNoCopy(migration)
+	if owner == nil {
 		return nil, nil
 	}
-	var others v1alpha1.PodMigrationList
-	if err := api.List(ctx, &others, client.MatchingFields{v1alpha1.FieldSourceNode: source}); err != nil {
-		return nil, err
-	}
-	leaving, err := podsOn(ctx, api, source)
-	promised := map[string][]corev1.Pod{}
-	for _, other := range others.Items {
-		owner, node := metav1.GetControllerOfNoCopy(&other), other.Status.Ledger.Room
-		i := slices.IndexFunc(leaving, func(pod corev1.Pod) bool { return pod.UID == other.Status.SourcePodUID })
-		if owner != nil && owner.UID == drain.UID && node != "" && i >= 0 {
-			leaving[i].Spec.NodeName = node
-			promised[node] = append(promised[node], leaving[i])
+	var all v1alpha1.NodeDrainList
+	err = cache.List(ctx, &all, client.UnsafeDisableDeepCopy)
+	linked := map[string][]string{}
+	byName := map[string]v1alpha1.NodeDrain{}
+	for _, drain := range all.Items {
+		if name, after := drain.Name, drain.Spec.After; drain.Spec.DryRun {
+			byName[name], linked[name], linked[after] = drain, append(linked[name], after), append(linked[after], name)
 		}
 	}
-	return promised, err
+	for next := []string{owner.Name}; len(next) > 0; next = next[1:] {
+		if drain, unseen := byName[next[0]]; unseen {
+			delete(byName, drain.Name)
+			chain, next = append(chain, drain), append(next, linked[drain.Name]...)
+		}
+	}
+	return chain, err
+}
+
+// promisedRoom returns, by node, the pods for which the dry runs of those drains have found room there.
+func promisedRoom(ctx context.Context, api client.Reader, drains []v1alpha1.NodeDrain) (map[string][]corev1.Pod, error) {
+	promised := map[string][]corev1.Pod{}
+	for _, drain := range drains {
+		var others v1alpha1.PodMigrationList
+		leaving, err := podsOn(ctx, api, drain.Spec.NodeName)
+		if err := errors.Join(err, api.List(ctx, &others, client.MatchingFields{v1alpha1.FieldSourceNode: drain.Spec.NodeName})); err != nil {
+			return nil, err
+		}
+		for _, other := range others.Items {
+			node := other.Status.Ledger.Room
+			i := slices.IndexFunc(leaving, func(pod corev1.Pod) bool { return pod.UID == other.Status.SourcePodUID })
+			if metav1.IsControlledBy(&other, &drain) && node != "" && i >= 0 {
+				leaving[i].Spec.NodeName = node
+				promised[node] = append(promised[node], leaving[i])
+			}
+		}
+	}
+	return promised, nil
 }

@@ -21,7 +21,7 @@ const checksAtOnce = 8
 // the report, with its error, unless it is one of many and was deleted meanwhile. The report has what
 // keeps autoscalers from evicting a pod if that is asked for, or the cluster has one.
 func Check(ctx context.Context, api client.WithWatch, selection Selection, request Request, autoscalers bool) (*Report, error) {
-	spec, err := request.spec()
+	spec, err := request.specFor(ctx, api)
 	if err != nil {
 		return nil, err
 	}

@@ -8,11 +8,13 @@ import (
 	"slices"
 	"strings"
 	"time"
+	"unicode/utf8"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/selection"
 	"k8s.io/apimachinery/pkg/util/rand"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apimachinery/pkg/util/wait"
@@ -21,7 +23,11 @@ import (
 	"drover.dev/drover/api/v1alpha1"
 )
 
-const drainPollInterval = 300 * time.Millisecond
+const (
+	drainPollInterval = 300 * time.Millisecond
+	// These are the limits of a NodeDrain's spec.
+	maxConcurrency, maxReason = 100, 256
+)
 
 // Nodes is those that are named, or those that a label selector matches.
 type Nodes struct {
@@ -78,21 +84,43 @@ func (r DrainRequest) spec(now time.Time) (spec v1alpha1.NodeDrainSpec, err erro
 	switch {
 	case spec.Fallback == "":
 		return spec, BadInputf("--fallback must be Auto, Handoff, Evict or None, not %q", r.Fallback)
-	case spec.Concurrency < 1:
-		return spec, BadInputf("--concurrency must be at least 1, not %d", spec.Concurrency)
+	case spec.Concurrency < 1 || spec.Concurrency > maxConcurrency:
+		return spec, BadInputf("--concurrency must be from 1 to %d, not %d", maxConcurrency, spec.Concurrency)
+	case utf8.RuneCountInString(spec.Reason) > maxReason:
+		return spec, BadInputf("--reason may have at most %d characters", maxReason)
 	case r.NodesAtOnce < 0:
 		return spec, BadInputf("--nodes-at-once must be at least 1, or 0 for all, not %d", r.NodesAtOnce)
 	case r.Window != 0 && r.Window < time.Second:
 		return spec, BadInputf("--window must be at least 1s, not %v", r.Window)
 	case r.Selector != "":
-		if spec.PodSelector, err = metav1.ParseToLabelSelector(r.Selector); err != nil {
+		if spec.PodSelector, err = labelSelector(r.Selector); err != nil {
 			return spec, BadInputf("--selector: %v", err)
 		}
 	}
 	if spec.StartTime, err = moment("--start", r.Start, now); err == nil {
 		spec.Deadline, err = deadline(r.Deadline, now)
 	}
+	if err == nil && spec.StartTime != nil && spec.Deadline != nil && spec.StartTime.Unix() >= spec.Deadline.Unix() {
+		err = BadInputf("--start %s is not before --deadline %s", r.Start, r.Deadline)
+	}
 	return spec, err
+}
+
+// labelSelector also reads "!=", which a LabelSelector spells as "notin".
+func labelSelector(text string) (*metav1.LabelSelector, error) {
+	requirements, err := labels.ParseToRequirements(text)
+	if err != nil {
+		return nil, err
+	}
+	var terms []string
+	for _, requirement := range requirements {
+		term := requirement.String()
+		if requirement.Operator() == selection.NotEquals {
+			term = fmt.Sprintf("%s notin (%s)", requirement.Key(), requirement.ValuesUnsorted()[0])
+		}
+		terms = append(terms, term)
+	}
+	return metav1.ParseToLabelSelector(strings.Join(terms, ","))
 }
 
 // Drain creates a NodeDrain for each node, and shows one after another until its end. It returns an error unless all
@@ -142,11 +170,14 @@ func Drain(ctx context.Context, api client.Client, request DrainRequest, progres
 	return err
 }
 
-// chain makes each drain wait for the one that is atOnce places ahead of it.
+// chain makes each drain wait for the one that is atOnce places ahead of it. Dry runs form one chain, and so share the room.
 func chain(nodes []corev1.Node, spec v1alpha1.NodeDrainSpec, atOnce int) (drains []*v1alpha1.NodeDrain) {
 	const suffixLength = 5
+	if spec.DryRun {
+		atOnce = 1
+	}
 	for i, node := range nodes {
-		if spec.NodeName = node.Name; atOnce > 0 && i >= atOnce && !spec.DryRun {
+		if spec.NodeName = node.Name; atOnce > 0 && i >= atOnce {
 			spec.After = drains[i-atOnce].Name
 		}
 		drains = append(drains, &v1alpha1.NodeDrain{ObjectMeta: metav1.ObjectMeta{Name: nameStem(node.Name) + rand.String(suffixLength)}, Spec: spec})

@@ -15,7 +15,7 @@ import (
 // Migrate moves the pods one after another, and reports on each until its end. It stops with an error at the
 // first that does not succeed. An interrupt leaves that migration running.
 func Migrate(ctx context.Context, api client.WithWatch, selection Selection, request Request, progress *Progress) error {
-	spec, err := request.spec()
+	spec, err := request.specFor(ctx, api)
 	if err != nil {
 		return err
 	}
@@ -41,17 +41,19 @@ func migratePod(ctx context.Context, api client.WithWatch, namespace string, spe
 		return nil
 	}
 	warned := false
-	status, err := follow(ctx, api, migration, func(status *v1alpha1.PodMigrationStatus) {
+	status, err := followUntil(ctx, api, migration, func(status *v1alpha1.PodMigrationStatus) {
 		if !warned && status.Strategy == v1alpha1.StrategyHandoff && status.Phase != v1alpha1.PhaseFailed {
 			warned = true
 			progress.settle()
 			progress.line(fmt.Sprintf("%s will be handed off (%s): its memory and files will not be kept", spec.PodName, whyHandedOff(status)))
 		}
 		progress.show(status)
-	})
+	}, func(status *v1alpha1.PodMigrationStatus) bool { return status.Phase == v1alpha1.PhaseSuspended })
 	switch err := failure(ctx, api, migration, status, err, progress); {
 	case err != nil:
 		return err
+	case status.FromStore():
+		progress.line(fmt.Sprintf("%s found no room, and is suspended in podsnapshot.drover.dev/%s until a node has some", spec.PodName, status.Snapshot))
 	case status.Strategy == v1alpha1.StrategyLive:
 		progress.line(fmt.Sprintf("%s moved live to pod %s on %s, paused for %d ms", spec.PodName, status.TargetPod, status.TargetNode, status.FrozenMilliseconds))
 	default:

@@ -1,14 +1,18 @@
 package cli
 
 import (
+	"context"
 	"fmt"
 	"math"
 	"slices"
 	"strings"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"drover.dev/drover/api/v1alpha1"
 )
@@ -65,6 +69,26 @@ func (r Request) spec() (spec v1alpha1.PodMigrationSpec, err error) {
 	}
 	spec.Deadline, err = deadline(r.Deadline, time.Now())
 	return spec, err
+}
+
+// specFor also finds the target.
+func (r Request) specFor(ctx context.Context, api client.Reader) (v1alpha1.PodMigrationSpec, error) {
+	spec, err := r.spec()
+	if err == nil && spec.TargetNode != "" {
+		err = requireObject(ctx, api, "--to", client.ObjectKey{Name: spec.TargetNode}, &corev1.Node{})
+	}
+	return spec, err
+}
+
+// requireObject leaves the judgement to the controller if the user may not read what the flag names.
+func requireObject(ctx context.Context, api client.Reader, flag string, key client.ObjectKey, object client.Object) error {
+	err := api.Get(ctx, key, object)
+	if apierrors.IsNotFound(err) {
+		return BadInputf("%s: %w", flag, err)
+	} else if apierrors.IsForbidden(err) {
+		return nil
+	}
+	return orNotInstalled(err)
 }
 
 // oneOf returns the word that the text spells in any case, or nothing.

@@ -43,6 +43,8 @@ type Found struct {
 	// History has all the migrations of its pod, if that was what was named.
 	History []v1alpha1.PodMigration
 	Drain   *v1alpha1.NodeDrain
+	// Deleted means that a watch has seen it go.
+	Deleted bool
 }
 
 // Object returns whichever it is.

@@ -48,6 +48,8 @@ func (p StoredPod) Restore(ctx context.Context, snapshot string) error {
 	name := snapshot[strings.LastIndex(snapshot, "/")+1:]
 	if validation.IsDNS1123Subdomain(name) != nil {
 		return BadInputf("--from takes the name of a PodSnapshot, not %q", snapshot)
+	} else if err := requireObject(ctx, p.API, "--from", client.ObjectKey{Namespace: p.Namespace, Name: name}, &v1alpha1.PodSnapshot{}); err != nil {
+		return err
 	}
 	status, err := p.ask(ctx, func(spec *v1alpha1.PodMigrationSpec) { spec.FromSnapshot = name })
 	if err != nil {

@@ -17,15 +17,18 @@ import (
 	toolscache "k8s.io/client-go/tools/cache"
 )
 
-// Watch calls changed for each migration of the namespace and each drain, now and whenever it changes, until that returns
+// Watch calls changed for each migration of the namespace and each drain, now and whenever it changes or is deleted, until that returns
 // false or ctx ends. The calls come one at a time.
 func Watch(ctx context.Context, api client.WithWatch, namespace string, changed func(Found) (more bool)) error {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	changes := make(chan Found)
 	inform := func(kind client.Object, newList func() client.ObjectList, namespace string) {
-		note := func(object any) {
-			var found Found
+		note := func(object any, deleted bool) {
+			if missed, is := object.(toolscache.DeletedFinalStateUnknown); is {
+				object = missed.Obj
+			}
+			found := Found{Deleted: deleted}
 			found.Migration, _ = object.(*v1alpha1.PodMigration)
 			found.Drain, _ = object.(*v1alpha1.NodeDrain)
 			select {
@@ -34,7 +37,10 @@ func Watch(ctx context.Context, api client.WithWatch, namespace string, changed 
 			}
 		}
 		_, informer := toolscache.NewInformerWithOptions(toolscache.InformerOptions{
-			ObjectType: kind, Handler: toolscache.ResourceEventHandlerFuncs{AddFunc: note, UpdateFunc: func(_, now any) { note(now) }},
+			ObjectType: kind,
+			Handler: toolscache.ResourceEventHandlerFuncs{
+				AddFunc: func(now any) { note(now, false) }, UpdateFunc: func(_, now any) { note(now, false) }, DeleteFunc: func(last any) { note(last, true) },
+			},
 			ListerWatcher: &toolscache.ListWatch{
 				ListWithContextFunc: func(ctx context.Context, _ metav1.ListOptions) (runtime.Object, error) {
 					list := newList()

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"cmp"
 	"slices"
 	"testing"
 	"time"
@@ -39,12 +40,15 @@ func TestAnEvictionObeysThePolicyAndAMigrationsOwnFieldsWin(t *testing.T) {
 	before, terms := s.State(pod), impossiblePause
 	s.DialSubject(pod)
 	terms.Connections = v1alpha1.ConnectionsReset
-	govern(s, pod, "earlier", "earlier", v1alpha1.Defaults{Terms: terms, OnEviction: v1alpha1.OnEvictionBlock})
-	govern(s, pod, "later", "earlier", v1alpha1.Defaults{OnEviction: v1alpha1.OnEvictionEvict})
+	govern(s, pod, "senior", "senior", v1alpha1.Defaults{Terms: terms, OnEviction: v1alpha1.OnEvictionBlock})
+	// Policies of the same second would go by name.
+	created := time.Now().Unix()
+	Eventually(t, func() error { return Expect(time.Now().Unix() > created, "it is still the same second") })
+	govern(s, pod, "junior", "senior", v1alpha1.Defaults{OnEviction: v1alpha1.OnEvictionEvict})
 
 	require.True(t, apierrors.IsTooManyRequests(s.Evict(pod.Name)))
 	m := s.FailedWith(migrationOf(s, pod), v1alpha1.ReasonPauseTooLong)
-	assert.Regexp(t, `Policy: +earlier`, s.Kubectl("drover", "status", m.Name))
+	assert.Regexp(t, `Policy: +senior`, s.Kubectl("drover", "status", m.Name))
 	require.True(t, apierrors.IsTooManyRequests(s.Evict(pod.Name)), "block holds after the failure")
 	s.RequireRunsOn(pod, before)
 
@@ -54,6 +58,26 @@ func TestAnEvictionObeysThePolicyAndAMigrationsOwnFieldsWin(t *testing.T) {
 
 	s.Kubectl("label", "pod", moved.Name, v1alpha1.LabelOnEviction+"=evict")
 	assert.NoError(t, s.Evict(moved.Name), "the pod's own label wins")
+}
+
+func TestAPolicyGivesASlowdownAndAnEvictionsTimeUnlessThePodHasItsOwn(t *testing.T) {
+	Long(t)
+	t.Parallel()
+	s := NewSpace(t)
+	for name, own := range map[string]time.Duration{"governed": 0, "annotated": 2 * time.Hour} {
+		pod := SubjectPod(name, "--memory=1")
+		if own > 0 {
+			pod.Annotations = map[string]string{v1alpha1.AnnotationEvictionTimeout: own.String()}
+		}
+		pod = s.Start(pod)
+		govern(s, pod, name, name, v1alpha1.Defaults{Terms: Terms{AllowSlowdown: new(true)}, EvictionTimeout: &metav1.Duration{Duration: time.Hour}})
+
+		require.True(t, apierrors.IsTooManyRequests(s.Evict(pod.Name)))
+
+		m := s.AwaitPhase(migrationOf(s, pod), v1alpha1.PhaseSucceeded)
+		assert.WithinDuration(t, m.CreationTimestamp.Add(cmp.Or(own, time.Hour)), m.Due(), time.Minute, name)
+		assert.Equal(t, new(true), m.Terms().AllowSlowdown)
+	}
 }
 
 func TestADrainObeysThePolicy(t *testing.T) {

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"bufio"
 	"cmp"
 	"encoding/json"
 	"maps"
@@ -121,4 +122,47 @@ func TestACancelledDrainUndoesItsMovesAndStopsTheNext(t *testing.T) {
 	assert.Regexp(t, `Reason: +Cancelled`, s.Kubectl("drover", "status", "node1"))
 	assert.Regexp(t, `Reason: +EarlierDrainFailed`, s.Kubectl("drover", "status", "node2", "--watch"))
 	assert.NotContains(t, s.Kubectl("get", "nodes"), "SchedulingDisabled")
+}
+
+func TestNodesAreDrainedAtOnceAndAWatchEndsWithItsDrain(t *testing.T) {
+	Long(t)
+	s := newDrainSpace(t)
+	for _, node := range []*cluster.Machine{Node1, Node2} {
+		stuck := SubjectPod("on-"+node.Name, "--memory=1")
+		stuck.Labels["tier"], stuck.Spec.NodeSelector = "test", map[string]string{corev1.LabelHostname: node.Name}
+		s.Start(stuck)
+	}
+
+	s.Kubectl("drover", "drain", "node1", "node2", "--nodes-at-once", "2", "--selector", "tier=test,app!=other", "--wait=false")
+	Eventually(t, func() error {
+		return Expect(sample(controllerMetrics(t), "drover_drains_active") == 2 && len(migrations(s)) == 2, "they are not both under way")
+	})
+
+	watch := Lab.Kubectl(t.Context(), "drover", "status", "node2", "--watch")
+	lines, err := watch.StdoutPipe()
+	require.NoError(t, err)
+	var complaint strings.Builder
+	watch.Stderr = &complaint
+	require.NoError(t, watch.Start())
+	require.True(t, bufio.NewScanner(lines).Scan())
+	s.Kubectl("delete", s.Kubectl("drover", "status", "node2", "-o", "name"))
+	require.Error(t, watch.Wait())
+	assert.Contains(t, complaint.String(), "was deleted")
+}
+
+func TestADryRunOfSeveralNodesCountsOnNoneOfThem(t *testing.T) {
+	Long(t)
+	s := newDrainSpace(t)
+	allocatable := Await(s, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: Node3.Name}}, "there", func(*corev1.Node) bool { return true }).Status.Allocatable
+	// Each node has room for two, and node3 for one more.
+	for _, node := range Lab.Nodes {
+		pod := SubjectPod("on-"+node.Name, "--memory=1")
+		pod.Labels["tier"], pod.Spec.NodeName = "test", node.Name
+		pod.Spec.Containers[0].Resources.Requests = corev1.ResourceList{corev1.ResourceMemory: *resource.NewQuantity(allocatable.Memory().Value()*2/5, resource.BinarySI)}
+		s.Start(pod)
+	}
+
+	said := s.Kubectl("drover", "drain", "node1", "node2", "--dry-run", "--selector", "tier=test")
+
+	assert.Regexp(t, `on-node1 +Moved(?s:.*)on-node2 +Blocked +- +- +TargetFull`, said)
 }

@@ -54,10 +54,34 @@ func TestMigrateTakesWorkloadsSelectorsAndTheSpecsFields(t *testing.T) {
 	}
 	assert.Equal(t, other.UID, s.PodOf("other").UID)
 
-	s.Kubectl("drover", "migrate", "-l", "app=other", "--wait=false")
+	s.Kubectl("drover", "migrate", "-l", "app=other", "--wait=false", "--verify-memory", "--reset-connections", "--deadline", "1h", "--cool-down", "1m",
+		"--evacuate", "--suspend-if-no-room", "--step-down", "--allow-restart")
+	spec := migrationOf(s, other).Spec
+	assert.WithinDuration(t, time.Now().Add(time.Hour), spec.Deadline.Time, time.Minute)
+	assert.Equal(t, Spec{
+		PodName: other.Name, Terms: Terms{VerifyMemory: new(true), Connections: v1alpha1.ConnectionsReset}, Deadline: spec.Deadline, TimeoutSeconds: 600,
+		CoolDownSeconds: 60, Evacuate: true, Store: v1alpha1.StoreSuspendIfNoRoom, StepDown: true, AllowRestart: true,
+	}, spec)
 	assert.Regexp(t, `(?s)\d\d:\d\d:\d\d .* Copying .* Succeeded .*Pause: +\d+ ms`, s.Kubectl("drover", "status", other.Name, "--watch"))
 	assert.NotEqual(t, other.Spec.NodeName, s.PodOf("other").Spec.NodeName)
 	assert.ElementsMatch(t, before, instances())
+	assert.Equal(t, "SucceededSucceededSucceeded", s.Kubectl("drover", "status", "-o", "jsonpath={.status.phase}"))
+}
+
+func TestMigrateReturnsOnceItHasSuspendedAPod(t *testing.T) {
+	Long(t)
+	s := newDrainSpace(t)
+	pod := s.Start(pinned(SubjectPod("app", "--memory=1")))
+	before := s.State(pod)
+	Cordon(t, Node1)
+
+	assert.Contains(t, s.Kubectl("drover", "migrate", pod.Name, "--suspend-if-no-room", "--timeout", "15s"), "found no room, and is suspended")
+
+	reported := controllerMetrics(t)
+	assert.Equal(t, 1., sample(reported, "drover_snapshots"))
+	assert.Greater(t, sample(reported, "drover_snapshot_bytes"), float64(1<<20))
+	s.Kubectl("uncordon", Node1.Name)
+	s.RequireSame(AddressOf(requireResumed(s, migrationOf(s, pod)), SubjectPort), before)
 }
 
 func TestEveryCommandHasExamplesAndPrintsJSONAndYAML(t *testing.T) {
@@ -98,11 +122,13 @@ func TestBadInputGetsOneLineAndCreatesNothing(t *testing.T) {
 		"migrate -l a=b=c": "--selector", "migrate -l app=nobody": "--selector", "migrate app -l app=app": "--selector", "migrate app -o xml": "--output",
 		"migrate app --quickly": "--quickly", "check --node nowhere": "nowhere", "plan nowhere": "nowhere", "suspend": "POD", "resume a b": `"b"`,
 		"drain": "NODE", "drain node1 nowhere": "nowhere", "drain node1 --nodes-at-once -1": "--nodes-at-once", "drain --node-selector a=b": "--node-selector",
-		"status nothing": "nothing", "cancel": "MIGRATION",
+		"status nothing": "nothing", "cancel": "MIGRATION", "migrate app --to nowhere": "--to", "check app --to nowhere": "--to", "resume app --from nothing": "--from",
+		"drain node1 --concurrency 101": "--concurrency", "drain node1 --reason " + strings.Repeat("x", 257): "--reason", "drain node1 --start 2h --deadline 1h": "--start",
 	} {
 		said := pluginRefusal(s, strings.Fields(words)...)
 		assert.Regexp(t, `^error: [^\n]*`+named+`[^\n]*; usage: kubectl drover `+strings.Fields(words)[0]+`[^\n]*$`, said)
 	}
+	assert.Regexp(t, `^error: "migrat"[^\n]*; usage: kubectl drover COMMAND[^\n]*$`, pluginRefusal(s, "migrat", "app"))
 	assert.Empty(t, s.Kubectl("get", "podmigrations,nodedrains", "-o", "name"))
 }
 
@@ -113,6 +139,9 @@ func TestALongCopyHasABarOnATerminal(t *testing.T) {
 	s.Start(SubjectPod("app", "--memory=128"))
 	assert.Regexp(t, `\r\x1b\[KCopying +\[=+ +\] .*MiB/s, \d+s left`,
 		s.Type(`script --quiet --return --command 'stty cols 200 rows 50; kubectl drover migrate app --keep-name=false' /dev/null`))
+
+	s.Start(Preferring(Node1, SubjectPod("piped", "--memory=256")))
+	assert.Regexp(t, `(?m)^[^\r\x1b]*Copying[^\r\x1b]*MiB/s, \d+s left`, s.Kubectl("drover", "migrate", "piped", "--keep-name=false"))
 }
 
 func TestTheChartsServiceLeadsToTheMetrics(t *testing.T) {

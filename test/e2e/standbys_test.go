@@ -56,6 +56,10 @@ func TestAWarmStandbyIsCountedByNobodyAndCarriesAnEvictionOut(t *testing.T) {
 	}
 	assert.EqualValues(t, 1, Await(s, budget, "synced", func(b *policyv1.PodDisruptionBudget) bool { return b.Status.DisruptionsAllowed == 1 }).Status.ExpectedPods)
 	assert.Contains(t, s.Kubectl("drover", "check", pod.Name), "Live")
+	Eventually(t, func() error {
+		age := sample(controllerMetrics(t), `drover_workload_standby_age_seconds{namespace="`+s.Namespace+`",workload="Deployment/app"}`)
+		return Expect(age > 0 && age < 60, "the standby's age is %v", age)
+	})
 
 	require.True(t, apierrors.IsTooManyRequests(s.Evict(pod.Name)))
 	m, moved := moveByStandby(s, pod, migrationOf(s, pod), standby)

@@ -38,7 +38,9 @@ func TestAPodTellsItsStoryUnderAllItsNames(t *testing.T) {
 	assert.NotContains(t, s.Kubectl("events"), "FailedCreate")
 
 	_, third := s.Succeeded(s.BeginAsGiven(handoff(second)), v1alpha1.StrategyHandoff)
-	awaitEventOf(s, "pod/"+third.Name, "Migrated .*"+second.Name+" was handed off .* were not kept")
+	handedOff := "Migrated .*" + second.Name + " was handed off .* were not kept"
+	awaitEventOf(s, "pod/"+third.Name, handedOff)
+	awaitEventOf(s, "deployment/web", handedOff)
 
 	now := fmt.Sprintf("is now pod %s on node %s", third.Name, third.Spec.NodeName)
 	s.AwaitPods(1)

@@ -111,8 +111,11 @@ spec:
 		return err
 	})
 
-	moved := s.Move(s.Start(SubjectPod("web")), "")
+	pod := SubjectPod("web")
+	pod.Annotations = map[string]string{"karpenter.sh/do-not-disrupt": "true"}
+	moved := s.Move(s.Start(pod), "")
 
+	assert.Contains(t, s.Kubectl("drover", "check", moved.Name), "karpenter.sh/do-not-disrupt", "its advice comes unasked")
 	terms := moved.Spec.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution.NodeSelectorTerms
 	require.Len(t, terms, 1)
 	assert.Empty(t, terms[0].MatchFields)
