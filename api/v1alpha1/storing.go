@@ -46,6 +46,12 @@ type Storing struct {
 	Failures int32 `json:"failures,omitempty"`
 	// +optional
 	Setback *Problem `json:"setback,omitempty"`
+	// Faults counts the failures for which neither the node nor the store was to blame.
+	// +optional
+	Faults int32 `json:"faults,omitempty"`
+	// TriedNodes have lately been given a restore, so that the scheduler is asked for another.
+	// +optional
+	TriedNodes []string `json:"triedNodes,omitempty"`
 }
 
 // FromStore reports whether the pod's state is to be restored from a snapshot.

@@ -174,7 +174,7 @@ func (c Case) timeout() (deadline Deadline, warning string) {
 	if err != nil {
 		return deadline, fmt.Sprintf(" The annotation %s is ignored: %v.", v1alpha1.AnnotationEvictionTimeout, err)
 	}
-	return Deadline{c.Now.Add(own), "the pod's annotation " + v1alpha1.AnnotationEvictionTimeout}, ""
+	return Deadline{c.Now.Add(own), "the pod's annotation " + v1alpha1.AnnotationEvictionTimeout + " or its MigrationPolicy"}, ""
 }
 
 // notice returns when a move must have committed, for the pod to end before its node.
@@ -215,6 +215,8 @@ func (c Case) awaitMove(m *v1alpha1.PodMigration) Verdict {
 		verdict.Annotate, verdict.Annotations = m, c.annotations(notice)
 		verdict.Annotations[v1alpha1.AnnotationEvictedUID] = evicted
 	case why == "":
+	case c.arrived(m) && c.Queue.Cluster.Leaving(c.Pod.Spec.NodeName) != "":
+		// This eviction may mean its new node. The next will move it on.
 	case c.arrived(m):
 		return gone(m)
 	case !c.blocks():

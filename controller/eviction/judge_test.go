@@ -167,3 +167,14 @@ func TestAWithdrawnRequestLetsNoEvictionThrough(t *testing.T) {
 	c.end(m, v1alpha1.PhaseFailed, v1alpha1.ReasonCancelled)
 	assert.Equal(t, Retry, c.ask())
 }
+
+func TestADrainIsNotToldThatAPodHasGoneWhichIsResumingOnItsNode(t *testing.T) {
+	c, m := evicted(t)
+	m.Status.Phase, m.Status.Snapshot, m.Status.Checkpoint = v1alpha1.PhaseReplacing, "snapshot", &v1alpha1.StoredCheckpoint{}
+	c.Pod.UID, c.Pod.Spec.NodeName, m.Status.TargetPodUID = "new", "b", "new"
+	c.Now = c.Now.Add(time.Hour)
+	assert.Equal(t, Gone, c.ask())
+
+	c.Queue.Cluster.Nodes["b"].Spec.Unschedulable = true
+	assert.Equal(t, Retry, c.ask())
+}

@@ -111,7 +111,9 @@ func (r *Reconciler) observe(ctx context.Context, migration *v1alpha1.PodMigrati
 	}
 	if migration.Spec.FromSnapshot != "" {
 		if world.Survey.Rival, err = r.storing.rival(ctx, &world); err == nil && world.Survey.Rival == "" && world.Source != nil {
-			world.Survey.Rival, _, err = claimsOn(ctx, r.api, migration, source)
+			if world.Survey.Rival, _, err = claimsOn(ctx, r.api, migration, source); err == nil {
+				world.Survey.Rollout, err = rolloutOver(ctx, r.api, source, world.Template)
+			}
 		}
 		return world, err
 	}

@@ -76,6 +76,17 @@ func rollout(ctx context.Context, api client.Reader, pod *corev1.Pod) (string, e
 	return "revision " + set.Status.UpdateRevision + " of StatefulSet " + set.Name, nil
 }
 
+// rolloutOver describes the revision for which the pod's StatefulSet would delete the stored pod, once that had taken its place.
+func rolloutOver(ctx context.Context, api client.Reader, pod, stored *corev1.Pod) (string, error) {
+	set, err := controllerOf[appsv1.StatefulSet](ctx, api, pod.Namespace, pod.OwnerReferences, preflight.KindStatefulSet)
+	if set == nil || stored == nil || set.Spec.UpdateStrategy.Type == appsv1.OnDeleteStatefulSetStrategyType {
+		return "", err
+	}
+	restored := pod.DeepCopy()
+	restored.Labels = stored.Labels
+	return rollout(ctx, api, restored)
+}
+
 // successor returns a pod that a deleted pod's controller has made since, and that no other handoff has claimed.
 func successor(ctx context.Context, api client.Reader, pod *corev1.Pod) (*corev1.Pod, error) {
 	owner, kind := preflight.Controller(pod.OwnerReferences)

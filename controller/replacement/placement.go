@@ -33,13 +33,7 @@ func place(spec *corev1.PodSpec, source, target string, avoid []string) {
 	if target != "" {
 		avoid = nil
 	}
-	away := corev1.NodeSelectorRequirement{Key: v1alpha1.LabelNode, Operator: corev1.NodeSelectorOpNotIn}
-	for _, node := range append([]string{source}, avoid...) {
-		away.Values = append(away.Values, NodeLabel(node))
-	}
-	slices.Sort(away.Values)
-	away.Values = slices.Compact(away.Values)
-
+	away := awayFrom(append([]string{source}, avoid...))
 	unplace(spec, source)
 	spec.Affinity = cmp.Or(spec.Affinity, &corev1.Affinity{})
 	spec.Affinity.NodeAffinity = cmp.Or(spec.Affinity.NodeAffinity, &corev1.NodeAffinity{})
@@ -64,6 +58,23 @@ func place(spec *corev1.PodSpec, source, target string, avoid []string) {
 		} else if len(term.MatchFields) > 0 {
 			term.MatchFields = append(term.MatchFields, byName(corev1.NodeSelectorOpNotIn, source))
 		}
+	}
+}
+
+func awayFrom(nodes []string) corev1.NodeSelectorRequirement {
+	labels := sets.New[string]()
+	for _, node := range nodes {
+		labels.Insert(NodeLabel(node))
+	}
+	return corev1.NodeSelectorRequirement{Key: v1alpha1.LabelNode, Operator: corev1.NodeSelectorOpNotIn, Values: sets.List(labels)}
+}
+
+// PreferOthers has the scheduler give a replacement one of those nodes only for want of another.
+func PreferOthers(pod *corev1.Pod, nodes []string) {
+	const strongest = 100
+	if affinity := pod.Spec.Affinity.NodeAffinity; len(nodes) > 0 {
+		affinity.PreferredDuringSchedulingIgnoredDuringExecution = append(affinity.PreferredDuringSchedulingIgnoredDuringExecution,
+			corev1.PreferredSchedulingTerm{Weight: strongest, Preference: corev1.NodeSelectorTerm{MatchExpressions: []corev1.NodeSelectorRequirement{awayFrom(nodes)}}})
 	}
 }
 
@@ -103,12 +114,17 @@ func isTwin(term corev1.NodeSelectorTerm) bool {
 		slices.ContainsFunc(term.MatchExpressions, func(requirement corev1.NodeSelectorRequirement) bool { return requirement.Key == v1alpha1.LabelNode })
 }
 
-// unplace takes back what place and AdmitTemplates added for a move to the given node.
+// unplace takes back what place, PreferOthers and AdmitTemplates added for a move to the given node.
 func unplace(spec *corev1.PodSpec, node string) {
 	terms := requiredTerms(spec)
 	if len(terms) > 0 && slices.ContainsFunc(terms[0].MatchExpressions, isAway) {
+		affinity := spec.Affinity.NodeAffinity
 		terms = slices.DeleteFunc(terms, isTwin)
-		spec.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution.NodeSelectorTerms = terms
+		affinity.RequiredDuringSchedulingIgnoredDuringExecution.NodeSelectorTerms = terms
+		affinity.PreferredDuringSchedulingIgnoredDuringExecution = slices.DeleteFunc(affinity.PreferredDuringSchedulingIgnoredDuringExecution,
+			func(term corev1.PreferredSchedulingTerm) bool {
+				return slices.ContainsFunc(term.Preference.MatchExpressions, isAway)
+			})
 	}
 	for i := range terms {
 		term := &terms[i]

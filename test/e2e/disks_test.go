@@ -66,14 +66,20 @@ func TestAHeraldThatGetsTheDiskRunsNothing(t *testing.T) {
 	w.CheckOwnGuarantees(m)
 }
 
+// limitPods takes a namespace that has one pod.
+func limitPods(s *Space, most int64) {
+	s.Helper()
+	quota := &corev1.ResourceQuota{ObjectMeta: metav1.ObjectMeta{Name: "pods"}, Spec: corev1.ResourceQuotaSpec{Hard: corev1.ResourceList{corev1.ResourcePods: *resource.NewQuantity(most, resource.DecimalSI)}}}
+	s.Create(quota)
+	Await(s, quota, "counted", func(quota *corev1.ResourceQuota) bool { return quota.Status.Used.Pods().Value() == 1 })
+}
+
 func TestADiskMovesThoughAQuotaRefusesItsHerald(t *testing.T) {
 	t.Parallel()
 	Long(t)
 	s := NewSpace(t)
 	pod, w, _ := startWithDisk(s, SubjectPod("db"))
-	quota := &corev1.ResourceQuota{ObjectMeta: metav1.ObjectMeta{Name: "two"}, Spec: corev1.ResourceQuotaSpec{Hard: corev1.ResourceList{corev1.ResourcePods: resource.MustParse("2")}}}
-	s.Create(quota)
-	Await(s, quota, "counted", func(quota *corev1.ResourceQuota) bool { return quota.Status.Used.Pods().Value() == 1 })
+	limitPods(s, 2)
 
 	m, pod := s.Succeeded(s.Begin(Live(pod, Node2.Name)), v1alpha1.StrategyLive)
 

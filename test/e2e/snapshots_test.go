@@ -146,6 +146,22 @@ func TestASnapshotGoesToASiblingOnlyOnceItsOwnPodHasGone(t *testing.T) {
 	s.AwaitPods(2)
 }
 
+func TestNoPodIsGivenUpForASnapshotThatARolloutWouldDelete(t *testing.T) {
+	Long(t)
+	t.Parallel()
+	s := NewSpace(t)
+	old := s.StartSet(SubjectPod("db"))
+	stored := takeSnapshot(s, old)
+	s.Kubectl("set", "env", "statefulset/db", "REVISION=2")
+	Await(s, old, "replaced", func(pod *corev1.Pod) bool { return pod.UID != old.UID })
+	pod := s.Pod(old.Name)
+	before := s.State(pod)
+
+	require.Contains(t, pluginRefusal(s, "resume", pod.Name, "--from", stored.Name), v1alpha1.ReasonRolloutPending)
+
+	s.RequireRunsOn(pod, before)
+}
+
 func TestOnlyTheControllerWritesASnapshot(t *testing.T) {
 	t.Parallel()
 	s := NewSpace(t)

@@ -268,3 +268,33 @@ func TestADeletedSuspendedPodLeavesItsSnapshot(t *testing.T) {
 	s.RequireSame(AddressOf(s.Pod(old.Name), SubjectPort), before)
 	awaitSnapshots(s, 0)
 }
+
+func TestAnEvictionTakesAPodThroughTheStoreIfItsQuotaIsFull(t *testing.T) {
+	Long(t)
+	t.Parallel()
+	s := NewSpace(t)
+	s.Create(DeploymentOf(SubjectPod("web"), 1))
+	old := s.PodOf("web")
+	before := s.State(old)
+	limitPods(s, 1)
+
+	require.True(t, apierrors.IsTooManyRequests(s.Evict(old.Name)))
+
+	s.RequireSame(AddressOf(requireResumed(s, migrationOf(s, old)), SubjectPort), before)
+}
+
+func TestAResumeLeavesANodeThatCannotTakeThePod(t *testing.T) {
+	Long(t)
+	s := NewSpace(t)
+	old := Preferring(Node1, SubjectPod("app", "--memory=64"))
+	old.Spec.Affinity.NodeAffinity.PreferredDuringSchedulingIgnoredDuringExecution[0].Weight = 10
+	old = s.Start(old)
+	before, m := s.State(old), suspend(s, old)
+	WithAgentFlags(t, Node1, "--staging-limit=16Mi")
+
+	s.Kubectl("patch", "pod", old.Name, "-p", `{"spec":{"schedulingGates":null}}`)
+
+	pod := requireResumed(s, m)
+	assert.NotEqual(t, Node1.Name, pod.Spec.NodeName)
+	s.RequireSame(AddressOf(pod, SubjectPort), before)
+}

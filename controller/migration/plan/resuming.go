@@ -2,6 +2,7 @@ package plan
 
 import (
 	"cmp"
+	"slices"
 	"strings"
 	"time"
 
@@ -18,6 +19,8 @@ import (
 const (
 	// maxResumes may fail in a row, for a cause that may well last, before the pod waits to be asked again.
 	maxResumes = 3
+	// maxTriedNodes bounds the ledger.
+	maxTriedNodes = 32
 	// restingTick is how often a suspended pod is looked at that only a change to its object can wake.
 	restingTick = 5 * time.Minute
 )
@@ -36,14 +39,13 @@ func resumeDelay(record v1alpha1.Storing) (delay time.Duration, again bool) {
 	if record.Setback == nil {
 		return 0, false
 	}
-	switch record.Setback.Reason {
-	case v1alpha1.ReasonSnapshotInvalid:
-	case v1alpha1.ReasonStoreFailed, v1alpha1.ReasonInsufficientSpace, v1alpha1.ReasonIncompatibleNode, v1alpha1.ReasonNodeNotCapable:
-		again = true
-	default:
-		again = record.Failures < maxResumes
-	}
-	return backOff(record.Failures), again
+	reason := record.Setback.Reason
+	return backOff(record.Failures), reason != v1alpha1.ReasonSnapshotInvalid && (isOfThePlace(reason) || record.Faults < maxResumes)
+}
+
+// isOfThePlace reports whether a restore has failed for what its node or the store was like at the time.
+func isOfThePlace(reason v1alpha1.Reason) bool {
+	return slices.Contains([]v1alpha1.Reason{v1alpha1.ReasonStoreFailed, v1alpha1.ReasonInsufficientSpace, v1alpha1.ReasonIncompatibleNode, v1alpha1.ReasonNodeNotCapable}, reason)
 }
 
 // begin is the Pending phase of spec.fromSnapshot. It reports whether the pod's place may be taken.
@@ -83,6 +85,8 @@ func (r resuming) objection() *v1alpha1.Problem {
 		return v1alpha1.Problemf(v1alpha1.ReasonSnapshotInvalid, "PodSnapshot %s is of the program that pod %s runs, so %s would be a second copy", snapshot.Name, r.Twin, name)
 	case snapshot.Spec.ControllerUID != "" && (r.Source == nil || preflight.Finished(r.Source)):
 		return v1alpha1.Problemf(v1alpha1.ReasonPodNotFound, "Pod %s has gone or ended, so name the one that its controller has made in its place", name)
+	case r.Survey.Rollout != "":
+		return v1alpha1.Problemf(v1alpha1.ReasonRolloutPending, "The pod in PodSnapshot %s would be deleted at once for %s, unless that is rolled back or its updateStrategy is OnDelete", snapshot.Name, r.Survey.Rollout)
 	case r.Source != nil && r.Disruption() != nil:
 		return r.Disruption()
 	}
@@ -106,10 +110,23 @@ func (r resuming) storedNeeds() preflight.Needs {
 
 // noteTry follows the first attempt, or a restore that can no longer resume the pod.
 func (r resuming) noteTry(setback *v1alpha1.Problem) {
-	if r.Ledger.Storing.Setback = setback; setback != nil {
-		r.Ledger.Storing.Failures++
-		r.Ledger.ByDigest = r.Ledger.ByDigest || setback.Reason == v1alpha1.ReasonImageMismatch
+	record := &r.Ledger.Storing
+	if record.Setback = setback; setback == nil {
+		return
 	}
+	if record.Failures++; !isOfThePlace(setback.Reason) {
+		record.Faults++
+	}
+	r.Ledger.ByDigest = r.Ledger.ByDigest || setback.Reason == v1alpha1.ReasonImageMismatch || setback.Reason == v1alpha1.ReasonImageUnavailable
+}
+
+// noteNode begins anew once the scheduler has run out of other nodes, so that each gets another turn.
+func (r resuming) noteNode(node string) {
+	tried := r.Ledger.Storing.TriedNodes
+	if slices.Contains(tried, node) {
+		tried = nil
+	}
+	r.Ledger.Storing.TriedNodes = append(tried[max(0, len(tried)+1-maxTriedNodes):], node)
 }
 
 // create needs the template, and so the snapshot.
@@ -128,6 +145,7 @@ func (r resuming) create() {
 	}
 	gated := r.Ledger.Storing.Failures > 0 || r.Migration.Spec.Store == v1alpha1.StoreSuspend
 	r.Action, r.Pod = action.CreateReplacement, replacement.FromStored(r.Template, r.Migration, gated, unfit)
+	replacement.PreferOthers(r.Pod, slices.Concat(census.Unfit, r.Ledger.Storing.TriedNodes))
 	r.Sayf("Creating the replacement %s.", r.Status.TargetPod)
 }
 
@@ -149,7 +167,7 @@ func (r resuming) place() {
 		problem := r.Cluster.Compatible(node, r.storedNeeds())
 		if problem != nil && problem.Reason == v1alpha1.ReasonNodeNotCapable && !r.Waited(agentStartup) {
 			r.Sayf("Waiting for the agent on the new node %s to pass its self-test.", node)
-		} else if !r.attempts.StoppedBy(problem) {
+		} else if r.noteNode(node); !r.attempts.StoppedBy(problem) {
 			r.Action = action.GrantSnapshot
 		}
 	}

@@ -16,7 +16,7 @@ import (
 const (
 	// maxRestores are made on each of the two nodes.
 	maxRestores = 3
-	// firstTryPatience holds until both nodes have had a try. Later ones outlast
+	// firstTryPatience holds until both nodes have had a try, if both can. Later ones outlast
 	// the six minutes after which Kubernetes detaches a dead node's volumes.
 	firstTryPatience, laterTryPatience = 2 * time.Minute, 8 * time.Minute
 	// schedulerLag is how long the scheduler may go on counting the pods that were deleted.
@@ -247,8 +247,9 @@ func (s sequential) restoring() {
 func (s sequential) tryFailed() bool {
 	allowed := laterTryPatience
 	if access := s.Status.StoreAccess; access != nil {
-		allowed += time.Duration(access.MemoryBytes/slowestDownloadRate) * time.Second
-	} else if tries := s.Ledger.Sequence.SourceTries; tries == 0 || tries == 1 && s.Status.TargetNode == s.Status.SourceNode {
+		stored := cmp.Or(s.Snapshot, &v1alpha1.PodSnapshot{}).Status.Bytes
+		allowed += time.Duration(max(access.MemoryBytes, stored)/slowestDownloadRate) * time.Second
+	} else if tries, source := s.Ledger.Sequence.SourceTries, s.Status.SourceNode; !s.Cluster.OutOfService(source) && (tries == 0 || tries == 1 && s.Status.TargetNode == source) {
 		allowed = firstTryPatience
 	}
 	switch {

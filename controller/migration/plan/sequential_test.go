@@ -2,6 +2,7 @@ package plan
 
 import (
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
@@ -185,4 +186,12 @@ func TestADeadlineCountsTheQueue(t *testing.T) {
 	s.pass(steps.Patience)
 	s.expectFailure(v1alpha1.ReasonDeadlineExceeded)
 	require.Contains(t, s.status.Message, "Others are ahead")
+}
+
+func TestATryOutlastsTheDetachmentFromANodeThatWasDeleted(t *testing.T) {
+	s := vacated(t)
+	s.bind("node2")
+	delete(s.Cluster.Nodes, "node1")
+	s.pass(7 * time.Minute)
+	s.expect(v1alpha1.PhaseReplacing)
 }

@@ -121,13 +121,10 @@ func TestAnEvictionSuspendsOnlyWhenTheWaitForANodeMustEnd(t *testing.T) {
 func TestAResumeThatFailsNeverStartsThePodAfresh(t *testing.T) {
 	for reason, tries := range map[v1alpha1.Reason]int{v1alpha1.ReasonSnapshotInvalid: 1, v1alpha1.ReasonRestoreFailed: maxResumes} {
 		t.Run(string(reason), func(t *testing.T) {
-			s := withStore(t, v1alpha1.StoreSuspend)
-			s.toSuspended()
-			replacement.Ungate(s.Replacement)
+			s := resumed(t)
 			for range tries - 1 {
 				s.failResume(reason)
-				s.pass(maxBackOff)
-				s.expect(v1alpha1.PhaseSuspended, action.Ungate)
+				s.expectAnotherResume()
 			}
 			s.failResume(reason)
 			s.pass(time.Hour)
@@ -136,4 +133,67 @@ func TestAResumeThatFailsNeverStartsThePodAfresh(t *testing.T) {
 			require.Contains(t, s.status.Message, "kubectl drover resume")
 		})
 	}
+}
+
+func TestAnEvictionSuspendsAPodWhoseQuotaHasNoRoomForASecond(t *testing.T) {
+	s := newScenario(t, v1alpha1.StrategyAuto)
+	s.Migration.Spec.Store, s.HasStore, s.rejection = v1alpha1.StoreSuspendIfNoRoom, true, v1alpha1.Problemf(v1alpha1.ReasonQuotaExceeded, "Full")
+	s.expect(v1alpha1.PhasePreflight, action.Propose, action.Propose)
+	s.rejection = nil
+	s.toSuspended()
+}
+
+func TestAnEvictionsSuspensionOutlastsAFailureOfTheStore(t *testing.T) {
+	s := withStore(t, v1alpha1.StoreSuspendIfNoRoom)
+	s.toScheduling()
+	s.noRoom()
+	s.pass(11 * time.Minute)
+	s.expect(v1alpha1.PhasePreflight, action.DeleteReplacement, action.Propose)
+	s.toUploading()
+	s.source(v1alpha1.SourceUndone, v1alpha1.ReasonStoreFailed)
+	s.expect(v1alpha1.PhasePending)
+	s.pass(maxBackOff)
+	s.expect(v1alpha1.PhasePreflight, action.Propose)
+	s.toSuspended()
+}
+
+func resumed(t *testing.T) *scenario {
+	s := withStore(t, v1alpha1.StoreSuspend)
+	s.toSuspended()
+	replacement.Ungate(s.Replacement)
+	return s
+}
+
+func (s *scenario) expectAnotherResume() {
+	s.Helper()
+	s.pass(maxBackOff)
+	s.expect(v1alpha1.PhaseSuspended, action.Ungate)
+}
+
+func TestAnOutageOfTheStoreUsesUpNoTry(t *testing.T) {
+	s := resumed(t)
+	for _, reason := range []v1alpha1.Reason{v1alpha1.ReasonStoreFailed, v1alpha1.ReasonStoreFailed, v1alpha1.ReasonImageUnavailable} {
+		s.failResume(reason)
+		s.expectAnotherResume()
+	}
+	require.True(t, s.status.Ledger.ByDigest, "the image's tag may have been deleted")
+}
+
+func TestTheSchedulerIsAskedForAnotherNodeThanTheOneThatFailed(t *testing.T) {
+	s := resumed(t)
+	s.failResume(v1alpha1.ReasonInsufficientSpace)
+
+	preferred := s.Replacement.Spec.Affinity.NodeAffinity.PreferredDuringSchedulingIgnoredDuringExecution
+	require.Len(t, preferred, 1)
+	require.Equal(t, []string{"node2"}, preferred[0].Preference.MatchExpressions[0].Values)
+	require.Empty(t, replacement.AsAsked(s.Replacement).Spec.Affinity.NodeAffinity.PreferredDuringSchedulingIgnoredDuringExecution)
+}
+
+func TestAResumeHasTimeForThePodsFiles(t *testing.T) {
+	s := resumed(t)
+	s.Snapshot.Status.Bytes = 20 << 30
+	s.bind("node2")
+	s.expect(v1alpha1.PhaseReplacing, action.Reclaim, action.GrantSnapshot)
+	s.pass(time.Hour)
+	s.expect(v1alpha1.PhaseReplacing)
 }

@@ -978,6 +978,11 @@ spec:
                           in a row, and Setback is why the latest has.
                         format: int32
                         type: integer
+                      faults:
+                        description: Faults counts the failures for which neither
+                          the node nor the store was to blame.
+                        format: int32
+                        type: integer
                       mode:
                         description: Mode is Snapshot or Suspend if the attempts store
                           the pod.
@@ -1002,6 +1007,12 @@ spec:
                         required:
                         - reason
                         type: object
+                      triedNodes:
+                        description: TriedNodes have lately been given a restore,
+                          so that the scheduler is asked for another.
+                        items:
+                          type: string
+                        type: array
                       verified:
                         description: Verified means that the controller has found
                           the whole snapshot in the store.

@@ -120,6 +120,10 @@ func (a Attempts) Conclude(problems ...v1alpha1.Problem) {
 		a.Migration.Spec.TargetNode == "" && problems[0].Reason != v1alpha1.ReasonAdmissionChangedPod {
 		recourse = v1alpha1.RecourseRetry
 	}
+	// Without the store such a pod is evicted, so that is given more than one chance.
+	if problems[0].Reason == v1alpha1.ReasonStoreFailed && a.Stores() && a.Migration.Spec.Store == v1alpha1.StoreSuspendIfNoRoom {
+		recourse = v1alpha1.RecourseRetry
+	}
 	switch {
 	// Its node asks for another standby, and a move that it was to carry out goes on by itself.
 	case a.Migration.Spec.Standby != "" && (problems[0].Reason != v1alpha1.ReasonImageMismatch || !a.Migration.StandsBy()):
@@ -131,7 +135,7 @@ func (a Attempts) Conclude(problems ...v1alpha1.Problem) {
 		a.Source != nil && replacement.PinImages(a.Source.Spec.DeepCopy(), a.Source):
 		a.Ledger.ByDigest = true
 		a.Next()
-	case problems[0].Reason == v1alpha1.ReasonTargetFull && a.MaySuspend():
+	case lacksRoom(problems[0].Reason) && a.MaySuspend():
 		a.Ledger.Storing.Mode, a.Ledger.Faults = v1alpha1.StoreSuspend, 0
 		a.Deadline.Restart()
 		a.Next()
@@ -160,6 +164,11 @@ func (a Attempts) Conclude(problems ...v1alpha1.Problem) {
 	default:
 		a.Outcome.Fail(problems...)
 	}
+}
+
+// lacksRoom reports whether a pod cannot move only because there is no room for a second.
+func lacksRoom(reason v1alpha1.Reason) bool {
+	return reason == v1alpha1.ReasonTargetFull || reason == v1alpha1.ReasonQuotaExceeded
 }
 
 // SayUndoing gives the cause, and what is awaited if anything is.

@@ -140,7 +140,7 @@ func (o Outcome) foreseeEviction() v1alpha1.Outcome {
 		return v1alpha1.OutcomeMoved
 	case budgetShut, policy == v1alpha1.OnEvictionBlock && (!o.HasHook() || !passed && !unasked):
 		return v1alpha1.OutcomeBlocked
-	case policy == v1alpha1.OnEvictionMigrate && o.HasStore && o.Live() && o.Status.Reason == v1alpha1.ReasonTargetFull:
+	case policy == v1alpha1.OnEvictionMigrate && o.HasStore && o.Live() && lacksRoom(o.Status.Reason):
 		return v1alpha1.OutcomeSuspended
 	case passed || unasked:
 		return v1alpha1.OutcomeHandedOff
