@@ -50,7 +50,7 @@ func NewCapture(engine Engine, pod Pod, trees Trees, dir string, sink state.Sink
 	c := &Capture{pod: pod, engine: engine, dir: dir, sink: sink, containers: map[string]ContainerCapture{}, trees: map[string]*files.Sender{}}
 	c.carried, c.logs, c.sleepers = map[string]*carry.Source{}, map[string]*logs.Sender{}, sleepers.Find(nil)
 	for _, container := range pod.Containers {
-		c.carried[container.Name] = carry.NewSource(containerDir(dir, container.Name))
+		c.carried[container.Name] = carry.NewSource(containerDir(dir, container.Name), pod.KnownCPUs)
 		c.containers[container.Name] = engine.Open(pod, container, containerDir(dir, container.Name))
 		if pod.KeepLogs {
 			c.logs[container.Name] = &logs.Sender{Path: container.Log}
@@ -162,7 +162,7 @@ func (c *Capture) withFiles(ctx context.Context, final bool, do func(context.Con
 	}
 	options := files.PassOptions{Final: final, MappedAt: files.Now(), Tally: &files.Tally{}}
 	if !final {
-		options.Writing = files.DirectWrites(pidsOf(c.pod.Containers))
+		options.Writing = files.DirectWrites(writersOf(c.pod.Containers))
 	}
 	options.Mapped = c.sharedMappings()
 	for name, sender := range c.trees {
@@ -185,7 +185,7 @@ func (c *Capture) withFiles(ctx context.Context, final bool, do func(context.Con
 // What vanishes while it looks is mapped no longer.
 func (c *Capture) sharedMappings() []files.FileID {
 	var mapped []files.FileID
-	for _, pid := range pidsOf(c.pod.Containers) {
+	for _, pid := range writersOf(c.pod.Containers) {
 		maps, _ := proc.Mappings(pid)
 		for _, m := range maps {
 			var stat unix.Stat_t

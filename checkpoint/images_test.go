@@ -9,6 +9,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/checkpoint-restore/go-criu/v7/crit/images/siginfo"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
@@ -120,6 +121,8 @@ func TestLargeImagesStayOutOfMemoryAndTravelLikeOthers(t *testing.T) {
 		arrived[filepath.Base(path)] = string(content)
 	}
 	assert.True(t, maps.Equal(want, arrived))
+	edited := []*siginfo.SiginfoEntry{{Siginfo: make([]byte, 2<<20)}}
+	require.NoError(t, image.Write(to.File("pages-1"), image.Header{}, edited))
 	for _, dir := range []image.Dir{from, to} {
 		var room unix.Statfs_t
 		require.NoError(t, unix.Statfs(string(dir), &room))

@@ -31,6 +31,8 @@ type Pod struct {
 	KeepLogs bool
 	// Moved means that its processes started in another pod.
 	Moved bool
+	// KnownCPUs is then how many the machine could have on which they did.
+	KnownCPUs int
 }
 
 // Container is one container of a Pod.
@@ -127,6 +129,17 @@ func pidsOf(containers []Container) (all []int) {
 	for _, c := range containers {
 		pids, _ := c.Pids()
 		all = append(all, pids...)
+	}
+	return all
+}
+
+// writersOf is pidsOf with the processes of execs, which write to the same files.
+func writersOf(containers []Container) (all []int) {
+	for _, c := range containers {
+		if cgroup, err := c.Cgroup(); err == nil {
+			pids, _ := cgroup.Pids()
+			all = append(all, pids...)
+		}
 	}
 	return all
 }

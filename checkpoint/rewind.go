@@ -25,7 +25,7 @@ func (c *Capture) Rewind(ctx context.Context) error {
 	c.turn = 0
 	var errs []error
 	for name := range c.containers {
-		c.carried[name] = carry.NewSource(containerDir(c.dir, name))
+		c.carried[name] = carry.NewSource(containerDir(c.dir, name), c.pod.KnownCPUs)
 		errs = append(errs, RemoveWorkDir(string(containerDir(c.dir, name))))
 	}
 	return errors.Join(errs...)

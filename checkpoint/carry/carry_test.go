@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"drover.dev/drover/checkpoint/criu"
 	"drover.dev/drover/checkpoint/criu/image"
 	"drover.dev/drover/checkpoint/proc/reach"
 )
@@ -90,4 +91,10 @@ func TestNotesThatCannotBeReadAreRefused(t *testing.T) {
 func TestWhatRunsBesideARestoreTakesTheWidestGap(t *testing.T) {
 	assert.Equal(t, 14, beforeWidestGap([]int{1, 7, 14, 13, 7}))
 	assert.Equal(t, 310, beforeWidestGap([]int{1, 32000, 7, 310, 32760, 4000000}), "after the counter has started over")
+}
+
+func TestAProgramKnowsOnlyTheCPUsOfItsFirstMachine(t *testing.T) {
+	s := NewSource(criu.Dir(t.TempDir()), 1)
+	require.NoError(t, s.listThreads(reach.Container{1: os.Getpid()}, nil))
+	assert.Equal(t, 1, s.notes.CPUs.Limit)
 }

@@ -9,14 +9,14 @@ import (
 
 	"k8s.io/utils/cpuset"
 
-	"drover.dev/drover/checkpoint/proc"
 	"drover.dev/drover/checkpoint/proc/affinity"
+	"drover.dev/drover/checkpoint/proc/freezer"
 	"drover.dev/drover/checkpoint/proc/reach"
 )
 
 // cpus is what a machine offers a container.
 type cpus struct {
-	// Limit is above the number of any CPU of the machine. Programs size their per-CPU tables by it.
+	// Limit is above the number of any CPU of the machine on which the programs started. They size their per-CPU tables by it.
 	Limit int
 	// Allowed are the container's, in rising order.
 	Allowed []int
@@ -27,10 +27,13 @@ func cpusOf(pid int) (cpus, error) {
 	if err != nil {
 		return cpus{}, err
 	}
+	// /proc/PID/cpuset is missing from kernels that are built without cgroup v1's controller.
 	var candidates []string
-	if text, err := proc.Read(pid, "cpuset"); err == nil {
-		cgroup := strings.TrimSpace(text)
-		candidates = []string{filepath.Join("/sys/fs/cgroup", cgroup, "cpuset.cpus.effective"), filepath.Join("/sys/fs/cgroup/cpuset", cgroup, "cpuset.effective_cpus")}
+	if folder, err := freezer.Folder(pid, "cpuset"); err == nil {
+		// A cgroup whose parent does not hand the controller down has that one's CPUs.
+		for ; strings.HasPrefix(folder, freezer.FolderAt("", "cpuset")); folder = filepath.Dir(folder) {
+			candidates = append(candidates, filepath.Join(folder, "cpuset.cpus.effective"), filepath.Join(folder, "cpuset.effective_cpus"))
+		}
 	}
 	var allowed []int
 	for _, file := range append(candidates, "/sys/devices/system/cpu/online") {

@@ -13,7 +13,8 @@ import (
 // gathering is how the threads of a container were put on one CPU for its dump.
 type gathering struct {
 	On affinity.CPUs
-	// Pinned holds the CPUs of those that could not use all of the container's, by their IDs on the node.
+	// Pinned holds the CPUs of those that could not use all of the container's, by their IDs on the node. They are left alone: the
+	// kernel remembers the CPUs that each has asked for, and shows only those that the container has just now.
 	Pinned map[int][]int
 }
 
@@ -21,6 +22,8 @@ type gathering struct {
 func (s *Source) listThreads(c reach.Container, _ *reach.Holdings) (err error) {
 	if s.notes.CPUs, err = cpusOf(c.First()); err != nil {
 		return err
+	} else if s.knownCPUs > 0 {
+		s.notes.CPUs.Limit = min(s.notes.CPUs.Limit, s.knownCPUs)
 	}
 	s.threads, s.pinned = map[int][]int{}, map[int][]int{}
 	for inner, pid := range c {
@@ -38,7 +41,7 @@ func (s *Source) listThreads(c reach.Container, _ *reach.Holdings) (err error) {
 	return nil
 }
 
-// Gather puts all threads on one CPU, until Undo. It follows Begin.
+// Gather puts the threads on one CPU, until Undo. It follows Begin.
 func (s *Source) Gather() error {
 	s.taken.Gathering = gathering{affinity.CPUs(s.notes.CPUs.Allowed).PickOne(), s.pinned}
 	if err := s.recordTaken(); err != nil {
@@ -46,7 +49,9 @@ func (s *Source) Gather() error {
 	}
 	for _, tids := range s.threads {
 		for _, tid := range tids {
-			_ = s.taken.Gathering.On.Set(tid) // The kubelet may have taken that CPU away, which costs only time.
+			if s.pinned[tid] == nil {
+				_ = s.taken.Gathering.On.Set(tid) // The kubelet may have taken that CPU away, which costs only time.
+			}
 		}
 	}
 	return nil
@@ -61,8 +66,7 @@ func (g gathering) disperse(cgroup freezer.Cgroup) error {
 	for _, pid := range pids {
 		tids, _ := proc.Threads(pid) // It may have ended.
 		for _, tid := range tids {
-			// One whose own CPUs have all been taken away gets the container's, as from the kernel.
-			if affinity.CPUs(g.Pinned[tid]).Set(tid) == nil {
+			if g.Pinned[tid] != nil {
 				continue
 			}
 			if failure := affinity.CPUs(nil).Set(tid); !proc.Gone(failure) {

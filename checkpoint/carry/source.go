@@ -21,6 +21,7 @@ import (
 // Source reads one container. Its methods are called in this order, and Close also after an error.
 type Source struct {
 	dir         criu.Dir
+	knownCPUs   int
 	foresight   foresight
 	heldEarlier reach.Holdings
 	// asked holds the processes that Question has reached, by their pids on the node.
@@ -34,9 +35,9 @@ type Source struct {
 	reading errgroup.Group
 }
 
-// NewSource takes the work folder of the container's dump.
-func NewSource(dir criu.Dir) *Source {
-	return &Source{dir: dir, notes: notes{Version: notesVersion}, taken: notes{Version: notesVersion}}
+// NewSource takes the work folder of the container's dump, and how many CPUs its programs know of, or 0 for this machine's.
+func NewSource(dir criu.Dir, knownCPUs int) *Source {
+	return &Source{dir: dir, knownCPUs: knownCPUs, notes: notes{Version: notesVersion}, taken: notes{Version: notesVersion}}
 }
 
 // Foresee does, while the processes still run, what takes longer the more memory and sockets they have.

@@ -11,7 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// What a Receiver accepts in all its passes together.
+// What a Receiver accepts in one pass. A standby makes them for as long as its pod runs.
 const (
 	maxStreamBytes = 1 << 40    // holes take none
 	maxEntries     = 10_000_000 // names created
@@ -98,6 +98,7 @@ func (r *Receiver) Close() error {
 }
 
 func (r *Receiver) receive(ctx context.Context, rd io.Reader) error {
+	r.entries = 0
 	h, err := r.in.start(rd)
 	if err != nil {
 		return err

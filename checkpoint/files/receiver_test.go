@@ -158,14 +158,15 @@ func TestPassesMustBeWholeAndInOrder(t *testing.T) {
 	require.ErrorIs(t, r.Receive(t.Context(), bytes.NewReader(third)), fs.ErrClosed)
 }
 
-func TestLimitsSpanAllPasses(t *testing.T) {
-	pass := func(number int) []byte {
-		return craft(t, header{Version: streamVersion, Pass: number}, createFile("x"), record{Op: opWrite, Length: 5000})
+func TestLimitsHoldForEachPass(t *testing.T) {
+	pass := func(number int, more ...record) []byte {
+		return craft(t, header{Version: streamVersion, Pass: number}, append(more, createFile("x"), record{Op: opWrite, Length: 5000})...)
 	}
 	for _, most := range []limits{{int64(len(pass(1))), maxEntries}, {maxStreamBytes, 1}} {
 		r := limitedReceiver(t, t.TempDir(), most)
 		require.NoError(t, r.Receive(t.Context(), bytes.NewReader(pass(1))))
-		require.ErrorIs(t, r.Receive(t.Context(), bytes.NewReader(pass(2))), ErrLimit)
+		require.NoError(t, r.Receive(t.Context(), bytes.NewReader(pass(2))))
+		require.ErrorIs(t, r.Receive(t.Context(), bytes.NewReader(pass(3, createFile("y")))), ErrLimit)
 		require.NoError(t, r.Close())
 	}
 }

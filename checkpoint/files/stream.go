@@ -162,7 +162,7 @@ func (e *encoder) finish() error {
 	return e.buf.Flush()
 }
 
-// decoder reads passes, within a budget for each record and one for all.
+// decoder reads passes, within a budget for each record and one for each pass.
 type decoder struct {
 	src        *bufio.Reader
 	gob        *gob.Decoder
@@ -198,7 +198,7 @@ func (d *decoder) ReadByte() (byte, error) {
 func (d *decoder) start(r io.Reader) (header, error) {
 	var h header
 	d.src.Reset(r)
-	d.gob, d.recordLeft = gob.NewDecoder(d), maxRecordBytes
+	d.gob, d.recordLeft, d.bytes = gob.NewDecoder(d), maxRecordBytes, 0
 	err := d.gob.Decode(&h)
 	return h, readError(err)
 }

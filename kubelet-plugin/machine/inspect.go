@@ -193,6 +193,8 @@ func sourcePod(object *corev1.Pod, pod journal.Pod) checkpoint.Pod {
 	allowing.Allowed = allow.Of(object.Annotations)
 	allowing.KeepLogs = v1alpha1.SwitchOr(object, v1alpha1.AnnotationKeepLogs, false)
 	_, allowing.Moved = object.Annotations[v1alpha1.AnnotationOrigin]
+	origin, _ := replacement.OriginOf(object, &v1alpha1.MigrationNode{}) // The controller has refused one that is malformed.
+	allowing.KnownCPUs = int(origin.PossibleCPUs)
 	return allowing
 }
 

@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -147,4 +148,29 @@ func TestAPodIsToldWhyItHasNoStandby(t *testing.T) {
 			return Expect(strings.Contains(told, "StandbyFailed") && strings.Contains(told, want), "%s", told)
 		})
 	}
+}
+
+func TestWhatAnExecWritesThroughAMappingReachesTheStandby(t *testing.T) {
+	Long(t)
+	t.Parallel()
+	s := NewSpace(t)
+	pod := s.Start(WithStandby(v1alpha1.StandbyWarm, s.FilerPod("mapped", "main")))
+	f := s.Filers(&pod)[0]
+	f.Sh("printf 'unset' >/disk/mapped")
+	s.AwaitStandby(pod)
+	const port = 9090
+	session := Lab.Kubectl(t.Context(), "exec", "-n", s.Namespace, pod.Name, "--", "sh", "-c", "echo $$ >/ram/pid; exec /proc/1/exe "+strconv.Itoa(port))
+	require.NoError(t, session.Start())
+	for _, step := range []string{"open?arg=/disk/mapped&arg=rw", "map?arg=/disk/mapped&arg=rw", "poke?arg=/disk/mapped&arg=first"} {
+		s.Get(AddressOf(pod, port), "/"+step)
+	}
+	standby := s.AwaitStandby(pod)
+	// The page is still dirty, so this leaves the file's times as they are.
+	s.Get(AddressOf(pod, port), "/poke?arg=/disk/mapped&arg=later")
+	f.Sh("kill -9 $(cat /ram/pid)")
+	require.Error(t, session.Wait())
+
+	_, pod = moveByStandby(s, pod, s.BeginAsGiven(Spec{PodName: pod.Name, KeepName: new(false)}), standby)
+
+	assert.Equal(t, "later", f.Do("cat", "/disk/mapped"))
 }

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"path/filepath"
 
 	"google.golang.org/protobuf/proto"
 )
@@ -52,6 +53,9 @@ func Write[M proto.Message](path string, header Header, entries []M) error {
 
 // replace does not truncate the old file, which would make ext4 write the new one to disk as it is closed.
 func replace(path string, data []byte) error {
+	if onDisk, err := filepath.EvalSymlinks(path); err == nil {
+		path = onDisk
+	}
 	if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}

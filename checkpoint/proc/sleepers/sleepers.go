@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"strings"
 	"time"
 
@@ -81,7 +82,8 @@ func restartedCall(tid int, c call) uint64 {
 		return unix.SYS_FUTEX
 	case strings.Contains(name, "poll"):
 		return sysPoll
-	case !strings.Contains(name, "nanosleep"):
+	// The kernel names none of its scheduler's functions, which those of a sleep that goes on are, but the one that called them.
+	case !slices.ContainsFunc([]string{"nanosleep", "syscall", "sys_call"}, func(part string) bool { return strings.Contains(name, part) }):
 		return c.number
 	case c.args[0] <= unix.CLOCK_TAI:
 		return unix.SYS_CLOCK_NANOSLEEP

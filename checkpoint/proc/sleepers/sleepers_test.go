@@ -2,7 +2,9 @@ package sleepers
 
 import (
 	"os"
+	"os/exec"
 	"runtime"
+	"strings"
 	"testing"
 	"time"
 	"unsafe"
@@ -10,6 +12,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
+
+	"drover.dev/drover/checkpoint/proc"
 )
 
 // missingPage returns the address of a page whose readers wait until supply is called.
@@ -52,4 +56,27 @@ func TestATimeoutThatIsNotLoadedYetIsNotWaitedFor(t *testing.T) {
 	case <-time.After(10 * time.Second):
 		t.Fatal("it waits for the page")
 	}
+}
+
+func TestASleepIsKnownAfterItsProcessWasStoppedAndContinued(t *testing.T) {
+	sleeper := exec.CommandContext(t.Context(), "sleep", "999")
+	require.NoError(t, sleeper.Start())
+	pid := sleeper.Process.Pid
+	awaitCall := func(number uint64, state string) {
+		require.Eventually(t, func() bool {
+			c, waits := currentCall(pid)
+			status, _ := proc.StatusOf(pid)
+			return waits && c.number == number && strings.HasPrefix(status.Field("State"), state)
+		}, time.Minute, time.Millisecond)
+	}
+	awaitCall(unix.SYS_CLOCK_NANOSLEEP, "S")
+	require.NoError(t, unix.Kill(pid, unix.SIGSTOP))
+	awaitCall(unix.SYS_CLOCK_NANOSLEEP, "T")
+	require.NoError(t, unix.Kill(pid, unix.SIGCONT))
+	awaitCall(unix.SYS_RESTART_SYSCALL, "S")
+
+	nap := Find([]int{pid}).naps[pid]
+
+	require.NotNil(t, nap)
+	assert.EqualValues(t, unix.SYS_CLOCK_NANOSLEEP, nap.number)
 }
