@@ -58,3 +58,6 @@ func (s *PodMigrationStatus) AwaitsName() bool { return s.Ledger.Step == StepRen
 
 // LacksName reports whether a try at that has failed, so that it may take any time.
 func (s *PodMigrationStatus) LacksName() bool { return s.AwaitsName() && s.Ledger.Rename.Failures > 0 }
+
+// MaxRenames may fail before a pod does without its name, unless it is a StatefulSet's.
+const MaxRenames = 4

@@ -61,3 +61,11 @@ func (l *Ledger) AwaitsOldPodsEnd() bool {
 	}
 	return !l.Sequence.KeepName || l.Addresses.Pinned
 }
+
+// MaxMovesForRoom is how many moves an eviction or a drain makes of a pod that keeps losing its room.
+const MaxMovesForRoom = 3
+
+// LostItsRoom reports whether another pod took the placeholder's room, so that the pod was restored where it had been.
+func (s *PodMigrationStatus) LostItsRoom() bool {
+	return s.Phase == PhaseFailed && s.Reason == ReasonTargetFull && s.Checkpoint != nil && s.TargetNode == s.SourceNode
+}

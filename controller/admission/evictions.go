@@ -80,6 +80,15 @@ func (e *Evictions) judge(ctx context.Context, request webhook.Request) (evictio
 		return eviction.Verdict{}, nil // The API server refuses it.
 	}
 
+	for range v1alpha1.MaxMovesForRoom {
+		heir, node := c.Heir()
+		if heir == "" {
+			break
+		} else if c, err = e.Observe(ctx, request.Namespace, heir); err != nil || c.Pod != nil && c.Pod.Spec.NodeName != node {
+			return eviction.Verdict{}, err
+		}
+	}
+
 	c.Requester, c.ByDescheduler = request.UserInfo.Username, asked.Annotations["requested-by"] == "sigs.k8s.io/descheduler"
 	verdict := eviction.Judge(c)
 	return verdict, e.Write(ctx, verdict)

@@ -98,7 +98,7 @@ func (d *decider) list(selector labels.Selector) {
 		case !selector.Matches(labels.Set(pod.Labels)) || d.spec.ResourceName != "" && !requests(pod, d.spec.ResourceName) && !d.Claimants.Has(pod.UID):
 		case slices.ContainsFunc(d.Status.Pods, func(entry v1alpha1.DrainedPod) bool { return entry.UID == pod.UID }):
 		case d.migration(func(m *v1alpha1.PodMigration) bool {
-			return !m.Status.Over() && (m.Status.TargetPodUID == pod.UID || replacement.MadeFor(pod, m))
+			return !m.Status.Over() && !m.Status.LacksName() && (m.Status.TargetPodUID == pod.UID || replacement.MadeFor(pod, m))
 		}) != nil:
 			// It is arriving, and will be given up or be a pod like any other.
 			if !d.spec.DryRun {

@@ -143,3 +143,24 @@ func TestADrainWhoseTurnComesAfterItsWindowDoesNotBegin(t *testing.T) {
 	assert.Equal(t, v1alpha1.DrainWindowClosed, w.Drain.Status.Reason)
 	assert.Nil(t, w.Drain.Status.StartTime)
 }
+
+func TestAPodThatHasLostItsRoomIsMovedAgain(t *testing.T) {
+	w := started(v1alpha1.NodeDrainSpec{Fallback: v1alpha1.FallbackAuto}, running("db", "StatefulSet"))
+	require.Len(t, w.step().Moves, 1)
+	w.finish(v1alpha1.ReasonTargetFull)
+	w.Migrations[0].Status.Checkpoint = &v1alpha1.StoredCheckpoint{}
+	assert.Len(t, w.step().Moves, 1)
+}
+
+func TestAnInterimPodThatCannotGetItsNameIsNamedAndEndsTheDrain(t *testing.T) {
+	w := started(v1alpha1.NodeDrainSpec{Fallback: v1alpha1.FallbackAuto})
+	status := v1alpha1.PodMigrationStatus{Phase: v1alpha1.PhaseFinishing, TargetPodUID: "interim", Message: "Waiting for another try."}
+	status.Ledger.Step, status.Ledger.Rename.Failures = v1alpha1.StepRenaming, v1alpha1.MaxRenames
+	w.Pods, w.Migrations = []corev1.Pod{running("interim", "")}, []v1alpha1.PodMigration{{ObjectMeta: metav1.ObjectMeta{Name: "move"}, Status: status}}
+
+	ended := w.step().Status
+
+	assert.Equal(t, v1alpha1.DrainPodsRemain, ended.Reason)
+	require.Len(t, ended.Pods, 1)
+	assert.Equal(t, status.Message, ended.Pods[0].Message)
+}

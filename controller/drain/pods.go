@@ -109,6 +109,7 @@ func (d *decider) advance(e *entry) {
 	}
 	migration := d.migrationOf(e)
 	shelter := d.migration(func(m *v1alpha1.PodMigration) bool { return m.Shelters(e.UID) })
+	nameless := d.migration(func(m *v1alpha1.PodMigration) bool { return m.Status.LacksName() && m.Status.TargetPodUID == e.UID })
 	moving := e.Outcome == v1alpha1.OutcomeMoving && migration != nil
 	if pod != nil || moving {
 		d.Status.Remaining++
@@ -125,6 +126,11 @@ func (d *decider) advance(e *entry) {
 		}
 	case shelter != nil:
 		if set(e, v1alpha1.OutcomeBlocked, "", shelter.Status.Message); !d.spec.DryRun {
+			d.active++
+		}
+	case nameless != nil:
+		// Its first tries follow each other quickly.
+		if set(e, v1alpha1.OutcomeBlocked, "", nameless.Status.Message); !d.spec.DryRun && nameless.Status.Ledger.Rename.Failures < v1alpha1.MaxRenames {
 			d.active++
 		}
 	case e.Outcome == v1alpha1.OutcomeMoving && e.Tries > 0:
@@ -179,6 +185,8 @@ func (d *decider) shouldMove(e *entry, pod *corev1.Pod, last *v1alpha1.PodMigrat
 	case d.spec.DryRun || last == nil || last.Status.CompletionTime == nil:
 		return false
 	case last.Status.Reason == v1alpha1.ReasonDisruptionBudget || last.Status.Reason == v1alpha1.ReasonAlreadyMigrating:
+		return true
+	case last.Status.LostItsRoom() && e.Tries < v1alpha1.MaxMovesForRoom:
 		return true
 	case last.Status.Ledger.RestartWithheld && last.Terms().Strategy == v1alpha1.StrategyAuto && d.mayRestart(pod):
 		return true

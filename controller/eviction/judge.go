@@ -8,6 +8,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/controller/migration/queue"
@@ -124,6 +126,19 @@ func Judge(c Case) Verdict {
 		return Verdict{Answer: Retry, Message: "the pod asks to block its eviction, and a move would not restart it"}
 	}
 	return Verdict{}
+}
+
+// Heir names the pod in which the program of one that is gone runs on, on the same node, if that is being drained.
+// A drain lists its pods once, and would take the old name's absence for the program's. That pod is judged instead.
+func (c Case) Heir() (name, node string) {
+	for i := range c.Migrations {
+		m := &c.Migrations[i]
+		if s := &m.Status; c.Pod == nil && m.Spec.PodName == c.Name && s.TargetPod != c.Name && s.TargetPodUID != "" && s.TargetNode == s.SourceNode &&
+			(s.Phase == v1alpha1.PhaseFinishing || s.Phase.Final() && s.Ledger.UndoneFrom == "") && c.Queue.Cluster.Leaving(s.SourceNode) != "" {
+			return s.TargetPod, s.TargetNode
+		}
+	}
+	return "", ""
 }
 
 // standby returns the PodMigration of which the pod is the standby, or nil.
@@ -279,6 +294,8 @@ func (c Case) afterMove(m *v1alpha1.PodMigration) (verdict Verdict, settled bool
 	case m.Status.Reason == v1alpha1.ReasonDisruptionBudget:
 		// The budget refuses an eviction too. When it allows one, the pod is to move rather than die.
 		return Verdict{}, false
+	case m.Status.LostItsRoom() && c.timesWithoutRoom() < v1alpha1.MaxMovesForRoom:
+		return Verdict{}, false
 	case !m.Spec.Evacuate || !m.Spec.AllowRestart || m.Cancelled():
 		// Somebody else's move has failed, perhaps for the target or the strategy that they chose.
 		return Verdict{}, false
@@ -286,6 +303,18 @@ func (c Case) afterMove(m *v1alpha1.PodMigration) (verdict Verdict, settled bool
 		return Verdict{Answer: Retry, Message: fmt.Sprintf("the pod asks to block its eviction, and PodMigration %s failed: %s", m.Name, m.Status.Message)}, age < blockedRetry
 	}
 	return Verdict{Message: fmt.Sprintf("The pod is evicted without its state, as PodMigration %s failed: %s", m.Name, m.Status.Message)}, age < failureMemory
+}
+
+// timesWithoutRoom counts the recent moves that have had to bring the pod back.
+func (c Case) timesWithoutRoom() int {
+	const recent = 24 * time.Hour
+	moves := sets.New[types.UID]()
+	for i := range c.Migrations {
+		if m := &c.Migrations[i]; m.Spec.PodName == c.Name && m.Status.LostItsRoom() && c.Now.Sub(m.Status.CompletionTime.Time) < recent {
+			moves.Insert(m.UID)
+		}
+	}
+	return moves.Len()
 }
 
 func (c Case) beginMove(last *v1alpha1.PodMigration) Verdict {

@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/controller/migration/queue"
@@ -177,4 +178,16 @@ func TestADrainIsNotToldThatAPodHasGoneWhichIsResumingOnItsNode(t *testing.T) {
 
 	c.Queue.Cluster.Nodes["b"].Spec.Unschedulable = true
 	assert.Equal(t, Retry, c.ask())
+}
+
+func TestAnEvictionMovesAPodAgainThatHasLostItsRoom(t *testing.T) {
+	c, _ := evicted(t)
+	for try := 1; try <= v1alpha1.MaxMovesForRoom; try++ {
+		require.Len(t, c.Migrations, try)
+		m := &c.Migrations[try-1]
+		m.UID, c.Pod.UID, c.Now = types.UID(m.Name), types.UID(m.Name), c.Now.Add(time.Second)
+		m.Status = v1alpha1.PodMigrationStatus{SourceNode: "a", TargetNode: "a", TargetPodUID: c.Pod.UID, Checkpoint: &v1alpha1.StoredCheckpoint{}}
+		c.end(m, v1alpha1.PhaseFailed, v1alpha1.ReasonTargetFull)
+		assert.Equal(t, try == v1alpha1.MaxMovesForRoom, c.ask() == Proceed)
+	}
 }

@@ -25,7 +25,8 @@ type Addresses struct{ API client.Client }
 // the addresses are reserved before the pod is paused, and lead elsewhere before it is deleted.
 func (a Addresses) Follow(ctx context.Context, m *v1alpha1.PodMigration) error {
 	status := &m.Status
-	if plan := status.Ledger.Addresses; len(plan.Kept) == 0 && !plan.Pinned || m.Spec.DryRun {
+	// The ledger has forgotten what an earlier attempt reserved.
+	if plan := status.Ledger.Addresses; len(plan.Kept) == 0 && !plan.Pinned && (status.Attempt <= 1 || !status.Phase.Final()) || m.Spec.DryRun {
 		return nil
 	}
 	var list v1alpha1.KeptAddressList

@@ -24,11 +24,14 @@ func holdsToken(status *v1alpha1.PodMigrationStatus) bool {
 
 // Hold comes before each action of a migration. pod is the old one, or nil.
 func (t Tokens) Hold(ctx context.Context, m *v1alpha1.PodMigration, pod *corev1.Pod) error {
-	if status := &m.Status; pod == nil || pod.DeletionTimestamp != nil || !holdsToken(status) || status.Strategy != v1alpha1.StrategyLive ||
-		status.Phase != v1alpha1.PhaseCopying && status.Phase != v1alpha1.PhaseFinishing {
-		return nil
+	switch status := &m.Status; {
+	case pod == nil || !status.Ledger.APIClient || m.Spec.DryRun:
+	case !holdsToken(status) || status.Strategy != v1alpha1.StrategyLive:
+		return t.change(ctx, pod, controllerutil.RemoveFinalizer) // An earlier attempt may have held it.
+	case pod.DeletionTimestamp == nil && (status.Phase == v1alpha1.PhaseCopying || status.Phase == v1alpha1.PhaseFinishing):
+		return t.change(ctx, pod, controllerutil.AddFinalizer)
 	}
-	return t.change(ctx, pod, controllerutil.AddFinalizer)
+	return nil
 }
 
 // Release is for a migration that has ended. It reports whether the old pod is free to go, and must be repeated until then.

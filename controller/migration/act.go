@@ -55,10 +55,14 @@ func (r *Reconciler) act(ctx context.Context, world observed.World, decision *pl
 	case action.Unshelter:
 		return new(plan.Unsheltered(world)), r.unshelter(ctx, world)
 	case action.WithholdLabels:
-		if world.Migration.StandsBy() {
-			return new(plan.Withheld(world)), patchPod(ctx, r.api, world.Replacement, replacement.StandBy)
+		if !world.Migration.StandsBy() {
+			return new(plan.Withheld(world)), withholdLabels(ctx, r.api, world.Replacement, status.Sequential)
 		}
-		return new(plan.Withheld(world)), withholdLabels(ctx, r.api, world.Replacement, status.Sequential)
+		err := patchPod(ctx, r.api, world.Replacement, replacement.StandBy)
+		if problem := replacement.Rejection(err); problem != nil {
+			return new(plan.Hindered(world, problem)), nil
+		}
+		return new(plan.Withheld(world)), err
 	case action.OpenGate:
 		if metav1.HasAnnotation(world.Replacement.ObjectMeta, v1alpha1.AnnotationWithheld) {
 			return nil, patchPod(ctx, r.api, world.Replacement, replacement.GiveLabelsBack)
@@ -70,11 +74,15 @@ func (r *Reconciler) act(ctx context.Context, world observed.World, decision *pl
 		labels, err := serviceLabels(ctx, r.api, world.Source, false)
 		return new(plan.Leave(world, labels)), err
 	case action.LeaveServices:
-		return new(plan.Left(world)), patchPod(ctx, r.api, world.Source, func(pod *corev1.Pod) {
+		err := patchPod(ctx, r.api, world.Source, func(pod *corev1.Pod) {
 			for key := range status.Ledger.Labels {
 				delete(pod.Labels, key)
 			}
 		})
+		if replacement.Rejection(err) != nil {
+			return new(plan.Leave(world, nil)), nil // It leaves as it is deleted.
+		}
+		return new(plan.Left(world)), err
 	case action.ReturnSource:
 		return nil, returnSource(ctx, r.api, world)
 	case action.DeleteSource:
@@ -135,6 +143,12 @@ func createPod(ctx context.Context, api client.Client, world observed.World, sen
 	}
 	if problem == nil {
 		return nil, err
+	} else if problem.Reason == v1alpha1.ReasonQuotaExceeded {
+		var all v1alpha1.PodMigrationList
+		if err := api.List(ctx, &all, client.InNamespace(sent.Namespace)); err != nil {
+			return nil, err
+		}
+		world.Neighbours = all.Items
 	}
 	return new(plan.Rejected(world, problem)), nil
 }

@@ -145,7 +145,8 @@ func (r *Reconciler) advance(ctx context.Context, request reconcile.Request, mig
 
 // settle removes what a migration that has ended still holds, and then its finalizer.
 func (r *Reconciler) settle(ctx context.Context, migration *v1alpha1.PodMigration) error {
-	if migration.Status.Ledger.Sequence.Template != "" {
+	// The ledger forgets the template of an earlier attempt, and one that a standby has outgrown.
+	if status := &migration.Status; status.Ledger.Sequence.Template != "" || status.Attempt > 1 || migration.Spec.Standby != "" {
 		if err := deleteTemplate(ctx, r.api, migration); err != nil {
 			return err
 		}

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/controller/replacement"
@@ -29,19 +30,30 @@ func serviceLabels(ctx context.Context, api client.Reader, pod *corev1.Pod, only
 	return labelsToLeave(pod, services.Items, policies.Items), nil
 }
 
-// withholdLabels comes before the replacement has an address. A placeholder needs no label once it has its node.
-func withholdLabels(ctx context.Context, api client.Client, pod *corev1.Pod, placeholder bool) (err error) {
-	labels := replacement.OwnersLabels(pod)
-	if !placeholder {
-		if labels, err = serviceLabels(ctx, api, pod, true); err != nil {
+// withholdLabels comes before the replacement has an address. A placeholder needs no label once it has its node. A pod
+// keeps those that the cluster's policies require, which is better than that it cannot move.
+func withholdLabels(ctx context.Context, api client.Client, pod *corev1.Pod, placeholder bool) error {
+	withhold := func(labels map[string]string) error {
+		// Any change to a pod that is starting can cost it a second of its kubelet's.
+		if len(labels) == 0 || metav1.HasAnnotation(pod.ObjectMeta, v1alpha1.AnnotationWithheld) {
+			return nil
+		}
+		return patchPod(ctx, api, pod, func(pod *corev1.Pod) { replacement.Withhold(pod, labels) })
+	}
+	if placeholder {
+		if err := withhold(replacement.OwnersLabels(pod)); replacement.Rejection(err) == nil {
 			return err
 		}
 	}
-	// Any change to a pod that is starting can cost it a second of its kubelet's.
-	if len(labels) == 0 || metav1.HasAnnotation(pod.ObjectMeta, v1alpha1.AnnotationWithheld) {
+	labels, err := serviceLabels(ctx, api, pod, true)
+	if err != nil {
+		return err
+	}
+	if err = withhold(labels); replacement.Rejection(err) != nil {
+		log.FromContext(ctx).Error(err, "The parked pod stays in the Services that publish pods which are not ready")
 		return nil
 	}
-	return patchPod(ctx, api, pod, func(pod *corev1.Pod) { replacement.Withhold(pod, labels) })
+	return err
 }
 
 // labelsToLeave picks one label of each Service that selects the pod. It picks

@@ -7,7 +7,6 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"drover.dev/drover/api/v1alpha1"
@@ -64,14 +63,6 @@ func TestAHeraldThatGetsTheDiskRunsNothing(t *testing.T) {
 	m, pod = s.Succeeded(m, v1alpha1.StrategyLive)
 	s.RequireWholeLog(pod)
 	w.CheckOwnGuarantees(m)
-}
-
-// limitPods takes a namespace that has one pod.
-func limitPods(s *Space, most int64) {
-	s.Helper()
-	quota := &corev1.ResourceQuota{ObjectMeta: metav1.ObjectMeta{Name: "pods"}, Spec: corev1.ResourceQuotaSpec{Hard: corev1.ResourceList{corev1.ResourcePods: *resource.NewQuantity(most, resource.DecimalSI)}}}
-	s.Create(quota)
-	Await(s, quota, "counted", func(quota *corev1.ResourceQuota) bool { return quota.Status.Used.Pods().Value() == 1 })
 }
 
 func TestADiskMovesThoughAQuotaRefusesItsHerald(t *testing.T) {

@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -202,4 +203,22 @@ func TestAStatefulSetStartsAfreshAndIsToldSoIfItsInterimPodIsDeleted(t *testing.
 	s.FailedWith(m, v1alpha1.ReasonTargetLost)
 
 	assert.NotEqual(t, before.Instance, s.State(s.Pod(old.Name)).Instance)
+}
+
+func TestADrainThatListedAnInterimPodOutlastsItsProgram(t *testing.T) {
+	Long(t)
+	s := NewSpace(t)
+	old := s.StartSet(SubjectPod("db"))
+	before := s.State(old)
+	_, interim, goOn := beginToInterim(s, old)
+	Cordon(t, Node2)
+	require.True(t, apierrors.IsTooManyRequests(s.Evict(interim.Name)))
+	goOn()
+
+	require.True(t, apierrors.IsNotFound(keepEvicting(s, interim.Name)))
+
+	var left corev1.PodList
+	require.NoError(t, API.List(t.Context(), &left, client.InNamespace(s.Namespace), client.MatchingFields{"spec.nodeName": Node2.Name}))
+	assert.Empty(t, left.Items)
+	s.RequireSame(AddressOf(s.Pod(old.Name), SubjectPort), before)
 }

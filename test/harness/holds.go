@@ -60,8 +60,8 @@ echo $PPID >"$hold.reached"
 while [ -e "$hold" ] && kill -0 $PPID; do sleep 0.1; done
 `
 
-// applyPolicy applies a manifest until the test ends.
-func applyPolicy(t *testing.T, manifest string) {
+// ApplyPolicy applies a manifest until the test ends.
+func ApplyPolicy(t *testing.T, manifest string) {
 	t.Helper()
 	kubectl := func(verb string) error {
 		cmd := Lab.Kubectl(context.Background(), verb, "-f", "-")
@@ -76,7 +76,7 @@ func applyPolicy(t *testing.T, manifest string) {
 // AllowHolds prepares the cluster and the nodes until the test ends.
 func AllowHolds(t *testing.T) {
 	t.Helper()
-	applyPolicy(t, holdPolicy+"---"+deletionPolicy)
+	ApplyPolicy(t, holdPolicy+"---"+deletionPolicy)
 	for _, node := range Lab.Nodes {
 		On(t, node, `
 			mkdir -p /etc/criu /run/holds

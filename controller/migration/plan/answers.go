@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -19,7 +20,9 @@ func Stalled(migration *v1alpha1.PodMigration, now time.Time, err error) Decisio
 	if w.Status.Phase.Final() {
 		return w.decision()
 	}
-	if w.Status.Phase != v1alpha1.PhasePending || !w.Attempts.CancelledOrLate("a request that keeps failing: "+cause) {
+	// Later, the agents may be at work, and only all that is observed tells whether the attempt can be given up.
+	early := slices.Contains([]v1alpha1.Phase{v1alpha1.PhasePending, v1alpha1.PhaseScheduling, v1alpha1.PhaseParking, v1alpha1.PhasePreparing}, w.Status.Phase)
+	if !early || !w.Attempts.CancelledOrLate("a request that keeps failing: "+cause) {
 		w.Sayf("Retrying a request that failed: %s", cause)
 	}
 	return w.decision()
@@ -50,10 +53,7 @@ func Rejected(world observed.World, problem *v1alpha1.Problem) Decision {
 	switch {
 	case w.Status.Phase == v1alpha1.PhaseReplacing:
 		w.sequential.replacementRejected(problem)
-	case problem.Reason == v1alpha1.ReasonQuotaExceeded && w.Stores() && w.Status.Phase == v1alpha1.PhasePending:
-		w.opening.beginAttempt() // There is no second pod beside this one.
-	case problem.Reason == v1alpha1.ReasonQuotaExceeded && w.Status.Attempt > 1 && !w.Migration.Spec.DryRun && !w.Waited(quotaLag):
-		w.Attempts.Await("the quota to let go of the last replacement")
+	case problem.Reason == v1alpha1.ReasonQuotaExceeded && w.opening.outwaitsQuota():
 	default:
 		w.Attempts.GiveUp(problem)
 	}
@@ -108,7 +108,7 @@ func Verified(world observed.World) Decision {
 	return w.decision()
 }
 
-// Hindered returns the next move once an action on a snapshot has failed for a cause that would be the same next time.
+// Hindered returns the next move once an action has failed for a cause that would be the same next time.
 func Hindered(world observed.World, problem *v1alpha1.Problem) Decision {
 	w := newWorkflows(world)
 	w.Attempts.GiveUp(problem)

@@ -16,12 +16,8 @@ import (
 	"drover.dev/drover/controller/replacement"
 )
 
-const (
-	// maxRenames may fail before a pod does without its name.
-	maxRenames = 4
-	// leastRenameSeconds is how long such a move may make no progress, however little the first was allowed.
-	leastRenameSeconds = 120
-)
+// leastRenameSeconds is how long a move for the name may make no progress, however little the first was allowed.
+const leastRenameSeconds = 120
 
 // interim takes a program from its interim pod to the one with its name. The program runs meanwhile, so no wait here
 // lengthens a pause, and the name stays reserved.
@@ -109,7 +105,7 @@ func (i interim) afterFailure() {
 	record := &i.Ledger.Rename
 	cause := strings.TrimRight(record.Setback.Error(), ". \n")
 	delay := backOff(record.Failures)
-	switch exhausted := record.Failures >= maxRenames; {
+	switch exhausted := record.Failures >= v1alpha1.MaxRenames; {
 	case exhausted && !i.needsName():
 		i.giveNameUp("It could not move on, for " + cause)
 	case i.Waited(delay) && i.Renaming.Migration != nil:

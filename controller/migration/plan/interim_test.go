@@ -44,7 +44,7 @@ func (s *scenario) failRename(reason v1alpha1.Reason) {
 }
 
 func (s *scenario) exhaustRenames() {
-	for range maxRenames - 1 {
+	for range v1alpha1.MaxRenames - 1 {
 		s.failRename(v1alpha1.ReasonMoveDeclined)
 		s.expect(v1alpha1.PhaseFinishing)
 		s.pass(maxBackOff)

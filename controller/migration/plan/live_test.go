@@ -401,3 +401,36 @@ func TestFinishing(t *testing.T) {
 		s.expectFailure(v1alpha1.ReasonTargetLost)
 	})
 }
+
+func TestAnEvictionWaitsForTheMoveThatHasTheQuotasLastPod(t *testing.T) {
+	s := newScenario(t, v1alpha1.StrategyAuto)
+	s.Migration.Spec.Evacuate, s.rejection = true, v1alpha1.Problemf(v1alpha1.ReasonQuotaExceeded, "Full")
+	s.Neighbours = []v1alpha1.PodMigration{{ObjectMeta: metav1.ObjectMeta{UID: "other"}, Status: v1alpha1.PodMigrationStatus{Phase: v1alpha1.PhaseCopying, TargetPodUID: "second"}}}
+	s.expect(v1alpha1.PhasePreflight, action.Propose)
+	s.source(v1alpha1.SourceChecked)
+	for range 100 {
+		s.Neighbours[0].Status.Ledger.Since = metav1.NewMicroTime(s.Now)
+		s.apply(Decide(s.World))
+		require.Equal(t, v1alpha1.PhaseScheduling, s.status.Phase)
+		s.pass(time.Minute)
+	}
+
+	s.Neighbours, s.rejection = nil, nil
+	s.expect(v1alpha1.PhaseScheduling, action.CreateReplacement)
+}
+
+func TestARequestThatKeepsFailingCanBeCancelled(t *testing.T) {
+	s := newScenario(t, v1alpha1.StrategyAuto)
+	s.expect(v1alpha1.PhasePreflight, action.Propose)
+	s.toScheduling()
+	s.cancel()
+	require.Equal(t, v1alpha1.PhaseUndoing, Stalled(s.Migration, s.Now, errors.New("no")).Status.Phase)
+}
+
+func TestTheNextAttemptKnowsThatTheOldPodMayBeHeldForItsToken(t *testing.T) {
+	s := newScenario(t, v1alpha1.StrategyAuto)
+	s.status.Ledger.APIClient = true
+	w := newWorkflows(s.World)
+	w.Attempts.Next()
+	require.True(t, w.Ledger.APIClient)
+}

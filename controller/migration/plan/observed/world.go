@@ -51,6 +51,8 @@ type World struct {
 	Standby *v1alpha1.PodMigration
 	// Caller is, for a standby, the migration that names it in status.standby.
 	Caller *v1alpha1.PodMigration
+	// Neighbours are the migrations of the namespace. They are needed once a quota has refused the replacement.
+	Neighbours []v1alpha1.PodMigration
 	// Twin names another pod that may be running the snapshot's program.
 	Twin string
 }

@@ -46,7 +46,7 @@ func (a Attempts) Next() {
 	status.Sequential, status.Reservation, status.HeldCopy = false, nil, ""
 	status.Snapshot, status.StoreAccess, status.Standby = "", nil, ""
 	*a.Ledger = v1alpha1.Ledger{Faults: a.Ledger.Faults, Restarts: a.Ledger.Restarts, ByDigest: a.Ledger.ByDigest, Cramped: a.Ledger.Cramped,
-		Storing: v1alpha1.Storing{Mode: a.Ledger.Storing.Mode}}
+		APIClient: a.Ledger.APIClient, Storing: v1alpha1.Storing{Mode: a.Ledger.Storing.Mode}}
 	a.Enter(v1alpha1.PhasePending)
 	a.Sayf("Checking the pod and the nodes.")
 }
