@@ -58,6 +58,9 @@ type Ledger struct {
 	// QueuedSince is set while the migration waits for its turn.
 	// +optional
 	QueuedSince *metav1.MicroTime `json:"queuedSince,omitempty"`
+	// QuotaHeldAt is about when another migration last had the room that a ResourceQuota leaves for the replacement.
+	// +optional
+	QuotaHeldAt *metav1.MicroTime `json:"quotaHeldAt,omitempty"`
 	// ProgressAt is when the wait for a turn ended, or the source was seen to have reached SentBytes or Beats.
 	// +optional
 	ProgressAt *metav1.MicroTime `json:"progressAt,omitempty"`

@@ -467,6 +467,10 @@ func (in *Ledger) DeepCopyInto(out *Ledger) {
 		in, out := &in.QueuedSince, &out.QueuedSince
 		*out = (*in).DeepCopy()
 	}
+	if in.QuotaHeldAt != nil {
+		in, out := &in.QuotaHeldAt, &out.QuotaHeldAt
+		*out = (*in).DeepCopy()
+	}
 	if in.ProgressAt != nil {
 		in, out := &in.ProgressAt, &out.ProgressAt
 		*out = (*in).DeepCopy()

@@ -80,18 +80,27 @@ func (e *Evictions) judge(ctx context.Context, request webhook.Request) (evictio
 		return eviction.Verdict{}, nil // The API server refuses it.
 	}
 
-	for range v1alpha1.MaxMovesForRoom {
-		heir, node := c.Heir()
-		if heir == "" {
-			break
-		} else if c, err = e.Observe(ctx, request.Namespace, heir); err != nil || c.Pod != nil && c.Pod.Spec.NodeName != node {
+	renamed := 0
+	for heir, node := c.Heir(); heir != "" && renamed < v1alpha1.MaxMovesForRoom; heir, node = c.Heir() {
+		if c, err = e.Observe(ctx, request.Namespace, heir); err != nil || c.Pod != nil && c.Pod.Spec.NodeName != node {
 			return eviction.Verdict{}, err
 		}
+		renamed++
 	}
 
 	c.Requester, c.ByDescheduler = request.UserInfo.Username, asked.Annotations["requested-by"] == "sigs.k8s.io/descheduler"
 	verdict := eviction.Judge(c)
+	if renamed > 0 && c.Pod != nil && verdict.Answer == eviction.Proceed {
+		return e.evictHeir(ctx, c.Pod, options)
+	}
 	return verdict, e.Write(ctx, verdict)
+}
+
+// evictHeir does what the API server would have done, had the evicter known that pod's name.
+func (e *Evictions) evictHeir(ctx context.Context, pod *corev1.Pod, options metav1.DeleteOptions) (eviction.Verdict, error) {
+	options.Preconditions = metav1.NewUIDPreconditions(string(pod.UID))
+	err := e.API.SubResource("eviction").Create(ctx, pod, &policyv1.Eviction{ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name}, DeleteOptions: &options})
+	return eviction.Verdict{Answer: eviction.Retry, Message: "the pod is now called " + pod.Name + ", and that one is being evicted"}, err
 }
 
 // Write does what must come before a verdict's answer.

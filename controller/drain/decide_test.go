@@ -156,6 +156,7 @@ func TestAnInterimPodThatCannotGetItsNameIsNamedAndEndsTheDrain(t *testing.T) {
 	w := started(v1alpha1.NodeDrainSpec{Fallback: v1alpha1.FallbackAuto})
 	status := v1alpha1.PodMigrationStatus{Phase: v1alpha1.PhaseFinishing, TargetPodUID: "interim", Message: "Waiting for another try."}
 	status.Ledger.Step, status.Ledger.Rename.Failures = v1alpha1.StepRenaming, v1alpha1.MaxRenames
+	status.Ledger.Owners = running("db", "StatefulSet").OwnerReferences
 	w.Pods, w.Migrations = []corev1.Pod{running("interim", "")}, []v1alpha1.PodMigration{{ObjectMeta: metav1.ObjectMeta{Name: "move"}, Status: status}}
 
 	ended := w.step().Status

@@ -129,8 +129,10 @@ func (d *decider) advance(e *entry) {
 			d.active++
 		}
 	case nameless != nil:
-		// Its first tries follow each other quickly.
-		if set(e, v1alpha1.OutcomeBlocked, "", nameless.Status.Message); !d.spec.DryRun && nameless.Status.Ledger.Rename.Failures < v1alpha1.MaxRenames {
+		// Its first tries follow each other quickly, and only a StatefulSet's pod has more.
+		_, owner := preflight.Controller(nameless.Status.Ledger.Owners)
+		stuck := owner == preflight.KindStatefulSet && nameless.Status.Ledger.Rename.Failures >= v1alpha1.MaxRenames
+		if set(e, v1alpha1.OutcomeBlocked, "", nameless.Status.Message); !d.spec.DryRun && !stuck {
 			d.active++
 		}
 	case e.Outcome == v1alpha1.OutcomeMoving && e.Tries > 0:

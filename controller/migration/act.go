@@ -144,11 +144,9 @@ func createPod(ctx context.Context, api client.Client, world observed.World, sen
 	if problem == nil {
 		return nil, err
 	} else if problem.Reason == v1alpha1.ReasonQuotaExceeded {
-		var all v1alpha1.PodMigrationList
-		if err := api.List(ctx, &all, client.InNamespace(sent.Namespace)); err != nil {
+		if world.Neighbours, err = migrationsIn(ctx, api, sent.Namespace); err != nil {
 			return nil, err
 		}
-		world.Neighbours = all.Items
 	}
 	return new(plan.Rejected(world, problem)), nil
 }

@@ -74,6 +74,11 @@ func (r *Reconciler) observe(ctx context.Context, migration *v1alpha1.PodMigrati
 	if world.Cluster, err = r.Cluster(ctx); err != nil {
 		return world, err
 	}
+	if status.Ledger.QuotaHeldAt != nil && status.TargetPodUID == "" && status.Checkpoint == nil {
+		if world.Neighbours, err = migrationsIn(ctx, r.api, migration.Namespace); err != nil {
+			return world, err
+		}
+	}
 	if err := errors.Join(r.storing.observe(ctx, &world), r.observeStandby(ctx, &world)); err != nil {
 		return world, err
 	}
@@ -118,9 +123,8 @@ func (r *Reconciler) observe(ctx context.Context, migration *v1alpha1.PodMigrati
 		return world, err
 	}
 	if (world.Source == nil || source.DeletionTimestamp != nil) && status.SourcePodUID == "" && !migration.Spec.AfterDeletion {
-		var all v1alpha1.PodMigrationList
-		err = r.api.List(ctx, &all, client.InNamespace(migration.Namespace))
-		world.Survey.Moved = v1alpha1.Departure(all.Items, migration.Spec.PodName)
+		world.Neighbours, err = migrationsIn(ctx, r.api, migration.Namespace)
+		world.Survey.Moved = v1alpha1.Departure(world.Neighbours, migration.Spec.PodName)
 	}
 	if world.Source == nil || world.Survey.Moved != nil || err != nil {
 		return world, err
@@ -137,6 +141,12 @@ func (r *Reconciler) observe(ctx context.Context, migration *v1alpha1.PodMigrati
 	}
 	_, err = r.place(ctx, &world)
 	return world, err
+}
+
+func migrationsIn(ctx context.Context, api client.Reader, namespace string) ([]v1alpha1.PodMigration, error) {
+	var all v1alpha1.PodMigrationList
+	err := api.List(ctx, &all, client.InNamespace(namespace))
+	return all.Items, err
 }
 
 func budgetsOf(ctx context.Context, cache client.Reader, pod *corev1.Pod) ([]policyv1.PodDisruptionBudget, error) {

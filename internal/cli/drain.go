@@ -136,6 +136,9 @@ func Drain(ctx context.Context, api client.Client, request DrainRequest, progres
 	if err != nil {
 		return err
 	}
+	if spec.DryRun {
+		request.NodesAtOnce = 1 // Those of one chain share the room.
+	}
 	drains := chain(nodes, spec, request.NodesAtOnce)
 	whole := false
 	defer func() {
@@ -170,12 +173,9 @@ func Drain(ctx context.Context, api client.Client, request DrainRequest, progres
 	return err
 }
 
-// chain makes each drain wait for the one that is atOnce places ahead of it. Dry runs form one chain, and so share the room.
+// chain makes each drain wait for the one that is atOnce places ahead of it.
 func chain(nodes []corev1.Node, spec v1alpha1.NodeDrainSpec, atOnce int) (drains []*v1alpha1.NodeDrain) {
 	const suffixLength = 5
-	if spec.DryRun {
-		atOnce = 1
-	}
 	for i, node := range nodes {
 		if spec.NodeName = node.Name; atOnce > 0 && i >= atOnce {
 			spec.After = drains[i-atOnce].Name

@@ -53,7 +53,7 @@ func migratePod(ctx context.Context, api client.WithWatch, namespace string, spe
 	case err != nil:
 		return err
 	case status.FromStore():
-		progress.line(fmt.Sprintf("%s found no room, and is suspended in podsnapshot.drover.dev/%s until a node has some", spec.PodName, status.Snapshot))
+		progress.line(fmt.Sprintf("%s found no room, and was suspended in podsnapshot.drover.dev/%s; it resumes by itself", spec.PodName, status.Snapshot))
 	case status.Strategy == v1alpha1.StrategyLive:
 		progress.line(fmt.Sprintf("%s moved live to pod %s on %s, paused for %d ms", spec.PodName, status.TargetPod, status.TargetNode, status.FrozenMilliseconds))
 	default:

@@ -75,7 +75,7 @@ func TestMigrateReturnsOnceItHasSuspendedAPod(t *testing.T) {
 	before := s.State(pod)
 	Cordon(t, Node1)
 
-	assert.Contains(t, s.Kubectl("drover", "migrate", pod.Name, "--suspend-if-no-room", "--timeout", "15s"), "found no room, and is suspended")
+	assert.Contains(t, s.Kubectl("drover", "migrate", pod.Name, "--suspend-if-no-room", "--timeout", "15s"), "found no room, and was suspended")
 
 	reported := controllerMetrics(t)
 	assert.Equal(t, 1., sample(reported, "drover_snapshots"))

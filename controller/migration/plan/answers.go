@@ -53,7 +53,9 @@ func Rejected(world observed.World, problem *v1alpha1.Problem) Decision {
 	switch {
 	case w.Status.Phase == v1alpha1.PhaseReplacing:
 		w.sequential.replacementRejected(problem)
-	case problem.Reason == v1alpha1.ReasonQuotaExceeded && w.opening.outwaitsQuota():
+	case problem.Reason == v1alpha1.ReasonQuotaExceeded && w.Quota.RefusalMayPass():
+		w.opening.beginAttempt()
+	case problem.Reason == v1alpha1.ReasonQuotaExceeded && w.Quota.Awaited():
 	default:
 		w.Attempts.GiveUp(problem)
 	}

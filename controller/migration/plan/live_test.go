@@ -415,8 +415,21 @@ func TestAnEvictionWaitsForTheMoveThatHasTheQuotasLastPod(t *testing.T) {
 		s.pass(time.Minute)
 	}
 
+	s.Neighbours[0].Status.Phase, s.Neighbours[0].Status.TargetPodUID, s.Neighbours[0].Status.Ledger.Since = v1alpha1.PhaseReplacing, "", metav1.NewMicroTime(s.Now)
+	s.expect(v1alpha1.PhaseScheduling) // That one's pod is frozen, and comes first.
 	s.Neighbours, s.rejection = nil, nil
 	s.expect(v1alpha1.PhaseScheduling, action.CreateReplacement)
+}
+
+func TestAnEvictionThatHasWaitedForAQuotaInVainSuspendsItsPod(t *testing.T) {
+	s := withStore(t, v1alpha1.StoreSuspendIfNoRoom)
+	s.rejection = v1alpha1.Problemf(v1alpha1.ReasonQuotaExceeded, "Full")
+	s.Neighbours = []v1alpha1.PodMigration{{ObjectMeta: metav1.ObjectMeta{UID: "other"}, Status: v1alpha1.PodMigrationStatus{Phase: v1alpha1.PhaseParking, TargetPodUID: "second"}}}
+	s.source(v1alpha1.SourceChecked)
+	s.expect(v1alpha1.PhaseScheduling, action.CreateReplacement)
+	s.pass(11 * time.Minute)
+	s.expect(v1alpha1.PhasePreflight, action.Propose)
+	require.Equal(t, v1alpha1.StoreSuspend, s.status.Ledger.Storing.Mode)
 }
 
 func TestARequestThatKeepsFailingCanBeCancelled(t *testing.T) {

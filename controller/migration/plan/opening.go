@@ -2,11 +2,8 @@ package plan
 
 import (
 	"fmt"
-	"slices"
 	"time"
 
-	"k8s.io/apimachinery/pkg/api/meta"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
 	"drover.dev/drover/api/v1alpha1"
@@ -16,9 +13,6 @@ import (
 	"drover.dev/drover/controller/preflight"
 	"drover.dev/drover/controller/replacement"
 )
-
-// quotaLag is how long a quota may go on counting a pod that has gone.
-const quotaLag = 10 * time.Second
 
 // retryDelay is the wait after the first fault, and a quarter of that after the second.
 const retryDelay = 2 * time.Second
@@ -129,39 +123,6 @@ func (o opening) beginAttempt() {
 		o.Enter(v1alpha1.PhaseQueued)
 		o.Sayf("Asking for its turn.")
 	}
-}
-
-// outwaitsQuota reports whether a quota's refusal of the replacement need not end the attempt.
-func (o opening) outwaitsQuota() bool {
-	proposed := o.Status.Phase == v1alpha1.PhasePending
-	i := slices.IndexFunc(o.Neighbours, func(other v1alpha1.PodMigration) bool { return o.hasSecondPod(&other, proposed) })
-	switch {
-	case proposed && (o.Stores() || i >= 0):
-		o.beginAttempt() // There is no second pod beside this one, or not until its turn has come.
-	case i >= 0:
-		if progress := o.Neighbours[i].Status.LastProgress(); progress.After(o.Status.LastProgress()) {
-			o.Ledger.ProgressAt = new(metav1.NewMicroTime(progress))
-			o.deadline.FollowProgress()
-		}
-		o.attempts.Await("PodMigration " + o.Neighbours[i].Name + " to give the quota's room back")
-	case (o.Status.Attempt > 1 || !proposed) && !o.Migration.Spec.DryRun && !o.Waited(quotaLag):
-		o.attempts.Await("the quota to let go of an earlier pod")
-	default:
-		return false
-	}
-	return true
-}
-
-// hasSecondPod reports whether another migration has the namespace count one more pod for a while. orSoon includes one that is creating it.
-func (o opening) hasSecondPod(other *v1alpha1.PodMigration, orSoon bool) bool {
-	status := &other.Status
-	if other.UID == o.Migration.UID || other.Spec.DryRun || other.StandsBy() || status.InStore() || status.AwaitsName() {
-		return false
-	} else if status.Over() {
-		finished := meta.FindStatusCondition(status.Conditions, v1alpha1.ConditionFinished)
-		return status.TargetPodUID != "" && finished != nil && o.Now.Sub(finished.LastTransitionTime.Time) < quotaLag
-	}
-	return status.TargetPodUID != "" || orSoon && status.TargetPod != ""
 }
 
 // queued judges the pod and the nodes anew each time, since the wait may be long.

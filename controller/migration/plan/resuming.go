@@ -120,13 +120,19 @@ func (r resuming) noteTry(setback *v1alpha1.Problem) {
 	r.Ledger.ByDigest = r.Ledger.ByDigest || setback.Reason == v1alpha1.ReasonImageMismatch || setback.Reason == v1alpha1.ReasonImageUnavailable
 }
 
-// noteNode begins anew once the scheduler has run out of other nodes, so that each gets another turn.
+// noteNode may be repeated.
 func (r resuming) noteNode(node string) {
-	tried := r.Ledger.Storing.TriedNodes
-	if slices.Contains(tried, node) {
-		tried = nil
-	}
+	tried := slices.DeleteFunc(r.Ledger.Storing.TriedNodes, func(other string) bool { return other == node })
 	r.Ledger.Storing.TriedNodes = append(tried[max(0, len(tried)+1-maxTriedNodes):], node)
+}
+
+// shunned returns the nodes that have failed lately, but if all that are fit have, not the one that did so first.
+func (r resuming) shunned(census preflight.Census) []string {
+	tried := slices.DeleteFunc(slices.Clone(r.Ledger.Storing.TriedNodes), func(node string) bool { return !slices.Contains(census.Fit, node) })
+	if len(tried) > 0 && len(tried) == len(census.Fit) {
+		tried = tried[1:]
+	}
+	return slices.Concat(census.Unfit, tried)
 }
 
 // create needs the template, and so the snapshot.
@@ -145,7 +151,7 @@ func (r resuming) create() {
 	}
 	gated := r.Ledger.Storing.Failures > 0 || r.Migration.Spec.Store == v1alpha1.StoreSuspend
 	r.Action, r.Pod = action.CreateReplacement, replacement.FromStored(r.Template, r.Migration, gated, unfit)
-	replacement.PreferOthers(r.Pod, slices.Concat(census.Unfit, r.Ledger.Storing.TriedNodes))
+	replacement.PreferOthers(r.Pod, r.shunned(census))
 	r.Sayf("Creating the replacement %s.", r.Status.TargetPod)
 }
 

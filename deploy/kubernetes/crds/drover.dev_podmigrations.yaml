@@ -639,6 +639,11 @@ spec:
                       its turn.
                     format: date-time
                     type: string
+                  quotaHeldAt:
+                    description: QuotaHeldAt is about when another migration last
+                      had the room that a ResourceQuota leaves for the replacement.
+                    format: date-time
+                    type: string
                   rename:
                     description: Rename is the ledger's part for the move out of an
                       interim pod.

@@ -18,6 +18,7 @@ type Placer struct {
 	*Move
 	attempts Attempts
 	checks   Checks
+	quota    Quota
 }
 
 // Stands reports whether the replacement exists and can still take
@@ -25,7 +26,7 @@ type Placer struct {
 func (p Placer) Stands() bool {
 	if p.Status.TargetPodUID == "" {
 		if p.Replacement == nil {
-			if !p.attempts.CancelledOrLate("the API server to create the replacement") {
+			if p.quota.allowsTry() && !p.attempts.CancelledOrLate("the API server to create the replacement") {
 				p.Build(action.CreateReplacement)
 			}
 			return false

@@ -10,6 +10,7 @@ type Steps struct {
 	Outcome  Outcome
 	Attempts Attempts
 	Checks   Checks
+	Quota    Quota
 	Placer   Placer
 	Turn     Turn
 	Arrival  Arrival
@@ -22,7 +23,8 @@ func New(world observed.World) (s Steps) {
 	s.Outcome = Outcome{s.Move}
 	s.Attempts = Attempts{s.Move, s.Deadline, s.Outcome}
 	s.Checks = Checks{s.Move, s.Attempts, s.Outcome}
-	s.Placer = Placer{s.Move, s.Attempts, s.Checks}
+	s.Quota = Quota{s.Move, s.Attempts, s.Deadline}
+	s.Placer = Placer{s.Move, s.Attempts, s.Checks, s.Quota}
 	s.Turn = Turn{s.Move, s.Attempts, s.Deadline}
 	s.Arrival = Arrival{s.Move}
 	return s
