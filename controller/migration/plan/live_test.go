@@ -426,7 +426,9 @@ func TestAnEvictionThatHasWaitedForAQuotaInVainSuspendsItsPod(t *testing.T) {
 	s.rejection = v1alpha1.Problemf(v1alpha1.ReasonQuotaExceeded, "Full")
 	s.Neighbours = []v1alpha1.PodMigration{{ObjectMeta: metav1.ObjectMeta{UID: "other"}, Status: v1alpha1.PodMigrationStatus{Phase: v1alpha1.PhaseParking, TargetPodUID: "second"}}}
 	s.source(v1alpha1.SourceChecked)
-	s.expect(v1alpha1.PhaseScheduling, action.CreateReplacement)
+	s.apply(Decide(s.World))
+	s.apply(Decide(s.World))
+	require.NotNil(t, s.status.Ledger.QuotaHeldAt)
 	s.pass(11 * time.Minute)
 	s.expect(v1alpha1.PhasePreflight, action.Propose)
 	require.Equal(t, v1alpha1.StoreSuspend, s.status.Ledger.Storing.Mode)
