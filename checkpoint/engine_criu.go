@@ -13,6 +13,7 @@ import (
 	"drover.dev/drover/checkpoint/memory/segments"
 	"drover.dev/drover/checkpoint/proc"
 	"drover.dev/drover/checkpoint/proc/freezer"
+	"drover.dev/drover/checkpoint/proc/reach"
 	"drover.dev/drover/checkpoint/state"
 )
 
@@ -64,7 +65,7 @@ func (c *criuCapture) Precopy(ctx context.Context, sink state.Sink) error {
 		return err
 	}
 	if c.dump != nil {
-		byInnerPid, _ := c.cgroup.PidsByInnerPid() // If a process has just ended, the pause does this work.
+		byInnerPid, _ := reach.In(c.cgroup) // If a process has just ended, the pause does this work.
 		c.dump.Foresee(byInnerPid)
 	}
 	if _, err := c.surveySegments(); err != nil {
@@ -73,6 +74,7 @@ func (c *criuCapture) Precopy(ctx context.Context, sink state.Sink) error {
 	if err := c.sendSegments(ctx, sink, c.segments.Precopy); err != nil {
 		return err
 	}
+	c.segments.LetGo()
 	return sink(ctx, state.Memory(c.container.Name), func(w io.Writer) error { return c.memory.Precopy(ctx, w, pids) })
 }
 
@@ -122,7 +124,8 @@ func (c *criuCapture) Dump(ctx context.Context, tables proc.Tables) error {
 			return err
 		}
 	}
-	pids, err := c.cgroup.PidsByInnerPid()
+	// CRIU leaves out an exec, which a standby's checkpoint does not end.
+	pids, err := reach.In(c.cgroup)
 	if err != nil {
 		return err
 	}
@@ -169,6 +172,7 @@ func (c *criuCapture) Close() {
 // rewind keeps what has been sent, for another dump.
 func (c *criuCapture) rewind() {
 	c.segments.Reopen()
+	c.segments.LetGo()
 	if c.dump != nil {
 		c.dump.Close()
 		c.dump = nil

@@ -221,12 +221,15 @@ func (t *tasks) Delete(ctx context.Context, r *taskapi.DeleteRequest) (*taskapi.
 		response.ExitStatus, response.ExitedAt = state.ExitStatus, state.ExitedAt
 	}
 
+	// This waits for a loader that has failed, whose report takes p.mu.
+	if c, _ := p.container(r.ID); r.ExecID == "" && c.restored != nil {
+		c.restored.Close()
+	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	delete(p.standIns, processID{r.ID, r.ExecID})
 	if r.ExecID == "" {
 		if restored := p.containers[r.ID].restored; restored != nil {
-			restored.Close()
 			p.facade.Forget(p.containers[r.ID].bundle)
 			restored.cgroup.close()
 			if p.mode == modeParked {

@@ -113,6 +113,8 @@ type residency struct {
 	other pageSet
 	// protected and softDirty are the kernel's marks.
 	protected, softDirty pageSet
+	// frames is a sum of where its pages lie in the machine's memory. Only a scan of unfollowed regions makes it.
+	frames uint64
 	// unwritten and watched are what a tracker makes of those.
 	unwritten, watched pageSet
 }

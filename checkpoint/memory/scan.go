@@ -90,6 +90,8 @@ func (s *scanner) noteEntry(r region, address, entry uint64) {
 	if entry&proc.PageSoftDirty != 0 {
 		block.softDirty |= bit
 	}
+	const frameBits, oddMultiplier = 1<<55 - 1, 0x9e3779b97f4a7c15
+	block.frames = (block.frames + entry&frameBits) * oddMultiplier
 }
 
 // readRuns is several times as fast as readEntries, since the kernel need not find out who else maps each page.

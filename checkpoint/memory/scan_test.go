@@ -77,7 +77,7 @@ func TestRunsAndEntriesAgree(t *testing.T) {
 		blocks, err := p.scan(make([]byte, 32<<10))
 		require.NoError(t, err)
 		for i := range blocks {
-			blocks[i].softDirty = 0
+			blocks[i].softDirty, blocks[i].frames = 0, 0
 		}
 		return blocks
 	}

@@ -12,7 +12,11 @@ import (
 )
 
 // softDirty tracks by the kernel's soft-dirty bits.
-type softDirty struct{}
+type softDirty struct {
+	// frames has those of each block at the last survey. mremap moves a whole page table without marking its pages,
+	// and only their frames tell that they are not those that were there.
+	frames map[uint64]uint64
+}
 
 // hasSoftDirty looks at a page that was just written, since a kernel without the bits accepts their clearing.
 func hasSoftDirty() bool {
@@ -26,12 +30,17 @@ func hasSoftDirty() bool {
 	return has
 }
 
-func (softDirty) survey(p *process, entries []byte, final bool) (all []residency, err error) {
+func (s *softDirty) survey(p *process, entries []byte, final bool) (all []residency, err error) {
 	list := func() (err error) {
 		all, err = p.scan(entries)
+		earlier := s.frames
+		s.frames = make(map[uint64]uint64, len(all))
 		for i, found := range all {
 			// A page that was discarded and then read is the zero page, which is not the process's own, and has no bit.
 			all[i].unwritten, all[i].watched = found.own&^found.softDirty, found.own
+			if s.frames[found.address] = found.frames; earlier[found.address] != found.frames {
+				all[i].unwritten = 0
+			}
 		}
 		return err
 	}
@@ -52,4 +61,4 @@ func (softDirty) survey(p *process, entries []byte, final bool) (all []residency
 	return all, nil
 }
 
-func (softDirty) close() {}
+func (*softDirty) close() {}

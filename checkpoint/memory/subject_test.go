@@ -2,6 +2,7 @@ package memory
 
 import (
 	"bufio"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"os"
@@ -72,6 +73,13 @@ var changes = map[string]change{
 			return err
 		}
 		return mapAt(spare[:pageSize])
+	},
+	"small-pages": func(run, spare []byte) error {
+		return errors.Join(mapAt(run), unix.Madvise(run, unix.MADV_NOHUGEPAGE), scribble(run, spare))
+	},
+	"mremap-all": func(run, spare []byte) error {
+		_, err := unix.MremapPtr(unsafe.Pointer(&spare[0]), uintptr(len(spare)), unsafe.Pointer(&run[0]), uintptr(len(run)), unix.MREMAP_MAYMOVE|unix.MREMAP_FIXED)
+		return errors.Join(err, mapAt(spare))
 	},
 	"mprotect": func(run, _ []byte) error {
 		if err := unix.Mprotect(run, unix.PROT_NONE); err != nil {

@@ -83,7 +83,7 @@ func (t *trackers) of(p *process, final bool) tracker {
 		}
 		attached = protection
 	case SoftDirty:
-		attached = softDirty{}
+		attached = &softDirty{}
 	default:
 		return blind{}
 	}

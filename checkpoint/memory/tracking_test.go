@@ -90,7 +90,7 @@ func forEachTracking(t *testing.T, test func(*testing.T, Tracking)) {
 }
 
 func TestEveryTrackingNoticesEveryChange(t *testing.T) {
-	names := slices.DeleteFunc(slices.Sorted(maps.Keys(changes)), func(name string) bool { return name == "open-direct" })
+	names := slices.DeleteFunc(slices.Sorted(maps.Keys(changes)), func(name string) bool { return name == "open-direct" || name == "mremap-all" })
 	forEachTracking(t, func(t *testing.T, way Tracking) {
 		for seed := range uint64(8) {
 			random, c := rand.New(rand.NewPCG(seed, 0)), newCopier(t, Options{Tracking: way})
@@ -108,6 +108,18 @@ func TestEveryTrackingNoticesEveryChange(t *testing.T) {
 			c.pass(true)
 			c.requireSame("seed %d", seed)
 		}
+	})
+}
+
+func TestEveryTrackingNoticesThatWholePageTablesHaveMoved(t *testing.T) {
+	forEachTracking(t, func(t *testing.T, way Tracking) {
+		c := newCopier(t, Options{Tracking: way})
+		c.do("small-pages", 0, 0, fieldBytes)
+		c.pass(false)
+		c.pass(false)
+		c.do("mremap-all", 0, fieldBytes/2, fieldBytes/2)
+		c.pass(true)
+		c.requireSame()
 	})
 }
 

@@ -80,7 +80,12 @@ func (w writeProtection) survey(p *process, entries []byte, final bool) ([]resid
 	}
 	if !final && unregistered >= smallestTracked {
 		// If it fails, so does protecting.
-		_ = tracee.Halt(p.pid, func(tracee.Halted) error { return w.register(p) })
+		var added []region
+		_ = tracee.Halt(p.pid, func(tracee.Halted) (err error) { added, err = w.register(p); return err })
+		// One may have moved since p was read, and this survey would then leave it the marks that it has brought along.
+		for _, r := range added {
+			_ = w.ioctl(ioctlWriteProtect, r.start, r.end-r.start, 0)
+		}
 	}
 	all, err := p.scan(entries)
 	for i := range all {
@@ -98,7 +103,7 @@ func (w writeProtection) survey(p *process, entries []byte, final bool) ([]resid
 
 // register takes the mappings of a halted process that lie where it had no followed region. It reads their bounds
 // anew, since registering a part of one would divide it, and the program could then no longer mremap it.
-func (w writeProtection) register(p *process) error {
+func (w writeProtection) register(p *process) (added []region, err error) {
 	now, err := regionsOf(p.pid)
 	earlier := p.regions
 	for _, r := range now {
@@ -109,11 +114,12 @@ func (w writeProtection) register(p *process) error {
 		for i := 0; i < len(earlier) && earlier[i].start < r.end; i++ {
 			followed = followed || earlier[i].followed
 		}
-		if r.readable && !followed {
-			_ = w.ioctl(ioctlRegister, r.start, r.end-r.start, registerModeWP) // Not every kind of mapping can be.
+		// Not every kind of mapping can be.
+		if r.readable && !followed && w.ioctl(ioctlRegister, r.start, r.end-r.start, registerModeWP) == nil {
+			added = append(added, r)
 		}
 	}
-	return err
+	return added, err
 }
 
 // ioctl suits the requests whose argument is three numbers, and at most one more as a result.

@@ -150,6 +150,20 @@ func TestAPodIsToldWhyItHasNoStandby(t *testing.T) {
 	}
 }
 
+const execPort = 9090
+
+// execFiler runs a second filer in a session of kubectl exec.
+func execFiler(s *Space, pod *corev1.Pod) (end func()) {
+	s.Helper()
+	session := Lab.Kubectl(s.Context(), "exec", "-n", s.Namespace, pod.Name, "--", "sh", "-c", "echo $$ >/ram/pid; exec /proc/1/exe "+strconv.Itoa(execPort))
+	require.NoError(s, session.Start())
+	s.Get(AddressOf(pod, execPort), "/cat?arg=/dev/null")
+	return func() {
+		s.Shell(pod, "main", "kill -9 $(cat /ram/pid)")
+		require.Error(s, session.Wait())
+	}
+}
+
 func TestWhatAnExecWritesThroughAMappingReachesTheStandby(t *testing.T) {
 	Long(t)
 	t.Parallel()
@@ -158,19 +172,30 @@ func TestWhatAnExecWritesThroughAMappingReachesTheStandby(t *testing.T) {
 	f := s.Filers(&pod)[0]
 	f.Sh("printf 'unset' >/disk/mapped")
 	s.AwaitStandby(pod)
-	const port = 9090
-	session := Lab.Kubectl(t.Context(), "exec", "-n", s.Namespace, pod.Name, "--", "sh", "-c", "echo $$ >/ram/pid; exec /proc/1/exe "+strconv.Itoa(port))
-	require.NoError(t, session.Start())
+	end := execFiler(s, pod)
 	for _, step := range []string{"open?arg=/disk/mapped&arg=rw", "map?arg=/disk/mapped&arg=rw", "poke?arg=/disk/mapped&arg=first"} {
-		s.Get(AddressOf(pod, port), "/"+step)
+		s.Get(AddressOf(pod, execPort), "/"+step)
 	}
 	standby := s.AwaitStandby(pod)
 	// The page is still dirty, so this leaves the file's times as they are.
-	s.Get(AddressOf(pod, port), "/poke?arg=/disk/mapped&arg=later")
-	f.Sh("kill -9 $(cat /ram/pid)")
-	require.Error(t, session.Wait())
+	s.Get(AddressOf(pod, execPort), "/poke?arg=/disk/mapped&arg=later")
+	end()
 
-	_, pod = moveByStandby(s, pod, s.BeginAsGiven(Spec{PodName: pod.Name, KeepName: new(false)}), standby)
+	_, pod = moveByStandby(s, pod, s.BeginAsGiven(Spec{PodName: pod.Name}), standby)
 
 	assert.Equal(t, "later", f.Do("cat", "/disk/mapped"))
+}
+
+func TestCheckpointsGoOnBesideAnExec(t *testing.T) {
+	Long(t)
+	t.Parallel()
+	s := NewSpace(t)
+	pod := s.Start(WithStandby("2s", s.FilerPod("visited", "main")))
+	s.AwaitStandby(pod)
+	end := execFiler(s, pod)
+
+	s.AwaitStandby(pod)
+
+	s.Get(AddressOf(pod, execPort), "/cat?arg=/dev/null")
+	end()
 }

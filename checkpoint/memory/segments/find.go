@@ -92,17 +92,21 @@ func barOpen(pid int, barred map[ID]bool) {
 	}
 }
 
-// open returns nil for a segment that is small, ends within a page, or is no longer at its link.
+// unknownSize is that of a segment which is no longer at its link.
+const unknownSize = -1
+
+// open returns no file for such a segment, nor for one that is small or ends within a page.
 func (f found) open(id ID) (file *os.File, size int64) {
 	pinned, err := unix.Open(f.link, unix.O_PATH|unix.O_CLOEXEC, 0)
 	if err != nil {
-		return nil, 0
+		return nil, unknownSize
 	}
 	defer func() { _ = unix.Close(pinned) }()
 	var stat unix.Stat_t
-	if shmem, _ := Device(); unix.Fstat(pinned, &stat) != nil || stat.Dev != shmem || ID(stat.Ino) != id ||
-		stat.Size < smallest || stat.Size%pageSize != 0 {
-		return nil, 0
+	if shmem, _ := Device(); unix.Fstat(pinned, &stat) != nil || stat.Dev != shmem || ID(stat.Ino) != id {
+		return nil, unknownSize
+	} else if stat.Size < smallest || stat.Size%pageSize != 0 {
+		return nil, stat.Size
 	}
 	file, _ = os.Open(fmt.Sprint("/proc/self/fd/", pinned))
 	return file, stat.Size

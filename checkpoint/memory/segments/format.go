@@ -46,4 +46,6 @@ const (
 	frameEnd
 	// frameDigest is followed by what digestOf must make of the segment by now.
 	frameDigest
+	// frameDrop ends a segment before the pass has brought any other.
+	frameDrop
 )

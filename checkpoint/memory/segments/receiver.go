@@ -46,6 +46,8 @@ func (r *Receiver) Receive(in io.Reader) error {
 		switch {
 		case f.Kind == frameEnd:
 			return r.dropAllBut(named)
+		case f.Kind == frameDrop && !named[ID(f.Object)]:
+			err = r.drop(ID(f.Object))
 		case f.Kind == frameSegment && length <= maxName && len(named) < maxSegments:
 			if _, err = io.ReadFull(in, buffer[:length]); err == nil && seg.file == nil {
 				err = r.create(ID(f.Object), string(buffer[:length]), f.Offset)
@@ -89,15 +91,23 @@ func (r *Receiver) write(file *os.File, offset int64, data []byte) error {
 	return err
 }
 
-// dropAllBut empties the others too: a CRIU that was launched has them open, and will restore a copy.
 func (r *Receiver) dropAllBut(named map[ID]bool) error {
 	var errs []error
-	for id, seg := range r.segments {
+	for id := range r.segments {
 		if !named[id] {
-			errs = append(errs, seg.file.Truncate(0), r.release(id))
+			errs = append(errs, r.drop(id))
 		}
 	}
 	return errors.Join(errs...)
+}
+
+// drop empties it too: a CRIU that was launched has it open, and will restore a copy.
+func (r *Receiver) drop(id ID) error {
+	seg, has := r.segments[id]
+	if !has {
+		return nil
+	}
+	return errors.Join(seg.file.Truncate(0), r.release(id))
 }
 
 func (r *Receiver) release(id ID) error {

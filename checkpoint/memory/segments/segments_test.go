@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
+	"drover.dev/drover/checkpoint/proc"
 	"drover.dev/drover/checkpoint/state"
 )
 
@@ -216,4 +217,30 @@ func TestVerifyingCatchesACopyThatFingerprintsCallRight(t *testing.T) {
 	var stream bytes.Buffer
 	require.NoError(t, l.sender.Final(t.Context(), &stream))
 	assert.ErrorContains(t, l.receiver.Receive(&stream), "the copy differs")
+}
+
+func TestNeitherSideKeepsASegmentThatTheProgramHasFreed(t *testing.T) {
+	const size = 1 << 20
+	l := newLink(t)
+	first := mapAnonymous(t, size)
+	first[0] = 1
+	l.sender.Survey(self)
+	l.pass()
+	l.sender.LetGo()
+	for _, name := range proc.Descriptors(os.Getpid()) {
+		assert.NotEqual(t, "/dev/zero (deleted)", name)
+	}
+
+	require.NoError(t, unix.Munmap(first))
+	mapAnonymous(t, size)[0] = 2
+	l.receiver.Allocate = func(int, int64, int64) error {
+		assert.Len(t, l.receiver.segments, 1)
+		return nil
+	}
+	l.sender.Survey(self)
+	l.pass()
+
+	contents, _ := l.arrived()
+	require.Len(t, contents, 1)
+	assert.EqualValues(t, 2, contents[0][0])
 }

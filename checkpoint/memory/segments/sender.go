@@ -3,6 +3,7 @@ package segments
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"maps"
 	"os"
@@ -35,6 +36,7 @@ type Sender struct {
 type segment struct {
 	id   ID
 	name string
+	// file is nil after LetGo, and if the process by which Survey was to open it had just ended.
 	file *os.File
 	size int64
 	// blocks describes what the other side has, by offset. All else is zeros there.
@@ -56,7 +58,7 @@ func (s *Sender) Survey(processes Processes) map[ID]int64 {
 		return nil
 	}
 	all := processes.find()
-	s.keepIf(func(seg *segment) bool { _, ok := all[seg.id]; return ok && !seg.resized() })
+	s.keepIf(func(seg *segment) bool { f, ok := all[seg.id]; return ok && seg.isStill(f) })
 	for id, f := range all {
 		if _, taken := s.taken[id]; s.closed || taken || len(s.segments) == maxSegments {
 			continue
@@ -89,7 +91,7 @@ func (s *Sender) Keep(ids []ID) {
 func (s *Sender) keepIf(keep func(*segment) bool) {
 	for id, seg := range s.segments {
 		if !keep(seg) {
-			_ = seg.file.Close()
+			seg.letGo()
 			delete(s.segments, id)
 		}
 	}
@@ -106,7 +108,14 @@ func (s *Sender) Resident() (bytes int64) {
 	return bytes
 }
 
-// Close lets go of the segments.
+// LetGo closes the segments until the next Survey. One that the program frees meanwhile would go on counting against its limit.
+func (s *Sender) LetGo() {
+	for _, seg := range s.segments {
+		seg.letGo()
+	}
+}
+
+// Close forgets the segments.
 func (s *Sender) Close() { s.Keep(nil) }
 
 // Precopy sends what changed since the last pass. It takes one core.
@@ -118,6 +127,14 @@ func (s *Sender) Final(ctx context.Context, w io.Writer) error { return s.pass(c
 
 func (s *Sender) pass(ctx context.Context, w io.Writer, final bool) error {
 	out := &state.FrameWriter{W: w}
+	// The other side's memory has the same limit.
+	for id, held := range s.taken {
+		if held && s.segments[id] == nil {
+			if err := out.Write(state.Frame{Kind: frameDrop, Object: uint64(id)}, nil); err != nil {
+				return err
+			}
+		}
+	}
 	for _, seg := range s.segments {
 		err := s.sendSegment(ctx, out, seg, final)
 		if err == nil && final && s.Verify {
@@ -137,7 +154,11 @@ func (s *Sender) sendSegment(ctx context.Context, out *state.FrameWriter, seg *s
 	if err := out.Write(state.Frame{Kind: frameSegment, Object: uint64(seg.id), Offset: seg.size, Length: uint32(len(seg.name))}, []byte(seg.name)); err != nil {
 		return err
 	}
-	if err := s.addBlocks(seg); err != nil {
+	if seg.file == nil && !final {
+		return nil
+	} else if seg.file == nil {
+		return fmt.Errorf("shared memory %d cannot be opened", seg.id)
+	} else if err := s.addBlocks(seg); err != nil {
 		return err
 	}
 	offsets := slices.Sorted(maps.Keys(seg.blocks))
@@ -147,9 +168,17 @@ func (s *Sender) sendSegment(ctx context.Context, out *state.FrameWriter, seg *s
 	return s.readers.ForPass(final).Each(ctx, len(offsets), func(i int, buffer []byte) error { return s.sendBlock(out, seg, offsets[i], buffer) })
 }
 
-func (seg *segment) resized() bool {
-	size, err := seg.file.Seek(0, io.SeekEnd)
-	return err != nil || size != seg.size
+// isStill opens the segment again, and reports whether it has its name and size as before.
+func (seg *segment) isStill(f found) bool {
+	seg.letGo()
+	file, size := f.open(seg.id)
+	seg.file = file
+	return f.name == seg.name && (size == unknownSize || size == seg.size)
+}
+
+func (seg *segment) letGo() {
+	_ = seg.file.Close()
+	seg.file = nil
 }
 
 // addBlocks adds those that have begun to hold data.
