@@ -128,15 +128,13 @@ func Judge(c Case) Verdict {
 	return Verdict{}
 }
 
-// Heir names the pod in which the program of one that is gone runs on, on the same node, if that is being drained.
+// Heir names the pod in which the program of one that is deleted runs on, on the same node, if that is being drained.
 // A drain lists its pods once, and would take the old name's absence for the program's. That pod is judged instead.
 func (c Case) Heir() (name, node string) {
-	if c.Pod != nil && !v1alpha1.OnlyHoldsToken(c.Pod) {
-		return "", ""
-	}
 	for i := range c.Migrations {
 		m := &c.Migrations[i]
-		if s := &m.Status; m.Spec.PodName == c.Name && s.TargetPod != c.Name && s.TargetPodUID != "" && s.TargetNode == s.SourceNode &&
+		left := m.Spec.PodName == c.Name && (c.Pod == nil || c.Pod.DeletionTimestamp != nil && c.Pod.UID == m.Status.SourcePodUID)
+		if s := &m.Status; left && s.TargetPod != c.Name && s.TargetPodUID != "" && s.TargetNode == s.SourceNode &&
 			(s.Phase == v1alpha1.PhaseFinishing || s.Phase.Final() && s.Ledger.UndoneFrom == "") && c.Queue.Cluster.Leaving(s.SourceNode) != "" {
 			return s.TargetPod, s.TargetNode
 		}

@@ -129,7 +129,7 @@ func TestNodesAreDrainedAtOnceAndAWatchEndsWithItsDrain(t *testing.T) {
 	s := newDrainSpace(t)
 	for _, node := range []*cluster.Machine{Node1, Node2} {
 		stuck := SubjectPod("on-"+node.Name, "--memory=1")
-		stuck.Labels["tier"], stuck.Spec.NodeSelector = "test", map[string]string{corev1.LabelHostname: node.Name}
+		stuck.Labels["tier"], stuck.Spec.NodeName, stuck.Spec.NodeSelector = "test", node.Name, map[string]string{corev1.LabelHostname: node.Name}
 		s.Start(stuck)
 	}
 
