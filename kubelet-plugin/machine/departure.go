@@ -92,6 +92,8 @@ func (d *departure) Unlock() error {
 	return d.lock.Release()
 }
 
+func (d *departure) ForgetClosed() error { return flows.ForgetClosed(d.pod.Network()) }
+
 func (d *departure) Forward(ctx context.Context, to []netip.Addr) (*v1alpha1.ConnectionReport, error) {
 	if d.Departure == nil {
 		return nil, lock.Forward(d.pod.Network(), to)

@@ -133,6 +133,8 @@ type Network interface {
 	Offered() (attempt.Connections, error)
 	Connections() (attempt.Connections, error)
 	Unlock() error
+	// ForgetClosed removes what earlier locks have left of connections that have ended since.
+	ForgetClosed() error
 
 	// Forward carries the connections over, and points new ones at the replacement. It may have nothing to report.
 	Forward(ctx context.Context, to []netip.Addr) (*v1alpha1.ConnectionReport, error)

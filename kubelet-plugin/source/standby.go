@@ -273,5 +273,5 @@ func (f feeder) rewind(ctx context.Context, pause *briefPause) error {
 	}
 	// Unlocking once more takes the idle rules away, which would cost each packet until the next checkpoint.
 	f.Network.Close()
-	return errors.Join(f.Pod.Release(ctx), f.Network.Undivert(), f.Network.Unlock())
+	return errors.Join(f.Pod.Release(ctx), f.Network.Undivert(), f.Network.Unlock(), f.Network.ForgetClosed())
 }

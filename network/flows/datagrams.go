@@ -2,7 +2,9 @@ package flows
 
 import (
 	"context"
+	"crypto/sha256"
 	"errors"
+	"fmt"
 	"maps"
 	"net/netip"
 	"slices"
@@ -25,8 +27,7 @@ const (
 	insistInterval = 20 * time.Millisecond
 	// dialledMemory outlasts the tries of a sequential move.
 	dialledMemory = time.Hour
-	// canaryPort is no socket's. canaryLifetime is many sweeps.
-	canaryPort     = 1
+	// canaryLifetime is many sweeps.
 	canaryLifetime = time.Minute
 )
 
@@ -99,8 +100,13 @@ type canaryTimes struct{ wanted, put time.Time }
 
 // canaryOf takes the tuple that a socket of the pod sends, and the one that answers from the wire.
 func canaryOf(pod network.Pod, sends, answer network.Tuple) kernel.Entry {
-	addr, _ := kernel.SameFamily(pod.Addrs, sends.Dst.Addr())
-	own := netip.AddrPortFrom(addr, canaryPort)
+	// Each has a sender of its own, or two would share a tuple. It is in 240.0.0.0/4 or 100::/64, which no host has.
+	sum := sha256.Sum256(fmt.Append(nil, pod.UID, sends.Dst, answer.Src))
+	addr := netip.AddrFrom4([4]byte{240 | sum[0]&7, sum[1], sum[2], sum[3]})
+	if sends.Dst.Addr().Is6() {
+		addr = netip.AddrFrom16([16]byte(slices.Concat([]byte{1, 0, 0, 0, 0, 0, 0, 0}, sum[:8])))
+	}
+	own := netip.AddrPortFrom(addr, 1)
 	return kernel.Joining(network.Tuple{Protocol: network.UDP, Src: own, Dst: sends.Dst}, network.Tuple{Protocol: network.UDP, Src: answer.Src, Dst: own}, canaryLifetime)
 }
 

@@ -97,6 +97,9 @@ func (n Node) resolve(arriving []network.Tuple) ([]end, error) {
 			return nil, err
 		}
 	}
+	if err := dropWrongGuesses(ends); err != nil {
+		return nil, err
+	}
 	for i, t := range arriving {
 		e := &ends[i]
 		e.renamed = e.emits.Dst.Addr() != t.Src.Addr()
@@ -155,6 +158,26 @@ func findByPort(outfit address.Outfit, ends []*end) error {
 		if own := byPort[e.emits.Src.Port()]; len(own) == 1 && own[0].State == unix.BPF_TCP_ESTABLISHED && outfit.Outer(own[0].Local().Addr()) == e.emits.Src.Addr() {
 			e.inner, e.socket, e.bare = network.Tuple{Protocol: network.TCP, Src: own[0].Local(), Dst: own[0].Remote()}, kernel.ConnectedSocket, false
 			e.guessed = true
+		}
+	}
+	return err
+}
+
+// dropWrongGuesses finds the sockets that the node tracks, which eBPF has then not translated. Such a one has merely taken the port
+// of a client that is gone.
+func dropWrongGuesses(ends []end) error {
+	var guesses []*end
+	for i := range ends {
+		if ends[i].guessed {
+			guesses = append(guesses, &ends[i])
+		}
+	}
+	tracked, err := kernel.GetEntries(kernel.Collect(guesses, func(e *end) network.Tuple {
+		return network.Tuple{Protocol: network.TCP, Src: e.emits.Src, Dst: e.inner.Dst}
+	}))
+	for i, entry := range tracked {
+		if e := guesses[i]; entry != nil {
+			e.inner, e.socket, e.guessed = e.emits, kernel.NoSocket, false
 		}
 	}
 	return err

@@ -255,6 +255,8 @@ func (departure) Forward(context.Context, []netip.Addr) (*v1alpha1.ConnectionRep
 
 func (departure) Abandon([]netip.Addr) error { return nil }
 
+func (departure) ForgetClosed() error { return nil }
+
 func (departure) Opened() int64 { return 0 }
 
 func (departure) ResetForwarded() error { return nil }
