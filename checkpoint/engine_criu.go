@@ -119,7 +119,12 @@ func (c *criuCapture) Dump(ctx context.Context, tables proc.Tables) error {
 		if err != nil {
 			return err
 		}
-		// The target refuses a socket whose peer no container has.
+		// The target refuses a socket whose peer no container has. So CRIU must, or a checkpoint would be kept that none restores.
+		for _, pid := range execsOf(c.pod.Containers) {
+			for _, name := range proc.Descriptors(pid) {
+				delete(sockets, sockets[proc.SocketOf(name)].Peer)
+			}
+		}
 		if err := c.dump.AllowOutsidePeers(sockets.Connected()); err != nil {
 			return err
 		}

@@ -133,7 +133,18 @@ func pidsOf(containers []Container) (all []int) {
 	return all
 }
 
-// writersOf is pidsOf with the processes of execs, which write to the same files.
+// execsOf lists the processes that pidsOf leaves out.
+func execsOf(containers []Container) (all []int) {
+	for _, c := range containers {
+		sessions, _ := c.Sessions()
+		for _, session := range sessions {
+			all = append(all, session.Pids...)
+		}
+	}
+	return all
+}
+
+// writersOf lists both, since they write to the same files.
 func writersOf(containers []Container) (all []int) {
 	for _, c := range containers {
 		if cgroup, err := c.Cgroup(); err == nil {
