@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"net/http"
+	"slices"
 	"strings"
 	"time"
 
@@ -14,6 +15,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
@@ -80,27 +82,27 @@ func (e *Evictions) judge(ctx context.Context, request webhook.Request) (evictio
 		return eviction.Verdict{}, nil // The API server refuses it.
 	}
 
-	renamed := 0
-	for heir, node := c.Heir(); heir != "" && renamed < v1alpha1.MaxMovesForRoom; heir, node = c.Heir() {
-		if c, err = e.Observe(ctx, request.Namespace, heir); err != nil || c.Pod != nil && c.Pod.Spec.NodeName != node {
+	seen := sets.New(c.Name)
+	for bequest := c.Bequest(); bequest != nil && !seen.Has(bequest.Status.TargetPod); bequest = c.Bequest() {
+		seen.Insert(bequest.Status.TargetPod)
+		if c, err = e.Observe(ctx, request.Namespace, bequest.Status.TargetPod); err != nil || !c.Inherits(bequest) {
 			return eviction.Verdict{}, err
 		}
-		renamed++
 	}
 
 	c.Requester, c.ByDescheduler = request.UserInfo.Username, asked.Annotations["requested-by"] == "sigs.k8s.io/descheduler"
 	verdict := eviction.Judge(c)
-	if renamed > 0 && c.Pod != nil && verdict.Answer == eviction.Proceed {
-		return e.evictHeir(ctx, c.Pod, options)
+	if c.Name != request.Name && c.Pod != nil && verdict.Answer == eviction.Proceed {
+		verdict.Answer, verdict.Message = eviction.Retry, "the pod is now called "+c.Name+", and that one is being evicted. "+verdict.Message
+		return verdict, e.evictHeir(ctx, c.Pod, options)
 	}
 	return verdict, e.Write(ctx, verdict)
 }
 
 // evictHeir does what the API server would have done, had the evicter known that pod's name.
-func (e *Evictions) evictHeir(ctx context.Context, pod *corev1.Pod, options metav1.DeleteOptions) (eviction.Verdict, error) {
+func (e *Evictions) evictHeir(ctx context.Context, pod *corev1.Pod, options metav1.DeleteOptions) error {
 	options.Preconditions = metav1.NewUIDPreconditions(string(pod.UID))
-	err := e.API.SubResource("eviction").Create(ctx, pod, &policyv1.Eviction{ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name}, DeleteOptions: &options})
-	return eviction.Verdict{Answer: eviction.Retry, Message: "the pod is now called " + pod.Name + ", and that one is being evicted"}, err
+	return e.API.SubResource("eviction").Create(ctx, pod, &policyv1.Eviction{ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name}, DeleteOptions: &options})
 }
 
 // Write does what must come before a verdict's answer.
@@ -139,7 +141,7 @@ func (e *Evictions) Observe(ctx context.Context, namespace, name string) (c evic
 	} else if !apierrors.IsNotFound(err) {
 		return c, err
 	}
-	var named, unfinished, all v1alpha1.PodMigrationList
+	var named, unfinished, arrived, all v1alpha1.PodMigrationList
 	var drains v1alpha1.NodeDrainList
 	c.Queue.Cluster, err = e.Cluster(ctx)
 	err = errors.Join(err,
@@ -147,7 +149,10 @@ func (e *Evictions) Observe(ctx context.Context, namespace, name string) (c evic
 		e.API.List(ctx, &named, client.InNamespace(namespace), client.MatchingFields{v1alpha1.FieldPodName: name}),
 		e.Cache.List(ctx, &all, client.UnsafeDisableDeepCopy),
 		e.Cache.List(ctx, &drains, client.UnsafeDisableDeepCopy))
-	c.Migrations, c.Queue.All, c.Queue.Now = append(named.Items, unfinished.Items...), all.Items, c.Now
+	if metav1.HasAnnotation(pod.ObjectMeta, v1alpha1.AnnotationOrigin) && pod.Spec.NodeName != "" {
+		err = errors.Join(err, e.API.List(ctx, &arrived, client.InNamespace(namespace), client.MatchingFields{v1alpha1.FieldTargetNode: pod.Spec.NodeName}))
+	}
+	c.Migrations, c.Queue.All, c.Queue.Now = slices.Concat(named.Items, unfinished.Items, arrived.Items), all.Items, c.Now
 	if node := c.Queue.Cluster.Nodes[pod.Spec.NodeName]; node != nil {
 		c.NodeEnd = eviction.NodeEnd(node, drains.Items, c.Now)
 	}

@@ -8,8 +8,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/sets"
 
 	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/controller/migration/queue"
@@ -54,7 +52,7 @@ type Case struct {
 	ByDescheduler bool
 	// Pod is nil if none has the name. It is as its policy governs it.
 	Pod *corev1.Pod
-	// Migrations holds the namespace's unfinished ones, and all that name the pod.
+	// Migrations holds the namespace's unfinished ones, all that name the pod, and all that have brought a pod to its node.
 	Migrations []v1alpha1.PodMigration
 	// Queue has the cluster, and all its migrations as they were a moment ago.
 	Queue queue.Queue
@@ -128,28 +126,11 @@ func Judge(c Case) Verdict {
 	return Verdict{}
 }
 
-// Heir names the pod in which the program of one that is deleted runs on, on the same node, if that is being drained.
-// A drain lists its pods once, and would take the old name's absence for the program's. That pod is judged instead.
-func (c Case) Heir() (name, node string) {
-	for i := range c.Migrations {
-		m := &c.Migrations[i]
-		left := m.Spec.PodName == c.Name && (c.Pod == nil || c.Pod.DeletionTimestamp != nil && c.Pod.UID == m.Status.SourcePodUID)
-		if s := &m.Status; left && s.TargetPod != c.Name && s.TargetPodUID != "" && s.TargetNode == s.SourceNode &&
-			(s.Phase == v1alpha1.PhaseFinishing || s.Phase.Final() && s.Ledger.UndoneFrom == "") && c.Queue.Cluster.Leaving(s.SourceNode) != "" {
-			return s.TargetPod, s.TargetNode
-		}
-	}
-	return "", ""
-}
-
 // standby returns the PodMigration of which the pod is the standby, or nil.
 func (c Case) standby() *v1alpha1.PodMigration {
-	for i := range c.Migrations {
-		if m := &c.Migrations[i]; c.Pod != nil && m.Spec.Standby != "" && replacement.MadeFor(c.Pod, m) && c.Pod.UID != m.Status.SourcePodUID {
-			return m
-		}
-	}
-	return nil
+	return c.find(func(m *v1alpha1.PodMigration) bool {
+		return c.Pod != nil && m.Spec.Standby != "" && replacement.MadeFor(c.Pod, m) && c.Pod.UID != m.Status.SourcePodUID
+	})
 }
 
 // Moves reports whether the pod asks to be moved when it is evicted.
@@ -274,7 +255,7 @@ func (c Case) lastMove() (last *v1alpha1.PodMigration) {
 	for i := range c.Migrations {
 		m := &c.Migrations[i]
 		ofPod := m.Annotations[v1alpha1.AnnotationEvictedUID] == string(c.Pod.UID) || m.Status.TargetPodUID == c.Pod.UID
-		if ofPod && m.Spec.PodName == c.Name && m.Status.CompletionTime != nil && metav1.HasAnnotation(m.ObjectMeta, v1alpha1.AnnotationEvictedUID) &&
+		if ofPod && (m.Spec.PodName == c.Name || broughtBack(m)) && m.Status.CompletionTime != nil && metav1.HasAnnotation(m.ObjectMeta, v1alpha1.AnnotationEvictedUID) &&
 			(last == nil || !m.Status.CompletionTime.Before(last.Status.CompletionTime) && !m.CreationTimestamp.Before(&last.CreationTimestamp)) {
 			last = m
 		}
@@ -295,7 +276,7 @@ func (c Case) afterMove(m *v1alpha1.PodMigration) (verdict Verdict, settled bool
 	case m.Status.Reason == v1alpha1.ReasonDisruptionBudget:
 		// The budget refuses an eviction too. When it allows one, the pod is to move rather than die.
 		return Verdict{}, false
-	case m.Status.LostItsRoom() && c.timesWithoutRoom() < v1alpha1.MaxMovesForRoom:
+	case m.Status.LostItsRoom() && c.timesWithoutRoom(m) < v1alpha1.MaxMovesForRoom:
 		return Verdict{}, false
 	case !m.Spec.Evacuate || !m.Spec.AllowRestart || m.Cancelled():
 		// Somebody else's move has failed, perhaps for the target or the strategy that they chose.
@@ -304,18 +285,6 @@ func (c Case) afterMove(m *v1alpha1.PodMigration) (verdict Verdict, settled bool
 		return Verdict{Answer: Retry, Message: fmt.Sprintf("the pod asks to block its eviction, and PodMigration %s failed: %s", m.Name, m.Status.Message)}, age < blockedRetry
 	}
 	return Verdict{Message: fmt.Sprintf("The pod is evicted without its state, as PodMigration %s failed: %s", m.Name, m.Status.Message)}, age < failureMemory
-}
-
-// timesWithoutRoom counts the recent moves that have had to bring the pod back.
-func (c Case) timesWithoutRoom() int {
-	const recent = 24 * time.Hour
-	moves := sets.New[types.UID]()
-	for i := range c.Migrations {
-		if m := &c.Migrations[i]; m.Spec.PodName == c.Name && m.Status.LostItsRoom() && c.Now.Sub(m.Status.CompletionTime.Time) < recent {
-			moves.Insert(m.UID)
-		}
-	}
-	return moves.Len()
 }
 
 func (c Case) beginMove(last *v1alpha1.PodMigration) Verdict {

@@ -180,14 +180,38 @@ func TestADrainIsNotToldThatAPodHasGoneWhichIsResumingOnItsNode(t *testing.T) {
 	assert.Equal(t, Retry, c.ask())
 }
 
+// bringBack ends the latest move, which has restored the pod on its node under a new name.
+func (c *Case) bringBack(reason v1alpha1.Reason) {
+	m, name := &c.Migrations[len(c.Migrations)-1], c.Name+"x"
+	m.UID, c.Now = types.UID(m.Name), c.Now.Add(time.Second)
+	m.Status = v1alpha1.PodMigrationStatus{
+		SourceNode: "a", SourcePodUID: c.Pod.UID, TargetNode: "a", TargetPod: name, TargetPodUID: types.UID(name), Checkpoint: &v1alpha1.StoredCheckpoint{},
+	}
+	c.end(m, v1alpha1.PhaseFailed, reason)
+	c.Name, c.Pod.Name, c.Pod.UID = name, name, types.UID(name)
+}
+
 func TestAnEvictionMovesAPodAgainThatHasLostItsRoom(t *testing.T) {
 	c, _ := evicted(t)
 	for try := 1; try <= v1alpha1.MaxMovesForRoom; try++ {
 		require.Len(t, c.Migrations, try)
-		m := &c.Migrations[try-1]
-		m.UID, c.Pod.UID, c.Now = types.UID(m.Name), types.UID(m.Name), c.Now.Add(time.Second)
-		m.Status = v1alpha1.PodMigrationStatus{SourceNode: "a", TargetNode: "a", TargetPodUID: c.Pod.UID, Checkpoint: &v1alpha1.StoredCheckpoint{}}
-		c.end(m, v1alpha1.PhaseFailed, v1alpha1.ReasonTargetFull)
+		c.bringBack(v1alpha1.ReasonTargetFull)
 		assert.Equal(t, try == v1alpha1.MaxMovesForRoom, c.ask() == Proceed)
 	}
+}
+
+func TestADrainsRetryLeadsToThePodThatWasBroughtBackAndToNoOther(t *testing.T) {
+	heir, _ := evicted(t)
+	heir.bringBack(v1alpha1.ReasonRestoreFailed)
+	old := *heir
+	old.Name, old.Pod = "db", nil
+	assert.Nil(t, old.Bequest(), "nobody drains the node")
+
+	heir.Queue.Cluster.Nodes["a"].Spec.Unschedulable = true
+	bequest := old.Bequest()
+	require.NotNil(t, bequest)
+	assert.True(t, heir.Inherits(bequest))
+	assert.Equal(t, Proceed, heir.ask(), "its move has failed")
+	heir.Pod.UID = "afresh"
+	assert.False(t, heir.Inherits(bequest))
 }

@@ -143,7 +143,7 @@ func createPod(ctx context.Context, api client.Client, world observed.World, sen
 	}
 	if problem == nil {
 		return nil, err
-	} else if problem.Reason == v1alpha1.ReasonQuotaExceeded {
+	} else if problem.Reason == v1alpha1.ReasonQuotaExceeded && world.Neighbours == nil {
 		if world.Neighbours, err = migrationsIn(ctx, api, sent.Namespace); err != nil {
 			return nil, err
 		}

@@ -38,8 +38,10 @@ func (q Quota) Awaited() bool {
 		if held == nil || q.Now.Sub(held.Time) >= quotaLag {
 			q.Ledger.QuotaHeldAt = new(metav1.NewMicroTime(q.Now))
 		}
-		if progress := q.Neighbours[i].Status.LastProgress(); progress.After(q.Status.LastProgress()) {
-			q.Ledger.ProgressAt = new(metav1.NewMicroTime(progress))
+		if slices.ContainsFunc(q.Neighbours, func(other v1alpha1.PodMigration) bool {
+			return q.hasRoom(other) && (other.Status.Ledger.QueuedSince != nil || q.Now.Before(other.Status.StallsAt(q.Timeout())))
+		}) {
+			q.Ledger.ProgressAt = q.Ledger.QuotaHeldAt
 			q.deadline.FollowProgress()
 		}
 		q.Sayf("Waiting for PodMigration %s to give the quota's room back.", q.Neighbours[i].Name)
