@@ -7,6 +7,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"drover.dev/drover/api/v1alpha1"
@@ -93,4 +94,22 @@ func TestAnUndoneMoveLeavesTheDiskWhereItWasAndNoHerald(t *testing.T) {
 	w.CheckOwnGuarantees(s.FailedWith(m, v1alpha1.ReasonCancelled))
 	assert.Len(t, s.Pods(), 1)
 	assert.Equal(t, []string{"attach node1", "mount node1"}, disk.Events())
+}
+
+func TestADrainOutlastsAPodThatIsRestoredOnItsNodeUnderAnotherName(t *testing.T) {
+	Long(t)
+	s := NewSpace(t)
+	volume, _ := s.Claim("data", corev1.ReadWriteOnce)
+	s.Create(DeploymentOf(Preferring(Node1, WithLog(SubjectPod("db"), volume)), 1))
+	old := s.PodOf("db")
+	AtCRIUStage(t, Node2, AfterRestore, "exit 1")
+	Cordon(t, Node1)
+	Cordon(t, Node3)
+	require.True(t, apierrors.IsTooManyRequests(s.Evict(old.Name)))
+	s.FailedWith(migrationOf(s, old), v1alpha1.ReasonRestoreFailed)
+
+	require.True(t, apierrors.IsNotFound(keepEvicting(s, old.Name)))
+
+	assert.Empty(t, s.Kubectl("get", "pods", "--field-selector", "spec.nodeName="+Node1.Name, "-o", "name"))
+	assert.Len(t, migrations(s), 1)
 }

@@ -207,10 +207,11 @@ func killPageServer(c *Cell) {
 }
 
 func deleteSource(c *Cell) {
-	if c.At != AtFinishing {
-		c.AllowLoss()
+	if c.At == AtFinishing {
+		c.DeletePod(c.Pod.Name)
+	} else {
+		c.DeleteEarly(c.Pod)
 	}
-	c.DeletePod(c.Pod.Name)
 }
 
 func deleteReplacement(c *Cell) {

@@ -158,7 +158,11 @@ func (w *Witness) checkStaysKnown(m *Migration) {
 	if MovedLive(m) || m.Status.Checkpoint != nil {
 		owner = m.Status.TargetPodUID
 	}
-	require.NoError(w, API.Get(w.Context(), client.ObjectKeyFromObject(dependent), dependent), "StaysKnown: what the pod owned is gone")
+	err := API.Get(w.Context(), client.ObjectKeyFromObject(dependent), dependent)
+	if w.deletedEarly && apierrors.IsNotFound(err) {
+		return // Whoever deletes a pod asks for that.
+	}
+	require.NoError(w, err, "StaysKnown: what the pod owned is gone")
 	assert.Equal(w, owner, dependent.OwnerReferences[0].UID, "StaysKnown: the program's pod does not own what it did")
 	if MovedLive(m) && m.Status.TargetPod == m.Spec.PodName && w.hearsBeats {
 		now := w.State(w.Pod(m.Status.TargetPod))

@@ -41,6 +41,8 @@ type Witness struct {
 	repeated, corrupt, changed []string
 	// ended counts the times that the test itself ended the program.
 	ended int
+	// deletedEarly is set by DeleteEarly.
+	deletedEarly bool
 	// doomed means that the test has taken from the program the only place where it could run.
 	doomed bool
 	// oldMayRestart is for the case that docs/guarantees.md admits. What then starts must not be heard.
@@ -192,4 +194,11 @@ func (w *Witness) AllowRewind() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	clear(w.heard)
+}
+
+// DeleteEarly deletes the old pod before the controller would have.
+func (w *Witness) DeleteEarly(pod *corev1.Pod) {
+	w.AllowLoss()
+	w.deletedEarly = true
+	w.DeletePod(pod.Name)
 }
