@@ -144,7 +144,7 @@ func execsOf(containers []Container) (all []int) {
 	return all
 }
 
-// writersOf lists both, since they write to the same files.
+// writersOf lists the processes of execs too, which write to the same files as a container's own.
 func writersOf(containers []Container) (all []int) {
 	for _, c := range containers {
 		if cgroup, err := c.Cgroup(); err == nil {
