@@ -65,7 +65,12 @@ func (l *Ledger) AwaitsOldPodsEnd() bool {
 // MaxMovesForRoom is how many moves an eviction or a drain makes of a pod that keeps losing its room.
 const MaxMovesForRoom = 3
 
-// LostItsRoom reports whether another pod took the placeholder's room, so that the pod was restored where it had been.
+// BroughtBack reports whether a move has failed, and restored its pod where that had been.
+func (s *PodMigrationStatus) BroughtBack() bool {
+	return s.Phase == PhaseFailed && s.Checkpoint != nil && s.TargetNode == s.SourceNode
+}
+
+// LostItsRoom reports whether it has because another pod took the placeholder's room.
 func (s *PodMigrationStatus) LostItsRoom() bool {
-	return s.Phase == PhaseFailed && s.Reason == ReasonTargetFull && s.Checkpoint != nil && s.TargetNode == s.SourceNode
+	return s.BroughtBack() && s.Reason == ReasonTargetFull
 }

@@ -26,11 +26,6 @@ func (c Case) Inherits(bequest *v1alpha1.PodMigration) bool {
 	return brought != nil && c.Pod.Spec.NodeName == bequest.Status.TargetNode
 }
 
-// broughtBack reports whether a move has failed, and restored its pod where that had been.
-func broughtBack(m *v1alpha1.PodMigration) bool {
-	return m.Status.Phase == v1alpha1.PhaseFailed && m.Status.Checkpoint != nil && m.Status.TargetNode == m.Status.SourceNode
-}
-
 // timesWithoutRoom counts the moves in a row, up to last, that have brought the program back for that.
 func (c Case) timesWithoutRoom(last *v1alpha1.PodMigration) (times int) {
 	for ; last != nil && last.Status.LostItsRoom() && times < v1alpha1.MaxMovesForRoom; times++ {

@@ -255,7 +255,7 @@ func (c Case) lastMove() (last *v1alpha1.PodMigration) {
 	for i := range c.Migrations {
 		m := &c.Migrations[i]
 		ofPod := m.Annotations[v1alpha1.AnnotationEvictedUID] == string(c.Pod.UID) || m.Status.TargetPodUID == c.Pod.UID
-		if ofPod && (m.Spec.PodName == c.Name || broughtBack(m)) && m.Status.CompletionTime != nil && metav1.HasAnnotation(m.ObjectMeta, v1alpha1.AnnotationEvictedUID) &&
+		if ofPod && (m.Spec.PodName == c.Name || m.Status.BroughtBack()) && m.Status.CompletionTime != nil && metav1.HasAnnotation(m.ObjectMeta, v1alpha1.AnnotationEvictedUID) &&
 			(last == nil || !m.Status.CompletionTime.Before(last.Status.CompletionTime) && !m.CreationTimestamp.Before(&last.CreationTimestamp)) {
 			last = m
 		}

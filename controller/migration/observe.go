@@ -123,8 +123,9 @@ func (r *Reconciler) observe(ctx context.Context, migration *v1alpha1.PodMigrati
 		return world, err
 	}
 	if (world.Source == nil || source.DeletionTimestamp != nil) && status.SourcePodUID == "" && !migration.Spec.AfterDeletion {
-		world.Neighbours, err = migrationsIn(ctx, r.api, migration.Namespace)
-		world.Survey.Moved = v1alpha1.Departure(world.Neighbours, migration.Spec.PodName)
+		var all []v1alpha1.PodMigration
+		all, err = migrationsIn(ctx, r.api, migration.Namespace)
+		world.Survey.Moved = v1alpha1.Departure(all, migration.Spec.PodName)
 	}
 	if world.Source == nil || world.Survey.Moved != nil || err != nil {
 		return world, err
