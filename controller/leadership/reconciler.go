@@ -15,8 +15,11 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller"
+	"sigs.k8s.io/controller-runtime/pkg/event"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
+	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/predicate"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"drover.dev/drover/api/v1alpha1"
@@ -45,7 +48,29 @@ func (r *Reconciler) Register(mgr manager.Manager, options controller.Options) e
 		WatchesMetadata(&corev1.Pod{}, wake(func(pod client.Object) string { return pod.GetLabels()[v1alpha1.LabelLeaderGroup] })).
 		Watches(&v1alpha1.LeaderGroup{}, wake(func(group client.Object) string { return group.(*v1alpha1.LeaderGroup).Status.Group })).
 		Watches(&migration{}, wake(func(m client.Object) string { return m.(*migration).Status.Ledger.LeaderGroup })).
+		Watches(&corev1.Node{}, everyGroup(mgr.GetCache()), builder.WithPredicates(readinessChanges)).
 		Complete(r)
+}
+
+// readinessChanges is needed since Kubernetes writes no pod when its kubelet says that the node is not ready.
+var readinessChanges = predicate.Funcs{
+	CreateFunc: func(event.CreateEvent) bool { return false },
+	UpdateFunc: func(e event.UpdateEvent) bool {
+		return preflight.NodeReady(e.ObjectOld.(*corev1.Node)) != preflight.NodeReady(e.ObjectNew.(*corev1.Node))
+	},
+}
+
+func everyGroup(cache client.Reader) handler.EventHandler {
+	return handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, _ client.Object) (requests []reconcile.Request) {
+		var groups v1alpha1.LeaderGroupList
+		if err := cache.List(ctx, &groups, client.UnsafeDisableDeepCopy); err != nil {
+			log.FromContext(ctx).Error(err, "The leader groups are not told of a node's readiness")
+		}
+		for _, group := range groups.Items {
+			requests = append(requests, reconcile.Request{NamespacedName: types.NamespacedName{Namespace: group.Namespace, Name: group.Status.Group}})
+		}
+		return requests
+	})
 }
 
 // Reconcile implements reconcile.Reconciler.

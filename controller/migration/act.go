@@ -71,7 +71,8 @@ func (r *Reconciler) act(ctx context.Context, world observed.World, decision *pl
 	case action.SwapOwners:
 		return nil, r.swapOwners(ctx, world)
 	case action.FindServices:
-		labels, err := serviceLabels(ctx, r.api, world.Source, false)
+		// A pod that leads would get the one label back, and without the other it would have a rival.
+		labels, err := serviceLabels(ctx, r.api, world.Source, false, v1alpha1.LabelLeader, v1alpha1.LabelLeaderGroup)
 		return new(plan.Leave(world, labels)), err
 	case action.LeaveServices:
 		err := patchPod(ctx, r.api, world.Source, func(pod *corev1.Pod) {

@@ -30,7 +30,7 @@ func (r *Reconciler) leadership(ctx context.Context, migration *v1alpha1.PodMigr
 		}
 	}
 	for i := range migrations.Items {
-		if other := &migrations.Items[i]; other.UID != migration.UID && other.Moving() && other.Status.Ledger.LeaderGroup == name {
+		if other := &migrations.Items[i]; other.UID != migration.UID && other.Moving() && !other.Status.InStore() && other.Status.Ledger.LeaderGroup == name {
 			found.Alone = false // A sequential move has a moment without a pod.
 			if other.Status.SourceNode == pod.Spec.NodeName {
 				found.FollowerLeaving = other.Spec.PodName

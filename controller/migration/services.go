@@ -19,15 +19,15 @@ import (
 )
 
 // serviceLabels returns the labels to take off a pod so that it leaves its
-// Services, or only those that send traffic to pods which are not ready.
-func serviceLabels(ctx context.Context, api client.Reader, pod *corev1.Pod, onlyHeedless bool) (map[string]string, error) {
+// Services, or only those that send traffic to pods which are not ready. It picks none of kept.
+func serviceLabels(ctx context.Context, api client.Reader, pod *corev1.Pod, onlyHeedless bool, kept ...string) (map[string]string, error) {
 	var services corev1.ServiceList
 	var policies networkingv1.NetworkPolicyList
 	if err := errors.Join(api.List(ctx, &services, client.InNamespace(pod.Namespace)), api.List(ctx, &policies)); err != nil {
 		return nil, err
 	}
 	services.Items = slices.DeleteFunc(services.Items, func(s corev1.Service) bool { return onlyHeedless && !s.Spec.PublishNotReadyAddresses })
-	return labelsToLeave(pod, services.Items, policies.Items), nil
+	return labelsToLeave(pod, services.Items, policies.Items, kept...), nil
 }
 
 // withholdLabels comes before the replacement has an address. A placeholder needs no label once it has its node. A pod
@@ -59,8 +59,8 @@ func withholdLabels(ctx context.Context, api client.Client, pod *corev1.Pod, pla
 // labelsToLeave picks one label of each Service that selects the pod. It picks
 // none by which a network policy may select the pod; from a Service that has no
 // other, the pod leaves only as it is deleted.
-func labelsToLeave(pod *corev1.Pod, services []corev1.Service, policies []networkingv1.NetworkPolicy) map[string]string {
-	guarded := policyKeys(pod.Namespace, policies)
+func labelsToLeave(pod *corev1.Pod, services []corev1.Service, policies []networkingv1.NetworkPolicy, kept ...string) map[string]string {
+	guarded := policyKeys(pod.Namespace, policies).Insert(kept...)
 	picked := map[string]string{}
 	for _, service := range services {
 		selector := service.Spec.Selector

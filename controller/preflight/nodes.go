@@ -88,8 +88,10 @@ func (c Cluster) Target(name, source string) *v1alpha1.Problem {
 }
 
 // Ready reports whether the named node exists and is ready.
-func (c Cluster) Ready(name string) bool {
-	node := c.Nodes[name]
+func (c Cluster) Ready(name string) bool { return NodeReady(c.Nodes[name]) }
+
+// NodeReady is false for nil.
+func NodeReady(node *corev1.Node) bool {
 	return node != nil && slices.ContainsFunc(node.Status.Conditions, func(condition corev1.NodeCondition) bool {
 		return condition.Type == corev1.NodeReady && condition.Status == corev1.ConditionTrue
 	})

@@ -8,10 +8,13 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"drover.dev/drover/api/v1alpha1"
+	"drover.dev/drover/hack/lab/cluster"
 	. "drover.dev/drover/test/harness"
 )
 
@@ -138,4 +141,46 @@ func TestAHandoffOfTheLeaderSwitchesOverFirst(t *testing.T) {
 		s.FailedWith(s.Begin(handoff(b)), v1alpha1.ReasonStepDownFailed)
 		assert.Equal(t, b.UID, awaitLeader(s, "b").UID)
 	}
+}
+
+func TestALeaderThatDoesNotStepDownIsHandedOff(t *testing.T) {
+	Long(t)
+	t.Parallel()
+	s := NewSpace(t)
+	leader := startGroup(s, "a")[0]
+	s.Create(&corev1.Service{ObjectMeta: metav1.ObjectMeta{Name: "leader"}, Spec: corev1.ServiceSpec{
+		Selector: map[string]string{v1alpha1.LabelLeaderGroup: "Test_group", v1alpha1.LabelLeader: "true"}, Ports: []corev1.ServicePort{{Port: SubjectPort}},
+	}})
+
+	_, replacement := s.Succeeded(s.Begin(handoff(leader)), v1alpha1.StrategyHandoff)
+
+	assert.Equal(t, replacement.UID, awaitLeader(s, "a").UID)
+}
+
+func TestAnEvictedLeaderThatNobodyCanRelieveMovesLive(t *testing.T) {
+	Long(t)
+	s := NewSpace(t)
+	members := startGroup(s, "a", "b")
+	leader, before := members[0], s.State(members[0])
+	s.Kubectl("drover", "suspend", members[1].Name)
+	Cordon(t, Node1)
+
+	require.True(t, apierrors.IsTooManyRequests(s.Evict(leader.Name)))
+	_, moved := s.Succeeded(migrationOf(s, leader), v1alpha1.StrategyLive)
+
+	s.RequireSame(AddressOf(moved, SubjectPort), before)
+	assert.Equal(t, moved.UID, awaitLeader(s, "a").UID)
+}
+
+func TestALeaderFailsOverWhenItsKubeletSaysThatTheNodeIsNotReady(t *testing.T) {
+	Long(t)
+	s := NewSpace(t)
+	KeepControllerOff(t, Node2)
+	leader := s.Move(startGroup(s, "a", "b")[0], Node2.Name)
+	require.Equal(t, leader.UID, awaitLeader(s, "a").UID)
+
+	Stop(t, Node2, cluster.Kubelet)
+	s.Kubectl("patch", "node", Node2.Name, "--subresource=status", "-p", `{"status":{"conditions":[{"type":"Ready","status":"False"}]}}`)
+
+	awaitLeader(s, "b")
 }

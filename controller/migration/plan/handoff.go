@@ -51,6 +51,7 @@ func (h handoff) prepare() {
 	case h.Ledger.Order == v1alpha1.OrderHook:
 		h.Status.HandoffPeerIP = h.Replacement.Status.PodIP
 		h.Ledger.Restarts = replacement.Restarts(h.Replacement)
+		h.Step("") // That is progress, which gives an evacuation's hook its time.
 		h.awaitHook()
 	case h.Ledger.Order != v1alpha1.OrderStartFirst && h.Disruption() != nil:
 		if exhausted := h.Disruption(); h.Late() {

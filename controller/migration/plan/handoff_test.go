@@ -57,6 +57,18 @@ func TestHook(t *testing.T) {
 		s.expect(v1alpha1.PhaseFinishing, action.OpenGate, action.SwapOwners, action.FindServices)
 		s.retireFromServices()
 	})
+	t.Run("an evacuation's hook has its time after a slow start", func(t *testing.T) {
+		s := newScenario(t, v1alpha1.StrategyHandoff)
+		s.own("apps/v1", "ReplicaSet")
+		s.Migration.Spec.Evacuate, s.Source.Annotations[v1alpha1.AnnotationHandoff] = true, "80/handoff"
+		s.expect(v1alpha1.PhaseHandingOff, action.Propose, action.CreateReplacement)
+		s.bind("node2")
+		s.expect(v1alpha1.PhaseHandingOff)
+		s.pass(20 * time.Minute)
+		s.run(s.Replacement)
+		s.expect(v1alpha1.PhaseHandingOff)
+		require.WithinDuration(t, s.Now.Add(10*time.Minute), s.status.Deadline.Time, time.Second)
+	})
 	t.Run("a refusal", func(t *testing.T) {
 		s := inHook(t)
 		s.source(v1alpha1.SourceRefused, v1alpha1.ReasonHandoffRefused)

@@ -10,8 +10,12 @@ import (
 	"drover.dev/drover/controller/replacement"
 )
 
-// followerLag is how long a drain is given to begin with a follower beside the leader.
-const followerLag = 5 * time.Second
+const (
+	// followerLag is how long a drain is given to begin with a follower beside the leader.
+	followerLag = 5 * time.Second
+	// heirPatience is how long a live move waits for some member to be fit to lead.
+	heirPatience = 15 * time.Second
+)
 
 // Turn keeps an attempt waiting for the queue, a disruption budget or its leader group.
 type Turn struct {
@@ -119,14 +123,18 @@ func (t Turn) stepsDown() bool {
 	if switchover := t.Leadership.Switchover; switchover != nil && switchover.Migration == t.Migration.UID {
 		phase = switchover.Phase
 	}
+	waits := t.Status.Reason == v1alpha1.ReasonSteppingDown
 	switch {
-	case phase == v1alpha1.PhaseFailed && t.Live():
+	case t.Live() && (phase == v1alpha1.PhaseFailed || phase == "" && waits && t.Waited(heirPatience)):
 		return false // It takes the role along.
 	case phase == v1alpha1.PhaseFailed:
 		t.attempts.GiveUp(v1alpha1.Problemf(v1alpha1.ReasonStepDownFailed, "%s", t.Leadership.Switchover.Message))
 	case phase != v1alpha1.PhasePending && !t.leads():
 		return false
 	default:
+		if !waits {
+			t.Step("")
+		}
 		t.enterQueue(v1alpha1.ReasonSteppingDown)
 		t.Sayf("Waiting for another member of group %s to take the pod's role.", t.Ledger.LeaderGroup)
 	}
