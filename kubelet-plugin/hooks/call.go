@@ -15,8 +15,8 @@ import (
 )
 
 const (
-	// CallTimeout bounds one call. A hook that needs longer answers 202.
-	CallTimeout = 10 * time.Second
+	// lastAnswerPatience is how long a call may go on once the handoff has been given up.
+	lastAnswerPatience = 10 * time.Second
 	// Interval is the wait after a 202.
 	Interval = 200 * time.Millisecond
 )
@@ -35,11 +35,18 @@ type Peer struct {
 }
 
 // Call asks until the hook answers 200, and returns why if it does not. Once
-// stop is closed it makes no new call, but waits for the answer to one in flight.
+// stop is closed it makes no new call, but waits a while for the answer to one in flight.
 func Call(ctx context.Context, hook v1alpha1.Hook, pod netip.Addr, request Request, stop <-chan struct{}) error {
 	request.Deadline = request.Deadline.UTC()
 	ctx, cancel := context.WithDeadline(ctx, request.Deadline)
 	defer cancel()
+	go func() {
+		select {
+		case <-stop:
+			time.AfterFunc(lastAnswerPatience, cancel)
+		case <-ctx.Done():
+		}
+	}()
 	return post(ctx, hook, pod, request, stop)
 }
 
@@ -66,8 +73,6 @@ func post[B body](ctx context.Context, hook v1alpha1.Hook, pod netip.Addr, reque
 }
 
 func callOnce(ctx context.Context, hook v1alpha1.Hook, pod netip.Addr, body []byte) (done bool, err error) {
-	ctx, cancel := context.WithTimeout(ctx, CallTimeout)
-	defer cancel()
 	response, err := podhttp.Do(ctx, hook, pod, body)
 	if err != nil {
 		return false, fmt.Errorf("the hook did not answer: %w", err)

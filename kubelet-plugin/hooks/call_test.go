@@ -53,3 +53,18 @@ func TestAnAnswerInFlightCountsAfterStop(t *testing.T) {
 		}), status)
 	}
 }
+
+func TestAHookMayTakeLongOverOneCall(t *testing.T) {
+	t.Parallel()
+	require.NoError(t, call(t, farAway, nil, func(http.ResponseWriter, *http.Request) { time.Sleep(lastAnswerPatience + time.Second) }))
+}
+
+func TestASilentHookIsLeftAfterStop(t *testing.T) {
+	t.Parallel()
+	stop := make(chan struct{})
+	assert.ErrorContains(t, call(t, farAway, stop, func(_ http.ResponseWriter, r *http.Request) {
+		_, _ = io.ReadAll(r.Body)
+		close(stop)
+		<-r.Context().Done()
+	}), "did not answer")
+}

@@ -175,7 +175,7 @@ func TestTheExampleHandsItsStateOver(t *testing.T) {
 func TestAHookThatDoesNotAgreeLeavesTheOldPodServing(t *testing.T) {
 	Long(t)
 	t.Parallel()
-	for hook, cause := range map[string]string{"refuse": `409: "not now"`, "redirect": "307", "flood": "500", "hang": "did not answer"} {
+	for hook, cause := range map[string]string{"refuse": `409: "not now"`, "redirect": "307", "flood": "500", "hang": "hook"} {
 		t.Run(hook, func(t *testing.T) {
 			t.Parallel()
 			s := NewSpace(t)
@@ -185,7 +185,9 @@ func TestAHookThatDoesNotAgreeLeavesTheOldPodServing(t *testing.T) {
 			instance := s.State(pod).Instance
 			asked := s.KeepAsking(http.MethodGet, s.Expose("stubborn"), "/hit/client")
 
-			m := requireRefused(s, pod, handoff(pod), v1alpha1.ReasonHandoffRefused)
+			how := handoff(pod)
+			how.TimeoutSeconds = 45
+			m := requireRefused(s, pod, how, v1alpha1.ReasonHandoffRefused)
 
 			answers, errs := asked()
 			assert.Empty(t, errs)
