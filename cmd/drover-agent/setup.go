@@ -117,7 +117,7 @@ func installCommand(c *configuration) *cobra.Command {
 			if err := c.identify(ctx); err != nil {
 				return err
 			}
-			node := nodesetup.Node{Agent: c.Config, Containerd: containerd, Out: command.OutOrStdout()}
+			node := nodesetup.Node{Agent: c.Config, Containerd: containerd, Forget: forget, Out: command.OutOrStdout()}
 			return node.Install(ctx, release.FS(), append(own, settings.Setting{Name: nodeNameFlag, Value: c.NodeName}))
 		},
 	}

@@ -41,6 +41,8 @@ type Node struct {
 	// Agent has the settings that the agent runs with.
 	Agent      agent.Config
 	Containerd Containerd
+	// Forget has Install ignore what earlier runs knew of containerd.
+	Forget bool
 	// Out is told of each change.
 	Out io.Writer
 }
@@ -97,6 +99,9 @@ func (n Node) Install(ctx context.Context, release fs.FS, own []settings.Setting
 	record, err := readReceipt()
 	if err != nil {
 		return err
+	}
+	if n.Forget {
+		record.Containerd = Containerd{}
 	}
 	report := &doctor.Report{Out: n.Out, Quiet: true}
 	containerd, now, _ := n.examineFitness(ctx, report, record)

@@ -8,6 +8,8 @@ import (
 	"path/filepath"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -41,10 +43,8 @@ func (n Node) Uninstall(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	var api client.Client
-	if firstExisting(n.Agent.Kubeconfig) == "" {
-		n.say("There is no %s, so the node is taken to have left its cluster.", n.Agent.Kubeconfig)
-	} else if api, err = connect(n.Agent.Kubeconfig); err != nil {
+	api, err := n.cluster(ctx)
+	if err != nil {
 		return err
 	}
 	if err := n.requireUnused(ctx, api, containerd); err != nil {
@@ -71,6 +71,23 @@ func (n Node) Uninstall(ctx context.Context) error {
 	}
 	n.say("Drover is uninstalled from node %s.", n.Agent.NodeName)
 	return nil
+}
+
+// cluster returns nil for a node that has left its own.
+func (n Node) cluster(ctx context.Context) (client.Client, error) {
+	if firstExisting(n.Agent.Kubeconfig) == "" {
+		n.say("There is no %s, so the node is taken to have left its cluster.", n.Agent.Kubeconfig)
+		return nil, nil
+	}
+	api, err := connect(n.Agent.Kubeconfig)
+	if err != nil {
+		return nil, err
+	}
+	if err = api.Get(ctx, client.ObjectKey{Name: n.Agent.NodeName}, &corev1.Node{}); apierrors.IsNotFound(err) {
+		n.say("There is no Node %s, so the node is taken to have left its cluster.", n.Agent.NodeName)
+		return nil, nil
+	}
+	return api, err
 }
 
 // requireUnused and withdraw get no api for a node that has left its cluster.

@@ -243,6 +243,33 @@ func TestUninstallUndoesInstallAndNeitherRestartsAPod(t *testing.T) {
 	s.RequireRunsOn(bystander, undisturbed)
 }
 
+func TestUninstallServesANodeThatWasDeleted(t *testing.T) {
+	Long(t)
+	s := NewSpace(t)
+	join := s.RemoveNode(Node2, func() { On(t, Node2, `"$1" install`, unpackedAgent) })
+	On(t, Lab.ControlPlane, `ip link set "$1" up`, Node2.Name)
+
+	Eventually(t, func() error { // The pods of earlier tests may still be going.
+		said, err := agentSays(Node2, "uninstall")
+		return Expect(err == nil && strings.Contains(said, "There is no Node node2"), "%s", said)
+	})
+
+	assert.Empty(t, On(t, Node2, "ls -d /opt/drover 2>/dev/null || :"))
+	join()
+}
+
+func TestInstallWithResetForgetsWhatItKnewOfContainerd(t *testing.T) {
+	Long(t)
+	const receipt = "/etc/drover/installed.json"
+	known := On(t, Node2, `cat "$1"`, receipt)
+	t.Cleanup(func() { On(t, Node2, `printf '%s\n' "$2" >"$1"`, receipt, known) })
+	On(t, Node2, `sed -i 's/containerd.service/former.service/' "$1"`, receipt)
+
+	On(t, Node2, "drover-agent install --reset --kubeconfig /etc/kubernetes/kubelet.conf")
+
+	assert.Contains(t, On(t, Node2, `cat "$1"`, receipt), "containerd.service")
+}
+
 func TestABadSettingIsNamedByItsLineAndChangesNothing(t *testing.T) {
 	On(t, Node1, `printf 'max-outgoing: 3\r\n\r\nband-width: 100Mi\r\n' >/etc/drover/agent.yaml`)
 	t.Cleanup(func() { On(t, Node1, "rm /etc/drover/agent.yaml") })
