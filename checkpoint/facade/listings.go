@@ -45,19 +45,7 @@ func (o openFolder) remaining(table hook.Table) (names []hook.Name, err error) {
 	if err := errors.Join(err, unknown, unix.Fstatfs(int(f), &system)); err != nil {
 		return nil, err
 	}
-	// An overlay keeps a list for each description, which only that one can read.
-	reader := f
-	if system.Type == unix.OVERLAYFS_SUPER_MAGIC {
-		defer func() { err = errors.Join(err, f.SeekTo(position)) }()
-	} else {
-		fd, err := unix.Open(fmt.Sprint("/proc/self/fd/", f), unix.O_RDONLY|unix.O_DIRECTORY|unix.O_NOATIME|unix.O_CLOEXEC, 0)
-		if err != nil {
-			return nil, err
-		}
-		reader = hook.Folder(fd)
-		defer reader.Close()
-	}
-	entries, err := reader.Entries(position)
+	entries, err := entriesAfter(f, position, system.Type)
 	filtered := table.Filters(known)
 	for _, e := range entries {
 		if !filtered || table.Yields(known, e.Name) {
@@ -65,6 +53,38 @@ func (o openFolder) remaining(table hook.Table) (names []hook.Name, err error) {
 		}
 	}
 	return names, err
+}
+
+// entriesAfter returns what f has yet to yield, and leaves it before them.
+func entriesAfter(f hook.Folder, position, system int64) ([]hook.Entry, error) {
+	// An overlay keeps a list for each description, which only that one can read.
+	if system == unix.OVERLAYFS_SUPER_MAGIC {
+		entries, err := f.Entries(position)
+		return entries, errors.Join(err, f.SeekTo(position))
+	}
+	fd, err := unix.Open(fmt.Sprint("/proc/self/fd/", f), unix.O_RDONLY|unix.O_DIRECTORY|unix.O_NOATIME|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return nil, err
+	}
+	fresh := hook.Folder(fd)
+	defer fresh.Close()
+	if system != unix.TMPFS_MAGIC && system != unix.RAMFS_MAGIC {
+		return fresh.Entries(position)
+	}
+	// Before Linux 6.6 such a description has a cursor among the names, while a seek counts those that exist now.
+	all, err := fresh.Entries(0)
+	if err != nil {
+		return nil, err
+	}
+	entries, err := f.Entries(position)
+	if len(entries) == 0 {
+		return nil, err
+	}
+	if i := slices.IndexFunc(all, func(e hook.Entry) bool { return e.Name == entries[0].Name }); i >= 0 {
+		position = all[i].Position
+	}
+	// A seek to the present position would leave the cursor at the end.
+	return entries, errors.Join(err, f.SeekTo(0), f.SeekTo(position))
 }
 
 // listings counts the filters of a pod's restored ones, by the inode number of their folder.
