@@ -1,6 +1,7 @@
 package machine
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -23,6 +24,8 @@ import (
 type networkSetup struct {
 	Routes setup.RouteSummary `json:"routes"`
 	Own    *setup.Setup       `json:"own,omitempty"`
+	// Debugged describes the sysctls that are set, if only an ephemeral container could have changed them.
+	Debugged []string `json:"debugged,omitempty"`
 }
 
 func powersOf(containers ...corev1.Container) (powers setup.Powers) {
@@ -44,9 +47,31 @@ func podPowers(object *corev1.Pod, pod journal.Pod) (setup.Powers, error) {
 	if !powers.Sysctls {
 		return powers, nil
 	}
-	pid, err := pod.Sandbox.Pid()
-	powers.IPC = fmt.Sprintf("/proc/%d/ns/ipc", pid)
+	var err error
+	powers.IPC, err = ipcOf(pod)
 	return powers, err
+}
+
+// debugPowers are those of the ephemeral containers. The replacement has none, and so is not given what only they could make.
+func debugPowers(object *corev1.Pod) setup.Powers {
+	var containers []corev1.Container
+	for _, c := range object.Spec.EphemeralContainers {
+		containers = append(containers, corev1.Container(c.EphemeralContainerCommon))
+	}
+	return powersOf(containers...)
+}
+
+func ipcOf(pod journal.Pod) (string, error) {
+	pid, err := pod.Sandbox.Pid()
+	return fmt.Sprintf("/proc/%d/ns/ipc", pid), err
+}
+
+func describeSysctls(pod journal.Pod, describe func(network.Pod, string) ([]string, error)) ([]string, error) {
+	ipc, err := ipcOf(pod)
+	if err != nil {
+		return nil, err
+	}
+	return describe(pod.Network(), ipc)
 }
 
 func ownSetupProblem(parts []string) error {
@@ -62,16 +87,13 @@ func unportableNetwork(object *corev1.Pod, pod journal.Pod) ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	// The replacement has no ephemeral containers, and so is not given what only they could make.
-	debugged := slices.ContainsFunc(object.Spec.EphemeralContainers, func(c corev1.EphemeralContainer) bool {
-		return powersOf(corev1.Container(c.EphemeralContainerCommon)).Network
-	})
-	if !debugged || powers.Network {
+	if !debugPowers(object).Network || powers.Network {
 		return setup.Unportable(pod.Network(), powers)
 	}
 	routes, routesErr := setup.Routes(pod.Network())
 	others, err := setup.Own(pod.Network())
-	return append(others, routes.Unusual()...), errors.Join(routesErr, err)
+	oddments, oddmentsErr := setup.Oddments(pod.Network())
+	return slices.Concat(others, oddments, routes.Unusual()), errors.Join(routesErr, err, oddmentsErr)
 }
 
 func summarise(pod network.Pod) (setup.RouteSummary, error) {
@@ -96,6 +118,11 @@ func encodeSetup(object *corev1.Pod, pod journal.Pod) ([]byte, error) {
 			return nil, err
 		}
 	}
+	if debugPowers(object).Sysctls && !powers.Sysctls {
+		if sent.Debugged, err = describeSysctls(pod, setup.ChangedSysctls); err != nil {
+			return nil, err
+		}
+	}
 	return json.Marshal(sent)
 }
 
@@ -109,6 +136,13 @@ func (a *arrival) acceptSetup(object *corev1.Pod, pod journal.Pod, encoded []byt
 	powers, err := podPowers(object, pod)
 	if err != nil {
 		return err
+	}
+	if len(sent.Debugged) > 0 {
+		fresh, err := describeSysctls(pod, setup.AllSysctls)
+		lacking := slices.DeleteFunc(sent.Debugged, func(setting string) bool { return slices.Contains(fresh, setting) })
+		if err := cmp.Or(err, ownSetupProblem(lacking)); err != nil {
+			return err
+		}
 	}
 	carried := sent.Own != nil
 	if !carried || !powers.Network {

@@ -40,6 +40,19 @@ func Own(pod network.Pod) ([]string, error) {
 	return found, nil
 }
 
+// Oddments describes the pod's permanent neighbours, IPsec policies and arptables.
+func Oddments(pod network.Pod) (found []string, err error) {
+	err = pod.Enter(func() error {
+		s := &Setup{}
+		if err := s.read(pod); err != nil {
+			return err
+		}
+		found, err = ownOddments(s.Attachments)
+		return err
+	})
+	return found, err
+}
+
 func ownRoutingRules() ([]string, error) {
 	standard := [][2]uint32{{32766, unix.RT_TABLE_MAIN}, {32767, unix.RT_TABLE_DEFAULT}}
 	rules, _, err := readRules()

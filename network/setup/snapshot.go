@@ -37,6 +37,8 @@ type Setup struct {
 	Rules       []routing     `json:"rules,omitempty"`
 	Sysctls     sysctls       `json:"sysctls,omitempty"`
 	NodeLimits  sysctls       `json:"nodeLimits,omitempty"`
+	// UsualSysctls have the source's defaults.
+	UsualSysctls sysctls `json:"usualSysctls,omitempty"`
 
 	localFirst bool
 }
@@ -66,7 +68,7 @@ func Read(pod network.Pod, powers Powers) (*Setup, error) {
 	})
 	if err == nil && powers.Sysctls {
 		s.NodeLimits = readSysctls(nodeLimits)
-		err = withSysctls(pod, powers.IPC, func(defaults sysctls) error { s.Sysctls = changedSysctls(defaults); return nil })
+		err = withSysctls(pod, powers.IPC, func(defaults sysctls) error { s.Sysctls, s.UsualSysctls = splitSysctls(defaults); return nil })
 	}
 	if err != nil {
 		return nil, fmt.Errorf("read the pod's network set-up: %w", err)
@@ -157,7 +159,8 @@ type Installer struct {
 // Wherever s has the old pod's address, gateway, subnet route or link, the replacement gets its own, or the address that it wears.
 func (in *Installer) Install(pod network.Pod, powers Powers, s *Setup) error {
 	if powers.Sysctls {
-		if err := errors.Join(s.NodeLimits.requireOfNode(), withSysctls(pod, powers.IPC, s.Sysctls.install)); err != nil {
+		install := func(defaults sysctls) error { return s.Sysctls.install(s.UsualSysctls, defaults) }
+		if err := errors.Join(s.NodeLimits.requireOfNode(), withSysctls(pod, powers.IPC, install)); err != nil {
 			return err
 		}
 	}

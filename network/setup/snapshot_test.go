@@ -74,6 +74,16 @@ func TestInstallRefusesWhatTheNodeLacks(t *testing.T) {
 	}
 }
 
+func TestASysctlThatIsTheDefaultOnlyOnTheSourceStaysWhereItWasSet(t *testing.T) {
+	const name = "net/core/somaxconn"
+	pod := networktest.NewPod(t, networktest.BridgeCNI)
+	networktest.Configure(t, pod, "echo 77 >/proc/sys/"+name)
+
+	require.NoError(t, new(setup.Installer).Install(pod, setup.Powers{Sysctls: true}, &setup.Setup{UsualSysctls: map[string]string{name: "77"}}))
+
+	require.Equal(t, "77", strings.TrimSpace(networktest.Configure(t, pod, "cat /proc/sys/"+name)))
+}
+
 const elaborateSetup = `
 for back in nft legacy; do for pair in iptables/$V4 ip6tables/$V6; do
 	tables=${pair%/*}-$back own=${pair#*/}

@@ -107,18 +107,47 @@ func withSysctls(p network.Pod, ipc string, f func(defaults sysctls) error) erro
 	return p.Enter(func() error { return inIPC(ipc, func() error { return f(defaults) }) })
 }
 
-// changedSysctls returns those that somebody has set.
-func changedSysctls(defaults sysctls) sysctls {
-	values := readSysctls(podSysctls)
-	maps.DeleteFunc(values, func(name, value string) bool {
-		initial, known := defaults.initial(name)
-		return known && value == initial
-	})
-	return values
+// splitSysctls returns those that somebody has set, and those that have their defaults.
+func splitSysctls(defaults sysctls) (changed, usual sysctls) {
+	changed, usual = sysctls{}, sysctls{}
+	for name, value := range readSysctls(podSysctls) {
+		if initial, known := defaults.initial(name); known && value == initial {
+			usual[name] = value
+		} else {
+			changed[name] = value
+		}
+	}
+	return changed, usual
 }
 
-// install gives the calling thread's namespaces these values, and the defaults for all else.
-func (s sysctls) install(defaults sysctls) error {
+// ChangedSysctls describes those of the pod that somebody has set.
+func ChangedSysctls(pod network.Pod, ipc string) (described []string, err error) {
+	err = withSysctls(pod, ipc, func(defaults sysctls) error {
+		changed, _ := splitSysctls(defaults)
+		described = changed.describe()
+		return nil
+	})
+	return described, err
+}
+
+// AllSysctls is like ChangedSysctls, and has the others too.
+func AllSysctls(pod network.Pod, ipc string) (described []string, err error) {
+	err = pod.Enter(func() error {
+		return inIPC(ipc, func() error { described = readSysctls(podSysctls).describe(); return nil })
+	})
+	return described, err
+}
+
+func (s sysctls) describe() (described []string) {
+	for _, name := range slices.Sorted(maps.Keys(s)) {
+		described = append(described, fmt.Sprintf("%s set to %.100q", sysctlTitle(name), s[name]))
+	}
+	return described
+}
+
+// install gives the calling thread's namespaces these values, and the defaults for all else. It leaves one that is
+// as in usual: the pod's spec or CNI may ask for what is the default only on the source.
+func (s sysctls) install(usual, defaults sysctls) error {
 	// Some settings change others, such as ip_forward those of each link.
 	const passes = 4
 	for pass := 1; ; pass++ {
@@ -132,7 +161,7 @@ func (s sysctls) install(defaults sysctls) error {
 		settled := true
 		for _, name := range slices.Sorted(maps.Keys(present)) {
 			value, known := s[name]
-			if !known {
+			if was, had := usual[name]; !known && (!had || was != present[name]) {
 				value, known = defaults.initial(name)
 			}
 			if !known || value == present[name] {
@@ -161,5 +190,9 @@ func (s sysctls) requireOfNode() error {
 }
 
 func sysctlError(name string, cause error) error {
-	return &Error{fmt.Sprintf("the sysctl %.200s", strings.ReplaceAll(name, "/", ".")), cause}
+	return &Error{sysctlTitle(name), cause}
+}
+
+func sysctlTitle(name string) string {
+	return fmt.Sprintf("the sysctl %.200s", strings.ReplaceAll(name, "/", "."))
 }

@@ -146,3 +146,29 @@ func TestNetworkSetUpThatCannotArriveIsRefusedByName(t *testing.T) {
 	assert.Equal(t, v1alpha1.SourceRefused, m.Status.Source.State)
 	assert.Contains(t, m.Status.Message, "the bridge link br9; the tbf qdisc on eth0")
 }
+
+func TestWhatOnlyADebugContainerCouldSetIsRefusedByName(t *testing.T) {
+	Long(t)
+	t.Parallel()
+	s := NewSpace(t)
+	for name, c := range map[string]struct{ script, refusal string }{
+		"idle":      {":", ""},
+		"sysctl":    {"mount -t proc proc /proc; echo 77 >/proc/sys/net/core/somaxconn", `the sysctl net.core.somaxconn set to "77"`},
+		"neighbour": {"ip neigh add 10.9.9.9 lladdr 02:00:00:00:00:09 dev eth0", "a permanent neighbour entry for 10.9.9.9"},
+	} {
+		pod, debugger := s.Start(SubjectPod(name, "--memory=1")), netTools(s, "debug", c.script)
+		debugger.SecurityContext.Capabilities.Add = []corev1.Capability{"NET_ADMIN", "SYS_ADMIN"}
+		pod.Spec.EphemeralContainers = []corev1.EphemeralContainer{{EphemeralContainerCommon: corev1.EphemeralContainerCommon(debugger)}}
+		require.NoError(t, API.SubResource("ephemeralcontainers").Update(t.Context(), pod))
+		pod = Await(s, pod, "debugged", func(pod *corev1.Pod) bool {
+			return len(pod.Status.EphemeralContainerStatuses) == 1 && pod.Status.EphemeralContainerStatuses[0].State.Terminated != nil
+		})
+		require.Zero(t, pod.Status.EphemeralContainerStatuses[0].State.Terminated.ExitCode, s.Kubectl("logs", name, "-c", "debug"))
+
+		if c.refusal == "" {
+			s.Move(pod, Node2.Name)
+		} else {
+			assert.Contains(t, requireRefused(s, pod, Live(pod, Node2.Name), v1alpha1.ReasonOwnNetworkSetup).Status.Message, c.refusal)
+		}
+	}
+}
