@@ -18,6 +18,8 @@ type processState struct {
 	Pid int
 	// DenyWriteExecute holds the flags of PR_SET_MDWE.
 	DenyWriteExecute uint64
+	// MergeAll is PR_SET_MEMORY_MERGE.
+	MergeAll uint64
 	// LockFuture holds those of mlockall that apply to new mappings.
 	LockFuture uint64
 	// LockedOnFault are mappings that CRIU takes for plainly locked.
@@ -29,7 +31,7 @@ type processState struct {
 type extent struct{ Start, End uint64 }
 
 func (p processState) isNoteworthy() bool {
-	return p.DenyWriteExecute|p.LockFuture != 0 || len(p.LockedOnFault)+len(p.Policies)+len(p.Adjustments) > 0
+	return p.DenyWriteExecute|p.MergeAll|p.LockFuture != 0 || len(p.LockedOnFault)+len(p.Policies)+len(p.Adjustments) > 0
 }
 
 // smallestForeseen is the resident size from which smaps and numa_maps, at some 20 ms for each GiB, are slow to read.
@@ -85,6 +87,9 @@ func askProcess(halted tracee.Halted, pid int, seen foreseen, semaphores []semap
 	err = halted.Borrow(pid, func(g *tracee.Guest) (err error) {
 		// A kernel that does not know the request has no such mode.
 		if p.DenyWriteExecute, err = g.Call(unix.SYS_PRCTL, unix.PR_GET_MDWE); err != nil && !errors.Is(err, unix.EINVAL) {
+			return err
+		}
+		if p.MergeAll, err = g.Call(unix.SYS_PRCTL, unix.PR_GET_MEMORY_MERGE); err != nil && !errors.Is(err, unix.EINVAL) {
 			return err
 		}
 		if p.LockFuture, err = futureLocking(g); err != nil {
@@ -159,6 +164,11 @@ func (p processState) set(g *tracee.Guest) error {
 	if p.LockFuture != 0 {
 		if _, err := g.Call(unix.SYS_MLOCKALL, p.LockFuture); err != nil {
 			return fmt.Errorf("lock its future mappings: %w", err)
+		}
+	}
+	if p.MergeAll != 0 {
+		if _, err := g.Call(unix.SYS_PRCTL, unix.PR_SET_MEMORY_MERGE, p.MergeAll); err != nil {
+			return fmt.Errorf("let its pages be merged (PR_SET_MEMORY_MERGE): %w", err)
 		}
 	}
 	if p.DenyWriteExecute != 0 {

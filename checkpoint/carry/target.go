@@ -85,7 +85,7 @@ func (t *Target) setFromInside(ctx context.Context, cgroup freezer.Cgroup, c rea
 		return nil
 	}
 	return tracee.HoldCopy(ctx, cgroup, func(halted tracee.Halted) error {
-		return errors.Join(c.Replace(halted, replacements), setOwners(c, halted, t.owners), n.Sockets.ListenAgain(c, halted), setPolicies(c, halted, n.Threads),
+		return errors.Join(c.Replace(halted, replacements), setOwners(c, halted, t.owners), n.Sockets.ListenAgain(c, halted), setPolicies(c, halted, n.Threads), setMachineChecks(c, halted, n.Threads),
 			setProcesses(c, halted, n.Processes), setStops(c, halted, n.Stops))
 	})
 }

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -11,6 +12,7 @@ import (
 	"drover.dev/drover/checkpoint/proc"
 	"drover.dev/drover/checkpoint/proc/affinity"
 	"drover.dev/drover/checkpoint/proc/reach"
+	"drover.dev/drover/checkpoint/proc/tracee"
 )
 
 // threadState has a zero for whatever is as usual.
@@ -20,6 +22,8 @@ type threadState struct {
 	Affinity   []int
 	IOPriority uintptr
 	Policy     policy
+	// MachineCheck holds its flags of PR_MCE_KILL.
+	MachineCheck uint64
 	// Files holds values by their names in the thread's folder of /proc.
 	Files map[string]string
 }
@@ -38,6 +42,9 @@ var threadSettings = map[string]struct {
 const (
 	ioPriorityOfThread   = 1 // IOPRIO_WHO_PROCESS
 	ioPriorityClassShift = 13
+
+	ownMachineCheck   = 0x80      // PF_MCE_PROCESS
+	earlyMachineCheck = 0x8000000 // PF_MCE_EARLY
 )
 
 func (s *Source) readThreads(c reach.Container) error {
@@ -66,6 +73,8 @@ func readThread(pid, tid int, pinned []int) (t threadState, err error) {
 	if errno == 0 && priority>>ioPriorityClassShift != 0 {
 		t.IOPriority = priority
 	}
+	stat, _ := proc.StatOfThread(tid)
+	t.MachineCheck = stat.Flags & (ownMachineCheck | earlyMachineCheck)
 	t.Files = map[string]string{}
 	for name, setting := range threadSettings {
 		if setting.ofProcess && tid != pid {
@@ -79,7 +88,7 @@ func readThread(pid, tid int, pinned []int) (t threadState, err error) {
 			t.Files[name] = value
 		}
 	}
-	if len(t.Affinity)+len(t.Files) == 0 && t.IOPriority == 0 && !t.hasPolicy() {
+	if len(t.Affinity)+len(t.Files) == 0 && t.IOPriority == 0 && t.MachineCheck == 0 && !t.hasPolicy() {
 		return t, nil
 	}
 	status, err := proc.StatusOf(tid)
@@ -118,6 +127,20 @@ func setThreads(c reach.Container, origin cpus, threads []threadState) error {
 			}
 		}
 		return err
+	})
+}
+
+func setMachineChecks(c reach.Container, halted tracee.Halted, threads []threadState) error {
+	threads = slices.DeleteFunc(slices.Clone(threads), func(t threadState) bool { return t.MachineCheck == 0 })
+	return eachThread(c, threads, func(tid int, t threadState) error {
+		when := uint64(unix.PR_MCE_KILL_LATE)
+		if t.MachineCheck&earlyMachineCheck != 0 {
+			when = unix.PR_MCE_KILL_EARLY
+		}
+		return halted.BorrowThread(tid, func(g *tracee.Guest) error {
+			_, err := g.Call(unix.SYS_PRCTL, unix.PR_MCE_KILL, unix.PR_MCE_KILL_SET, when)
+			return err
+		})
 	})
 }
 

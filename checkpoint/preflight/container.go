@@ -83,10 +83,12 @@ func (f *Findings) InspectFrozen(pod checkpoint.Pod) error {
 			return fmt.Errorf("inspect container %s: %w", of.Name, err)
 		}
 	}
-	if err := common.inspectMappedLocks(); err != nil {
-		return err
-	}
-	return f.inspectIPC(pod)
+	return common.inspectUndumped(pod)
+}
+
+// inspectUndumped judges, once all containers have been seen, what CRIU would drop or change without a word.
+func (f *commons) inspectUndumped(pod checkpoint.Pod) error {
+	return errors.Join(f.inspectMappedLocks(), f.inspectIPC(pod), f.inspectCreators(pod), f.inspectSignatures(pod))
 }
 
 func (f *commons) inspectFrozenContainer(of checkpoint.Container) error {

@@ -17,9 +17,14 @@ import (
 // inspectCreators finds objects that remember who made them, where it matters that a restore makes them as root.
 // No interface sets that afterwards.
 func (c *commons) inspectCreators(pod checkpoint.Pod) error {
-	if !pod.Allowed.Has(allow.PeerCredentials) {
+	if !pod.Allowed.Has(allow.PeerCredentials) && len(c.unixSockets) > 0 {
+		sockets, err := pod.UnixSockets()
+		if err != nil {
+			return err
+		}
 		for _, inode := range slices.Sorted(maps.Keys(c.unixSockets)) {
 			c.inspectPeer(c.unixSockets[inode])
+			c.inspectWaiting(sockets[inode].Waiting)
 		}
 	}
 	if pod.Allowed.Has(allow.IPCCreator) {
@@ -62,6 +67,15 @@ func (c *commons) inspectPeer(d descriptor) {
 		}
 		return nil
 	})
+}
+
+// inspectWaiting finds a client other than root that a listener has yet to accept.
+func (c *commons) inspectWaiting(clients []uint32) {
+	for _, client := range clients {
+		if d, ours := c.unixSockets[client]; ours && !d.isUser(0) {
+			c.addPassing(errclass.UnsupportedSocket, "%s has a Unix connection that is not accepted yet, and SO_PEERCRED would show it as root (%s)", d.title, allow.PeerCredentials.Hint())
+		}
+	}
 }
 
 // unixName returns "" for a socket without a name, which x/sys/unix may show as "@".

@@ -49,24 +49,11 @@ func (c *container) inspectDescriptor(d descriptor) error {
 		c.Add(errclass.UnsupportedFile, "%s holds %s, which is no file and none of its own namespaces", d.title, name)
 		return nil
 	case strings.HasPrefix(name, "/"):
-		info := d.info()
-		if writeLease.MatchString(info) {
+		if writeLease.MatchString(d.info()) {
 			c.Add(errclass.UnsupportedFile, "%s holds a write lease on %q, which copying it would break", d.title, name)
-		}
-		// The frozen source would keep the lock, and the restore would wait for it.
-		if strings.Contains(info, "\nlock:") && onSharedFileSystem(link) {
-			c.Add(errclass.UnsupportedFile, "%s holds a lock on %q, on a file system that nodes share", d.title, name)
 		}
 	}
 	return c.inspectLink(d.process, link)
-}
-
-func onSharedFileSystem(path string) bool {
-	const gfs2, lustre = 0x01161970, 0x0bd00bd0
-	var system unix.Statfs_t
-	return unix.Statfs(path, &system) == nil && slices.Contains([]int64{
-		unix.NFS_SUPER_MAGIC, unix.CEPH_SUPER_MAGIC, unix.CIFS_SUPER_MAGIC, unix.SMB2_SUPER_MAGIC, unix.FUSE_SUPER_MAGIC, unix.OCFS2_SUPER_MAGIC, gfs2, lustre,
-	}, system.Type)
 }
 
 func (c *container) inspectMappings(p process) error {

@@ -3,6 +3,7 @@ package preflight
 import (
 	"fmt"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -24,7 +25,13 @@ const (
 	// maxPipes is how many pipes with a reader CRIU dumps of one container.
 	maxPipes    = 1024
 	mqueueMagic = 0x19800202
+	gfs2Magic   = 0x01161970
+	lustreMagic = 0x0bd00bd0
 )
+
+var sharedFileSystems = []int64{
+	unix.NFS_SUPER_MAGIC, unix.CEPH_SUPER_MAGIC, unix.CIFS_SUPER_MAGIC, unix.SMB2_SUPER_MAGIC, unix.FUSE_SUPER_MAGIC, unix.OCFS2_SUPER_MAGIC, gfs2Magic, lustreMagic,
+}
 
 // commons gathers what is judged across a pod's containers.
 type commons struct {
@@ -129,7 +136,12 @@ func (c *container) inspectHolding(d descriptor) error {
 		return nil //nolint:nilerr // It is closed.
 	}
 	if strings.HasPrefix(name, "/") {
-		c.lockables.noteDescriptor(d.info())
+		info := d.info()
+		c.lockables.noteDescriptor(info)
+		// The frozen source would keep the lock, and the restore would wait for it.
+		if strings.Contains(info, "\nlock:") && slices.Contains(sharedFileSystems, system.Type) {
+			c.addPassing(errclass.UnsupportedFile, "%s holds a lock on %q, on a file system that nodes share", d.title, name)
+		}
 	}
 	switch kind := stat.Mode & unix.S_IFMT; {
 	case system.Type == mqueueMagic && kind == unix.S_IFREG:

@@ -4,12 +4,17 @@ import (
 	"bytes"
 	"fmt"
 	"io"
+	"math"
 	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
 
 	"github.com/dustin/go-humanize"
 
 	"drover.dev/drover/checkpoint"
 	"drover.dev/drover/checkpoint/proc"
+	"drover.dev/drover/checkpoint/proc/freezer"
 	"drover.dev/drover/internal/errclass"
 )
 
@@ -70,11 +75,7 @@ func countLines(path string, limit int, buf []byte) (lines int) {
 // inspectLimit finds a container that would not fit once the pages that cannot
 // stay shared are copied.
 func (c *container) inspectLimit() {
-	resources := c.spec.Linux.Resources
-	if resources == nil || resources.Memory == nil || resources.Memory.Limit == nil || *resources.Memory.Limit <= 0 {
-		return
-	}
-	limit := *resources.Memory.Limit
+	limit := memoryLimit(c.initPid)
 	var needed int64
 	for _, p := range c.processes {
 		needed += p.anonymousBytes
@@ -88,6 +89,21 @@ func (c *container) inspectLimit() {
 	if needed > limit {
 		c.Add(errclass.MemoryLimit, "container %s would need %d MiB, and its limit is %d MiB", c.name, needed>>20, limit>>20)
 	}
+}
+
+// memoryLimit asks the cgroup, since a resize does not change the container's bundle.
+func memoryLimit(pid int) int64 {
+	name := "memory.limit_in_bytes"
+	if freezer.Unified() {
+		name = "memory.max"
+	}
+	folder, _ := freezer.Folder(pid, "memory")
+	text, _ := os.ReadFile(filepath.Join(folder, name))
+	limit, err := strconv.ParseInt(strings.TrimSpace(string(text)), 10, 64)
+	if err != nil {
+		return math.MaxInt64 // It says "max", or the container has ended.
+	}
+	return limit
 }
 
 // inheritedBytes estimates how much of a process's memory a restore lets it share

@@ -74,7 +74,7 @@ func (f *Findings) InspectProcesses(pod checkpoint.Pod) error {
 	if f.Untouchable {
 		return nil
 	}
-	if err := errors.Join(common.inspectUnixSockets(pod), common.inspectMappedLocks(), f.inspectIPC(pod), common.inspectCreators(pod), common.inspectSignatures(pod)); err != nil && !proc.Gone(err) {
+	if err := errors.Join(common.inspectUnixSockets(pod), common.inspectUndumped(pod)); err != nil && !proc.Gone(err) {
 		return err
 	}
 	return f.inspectOpenFiles(pod)

@@ -15,7 +15,7 @@ import (
 // carriedFixtures hold, by container, what CRIU alone drops or refuses. stops needs a process without other children.
 var carriedFixtures = []string{
 	"listener socket-options multicast socket-names senders empty-datagrams unread-udp idle-fifos terminals thread-files removed-folder lease thread-settings pid-counter semaphore-undo inline-waits",
-	"stops sleepers mdwe",
+	"stops sleepers mdwe memory-modes",
 	"locked-future locked-memory",
 }
 
@@ -93,6 +93,7 @@ func TestWhatARestoreWouldFailOnOrChangeIsRefusedFirst(t *testing.T) {
 		"broken-lease":  {file, `has a lease on "/shared/leased" that is being broken`},
 		"signed":        {socket, "on port 1179 signs its segments (TCP_MD5SIG)"},
 		"user-client":   {socket, `on "@server" from user 1000, whom SO_PEERCRED would show as root (to move it nonetheless, add peer-credentials`},
+		"user-waiting":  {socket, "has a Unix connection that is not accepted yet"},
 		"user-pair":     {socket, "has a socket pair from user 1000"},
 		"given-away":    {v1alpha1.ReasonSysVIPC, "was made by user 1000 for user 0"},
 		"left-job":      {file, `"sleep" in container main holds the node's own "/dev/null" as descriptor 0`},

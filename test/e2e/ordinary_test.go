@@ -152,3 +152,22 @@ func TestAPodWhoseResizeIsPendingMoves(t *testing.T) {
 	require.Zero(t, Restarts(moved))
 	assert.True(t, lower.Equal(*moved.Spec.Containers[0].Resources.Limits.Memory()), "the resize was dropped")
 }
+
+func TestAPodThatHasGrownIntoARaisedLimitMoves(t *testing.T) {
+	Long(t)
+	t.Parallel()
+	s := NewSpace(t)
+	pod := SubjectPod("grown")
+	pod.Spec.Containers[0].Command = Script("until [ -e /tmp/grow ]; do sleep 0.1; done; exec /subject --memory=128").Command
+	LimitMemory(&pod.Spec.Containers[0], "64Mi")
+	pod = s.Start(pod)
+	s.Kubectl("patch", "pod", pod.Name, "--subresource=resize", "--patch",
+		`{"spec":{"containers":[{"name":"main","resources":{"requests":{"memory":"512Mi"},"limits":{"memory":"512Mi"}}}]}}`)
+	pod = Await(s, pod, "resized", func(pod *corev1.Pod) bool {
+		return pod.Status.ContainerStatuses[0].Resources.Limits.Memory().Equal(resource.MustParse("512Mi"))
+	})
+	s.Shell(pod, "main", ": >/tmp/grow")
+	before := s.State(pod)
+
+	s.RequireSame(AddressOf(s.Move(pod, Node2.Name), SubjectPort), before)
+}

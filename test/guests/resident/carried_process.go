@@ -6,6 +6,7 @@ import (
 	"os/exec"
 	"os/signal"
 	"regexp"
+	"runtime"
 	"strconv"
 	"strings"
 	"syscall"
@@ -170,6 +171,28 @@ func writableCode() func() {
 		_, err := unix.Mmap(-1, 0, 1, unix.PROT_WRITE|unix.PROT_EXEC, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
 		equal[error]("the error of mapping writable code", err, unix.EACCES)
 	}
+}
+
+// memoryModes has a thread that wants to hear early of damaged memory, and lets its pages be merged if the kernel can.
+func memoryModes() func() {
+	mode := func(request int) int { value, _ := unix.PrctlRetInt(request, 0, 0, 0, 0); return value }
+	_ = unix.Prctl(unix.PR_SET_MEMORY_MERGE, 1, 0, 0, 0)
+	merges, ask := mode(unix.PR_GET_MEMORY_MERGE), make(chan chan int)
+	go func() {
+		runtime.LockOSThread()
+		must(unix.Prctl(unix.PR_MCE_KILL, unix.PR_MCE_KILL_SET, unix.PR_MCE_KILL_EARLY, 0, 0))
+		for answer := range ask {
+			answer <- mode(unix.PR_MCE_KILL_GET)
+		}
+	}()
+	check := func() {
+		answer := make(chan int)
+		ask <- answer
+		equal("the thread's PR_MCE_KILL", <-answer, unix.PR_MCE_KILL_EARLY)
+		equal("PR_GET_MEMORY_MERGE", mode(unix.PR_GET_MEMORY_MERGE), merges)
+	}
+	check()
+	return check
 }
 
 // stops has a child that SIGTSTP has stopped and that was not waited for, and one stopped by SIGTTIN that was.

@@ -5,6 +5,7 @@ import (
 	"os"
 	"os/signal"
 	"runtime"
+	"syscall"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -52,6 +53,11 @@ func init() {
 			listener := serve(unix.SOCK_STREAM, "@server")
 			asUser(func() { dial(unix.SOCK_STREAM, "@server") })
 			accept(listener)
+		},
+		"user-waiting": func() {
+			serve(unix.SOCK_STREAM, "@server")
+			must(syscall.Setresuid(0, 1000, 0))
+			dial(unix.SOCK_STREAM, "@server")
 		},
 		"user-pair": func() { asUser(func() { get(unix.Socketpair(unix.AF_UNIX, unix.SOCK_DGRAM, 0)) }) },
 		"given-away": func() {
