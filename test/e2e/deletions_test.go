@@ -42,8 +42,8 @@ func requireHandoffAfter(s *Space, adjust func(*corev1.Pod), disrupt func(*corev
 
 	disrupt(old)
 
-	Eventually(s.T, func() error { return Expect(len(migrations(s)) == 1, "no handoff has begun") })
-	m := s.AwaitPhase(&migrations(s)[0], v1alpha1.PhaseSucceeded)
+	Eventually(s.T, func() error { return Expect(len(s.Migrations()) == 1, "no handoff has begun") })
+	m := s.AwaitPhase(&s.Migrations()[0], v1alpha1.PhaseSucceeded)
 	successor := s.Pod(m.Status.TargetPod)
 	assert.Equal(s, old.OwnerReferences, successor.OwnerReferences)
 	var answer struct{ Count int }
@@ -67,7 +67,7 @@ func TestADeletedPodHandsOverToItsSuccessor(t *testing.T) {
 
 			s.Kubectl("scale", "deployment", "counter", "--replicas=0")
 			Eventually(t, func() error {
-				return Expect(slices.ContainsFunc(migrations(s), func(m Migration) bool { return m.Status.Reason == v1alpha1.ReasonNoSuccessor }), "a scale-down has no successor")
+				return Expect(slices.ContainsFunc(s.Migrations(), func(m Migration) bool { return m.Status.Reason == v1alpha1.ReasonNoSuccessor }), "a scale-down has no successor")
 			})
 		})
 	}

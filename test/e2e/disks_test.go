@@ -111,5 +111,5 @@ func TestADrainOutlastsAPodThatIsRestoredOnItsNodeUnderAnotherName(t *testing.T)
 	require.True(t, apierrors.IsNotFound(keepEvicting(s, old.Name)))
 
 	assert.Empty(t, s.Kubectl("get", "pods", "--field-selector", "spec.nodeName="+Node1.Name, "-o", "name"))
-	assert.Len(t, migrations(s), 1)
+	assert.Len(t, s.Migrations(), 1)
 }

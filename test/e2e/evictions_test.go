@@ -18,7 +18,6 @@ import (
 
 	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/controller/replacement"
-	"drover.dev/drover/hack/lab/cluster"
 	"drover.dev/drover/test/guests/subject/report"
 	. "drover.dev/drover/test/harness"
 )
@@ -31,20 +30,6 @@ func keepEvicting(s *Space, name string) (err error) {
 		return Expect(!apierrors.IsTooManyRequests(err), "%v", err)
 	})
 	return err
-}
-
-func migrations(s *Space) []Migration {
-	s.Helper()
-	var list v1alpha1.PodMigrationList
-	require.NoError(s, API.List(s.Context(), &list, client.InNamespace(s.Namespace)))
-	return slices.DeleteFunc(list.Items, func(m Migration) bool { return m.Auxiliary() })
-}
-
-// stockDrain runs kubectl drain as people do.
-func stockDrain(s *Space, node *cluster.Machine, flags ...string) string {
-	s.Helper()
-	s.Cleanup(func() { assert.NoError(s, Lab.Kubectl(context.Background(), "uncordon", node.Name).Run()) })
-	return s.Kubectl(append([]string{"drain", node.Name, "--force", "--delete-emptydir-data", "--ignore-daemonsets", "--timeout=" + (2 * Patience).String()}, flags...)...)
 }
 
 // undumpable returns a pod that preflight refuses.
@@ -76,15 +61,15 @@ func TestKubectlDrainMovesEveryKindOfWorkload(t *testing.T) {
 	}
 	conn, service := s.DialSubject(old["db"]), s.Expose("web")
 
-	stockDrain(s, node, "--dry-run=server")
-	require.Empty(t, migrations(s), "a dry run starts nothing")
+	s.StockDrain(node, "--dry-run=server")
+	require.Empty(t, s.Migrations(), "a dry run starts nothing")
 	asked := s.KeepAsking(http.MethodGet, service, "/hit/client")
-	stockDrain(s, node)
+	s.StockDrain(node)
 
 	answers, errs := asked()
 	assert.Empty(t, errs)
 	assert.Equal(t, []string{before["web"].Instance}, slices.Compact(answers))
-	moves := migrations(s)
+	moves := s.Migrations()
 	require.Len(t, moves, len(old), "each pod moves once")
 	for app, was := range old {
 		m := s.AwaitPhase(&moves[slices.IndexFunc(moves, func(m Migration) bool { return m.Spec.PodName == was.Name })], v1alpha1.PhaseSucceeded)
@@ -118,10 +103,10 @@ func TestWithTheControllerStoppedKubectlDrainEvicts(t *testing.T) {
 	s.Start(SubjectPod("bare"))
 	StopController(t)
 
-	assert.NotContains(t, stockDrain(s, Node1), "will retry")
+	assert.NotContains(t, s.StockDrain(Node1), "will retry")
 
 	assert.NotEqual(t, before.Instance, s.State(&s.AwaitPods(1)[0]).Instance)
-	assert.Empty(t, migrations(s))
+	assert.Empty(t, s.Migrations())
 }
 
 func TestWhatAnEvictionDoes(t *testing.T) {
@@ -140,23 +125,23 @@ func TestWhatAnEvictionDoes(t *testing.T) {
 		for _, pod := range []*corev1.Pod{stock(SubjectPod("stock")), labelled(SubjectPod("out"), "evict")} {
 			require.NoError(s, s.Evict(s.Start(pod).Name))
 		}
-		assert.Empty(s, migrations(s))
+		assert.Empty(s, s.Migrations())
 	})
 	run("moves a pod that opts in, and then waits out its cool-down", func(s *Space) {
 		pod := s.Start(fromBothRuntimes(labelled(stock(SubjectPod("in")), "true")))
 		before := s.State(pod)
 		require.NoError(s, s.Evict(pod.Name, metav1.DeleteOptions{DryRun: []string{metav1.DryRunAll}}))
-		require.Empty(s, migrations(s))
+		require.Empty(s, s.Migrations())
 
 		assert.True(s, apierrors.IsNotFound(keepEvicting(s, pod.Name)))
-		require.Len(s, migrations(s), 1)
+		require.Len(s, s.Migrations(), 1)
 		s.AwaitPhase(migrationOf(s, pod), v1alpha1.PhaseSucceeded)
 		s.RequireSame(AddressOf(s.Pod(pod.Name), SubjectPort), before)
 		assert.True(s, apierrors.IsConflict(s.Evict(pod.Name, metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: &pod.UID}})))
 
 		assert.True(s, apierrors.IsTooManyRequests(s.Evict(pod.Name)), "this is a new eviction")
 		Eventually(s.T, func() error {
-			return Expect(slices.ContainsFunc(migrations(s), func(m Migration) bool { return m.Status.Reason == v1alpha1.ReasonCoolingDown }), "none cools down")
+			return Expect(slices.ContainsFunc(s.Migrations(), func(m Migration) bool { return m.Status.Reason == v1alpha1.ReasonCoolingDown }), "none cools down")
 		})
 	})
 	run("restarts a bare pod that cannot move live", func(s *Space) {
@@ -218,8 +203,8 @@ func TestAnEvictionGoesAheadUnderTheBudgetOnceTheMoveHasTakenTooLong(t *testing.
 	})
 	s.Kubectl("delete", "pdb", "web")
 	require.NoError(t, keepEvicting(s, pod.Name))
-	require.Len(t, migrations(s), 1)
-	assert.Contains(t, s.FailedWith(&migrations(s)[0], v1alpha1.ReasonTargetFull).Status.Message, v1alpha1.AnnotationEvictionTimeout)
+	require.Len(t, s.Migrations(), 1)
+	assert.Contains(t, s.FailedWith(&s.Migrations()[0], v1alpha1.ReasonTargetFull).Status.Message, v1alpha1.AnnotationEvictionTimeout)
 }
 
 func TestCheckNamesWhatStopsAnAutoscaler(t *testing.T) {
@@ -252,8 +237,8 @@ func TestAnEvictionFitsInsideATerminationNotice(t *testing.T) {
 
 	assert.True(t, apierrors.IsNotFound(keepEvicting(s, pod.Name)))
 
-	require.Len(t, migrations(s), 1)
-	m := s.AwaitPhase(&migrations(s)[0], v1alpha1.PhaseSucceeded)
+	require.Len(t, s.Migrations(), 1)
+	m := s.AwaitPhase(&s.Migrations()[0], v1alpha1.PhaseSucceeded)
 	assert.Less(t, m.Spec.Deadline.Sub(m.CreationTimestamp.Time), 30*time.Second)
 	s.RequireSame(AddressOf(s.PodOf("web"), SubjectPort), before)
 }

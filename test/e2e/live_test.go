@@ -229,8 +229,8 @@ func TestMigrateCommandTellsTheStory(t *testing.T) {
 
 	lines := strings.Split(s.Kubectl("drover", "migrate", pod.Name, "--to", Node2.Name), "\n")
 
-	require.Len(t, migrations(s), 1)
-	m, moved := s.Succeeded(&migrations(s)[0], v1alpha1.StrategyLive)
+	require.Len(t, s.Migrations(), 1)
+	m, moved := s.Succeeded(&s.Migrations()[0], v1alpha1.StrategyLive)
 	s.RequireSame(AddressOf(moved, SubjectPort), before)
 	assert.Equal(t, pod.Name, moved.Name)
 	assert.Equal(t, v1alpha1.EngineCRIU, m.Status.Engine)

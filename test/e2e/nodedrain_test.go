@@ -280,6 +280,6 @@ func TestDeletingADrainCancelsItsMoves(t *testing.T) {
 	s.Kubectl("delete", "nodedrain", drain.Name)
 
 	awaitNode1(s, "back in service", false, "")
-	Eventually(t, func() error { return Expect(len(migrations(s)) == 0 && len(s.Pods()) == 1, "the move goes on") })
+	Eventually(t, func() error { return Expect(len(s.Migrations()) == 0 && len(s.Pods()) == 1, "the move goes on") })
 	s.RequireRunsOn(pod, before)
 }

@@ -130,6 +130,30 @@ func TestCancelLeavesThePodAndAMoveIsMeasured(t *testing.T) {
 	}
 }
 
+func TestOnlyTheWorkloadsThatMovedLastHaveMetrics(t *testing.T) {
+	Long(t)
+	const bound, surplus = 500, 20
+	s := NewSpace(t)
+	fail := func(prefix string, count int) {
+		var moves []*Migration
+		for i := range count {
+			moves = append(moves, s.BeginAsGiven(Spec{PodName: fmt.Sprint(prefix, i)}))
+		}
+		for _, m := range moves {
+			s.AwaitPhase(m, v1alpha1.PhaseFailed)
+		}
+	}
+	fail("early-", surplus)
+	fail("late-", bound)
+
+	Eventually(t, func() error {
+		const series = "\ndrover_workload_sent_bytes_total{"
+		metrics := controllerMetrics(t)
+		all, late := strings.Count(metrics, series), strings.Count(metrics, fmt.Sprintf(`%snamespace=%q,workload="Pod/late-`, series, s.Namespace))
+		return Expect(all == bound && late == bound, "%d workloads have series, of which %d moved last", all, late)
+	})
+}
+
 func TestThePluginChecksTheClusterAndCompletes(t *testing.T) {
 	s := NewSpace(t)
 	assert.Contains(t, s.Kubectl("drover", "doctor"), "ok    Nodes: 3 of 3 are ready")

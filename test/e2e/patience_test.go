@@ -28,7 +28,7 @@ func pinned(pod *corev1.Pod) *corev1.Pod {
 func migrationOf(s *Space, pod *corev1.Pod) (m *Migration) {
 	s.Helper()
 	Eventually(s.T, func() error {
-		all := migrations(s)
+		all := s.Migrations()
 		i := slices.IndexFunc(all, func(m Migration) bool { return m.Spec.PodName == pod.Name && m.Spec.Standby == "" })
 		if i >= 0 {
 			m = &all[i]
@@ -53,12 +53,12 @@ func TestAnEvictionWaitsForProgressAndNotForAStall(t *testing.T) {
 	s.Create(DeploymentOf(pinned(SubjectPod("nowhere")), 1))
 	nowhere := s.PodOf("nowhere")
 
-	output := stockDrain(s, Node1, "--pod-selector=app in (first,second,nowhere)")
+	output := s.StockDrain(Node1, "--pod-selector=app in (first,second,nowhere)")
 
 	for app, state := range before {
 		s.RequireSame(AddressOf(s.PodOf(app), SubjectPort), state)
 	}
-	assert.True(t, slices.ContainsFunc(migrations(s), func(m Migration) bool {
+	assert.True(t, slices.ContainsFunc(s.Migrations(), func(m Migration) bool {
 		return m.Status.Phase == v1alpha1.PhaseSucceeded && m.Status.CompletionTime.Sub(m.CreationTimestamp.Time) > 3*stall
 	}), "one has waited in the queue, and then copied, each for longer than a stall")
 	assert.Contains(t, s.FailedWith(migrationOf(s, nowhere), v1alpha1.ReasonTargetFull).Status.Message, "--eviction-stall")
@@ -173,7 +173,7 @@ func TestAnEvictionThatMeansARestartGoesAhead(t *testing.T) {
 	for _, account := range []string{"vpa-updater", "argo-rollouts"} {
 		assert.NoError(t, evictAs(s, account), account)
 	}
-	assert.Empty(t, migrations(s))
+	assert.Empty(t, s.Migrations())
 }
 
 func TestTheRequestersThatMeanARestartAreASetting(t *testing.T) {
@@ -182,7 +182,7 @@ func TestTheRequestersThatMeanARestartAreASetting(t *testing.T) {
 	s := NewSpace(t)
 
 	require.NoError(t, evictAs(s, "resizer"))
-	require.Empty(t, migrations(s))
+	require.Empty(t, s.Migrations())
 	_ = evictAs(s, "vpa-updater") // kubectl retries, and may see the end of the move.
-	assert.NotEmpty(t, migrations(s))
+	assert.NotEmpty(t, s.Migrations())
 }

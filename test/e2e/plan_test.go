@@ -89,7 +89,7 @@ func TestSeveralNodesAreDrainedInTurnAndCancelledWithTheirHistoryKept(t *testing
 	earlier := sample(controllerMetrics(t), ended)
 
 	s.Kubectl("drover", "drain", "--node-selector", corev1.LabelHostname+" in (node1, node2)", "--selector", "tier=test")
-	moves := migrations(s)
+	moves := s.Migrations()
 	require.Len(t, moves, 2, "no pod went to a node that was next")
 	slices.SortFunc(moves, func(a, b Migration) int { return cmp.Compare(a.Status.SourceNode, b.Status.SourceNode) })
 	assert.False(t, moves[1].CreationTimestamp.Before(moves[0].Status.CompletionTime))
@@ -135,7 +135,7 @@ func TestNodesAreDrainedAtOnceAndAWatchEndsWithItsDrain(t *testing.T) {
 
 	s.Kubectl("drover", "drain", "node1", "node2", "--nodes-at-once", "2", "--selector", "tier=test,app!=other", "--wait=false")
 	Eventually(t, func() error {
-		return Expect(sample(controllerMetrics(t), "drover_drains_active") == 2 && len(migrations(s)) == 2, "they are not both under way")
+		return Expect(sample(controllerMetrics(t), "drover_drains_active") == 2 && len(s.Migrations()) == 2, "they are not both under way")
 	})
 
 	watch := Lab.Kubectl(t.Context(), "drover", "status", "node2", "--watch")

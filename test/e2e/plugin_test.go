@@ -47,7 +47,7 @@ func TestMigrateTakesWorkloadsSelectorsAndTheSpecsFields(t *testing.T) {
 	said := s.Kubectl("drover", "migrate", "deployment/web", "--max-pause", "1h", "--allow-slowdown", "--strategy", "live")
 	assert.Equal(t, 2, strings.Count(said, "moved live"), said)
 	assert.NotContains(t, said, "\x1b")
-	for _, m := range migrations(s) {
+	for _, m := range s.Migrations() {
 		if !m.Spec.DryRun {
 			assert.Equal(t, Terms{Strategy: v1alpha1.StrategyLive, MaxPause: &metav1.Duration{Duration: time.Hour}, AllowSlowdown: new(true)}, m.Spec.Terms)
 		}

@@ -59,7 +59,7 @@ func TestDroverRespondsToAnEvictionRequest(t *testing.T) {
 		s.RequireSame(AddressOf(moved, SubjectPort), before)
 		assert.Equal(s, pod.Spec.EvictionResponders, moved.Spec.EvictionResponders)
 		Await(s, asked, "completed", completed)
-		assert.Len(s, migrations(s), 1)
+		assert.Len(s, s.Migrations(), 1)
 	})
 	run("passes on a pod that cannot move", func(s *Space) {
 		pod := pinned(SubjectPod("stuck"))
@@ -76,7 +76,7 @@ func TestDroverRespondsToAnEvictionRequest(t *testing.T) {
 		before := s.State(pod)
 		asked := Await(s, askResponders(s, pod), "answered", func(e *lifecycle.Eviction) bool { return e.Status.Responders[0].HeartbeatTime != nil })
 		require.False(s, completed(asked))
-		require.True(s, slices.ContainsFunc(migrations(s), func(m Migration) bool { return m.Moving() }))
+		require.True(s, slices.ContainsFunc(s.Migrations(), func(m Migration) bool { return m.Moving() }))
 
 		asked.Status.Requesters[0].Intent = lifecycle.RequesterIntentWithdrawn
 		asked.Status.TargetResponders[0].State = lifecycle.ResponderStateCanceled
@@ -85,7 +85,7 @@ func TestDroverRespondsToAnEvictionRequest(t *testing.T) {
 		})
 		require.NoError(s, API.Status().Update(s.Context(), asked))
 
-		Eventually(s.T, func() error { return Expect(len(migrations(s)) == 0, "the migration is still there") })
+		Eventually(s.T, func() error { return Expect(len(s.Migrations()) == 0, "the migration is still there") })
 		s.RequireRunsOn(pod, before)
 	})
 }

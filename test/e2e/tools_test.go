@@ -45,7 +45,7 @@ func TestTheDeschedulerKeepsItsLimitAndRestartsNothing(t *testing.T) {
 			"--feature-gates=EvictionsInBackground=true", "--secure-port=0").CombinedOutput()
 		require.NoError(t, err, "%s", output)
 		Eventually(t, func() error {
-			moves = migrations(s)
+			moves = s.Migrations()
 			return Expect(!slices.ContainsFunc(moves, func(m Migration) bool { return m.Status.Phase == "" || m.Status.Phase == v1alpha1.PhasePending }), "a move has not begun")
 		})
 		return moves
@@ -81,7 +81,7 @@ func TestTheDeschedulerKeepsItsLimitAndRestartsNothing(t *testing.T) {
 		return Expect(begun >= 2, "the second pod has not been asked to move")
 	})
 
-	for _, m := range migrations(s) {
+	for _, m := range s.Migrations() {
 		assert.Equal(t, v1alpha1.StrategyLive, s.AwaitPhase(&m, v1alpha1.PhaseSucceeded).Status.Strategy)
 	}
 	assert.ElementsMatch(t, before, instances())

@@ -2,6 +2,7 @@ package harness
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"slices"
 	"strings"
@@ -160,4 +161,19 @@ func (s *Space) Announced(m *Migration, phase v1alpha1.Phase) metav1.MicroTime {
 	require.NoError(s, API.List(s.Context(), &events, client.InNamespace(s.Namespace), client.MatchingFields{"involvedObject.uid": string(m.UID), "reason": string(phase)}))
 	require.Len(s, events.Items, 1)
 	return events.Items[0].EventTime
+}
+
+// Migrations are those of the space that users would count.
+func (s *Space) Migrations() []Migration {
+	s.Helper()
+	var list v1alpha1.PodMigrationList
+	require.NoError(s, API.List(s.Context(), &list, client.InNamespace(s.Namespace)))
+	return slices.DeleteFunc(list.Items, func(m Migration) bool { return m.Auxiliary() })
+}
+
+// StockDrain runs kubectl drain as people do.
+func (s *Space) StockDrain(node *cluster.Machine, flags ...string) string {
+	s.Helper()
+	s.Cleanup(func() { assert.NoError(s, Lab.Kubectl(context.Background(), "uncordon", node.Name).Run()) })
+	return s.Kubectl(append([]string{"drain", node.Name, "--force", "--delete-emptydir-data", "--ignore-daemonsets", "--timeout=" + (2 * Patience).String()}, flags...)...)
 }

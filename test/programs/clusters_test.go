@@ -5,11 +5,13 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 
+	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/hack/lab/cluster"
 	. "drover.dev/drover/test/harness"
 	"drover.dev/drover/test/manual"
@@ -91,7 +93,29 @@ func TestTheRecipeForAClusteredStore(t *testing.T) {
 
 	assert.Equal(t, len(members), strings.Count(s.Type(manual.Script(t, "recipes.md", "A clustered store")), "moved live"))
 	awaitRounds(s, client, rounds(s, client)+2)
+
+	crowded := Node2
+	if len(membersOn(s, Node3)) > 1 {
+		crowded = Node3
+	}
+	leaving := membersOn(s, crowded)
+	s.StockDrain(crowded, "--pod-selector=app=redis-cluster")
+	var moves []*Migration
+	for _, m := range s.Migrations() {
+		if slices.Contains(leaving, m.Spec.PodName) && m.Status.SourceNode == crowded.Name {
+			moves = append(moves, s.AwaitPhase(&m, v1alpha1.PhaseSucceeded))
+		}
+	}
+	require.Len(t, moves, len(leaving))
+	copying := func(m *Migration) time.Time { return s.Announced(m, v1alpha1.PhaseCopying).Time }
+	slices.SortFunc(moves, func(a, b *Migration) int { return copying(a).Compare(copying(b)) })
+	assert.Less(t, s.Announced(moves[0], v1alpha1.PhaseFinishing).Time, copying(moves[1]), "one member moves at a time")
+	awaitRounds(s, client, rounds(s, client)+2)
 	finish(s, client)
+}
+
+func membersOn(s *Space, node *cluster.Machine) []string {
+	return strings.Fields(s.Kubectl("get", "pods", "--selector=app=redis-cluster", "--field-selector=spec.nodeName="+node.Name, "-o", "jsonpath={.items[*].metadata.name}"))
 }
 
 // startMembers makes a StatefulSet of several, or one bare pod, on node1.

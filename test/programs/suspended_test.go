@@ -37,6 +37,9 @@ func TestAJupyterKernelIsSuspendedAndResumedWithItsVariables(t *testing.T) {
 	require.Regexp(t, `^\d{6}\.\d+$`, sum)
 
 	assert.Regexp(t, "notebook +node1 +Live", s.Type(steps[0]))
+	s.StockDrain(Node1, "--pod-selector=app=notebook")
+	assert.NotEqual(t, Node1.Name, s.PodOf("notebook").Spec.NodeName)
+	assert.Equal(t, sum, run("sum(draws)"))
 	s.Type(steps[1])
 	assert.Empty(t, s.Pods()[0].Spec.NodeName)
 	s.Type(steps[2])
