@@ -57,13 +57,25 @@ func (c changes) apply(lacking *memory.Extents) (moved []memory.Extent) {
 	return c.applyTogether(lacking)
 }
 
-// wasFollowed reports whether the thread of a move went on to change what it had moved. Only one that
-// used MREMAP_DONTUNMAP can have: any other still had the event of its munmap to deliver.
+// wasFollowed reports whether the thread of a move went on to change what it had moved, or the place that it came
+// from. Only one that used MREMAP_DONTUNMAP can have: any other still had the event of its munmap to deliver.
 func (c changes) wasFollowed(index int) bool {
-	move := c.all[index]
-	return !c.vacates(move) && slices.ContainsFunc(c.all[index+1:], func(other change) bool {
-		at, touches := overlap(other.from, move.to)
-		return touches && (!c.vacates(other) || !c.registered(at))
+	move, later := c.all[index], c.all[index+1:]
+	return !c.vacates(move) && slices.ContainsFunc(later, func(other change) bool {
+		// A place that is mapped again was left before the move took it, unless a later move has filled it.
+		if at, touches := overlap(other.from, move.to); touches {
+			return !c.vacates(other) || !c.registered(at)
+		}
+		at, touches := overlap(other.from, move.from)
+		return touches && (!c.vacates(other) || !c.registered(at) || landsOn(later, at))
+	})
+}
+
+// landsOn reports whether one of the changes moves something to that page.
+func landsOn(all []change, address uint64) bool {
+	return slices.ContainsFunc(all, func(other change) bool {
+		_, lands := overlap(other.to, memory.Addresses(address, address+pageSize))
+		return lands
 	})
 }
 
@@ -114,8 +126,5 @@ func (c changes) cutFollows(cut, move change, moves []change) bool {
 		return touches && at == move.from.Address
 	}
 	// If the range is mapped again and no move has brought that, a neighbour has grown into it.
-	return c.vacates(move) && c.registered(at) && !slices.ContainsFunc(moves, func(other change) bool {
-		_, lands := overlap(other.to, memory.Addresses(at, at+pageSize))
-		return lands
-	})
+	return c.vacates(move) && c.registered(at) && !landsOn(moves, at)
 }

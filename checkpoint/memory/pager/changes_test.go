@@ -84,6 +84,18 @@ func TestChangesAreAppliedAsTheyWereMadeInWhateverOrderTheyAreRead(t *testing.T)
 			first: []change{moved(placeX, placeZ, 1), discarded(placeZ)},
 			want:  map[uint64]uint64{placeY: placeY}, mapped: []uint64{placeX, placeZ},
 		},
+		"one thread moves a page without unmapping, and discards its old place": {
+			first: []change{moved(placeX, placeZ, 1), discarded(placeX)},
+			want:  map[uint64]uint64{placeZ: placeX, placeY: placeY}, mapped: []uint64{placeX},
+		},
+		"one thread moves two pages without unmapping, and unmaps the second's old place": {
+			first: []change{moved(placeW, placeZ-1, 2), unmapped(placeX, 1)},
+			want:  map[uint64]uint64{placeZ: placeX, placeY: placeY}, mapped: []uint64{placeW},
+		},
+		"one thread moves two pages without unmapping, and moves a third to the second's old place": {
+			first: []change{moved(placeW, placeZ-1, 2), unmapped(placeX, 1), moved(placeY, placeX, 1), unmapped(placeY, 1)},
+			want:  map[uint64]uint64{placeZ: placeX, placeX: placeY}, mapped: []uint64{placeW},
+		},
 		"one thread moves a page without unmapping, and moves it on": {
 			first: []change{moved(placeX, placeZ, 1), moved(placeZ, placeV, 1), unmapped(placeZ, 1)},
 			want:  map[uint64]uint64{placeV: placeX, placeY: placeY}, mapped: []uint64{placeX},
