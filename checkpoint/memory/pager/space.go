@@ -35,13 +35,14 @@ var (
 	errFilled   = errors.New("the process lacks nothing")
 )
 
-// space fills one address space. One goroutine reads its events and places its
-// pages, so no page is ever placed by an outdated picture of the mappings.
+// space fills one address space. One goroutine reads its events, and places its pages or waits
+// for its crew to, so no page is ever placed by an outdated picture of the mappings.
 type space struct {
 	uffd    userfaultfd
 	loading *signal
 	buffer  []byte
 	staged  prefetcher
+	crew    crew
 
 	// mu is held but for the wait for a fault before loading begins.
 	mu sync.Mutex
@@ -58,12 +59,18 @@ type space struct {
 }
 
 func newSpace(uffd userfaultfd, pages *os.File, owed debt, loading *signal) (*space, error) {
-	buffer, err := unix.Mmap(-1, 0, int(loadPages*pageSize), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
+	buffer, err := newBuffer(loadPages * pageSize)
 	return &space{uffd: uffd, loading: loading, buffer: buffer, staged: prefetcher{pages: pages}, debt: owed, escaped: -1}, err
+}
+
+// newBuffer returns memory from which pages can be placed.
+func newBuffer(bytes uint64) ([]byte, error) {
+	return unix.Mmap(-1, 0, int(bytes), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
 }
 
 func (s *space) close() {
 	s.uffd.close()
+	s.crew.close()
 	_ = unix.Munmap(s.buffer)
 	if s.threads != nil {
 		s.threads.ResumeForks()
@@ -126,6 +133,8 @@ func (s *space) advance() error {
 		return nil
 	case len(s.lacking) == 0:
 		return errFilled
+	case len(s.busy) == 0 && s.crew.load(s.uffd, int(s.staged.pages.Fd()), &s.lacking):
+		return nil
 	}
 	return s.load(s.nextToLoad())
 }
@@ -159,6 +168,7 @@ func (s *space) nextToLoad() memory.Extent {
 
 // serveNext lets the thread of the oldest fault go on.
 func (s *space) serveNext() error {
+	s.crew.rest()
 	address := s.faults[0]
 	if e, ok := s.lacking.At(address, address+faultPages*pageSize); ok {
 		if err := s.fetch(e); err != nil {

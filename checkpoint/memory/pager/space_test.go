@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"runtime"
 	"sync"
 	"testing"
 	"unsafe"
@@ -35,7 +36,8 @@ func (r *restored) Release() error { r.held.Unlock(); return nil }
 func (*restored) FailForks() error { return errors.New("a test does not fork") }
 func (*restored) ResumeForks()     {}
 
-const testPages = 256
+// testPages are enough for a crew.
+const testPages = 2048
 
 func restore(t *testing.T, random *rand.Rand) *restored {
 	r := &restored{t: t, want: make([]byte, testPages*pageSize), filled: make(chan error, 1)}
@@ -120,7 +122,7 @@ func TestMemoryIsRightWhateverTheProcessDoesMeanwhile(t *testing.T) {
 					r.loading.raise()
 				}
 				// Both runs lie in the first mapping, in different halves.
-				page, other, count := random.Uint64N(80), 100+random.Uint64N(80), 1+random.Uint64N(20)
+				page, other, count := random.Uint64N(900), 1000+random.Uint64N(900), 1+random.Uint64N(20)
 				if random.IntN(2) == 0 {
 					page, other = other, page
 				}
@@ -204,6 +206,31 @@ func TestAPageWithoutAPlaceIsAnErrorAndNotZeros(t *testing.T) {
 	require.NoError(t, err)
 	defer s.close()
 	assert.ErrorContains(t, s.fill(), "has no place")
+}
+
+func TestACrewLeavesLackingWhatItCannotPlace(t *testing.T) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(mostHands))
+	r := restore(t, rand.New(rand.NewPCG(5, 0)))
+	r.loading.raise()
+	require.NoError(t, <-r.filled)
+	// The first page of the second piece is there already.
+	const pages = mostHands * piecesPerHand * loadPages
+	r.call(unix.SYS_MADVISE, r.start, loadPages*pageSize, unix.MADV_DONTNEED)
+	r.transfer(unix.ProcessVMWritev, r.want[loadPages*pageSize:][:pageSize], loadPages)
+	r.call(unix.SYS_MADVISE, r.start+(loadPages+1)*pageSize, (pages-loadPages-1)*pageSize, unix.MADV_DONTNEED)
+	all := memory.Extent{Address: r.start, Length: pages * pageSize}
+	uffd, lacking := r.register(), memory.Extents{all}
+	_, err := r.pages.ReadAt(make([]byte, all.Length), 0)
+	require.NoError(t, err)
+	var c crew
+	defer c.close()
+
+	require.True(t, c.load(uffd, int(r.pages.Fd()), &lacking))
+
+	uffd.close()
+	assert.Equal(t, memory.Extents{all.Clip(r.start+loadPages*pageSize, r.start+2*loadPages*pageSize)}, lacking)
+	r.requireRight(0, loadPages)
+	r.requireRight(2*loadPages, pages-2*loadPages)
 }
 
 func TestBusyMemoryIsLoadedFirst(t *testing.T) {

@@ -1,0 +1,84 @@
+package pager
+
+import (
+	"runtime"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"drover.dev/drover/checkpoint/memory"
+)
+
+const (
+	// mostHands leaves a large node's other CPUs to its pods.
+	mostHands = 4
+	// piecesPerHand are enough to be worth waking a thread, and keep a fault waiting for about half a millisecond.
+	piecesPerHand = 4
+	// crewRest is for how long a fault or a failure leaves the loading to one thread.
+	crewRest = 20 * time.Millisecond
+)
+
+// crew loads on several CPUs while no thread waits for a page. It handles no failure: what it could not place is
+// still lacking. No event may be read while it works.
+type crew struct {
+	// buffers has one for each hand, from the first use on.
+	buffers   []byte
+	restUntil time.Time
+}
+
+func (c *crew) rest() { c.restUntil = time.Now().Add(crewRest) }
+
+func (c *crew) close() { _ = unix.Munmap(c.buffers) }
+
+// load takes the last of what is lacking, and reports whether it has placed any.
+func (c *crew) load(uffd userfaultfd, pages int, lacking *memory.Extents) bool {
+	hands, pieceBytes := min(runtime.GOMAXPROCS(0), mostHands), loadPages*pageSize
+	if hands < 2 || time.Now().Before(c.restUntil) {
+		return false
+	}
+	pieces := lastPieces(*lacking, hands*piecesPerHand)
+	if c.buffers == nil && pieces != nil {
+		c.buffers, _ = newBuffer(mostHands * pieceBytes)
+	}
+	if pieces == nil || c.buffers == nil {
+		return false
+	}
+	placed := make([]uint64, len(pieces))
+	work := func(hand int) {
+		for i := hand * piecesPerHand; i < (hand+1)*piecesPerHand; i++ {
+			buffer := c.buffers[uint64(hand)*pieceBytes:][:pieces[i].Length]
+			if n, _ := unix.Preadv2(pages, [][]byte{buffer}, int64(pieces[i].Offset), unix.RWF_NOWAIT); n == len(buffer) {
+				placed[i], _ = uffd.copy(pieces[i].Address, buffer)
+			}
+		}
+	}
+	var working sync.WaitGroup
+	for hand := 1; hand < hands; hand++ {
+		working.Go(func() { work(hand) })
+	}
+	work(0)
+	working.Wait()
+	for i, piece := range pieces {
+		if placed[i] > 0 {
+			lacking.Cut(piece.Address, piece.Address+placed[i])
+		}
+		if placed[i] < piece.Length {
+			c.rest()
+		}
+	}
+	return slices.Max(placed) > 0
+}
+
+// lastPieces returns that many of at most loadPages each, from the highest address down, or nil if there are fewer.
+func lastPieces(lacking memory.Extents, count int) (pieces []memory.Extent) {
+	for _, e := range slices.Backward(lacking) {
+		for end := e.End(); end > e.Address; end = pieces[len(pieces)-1].Address {
+			if pieces = append(pieces, e.Clip(end-min(end-e.Address, loadPages*pageSize), end)); len(pieces) == count {
+				return pieces
+			}
+		}
+	}
+	return nil
+}
