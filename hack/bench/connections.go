@@ -64,7 +64,7 @@ func measureConnections(ctx context.Context, lab *cluster.Lab, counts []int, run
 
 // carry moves an echo server that a pod on a third node talks to through a Service.
 func carry(ctx context.Context, lab *cluster.Lab, count int) (c carried, err error) {
-	release, err := warmMemory(trial{})
+	release, err := warmMemory(0)
 	if err != nil {
 		return c, err
 	}

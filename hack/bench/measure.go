@@ -83,7 +83,7 @@ func (r results) trials() []trial {
 
 // measure starts and fills a new Redis, and moves it. A move that loses anything is an error.
 func measure(ctx context.Context, lab *cluster.Lab, t trial) (s sample, err error) {
-	release, err := warmMemory(t)
+	release, err := warmMemory(copiesHeld[t.tool] * t.mebibytes)
 	if err != nil {
 		return s, err
 	}
@@ -144,9 +144,9 @@ func requireMemory(mebibytes int) error {
 // warmMemory touches and frees as much memory as a move can need. In a virtual machine the first
 // touch of a page may cost far more than copying it, which would count against the tool that copies most.
 // A guest hands free blocks of 2 MiB back to its host within seconds, so a page in each is kept until release.
-func warmMemory(t trial) (release func(), err error) {
+func warmMemory(mebibytes int) (release func(), err error) {
 	const overhead, stride = 256, 1 << 20
-	mebibytes := copiesHeld[t.tool]*t.mebibytes + overhead
+	mebibytes += overhead
 	if err := requireMemory(mebibytes + 4*overhead); err != nil {
 		return nil, err
 	}

@@ -55,7 +55,7 @@ func runStandby(ctx context.Context, lab *cluster.Lab, o options) (err error) {
 	runs := make([]standbyRun, o.runs)
 	for i := range runs {
 		r := &runs[i]
-		if err := errors.Join(withRedis(ctx, lab, 0, warmMove(&r.emptyMove)), withRedis(ctx, lab, o.standbyMiB, r.large)); err != nil {
+		if err := errors.Join(withRedis(ctx, lab, 0, warmMove(&r.emptyMove, 0)), withRedis(ctx, lab, o.standbyMiB, r.large(o.standbyMiB))); err != nil {
 			return err
 		}
 		log.Printf("standbys, run %d of %d: %+v", i+1, o.runs, *r)
@@ -78,8 +78,17 @@ func runStandby(ctx context.Context, lab *cluster.Lab, o options) (err error) {
 	})
 }
 
-// large measures the load alone before and after, since the machine's speed drifts.
-func (r *standbyRun) large(ctx context.Context, k kubectl, pod *workload.Pod) error {
+func (r *standbyRun) large(mebibytes int) func(context.Context, kubectl, *workload.Pod) error {
+	return func(ctx context.Context, k kubectl, pod *workload.Pod) error {
+		if err := r.checkpoints(ctx, k, pod); err != nil {
+			return err
+		}
+		return warmMove(&r.largeMove, mebibytes)(ctx, k, pod)
+	}
+}
+
+// checkpoints measures the load alone before and after, since the machine's speed drifts.
+func (r *standbyRun) checkpoints(ctx context.Context, k kubectl, pod *workload.Pod) error {
 	load := func(mode v1alpha1.StandbyMode, duration time.Duration) (float64, error) {
 		if err := keepStandby(ctx, k, pod, mode); err != nil {
 			return 0, err
@@ -90,14 +99,20 @@ func (r *standbyRun) large(ctx context.Context, k kubectl, pod *workload.Pod) er
 	guarded, err := load(v1alpha1.StandbyMode(checkpointPeriod.String()), 4*checkpointPeriod)
 	after, afterErr := load(v1alpha1.StandbyNone, 2*checkpointPeriod)
 	r.alone, r.guarded = (before+after)/2, guarded
-	return cmp.Or(beforeErr, err, afterErr, warmMove(&r.largeMove)(ctx, k, pod))
+	return cmp.Or(beforeErr, err, afterErr)
 }
 
-func warmMove(took *moveTimes) func(context.Context, kubectl, *workload.Pod) error {
+func warmMove(took *moveTimes, mebibytes int) func(context.Context, kubectl, *workload.Pod) error {
 	return func(ctx context.Context, k kubectl, pod *workload.Pod) error {
 		if err := keepStandby(ctx, k, pod, v1alpha1.StandbyWarm); err != nil {
 			return err
 		}
+		// Redis has its own copy by now.
+		release, err := warmMemory((copiesHeld[drover] - 1) * mebibytes)
+		if err != nil {
+			return err
+		}
+		defer release()
 		m := &v1alpha1.PodMigration{ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: "bench"}, Spec: v1alpha1.PodMigrationSpec{PodName: workload.PodName}}
 		began := time.Now()
 		if err := pod.API.Create(ctx, m); err != nil {

@@ -35,7 +35,7 @@ func runStore(ctx context.Context, lab *cluster.Lab, o options) error {
 	for i := range runs {
 		r := &runs[i]
 		moved, err := measure(ctx, lab, trial{o.storeMiB, podman, plain})
-		if err := errors.Join(err, withRedis(ctx, lab, o.storeMiB, r.snapshots), withRedis(ctx, lab, o.storeMiB, r.suspension)); err != nil {
+		if err := errors.Join(err, withWarmRedis(ctx, lab, o.storeMiB, r.snapshots), withWarmRedis(ctx, lab, o.storeMiB, r.suspension)); err != nil {
 			return err
 		}
 		r.podman = moved.whole
@@ -62,11 +62,6 @@ func runStore(ctx context.Context, lab *cluster.Lab, o options) error {
 
 // withRedis fails if the Redis is another afterwards, or lacks a key.
 func withRedis(ctx context.Context, lab *cluster.Lab, mebibytes int, use func(context.Context, kubectl, *workload.Pod) error) (err error) {
-	release, err := warmMemory(trial{mebibytes, drover, plain})
-	if err != nil {
-		return err
-	}
-	defer release()
 	pod, err := workload.StartPod(ctx, lab, benchImage)
 	if err != nil {
 		return err
@@ -84,6 +79,16 @@ func withRedis(ctx context.Context, lab *cluster.Lab, mebibytes int, use func(co
 		err = fmt.Errorf("the Redis was %+v, and is %+v", before, after)
 	}
 	return err
+}
+
+// withWarmRedis is for a use that is timed from its start.
+func withWarmRedis(ctx context.Context, lab *cluster.Lab, mebibytes int, use func(context.Context, kubectl, *workload.Pod) error) error {
+	release, err := warmMemory(copiesHeld[drover] * mebibytes)
+	if err != nil {
+		return err
+	}
+	defer release()
+	return withRedis(ctx, lab, mebibytes, use)
 }
 
 func (r *storeRun) snapshots(ctx context.Context, k kubectl, pod *workload.Pod) error {
