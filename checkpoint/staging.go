@@ -71,6 +71,11 @@ func NewStaging(containers []Container, trees Trees, dir string) (*Staging, erro
 	return s, nil
 }
 
+// Preload has the memory that is staged in dir read from the disk ahead of a restore, until ctx ends.
+func Preload(ctx context.Context, containers []Container, dir string) error {
+	return each(containers, func(c Container) error { return memory.Preload(ctx, string(containerDir(dir, c.Name))) })
+}
+
 // imagesInto lets each dump take the place of the last.
 func imagesInto(dir criu.Dir) func(context.Context, io.Reader) error {
 	filled := false

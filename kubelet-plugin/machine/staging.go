@@ -66,6 +66,10 @@ func (s *staging) Open(replacement journal.Pod) error {
 	return errors.Join(s.KeepImagesInMemory(), s.ChargeTo(pod.Sandbox))
 }
 
+func (s *staging) Preload(ctx context.Context, replacement journal.Pod) error {
+	return checkpoint.Preload(ctx, replacement.Checkpoint().Containers, s.Dir())
+}
+
 func (s *staging) OpenSpool() (err error) {
 	s.spool, err = spool.New(s.dir.spool())
 	return err

@@ -99,6 +99,7 @@ func (in *intake) Receive(ctx context.Context, part *agentv1.Part, r io.Reader) 
 // Launch may leave a restore alone, which then starts inside the pause. That of a standby with a checkpoint does, since
 // the latest passes are in its backlog.
 func (in *intake) Launch(ctx context.Context, stdio map[string][]byte) error {
+	in.standby.stopPreloading()
 	defer in.receiving.Take()()
 	if err := in.accepting(); err != nil || in.purpose == forStoring || in.standby.periodic {
 		return err
@@ -145,6 +146,7 @@ func (in *intake) complete() error {
 }
 
 func (in *intake) restore() {
+	in.standby.stopPreloading()
 	pod := in.snapshot().Pod
 	in.arrivedAt = time.Now()
 	in.step(commit.Arrived, nil)

@@ -88,6 +88,8 @@ type Staging interface {
 	// OpenStored opens what an attempt has sealed, and Replay receives all of it.
 	OpenStored(attempt int32) (attempt.Summary, error)
 	Replay(context.Context) error
+	// Preload reads the pod's memory back from the disk, until ctx ends. It may run beside all else.
+	Preload(context.Context, journal.Pod) error
 	// ReadyMounts needs one whole pass.
 	ReadyMounts() error
 	// WithOpenFiles calls restore while all that the processes had open is in place.

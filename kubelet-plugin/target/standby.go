@@ -28,6 +28,9 @@ type standby struct {
 	taking     context.Context
 	stopTaking context.CancelFunc
 	heardAt    atomic.Pointer[time.Time]
+	// preloading ends before the pause, which needs the disk for the journal.
+	preloading     context.Context
+	stopPreloading context.CancelFunc
 
 	// intake.receiving guards these. takenAt is by this node's clock, and zero until there is a checkpoint.
 	summary attempt.Summary
@@ -41,6 +44,16 @@ func (s *standby) Pulse() { s.heardAt.Store(new(time.Now())) }
 func (s *standby) sourceLives() bool {
 	heard := s.heardAt.Load()
 	return heard != nil && time.Since(*heard) < sourceSilence
+}
+
+// preload uses the time from a move's call to its pause. The node has long since dropped the memory from its cache.
+func (s *standby) preload() {
+	if s.Await(s.preloading, func(m *v1alpha1.PodMigration) bool { return !m.StandsBy() }) == nil {
+		return
+	}
+	if err := s.Staging.Preload(s.preloading, s.snapshot().Pod); err != nil {
+		log.FromContext(s.lifetime).Info("The standby's memory is read only after the resume", "cause", err)
+	}
 }
 
 func (s *standby) Mark(_ context.Context, checkpoint bool) (err error) {

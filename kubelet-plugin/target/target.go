@@ -57,6 +57,7 @@ func (t *Target) newReceiver(lifetime context.Context, handle attempt.Handle, re
 	d.undecided, d.decided = context.WithCancel(lifetime)
 	s := &standby{decision: d}
 	s.taking, s.stopTaking = context.WithCancel(d.undecided)
+	s.preloading, s.stopPreloading = context.WithCancel(s.taking)
 	h := &holder{decision: d, standby: s}
 	s.intake = &intake{decision: d, holder: h, standby: s, receiving: attempt.NewLock()}
 	return &receiver{decision: d, intake: s.intake, holder: h, standby: s, parking: newParking(d), ending: &ending{decision: d, intake: s.intake}}
@@ -126,7 +127,10 @@ func (t *Target) awaitSource(ctx context.Context, r *receiver, m *v1alpha1.PodMi
 	if m.Status.Sequential {
 		purpose = forStoring
 	}
-	return r.open(ctx, purpose)
+	if err = r.open(ctx, purpose); err == nil && purpose == forRestoring && m.Spec.Standby != "" {
+		go r.preload()
+	}
+	return err
 }
 
 // restoreStored does from this node's disk all that a source would ask for.

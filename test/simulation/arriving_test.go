@@ -235,6 +235,8 @@ func (s *staging) Replay(context.Context) error {
 	return s.do("replay the checkpoint", fails, func() error { s.node.folder(s.attempt).staged = maps.Clone(s.stored); return nil })
 }
 
+func (*staging) Preload(context.Context, journal.Pod) error { return nil }
+
 func (*staging) ReadyMounts() error { return nil }
 
 func (*staging) WithOpenFiles(_ context.Context, restore func() error) error { return restore() }
