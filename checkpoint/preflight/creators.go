@@ -72,7 +72,8 @@ func (c *commons) inspectPeer(d descriptor) {
 // inspectWaiting finds a client other than root that a listener has yet to accept.
 func (c *commons) inspectWaiting(clients []uint32) {
 	for _, client := range clients {
-		if d, ours := c.unixSockets[client]; ours && !d.isUser(0) {
+		var made unix.Stat_t
+		if d, ours := c.unixSockets[client]; ours && (!d.isUser(0) || unix.Stat(d.link(), &made) == nil && made.Uid != 0) {
 			c.addPassing(errclass.UnsupportedSocket, "%s has a Unix connection that is not accepted yet, and SO_PEERCRED would show it as root (%s)", d.title, allow.PeerCredentials.Hint())
 		}
 	}

@@ -153,11 +153,11 @@ func TestWhatOnlyADebugContainerCouldSetIsRefusedByName(t *testing.T) {
 	s := NewSpace(t)
 	for name, c := range map[string]struct{ script, refusal string }{
 		"idle":      {":", ""},
-		"sysctl":    {"mount -t proc proc /proc; echo 77 >/proc/sys/net/core/somaxconn", `the sysctl net.core.somaxconn set to "77"`},
+		"sysctl":    {"echo 77 >/proc/sys/net/core/somaxconn", `the sysctl net.core.somaxconn set to "77"`},
 		"neighbour": {"ip neigh add 10.9.9.9 lladdr 02:00:00:00:00:09 dev eth0", "a permanent neighbour entry for 10.9.9.9"},
 	} {
 		pod, debugger := s.Start(SubjectPod(name, "--memory=1")), netTools(s, "debug", c.script)
-		debugger.SecurityContext.Capabilities.Add = []corev1.Capability{"NET_ADMIN", "SYS_ADMIN"}
+		debugger.SecurityContext.Privileged = new(true)
 		pod.Spec.EphemeralContainers = []corev1.EphemeralContainer{{EphemeralContainerCommon: corev1.EphemeralContainerCommon(debugger)}}
 		require.NoError(t, API.SubResource("ephemeralcontainers").Update(t.Context(), pod))
 		pod = Await(s, pod, "debugged", func(pod *corev1.Pod) bool {

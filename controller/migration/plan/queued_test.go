@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/controller/migration/plan/action"
@@ -60,4 +61,17 @@ func TestAQueuedMigrationEndsWithItsCause(t *testing.T) {
 	s = inQueue(t)
 	s.Migration.Spec.TargetNode, s.Cluster.Nodes["node2"].Spec.Unschedulable = "node2", true
 	s.expectFailure(v1alpha1.ReasonTargetUnschedulable)
+}
+
+func TestALeaderThatNobodyCanRelieveMovesLiveAfterAWhile(t *testing.T) {
+	s := inPreflight(t, v1alpha1.StrategyLive)
+	s.Migration.Spec.StepDown, s.Source.Annotations[v1alpha1.AnnotationDemote] = true, "80/demote"
+	s.Leadership.Leader = &v1alpha1.Member{UID: s.Source.UID}
+	s.source(v1alpha1.SourceChecked)
+	for range 3 {
+		s.expect(v1alpha1.PhaseQueued)
+		require.Equal(t, v1alpha1.ReasonSteppingDown, s.status.Reason)
+		s.pass(5 * time.Second)
+	}
+	s.expect(v1alpha1.PhaseScheduling, action.CreateReplacement)
 }

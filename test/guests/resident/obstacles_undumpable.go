@@ -5,7 +5,6 @@ import (
 	"os"
 	"os/signal"
 	"runtime"
-	"syscall"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -56,8 +55,7 @@ func init() {
 		},
 		"user-waiting": func() {
 			serve(unix.SOCK_STREAM, "@server")
-			must(syscall.Setresuid(0, 1000, 0))
-			dial(unix.SOCK_STREAM, "@server")
+			asUser(func() { dial(unix.SOCK_STREAM, "@server") })
 		},
 		"user-pair": func() { asUser(func() { get(unix.Socketpair(unix.AF_UNIX, unix.SOCK_DGRAM, 0)) }) },
 		"given-away": func() {

@@ -34,7 +34,8 @@ func (t Turn) MayBegin() bool {
 	if t.Wait != nil {
 		awaited += " (" + t.Wait.Message + ")"
 	}
-	if t.Status.Reason == v1alpha1.ReasonSteppingDown {
+	askedToStepDown := t.Status.Reason == v1alpha1.ReasonSteppingDown
+	if askedToStepDown {
 		awaited = "another member to take the pod's role"
 	}
 	exhausted := t.Disruption()
@@ -46,7 +47,7 @@ func (t Turn) MayBegin() bool {
 		// No other migration will end this wait, so the clock runs.
 		t.enterQueue(exhausted.Reason)
 		t.Sayf("Waiting for a disruption to be allowed. %s.", exhausted.Message)
-	case t.stepsDown():
+	case t.stepsDown(askedToStepDown):
 	default:
 		t.Ledger.Budgets = nil
 		for _, budget := range t.Budgets {
@@ -115,7 +116,7 @@ func (t Turn) followersFirst() *v1alpha1.Problem {
 }
 
 // stepsDown reports whether the attempt waits for the pod's role to pass to another member, or has given up.
-func (t Turn) stepsDown() bool {
+func (t Turn) stepsDown(asked bool) bool {
 	if t.Live() && !t.Migration.Spec.StepDown || t.Leadership.Alone || !metav1.HasAnnotation(t.Source.ObjectMeta, v1alpha1.AnnotationDemote) {
 		return false
 	}
@@ -123,16 +124,15 @@ func (t Turn) stepsDown() bool {
 	if switchover := t.Leadership.Switchover; switchover != nil && switchover.Migration == t.Migration.UID {
 		phase = switchover.Phase
 	}
-	waits := t.Status.Reason == v1alpha1.ReasonSteppingDown
 	switch {
-	case t.Live() && (phase == v1alpha1.PhaseFailed || phase == "" && waits && t.Waited(heirPatience)):
+	case t.Live() && (phase == v1alpha1.PhaseFailed || phase == "" && asked && t.Waited(heirPatience)):
 		return false // It takes the role along.
 	case phase == v1alpha1.PhaseFailed:
 		t.attempts.GiveUp(v1alpha1.Problemf(v1alpha1.ReasonStepDownFailed, "%s", t.Leadership.Switchover.Message))
 	case phase != v1alpha1.PhasePending && !t.leads():
 		return false
 	default:
-		if !waits {
+		if !asked {
 			t.Step("")
 		}
 		t.enterQueue(v1alpha1.ReasonSteppingDown)
