@@ -3,35 +3,45 @@ package memory
 import (
 	"context"
 	"errors"
+	"io"
 	"os"
 	"path/filepath"
+	"runtime"
 
+	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 )
 
-// preloadBytes are read between two looks at the context.
-const preloadBytes = 4 << 20
+// preloadBytes go to one reader at a time, which is enough for the kernel to read ahead in.
+const preloadBytes = 64 << 20
 
-// Preload brings what the page file in dir holds so far into the page cache, until ctx ends.
+// Preload brings what the page file in dir holds so far into the page cache, until ctx ends. It reads, since the
+// kernel cuts a mere hint short, and in a virtual machine the first touch of a page can cost more than the disk.
 func Preload(ctx context.Context, dir string) error {
 	pages, err := os.Open(filepath.Join(dir, pagesFile))
 	if err != nil {
 		return err
 	}
 	defer func() { _ = pages.Close() }()
-	// Sending there waits for the disk and copies nothing. The kernel cuts a mere hint short.
-	null, err := os.OpenFile(os.DevNull, os.O_WRONLY, 0)
-	if err != nil {
-		return err
-	}
-	defer func() { _ = null.Close() }()
-	for offset := int64(0); ctx.Err() == nil; {
+	var readers errgroup.Group
+	readers.SetLimit(min(runtime.GOMAXPROCS(0), maxReaders))
+	for offset := int64(0); ctx.Err() == nil; offset += preloadBytes {
 		if offset, err = pages.Seek(offset, unix.SEEK_DATA); errors.Is(err, unix.ENXIO) {
-			return nil
+			break
 		} else if err != nil {
-			return err
+			return errors.Join(err, readers.Wait())
 		}
-		if _, err := unix.Sendfile(int(null.Fd()), int(pages.Fd()), &offset, preloadBytes); err != nil && !errors.Is(err, unix.EINTR) {
+		section := io.NewSectionReader(pages, offset, preloadBytes)
+		readers.Go(func() error { return readThrough(ctx, section) })
+	}
+	return readers.Wait()
+}
+
+func readThrough(ctx context.Context, r io.Reader) error {
+	for scratch := make([]byte, blockSize); ctx.Err() == nil; {
+		if _, err := r.Read(scratch); errors.Is(err, io.EOF) {
+			break
+		} else if err != nil {
 			return err
 		}
 	}

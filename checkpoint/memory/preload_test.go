@@ -12,7 +12,7 @@ import (
 
 func TestPreloadReadsWhatIsStagedPastAHole(t *testing.T) {
 	const far = 1 << 40
-	dir, data := t.TempDir(), bytes.Repeat([]byte{1}, 2*preloadBytes+int(pageSize))
+	dir, data := t.TempDir(), bytes.Repeat([]byte{1}, int(40*blockSize+pageSize))
 	pages, err := os.Create(filepath.Join(dir, pagesFile))
 	require.NoError(t, err)
 	defer func() { require.NoError(t, pages.Close()) }()
