@@ -20,6 +20,7 @@ type ending struct {
 	*decision
 	intake   *intake
 	loadTime time.Duration
+	loadedAt time.Time
 }
 
 // finish waits for the verdict first.
@@ -103,7 +104,8 @@ func (e *ending) removeTraces(ctx context.Context, record *journal.Record) error
 	if record.Target == commit.TargetResumed {
 		began := time.Now()
 		lost, err := e.Containers.AwaitLoaded(ctx, record.Pod)
-		e.loadTime += time.Since(began)
+		e.loadedAt = time.Now()
+		e.loadTime += e.loadedAt.Sub(began)
 		record.Problem, errs = lost, append(errs, err)
 	}
 	e.intake.close()
@@ -123,7 +125,7 @@ const probation = time.Second
 // The kubelet may report that only after the migration has ended.
 func (e *ending) awaitProbation(ctx context.Context, pod journal.Pod, lost *v1alpha1.Problem) *v1alpha1.Problem {
 	select {
-	case <-time.After(probation):
+	case <-time.After(time.Until(e.loadedAt.Add(probation))):
 	case <-ctx.Done():
 	}
 	if object := e.Cached(pod); object != nil && object.DeletionTimestamp != nil {
