@@ -50,7 +50,14 @@ type changes struct {
 func (c changes) apply(lacking *memory.Extents) (moved []memory.Extent) {
 	if c.escaped >= 0 && c.wasFollowed(c.escaped) {
 		earlier, later := c, c
-		earlier.all, later.all = c.all[:c.escaped+1], c.all[c.escaped+1:]
+		earlier.all, later.all = slices.Clone(c.all[:c.escaped+1]), nil
+		for _, other := range c.all[c.escaped+1:] {
+			if c.madeRoom(other) {
+				earlier.all = append(earlier.all, other)
+			} else {
+				later.all = append(later.all, other)
+			}
+		}
 		earlier.applyTogether(lacking)
 		return later.applyTogether(lacking)
 	}
@@ -69,6 +76,12 @@ func (c changes) wasFollowed(index int) bool {
 		at, touches := overlap(other.from, move.from)
 		return touches && (!c.vacates(other) || !c.registered(at) || landsOn(later, at))
 	})
+}
+
+// madeRoom reports whether a change that was read after the escaped move had left the place which that move took.
+func (c changes) madeRoom(other change) bool {
+	at, touches := overlap(other.from, c.all[c.escaped].to)
+	return touches && c.vacates(other) && c.registered(at) && !landsOn(c.all[c.escaped+1:], at)
 }
 
 // landsOn reports whether one of the changes moves something to that page.

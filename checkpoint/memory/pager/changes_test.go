@@ -96,6 +96,14 @@ func TestChangesAreAppliedAsTheyWereMadeInWhateverOrderTheyAreRead(t *testing.T)
 			first: []change{moved(placeW, placeZ-1, 2), unmapped(placeX, 1), moved(placeY, placeX, 1), unmapped(placeY, 1)},
 			want:  map[uint64]uint64{placeZ: placeX, placeX: placeY}, mapped: []uint64{placeW},
 		},
+		"a move without unmapping into a place that was unmapped, and the start of its old place is unmapped": {
+			first: []change{moved(placeW, placeZ-1, 2), unmapped(placeW, 1)}, second: []change{unmapped(placeZ-1, 2)},
+			want: map[uint64]uint64{placeZ: placeX, placeY: placeY}, mapped: []uint64{placeX, placeZ - 1},
+		},
+		"a move without unmapping into a place that was unmapped, and its old place is discarded": {
+			first: []change{moved(placeX, placeZ, 1), discarded(placeX)}, second: []change{unmapped(placeZ, 1)},
+			want: map[uint64]uint64{placeZ: placeX, placeY: placeY}, mapped: []uint64{placeX},
+		},
 		"one thread moves a page without unmapping, and moves it on": {
 			first: []change{moved(placeX, placeZ, 1), moved(placeZ, placeV, 1), unmapped(placeZ, 1)},
 			want:  map[uint64]uint64{placeV: placeX, placeY: placeY}, mapped: []uint64{placeX},
