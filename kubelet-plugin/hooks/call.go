@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"math"
 	"net/http"
 	"net/netip"
 	"time"
@@ -15,8 +16,10 @@ import (
 )
 
 const (
-	// lastAnswerPatience is how long a call may go on once the handoff has been given up.
-	lastAnswerPatience = 10 * time.Second
+	// briefCall is how long one may go on once the handoff has been given up, or the pod deleted.
+	briefCall = 10 * time.Second
+	// wholeCall leaves the end of one to its context.
+	wholeCall = time.Duration(math.MaxInt64)
 	// Interval is the wait after a 202.
 	Interval = 200 * time.Millisecond
 )
@@ -36,30 +39,30 @@ type Peer struct {
 
 // Call asks until the hook answers 200, and returns why if it does not. Once
 // stop is closed it makes no new call, but waits a while for the answer to one in flight.
-func Call(ctx context.Context, hook v1alpha1.Hook, pod netip.Addr, request Request, stop <-chan struct{}) error {
+func Call(ctx context.Context, hook v1alpha1.Hook, pod netip.Addr, request Request, callLimit time.Duration, stop <-chan struct{}) error {
 	request.Deadline = request.Deadline.UTC()
 	ctx, cancel := context.WithDeadline(ctx, request.Deadline)
 	defer cancel()
 	go func() {
 		select {
 		case <-stop:
-			time.AfterFunc(lastAnswerPatience, cancel)
+			time.AfterFunc(briefCall, cancel)
 		case <-ctx.Done():
 		}
 	}()
-	return post(ctx, hook, pod, request, stop)
+	return post(ctx, hook, pod, request, callLimit, stop)
 }
 
 // body is that of any hook's call.
 type body interface{ Request | Departure | Arrival }
 
-func post[B body](ctx context.Context, hook v1alpha1.Hook, pod netip.Addr, request B, stop <-chan struct{}) error {
+func post[B body](ctx context.Context, hook v1alpha1.Hook, pod netip.Addr, request B, callLimit time.Duration, stop <-chan struct{}) error {
 	body, err := json.Marshal(request)
 	if err != nil {
 		return err
 	}
 	for {
-		if done, err := callOnce(ctx, hook, pod, body); done || err != nil {
+		if done, err := callOnce(ctx, hook, pod, body, callLimit); done || err != nil {
 			return err
 		}
 		select {
@@ -72,7 +75,9 @@ func post[B body](ctx context.Context, hook v1alpha1.Hook, pod netip.Addr, reque
 	}
 }
 
-func callOnce(ctx context.Context, hook v1alpha1.Hook, pod netip.Addr, body []byte) (done bool, err error) {
+func callOnce(ctx context.Context, hook v1alpha1.Hook, pod netip.Addr, body []byte, limit time.Duration) (done bool, err error) {
+	ctx, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
 	response, err := podhttp.Do(ctx, hook, pod, body)
 	if err != nil {
 		return false, fmt.Errorf("the hook did not answer: %w", err)

@@ -21,7 +21,7 @@ func call(t *testing.T, deadline time.Time, stop <-chan struct{}, hook http.Hand
 	defer server.Close()
 	address := netip.MustParseAddrPort(server.Listener.Addr().String())
 	return Call(t.Context(), v1alpha1.Hook{Port: address.Port(), Path: "/@elsewhere/hand"}, address.Addr(),
-		Request{Migration: "move", Peer: Peer{Name: "new", IP: "10.0.0.9"}, Deadline: deadline}, stop)
+		Request{Migration: "move", Peer: Peer{Name: "new", IP: "10.0.0.9"}, Deadline: deadline}, wholeCall, stop)
 }
 
 var farAway = time.Date(2999, 1, 1, 1, 0, 0, 0, time.FixedZone("", 3600))
@@ -56,7 +56,7 @@ func TestAnAnswerInFlightCountsAfterStop(t *testing.T) {
 
 func TestAHookMayTakeLongOverOneCall(t *testing.T) {
 	t.Parallel()
-	require.NoError(t, call(t, farAway, nil, func(http.ResponseWriter, *http.Request) { time.Sleep(lastAnswerPatience + time.Second) }))
+	require.NoError(t, call(t, farAway, nil, func(http.ResponseWriter, *http.Request) { time.Sleep(briefCall + time.Second) }))
 }
 
 func TestASilentHookIsLeftAfterStop(t *testing.T) {

@@ -49,9 +49,13 @@ func callHook(ctx context.Context, handle attempt.Handle, m *v1alpha1.PodMigrati
 		handle.Await(ctx, func(m *v1alpha1.PodMigration) bool { return m.Status.Phase != v1alpha1.PhaseHandingOff })
 		close(stop)
 	}()
+	callLimit := wholeCall
+	if m.Spec.AfterDeletion {
+		callLimit = briefCall // A silent hook must leave the pod its grace period.
+	}
 	return Call(ctx, hook, address, Request{
 		Migration: m.Name,
 		Peer:      Peer{Name: m.Status.TargetPod, IP: m.Status.HandoffPeerIP},
 		Deadline:  m.Status.Deadline.Time,
-	}, stop)
+	}, callLimit, stop)
 }

@@ -71,5 +71,5 @@ func callAnnotated[B body](ctx context.Context, pod *corev1.Pod, annotation stri
 	if err := cmp.Or(err, addressErr); err != nil {
 		return err
 	}
-	return post(ctx, hook, address, body, nil)
+	return post(ctx, hook, address, body, wholeCall, nil)
 }
