@@ -165,7 +165,7 @@ type MigrationLimits struct {
 }
 
 // ProtocolVersion is raised by each change to what agents send each other.
-const ProtocolVersion = 9
+const ProtocolVersion = 10
 
 // Protocol says which other agents an agent can talk to: those with the same.
 type Protocol struct {

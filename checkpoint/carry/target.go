@@ -81,7 +81,7 @@ func (t *Target) setFromInside(ctx context.Context, cgroup freezer.Cgroup, c rea
 	if err := errors.Join(openThreadFiles(c, t.threadFiles, &replacements), endPipes(c, n.Pipes.Ended, &replacements)); err != nil {
 		return err
 	}
-	if len(replacements)+len(t.owners)+len(n.Sockets.Listeners)+len(n.Processes)+len(n.Stops) == 0 && !slices.ContainsFunc(n.Threads, threadState.hasPolicy) {
+	if len(replacements)+len(t.owners)+len(n.Sockets.Listeners)+len(n.Processes)+len(n.Stops) == 0 && !slices.ContainsFunc(n.Threads, threadState.needsCalls) {
 		return nil
 	}
 	return tracee.HoldCopy(ctx, cgroup, func(halted tracee.Halted) error {

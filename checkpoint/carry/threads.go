@@ -28,6 +28,9 @@ type threadState struct {
 	Files map[string]string
 }
 
+// needsCalls reports whether the thread has a setting that only it can make.
+func (t threadState) needsCalls() bool { return t.hasPolicy() || t.MachineCheck != 0 }
+
 // threadSettings are the files of /proc that CRIU does not restore, with their usual values.
 var threadSettings = map[string]struct {
 	usual string
@@ -88,7 +91,7 @@ func readThread(pid, tid int, pinned []int) (t threadState, err error) {
 			t.Files[name] = value
 		}
 	}
-	if len(t.Affinity)+len(t.Files) == 0 && t.IOPriority == 0 && t.MachineCheck == 0 && !t.hasPolicy() {
+	if len(t.Affinity)+len(t.Files) == 0 && t.IOPriority == 0 && !t.needsCalls() {
 		return t, nil
 	}
 	status, err := proc.StatusOf(tid)

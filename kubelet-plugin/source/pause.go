@@ -50,7 +50,13 @@ func (c *copier) pause(ctx context.Context, capture Capture, lastRound time.Dura
 	deliver, restore := work.deliver, func(context.Context) error { return nil }
 	whileInspecting := func(step func(context.Context) error) func(context.Context) error {
 		return func(ctx context.Context) error {
-			inspection.Go(func() error { return inspectFrozen(capture, c.target) })
+			inspection.Go(func() error {
+				err := inspectFrozen(capture, c.target)
+				if err != nil && work.restore != nil {
+					giveUp(v1alpha1.ProblemOf(err, v1alpha1.ReasonDumpFailed)) // The restore may be waiting for a lock that the pod holds.
+				}
+				return err
+			})
 			return step(ctx)
 		}
 	}

@@ -15,8 +15,9 @@ import (
 // carriedFixtures hold, by container, what CRIU alone drops or refuses. stops needs a process without other children.
 var carriedFixtures = []string{
 	"listener socket-options multicast socket-names senders empty-datagrams unread-udp idle-fifos terminals thread-files removed-folder lease thread-settings pid-counter semaphore-undo inline-waits",
-	"stops sleepers mdwe memory-modes",
+	"stops sleepers mdwe merged-pages",
 	"locked-future locked-memory",
+	"machine-check",
 }
 
 func carryingPod(s *Space, name string) *corev1.Pod {

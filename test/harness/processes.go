@@ -23,7 +23,7 @@ func (s *Space) ResidentPod(name string, containers ...string) *corev1.Pod {
 	pod.Spec.Containers = nil
 	for i, args := range containers {
 		pod.Spec.Containers = append(pod.Spec.Containers, corev1.Container{
-			Name: []string{"main", "second", "third"}[i], Image: residentImage,
+			Name: []string{"main", "second", "third", "fourth"}[i], Image: residentImage,
 			Args: append([]string{fmt.Sprint("--listen=:", SubjectPort+i)}, strings.Fields(args)...),
 		})
 	}

@@ -173,23 +173,31 @@ func writableCode() func() {
 	}
 }
 
-// memoryModes has a thread that wants to hear early of damaged memory, and lets its pages be merged if the kernel can.
-func memoryModes() func() {
-	mode := func(request int) int { value, _ := unix.PrctlRetInt(request, 0, 0, 0, 0); return value }
+func prctlMode(request int) int {
+	mode, _ := unix.PrctlRetInt(request, 0, 0, 0, 0)
+	return mode
+}
+
+// mergedPages lets its pages be merged, if the kernel can.
+func mergedPages() func() {
 	_ = unix.Prctl(unix.PR_SET_MEMORY_MERGE, 1, 0, 0, 0)
-	merges, ask := mode(unix.PR_GET_MEMORY_MERGE), make(chan chan int)
+	merges := prctlMode(unix.PR_GET_MEMORY_MERGE)
+	return func() { equal("PR_GET_MEMORY_MERGE", prctlMode(unix.PR_GET_MEMORY_MERGE), merges) }
+}
+
+// earlyMachineCheck has a thread that wants to hear early of damaged memory.
+func earlyMachineCheck() func() {
+	ask, answer := make(chan struct{}), make(chan int)
 	go func() {
 		runtime.LockOSThread()
 		must(unix.Prctl(unix.PR_MCE_KILL, unix.PR_MCE_KILL_SET, unix.PR_MCE_KILL_EARLY, 0, 0))
-		for answer := range ask {
-			answer <- mode(unix.PR_MCE_KILL_GET)
+		for range ask {
+			answer <- prctlMode(unix.PR_MCE_KILL_GET)
 		}
 	}()
 	check := func() {
-		answer := make(chan int)
-		ask <- answer
+		ask <- struct{}{}
 		equal("the thread's PR_MCE_KILL", <-answer, unix.PR_MCE_KILL_EARLY)
-		equal("PR_GET_MEMORY_MERGE", mode(unix.PR_GET_MEMORY_MERGE), merges)
 	}
 	check()
 	return check

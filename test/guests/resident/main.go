@@ -29,7 +29,7 @@ var fixtures = map[string]fixture{
 	"busy-owner": busyServer, "busy-guest": busyClients,
 	"socket-options": socketOptions, "multicast": multicast, "socket-names": socketNames, "senders": senders, "empty-datagrams": emptyDatagrams, "unread-udp": unreadUDP, "listener": childListener,
 	"idle-fifos": idleFIFOs, "ended-input": endedInput, "terminals": terminals, "thread-files": threadFiles, "removed-folder": removedFolder, "lease": lease,
-	"thread-settings": threadSettings, "cpu-table": cpuTable, "pid-counter": pidCounter, "locked-memory": lockedMemory, "locked-future": lockedFuture, "mdwe": writableCode, "memory-modes": memoryModes, "stops": stops, "semaphore-undo": semaphoreUndo, "sleepers": sleepers,
+	"thread-settings": threadSettings, "cpu-table": cpuTable, "pid-counter": pidCounter, "locked-memory": lockedMemory, "locked-future": lockedFuture, "mdwe": writableCode, "merged-pages": mergedPages, "machine-check": earlyMachineCheck, "stops": stops, "semaphore-undo": semaphoreUndo, "sleepers": sleepers,
 	"own-continue": ownContinue,
 }
 
