@@ -64,6 +64,7 @@ func (f *commons) inspectContainer(of checkpoint.Container) error {
 	c.inspectSessions()
 	c.inspectUndumpable(of)
 	c.inspectFeatures()
+	c.measureMemory()
 	c.inspectLimit()
 	c.inspectTerminal()
 	return c.inspectMounts(of)

@@ -4,11 +4,7 @@ import (
 	"bytes"
 	"fmt"
 	"io"
-	"math"
 	"os"
-	"path/filepath"
-	"strconv"
-	"strings"
 
 	"github.com/dustin/go-humanize"
 
@@ -75,7 +71,7 @@ func countLines(path string, limit int, buf []byte) (lines int) {
 // inspectLimit finds a container that would not fit once the pages that cannot
 // stay shared are copied.
 func (c *container) inspectLimit() {
-	limit := memoryLimit(c.initPid)
+	limit := freezer.MemoryLimit(c.initPid)
 	var needed int64
 	for _, p := range c.processes {
 		needed += p.anonymousBytes
@@ -91,19 +87,23 @@ func (c *container) inspectLimit() {
 	}
 }
 
-// memoryLimit asks the cgroup, since a resize does not change the container's bundle.
-func memoryLimit(pid int) int64 {
-	name := "memory.limit_in_bytes"
-	if freezer.Unified() {
-		name = "memory.max"
+// measureMemory counts once what processes share.
+func (c *container) measureMemory() {
+	for _, p := range c.processes {
+		c.MemoryBytes += p.anonymousBytes + p.ownSharedBytes()
+		if !c.stock {
+			c.MemoryBytes -= c.inheritedBytes(p)
+		}
 	}
-	folder, _ := freezer.Folder(pid, "memory")
-	text, _ := os.ReadFile(filepath.Join(folder, name))
-	limit, err := strconv.ParseInt(strings.TrimSpace(string(text)), 10, 64)
-	if err != nil {
-		return math.MaxInt64 // It says "max", or the container has ended.
+}
+
+// ownSharedBytes is the process's part of the shared memory that it has touched.
+func (p process) ownSharedBytes() int64 {
+	if !p.sharesMemory {
+		return 0
 	}
-	return limit
+	text, _ := proc.Read(p.PID, "smaps_rollup")
+	return int64(proc.Status(text).Bytes("Pss_Shmem"))
 }
 
 // inheritedBytes estimates how much of a process's memory a restore lets it share

@@ -21,6 +21,7 @@ type process struct {
 	stat      proc.Stat
 	// anonymousBytes counts the pages that it shares, too.
 	anonymousBytes int64
+	sharesMemory   bool
 }
 
 func (p process) path(format string, args ...any) string {
@@ -44,7 +45,7 @@ func (c *container) inspectProcess(pid int) error {
 	if err != nil {
 		return err
 	}
-	c.MemoryBytes += int64(status.Bytes("RssAnon", "RssShmem", "VmSwap"))
+	p.sharesMemory = status.Bytes("RssShmem") > 0
 	c.processes[pid] = p
 
 	c.inspectState(p)

@@ -12,6 +12,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"math"
 	"os"
 	"path/filepath"
 	"slices"
@@ -54,6 +55,22 @@ func Folder(pid int, controller string) (string, error) {
 		}
 	}
 	return FolderAt(path, controller), err
+}
+
+// MemoryLimit returns that of a process's cgroup, which a resize changes while the container's bundle keeps the first.
+// It is the largest number if there is none, or the process has ended.
+func MemoryLimit(pid int) int64 {
+	name := "memory.limit_in_bytes"
+	if Unified() {
+		name = "memory.max"
+	}
+	folder, _ := Folder(pid, "memory")
+	text, _ := os.ReadFile(filepath.Join(folder, name))
+	limit, err := strconv.ParseInt(strings.TrimSpace(string(text)), 10, 64)
+	if err != nil {
+		return math.MaxInt64
+	}
+	return limit
 }
 
 // Of returns the cgroup of a process.

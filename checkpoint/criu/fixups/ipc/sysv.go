@@ -17,6 +17,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"drover.dev/drover/checkpoint/criu/image"
+	"drover.dev/drover/checkpoint/proc/freezer"
 )
 
 const (
@@ -84,6 +85,9 @@ func keepOneIPCCopy(containers []Container) (*ipcObjects, error) {
 }
 
 func memoryLimit(c Container) (int64, error) {
+	if pid, err := c.Bundle.Pid(); err == nil {
+		return freezer.MemoryLimit(pid), nil
+	}
 	spec, err := c.Bundle.Spec()
 	if err != nil {
 		return 0, err
