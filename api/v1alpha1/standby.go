@@ -82,7 +82,7 @@ type Failover struct {
 
 // Standing is the ledger's part for a standby, and for a move of a pod that has one.
 type Standing struct {
-	// Copied is what the standby's pod was made from.
+	// Copied is what the replacement was made from, in any live move.
 	// +optional
 	Copied *Copied `json:"copied,omitempty"`
 	// Call is set once the standby carries out another PodMigration.
@@ -110,6 +110,9 @@ type Standing struct {
 type Copied struct {
 	// Essence covers all that a standby cannot follow.
 	Essence string `json:"essence"`
+	// Spec covers that part of it, which no copy can follow.
+	// +optional
+	Spec string `json:"spec,omitempty"`
 	// +optional
 	Labels map[string]string `json:"labels,omitempty"`
 	// +optional

@@ -3,6 +3,7 @@ package migration
 import (
 	"context"
 	"fmt"
+	"maps"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -66,6 +67,9 @@ func (r *Reconciler) act(ctx context.Context, world observed.World, decision *pl
 	case action.OpenGate:
 		if metav1.HasAnnotation(world.Replacement.ObjectMeta, v1alpha1.AnnotationWithheld) {
 			return nil, patchPod(ctx, r.api, world.Replacement, replacement.GiveLabelsBack)
+		}
+		if err := followSource(ctx, r.api, world); err != nil {
+			return nil, err
 		}
 		return nil, openGate(ctx, r.api, world.Replacement)
 	case action.SwapOwners:
@@ -150,6 +154,25 @@ func createPod(ctx context.Context, api client.Client, world observed.World, sen
 		}
 	}
 	return new(plan.Rejected(world, problem)), nil
+}
+
+// followSource gives the replacement the labels and annotations that have changed during the copy. It does without
+// those that admission refuses, since the program already runs there.
+func followSource(ctx context.Context, api client.Client, world observed.World) error {
+	status := &world.Migration.Status
+	copied := status.Ledger.Standby.Copied
+	if copied == nil || world.Source == nil || status.Sequential {
+		return nil
+	}
+	follow := func(pod *corev1.Pod) { replacement.CatchUp(pod, world.Source, copied) }
+	followed := world.Replacement.DeepCopy()
+	if follow(followed); maps.Equal(followed.Labels, world.Replacement.Labels) && maps.Equal(followed.Annotations, world.Replacement.Annotations) {
+		return nil
+	}
+	if err := patchPod(ctx, api, world.Replacement, follow); replacement.Rejection(err) == nil {
+		return err
+	}
+	return nil
 }
 
 func openGate(ctx context.Context, api client.Client, pod *corev1.Pod) error {

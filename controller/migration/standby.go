@@ -66,6 +66,7 @@ func catchUp(ctx context.Context, api client.Client, world observed.World) error
 	}
 	return patchPod(ctx, api, world.Replacement, func(pod *corev1.Pod) {
 		replacement.CatchUp(pod, world.Source, world.Migration.Status.Ledger.Standby.Copied)
+		replacement.StandBy(pod)
 	})
 }
 

@@ -46,8 +46,7 @@ func OriginOf(pod *corev1.Pod, current *v1alpha1.MigrationNode) (Origin, *v1alph
 		SVEVectorBytes: current.Status.SVEVectorBytes,
 	}
 	text, moved := pod.Annotations[v1alpha1.AnnotationOrigin]
-	// A container that restarted started here, and this node has all that the origin had.
-	if !moved || Restarts(pod) > 0 {
+	if !moved || Restarts(pod) > 0 && !slices.ContainsFunc(LongRunning(&pod.Spec), func(c corev1.Container) bool { return statusOf(pod, c.Name).RestartCount == 0 }) {
 		return here, nil
 	}
 	var record originRecord
@@ -60,6 +59,11 @@ func OriginOf(pod *corev1.Pod, current *v1alpha1.MigrationNode) (Origin, *v1alph
 	}
 	// Where the origin's are not recorded, the program is known to run with this node's.
 	record.PossibleCPUs = cmp.Or(record.PossibleCPUs, here.PossibleCPUs)
+	// A container that restarted started here, and this node has all that the origin had. The others know no more CPUs.
+	if Restarts(pod) > 0 {
+		here.PossibleCPUs = min(here.PossibleCPUs, record.PossibleCPUs)
+		return here, nil
+	}
 	record.XSaveBytes = cmp.Or(record.XSaveBytes, here.XSaveBytes)
 	if record.has("sve") {
 		record.SVEVectorBytes = cmp.Or(record.SVEVectorBytes, here.SVEVectorBytes)

@@ -41,6 +41,9 @@ var perPodAnnotations = []string{
 	"cni.projectcalico.org/podIPs",
 	"k8s.ovn.org/pod-networks",
 	"k8s.v1.cni.cncf.io/network-status",
+	// Kube-OVN does nothing for a pod that has these.
+	"ovn.kubernetes.io/allocated",
+	"ovn.kubernetes.io/routed",
 }
 
 // Name returns the name of the current attempt's replacement. It is the same

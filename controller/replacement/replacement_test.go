@@ -3,8 +3,11 @@ package replacement
 import (
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
@@ -211,4 +214,40 @@ func TestAPlaceholderKeepsOnlyThoseNamesThatPlaceIt(t *testing.T) {
 	placeholder := source.DeepCopy()
 	Anonymize(placeholder, source)
 	require.Equal(t, map[string]string{"spread": "kafka", "inject": "false"}, placeholder.Labels)
+}
+
+func TestOneContainersRestartTeachesTheOthersNoCPUs(t *testing.T) {
+	here := &v1alpha1.MigrationNode{Status: v1alpha1.MigrationNodeStatus{PossibleCPUs: 64}}
+	for restarts, want := range map[int32]int32{0: 8, 1: 64} {
+		pod := Live(migration("a", ""), sourcePod(), Origin{PossibleCPUs: 8}, nil)
+		pod.Spec.Containers = append(pod.Spec.Containers, corev1.Container{Name: "sidecar"})
+		pod.Status.ContainerStatuses = []corev1.ContainerStatus{{Name: "main", RestartCount: restarts}, {Name: "sidecar", RestartCount: 1}}
+		origin, problem := OriginOf(pod, here)
+		require.Nil(t, problem)
+		require.Equal(t, want, origin.PossibleCPUs)
+	}
+}
+
+func TestOnlyALiveCopyHasLessOfItsActiveDeadline(t *testing.T) {
+	source, start := sourcePod(), metav1.Unix(1e9, 0)
+	source.Spec.ActiveDeadlineSeconds, source.Status.StartTime = new(int64(3600)), &start
+	for pod, want := range map[*corev1.Pod]int64{Live(migration("a", ""), source, Origin{}, nil): 300, Handoff(migration("a", ""), source, ""): 3600} {
+		KeepDeadline(pod, source, start.Add(55*time.Minute))
+		require.Equal(t, want, *pod.Spec.ActiveDeadlineSeconds)
+	}
+}
+
+func TestKubeOVNIsAskedAnewForACopysAddress(t *testing.T) {
+	source := sourcePod()
+	source.Annotations = map[string]string{}
+	for _, key := range []string{"allocated", "routed", "ip_address", "mac_address"} {
+		source.Annotations["ovn.kubernetes.io/"+key] = "set"
+	}
+	asked := func(pod *corev1.Pod) []string {
+		return slices.DeleteFunc(slices.Sorted(maps.Keys(pod.Annotations)), func(key string) bool { return !strings.HasPrefix(key, "ovn.") })
+	}
+	pod := Live(migration("a", ""), source, Origin{}, nil)
+	require.Equal(t, []string{"ovn.kubernetes.io/ip_address", "ovn.kubernetes.io/mac_address"}, asked(pod))
+	MakePlaceholder(pod, false)
+	require.Empty(t, asked(pod))
 }

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"slices"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
@@ -80,4 +81,12 @@ func Shrink(pod *corev1.Pod) (changed bool) {
 		}
 	}
 	return changed
+}
+
+// KeepDeadline leaves a copy that goes on with the source's work the rest of its activeDeadlineSeconds, which the kubelet counts from a pod's start.
+func KeepDeadline(pod, source *corev1.Pod, now time.Time) {
+	_, goesOn := pod.Annotations[v1alpha1.AnnotationAwaitRestore]
+	if allowed, start := source.Spec.ActiveDeadlineSeconds, source.Status.StartTime; goesOn && allowed != nil && start != nil {
+		pod.Spec.ActiveDeadlineSeconds = new(max(*allowed-int64(now.Sub(start.Time).Seconds()), 1))
+	}
 }

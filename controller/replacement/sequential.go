@@ -19,6 +19,7 @@ func MakePlaceholder(pod *corev1.Pod, crowded bool) {
 	for _, pin := range v1alpha1.AddressPins {
 		delete(pod.Annotations, pin)
 	}
+	delete(pod.Annotations, "ovn.kubernetes.io/mac_address")
 	pod.Spec.Subdomain, pod.Spec.SetHostnameAsFQDN = "", nil
 	for i, volume := range pod.Spec.Volumes {
 		if volume.PersistentVolumeClaim != nil || volume.Ephemeral != nil {

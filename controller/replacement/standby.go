@@ -26,7 +26,8 @@ func Sum(source *corev1.Pod) *v1alpha1.Copied {
 	essence.Spec.EphemeralContainers = nil
 	maps.DeleteFunc(essence.Settings, func(key, _ string) bool { return !isDrovers(key) })
 	text, _ := json.Marshal(essence) // What came as JSON can be again.
-	return &v1alpha1.Copied{Essence: sum(string(text)), Labels: sums(pod.Labels), Annotations: sums(pod.Annotations)}
+	spec, _ := json.Marshal(essence.Spec)
+	return &v1alpha1.Copied{Essence: sum(string(text)), Spec: sum(string(spec)), Labels: sums(pod.Labels), Annotations: sums(pod.Annotations)}
 }
 
 // sum keeps values out of a status that every node can read.
@@ -53,14 +54,13 @@ func StandBy(pod *corev1.Pod) {
 	Withhold(pod, labels)
 }
 
-// CatchUp gives a standby's pod what has changed in the source's labels and annotations since they were summed. What
+// CatchUp gives a copy its withheld labels, and what has changed in the source's labels and annotations since they were summed. What
 // admission and the CNI gave it stays.
 func CatchUp(pod, source *corev1.Pod, copied *v1alpha1.Copied) {
 	source = source.DeepCopy()
 	forgetOwn(source)
 	GiveLabelsBack(pod)
 	pod.Labels, pod.Annotations = caughtUp(pod.Labels, source.Labels, copied.Labels), caughtUp(pod.Annotations, source.Annotations, copied.Annotations)
-	StandBy(pod)
 }
 
 func caughtUp(own, source, copied map[string]string) map[string]string {

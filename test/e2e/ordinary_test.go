@@ -171,3 +171,59 @@ func TestAPodThatHasGrownIntoARaisedLimitMoves(t *testing.T) {
 
 	s.RequireSame(AddressOf(s.Move(pod, Node2.Name), SubjectPort), before)
 }
+
+func TestWhatChangesInAPodDuringItsMoveArrives(t *testing.T) {
+	Long(t)
+	AllowHolds(t)
+	for name, c := range map[string]struct {
+		sequential, resize bool
+		attempts           int32
+	}{"labels": {attempts: 1}, "resize": {resize: true, attempts: 2}, "sequential": {sequential: true, resize: true, attempts: 1}} {
+		t.Run(name, func(t *testing.T) {
+			s, limit := NewSpace(t), "256Mi"
+			pod := WithoutInterim(SubjectPod("app", "--memory=1"))
+			pod.Labels["former"] = "label"
+			LimitMemory(&pod.Spec.Containers[0], limit)
+			how := Live(s.Start(pod), Node2.Name)
+			how.KeepName = &c.sequential
+			m := s.BeginHeld(how, v1alpha1.PhaseCopying)
+			dump := s.HoldCRIU(m, Node1, "post-dump")
+			s.HoldIn(m, "")
+			dump.AwaitPID()
+
+			s.Kubectl("label", "pod", pod.Name, "role=primary", "former-")
+			s.Kubectl("annotate", "pod", pod.Name, "note=late")
+			if c.resize {
+				limit = "512Mi"
+				s.Kubectl("patch", "pod", pod.Name, "--subresource=resize", "--patch",
+					`{"spec":{"containers":[{"name":"main","resources":{"requests":{"memory":"512Mi"},"limits":{"memory":"512Mi"}}}]}}`)
+			}
+			if c.attempts > 1 {
+				Await(s, m, "given up", func(m *Migration) bool { return m.Status.Phase == v1alpha1.PhaseUndoing || m.Status.Attempt > 1 })
+			}
+			dump.Release()
+
+			m, moved := s.Succeeded(m, v1alpha1.StrategyLive)
+			assert.Equal(t, map[string]string{"app": "app", "role": "primary"}, moved.Labels)
+			assert.Equal(t, "late", moved.Annotations["note"])
+			assert.Equal(t, limit, moved.Spec.Containers[0].Resources.Limits.Memory().String())
+			assert.Equal(t, c.sequential, m.Status.Sequential)
+			if !c.sequential {
+				assert.Equal(t, c.attempts, m.Status.Attempt)
+			}
+		})
+	}
+}
+
+func TestMemoryThatProcessesShareIsCountedOnce(t *testing.T) {
+	Long(t)
+	t.Parallel()
+	s := NewSpace(t)
+	pod := s.Start(s.ResidentPod("forks", "forks"))
+	s.CheckResidents(pod, s.Residents(pod))
+
+	m := s.AwaitPhase(s.Begin(Spec{PodName: pod.Name, DryRun: true}), v1alpha1.PhaseSucceeded)
+
+	// Five processes have 48 and 16 MiB each, of which the parent has rewritten 12.
+	assert.InDelta(t, 48+16+12, m.Status.Source.MemoryBytes>>20, 40)
+}

@@ -42,7 +42,7 @@ func (c copying) watch() {
 		if !c.attempts.CancelledOrLate(c.Copied()) {
 			c.heldCopy.say()
 		}
-	case c.attempts.TargetLeaves():
+	case c.attempts.TargetLeaves() || c.placer.Outdated():
 	default:
 		c.attempts.Await(c.Copied())
 	}

@@ -7,6 +7,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"drover.dev/drover/api/v1alpha1"
@@ -448,4 +449,15 @@ func TestTheNextAttemptKnowsThatTheOldPodMayBeHeldForItsToken(t *testing.T) {
 	w := newWorkflows(s.World)
 	w.Attempts.Next()
 	require.True(t, w.Ledger.APIClient)
+}
+
+func TestAResizeDuringTheCopyBeginsAnotherAttempt(t *testing.T) {
+	s := inCopying(t, v1alpha1.StrategyLive)
+	s.Source.Labels = map[string]string{"role": "primary"}
+	s.expect(v1alpha1.PhaseCopying)
+
+	s.Source.Spec.Containers[0].Resources.Limits = corev1.ResourceList{corev1.ResourceMemory: resource.MustParse("1Gi")}
+
+	s.expect(v1alpha1.PhaseUndoing)
+	require.Nil(t, s.status.Ledger.Cause)
 }

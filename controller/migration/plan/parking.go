@@ -91,7 +91,7 @@ func (p parking) await() {
 	if p.attempts.SourceStopped() || p.attempts.SourceRestarted() || p.attempts.ContainerFinished() || !p.placer.Stands() || p.attempts.AgentGaveUp() {
 		return
 	}
-	if p.attempts.CancelledOrLate(p.Parked()+observed.Holdup(p.Replacement)) || p.attempts.TargetLeaves() || p.turn.AwaitsSpace() {
+	if p.attempts.CancelledOrLate(p.Parked()+observed.Holdup(p.Replacement)) || p.attempts.TargetLeaves() || p.placer.Outdated() || p.turn.AwaitsSpace() {
 		return
 	}
 	if p.Status.CurrentTarget().State != v1alpha1.TargetParked || p.AddressUnseen() {

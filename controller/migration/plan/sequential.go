@@ -6,6 +6,8 @@ import (
 	"strings"
 	"time"
 
+	"k8s.io/apimachinery/pkg/api/equality"
+
 	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/controller/migration/plan/action"
 	"drover.dev/drover/controller/migration/plan/observed"
@@ -66,6 +68,11 @@ func (s sequential) takeSalvage() bool {
 
 // reserved reports whether the old pod may be deleted. Otherwise it sees to what is missing, or gives up.
 func (s sequential) reserved() bool {
+	if copied := &s.Ledger.Standby.Copied; *copied != nil && s.Ledger.Step != v1alpha1.StepReserving && !observed.Deleted(s.Source) && !s.Stores() && !s.Ledger.Standby.FailingOver {
+		if now := replacement.Sum(s.Source); !equality.Semantic.DeepEqual(*copied, now) {
+			*copied, s.Ledger.Sequence.Template = now, "" // The pod has changed during the copy.
+		}
+	}
 	switch {
 	case s.attempts.CancelledOrLate("the pod's place to be reserved"):
 	case s.Ledger.Sequence.Template == "" && !s.Stores():

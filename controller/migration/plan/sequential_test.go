@@ -195,3 +195,9 @@ func TestATryOutlastsTheDetachmentFromANodeThatWasDeleted(t *testing.T) {
 	s.pass(7 * time.Minute)
 	s.expect(v1alpha1.PhaseReplacing)
 }
+
+func TestAPodThatChangedDuringTheCopyIsRecordedAgain(t *testing.T) {
+	s := stored(t)
+	s.Source.Annotations["role"] = "primary"
+	s.expect(v1alpha1.PhaseReplacing, action.RecordTemplate, action.Vacate)
+}

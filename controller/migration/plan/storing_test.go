@@ -197,3 +197,11 @@ func TestAResumeHasTimeForThePodsFiles(t *testing.T) {
 	s.pass(time.Hour)
 	s.expect(v1alpha1.PhaseReplacing)
 }
+
+func TestAnIncompatibleNodeIsNotGivenTheSnapshot(t *testing.T) {
+	s := resumed(t)
+	s.Cluster.Agents["node2"].Status.CPUFeatures = nil
+	s.bind("node2")
+	s.expect(v1alpha1.PhaseSuspended, action.Reclaim, action.DeleteReplacement, action.CreateReplacement, action.Lend)
+	require.Equal(t, v1alpha1.ReasonIncompatibleNode, s.status.Reason)
+}

@@ -913,7 +913,8 @@ spec:
                           way.
                         type: boolean
                       copied:
-                        description: Copied is what the standby's pod was made from.
+                        description: Copied is what the replacement was made from,
+                          in any live move.
                         properties:
                           annotations:
                             additionalProperties:
@@ -927,6 +928,10 @@ spec:
                             additionalProperties:
                               type: string
                             type: object
+                          spec:
+                            description: Spec covers that part of it, which no copy
+                              can follow.
+                            type: string
                         required:
                         - essence
                         type: object

@@ -63,7 +63,8 @@ func (p Placer) Build(next action.Action) {
 	} else if p.Status.ViaInterim() {
 		replacement.MakeInterim(pod, p.Source.Name)
 	}
-	if p.Migration.StandsBy() {
+	replacement.KeepDeadline(pod, p.Source, p.Now)
+	if p.Live() {
 		p.Ledger.Standby.Copied = replacement.Sum(p.Source)
 	}
 	p.Action, p.Pod = next, pod
@@ -113,4 +114,16 @@ func (p Placer) RecordTemplate() {
 		origin = &needs.Origin
 	}
 	p.Action, p.Pod = action.RecordTemplate, replacement.Template(p.Migration, p.Source, origin, p.Ledger.Sequence.KeepName)
+	replacement.KeepDeadline(p.Pod, p.Source, p.Now)
+}
+
+// Outdated begins another attempt, and returns true, if the pod's spec has changed since the replacement was made, as
+// in a resize. A sequential move and a standby have their own ways.
+func (p Placer) Outdated() bool {
+	copied := p.Ledger.Standby.Copied
+	if copied == nil || p.Status.Sequential || p.Migration.Spec.Standby != "" || observed.Deleted(p.Source) || copied.Spec == replacement.Sum(p.Source).Spec {
+		return false
+	}
+	p.attempts.GiveUp(nil)
+	return true
 }
