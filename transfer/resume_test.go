@@ -135,3 +135,19 @@ func TestClientsShareABandwidthUntilThePause(t *testing.T) {
 	defer cancel()
 	assert.NoError(t, client.Send(ctx, nil, writing(make([]byte, each))), "at a byte a second this would take a month")
 }
+
+func TestAStandbyIsFedWithinItsOwnBandwidthUntilItIsNeeded(t *testing.T) {
+	const rate, each = 40 * chunkSize, 5 * chunkSize
+	target, peer := serve(t, discarding)
+	client, began := dial(t, target.source, peer, 1), time.Now()
+	client.Trickle(NewBandwidth(rate))
+	require.NoError(t, client.Send(t.Context(), nil, writing(make([]byte, each))))
+	require.NoError(t, client.EndPause(t.Context(), each))
+	assert.GreaterOrEqual(t, time.Since(began).Seconds(), float64(2*each-chunkSize)/rate)
+
+	client.Trickle(NewBandwidth(1))
+	client.Trickle(nil)
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	assert.NoError(t, client.Send(ctx, nil, writing(make([]byte, each))))
+}

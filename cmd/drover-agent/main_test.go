@@ -7,6 +7,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"drover.dev/drover/transfer/store"
 )
 
 func TestABadLimitNamesItsFlag(t *testing.T) {
@@ -32,5 +34,11 @@ func TestEveryFlagIsInTheManual(t *testing.T) {
 	require.NotEmpty(t, flags)
 	for _, flag := range flags {
 		assert.Contains(t, string(manual), "| `"+flag[1]+"` |")
+	}
+}
+
+func TestTheAgentKnowsEachCloudsBuckets(t *testing.T) {
+	for _, address := range []string{"s3://bucket", "gs://bucket", "azblob://container"} {
+		assert.NoError(t, store.CheckURL(address))
 	}
 }

@@ -20,13 +20,15 @@ func TestRetentionCountsOnlySnapshotsThatCanBeRestored(t *testing.T) {
 	}
 	deleted := aged("deleted", 2, true)
 	deleted.DeletionTimestamp = &metav1.Time{}
+	suspension := aged("suspension", 9, true)
+	suspension.Spec.Suspension = true
 	for retention, want := range map[Retention][]string{
 		{}:                   {"failed"},
 		{Count: 2}:           {"failed", "oldest"},
 		{Age: 4 * time.Hour}: {"failed", "older", "oldest"},
 	} {
 		var names []string
-		for _, s := range retention.expired([]v1alpha1.PodSnapshot{aged("oldest", 5, true), aged("failed", 1, false), deleted, aged("newest", 3, true), aged("older", 4, true)}, now) {
+		for _, s := range retention.expired([]v1alpha1.PodSnapshot{aged("oldest", 5, true), aged("failed", 1, false), deleted, suspension, aged("newest", 3, true), aged("older", 4, true)}, now) {
 			names = append(names, s.Name)
 		}
 		assert.Equal(t, want, names, "%+v", retention)

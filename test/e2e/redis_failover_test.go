@@ -156,7 +156,7 @@ func TestADrainOfARedisPrimaryLosesNoWrite(t *testing.T) {
 	}
 	follower, versions := r.Pod(replicas[0].Name), record[*corev1.Pod](r.Space, &corev1.PodList{})
 
-	r.Space.StockDrain(r.nodeOf(primary))
+	r.StockDrain(r.nodeOf(primary))
 
 	r.awaitWrites()
 	assert.NotEqual(t, primary.Name, awaitLeader(r.Space, "redis").Name)

@@ -14,6 +14,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"drover.dev/drover/api/allow"
 	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/hack/lab/cluster"
 
@@ -148,6 +149,10 @@ func TestAPodIsToldWhyItHasNoStandby(t *testing.T) {
 			return Expect(strings.Contains(told, "StandbyFailed") && strings.Contains(told, want), "%s", told)
 		})
 	}
+
+	allowed := WithStandby("10s", WithLog(SubjectPod("allowed"), volume))
+	allowed.Annotations[allow.Annotation] = string(allow.VolumeAhead)
+	assert.NotNil(t, s.AwaitStandby(s.Start(allowed)).Status.Source.Standby.CheckpointAt)
 }
 
 const execPort = 9090

@@ -3,9 +3,12 @@ package e2e
 import (
 	"cmp"
 	"context"
+	"errors"
+	"io"
 	"os"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -84,13 +87,17 @@ func TestAPodThatKnowsItsAddressHasItAfterASuspensionAndIsRefusedASnapshot(t *te
 	template := SubjectPod("app")
 	template.Spec.Containers[0].Env = []corev1.EnvVar{{Name: "IP", ValueFrom: &corev1.EnvVarSource{FieldRef: &corev1.ObjectFieldSelector{FieldPath: "status.podIP"}}}}
 	old := s.Start(template)
-	before := s.State(old)
+	before, conn := s.State(old), s.DialSubject(old)
 
 	m := suspend(s, old)
 	s.Kubectl("drover", "resume", old.Name)
 
 	requireResumed(s, m)
 	s.RequireSame(AddressOf(old, SubjectPort), before)
+	require.NoError(t, conn.SetDeadline(time.Now().Add(Patience)))
+	_, writeErr := io.WriteString(conn, "GET / HTTP/1.1\r\n")
+	_, readErr := conn.Read(make([]byte, 1))
+	assert.ErrorIs(t, errors.Join(writeErr, readErr), syscall.ECONNRESET)
 	assert.Contains(t, pluginRefusal(s, "snapshot", old.Name), v1alpha1.ReasonAddressNotKept)
 }
 
@@ -297,4 +304,17 @@ func TestAResumeLeavesANodeThatCannotTakeThePod(t *testing.T) {
 	pod := requireResumed(s, m)
 	assert.NotEqual(t, Node1.Name, pod.Spec.NodeName)
 	s.RequireSame(AddressOf(pod, SubjectPort), before)
+}
+
+func TestASuspensionIsPreCopied(t *testing.T) {
+	Long(t)
+	t.Parallel()
+	s := NewSpace(t)
+	pod := s.Start(SubjectPod("app", "--memory=1"))
+	s.Shell(pod, "main", "head -c 64000000 /dev/urandom >/still")
+
+	report := suspend(s, pod).Status.Source
+
+	assert.Greater(t, report.UploadedBytes, int64(64e6))
+	assert.Less(t, report.FrozenSentBytes, report.UploadedBytes/2)
 }

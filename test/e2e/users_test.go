@@ -43,6 +43,14 @@ func TestTheRightToEvictOnePodMovesNoOther(t *testing.T) {
 	Eventually(t, func() error { return migrate(Spec{PodName: "mine"}) })
 	assert.ErrorContains(t, migrate(Spec{PodName: "theirs"}), "only someone who may evict")
 	assert.ErrorContains(t, migrate(Spec{PodName: "theirs", DryRun: true}), "only someone who may evict")
+	assert.ErrorContains(t, migrate(Spec{PodName: "theirs", Store: v1alpha1.StoreSnapshot}), "only someone who may evict")
+	assert.ErrorContains(t, migrate(Spec{PodName: "mine", FromSnapshot: "any"}), "only someone who may create pods")
+
+	node := dryRunAs(t, "system:node:"+Node1.Name, "system:nodes")
+	for refusal, how := range map[string]Spec{"no handoff": {AfterDeletion: true}, "takes its settings from its pod": {Standby: v1alpha1.StandbyWarm}} {
+		how.PodName, how.Store = "theirs", v1alpha1.StoreSnapshot
+		assert.ErrorContains(t, node.Create(t.Context(), &Migration{ObjectMeta: metav1.ObjectMeta{Namespace: s.Namespace, Name: "move"}, Spec: how}), refusal)
+	}
 }
 
 func TestAnEditorCannotSupplyTheReplacement(t *testing.T) {

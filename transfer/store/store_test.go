@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"slices"
 	"testing"
+	"testing/synctest"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -245,4 +246,11 @@ func TestALaterUploadReadsOnlyThePagesThatMayHaveChanged(t *testing.T) {
 	want := tree{name: slices.Concat(first[:region], second[region:2*region], first[2*region:4*region], second[4*region:])}
 	b.requireHas(ref, want)
 	assert.Less(t, b.save(refOf("b"), &ref, want), region, "the index lacks what was not read")
+}
+
+func TestAStoreThatHangsFailsByName(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		_, err := request(t.Context(), "write a block", func(context.Context) (int, error) { <-t.Context().Done(); return 0, nil })
+		assert.ErrorContains(t, err, "write a block: the store did not answer within 30s")
+	})
 }
