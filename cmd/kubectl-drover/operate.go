@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/cli-runtime/pkg/genericclioptions"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"drover.dev/drover/internal/cli"
 	"drover.dev/drover/internal/doctor"
@@ -48,7 +49,7 @@ func statusCommand(kube *genericclioptions.ConfigFlags) *cobra.Command {
 			c.namespace = metav1.NamespaceAll
 		}
 		if s.watch {
-			return s.follow(ctx, c, func(cli.Found) (shown, more bool) { return true, true })
+			return s.follow(ctx, c, func(changed cli.Found) (shown, more bool) { return changed.Listed(), true })
 		}
 		return s.list(ctx, c)
 	})
@@ -59,15 +60,19 @@ func (s status) list(ctx context.Context, c cluster) error {
 	migrations, err := cli.Migrations(ctx, c.API, c.namespace)
 	if err != nil {
 		return err
-	} else if s.output.printer != nil {
-		// Programs get the migrations alone, one after another.
-		for i := 0; i < len(migrations) && err == nil; i++ {
-			err = s.output.printObject(c.API, &migrations[i])
-		}
-		return err
 	}
 	drains, err := cli.Drains(ctx, c.API)
-	return cmp.Or(cli.WriteTables(os.Stdout, migrations, drains), err)
+	if s.output.printer == nil {
+		return cmp.Or(cli.WriteTables(os.Stdout, migrations, drains), err)
+	}
+	var objects []client.Object
+	for i := range migrations {
+		objects = append(objects, &migrations[i])
+	}
+	for i := range drains {
+		objects = append(objects, &drains[i])
+	}
+	return cmp.Or(s.output.printList(c.API, objects), err)
 }
 
 func (s status) showOne(ctx context.Context, c cluster, argument string) error {

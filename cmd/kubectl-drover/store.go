@@ -12,7 +12,7 @@ import (
 
 // storeCommand completes a command that uses the snapshot store.
 func storeCommand(kube *genericclioptions.ConfigFlags, command *cobra.Command, run func(context.Context, cli.StoredPod) error) *cobra.Command {
-	timeout := command.Flags().Duration("timeout", 10*time.Minute, "time allowed until the pod is stored, or its place is taken")
+	timeout := command.Flags().Duration("timeout", 10*time.Minute, "time allowed until the pod is stored, its place is taken, or it has resumed")
 	command.Args = arguments(1, 1)
 	output := addOutput(command)
 	command.RunE = connected(kube, func(ctx context.Context, c cluster, args []string) error {

@@ -36,19 +36,26 @@ func hasAutoscaler(ctx context.Context, api client.Client) bool {
 	return err == nil || api.Get(ctx, client.ObjectKey{Namespace: metav1.NamespaceSystem, Name: "cluster-autoscaler-status"}, &corev1.ConfigMap{}) == nil
 }
 
-// findObstacles leaves out what the user may not read.
-func findObstacles(ctx context.Context, api client.Client, pod *corev1.Pod) ([]Obstacle, error) {
-	var budgets policyv1.PodDisruptionBudgetList
-	if err := api.List(ctx, &budgets, client.InNamespace(pod.Namespace)); err != nil && !apierrors.IsForbidden(err) {
-		return nil, err
-	}
-	var node corev1.Node
-	if pod.Spec.NodeName != "" {
-		if err := api.Get(ctx, client.ObjectKey{Name: pod.Spec.NodeName}, &node); client.IgnoreNotFound(err) != nil && !apierrors.IsForbidden(err) {
-			return nil, err
+// addObstacles fills in those of each pod's forecast. It leaves out what the user may not read.
+func addObstacles(ctx context.Context, api client.Client, pods []corev1.Pod, forecasts []Forecast) error {
+	budgets, nodes := map[string]*policyv1.PodDisruptionBudgetList{}, map[string]*corev1.Node{"": {}}
+	for i := range pods {
+		pod, node := &pods[i], pods[i].Spec.NodeName
+		if budgets[pod.Namespace] == nil {
+			budgets[pod.Namespace] = &policyv1.PodDisruptionBudgetList{}
+			if err := api.List(ctx, budgets[pod.Namespace], client.InNamespace(pod.Namespace)); err != nil && !apierrors.IsForbidden(err) {
+				return err
+			}
 		}
+		if nodes[node] == nil {
+			nodes[node] = &corev1.Node{}
+			if err := api.Get(ctx, client.ObjectKey{Name: node}, nodes[node]); client.IgnoreNotFound(err) != nil && !apierrors.IsForbidden(err) {
+				return err
+			}
+		}
+		forecasts[i].Autoscalers = obstacles(pod, nodes[node], preflight.BudgetsOf(pod, budgets[pod.Namespace].Items))
 	}
-	return obstacles(pod, &node, preflight.BudgetsOf(pod, budgets.Items)), nil
+	return nil
 }
 
 func obstacles(pod *corev1.Pod, node *corev1.Node, budgets []policyv1.PodDisruptionBudget) (found []Obstacle) {

@@ -32,7 +32,6 @@ func Check(ctx context.Context, api client.WithWatch, selection Selection, reque
 	}
 
 	report := &Report{Pods: make([]Forecast, len(pods))}
-	autoscalers = autoscalers || hasAutoscaler(ctx, api)
 	group, groupCtx := errgroup.WithContext(ctx)
 	group.SetLimit(checksAtOnce)
 	for i := range pods {
@@ -40,14 +39,16 @@ func Check(ctx context.Context, api client.WithWatch, selection Selection, reque
 			if groupCtx.Err() == nil {
 				report.Pods[i], err = checkPod(groupCtx, api, &pods[i], spec)
 			}
-			if err == nil && autoscalers {
-				report.Pods[i].Autoscalers, err = findObstacles(groupCtx, api, &pods[i])
-			}
 			return err
 		})
 	}
 	if err := errors.Join(group.Wait(), context.Cause(ctx)); err != nil {
 		return nil, err
+	}
+	if autoscalers || hasAutoscaler(ctx, api) {
+		if err := addObstacles(ctx, api, pods, report.Pods); err != nil {
+			return nil, err
+		}
 	}
 	if !selection.onePod() {
 		report.Pods = slices.DeleteFunc(report.Pods, func(f Forecast) bool { return f.leaving })

@@ -47,10 +47,17 @@ func podName(argument string) (string, error) {
 	return name, nil
 }
 
-// create outlasts an interrupt, so that the caller knows of whatever was made.
-func create(ctx context.Context, api client.Client, namespace string, spec v1alpha1.PodMigrationSpec) (*v1alpha1.PodMigration, error) {
+// submit creates nothing after an interrupt, but outlasts one, so that the caller knows of whatever was made.
+func submit(ctx context.Context, api client.Client, object client.Object) error {
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanupTimeout)
 	defer cancel()
+	return orNotInstalled(api.Create(ctx, object))
+}
+
+func create(ctx context.Context, api client.Client, namespace string, spec v1alpha1.PodMigrationSpec) (*v1alpha1.PodMigration, error) {
 	prefix := "move"
 	if spec.DryRun {
 		prefix = "check"
@@ -60,7 +67,7 @@ func create(ctx context.Context, api client.Client, namespace string, spec v1alp
 		prefix = strings.ToLower(string(spec.Store))
 	}
 	migration := &v1alpha1.PodMigration{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, GenerateName: prefix + "-" + nameStem(spec.PodName)}, Spec: spec}
-	return migration, orNotInstalled(api.Create(ctx, migration))
+	return migration, submit(ctx, api, migration)
 }
 
 // nameStem leaves room for a prefix, and for the suffix that the API server generates.

@@ -24,7 +24,6 @@ import (
 )
 
 const (
-	drainPollInterval = 300 * time.Millisecond
 	// These are the limits of a NodeDrain's spec.
 	maxConcurrency, maxReason = 100, 256
 )
@@ -151,8 +150,8 @@ func Drain(ctx context.Context, api client.Client, request DrainRequest, progres
 	}()
 	// The later ones come first, so that no pod is moved to their nodes.
 	for _, drain := range slices.Backward(drains) {
-		if err := api.Create(context.WithoutCancel(ctx), drain); err != nil {
-			return orNotInstalled(err)
+		if err := submit(ctx, api, drain); err != nil {
+			return err
 		}
 	}
 	whole = true
@@ -163,7 +162,7 @@ func Drain(ctx context.Context, api client.Client, request DrainRequest, progres
 			progress.created("nodedrain", drain)
 		}
 	}
-	for i := 0; i < len(drains) && (request.Wait || spec.DryRun) && ctx.Err() == nil && !errors.Is(err, errNoController); i++ {
+	for i := 0; i < len(drains) && (request.Wait || spec.DryRun) && (ctx.Err() == nil || err == nil) && !errors.Is(err, errNoController); i++ {
 		if len(drains) > 1 {
 			progress.line("\nNode " + drains[i].Spec.NodeName + ":")
 		}
@@ -188,10 +187,10 @@ func chain(nodes []corev1.Node, spec v1alpha1.NodeDrainSpec, atOnce int) (drains
 // followDrain keeps it up to date until its end.
 func followDrain(ctx context.Context, api client.Reader, drain *v1alpha1.NodeDrain, show func()) error {
 	began := time.Now()
-	return wait.PollUntilContextCancel(ctx, drainPollInterval, false, func(ctx context.Context) (bool, error) {
+	return wait.PollUntilContextCancel(ctx, pollInterval, false, func(ctx context.Context) (bool, error) {
 		seen := &v1alpha1.NodeDrain{}
 		if err := api.Get(ctx, client.ObjectKeyFromObject(drain), seen); err != nil {
-			return false, err
+			return false, unlessPassing(err)
 		}
 		if *drain = *seen; drain.Status.Phase == "" && time.Since(began) > pickupTimeout {
 			return false, errNoController
@@ -235,7 +234,7 @@ func cancelDrain(ctx context.Context, api client.Client, drain *v1alpha1.NodeDra
 	node := &corev1.Node{}
 	err := followDrain(ctx, api, drain, func() {})
 	if err == nil {
-		err = wait.PollUntilContextTimeout(ctx, drainPollInterval, pickupTimeout, true, func(ctx context.Context) (bool, error) {
+		err = wait.PollUntilContextTimeout(ctx, pollInterval, pickupTimeout, true, func(ctx context.Context) (bool, error) {
 			node = &corev1.Node{}
 			err := api.Get(ctx, client.ObjectKey{Name: drain.Spec.NodeName}, node)
 			return !strings.Contains(node.Annotations[v1alpha1.AnnotationCordoned], string(drain.UID)), client.IgnoreNotFound(err)

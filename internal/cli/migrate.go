@@ -107,14 +107,20 @@ func markCancelled(ctx context.Context, api client.Client, object client.Object)
 	return api.Patch(ctx, object, client.RawPatch(types.MergePatchType, patch))
 }
 
+func resumeFailed(status *v1alpha1.PodMigrationStatus) bool {
+	return status.Phase == v1alpha1.PhaseSuspended && status.Ledger.Storing.Setback != nil && status.Reason != ""
+}
+
 func cancelMigration(ctx context.Context, api client.WithWatch, m *v1alpha1.PodMigration, progress *Progress) error {
 	if m.Status.Phase.Final() {
 		return fmt.Errorf("%s has already ended as %s", m.Name, m.Status.Phase)
+	} else if resumeFailed(&m.Status) {
+		return fmt.Errorf("pod %s could not be resumed, and a cancellation does not change that; to try again: kubectl drover resume -n %s %[1]s", m.Status.TargetPod, m.Namespace)
 	}
 	if err := markCancelled(ctx, api, m); err != nil {
 		return err
 	}
-	status, err := follow(ctx, api, m, progress.show)
+	status, err := followUntil(ctx, api, m, progress.show, resumeFailed)
 	progress.settle()
 	switch {
 	case errors.Is(err, errDeleted), err == nil && status.Reason == v1alpha1.ReasonCancelled:
@@ -122,9 +128,13 @@ func cancelMigration(ctx context.Context, api client.WithWatch, m *v1alpha1.PodM
 		return nil
 	case err != nil:
 		return fmt.Errorf("stopped watching (%w), but the cancellation stands", err)
-	case status.Phase == v1alpha1.PhaseSucceeded && status.Snapshot != "":
-		progress.line(printable(status.Message))
+	case resumeFailed(status):
+		return fmt.Errorf("%s: %s", status.Reason, printable(status.Message))
+	case status.Phase == v1alpha1.PhaseSucceeded && status.FromStore() && m.Spec.FromSnapshot == "":
+		progress.line(printable(status.Message)) // To cancel a suspension is to let the pod run on.
 		return nil
+	case status.Phase == v1alpha1.PhaseSucceeded && status.Snapshot != "":
+		return fmt.Errorf("too late: %s", printable(status.Message))
 	case status.Phase == v1alpha1.PhaseSucceeded:
 		return fmt.Errorf("too late: %s has moved to pod %s on %s", m.Spec.PodName, status.TargetPod, status.TargetNode)
 	}

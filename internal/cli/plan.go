@@ -39,10 +39,8 @@ func Plan(ctx context.Context, api client.Client, among Nodes) (*packing.Plan, e
 	group.SetLimit(plansAtOnce)
 	for _, drain := range drains {
 		group.Go(func() error {
-			if groupCtx.Err() != nil {
-				return context.Cause(groupCtx)
-			} else if err := api.Create(context.WithoutCancel(ctx), drain); err != nil {
-				return orNotInstalled(err)
+			if err := submit(groupCtx, api, drain); err != nil {
+				return err
 			}
 			return errors.Join(drainFailure(drain, followDrain(groupCtx, api, drain, func() {})), remove(ctx, api, drain))
 		})

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -59,9 +60,9 @@ func (s Selection) pods(ctx context.Context, api client.Client) (pods []corev1.P
 	} else if len(s.Names) == 0 {
 		return s.list(ctx, api)
 	}
-	seen := sets.New[string]()
+	seen, all := sets.New[string](), sync.OnceValues(func() (map[types.UID][]corev1.Pod, error) { return s.byWorkload(ctx, api) })
 	for _, argument := range s.Names {
-		found, err := s.named(ctx, api, argument)
+		found, err := s.named(ctx, api, argument, all)
 		if err != nil {
 			return nil, err
 		}
@@ -99,7 +100,7 @@ func (s Selection) list(ctx context.Context, api client.Client) ([]corev1.Pod, e
 	}), nil
 }
 
-func (s Selection) named(ctx context.Context, api client.Client, argument string) ([]corev1.Pod, error) {
+func (s Selection) named(ctx context.Context, api client.Client, argument string, byWorkload func() (map[types.UID][]corev1.Pod, error)) ([]corev1.Pod, error) {
 	if _, isPod := podArgument(argument); isPod {
 		pod, err := findPod(ctx, api, s.Namespace, argument)
 		return []corev1.Pod{pod}, err
@@ -115,26 +116,33 @@ func (s Selection) named(ctx context.Context, api client.Client, argument string
 	if err != nil {
 		return nil, orBadInput(err)
 	}
-	pods, err := s.list(ctx, api)
-	belongs := map[types.UID]bool{workload.UID: true}
-	pods = slices.DeleteFunc(pods, func(pod corev1.Pod) bool {
-		owner := metav1.GetControllerOfNoCopy(&pod)
-		if owner == nil {
-			return true
-		}
-		// A Deployment has its pods through ReplicaSets, and a CronJob through Jobs.
-		if _, known := belongs[owner.UID]; !known {
-			between, getErr := metadataOf(ctx, api, schema.FromAPIVersionAndKind(owner.APIVersion, owner.Kind), pod.Namespace, owner.Name)
-			if belongs[owner.UID] = metav1.IsControlledBy(between, workload); !apierrors.IsForbidden(getErr) && !meta.IsNoMatchError(getErr) {
-				err = errors.Join(err, client.IgnoreNotFound(getErr))
-			}
-		}
-		return !belongs[owner.UID]
-	})
-	if err == nil && len(pods) == 0 {
+	pods, err := byWorkload()
+	if err == nil && len(pods[workload.UID]) == 0 {
 		err = BadInputf("%s has no running pod", argument)
 	}
-	return pods, err
+	return pods[workload.UID], err
+}
+
+// byWorkload lists each pod under its controller, and under that one's: a Deployment has its pods through ReplicaSets, and a CronJob through Jobs.
+func (s Selection) byWorkload(ctx context.Context, api client.Client) (map[types.UID][]corev1.Pod, error) {
+	pods, err := s.list(ctx, api)
+	found, above := map[types.UID][]corev1.Pod{}, map[types.UID]*metav1.OwnerReference{}
+	for _, pod := range pods {
+		owner := metav1.GetControllerOfNoCopy(&pod)
+		if owner == nil {
+			continue
+		} else if _, known := above[owner.UID]; !known {
+			between, err := metadataOf(ctx, api, schema.FromAPIVersionAndKind(owner.APIVersion, owner.Kind), pod.Namespace, owner.Name)
+			if client.IgnoreNotFound(err) != nil && !apierrors.IsForbidden(err) && !meta.IsNoMatchError(err) {
+				return nil, err
+			}
+			above[owner.UID] = metav1.GetControllerOf(between)
+		}
+		if found[owner.UID] = append(found[owner.UID], pod); above[owner.UID] != nil {
+			found[above[owner.UID].UID] = append(found[above[owner.UID].UID], pod)
+		}
+	}
+	return found, err
 }
 
 func metadataOf(ctx context.Context, api client.Reader, kind schema.GroupVersionKind, namespace, name string) (*metav1.PartialObjectMetadata, error) {

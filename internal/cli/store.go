@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 	"time"
@@ -19,7 +20,7 @@ import (
 type StoredPod struct {
 	API             client.WithWatch
 	Namespace, Name string
-	// Timeout is the time allowed to store it.
+	// Timeout is the time allowed to store it, or to wait for its resume.
 	Timeout  time.Duration
 	Progress *Progress
 }
@@ -64,20 +65,22 @@ func (p StoredPod) Resume(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	found, _ := Find(ctx, p.API, p.Namespace, "pod/"+name)
+	if _, err := (Request{Strategy: string(v1alpha1.StrategyLive), Timeout: p.Timeout}).spec(); err != nil {
+		return err
+	}
+	found, err := Find(ctx, p.API, p.Namespace, "pod/"+name)
+	if _, none := errors.AsType[BadInput](err); err != nil && !none {
+		return err
+	}
 	m := found.Migration
 	pod := &corev1.Pod{}
-	if err := p.API.Get(ctx, client.ObjectKey{Namespace: p.Namespace, Name: name}, pod); client.IgnoreNotFound(err) != nil {
-		return err
+	if err := p.API.Get(ctx, client.ObjectKey{Namespace: p.Namespace, Name: name}, pod); err != nil && m == nil || client.IgnoreNotFound(err) != nil {
+		return orBadInput(err)
 	} else if m == nil || !m.Status.InStore() || pod.UID != m.Status.TargetPodUID {
 		return fmt.Errorf("pod %s is not suspended; to restore a snapshot in its place, name one of kubectl get podsnapshots with --from", name)
 	}
-	// The API server may have forgotten the migration's own version.
-	var present v1alpha1.PodMigrationList
-	if err := p.API.List(ctx, &present, client.InNamespace(p.Namespace), client.Limit(1)); err != nil {
-		return err
-	}
-	m.ResourceVersion = present.ResourceVersion
+	ctx, cancel := context.WithTimeoutCause(ctx, p.Timeout, fmt.Errorf("--timeout %v has passed", p.Timeout))
+	defer cancel()
 	before := pod.DeepCopy()
 	replacement.Ungate(pod)
 	if err := p.API.Patch(ctx, pod, client.StrategicMergeFrom(before)); err != nil {

@@ -62,13 +62,18 @@ func Watch(ctx context.Context, api client.WithWatch, namespace string, changed 
 	for {
 		select {
 		case found := <-changes:
-			if shown := found.Drain != nil && !found.Drain.Spec.DryRun || found.Migration != nil && found.Migration.Counts(); shown && !changed(found) {
+			if !changed(found) {
 				return nil
 			}
 		case <-ctx.Done():
 			return nil
 		}
 	}
+}
+
+// Listed reports whether it is one that Migrations or Drains returns.
+func (f Found) Listed() bool {
+	return f.Drain != nil && !f.Drain.Spec.DryRun || f.Migration != nil && f.Migration.Counts()
 }
 
 // Ended reports whether the outcome is known.

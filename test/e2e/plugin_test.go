@@ -65,7 +65,7 @@ func TestMigrateTakesWorkloadsSelectorsAndTheSpecsFields(t *testing.T) {
 	assert.Regexp(t, `(?s)\d\d:\d\d:\d\d .* Copying .* Succeeded .*Pause: +\d+ ms`, s.Kubectl("drover", "status", other.Name, "--watch"))
 	assert.NotEqual(t, other.Spec.NodeName, s.PodOf("other").Spec.NodeName)
 	assert.ElementsMatch(t, before, instances())
-	assert.Equal(t, "SucceededSucceededSucceeded", s.Kubectl("drover", "status", "-o", "jsonpath={.status.phase}"))
+	assert.Equal(t, "Succeeded Succeeded Succeeded", s.Kubectl("drover", "status", "-o", `jsonpath={.items[?(@.kind=="PodMigration")].status.phase}`))
 }
 
 func TestMigrateReturnsOnceItHasSuspendedAPod(t *testing.T) {

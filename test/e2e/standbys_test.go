@@ -1,6 +1,8 @@
 package e2e
 
 import (
+	"errors"
+	"io"
 	"slices"
 	"strconv"
 	"strings"
@@ -63,8 +65,18 @@ func TestAWarmStandbyIsCountedByNobodyAndCarriesAnEvictionOut(t *testing.T) {
 		return Expect(age > 0 && age < 60, "the standby's age is %v", age)
 	})
 
+	watch := Lab.Kubectl(t.Context(), "drover", "status", "-n", s.Namespace, pod.Name, "--watch")
+	shown, err := watch.StdoutPipe()
+	require.NoError(t, err)
+	require.NoError(t, watch.Start())
+	_, err = shown.Read(make([]byte, 1))
+	require.NoError(t, err)
+
 	require.True(t, apierrors.IsTooManyRequests(s.Evict(pod.Name)))
 	m, moved := moveByStandby(s, pod, migrationOf(s, pod), standby)
+	story, err := io.ReadAll(shown)
+	require.NoError(t, errors.Join(err, watch.Wait()))
+	assert.Contains(t, string(story), "Succeeded")
 	assert.Less(t, m.Status.Source.SentBytes, standby.Status.Source.SentBytes/2)
 	s.RequireSame(service, before)
 	assert.Equal(t, before.Instance, s.AskOver(conn))
