@@ -55,7 +55,8 @@ func (k *Keeper) Create(ctx context.Context, m *v1alpha1.PodMigration, pod *core
 	return s, k.API.Get(ctx, client.ObjectKeyFromObject(s), s)
 }
 
-// Access lets a node read a snapshot that is ready, or else write it and share with the pod's latest.
+// Access lets a node read a snapshot that is ready, or else write it and share with the pod's latest. A
+// suspension shares nothing: the node would have to read all that it draws on, and its time may be short.
 func (k *Keeper) Access(ctx context.Context, s *v1alpha1.PodSnapshot, node *v1alpha1.MigrationNode) (*v1alpha1.StoreAccess, error) {
 	if !k.HasStore() {
 		return nil, v1alpha1.NoStore()
@@ -66,7 +67,7 @@ func (k *Keeper) Access(ctx context.Context, s *v1alpha1.PodSnapshot, node *v1al
 	}
 	own := key.ref(s)
 	access, keys := &v1alpha1.StoreAccess{URL: k.URL, Lineage: own.Lineage, ID: own.ID, MemoryBytes: s.Spec.Needs.MemoryBytes}, own.Key[:]
-	if !s.Status.Ready {
+	if !s.Status.Ready && !s.Spec.Suspension {
 		base, err := k.latestBeside(ctx, s)
 		if err != nil {
 			return nil, err

@@ -76,20 +76,23 @@ func (j Janitor) inUse(ctx context.Context, namespace string) (sets.Set[string],
 }
 
 // Reconcile implements reconcile.ObjectReconciler.
-func (j Janitor) Reconcile(ctx context.Context, s *v1alpha1.PodSnapshot) (reconcile.Result, error) {
+func (j Janitor) Reconcile(ctx context.Context, s *v1alpha1.PodSnapshot) (_ reconcile.Result, err error) {
 	// A migration names a snapshot before that exists, so this order misses no use.
 	var all v1alpha1.PodSnapshotList
 	if err := j.API.List(ctx, &all, client.InNamespace(s.Namespace), client.MatchingFields{v1alpha1.FieldPodName: s.Spec.PodName}); err != nil {
 		return reconcile.Result{}, err
 	}
-	used, err := j.inUse(ctx, s.Namespace)
-	if err != nil || used.Has(s.Name) {
-		return reconcile.Result{}, err
+	var used sets.Set[string]
+	expired := j.Retention.expired(all.Items, time.Now())
+	if len(expired) > 0 || s.DeletionTimestamp != nil {
+		if used, err = j.inUse(ctx, s.Namespace); err != nil || used.Has(s.Name) {
+			return reconcile.Result{}, err
+		}
 	}
 	if s.DeletionTimestamp != nil {
 		return j.free(ctx, s)
 	}
-	for _, old := range j.Retention.expired(all.Items, time.Now()) {
+	for _, old := range expired {
 		if !used.Has(old.Name) {
 			// It may have become ready since it was listed.
 			err = errors.Join(err, client.IgnoreNotFound(j.API.Delete(ctx, &old, client.Preconditions{ResourceVersion: &old.ResourceVersion})))

@@ -41,7 +41,7 @@ func (d *Depot) open(ctx context.Context) (own store.Ref, base *store.Ref, err e
 		base = &store.Ref{Lineage: d.Access.Lineage, ID: d.Access.BaseID}
 		copy(base.Key[:], rest)
 	}
-	d.store, err = store.Open(context.WithoutCancel(ctx), d.Access.URL)
+	d.store, err = store.Open(ctx, d.Access.URL)
 	return own, base, err
 }
 
@@ -52,7 +52,10 @@ func (d *Depot) Download(ctx context.Context, reserve func(bytes int64) error) e
 		return err
 	}
 	snapshot, err := d.store.Find(ctx, own)
-	if err != nil {
+	if _, lacking := errors.AsType[store.Missing](err); lacking {
+		// This node may not have mounted the volume yet, and another may have.
+		return errclass.StoreFailed.Errorf("as this node sees it, %s", errclass.Of(err, "").Message)
+	} else if err != nil {
 		return err
 	}
 	if err := reserve(snapshot.Bytes()); err != nil {

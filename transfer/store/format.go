@@ -13,13 +13,17 @@ import (
 )
 
 // An object is the magic, the version in one byte, and its content: compressed by S2, and sealed by AES-256-GCM
-// together with those and its own name. A manifest and an index are encoded by gob.
+// together with those and its own name. A manifest, a layout and an index are encoded by gob.
 const (
 	magic   = "drover-snapshot"
 	version = 1
 
 	manifestSuffix = ".manifest"
+	layoutSuffix   = ".layout"
 	indexSuffix    = ".index"
+
+	// maxInlineExtents keeps a manifest small. Memory of equal or scattered pages has an extent for each.
+	maxInlineExtents = 1 << 14
 )
 
 // Key opens an object.
@@ -28,6 +32,37 @@ type Key [32]byte
 type manifest struct {
 	Files []file
 	Packs []pack
+	// Layout is set in place of Files.
+	Layout *layoutEntry
+}
+
+// layout has the files of a manifest that would be too long with them.
+type layout struct{ Files []file }
+
+// layoutEntry has the length of a layout's object, and the sum of its extents.
+type layoutEntry struct{ StoredBytes, ExtentBytes int64 }
+
+// measure counts the files' extents, and their bytes.
+func measure(files []file) (extents int, bytes int64) {
+	for _, f := range files {
+		extents += len(f.Extents)
+		for _, e := range f.Extents {
+			bytes += int64(e.Place.Length)
+		}
+	}
+	return extents, bytes
+}
+
+// needs returns the length of each other object that a restore reads.
+func (m *manifest) needs(ref Ref) map[string]int64 {
+	sizes := map[string]int64{}
+	for _, p := range m.Packs {
+		sizes[p.Name] = p.StoredBytes
+	}
+	if m.Layout != nil {
+		sizes[ref.object(layoutSuffix)] = m.Layout.StoredBytes
+	}
+	return sizes
 }
 
 type file struct {
@@ -97,7 +132,7 @@ func unseal(name string, key Key, object []byte) ([]byte, error) {
 	return s2.Decode(borrow(0), compressed)
 }
 
-type record interface{ manifest | index }
+type record interface{ manifest | layout | index }
 
 func putRecord[R record](ctx context.Context, s *Store, name string, key Key, r *R) (int64, error) {
 	var encoded bytes.Buffer

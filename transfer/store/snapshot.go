@@ -14,6 +14,7 @@ import (
 // Snapshot is one that the store has.
 type Snapshot struct {
 	store    *Store
+	ref      Ref
 	manifest *manifest
 }
 
@@ -27,14 +28,14 @@ func (s *Store) Find(ctx context.Context, ref Ref) (*Snapshot, error) {
 	if err != nil {
 		return nil, err
 	}
-	for _, p := range m.Packs {
-		if size, there := sizes[p.Name]; !there {
-			return nil, missing(p.Name)
-		} else if size != p.StoredBytes {
-			return nil, errclass.SnapshotInvalid.Errorf("%s has %d bytes, and was written with %d", p.Name, size, p.StoredBytes)
+	for name, written := range m.needs(ref) {
+		if size, there := sizes[name]; !there {
+			return nil, missing(name)
+		} else if size != written {
+			return nil, errclass.SnapshotInvalid.Errorf("%s has %d bytes, and was written with %d", name, size, written)
 		}
 	}
-	return &Snapshot{s, m}, nil
+	return &Snapshot{s, ref, m}, nil
 }
 
 func (p place) within(packs []pack) bool {
@@ -42,13 +43,23 @@ func (p place) within(packs []pack) bool {
 }
 
 // Bytes is the disk that a download takes.
-func (s *Snapshot) Bytes() (total int64) {
-	for _, f := range s.manifest.Files {
-		for _, e := range f.Extents {
-			total += int64(e.Place.Length)
-		}
+func (s *Snapshot) Bytes() int64 {
+	if s.manifest.Layout != nil {
+		return s.manifest.Layout.ExtentBytes
 	}
+	_, total := measure(s.manifest.Files)
 	return total
+}
+
+func (s *Snapshot) files(ctx context.Context) ([]file, error) {
+	if s.manifest.Layout == nil {
+		return s.manifest.Files, nil
+	}
+	l, err := getRecord[layout](ctx, s.store, s.ref.object(layoutSuffix), s.ref.Key)
+	if err != nil {
+		return nil, err
+	}
+	return l.Files, nil
 }
 
 // piece is what a pack has of one file.
@@ -59,7 +70,10 @@ type piece struct {
 
 // Download makes the folder anew in dir. After an error, nothing there may be used.
 func (s *Snapshot) Download(ctx context.Context, dir string) error {
-	if err := os.MkdirAll(dir, 0o700); err != nil {
+	files, err := s.files(ctx)
+	if err != nil {
+		return err
+	} else if err := os.MkdirAll(dir, 0o700); err != nil {
 		return err
 	}
 	root, err := os.OpenRoot(dir)
@@ -68,7 +82,7 @@ func (s *Snapshot) Download(ctx context.Context, dir string) error {
 	}
 	defer func() { _ = root.Close() }()
 	pieces := make([][]piece, len(s.manifest.Packs))
-	for _, f := range s.manifest.Files {
+	for _, f := range files {
 		if err := create(root, f); err != nil {
 			return err
 		}

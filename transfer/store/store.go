@@ -1,7 +1,7 @@
 // Package store keeps folders in a bucket, encrypted, so that a later snapshot shares what has not changed.
 //
-// A snapshot is three kinds of object under the prefix of its lineage. Packs hold blocks of content, each pack under a key of its
-// own. The manifest says which blocks make up which file, and has the keys of those packs. The index has the blocks' hashes, for the
+// A snapshot's objects are under the prefix of its lineage. Packs hold blocks of content, each pack under a key of its
+// own. The manifest has the keys of those packs, and says which blocks make up which file, or names a layout that does. The index has the blocks' hashes, for the
 // next snapshot. So a snapshot's key opens that snapshot and the packs that it draws on, and nothing else.
 //
 // Errors are of the class StoreFailed, or SnapshotInvalid if trying again cannot help.
@@ -16,6 +16,7 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
+	"strings"
 	"time"
 
 	"gocloud.dev/blob"
@@ -33,6 +34,8 @@ const (
 	requestsAtOnce = 4
 	// maxObjectBytes allows the index of about 100 GiB of memory.
 	maxObjectBytes = 1 << 30
+	// maxManifestBytes allows the packs of about 1 TiB, and fits the controller's memory.
+	maxManifestBytes = 32 << 20
 )
 
 // Ref names a snapshot, and opens it.
@@ -69,22 +72,21 @@ func CheckURL(address string) error {
 
 // Open makes no folder, since that may be a volume which is not mounted. Close the result.
 func Open(ctx context.Context, address string) (*Store, error) {
-	s := &Store{}
-	parsed, err := url.Parse(address)
-	if err == nil && parsed.Scheme == fileblob.Scheme {
-		s.folder = parsed.Path
-		s.bucket, err = fileblob.OpenBucket(s.folder, &fileblob.Options{NoTempDir: true, Metadata: fileblob.MetadataDontWrite})
-	} else if err == nil {
-		s.bucket, err = blob.OpenBucket(ctx, address)
-	}
-	if err != nil {
-		return nil, errclass.StoreFailed.Errorf("open the store %s: %v", address, err)
-	}
-	return s, nil
+	return request(ctx, "open the store "+address, func(ctx context.Context) (_ *Store, err error) {
+		s := &Store{}
+		parsed, err := url.Parse(address)
+		if err == nil && parsed.Scheme == fileblob.Scheme {
+			s.folder = parsed.Path
+			s.bucket, err = fileblob.OpenBucket(s.folder, &fileblob.Options{NoTempDir: true, Metadata: fileblob.MetadataDontWrite})
+		} else if err == nil {
+			s.bucket, err = blob.OpenBucket(context.WithoutCancel(ctx), address) // Credentials are renewed under that context.
+		}
+		return s, err
+	})
 }
 
-// Close ends its connections.
-func (s *Store) Close() { _ = s.bucket.Close() }
+// Close ends its connections. It does not wait, since the bucket waits for each request that hangs.
+func (s *Store) Close() { go func() { _ = s.bucket.Close() }() }
 
 // request returns at its deadline even from a mount that hangs, which no context interrupts.
 func request[T any](ctx context.Context, what string, do func(context.Context) (T, error)) (result T, err error) {
@@ -103,6 +105,8 @@ func request[T any](ctx context.Context, what string, do func(context.Context) (
 	case a := <-answered:
 		if a.err == nil {
 			return a.result, nil
+		} else if _, lacking := errors.AsType[Missing](a.err); lacking {
+			return result, a.err
 		} else if ctx.Err() == nil {
 			return result, errclass.Of(fmt.Errorf("%s: %w", what, a.err), errclass.StoreFailed)
 		}
@@ -132,13 +136,13 @@ func (s *Store) put(ctx context.Context, name string, key Key, content []byte) (
 func (s *Store) get(ctx context.Context, name string, key Key) ([]byte, error) {
 	sealed, err := request(ctx, "read "+name, func(ctx context.Context) ([]byte, error) {
 		r, err := s.bucket.NewReader(ctx, name, nil)
-		if gcerrors.Code(err) == gcerrors.NotFound {
+		if s.lacks(ctx, name, err) {
 			return nil, missing(name)
 		} else if err != nil {
 			return nil, err
 		}
 		defer func() { _ = r.Close() }()
-		if r.Size() < 0 || r.Size() > maxObjectBytes {
+		if r.Size() < 0 || r.Size() > maxObjectBytes || r.Size() > maxManifestBytes && strings.HasSuffix(name, manifestSuffix) {
 			return nil, errclass.SnapshotInvalid.Errorf("%s is larger than any that Drover writes", name)
 		}
 		sealed := borrow(int(r.Size()))
@@ -154,7 +158,24 @@ func (s *Store) get(ctx context.Context, name string, key Key) ([]byte, error) {
 	return unseal(name, key, sealed)
 }
 
-func missing(name string) error { return errclass.SnapshotInvalid.Errorf("the store lacks %s", name) }
+// lacks reports whether a request failed because the object is not there. A driver's word is not enough: that of S3
+// also gives it for a missing bucket, and for any error with "301" in its text.
+func (s *Store) lacks(ctx context.Context, name string, failure error) bool {
+	if gcerrors.Code(failure) != gcerrors.NotFound {
+		return false
+	}
+	page, _, err := s.bucket.ListPage(ctx, blob.FirstPageToken, 1, &blob.ListOptions{Prefix: name})
+	return err == nil && (len(page) == 0 || page[0].Key != name)
+}
+
+// Missing is the error for an object that the store lacks. It is of the class SnapshotInvalid.
+type Missing struct{ error }
+
+func (m Missing) Unwrap() error { return m.error }
+
+func missing(name string) error {
+	return Missing{errclass.SnapshotInvalid.Errorf("the store lacks %s", name)}
+}
 
 // list returns the size of each object of a lineage.
 func (s *Store) list(ctx context.Context, lineage string) (map[string]int64, error) {

@@ -2,17 +2,23 @@ package store
 
 import (
 	"context"
+	"errors"
 	"flag"
 	"io/fs"
 	"math/rand/v2"
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"slices"
+	"syscall"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	_ "gocloud.dev/blob/s3blob"
 
 	"drover.dev/drover/internal/errclass"
 )
@@ -150,12 +156,38 @@ func TestALaterSnapshotUploadsOnlyWhatChanged(t *testing.T) {
 	b.requireHas(refOf("second"), files)
 }
 
-func TestASnapshotDoesWithoutABaseThatHasLostAPack(t *testing.T) {
-	b, first, files := bucketAt(t, t.TempDir()), refOf("first"), tree{"pass": noise(1, 1<<20)}
-	b.save(first, nil, files)
-	require.NoError(t, os.Remove(filepath.Join(b.folder, "pod/first-0.pack")))
-	b.save(refOf("second"), &first, files)
-	b.requireHas(refOf("second"), files)
+func TestASnapshotDoesWithoutWhatIsDamagedOfItsBase(t *testing.T) {
+	for _, damage := range []func(path string) error{os.Remove, func(path string) error {
+		object, err := os.ReadFile(path)
+		require.NoError(t, err)
+		object[len(object)/2]++
+		return os.WriteFile(path, object, 0o600)
+	}} {
+		b, first, files := bucketAt(t, t.TempDir()), refOf("first"), tree{"pass": noise(1, 3*packBytes)}
+		whole := b.save(first, nil, files)
+		require.NoError(t, damage(filepath.Join(b.folder, "pod/first-0.pack")))
+
+		assert.Less(t, b.save(refOf("second"), &first, files), whole/2)
+
+		b.requireHas(refOf("second"), files)
+	}
+}
+
+func TestAManifestStaysSmallForMemoryOfEqualPages(t *testing.T) {
+	b, ref := bucketAt(t, t.TempDir()), refOf("a")
+	files := tree{"memory.pages": slices.Repeat(noise(1, pageBytes), maxInlineExtents+1)}
+	b.save(ref, nil, files)
+	b.sweep(ref)
+
+	found, err := b.Find(t.Context(), ref)
+	require.NoError(t, err)
+	assert.Empty(t, found.manifest.Files)
+	assert.EqualValues(t, len(files["memory.pages"]), found.Bytes())
+	b.requireHas(ref, files)
+
+	require.NoError(t, os.Truncate(filepath.Join(b.folder, "pod/a.manifest"), maxManifestBytes+1))
+	_, err = b.Find(t.Context(), ref)
+	assert.ErrorContains(t, err, "larger than any")
 }
 
 func TestADamagedOrForeignSnapshotIsRefusedByName(t *testing.T) {
@@ -253,4 +285,37 @@ func TestAStoreThatHangsFailsByName(t *testing.T) {
 		_, err := request(t.Context(), "write a block", func(context.Context) (int, error) { <-t.Context().Done(); return 0, nil })
 		assert.ErrorContains(t, err, "write a block: the store did not answer within 30s")
 	})
+}
+
+func TestAnS3ServerThatFailsIsNotTakenForOneThatLacksTheSnapshot(t *testing.T) {
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("X-Amz-Request-Id", "A301F")
+		w.WriteHeader(http.StatusForbidden)
+	}))
+	defer server.Close()
+	s, err := Open(t.Context(), "s3://snapshots?region=test&use_path_style=true&anonymous=true&endpoint="+server.URL)
+	require.NoError(t, err)
+	defer s.Close()
+
+	_, err = s.Find(t.Context(), refOf("a"))
+
+	assert.Regexp(t, "^StoreFailed: ", err)
+	assert.Error(t, s.remove(t.Context(), "pod/a.manifest"))
+}
+
+func TestCloseDoesNotWaitForAMountThatHangs(t *testing.T) {
+	dir := tree{"pod/other": nil}.write(t)
+	stuck := filepath.Join(dir, "pod/a.manifest")
+	require.NoError(t, syscall.Mkfifo(stuck, 0o600))
+	s, err := Open(t.Context(), "file://"+dir)
+	require.NoError(t, err)
+	ctx, cancel := context.WithTimeout(t.Context(), 100*time.Millisecond)
+	defer cancel()
+
+	_, err = s.Find(ctx, refOf("a"))
+	s.Close()
+
+	assert.ErrorIs(t, err, context.DeadlineExceeded)
+	writer, err := os.OpenFile(stuck, os.O_RDWR, 0) // That lets the reader go.
+	require.NoError(t, errors.Join(err, writer.Close()))
 }

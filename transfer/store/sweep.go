@@ -6,10 +6,7 @@ import (
 	"os"
 	"path/filepath"
 
-	"gocloud.dev/gcerrors"
 	"golang.org/x/sync/errgroup"
-
-	"drover.dev/drover/internal/errclass"
 )
 
 // Sweep deletes all of a lineage that the snapshots to keep do not need. It asks for those only once it has
@@ -25,32 +22,35 @@ func (s *Store) Sweep(ctx context.Context, lineage string, keep func() ([]Ref, e
 	}
 	for _, ref := range kept {
 		m, err := getRecord[manifest](ctx, s, ref.object(manifestSuffix), ref.Key)
-		if err != nil && errclass.Of(err, "").Class == errclass.SnapshotInvalid {
+		if err != nil && isDamage(err) {
 			return nil // What it needs is unknown, and it may yet be mended. Its own deletion frees the rest.
 		} else if err != nil {
 			return err
 		}
 		delete(unneeded, ref.object(manifestSuffix))
 		delete(unneeded, ref.object(indexSuffix))
-		for _, p := range m.Packs {
-			delete(unneeded, p.Name)
+		for name := range m.needs(ref) {
+			delete(unneeded, name)
 		}
 	}
-	group, ctx := errgroup.WithContext(ctx)
+	group, removing := errgroup.WithContext(ctx)
 	group.SetLimit(requestsAtOnce)
 	for name := range maps.Keys(unneeded) {
-		group.Go(func() error { return s.remove(ctx, name) })
+		group.Go(func() error { return s.remove(removing, name) })
 	}
 	if err := group.Wait(); err != nil || s.folder == "" {
 		return err
 	}
-	_ = os.Remove(filepath.Join(s.folder, lineage)) // It stays unless it is empty.
+	// It stays unless it is empty.
+	_, _ = request(ctx, "delete "+lineage, func(context.Context) (struct{}, error) {
+		return struct{}{}, os.Remove(filepath.Join(s.folder, lineage))
+	})
 	return nil
 }
 
 func (s *Store) remove(ctx context.Context, name string) error {
 	_, err := request(ctx, "delete "+name, func(ctx context.Context) (struct{}, error) {
-		if err := s.bucket.Delete(ctx, name); gcerrors.Code(err) != gcerrors.NotFound {
+		if err := s.bucket.Delete(ctx, name); !s.lacks(ctx, name, err) {
 			return struct{}{}, err
 		}
 		return struct{}{}, nil

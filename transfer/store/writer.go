@@ -17,15 +17,10 @@ import (
 	"sync/atomic"
 
 	"golang.org/x/sync/errgroup"
-
-	"drover.dev/drover/internal/errclass"
 )
 
 const (
 	packBytes = 4 << 20
-	// leastUse is how much of an earlier pack must be in use for it to be drawn on again. So a restore
-	// fetches at most about four times what it needs.
-	leastUse = 0.25
 )
 
 var zeros [mostBlock]byte
@@ -34,8 +29,10 @@ var zeros [mostBlock]byte
 type Writer struct {
 	store *Store
 	ref   Ref
-	salt  [16]byte
-	hash  hash.Hash
+	// base is drawn on by the first upload.
+	base *Ref
+	salt [16]byte
+	hash hash.Hash
 
 	packs  []*pack
 	blocks map[sum]block
@@ -53,46 +50,12 @@ type block struct {
 	seenIn int32
 }
 
-// NewWriter fails at once if the store cannot be written. It does without a base that is damaged, and base may be nil.
+// NewWriter fails at once if the store cannot be written. It does without what is damaged of the base, which may be nil.
 func (s *Store) NewWriter(ctx context.Context, ref Ref, base *Ref) (*Writer, error) {
-	w := &Writer{store: s, ref: ref, hash: sha256.New(), blocks: map[sum]block{}, pages: map[string][]sum{}}
+	w := &Writer{store: s, ref: ref, base: base, hash: sha256.New(), blocks: map[sum]block{}, pages: map[string][]sum{}}
 	_, _ = rand.Read(w.salt[:])
-	if _, err := putRecord(ctx, s, ref.object(indexSuffix), ref.Key, &index{}); err != nil || base == nil {
-		return w, err
-	}
-	if err := w.drawOn(ctx, *base); err != nil && errclass.Of(err, "").Class != errclass.SnapshotInvalid {
-		return nil, err
-	}
-	return w, nil
-}
-
-func (w *Writer) drawOn(ctx context.Context, base Ref) error {
-	snapshot, err := w.store.Find(ctx, base)
-	if err != nil {
-		return err
-	}
-	known, err := getRecord[index](ctx, w.store, base.object(indexSuffix), base.Key)
-	if err != nil {
-		return err
-	}
-	packs := snapshot.manifest.Packs
-	used := make([]float64, len(packs))
-	for _, p := range known.Places {
-		if !p.within(packs) || len(known.Sums) != sumBytes*len(known.Places) {
-			return errclass.SnapshotInvalid.Errorf("the index does not fit its manifest")
-		}
-		used[p.Pack] += float64(p.Length)
-	}
-	for i, p := range known.Places {
-		if used[p.Pack] >= leastUse*float64(packs[p.Pack].ContentBytes) {
-			w.blocks[sum(known.Sums[i*sumBytes:])] = block{place: p}
-		}
-	}
-	for i := range packs {
-		w.packs = append(w.packs, &packs[i])
-	}
-	w.salt = known.Salt
-	return nil
+	_, err := putRecord(ctx, s, ref.object(indexSuffix), ref.Key, &index{})
+	return w, err
 }
 
 // Sent returns the bytes uploaded so far.
@@ -107,6 +70,11 @@ type Unchanged = func(path string, offset, length int64) bool
 // Upload stores what the folder has and the store lacks. Nothing may change the folder meanwhile. pace is asked
 // before each pack. After an error the Writer is of no further use.
 func (w *Writer) Upload(ctx context.Context, dir string, unchanged Unchanged, pace func(ctx context.Context, bytes int) error) error {
+	if w.base != nil && w.uploads == 0 {
+		if err := w.drawOn(ctx, *w.base); err != nil && !isDamage(err) {
+			return err
+		}
+	}
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(requestsAtOnce)
 	w.uploads, w.files = w.uploads+1, nil
@@ -263,6 +231,13 @@ func (w *Writer) Seal(ctx context.Context) error {
 	indexBytes, err := putRecord(ctx, w.store, w.ref.object(indexSuffix), w.ref.Key, known)
 	if err != nil {
 		return err
+	}
+	if extents, bytes := measure(m.Files); extents > maxInlineExtents {
+		stored, err := putRecord(ctx, w.store, w.ref.object(layoutSuffix), w.ref.Key, &layout{m.Files})
+		if w.sent.Add(stored); err != nil {
+			return err
+		}
+		m.Files, m.Layout = nil, &layoutEntry{stored, bytes}
 	}
 	manifestBytes, err := putRecord(ctx, w.store, w.ref.object(manifestSuffix), w.ref.Key, m)
 	w.sent.Add(indexBytes + manifestBytes)
