@@ -20,7 +20,7 @@ type ending struct {
 	*decision
 	intake   *intake
 	loadTime time.Duration
-	loadedAt time.Time
+	provenAt time.Time
 }
 
 // finish waits for the verdict first.
@@ -104,8 +104,8 @@ func (e *ending) removeTraces(ctx context.Context, record *journal.Record) error
 	if record.Target == commit.TargetResumed {
 		began := time.Now()
 		lost, err := e.Containers.AwaitLoaded(ctx, record.Pod)
-		e.loadedAt = time.Now()
-		e.loadTime += e.loadedAt.Sub(began)
+		e.loadTime += time.Since(began)
+		e.provenAt = time.Now().Add(max(probation-e.loadTime, probationOnceLoaded))
 		record.Problem, errs = lost, append(errs, err)
 	}
 	e.intake.close()
@@ -118,14 +118,18 @@ func (e *ending) removeTraces(ctx context.Context, record *journal.Record) error
 	return errors.Join(append(errs, e.Staging.Remove())...)
 }
 
-// probation is how long a pod runs with all its memory before the target says that it has arrived.
-const probation = time.Second
+const (
+	// probation is how long a pod runs before the target says that it has arrived. It runs while its memory loads, too.
+	probation = time.Second
+	// probationOnceLoaded is for what the last pages can bring on, such as an OOM kill.
+	probationOnceLoaded = 250 * time.Millisecond
+)
 
 // awaitProbation adds to what was lost while memory loaded how each container has failed by then.
 // The kubelet may report that only after the migration has ended.
 func (e *ending) awaitProbation(ctx context.Context, pod journal.Pod, lost *v1alpha1.Problem) *v1alpha1.Problem {
 	select {
-	case <-time.After(time.Until(e.loadedAt.Add(probation))):
+	case <-time.After(time.Until(e.provenAt)):
 	case <-ctx.Done():
 	}
 	if object := e.Cached(pod); object != nil && object.DeletionTimestamp != nil {
