@@ -8,6 +8,7 @@ import (
 	"net/netip"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -33,6 +34,7 @@ type Keeper struct {
 	cluster *cluster.Cluster
 	runtime *node.Runtime
 	due     chan struct{}
+	ranges  atomic.Pointer[[]netip.Prefix]
 
 	// mu is held for a pass.
 	mu         sync.Mutex

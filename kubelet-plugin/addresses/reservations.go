@@ -19,17 +19,31 @@ func (k *Keeper) Obstacle(ctx context.Context, present []netip.Addr) (string, er
 	if err != nil {
 		return "", err
 	}
-	own, err := k.fetchOwn(ctx)
+	ranges, err := k.rangesFor(ctx, present)
 	for _, addr := range present {
 		if _, leased := leases[addr]; !leased {
 			return fmt.Sprintf("on %s it does not come from the IPAM plugin host-local", k.cluster.Node), err
 		}
-		pods := rangeOf(addr, v1alpha1.PodRanges(&own))
+		pods := rangeOf(addr, ranges)
 		if limit := limitOf(pods); !leases[addr].Reserved && countReserved(leases, pods) >= limit {
 			return fmt.Sprintf("%s has reserved %d addresses for moved pods, which is its limit", k.cluster.Node, limit), err
 		}
 	}
 	return "", err
+}
+
+// rangesFor asks the API server only if the node seems to have got other ranges. A standby asks for each checkpoint,
+// and must outlast an outage.
+func (k *Keeper) rangesFor(ctx context.Context, present []netip.Addr) ([]netip.Prefix, error) {
+	if known := k.ranges.Load(); known != nil && (len(*known) == 0 || slices.ContainsFunc(*known, func(p netip.Prefix) bool { return slices.ContainsFunc(present, p.Contains) })) {
+		return *known, nil
+	}
+	own, err := k.fetchOwn(ctx)
+	ranges := v1alpha1.PodRanges(&own)
+	if own.Name != "" {
+		k.ranges.Store(&ranges)
+	}
+	return ranges, err
 }
 
 // rangeOf returns the one of the node's ranges that has the address, or else one of the usual size.
