@@ -48,6 +48,10 @@ type Shelter string
 const (
 	ShelterBegun Shelter = "Begun"
 	ShelterDone  Shelter = "Done"
+	// ShelterLoose means that the pod is its owners' again, and stays even if its node is declared off. So they need not be held back.
+	ShelterLoose Shelter = "Loose"
+	// ShelterTight is Done, for a pod that admission does not let become so.
+	ShelterTight Shelter = "Tight"
 )
 
 // Ledger is the controller's own record. Nothing else should depend on it.

@@ -14,6 +14,9 @@ type StoredCheckpoint struct {
 	Node string `json:"node"`
 }
 
+// ReservationPolicy names the admission policy that enforces reservations.
+const ReservationPolicy = "drover-reservation"
+
 // Reservation is enforced by an admission policy, so it holds while the controller is down.
 type Reservation struct {
 	// PodName is a name that no other pod may be given.

@@ -94,6 +94,9 @@ type Standing struct {
 	// InDoubtSince is when the pod's node was found not ready. From then on the migration may own what the pod did, and a Job's pod itself.
 	// +optional
 	InDoubtSince *metav1.MicroTime `json:"inDoubtSince,omitempty"`
+	// Tolerated is how long the pod would have stayed on that node. The standby has it stay until it is declared off.
+	// +optional
+	Tolerated TolerationLimits `json:"tolerated,omitempty"`
 	// FailingOver means that the source node has been declared out of service.
 	// +optional
 	FailingOver bool `json:"failingOver,omitempty"`
@@ -105,6 +108,16 @@ type Standing struct {
 	// +optional
 	Withdrawal *Problem `json:"withdrawal,omitempty"`
 }
+
+// TolerationLimits has a pod's tolerationSeconds by taint.
+type TolerationLimits map[string]int64
+
+var (
+	// DoubtTaints are those of a node that is not ready.
+	DoubtTaints = []string{corev1.TaintNodeNotReady, corev1.TaintNodeUnreachable}
+	// LossTaints also has that of one which is declared off.
+	LossTaints = append(slices.Clone(DoubtTaints), corev1.TaintNodeOutOfService)
+)
 
 // Copied has sums of a pod as it once was.
 type Copied struct {
@@ -134,7 +147,7 @@ func (m *PodMigration) StandsBy() bool {
 
 // Shelters reports whether the migration has a checkpoint of that pod, whose node is in doubt. To end the pod would give that up.
 func (m *PodMigration) Shelters(pod types.UID) bool {
-	return m.Status.SourcePodUID == pod && m.Status.Ledger.Standby.InDoubtSince != nil && m.Status.Phase == PhaseStandby
+	return m.Status.SourcePodUID == pod && m.Status.Ledger.Standby.InDoubtSince != nil && (m.Status.Phase == PhaseStandby || m.Status.Phase == PhaseCopying)
 }
 
 // Delegates reports whether a standby has the attempt. The status then repeats that one's, and asks nothing of any agent.

@@ -49,6 +49,10 @@ type Storing struct {
 	// Faults counts the failures for which neither the node nor the store was to blame.
 	// +optional
 	Faults int32 `json:"faults,omitempty"`
+	// HoldsBinding has the admission policy refuse the pod a node while it is Suspended. Its owner has it then, and
+	// would take a kubelet's rejection for the program's end.
+	// +optional
+	HoldsBinding bool `json:"holdsBinding,omitempty"`
 	// TriedNodes have lately been given a restore, so that the scheduler is asked for another.
 	// +optional
 	TriedNodes []string `json:"triedNodes,omitempty"`

@@ -53,6 +53,12 @@ func (r *Reconciler) act(ctx context.Context, world observed.World, decision *pl
 		return new(plan.Enlisted(world)), enlist(ctx, r.api, world.Replacement)
 	case action.Shelter:
 		return new(plan.Sheltered(world)), r.shelter(ctx, world)
+	case action.Loosen:
+		loose, err := loosen(ctx, r.api, world)
+		return new(plan.Loosened(world, loose)), err
+	case action.Relent:
+		_, err := tolerate(ctx, r.api, world)
+		return new(plan.Relented(world)), err
 	case action.Unshelter:
 		return new(plan.Unsheltered(world)), r.unshelter(ctx, world)
 	case action.WithholdLabels:

@@ -235,7 +235,7 @@ func claimsOn(ctx context.Context, api client.Reader, migration *v1alpha1.PodMig
 		return "", "", err
 	}
 	for _, other := range append(same.Items, onto.Items...) {
-		if other.UID == migration.UID || !other.Moving() || other.Status.Ledger.Standby.Call != nil {
+		if other.UID == migration.UID || !other.Moving() || other.Status.Ledger.Standby.Call != nil || yields(&other, migration) {
 			continue
 		}
 		if other.Status.Phase.Final() {

@@ -22,10 +22,7 @@ import (
 	"drover.dev/drover/controller/replacement"
 )
 
-const (
-	reservationPolicy = "drover-reservation"
-	templateVersion   = 1
-)
+const templateVersion = 1
 
 // unreserved asks the API server, by a dry run, whether it would still admit a pod that
 // the reservation is to keep out. Its policy sees a new status only after a moment.
@@ -39,7 +36,7 @@ func unreserved(ctx context.Context, api client.Client, world *observed.World) b
 		return false
 	}
 	err := api.Create(ctx, replacement.Intruder(like, status.Reservation, status.Ledger.Owners), client.DryRunAll)
-	return err == nil || !strings.Contains(err.Error(), "'"+reservationPolicy+"'")
+	return err == nil || !strings.Contains(err.Error(), "'"+v1alpha1.ReservationPolicy+"'")
 }
 
 // templateOf names where the replacement's spec is kept while no pod has it. Every node

@@ -66,11 +66,16 @@ func (s storing) rival(ctx context.Context, world *observed.World) (string, erro
 	err := s.api.List(ctx, &others, client.InNamespace(m.Namespace), client.HasLabels{v1alpha1.LabelUnfinished})
 	for _, other := range others.Items {
 		once := world.Snapshot != nil && world.Snapshot.Spec.Suspension && other.Status.Snapshot == m.Status.Snapshot
-		if other.UID != m.UID && other.Status.Checkpoint != nil && (once || other.Moving() && other.Spec.PodName == m.Spec.PodName) {
+		if other.UID != m.UID && other.Status.Checkpoint != nil && (once || other.Moving() && !yields(&other, m) && other.Spec.PodName == m.Spec.PodName) {
 			return other.Name, nil
 		}
 	}
 	return "", err
+}
+
+// yields reports whether a pod whose snapshot is refused may get another in its place.
+func yields(suspended, to *v1alpha1.PodMigration) bool {
+	return to.Spec.FromSnapshot != "" && suspended.Status.Phase == v1alpha1.PhaseSuspended && suspended.Status.Reason == v1alpha1.ReasonSnapshotInvalid
 }
 
 // act carries out the actions that only such a pod has.
@@ -83,7 +88,10 @@ func (s storing) act(ctx context.Context, world observed.World, decision *plan.D
 	case action.KeepSnapshot:
 		err = s.Amend(ctx, world.Snapshot, func(status *v1alpha1.PodSnapshotStatus) { status.Ready = true })
 	case action.GrantSnapshot:
-		next, err = s.grant(ctx, world, world.Snapshot, world.Replacement.Spec.NodeName)
+		// A node that finds no snapshot may only lack the mount, so it is the controller that calls one missing.
+		if _, err = s.Verify(ctx, world.Snapshot); err == nil || v1alpha1.ProblemOf(err, "").Reason != v1alpha1.ReasonSnapshotInvalid {
+			next, err = s.grant(ctx, world, world.Snapshot, world.Replacement.Spec.NodeName)
+		}
 	case action.Lend:
 		err = patchPod(ctx, s.api, world.Replacement, func(pod *corev1.Pod) { giveToOwners(pod, &world.Migration.Status.Ledger) })
 	case action.Reclaim:

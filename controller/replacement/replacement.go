@@ -173,6 +173,7 @@ func forgetOwn(pod *corev1.Pod) {
 		delete(pod.Annotations, key)
 	}
 	delete(pod.Labels, v1alpha1.LabelLeader)
+	pod.Spec.Tolerations = slices.DeleteFunc(pod.Spec.Tolerations, isWithdrawn)
 }
 
 // forgetAdmission drops what the API server and the scheduler added, and would refuse in a new pod.

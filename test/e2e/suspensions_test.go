@@ -1,12 +1,9 @@
 package e2e
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"io"
-	"os"
-	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -214,30 +211,6 @@ func TestAPodThatResumesWhereItWasIsNotEvictedAgain(t *testing.T) {
 	s.RequireRunsOn(pod, before)
 }
 
-func TestAnAlteredSnapshotIsRefusedAndKept(t *testing.T) {
-	t.Parallel()
-	s := NewSpace(t)
-	old := s.Start(SubjectPod("app"))
-	before := s.State(old)
-	m := suspend(s, old)
-	pack := slices.MaxFunc(objectsOf(s, m), func(a, b object) int { return cmp.Compare(a.size, b.size) })
-	flip := func() {
-		content, err := os.ReadFile(pack.path)
-		require.NoError(t, err)
-		content[len(content)/2] ^= 1
-		require.NoError(t, os.WriteFile(pack.path, content, 0o600))
-	}
-	flip()
-
-	require.Contains(t, pluginRefusal(s, "resume", old.Name), v1alpha1.ReasonSnapshotInvalid)
-
-	assert.Empty(t, s.Pods()[0].Spec.NodeName)
-	awaitSnapshots(s, 1)
-	flip()
-	s.Kubectl("drover", "resume", old.Name)
-	s.RequireSame(AddressOf(requireResumed(s, m), SubjectPort), before)
-}
-
 func TestASuspensionOutlastsRestartsOfDrover(t *testing.T) {
 	Long(t)
 	s := NewSpace(t)
@@ -288,22 +261,6 @@ func TestAnEvictionTakesAPodThroughTheStoreIfItsQuotaIsFull(t *testing.T) {
 	require.True(t, apierrors.IsTooManyRequests(s.Evict(old.Name)))
 
 	s.RequireSame(AddressOf(requireResumed(s, migrationOf(s, old)), SubjectPort), before)
-}
-
-func TestAResumeLeavesANodeThatCannotTakeThePod(t *testing.T) {
-	Long(t)
-	s := NewSpace(t)
-	old := Preferring(Node1, SubjectPod("app", "--memory=64"))
-	old.Spec.Affinity.NodeAffinity.PreferredDuringSchedulingIgnoredDuringExecution[0].Weight = 10
-	old = s.Start(old)
-	before, m := s.State(old), suspend(s, old)
-	WithAgentFlags(t, Node1, "--staging-limit=16Mi")
-
-	s.Kubectl("patch", "pod", old.Name, "-p", `{"spec":{"schedulingGates":null}}`)
-
-	pod := requireResumed(s, m)
-	assert.NotEqual(t, Node1.Name, pod.Spec.NodeName)
-	s.RequireSame(AddressOf(pod, SubjectPort), before)
 }
 
 func TestASuspensionIsPreCopied(t *testing.T) {

@@ -145,10 +145,27 @@ func Sheltered(world observed.World) Decision {
 	return w.decision()
 }
 
+// Loosened returns the next move once the API server has answered Loosen.
+func Loosened(world observed.World, admitted bool) Decision {
+	w := newWorkflows(world)
+	if w.Ledger.Shelter = v1alpha1.ShelterTight; admitted {
+		w.Ledger.Shelter = v1alpha1.ShelterLoose
+		w.ReleaseReservation()
+	}
+	return w.decision()
+}
+
+// Relented returns the next move once Relent is done.
+func Relented(world observed.World) Decision {
+	w := newWorkflows(world)
+	w.Ledger.Standby.Tolerated = nil
+	return w.decision()
+}
+
 // Unsheltered returns the next move once Unshelter is done.
 func Unsheltered(world observed.World) Decision {
 	w := newWorkflows(world)
-	w.Ledger.Standby.InDoubtSince, w.Ledger.Shelter = nil, ""
+	w.Ledger.Standby.InDoubtSince, w.Ledger.Standby.Tolerated, w.Ledger.Shelter = nil, nil, ""
 	return w.decision()
 }
 

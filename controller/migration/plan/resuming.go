@@ -7,6 +7,7 @@ import (
 	"time"
 
 	batchv1 "k8s.io/api/batch/v1"
+	corev1 "k8s.io/api/core/v1"
 
 	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/controller/migration/plan/action"
@@ -26,8 +27,8 @@ const (
 )
 
 // resuming brings a pod back from the snapshot store, by the later attempts of a sequential move. While the
-// replacement has no node it is lent to the pod's owners, who then miss nothing. It is taken back before it is restored
-// into, so that a restore that fails is no failure of theirs.
+// replacement has no node it is lent to the pod's owners, who then miss nothing. It is taken back before it is given
+// one, so that neither a kubelet's rejection nor a restore that fails is a failure of theirs.
 type resuming struct {
 	*steps.Move
 	attempts steps.Attempts
@@ -162,11 +163,15 @@ func (r resuming) place() {
 	}
 	switch node := r.Replacement.Spec.NodeName; {
 	case !r.Holds(r.Replacement):
+		// Another scheduler may not tell of a binding that was refused.
+		r.Ledger.Storing.HoldsBinding = !preflight.Bare(r.Replacement) && r.Replacement.Spec.SchedulerName == corev1.DefaultSchedulerName
 		r.Enter(v1alpha1.PhaseSuspended)
 		r.ReleaseReservation()
 		r.sayWhy()
-	case node == "":
+	case node == "" && (replacement.Gated(r.Replacement) || observed.Unschedulable(r.Replacement) != nil || r.Waited(steps.Patience)):
 		r.Action = action.Lend
+	case node == "":
+		r.Sayf("Waiting for the scheduler to place the pod.")
 	case r.Template == nil:
 		r.attempts.GiveUp(templateLost)
 	default:
@@ -185,7 +190,7 @@ func (r resuming) suspended() {
 	switch {
 	case pod == nil || observed.Deleted(pod) && pod.Spec.NodeName == "":
 		r.outcome.Fail(*v1alpha1.Problemf(v1alpha1.ReasonPodStopped, "Pod %s was deleted while it was suspended. PodSnapshot %s keeps its state", r.Status.TargetPod, r.Status.Snapshot))
-	case pod.Spec.NodeName != "":
+	case pod.Spec.NodeName != "" || observed.BindingHeld(pod) || r.Ledger.Step == v1alpha1.StepReserving:
 		r.reclaim()
 	// To cancel a suspension is to let the pod run on.
 	case replacement.Gated(pod) && (again && r.Waited(delay) || r.Cancelled() && r.Ledger.Storing.Setback == nil):
@@ -197,7 +202,7 @@ func (r resuming) suspended() {
 
 // reclaim does without the reservation if it must: a spare that the owner starts is the lesser evil.
 func (r resuming) reclaim() {
-	switch r.Sayf("Resuming the pod on %s.", r.Replacement.Spec.NodeName); {
+	switch r.Sayf("The scheduler has found a node. Resuming the pod."); {
 	case r.Holds(r.Replacement):
 		r.Enter(v1alpha1.PhaseReplacing)
 	case r.Ledger.Step != v1alpha1.StepReserving:

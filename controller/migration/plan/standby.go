@@ -24,6 +24,8 @@ const (
 	policyLag = 2 * time.Second
 	// reservationLag is how long the API server is given to enforce a reservation that nothing confirms.
 	reservationLag = time.Second
+	// longestHoldUp is how long a node in doubt keeps the pod's owner from adding pods, unless the pod tolerates less.
+	longestHoldUp = 5 * time.Minute
 )
 
 // standby is a move that stops before its pause, with its replacement parked and fed. It goes on when another
@@ -160,24 +162,49 @@ func (s standby) rescues() bool {
 	case !s.sheltered():
 	case record.FailingOver || s.SourceGone():
 		s.failOver()
-	// Its owner has waited as long as the pod tolerates a lost node, and may start afresh.
+	// Its owner or a user has removed the pod, or it tolerated too little to be kept.
 	case !s.Cluster.OutOfService(node) && (s.Source == nil || !s.Ledger.Sequence.KeepName) && s.attempts.SourceStopped():
 	default:
-		s.keepPlace()
+		s.bide()
 		s.Sayf("The pod's node is in doubt, and the standby %s on %s keeps its checkpoint until PodMigration %s is cancelled. %s",
 			s.Status.TargetPod, s.Status.TargetNode, s.Migration.Name, ifOffForGood(node))
 	}
 	return true
 }
 
-// sheltered reports whether Kubernetes may remove the pod without harm, and otherwise sees to that.
-func (s standby) sheltered() bool {
-	record := &s.Ledger.Standby
-	if s.Ledger.Shelter == v1alpha1.ShelterDone || s.Source == nil {
-		return true
+// bide keeps the pod's place. If the doubt lasts, the pod itself does that, so that its owner can add others again.
+func (s standby) bide() {
+	if s.Ledger.Shelter == v1alpha1.ShelterLoose {
+		return
 	}
 	s.keepPlace()
-	record.InDoubtSince = cmp.Or(record.InDoubtSince, new(metav1.NewMicroTime(s.Now)))
+	record, holdUp := &s.Ledger.Standby, longestHoldUp
+	for _, taint := range v1alpha1.DoubtTaints {
+		if seconds, limited := record.Tolerated[taint]; limited && seconds < int64(holdUp.Seconds()) {
+			holdUp = time.Duration(seconds) * time.Second
+		}
+	}
+	if s.Ledger.Shelter == v1alpha1.ShelterDone && !s.Ledger.Sequence.KeepName && s.podStays() && s.Now.Sub(record.InDoubtSince.Time) >= holdUp {
+		s.Ledger.Shelter, s.Action = v1alpha1.ShelterBegun, action.Loosen
+	}
+}
+
+func (s standby) podStays() bool {
+	return !observed.Deleted(s.Source) && !s.Cluster.OutOfService(s.Status.SourceNode)
+}
+
+// sheltered reports whether the pod may go on as it is, or be removed without harm, and otherwise sees to that.
+func (s standby) sheltered() bool {
+	record := &s.Ledger.Standby
+	if s.Ledger.Shelter == v1alpha1.ShelterLoose && !s.podStays() {
+		s.Ledger.Shelter, record.InDoubtSince = v1alpha1.ShelterBegun, new(metav1.NewMicroTime(s.Now))
+	}
+	if s.Ledger.Shelter != "" && s.Ledger.Shelter != v1alpha1.ShelterBegun || s.Source == nil {
+		return true
+	} else if record.InDoubtSince == nil {
+		record.InDoubtSince, record.Tolerated = new(metav1.NewMicroTime(s.Now)), replacement.TolerationLimits(s.Source)
+	}
+	s.keepPlace()
 	if s.Sayf("Node %s is not ready. Keeping the pod's place.", s.Status.SourceNode); s.Now.Sub(record.InDoubtSince.Time) >= reservationLag {
 		s.Ledger.Shelter, s.Action = v1alpha1.ShelterBegun, action.Shelter
 	}

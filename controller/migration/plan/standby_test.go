@@ -14,7 +14,10 @@ import (
 )
 
 func (s *scenario) applyToStandby(done action.Action) {
-	next := map[action.Action]func(observed.World) Decision{action.CatchUp: CaughtUp, action.Enlist: Enlisted, action.Shelter: Sheltered, action.Unshelter: Unsheltered}[done]
+	next := map[action.Action]func(observed.World) Decision{
+		action.CatchUp: CaughtUp, action.Enlist: Enlisted, action.Shelter: Sheltered, action.Unshelter: Unsheltered,
+		action.Relent: Relented, action.Loosen: func(w observed.World) Decision { return Loosened(w, true) },
+	}[done]
 	if next != nil {
 		s.apply(next(s.World))
 	}
@@ -55,7 +58,7 @@ func (s *scenario) toDoubt() {
 func TestAStandbyResumesOnlyOnceItsSourceIsDeclaredOff(t *testing.T) {
 	s := standingBy(t)
 	s.toDoubt()
-	s.pass(24 * time.Hour)
+	s.pass(longestHoldUp / 2)
 	s.expect(v1alpha1.PhaseStandby)
 	require.Empty(t, s.status.HeldCopy)
 
@@ -64,6 +67,38 @@ func TestAStandbyResumesOnlyOnceItsSourceIsDeclaredOff(t *testing.T) {
 	s.pass(policyLag)
 	s.expect(v1alpha1.PhaseCopying)
 	require.Equal(t, v1alpha1.HeldCopyResume, s.status.HeldCopy)
+}
+
+func TestALongDoubtFreesTheOwnerAndKeepsTheCheckpoint(t *testing.T) {
+	s := standingBy(t)
+	s.toDoubt()
+	s.pass(longestHoldUp)
+	s.expect(v1alpha1.PhaseStandby, action.Loosen)
+	s.pass(24 * time.Hour)
+	s.expect(v1alpha1.PhaseStandby)
+	require.True(t, s.status.Reservation.Until.Time.Before(s.Now), "the Job can add no pod")
+
+	s.Cluster.Nodes["node1"].Spec.Taints = []corev1.Taint{{Key: corev1.TaintNodeOutOfService, Effect: corev1.TaintEffectNoExecute}}
+	s.expect(v1alpha1.PhaseStandby)
+	require.True(t, s.status.Reservation.Until.After(s.Now), "the Job would start another pod")
+	s.pass(reservationLag)
+	s.expect(v1alpha1.PhaseStandby, action.Shelter, action.Enlist)
+}
+
+func TestAnOwnerStaysHeldBackIfAdmissionKeepsThePodFromStaying(t *testing.T) {
+	s := standingBy(t)
+	s.toDoubt()
+	s.apply(Loosened(s.World, false))
+	s.pass(24 * time.Hour)
+	s.expect(v1alpha1.PhaseStandby)
+	require.True(t, s.status.Reservation.Until.After(s.Now))
+}
+
+func TestAPodIsNotKeptForAStandbyThatIsLostToo(t *testing.T) {
+	s := standingBy(t)
+	s.toDoubt()
+	s.Replacement = nil
+	s.expect(v1alpha1.PhaseUndoing, action.Relent)
 }
 
 func TestAPodWhoseNodeComesBackGetsBackWhatItOwned(t *testing.T) {
@@ -80,7 +115,7 @@ func TestAStandbyThatIsCancelledInDoubtGivesBackWhatItHeld(t *testing.T) {
 	s.cancel()
 	s.target(v1alpha1.TargetAborted, v1alpha1.ReasonCancelled)
 	s.status.Source.CleanedUp = true
-	s.expectFailure(v1alpha1.ReasonCancelled, action.Unshelter, action.DeleteReplacement)
+	s.expectFailure(v1alpha1.ReasonCancelled, action.Relent, action.Unshelter, action.DeleteReplacement)
 }
 
 func TestAStandbyFollowsLabelsAndMakesWayForAnotherSpec(t *testing.T) {

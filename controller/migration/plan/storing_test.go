@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"drover.dev/drover/api/v1alpha1"
@@ -39,7 +40,7 @@ func (s *scenario) applyToStore(decision Decision) {
 func withStore(t *testing.T, mode v1alpha1.StoreMode) *scenario {
 	s := newScenario(t, v1alpha1.StrategyAuto)
 	s.own("batch/v1", "Job")
-	s.Migration.Spec.Store, s.HasStore = mode, true
+	s.Migration.Spec.Store, s.HasStore, s.Source.Spec.SchedulerName = mode, true, corev1.DefaultSchedulerName
 	s.expect(v1alpha1.PhasePreflight, action.Propose)
 	return s
 }
@@ -54,7 +55,13 @@ func (s *scenario) toSuspended() {
 	s.Helper()
 	s.toUploading()
 	s.source(v1alpha1.SourceStored)
-	s.expect(v1alpha1.PhaseSuspended, action.VerifySnapshot, action.ForceVacate, action.KeepSnapshot, action.CreateReplacement, action.Lend)
+	if s.Migration.Spec.Store == v1alpha1.StoreSuspend {
+		s.expect(v1alpha1.PhaseSuspended, action.VerifySnapshot, action.ForceVacate, action.KeepSnapshot, action.CreateReplacement, action.Lend)
+		return
+	}
+	s.expect(v1alpha1.PhaseReplacing, action.VerifySnapshot, action.ForceVacate, action.KeepSnapshot, action.CreateReplacement)
+	s.noRoom()
+	s.expect(v1alpha1.PhaseSuspended, action.Lend)
 }
 
 // failResume has the scheduler place the pod, and its node fail to restore it.
@@ -168,6 +175,15 @@ func (s *scenario) expectAnotherResume() {
 	s.Helper()
 	s.pass(maxBackOff)
 	s.expect(v1alpha1.PhaseSuspended, action.Ungate)
+}
+
+func TestAPodIsTakenBackBeforeItGetsANodeAndLentAgainIfThatHasFilled(t *testing.T) {
+	s := resumed(t)
+	require.True(t, s.status.Ledger.Storing.HoldsBinding)
+	s.Replacement.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodScheduled, Reason: corev1.PodReasonSchedulerError, Message: v1alpha1.ReservationPolicy}}
+	s.expect(v1alpha1.PhaseReplacing, action.Reclaim)
+	s.noRoom()
+	s.expect(v1alpha1.PhaseSuspended, action.Lend)
 }
 
 func TestAnOutageOfTheStoreUsesUpNoTry(t *testing.T) {

@@ -33,6 +33,9 @@ func (u undoing) proceed() {
 	}
 	if u.sequential.takeSalvage() {
 		return
+	} else if len(u.Ledger.Standby.Tolerated) > 0 {
+		u.Action = action.Relent // What follows may wait for the pod's end.
+		return
 	}
 	if u.Ledger.Step != v1alpha1.StepCleaning {
 		switch {

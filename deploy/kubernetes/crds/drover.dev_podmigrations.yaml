@@ -961,6 +961,14 @@ spec:
                           did, and a Job's pod itself.
                         format: date-time
                         type: string
+                      tolerated:
+                        additionalProperties:
+                          format: int64
+                          type: integer
+                        description: Tolerated is how long the pod would have stayed
+                          on that node. The standby has it stay until it is declared
+                          off.
+                        type: object
                       withdrawal:
                         description: Withdrawal is why it no longer wants that.
                         properties:
@@ -993,6 +1001,11 @@ spec:
                           the node nor the store was to blame.
                         format: int32
                         type: integer
+                      holdsBinding:
+                        description: |-
+                          HoldsBinding has the admission policy refuse the pod a node while it is Suspended. Its owner has it then, and
+                          would take a kubelet's rejection for the program's end.
+                        type: boolean
                       mode:
                         description: Mode is Snapshot or Suspend if the attempts store
                           the pod.

@@ -1,5 +1,6 @@
 # Enforces status.reservation of each unfinished PodMigration. It runs inside the API server,
 # so no pod starts cold in a moving one's place even while the controller is down.
+# It also keeps a suspended pod off a node until the controller has taken it back from its owner.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -13,7 +14,7 @@ spec:
       - apiGroups: [""]
         apiVersions: [v1]
         operations: [CREATE]
-        resources: [pods]
+        resources: [pods, pods/binding]
   variables:
     - name: reservation
       expression: params.?status.?reservation.orValue({})
@@ -29,8 +30,17 @@ spec:
     - name: hasLapsed
       expression: >-
         has(variables.reservation.until) && timestamp(string(dyn(object.metadata).creationTimestamp)) >= timestamp(string(variables.reservation.until))
+    - name: binds
+      expression: request.kind.kind == 'Binding'
+    - name: isSuspended
+      expression: >-
+        params.?status.?phase.orValue('') == 'Suspended' && params.status.?targetPod.orValue('') == object.metadata.name &&
+        params.status.?ledger.?storing.?holdsBinding.orValue(false)
   validations:
-    - expression: "!variables.takesThePlace || variables.isTheReplacement || variables.hasLapsed"
+    - expression: "!variables.binds || !variables.isSuspended"
+      messageExpression: "'PodMigration ' + params.metadata.name + ' is about to resume the pod'"
+      reason: Forbidden
+    - expression: "variables.binds || !variables.takesThePlace || variables.isTheReplacement || variables.hasLapsed"
       messageExpression: "'PodMigration ' + params.metadata.name + ' is moving the pod that this one would replace'"
       reason: Forbidden
 ---
@@ -60,8 +70,8 @@ spec:
         operations: [CREATE]
         resources: [events]
   matchConditions:
-    - name: failed-create
-      expression: object.?reason.orValue('') == 'FailedCreate'
+    - name: failed
+      expression: object.?reason.orValue('') in ['FailedCreate', 'FailedScheduling']
   validations:
     - expression: >-
         !(object.?message.orValue('') + object.?note.orValue('')).contains("'drover-reservation'")

@@ -35,6 +35,7 @@ spec:
 # For a while a PodMigration owns the only live copy of a pod. Foreground deletion
 # would have that copy collected, and orphaning would let a ReplicaSet adopt it as
 # one too many. A finalizer can ask for either, as well as the delete options.
+# A PodSnapshot likewise owns the spec of a suspended pod.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -46,12 +47,12 @@ spec:
       - apiGroups: [drover.dev]
         apiVersions: ["*"]
         operations: [CREATE, UPDATE, DELETE]
-        resources: [podmigrations]
+        resources: [podmigrations, podsnapshots]
   variables:
-    - name: migration
-      expression: "request.operation == 'DELETE' ? oldObject : object"
+    - name: owner
+      expression: "dyn(request.operation == 'DELETE' ? oldObject : object)"
     - name: finished
-      expression: variables.migration.?status.?phase.orValue('') in ['Succeeded', 'Failed']
+      expression: variables.owner.?status.?phase.orValue('') in ['Succeeded', 'Failed']
     - name: byOptions
       expression: >-
         request.operation == 'DELETE' &&
@@ -60,10 +61,12 @@ spec:
     - name: byFinalizer
       expression: >-
         request.operation != 'DELETE' &&
-        variables.migration.metadata.?finalizers.orValue([]).exists(name, name in ['foregroundDeletion', 'orphan'])
+        variables.owner.metadata.?finalizers.orValue([]).exists(name, name in ['foregroundDeletion', 'orphan'])
   validations:
     - expression: variables.finished || !(variables.byOptions || variables.byFinalizer)
-      message: an unfinished PodMigration may own the only live copy of its pod; delete it with --cascade=background
+      messageExpression: >-
+        (request.kind.kind == 'PodSnapshot' ? 'a PodSnapshot owns the spec that a resume needs' : 'an unfinished PodMigration may own the only live copy of its pod') +
+        '; delete it with --cascade=background'
       reason: Forbidden
 ---
 apiVersion: admissionregistration.k8s.io/v1

@@ -63,9 +63,13 @@ const (
 	CatchUp Action = "CatchUp"
 	// Enlist leaves it without only those labels that any replacement lacks.
 	Enlist Action = "Enlist"
-	// Shelter gives the migration what a pod owns that may be removed at any moment, and takes the pod from its Job.
+	// Shelter gives the migration what a pod owns that may be removed at any moment, takes the pod from its Job, and keeps it on a node that is in doubt.
 	Shelter Action = "Shelter"
-	// Unshelter undoes that.
+	// Loosen gives that pod back to its Job, and keeps it on its node even when that is declared off.
+	Loosen Action = "Loosen"
+	// Relent lets Kubernetes remove it again.
+	Relent Action = "Relent"
+	// Unshelter undoes all that.
 	Unshelter Action = "Unshelter"
 	// Ungate lets the scheduler place a suspended pod.
 	Ungate Action = "Ungate"

@@ -56,6 +56,12 @@ func Holdup(pod *corev1.Pod) string {
 	return ""
 }
 
+// BindingHeld reports whether the scheduler has found a node, and Drover's policy has kept the pod from it.
+func BindingHeld(pod *corev1.Pod) bool {
+	scheduled := v1alpha1.PodCondition(pod, corev1.PodScheduled)
+	return scheduled != nil && scheduled.Reason == corev1.PodReasonSchedulerError && strings.Contains(scheduled.Message, v1alpha1.ReservationPolicy)
+}
+
 // Unschedulable returns the scheduler's refusal, unless it is preempting pods to make room.
 func Unschedulable(pod *corev1.Pod) *corev1.PodCondition {
 	scheduled := v1alpha1.PodCondition(pod, corev1.PodScheduled)

@@ -114,6 +114,7 @@ func (p Placer) RecordTemplate() {
 		origin = &needs.Origin
 	}
 	p.Action, p.Pod = action.RecordTemplate, replacement.Template(p.Migration, p.Source, origin, p.Ledger.Sequence.KeepName)
+	replacement.Tolerate(p.Pod, p.Ledger.Standby.Tolerated)
 	replacement.KeepDeadline(p.Pod, p.Source, p.Now)
 }
 
