@@ -47,3 +47,14 @@ func readThrough(ctx context.Context, r io.Reader) error {
 	}
 	return nil
 }
+
+// OpenPages returns the staged memory in each subfolder of dir, as far as it can be opened.
+func OpenPages(dir string) (files []*os.File) {
+	folders, _ := os.ReadDir(dir)
+	for _, folder := range folders {
+		if pages, err := os.Open(filepath.Join(dir, folder.Name(), pagesFile)); err == nil {
+			files = append(files, pages)
+		}
+	}
+	return files
+}

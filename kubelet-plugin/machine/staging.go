@@ -5,9 +5,11 @@ import (
 	"context"
 	"errors"
 	"io"
+	"os"
 
 	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/checkpoint"
+	"drover.dev/drover/checkpoint/memory"
 	"drover.dev/drover/checkpoint/state"
 	"drover.dev/drover/checkpoint/state/backlog"
 	"drover.dev/drover/checkpoint/state/spool"
@@ -36,6 +38,8 @@ type staging struct {
 	// backlog is set for a standby that takes checkpoints. summary is that of the latest, unless the spool has it.
 	backlog *backlog.Backlog
 	summary attempt.Summary
+	// removed are files that have no name any more.
+	removed []*os.File
 }
 
 func (s *staging) Dir() string { return string(s.dir) }
@@ -157,10 +161,19 @@ func (s *staging) Replay(ctx context.Context) error {
 	return s.stored.Replay(ctx, s.Staging, state.Summary())
 }
 
+// Remove keeps the memory's files open, since a disk can take seconds to free them.
 func (s *staging) Remove() (err error) {
-	defer s.share.Release()
+	s.removed = append(s.removed, memory.OpenPages(s.Dir())...)
 	if s.Staging != nil {
 		err, s.Staging = s.Close(), nil
 	}
 	return errors.Join(err, checkpoint.RemoveWorkDir(s.Dir()))
+}
+
+func (s *staging) Free() {
+	for _, file := range s.removed {
+		_ = file.Close()
+	}
+	s.removed = nil
+	s.share.Release()
 }

@@ -39,6 +39,7 @@ func (e *ending) finish(ctx context.Context) {
 		e.host.Ended(ctx, attempt.End{Handle: e.Handle, Pod: record.Pod, State: string(report.State), Problem: record.Problem})
 	}
 
+	defer e.Staging.Free()
 	var publishing sync.WaitGroup
 	publishing.Go(func() {
 		if record.Target == commit.TargetResumed {
@@ -115,7 +116,10 @@ func (e *ending) removeTraces(ctx context.Context, record *journal.Record) error
 	if record.Pod.NetNS != "" && record.Target == commit.TargetResumed {
 		errs = append(errs, e.Network.RemoveLock(record.Pod))
 	}
-	return errors.Join(append(errs, e.Staging.Remove())...)
+	if errs = append(errs, e.Staging.Remove()); record.Target != commit.TargetResumed {
+		e.Staging.Free() // The next attempt may need the space.
+	}
+	return errors.Join(errs...)
 }
 
 const (

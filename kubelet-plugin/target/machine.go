@@ -96,4 +96,6 @@ type Staging interface {
 	WithOpenFiles(ctx context.Context, restore func() error) error
 	Dir() string
 	Remove() error
+	// Free gives back the space of what was removed, which is slow.
+	Free()
 }

@@ -105,6 +105,8 @@ func (d disk) Sealed() bool {
 
 func (d disk) RemoveArchives() error { return nil }
 
+func (disk) Free() {}
+
 func (d disk) Remove() error {
 	return d.change("remove its folder", func() { delete(d.node.folders, d.attempt) })
 }

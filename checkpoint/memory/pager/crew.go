@@ -4,6 +4,7 @@ import (
 	"runtime"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -14,10 +15,10 @@ import (
 const (
 	// mostHands leaves a large node's other CPUs to its pods.
 	mostHands = 4
-	// piecesPerHand are enough to be worth waking a thread, and keep a fault waiting for about half a millisecond.
-	piecesPerHand = 4
+	// leastPieces are enough to be worth waking a thread, and mostPieces take about ten milliseconds.
+	leastPieces, mostPieces = 8, 128
 	// crewRest is for how long a fault or a failure leaves the loading to one thread.
-	crewRest = 20 * time.Millisecond
+	crewRest = 2 * time.Millisecond
 )
 
 // crew loads on several CPUs while no thread waits for a page. It handles no failure: what it could not place is
@@ -32,13 +33,13 @@ func (c *crew) rest() { c.restUntil = time.Now().Add(crewRest) }
 
 func (c *crew) close() { _ = unix.Munmap(c.buffers) }
 
-// load takes the last of what is lacking, and reports whether it has placed any.
+// load takes the last of what is lacking, and reports whether it has placed any. It stops at the first message.
 func (c *crew) load(uffd userfaultfd, pages int, lacking *memory.Extents) bool {
 	hands, pieceBytes := min(runtime.GOMAXPROCS(0), mostHands), loadPages*pageSize
 	if hands < 2 || time.Now().Before(c.restUntil) {
 		return false
 	}
-	pieces := lastPieces(*lacking, hands*piecesPerHand)
+	pieces := lastPieces(*lacking)
 	if c.buffers == nil && pieces != nil {
 		c.buffers, _ = newBuffer(mostHands * pieceBytes)
 	}
@@ -46,8 +47,9 @@ func (c *crew) load(uffd userfaultfd, pages int, lacking *memory.Extents) bool {
 		return false
 	}
 	placed := make([]uint64, len(pieces))
+	var taken atomic.Int64
 	work := func(hand int) {
-		for i := hand * piecesPerHand; i < (hand+1)*piecesPerHand; i++ {
+		for i := taken.Add(1) - 1; i < int64(len(pieces)) && !uffd.hasMessage(); i = taken.Add(1) - 1 {
 			buffer := c.buffers[uint64(hand)*pieceBytes:][:pieces[i].Length]
 			if n, _ := unix.Preadv2(pages, [][]byte{buffer}, int64(pieces[i].Offset), unix.RWF_NOWAIT); n == len(buffer) {
 				placed[i], _ = uffd.copy(pieces[i].Address, buffer)
@@ -71,14 +73,17 @@ func (c *crew) load(uffd userfaultfd, pages int, lacking *memory.Extents) bool {
 	return slices.Max(placed) > 0
 }
 
-// lastPieces returns that many of at most loadPages each, from the highest address down, or nil if there are fewer.
-func lastPieces(lacking memory.Extents, count int) (pieces []memory.Extent) {
+// lastPieces returns some of at most loadPages each, from the highest address down, or nil if there are too few.
+func lastPieces(lacking memory.Extents) (pieces []memory.Extent) {
 	for _, e := range slices.Backward(lacking) {
 		for end := e.End(); end > e.Address; end = pieces[len(pieces)-1].Address {
-			if pieces = append(pieces, e.Clip(end-min(end-e.Address, loadPages*pageSize), end)); len(pieces) == count {
+			if pieces = append(pieces, e.Clip(end-min(end-e.Address, loadPages*pageSize), end)); len(pieces) == mostPieces {
 				return pieces
 			}
 		}
 	}
-	return nil
+	if len(pieces) < leastPieces {
+		return nil
+	}
+	return pieces
 }

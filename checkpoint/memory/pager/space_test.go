@@ -214,7 +214,7 @@ func TestACrewLeavesLackingWhatItCannotPlace(t *testing.T) {
 	r.loading.raise()
 	require.NoError(t, <-r.filled)
 	// The first page of the second piece is there already.
-	const pages = mostHands * piecesPerHand * loadPages
+	const pages = 2 * leastPieces * loadPages
 	r.call(unix.SYS_MADVISE, r.start, loadPages*pageSize, unix.MADV_DONTNEED)
 	r.transfer(unix.ProcessVMWritev, r.want[loadPages*pageSize:][:pageSize], loadPages)
 	r.call(unix.SYS_MADVISE, r.start+(loadPages+1)*pageSize, (pages-loadPages-1)*pageSize, unix.MADV_DONTNEED)

@@ -43,6 +43,11 @@ func (u userfaultfd) read() (message, bool, error) {
 	return m, err == nil, err
 }
 
+func (u userfaultfd) hasMessage() bool {
+	ready, _ := unix.Poll([]unix.PollFd{{Fd: int32(u), Events: unix.POLLIN}}, 0)
+	return ready > 0
+}
+
 // copy places pages, wakes the threads that wait for them, and returns how many
 // bytes it placed. The kernel is given the address of pages as a number, so they
 // must lie outside the Go heap.
