@@ -2,7 +2,6 @@ package e2e
 
 import (
 	"cmp"
-	"context"
 	"os"
 	"slices"
 	"strings"
@@ -11,7 +10,6 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -105,14 +103,7 @@ func TestAResumeLeavesANodeThatCannotTakeThePod(t *testing.T) {
 func TestAKubeletThatRejectsAResumingPodCostsItsJobNothing(t *testing.T) {
 	Long(t)
 	s := NewSpace(t)
-	const room = "test.drover.dev/room"
-	s.Kubectl("label", "node", Node1.Name, room+"=true")
-	t.Cleanup(func() {
-		assert.NoError(t, Lab.Kubectl(context.Background(), "label", "nodes", "--all", room+"-").Run())
-	})
-	template := SubjectPod("job")
-	template.Spec.NodeSelector, template.Spec.RestartPolicy = map[string]string{room: "true"}, corev1.RestartPolicyNever
-	s.Create(&batchv1.Job{ObjectMeta: metav1.ObjectMeta{Name: "job"}, Spec: batchv1.JobSpec{BackoffLimit: new(int32(0)), Template: TemplateOf(template)}})
+	startJobOnNode1(s)
 	old := s.PodOf("job")
 	before, m := s.State(old), suspend(s, old)
 

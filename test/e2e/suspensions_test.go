@@ -149,13 +149,14 @@ func TestNothingStartsColdInASuspendedPodsPlace(t *testing.T) {
 	}
 }
 
-func TestAJobThatIsEvictedWithNoRoomOutlivesEveryNode(t *testing.T) {
-	Long(t)
-	s := NewSpace(t)
-	const room = "test.drover.dev/room"
+// room labels the nodes that startJobOnNode1's pod may run on.
+const room = "test.drover.dev/room"
+
+// startJobOnNode1 starts one that ends with its first failure.
+func startJobOnNode1(s *Space) *batchv1.Job {
 	s.Kubectl("label", "node", Node1.Name, room+"=true")
-	t.Cleanup(func() {
-		assert.NoError(t, Lab.Kubectl(context.Background(), "label", "nodes", "--all", room+"-").Run())
+	s.Cleanup(func() {
+		assert.NoError(s, Lab.Kubectl(context.Background(), "label", "nodes", "--all", room+"-").Run())
 	})
 	template := SubjectPod("job")
 	template.Spec.NodeSelector = map[string]string{room: "true"}
@@ -163,6 +164,13 @@ func TestAJobThatIsEvictedWithNoRoomOutlivesEveryNode(t *testing.T) {
 	template.Annotations = map[string]string{v1alpha1.AnnotationEvictionTimeout: "1m"}
 	job := &batchv1.Job{ObjectMeta: metav1.ObjectMeta{Name: "job"}, Spec: batchv1.JobSpec{BackoffLimit: new(int32(0)), Template: TemplateOf(template)}}
 	s.Create(job)
+	return job
+}
+
+func TestAJobThatIsEvictedWithNoRoomOutlivesEveryNode(t *testing.T) {
+	Long(t)
+	s := NewSpace(t)
+	job := startJobOnNode1(s)
 	old := s.PodOf("job")
 	before := s.State(old)
 	s.Kubectl("label", "node", Node1.Name, room+"-")
