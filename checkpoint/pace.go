@@ -1,6 +1,7 @@
 package checkpoint
 
 import (
+	"context"
 	"errors"
 
 	"drover.dev/drover/checkpoint/memory"
@@ -13,10 +14,20 @@ func (c *Capture) Tally() (sum memory.Tally) {
 		if own, ok := cc.(*criuCapture); ok {
 			tally := own.memory.Tally()
 			sum.Resident, sum.Unwritten = sum.Resident+tally.Resident+own.segments.Resident(), sum.Unwritten+tally.Unwritten
-			sum.Inherited += tally.Inherited
+			sum.Inherited, sum.Reused = sum.Inherited+tally.Inherited, sum.Reused+tally.Reused
 		}
 	}
 	return sum
+}
+
+// Reuse is memory.Sender.Reuse, for a Staging on this machine that has the folder dir.
+func (c *Capture) Reuse(ctx context.Context, dir string) error {
+	return each(c.pod.Containers, func(container Container) error {
+		if own, ok := c.containers[container.Name].(*criuCapture); ok {
+			return own.memory.Reuse(ctx, string(containerDir(dir, container.Name)))
+		}
+		return nil
+	})
 }
 
 // SlowDown holds each container to millicores until LiftSlowdown, or Thaw.

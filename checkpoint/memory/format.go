@@ -16,8 +16,9 @@ import (
 const (
 	formatVersion = 1
 
-	pagesFile = "memory.pages"
-	indexFile = "memory.index"
+	pagesFile      = "memory.pages"
+	indexFile      = "memory.index"
+	spareIndexFile = "memory.spare"
 
 	// maxIndexBytes is enough for about four million separate extents.
 	maxIndexBytes = 64 << 20

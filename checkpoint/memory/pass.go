@@ -18,7 +18,7 @@ type pass struct {
 }
 
 func (s *Sender) newPass(out *state.FrameWriter, final bool) *pass {
-	s.passes, s.tally = s.passes+1, Tally{}
+	s.passes, s.tally, s.reused = s.passes+1, Tally{Reused: s.reused}, 0
 	return &pass{Sender: s, out: out, final: final, seen: twins{}}
 }
 
@@ -83,7 +83,11 @@ func (s *pass) sendProcess(ctx context.Context, p *process) error {
 			next.block.live, next.block.watched = next.block.live&next.clean, found.watched
 		}
 	}
-	return s.buffers.ForPass(s.final).Each(ctx, len(jobs), func(i int, buffer []byte) error { return s.sendBlock(p, jobs[i], buffer) })
+	readers := s.buffers.ForPass(s.final)
+	if s.tally.Reused > 0 {
+		readers = s.buffers // No link holds them back.
+	}
+	return readers.Each(ctx, len(jobs), func(i int, buffer []byte) error { return s.sendBlock(p, jobs[i], buffer) })
 }
 
 func (s *pass) plan(p *process, found residency) job {

@@ -52,6 +52,8 @@ type Tally struct {
 	Resident, Unwritten int64
 	// Inherited is about those that a process shares with an earlier one.
 	Inherited int64
+	// Reused is those of a spare that it was the first to compare.
+	Reused int64
 }
 
 // Sender sends one container's memory. It reads the pages that may have been written, and sends those
@@ -72,6 +74,8 @@ type Sender struct {
 	verify   bool
 	passes   int
 	tally    Tally
+	// reused is for the next tally.
+	reused int64
 
 	entries []byte
 	// buffers holds a block for each reader.
@@ -103,7 +107,7 @@ func (s *Sender) Verify() { s.verify = true }
 func (s *Sender) Tally() Tally { return s.tally }
 
 // Precopy sends what changed in running processes since the last pass. It takes
-// one core, and leaves what vanishes under it to the final pass.
+// one core unless it compares a spare, and leaves what vanishes under it to the final pass.
 func (s *Sender) Precopy(ctx context.Context, w io.Writer, pids []int) error {
 	out := &state.FrameWriter{W: w}
 	if _, err := s.newPass(out, false).run(ctx, pids); err != nil {

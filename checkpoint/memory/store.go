@@ -77,8 +77,10 @@ type Image struct {
 
 // Open reads and checks the memory in dir. The error is fs.ErrNotExist if no
 // final pass has arrived there.
-func Open(dir string) (*Image, error) {
-	data, err := os.ReadFile(filepath.Join(dir, indexFile))
+func Open(dir string) (*Image, error) { return open(dir, indexFile) }
+
+func open(dir, indexName string) (*Image, error) {
+	data, err := os.ReadFile(filepath.Join(dir, indexName))
 	if err != nil {
 		return nil, err
 	}

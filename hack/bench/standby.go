@@ -31,9 +31,16 @@ const (
 // standbyRun is one run of each use of a standby.
 type standbyRun struct {
 	emptyMove, largeMove moveTimes
+	// The same, for a pod that keeps its name.
+	emptyNamed, largeNamed moveTimes
 	// alone and guarded are writes a second, without and with checkpoints.
 	alone, guarded float64
 }
+
+// naming says whether a pod keeps its name.
+type naming bool
+
+const newName, sameName naming = false, true
 
 // moveTimes count from the request, until the program runs on its target and until it has all its memory there.
 type moveTimes struct{ arrival, whole time.Duration }
@@ -55,7 +62,12 @@ func runStandby(ctx context.Context, lab *cluster.Lab, o options) (err error) {
 	runs := make([]standbyRun, o.runs)
 	for i := range runs {
 		r := &runs[i]
-		if err := errors.Join(withRedis(ctx, lab, 0, warmMove(&r.emptyMove, 0)), withRedis(ctx, lab, o.standbyMiB, r.large(o.standbyMiB))); err != nil {
+		if err := errors.Join(
+			withRedis(ctx, lab, 0, warmMove(&r.emptyMove, 0, newName)),
+			withRedis(ctx, lab, o.standbyMiB, r.large(o.standbyMiB)),
+			withRedis(ctx, lab, 0, warmMove(&r.emptyNamed, 0, sameName)),
+			withRedis(ctx, lab, o.standbyMiB, warmMove(&r.largeNamed, o.standbyMiB, sameName)),
+		); err != nil {
 			return err
 		}
 		log.Printf("standbys, run %d of %d: %+v", i+1, o.runs, *r)
@@ -64,6 +76,7 @@ func runStandby(ctx context.Context, lab *cluster.Lab, o options) (err error) {
 		return spreadOf(runs, func(r standbyRun) float64 { return float64(of(r).Milliseconds()) })
 	}
 	empty, large := millis(func(r standbyRun) time.Duration { return r.emptyMove.whole }), millis(func(r standbyRun) time.Duration { return r.largeMove.whole })
+	emptyNamed, largeNamed := millis(func(r standbyRun) time.Duration { return r.emptyNamed.whole }), millis(func(r standbyRun) time.Duration { return r.largeNamed.whole })
 	alone, guarded := spreadOf(runs, func(r standbyRun) float64 { return r.alone }), spreadOf(runs, func(r standbyRun) float64 { return r.guarded })
 	return o.on("results/standbys.md").conclude(table([]string{"Case", fmt.Sprintf("Median and range of %d", o.runs)}, [][]string{
 		{"A nearly empty Redis runs on its target after, ms", millis(func(r standbyRun) time.Duration { return r.emptyMove.arrival }).String()},
@@ -72,8 +85,11 @@ func runStandby(ctx context.Context, lab *cluster.Lab, o options) (err error) {
 		{"Its whole move, ms", large.String()},
 		{"Its writes a second without a standby", alone.String()},
 		{fmt.Sprint("With a checkpoint every ", checkpointPeriod), guarded.String()},
+		{"Both moves of a nearly empty one that keeps its name, ms", emptyNamed.String()},
+		{"Those of a large one, ms", largeNamed.String()},
 	}), []verdict{
 		compare("With a warm standby a large Redis moves in 1.5 times an empty one's time", large.median, empty.median, "ms", targetWarmMove),
+		compare("So does one that keeps its name", largeNamed.median, emptyNamed.median, "ms", targetWarmMove),
 		compare("Checkpoints cost under 10% of the throughput", alone.median-guarded.median, alone.median, "writes/s", targetCheckpointCost),
 	})
 }
@@ -83,14 +99,14 @@ func (r *standbyRun) large(mebibytes int) func(context.Context, kubectl, *worklo
 		if err := r.checkpoints(ctx, k, pod); err != nil {
 			return err
 		}
-		return warmMove(&r.largeMove, mebibytes)(ctx, k, pod)
+		return warmMove(&r.largeMove, mebibytes, newName)(ctx, k, pod)
 	}
 }
 
 // checkpoints measures the load alone before and after, since the machine's speed drifts.
 func (r *standbyRun) checkpoints(ctx context.Context, k kubectl, pod *workload.Pod) error {
 	load := func(mode v1alpha1.StandbyMode, duration time.Duration) (float64, error) {
-		if err := keepStandby(ctx, k, pod, mode); err != nil {
+		if err := keepStandby(ctx, k, pod, mode, newName); err != nil {
 			return 0, err
 		}
 		return pod.Redis.Throughput(ctx, loadClients, duration)
@@ -102,9 +118,9 @@ func (r *standbyRun) checkpoints(ctx context.Context, k kubectl, pod *workload.P
 	return cmp.Or(beforeErr, err, afterErr)
 }
 
-func warmMove(took *moveTimes, mebibytes int) func(context.Context, kubectl, *workload.Pod) error {
+func warmMove(took *moveTimes, mebibytes int, name naming) func(context.Context, kubectl, *workload.Pod) error {
 	return func(ctx context.Context, k kubectl, pod *workload.Pod) error {
-		if err := keepStandby(ctx, k, pod, v1alpha1.StandbyWarm); err != nil {
+		if err := keepStandby(ctx, k, pod, v1alpha1.StandbyWarm, name); err != nil {
 			return err
 		}
 		// Redis has its own copy by now.
@@ -132,8 +148,8 @@ func warmMove(took *moveTimes, mebibytes int) func(context.Context, kubectl, *wo
 }
 
 // keepStandby returns once the pod has such a standby, and that has caught up.
-func keepStandby(ctx context.Context, k kubectl, pod *workload.Pod, mode v1alpha1.StandbyMode) error {
-	err := k.run(ctx, "annotate", "--overwrite", "pod", workload.PodName, v1alpha1.AnnotationStandby+"="+string(mode), v1alpha1.AnnotationKeepName+"=false")
+func keepStandby(ctx context.Context, k kubectl, pod *workload.Pod, mode v1alpha1.StandbyMode, name naming) error {
+	err := k.run(ctx, "annotate", "--overwrite", "pod", workload.PodName, v1alpha1.AnnotationStandby+"="+string(mode), fmt.Sprint(v1alpha1.AnnotationKeepName, "=", name))
 	if err != nil {
 		return err
 	}

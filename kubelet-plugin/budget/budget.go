@@ -26,7 +26,7 @@ type Budget struct {
 	// held counts against the limit.
 	held, heldByStandbys int64
 	shares               map[*Share]struct{}
-	// freed is closed, and replaced, when a share is released.
+	// freed is closed, and replaced, when a share is released or needs less.
 	freed chan struct{}
 	// turn lines up those that wait to reserve.
 	turn *semaphore.Weighted
@@ -73,7 +73,10 @@ func (b *Budget) open(dir string, bytes int64, need Need) (share *Share, freed <
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	need = Need{max(need.Staged, 0), max(need.Placed, 0), max(need.Memory, 0), need.Lasting}
-	switch passes, lack := b.lack(need); {
+	rest := need
+	staged, _ := diskUsage(dir) // It may not exist yet.
+	rest.Staged = max(need.Staged-staged, 0)
+	switch passes, lack := b.lack(rest); {
 	case lack != nil && !passes:
 		return nil, nil, lack
 	case b.limit-b.heldByStandbys < bytes:
@@ -93,6 +96,12 @@ func (b *Budget) hold(share *Share, bytes int64) {
 	if b.held += bytes; share.need.Lasting {
 		b.heldByStandbys += bytes
 	}
+}
+
+// wake has those that wait look again. It is called with b.mu held.
+func (b *Budget) wake() {
+	close(b.freed)
+	b.freed = make(chan struct{})
 }
 
 // take takes between least and most bytes of the limit.

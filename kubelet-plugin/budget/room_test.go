@@ -80,3 +80,22 @@ func TestEachDiskIsWatchedWhileDataArrives(t *testing.T) {
 	gauge.disks.Staging.Bytes = 0
 	requireNoSpace(t, pass(share.Staged, 1), "no more space")
 }
+
+func TestWhatLingersOfAStandbyIsWaitedForAndThenCountsAsArrived(t *testing.T) {
+	gauge := oneDisk(3*mebibyte, mebibyte)
+	b, dir, need := New("node2", 0, gauge), t.TempDir(), Need{Staged: 2 * mebibyte, Memory: mebibyte}
+	standby, err := b.Reserve(t.Context(), dir, 0, Need{Staged: need.Staged, Memory: need.Memory, Lasting: true}, nil)
+	require.NoError(t, err)
+	_, err = stage(t, standby, 2*mebibyte)
+	require.NoError(t, err)
+	*gauge = *oneDisk(mebibyte, mebibyte)
+
+	standby.Linger(dir)
+
+	ctx, giveUp := context.WithCancel(t.Context())
+	_, err = b.Reserve(ctx, t.TempDir(), 0, need, giveUp)
+	require.ErrorIs(t, err, context.Canceled)
+	standby.Release()
+	_, err = b.Reserve(t.Context(), dir, 0, need, nil)
+	require.NoError(t, err)
+}

@@ -79,6 +79,19 @@ func (s *Share) charge(inside, outside int64) error {
 	return nil
 }
 
+// Linger is for a share to which nothing more will come, and whose remains have moved to dir. Others wait for its end.
+func (s *Share) Linger(dir string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	b := s.budget
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.hold(s, -s.held)
+	s.dir, s.need = dir, Need{}
+	b.hold(s, s.held)
+	b.wake()
+}
+
 // Release gives the share back. It may be repeated.
 func (s *Share) Release() {
 	if s == nil {
@@ -92,8 +105,7 @@ func (s *Share) Release() {
 	b.hold(s, -s.held)
 	s.held = 0
 	delete(b.shares, s)
-	close(b.freed)
-	b.freed = make(chan struct{})
+	b.wake()
 }
 
 type charging struct {

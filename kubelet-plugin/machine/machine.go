@@ -57,20 +57,21 @@ type Machine struct {
 	bandwidth, trickle *transfer.Bandwidth
 	space              space
 	inspections        *inspections.Queue
+	spares             *spares
 }
 
 // New does nothing to the node.
 func New(parts Parts) *Machine {
 	gauge := node.NewGauge(parts.Kubelet, parts.Runtime, parts.StagingDir)
 	return &Machine{parts, transfer.NewBandwidth(parts.Limits.Bandwidth), transfer.NewBandwidth(parts.Limits.StandbyBandwidth),
-		space{gauge, budget.New(parts.Name, parts.Limits.StagingBytes, gauge)}, inspections.NewQueue()}
+		space{gauge, budget.New(parts.Name, parts.Limits.StagingBytes, gauge)}, inspections.NewQueue(), &spares{stagingDir: parts.StagingDir}}
 }
 
 // Leave implements source.Machine.
 func (m *Machine) Leave(record journal.Record) source.Leaving {
-	dir := m.folder(record.Attempt)
+	dir, arriving := m.folder(record.Attempt), m.folder(journal.Key{Migration: record.Attempt.Migration, Number: record.Attempt.Number})
 	return source.Leaving{
-		Pod:     &oldPod{pod: record.Pod, engine: record.Engine, engines: m.engine, dir: dir, runtime: m.Runtime, kubelet: m.Kubelet, api: m.API, prover: m.Prover, space: m.space, haste: haste{m.Priority, record.Pod}},
+		Pod:     &oldPod{pod: record.Pod, engine: record.Engine, engines: m.engine, dir: dir, arriving: arriving, runtime: m.Runtime, kubelet: m.Kubelet, api: m.API, prover: m.Prover, space: m.space, haste: haste{m.Priority, record.Pod}},
 		Network: &departure{id: attempt.IDIn(record), pod: record.Pod, keeper: m.Keeper, addresses: m.Addresses, responder: m.Responder},
 		Disk:    oldDisk{record.Pod, dir, record.Store != nil},
 	}
@@ -106,7 +107,7 @@ func (m *Machine) Arrive(id attempt.ID) target.Arriving {
 	return target.Arriving{
 		Containers: newPod{m.Name, m.Runtime, m.Priority},
 		Network:    &arrival{id: id, dir: dir, keeper: m.Keeper, responder: m.Responder},
-		Staging:    &staging{node: m.Name, identity: m.Identity, dir: dir, space: m.space, folderOf: folderOf},
+		Staging:    &staging{node: m.Name, identity: m.Identity, dir: dir, space: m.space, folderOf: folderOf, migration: id.UID, spares: m.spares},
 	}
 }
 

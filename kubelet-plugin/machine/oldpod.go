@@ -36,12 +36,14 @@ type oldPod struct {
 	engine  v1alpha1.Engine
 	engines func(v1alpha1.Engine, memory.Options) checkpoint.Engine
 	dir     folder
-	runtime *node.Runtime
-	kubelet node.Kubelet
-	api     client.Client
-	prover  *Prover
-	space   space
-	haste   haste
+	// arriving is the target's folder, in a move within this node.
+	arriving folder
+	runtime  *node.Runtime
+	kubelet  node.Kubelet
+	api      client.Client
+	prover   *Prover
+	space    space
+	haste    haste
 	// streams are the node's from before the pause.
 	streams node.Streams
 }
@@ -103,6 +105,14 @@ func (p *oldPod) Capture(ctx context.Context, m *v1alpha1.PodMigration, object *
 	verify := ptr.Deref(m.Terms().VerifyMemory, false) || object.Annotations[v1alpha1.AnnotationVerifyMemory] == "true"
 	engine := p.engines(p.engine, memory.Options{Tracking: p.prover.proven().Tracking, Verify: verify})
 	c.Capture = checkpoint.NewCapture(engine, c.pod, trees, string(p.dir), to)
+	if !reusesMemory(m) {
+		return c, nil
+	}
+	// The target has parked, so the spare is in its folder or never will be.
+	if err := c.Reuse(ctx, string(p.arriving)); err != nil {
+		c.Close()
+		return nil, err
+	}
 	return c, nil
 }
 

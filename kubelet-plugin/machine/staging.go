@@ -7,6 +7,9 @@ import (
 	"io"
 	"os"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
 	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/checkpoint"
 	"drover.dev/drover/checkpoint/memory"
@@ -27,7 +30,9 @@ type staging struct {
 	dir      folder
 	space    space
 	// folderOf finds that of another attempt of the same migration.
-	folderOf func(attempt int32) folder
+	folderOf  func(attempt int32) folder
+	migration types.UID
+	spares    *spares
 
 	share *budget.Share
 	// At most one of these receives.
@@ -50,6 +55,16 @@ func (s *staging) Reserve(ctx context.Context, m *v1alpha1.PodMigration, waiting
 	if m.Status.Sequential {
 		// The files are stored, and later put in their places.
 		need.Staged += measured.FileBytes
+	}
+	if m.Renames() {
+		if first := metav1.GetControllerOfNoCopy(m).UID; reusesMemory(m) {
+			err = s.spares.give(first, s.dir)
+		} else {
+			err = s.spares.drop(first)
+		}
+	}
+	if err != nil {
+		return err
 	}
 	s.share, err = s.space.now(ctx).Reserve(ctx, s.Dir(), measured.StagedBytes(), need, waiting)
 	if err != nil {
@@ -160,6 +175,19 @@ func (s *staging) OpenStored(number int32) (_ attempt.Summary, err error) {
 func (s *staging) Replay(ctx context.Context) error {
 	return s.stored.Replay(ctx, s.Staging, state.Summary())
 }
+
+func (s *staging) KeepSpare() error {
+	if s.share == nil {
+		return nil // The agent has restarted.
+	}
+	err := s.spares.keep(s.migration, s.dir, s.share)
+	if err == nil {
+		s.share = nil
+	}
+	return err
+}
+
+func (s *staging) DropSpare() error { return s.spares.drop(s.migration) }
 
 // Remove keeps the memory's files open, since a disk can take seconds to free them.
 func (s *staging) Remove() (err error) {

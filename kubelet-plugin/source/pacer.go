@@ -103,7 +103,7 @@ func (p *pacer) round(ctx context.Context) (converge.Decision, error) {
 	tally := p.capture.Tally()
 	decision := p.plan.After(converge.Round{
 		Began: began, Ended: time.Now(), Sent: p.peer.SentBytes() - before,
-		Bulk: max(p.report.MemoryBytes-tally.Resident, 0) + p.census.LockedBytes, Inherited: tally.Inherited,
+		Bulk: max(p.report.MemoryBytes-tally.Resident, 0) + p.census.LockedBytes, Inherited: tally.Inherited, Compared: tally.Reused > 0,
 	})
 	report := &p.report.Pause
 	report.DirtyBytesPerSecond, report.LinkBytesPerSecond = int64(p.plan.DirtyRate()), int64(p.plan.LinkRate())

@@ -21,6 +21,8 @@ type ending struct {
 	intake   *intake
 	loadTime time.Duration
 	provenAt time.Time
+	// spared means that the pod's page files may have been kept.
+	spared bool
 }
 
 // finish waits for the verdict first.
@@ -110,6 +112,13 @@ func (e *ending) removeTraces(ctx context.Context, record *journal.Record) error
 		record.Problem, errs = lost, append(errs, err)
 	}
 	e.intake.close()
+	// The second move writes to them, so nothing may be loading any more.
+	if m := e.Current(); m != nil && m.Status.ViaInterim() && record.Target == commit.TargetResumed && record.Problem == nil && errors.Join(errs...) == nil {
+		e.spared = true
+		if err := e.Staging.KeepSpare(); err != nil {
+			log.FromContext(ctx).Error(err, "Failed to keep the page files of the interim pod, which will be copied whole")
+		}
+	}
 	errs = append(errs, e.Network.ForgetLock())
 	// A discarded copy keeps its lock, which goes with its namespace. Its sockets are
 	// closing, and would end the connections that the source still has.
@@ -120,6 +129,23 @@ func (e *ending) removeTraces(ctx context.Context, record *journal.Record) error
 		e.Staging.Free() // The next attempt may need the space.
 	}
 	return errors.Join(errs...)
+}
+
+// sparePatience is how long page files hold their space for a second move that does not begin.
+const sparePatience = time.Minute
+
+// dropSpare first waits for as long as the move that gives the pod its name may use it.
+func (e *ending) dropSpare(ctx context.Context) {
+	if !e.spared {
+		return
+	}
+	waiting, giveUp := context.WithTimeout(ctx, sparePatience)
+	defer giveUp()
+	defer context.AfterFunc(e.host.Stopping, giveUp)()
+	e.Await(waiting, func(m *v1alpha1.PodMigration) bool { return m.Status.LacksName() })
+	if err := e.Staging.DropSpare(); err != nil {
+		log.FromContext(ctx).Error(err, "Failed to remove the page files of the interim pod; the agent's next start will")
+	}
 }
 
 const (

@@ -94,6 +94,9 @@ type Staging interface {
 	ReadyMounts() error
 	// WithOpenFiles calls restore while all that the processes had open is in place.
 	WithOpenFiles(ctx context.Context, restore func() error) error
+	// KeepSpare saves the page files of an interim pod from Remove, until its next move takes them or DropSpare is called.
+	KeepSpare() error
+	DropSpare() error
 	Dir() string
 	Remove() error
 	// Free gives back the space of what was removed, which is slow.

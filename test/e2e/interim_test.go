@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
@@ -38,15 +39,18 @@ func beginToInterim(s *Space, old *corev1.Pod) (m *Migration, interim *corev1.Po
 	return m, s.Pod(m.Status.TargetPod), func() { s.Kubectl("patch", "pod", old.Name, "-p", `{"metadata":{"finalizers":null}}`) }
 }
 
-// requireNoSecondMoveLeft looks for the traces of the moves within the target.
-func requireNoSecondMoveLeft(s *Space) {
+// secondMoves lists the moves within the target.
+func secondMoves(s *Space) []Migration {
 	s.Helper()
 	var all v1alpha1.PodMigrationList
 	require.NoError(s, API.List(s.Context(), &all, client.InNamespace(s.Namespace)))
-	for _, m := range all.Items {
-		if m.Renames() {
-			s.RequireNothingLeft(&m)
-		}
+	return slices.DeleteFunc(all.Items, func(m Migration) bool { return !m.Renames() })
+}
+
+func requireNoSecondMoveLeft(s *Space) {
+	s.Helper()
+	for _, m := range secondMoves(s) {
+		s.RequireNothingLeft(&m)
 	}
 }
 

@@ -83,6 +83,25 @@ func TestAWarmStandbyIsCountedByNobodyAndCarriesAnEvictionOut(t *testing.T) {
 	assert.NotEqual(t, moved.Spec.NodeName, s.AwaitStandby(moved).Status.TargetNode)
 }
 
+func TestNeitherMoveOfAStatefulSetsPodWithAStandbyCopiesItsMemory(t *testing.T) {
+	t.Parallel()
+	s := NewSpace(t)
+	pod := s.StartSet(WithStandby(v1alpha1.StandbyWarm, SubjectPod("db", "--memory=128")))
+	before, standby := s.State(pod), s.AwaitStandby(pod)
+
+	m, moved := s.Succeeded(s.Begin(Live(pod, standby.Status.TargetNode)), v1alpha1.StrategyLive)
+
+	require.Equal(t, standby.Name, m.Status.Standby, m.Status.Message)
+	assert.Equal(t, pod.Name, moved.Name)
+	second := secondMoves(s)
+	require.Len(t, second, 1)
+	assert.Less(t, m.Status.Source.SentBytes, standby.Status.Source.SentBytes/2)
+	assert.Less(t, second[0].Status.Source.SentBytes, standby.Status.Source.SentBytes/2)
+	s.RequireSame(AddressOf(moved, SubjectPort), before)
+	s.RequireNothingLeft(standby)
+	requireNoSecondMoveLeft(s)
+}
+
 func TestCheckpointsDisturbNoProgramAndAMoveFollowsThem(t *testing.T) {
 	t.Parallel()
 	for name, adjust := range map[string]func(*corev1.Pod) *corev1.Pod{"interim": func(pod *corev1.Pod) *corev1.Pod { return pod }, "sequential": WithoutInterim} {

@@ -241,4 +241,8 @@ func (*staging) ReadyMounts() error { return nil }
 
 func (*staging) WithOpenFiles(_ context.Context, restore func() error) error { return restore() }
 
+func (*staging) KeepSpare() error { return nil }
+
+func (*staging) DropSpare() error { return nil }
+
 func (*staging) Dir() string { return "" }

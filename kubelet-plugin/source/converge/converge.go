@@ -29,6 +29,8 @@ type Round struct {
 	Bulk int64
 	// Inherited is the bytes that processes share since a fork. They are sent ahead, but restored in the pause.
 	Inherited int64
+	// Compared means that its time went into finding what the target has already.
+	Compared bool
 }
 
 // Decision is what to do after a round.
@@ -61,11 +63,11 @@ type Plan struct {
 // After takes a round into account.
 func (p *Plan) After(r Round) Decision {
 	first := p.last.Began.IsZero()
-	shrinks := first || float64(r.Sent) <= minShrinkage*float64(p.last.Sent)
+	shrinks := first || p.last.Compared || float64(r.Sent) <= minShrinkage*float64(p.last.Sent)
 	if interval := r.Began.Sub(p.last.Began); !first && interval > 0 {
 		p.dirtyRate = float64(r.Sent) / interval.Seconds()
 	}
-	if r.Sent >= measurableRound {
+	if r.Sent >= measurableRound && !r.Compared {
 		p.measuredBytes, p.measuredTime = p.measuredBytes+r.Sent, p.measuredTime+r.Ended.Sub(r.Began)
 	}
 	p.last, p.rounds = r, p.rounds+1
@@ -73,7 +75,7 @@ func (p *Plan) After(r Round) Decision {
 	switch {
 	case p.Budget > 0 && p.Floor > p.Budget:
 		return GiveUp
-	case r.Sent >= smallRound && shrinks && p.rounds < maxRounds:
+	case r.Compared, r.Sent >= smallRound && shrinks && p.rounds < maxRounds:
 		return Repeat
 	case p.Budget == 0 || p.Predicted() <= p.Budget:
 		p.misses = 0

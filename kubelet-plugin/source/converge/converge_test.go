@@ -60,3 +60,12 @@ func TestAPodIsFrozenOnlyWithinItsBudget(t *testing.T) {
 		}
 	}
 }
+
+func TestARoundThatComparesASpareSaysNothingOfTheLink(t *testing.T) {
+	plan, began := &Plan{Budget: 300 * ms, Floor: 200 * ms}, time.Unix(1, 0)
+	compared := began.Add(2 * time.Second)
+
+	assert.Equal(t, Repeat, plan.After(Round{Began: began, Ended: compared, Sent: 2 * mib, Bulk: mib, Compared: true}))
+	assert.Equal(t, Pause, plan.After(Round{Began: compared, Ended: compared.Add(20 * ms), Sent: mib / 4, Bulk: mib}))
+	assert.Zero(t, plan.LinkRate())
+}
