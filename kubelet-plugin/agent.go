@@ -171,9 +171,7 @@ func (a *agent) recover(ctx context.Context) error {
 	if err := a.machine.Priority.Recover(); err != nil {
 		log.FromContext(ctx).Error(err, "Failed to put back the CPU limits and weights of an interrupted pause")
 	}
-	if err := a.machine.RemoveSpares(); err != nil {
-		return err
-	}
+	a.machine.RemoveSpares(ctx)
 	var pods []string
 	for _, record := range records {
 		pods = append(pods, string(record.Pod.UID))

@@ -41,6 +41,9 @@ type Storing struct {
 	// Verified means that the controller has found the whole snapshot in the store.
 	// +optional
 	Verified bool `json:"verified,omitempty"`
+	// ReadPacks is how far it has got with a snapshot for which a pod is to be given up.
+	// +optional
+	ReadPacks int32 `json:"readPacks,omitempty"`
 	// Failures counts the restores that have failed in a row, and Setback is why the latest has.
 	// +optional
 	Failures int32 `json:"failures,omitempty"`

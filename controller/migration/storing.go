@@ -23,6 +23,7 @@ type Snapshots interface {
 	Amend(context.Context, *v1alpha1.PodSnapshot, func(*v1alpha1.PodSnapshotStatus)) error
 	Access(context.Context, *v1alpha1.PodSnapshot, *v1alpha1.MigrationNode) (*v1alpha1.StoreAccess, error)
 	Verify(context.Context, *v1alpha1.PodSnapshot) (bytes int64, err error)
+	Authenticate(_ context.Context, _ *v1alpha1.PodSnapshot, from int32) (next int32, err error)
 }
 
 // storing is what is observed and done for a pod that goes to the snapshot store, or comes from it.
@@ -129,6 +130,10 @@ func (s storing) grant(ctx context.Context, world observed.World, stored *v1alph
 }
 
 func (s storing) verify(ctx context.Context, world observed.World) (*plan.Decision, error) {
+	if m := world.Migration; m.Spec.FromSnapshot != "" && world.Source != nil {
+		next, err := s.Authenticate(ctx, world.Snapshot, m.Status.Ledger.Storing.ReadPacks)
+		return new(plan.Authenticated(world, next)), err
+	}
 	bytes, err := s.Verify(ctx, world.Snapshot)
 	if err == nil && !world.Snapshot.Status.Ready {
 		err = s.Amend(ctx, world.Snapshot, func(status *v1alpha1.PodSnapshotStatus) {

@@ -18,8 +18,12 @@ import (
 	"drover.dev/drover/transfer/store"
 )
 
-// verifyTimeout is within the time that a frozen pod waits for the controller.
-const verifyTimeout = 10 * time.Second
+const (
+	// verifyTimeout is within the time that a frozen pod waits for the controller.
+	verifyTimeout = 10 * time.Second
+	// readingTurn is how long one migration keeps a worker reading.
+	readingTurn = 5 * time.Second
+)
 
 // Keeper is the controller's way to the store. An error that wraps a Problem would be the same next time.
 type Keeper struct {
@@ -102,30 +106,44 @@ func (k *Keeper) latestBeside(ctx context.Context, s *v1alpha1.PodSnapshot) (lat
 // Verify finds the snapshot in the store as the controller sees it, which a folder that one node has not mounted
 // would fail. It returns the snapshot's size.
 func (k *Keeper) Verify(ctx context.Context, s *v1alpha1.PodSnapshot) (bytes int64, err error) {
+	err = k.withSnapshot(ctx, s, func(found *store.Snapshot) error { bytes = found.Bytes(); return nil })
+	if problem, lasting := errors.AsType[*v1alpha1.Problem](err); lasting && !s.Status.Ready {
+		return 0, v1alpha1.Problemf(v1alpha1.ReasonStoreFailed, "The controller cannot read what node %s has written: %s", s.Spec.Node, problem.Message)
+	}
+	return bytes, err
+}
+
+// Authenticate reads some seconds' worth of a snapshot, from 0 or from where the last call has ended. It returns that place, or 0 at the end.
+func (k *Keeper) Authenticate(ctx context.Context, s *v1alpha1.PodSnapshot, from int32) (next int32, err error) {
+	err = k.withSnapshot(ctx, s, func(found *store.Snapshot) error {
+		pack, err := found.Authenticate(ctx, int(from), time.Now().Add(readingTurn))
+		next = int32(pack)
+		return err
+	})
+	return next, err
+}
+
+func (k *Keeper) withSnapshot(ctx context.Context, s *v1alpha1.PodSnapshot, use func(*store.Snapshot) error) error {
 	if !k.HasStore() {
-		return 0, v1alpha1.NoStore()
+		return v1alpha1.NoStore()
 	}
 	key, err := k.key(ctx, false)
 	if err != nil {
-		return 0, err
-	}
-	ctx, cancel := context.WithTimeoutCause(ctx, verifyTimeout, errors.New("the store did not answer the controller within "+verifyTimeout.String()))
-	defer cancel()
-	err = k.withStore(ctx, func(bucket *store.Store) error {
-		found, err := bucket.Find(ctx, key.ref(s))
-		if err == nil {
-			bytes = found.Bytes()
-		}
 		return err
+	}
+	finding, cancel := context.WithTimeoutCause(ctx, verifyTimeout, errors.New("the store did not answer the controller within "+verifyTimeout.String()))
+	defer cancel()
+	err = k.withStore(finding, func(bucket *store.Store) error {
+		found, err := bucket.Find(finding, key.ref(s))
+		if err != nil {
+			return err
+		}
+		return use(found)
 	})
-	if err == nil {
-		return bytes, nil
+	if err != nil {
+		return v1alpha1.ProblemOf(err, v1alpha1.ReasonStoreFailed)
 	}
-	problem := v1alpha1.ProblemOf(err, v1alpha1.ReasonStoreFailed)
-	if !s.Status.Ready {
-		problem = v1alpha1.Problemf(v1alpha1.ReasonStoreFailed, "The controller cannot read what node %s has written: %s", s.Spec.Node, problem.Message)
-	}
-	return 0, problem
+	return nil
 }
 
 func (k *Keeper) withStore(ctx context.Context, use func(*store.Store) error) error {

@@ -67,6 +67,8 @@ type sample struct {
 	heap float64
 	// whole runs from the request to the tool's report of success.
 	whole time.Duration
+	// transit is the part of that in which Podman's archive is copied.
+	transit time.Duration
 	// recovery is workload.Observation's, and load the time that the target took to load the memory.
 	recovery float64
 	load     time.Duration

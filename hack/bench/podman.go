@@ -9,6 +9,7 @@ import (
 	"net/netip"
 	"os"
 	"sync/atomic"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -64,7 +65,7 @@ func (p *podmanSubject) redis() workload.Redis {
 	}
 }
 
-func (p *podmanSubject) move(ctx context.Context, _ *sample) error {
+func (p *podmanSubject) move(ctx context.Context, s *sample) error {
 	// --keep spares Podman from deleting its images before the next step can begin.
 	_, err := p.Source.Run(ctx, "podman", "container", "checkpoint", "--keep", "--compress=none", "--ignore-volumes",
 		"--export="+exportFile, containerName)
@@ -72,9 +73,11 @@ func (p *podmanSubject) move(ctx context.Context, _ *sample) error {
 		return err
 	}
 	p.location.Store(p.Target)
+	exported := time.Now()
 	if err := p.copyExport(ctx); err != nil {
 		return fmt.Errorf("copy the checkpoint: %w", err)
 	}
+	s.transit = time.Since(exported)
 	// All nodes share one machine's memory, so the source's archive goes meanwhile.
 	var group errgroup.Group
 	group.Go(func() error { return os.Remove(p.Source.Path(exportFile)) })

@@ -38,7 +38,7 @@ func runStore(ctx context.Context, lab *cluster.Lab, o options) error {
 		if err := errors.Join(err, withWarmRedis(ctx, lab, o.storeMiB, r.snapshots), withWarmRedis(ctx, lab, o.storeMiB, r.suspension)); err != nil {
 			return err
 		}
-		r.podman = moved.whole
+		r.podman = moved.whole - moved.transit
 		log.Printf("the store, run %d of %d: %+v", i+1, o.runs, *r)
 	}
 	o = o.on("results/snapshots.md")

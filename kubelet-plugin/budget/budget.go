@@ -73,10 +73,7 @@ func (b *Budget) open(dir string, bytes int64, need Need) (share *Share, freed <
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	need = Need{max(need.Staged, 0), max(need.Placed, 0), max(need.Memory, 0), need.Lasting}
-	rest := need
-	staged, _ := diskUsage(dir) // It may not exist yet.
-	rest.Staged = max(need.Staged-staged, 0)
-	switch passes, lack := b.lack(rest); {
+	switch passes, lack := b.lack(need); {
 	case lack != nil && !passes:
 		return nil, nil, lack
 	case b.limit-b.heldByStandbys < bytes:

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"io"
+	"os"
 	"testing"
 	"testing/synctest"
 
@@ -81,21 +82,33 @@ func TestEachDiskIsWatchedWhileDataArrives(t *testing.T) {
 	requireNoSpace(t, pass(share.Staged, 1), "no more space")
 }
 
-func TestWhatLingersOfAStandbyIsWaitedForAndThenCountsAsArrived(t *testing.T) {
-	gauge := oneDisk(3*mebibyte, mebibyte)
-	b, dir, need := New("node2", 0, gauge), t.TempDir(), Need{Staged: 2 * mebibyte, Memory: mebibyte}
-	standby, err := b.Reserve(t.Context(), dir, 0, Need{Staged: need.Staged, Memory: need.Memory, Lasting: true}, nil)
-	require.NoError(t, err)
-	_, err = stage(t, standby, 2*mebibyte)
-	require.NoError(t, err)
-	*gauge = *oneDisk(mebibyte, mebibyte)
+func TestWhatLingersOfAStandbyIsWaitedForAndPassesOnAheadOfThose(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		gauge := oneDisk(3*mebibyte, mebibyte)
+		b, first, second := New("node2", 0, gauge), t.TempDir(), t.TempDir()+"/second"
+		need := Need{Staged: 2 * mebibyte, Memory: mebibyte}
+		share, err := b.Reserve(t.Context(), first, 0, Need{Staged: need.Staged, Memory: need.Memory, Lasting: true}, nil)
+		require.NoError(t, err)
+		_, err = stage(t, share, 2*mebibyte)
+		require.NoError(t, err)
+		*gauge = *oneDisk(mebibyte, mebibyte)
 
-	standby.Linger(dir)
+		share.Linger(first)
+		other := make(chan error, 1)
+		go func() { _, err := b.Reserve(t.Context(), t.TempDir(), 0, need, func() {}); other <- err }()
+		synctest.Wait()
+		move := func() error { return os.Rename(first, second) }
+		passed, err := share.PassOn(second, 0, Need{Staged: 4 * mebibyte}, move)
+		require.NoError(t, err)
+		require.False(t, passed)
+		passed, err = share.PassOn(second, 0, need, move)
+		require.NoError(t, err)
+		require.True(t, passed)
+		synctest.Wait()
+		require.Empty(t, other)
 
-	ctx, giveUp := context.WithCancel(t.Context())
-	_, err = b.Reserve(ctx, t.TempDir(), 0, need, giveUp)
-	require.ErrorIs(t, err, context.Canceled)
-	standby.Release()
-	_, err = b.Reserve(t.Context(), dir, 0, need, nil)
-	require.NoError(t, err)
+		*gauge = *oneDisk(3*mebibyte, mebibyte)
+		share.Release()
+		require.NoError(t, <-other)
+	})
 }

@@ -92,6 +92,28 @@ func (s *Share) Linger(dir string) {
 	b.wake()
 }
 
+// PassOn gives a lingering share to an attempt that stages in dir, and calls move to bring the remains there. Those
+// that wait keep waiting. If the rest of its need does not fit at once, nothing is done.
+func (s *Share) PassOn(dir string, bytes int64, need Need, move func() error) (passed bool, err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	b := s.budget
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	staged, err := diskUsage(s.dir)
+	rest, more := need, max(bytes-s.held, 0)
+	rest.Staged = max(need.Staged-staged, 0)
+	if _, lack := b.lack(rest); err != nil || lack != nil || b.limit-b.held < more {
+		return false, err
+	} else if err := move(); err != nil {
+		return false, err
+	}
+	b.hold(s, more)
+	s.dir, s.need, s.held, s.inside = dir, need, s.held+more, staged
+	s.placed.Store(0)
+	return true, nil
+}
+
 // Release gives the share back. It may be repeated.
 func (s *Share) Release() {
 	if s == nil {

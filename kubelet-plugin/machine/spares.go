@@ -1,12 +1,14 @@
 package machine
 
 import (
+	"context"
 	"errors"
 	"os"
 	"path/filepath"
 	"sync"
 
 	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/checkpoint/memory"
@@ -40,9 +42,14 @@ func (s *spares) keep(first types.UID, from folder, share *budget.Share) error {
 	return nil
 }
 
-// give moves them, if they are still there, to the folder of an attempt that has staged nothing yet.
-func (s *spares) give(first types.UID, to folder) error {
-	return s.giveUp(first, func(dir string) error {
+// give moves them to the folder of an attempt that has staged nothing yet, and returns their share for it. That is
+// nil if they have gone, or go now because the attempt would have to wait for room.
+func (s *spares) give(first types.UID, to folder, bytes int64, need budget.Need) (*budget.Share, error) {
+	share, dir := s.take(first), s.dir(first)
+	if share == nil {
+		return nil, nil
+	}
+	passed, err := share.PassOn(string(to), bytes, need, func() error {
 		containers, err := os.ReadDir(dir)
 		err = errors.Join(err, os.MkdirAll(string(to), 0o700))
 		for _, container := range containers {
@@ -50,28 +57,39 @@ func (s *spares) give(first types.UID, to folder) error {
 		}
 		return err
 	})
+	if err = errors.Join(err, os.RemoveAll(dir)); passed {
+		return share, err
+	}
+	share.Release()
+	return nil, err
 }
 
 func (s *spares) drop(first types.UID) error {
-	return s.giveUp(first, func(string) error { return nil })
-}
-
-func (s *spares) giveUp(first types.UID, lastUse func(dir string) error) error {
-	share, kept := s.shares.LoadAndDelete(first)
-	if !kept {
+	share := s.take(first)
+	if share == nil {
 		return nil
 	}
-	defer share.(*budget.Share).Release()
-	return errors.Join(lastUse(s.dir(first)), os.RemoveAll(s.dir(first)))
+	defer share.Release()
+	return os.RemoveAll(s.dir(first))
 }
 
-// RemoveSpares removes those of an earlier agent. It comes before any attempt.
-func (m *Machine) RemoveSpares() error {
-	folders, err := os.ReadDir(m.StagingDir)
-	for _, folder := range folders {
-		if filepath.Ext(folder.Name()) == spareSuffix {
-			err = errors.Join(err, os.RemoveAll(filepath.Join(m.StagingDir, folder.Name())))
+func (s *spares) take(first types.UID) *budget.Share {
+	kept, _ := s.shares.LoadAndDelete(first)
+	share, _ := kept.(*budget.Share)
+	return share
+}
+
+// RemoveSpares comes before any attempt. It leaves the slow part to the background, since a pod may be waiting for its thaw.
+func (m *Machine) RemoveSpares(ctx context.Context) {
+	folders, _ := os.ReadDir(m.StagingDir)
+	go func() {
+		for _, folder := range folders {
+			if filepath.Ext(folder.Name()) != spareSuffix {
+				continue
+			}
+			if err := os.RemoveAll(filepath.Join(m.StagingDir, folder.Name())); err != nil {
+				log.FromContext(ctx).Error(err, "Failed to remove the page files of an interim pod")
+			}
 		}
-	}
-	return err
+	}()
 }

@@ -56,17 +56,14 @@ func (s *staging) Reserve(ctx context.Context, m *v1alpha1.PodMigration, waiting
 		// The files are stored, and later put in their places.
 		need.Staged += measured.FileBytes
 	}
-	if m.Renames() {
-		if first := metav1.GetControllerOfNoCopy(m).UID; reusesMemory(m) {
-			err = s.spares.give(first, s.dir)
-		} else {
-			err = s.spares.drop(first)
-		}
+	if reusesMemory(m) {
+		s.share, err = s.spares.give(metav1.GetControllerOfNoCopy(m).UID, s.dir, measured.StagedBytes(), need)
+	} else if m.Renames() {
+		err = s.spares.drop(metav1.GetControllerOfNoCopy(m).UID)
 	}
-	if err != nil {
-		return err
+	if err == nil && s.share == nil {
+		s.share, err = s.space.now(ctx).Reserve(ctx, s.Dir(), measured.StagedBytes(), need, waiting)
 	}
-	s.share, err = s.space.now(ctx).Reserve(ctx, s.Dir(), measured.StagedBytes(), need, waiting)
 	if err != nil {
 		return err
 	}

@@ -136,9 +136,6 @@ const sparePatience = time.Minute
 
 // dropSpare first waits for as long as the move that gives the pod its name may use it.
 func (e *ending) dropSpare(ctx context.Context) {
-	if !e.spared {
-		return
-	}
 	waiting, giveUp := context.WithTimeout(ctx, sparePatience)
 	defer giveUp()
 	defer context.AfterFunc(e.host.Stopping, giveUp)()

@@ -88,7 +88,11 @@ func (t *Target) Serve(ctx context.Context, handle attempt.Handle) {
 		d.step(commit.TargetGivesUp, v1alpha1.ProblemOf(budget.NameFullDisk(t.host.Node, err), v1alpha1.ReasonNodeError))
 	}
 	r.ending.finish(ctx)
-	defer r.ending.dropSpare(ctx)
+	var dropping sync.WaitGroup
+	defer dropping.Wait()
+	if r.ending.spared {
+		dropping.Go(func() { r.ending.dropSpare(ctx) })
+	}
 	// The old address forwards until the source has cleaned up.
 	d.Network.Close(ctx, func() {
 		if d.snapshot().Target == commit.TargetResumed {

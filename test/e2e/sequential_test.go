@@ -275,14 +275,17 @@ func TestEachKindOfClaimMovesOrIsRefused(t *testing.T) {
 		s := NewSpace(t)
 		s.Bind("data", corev1.ReadWriteOnce, corev1.PersistentVolumeSpec{
 			PersistentVolumeSource: corev1.PersistentVolumeSource{Local: &corev1.LocalVolumeSource{Path: On(t, Node1, "mktemp -d")}},
-			NodeAffinity: &corev1.VolumeNodeAffinity{Required: &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{
-				Preferring(Node1, &corev1.Pod{}).Spec.Affinity.NodeAffinity.PreferredDuringSchedulingIgnoredDuringExecution[0].Preference,
-			}}},
+			NodeAffinity:           onlyOnNode1(),
 		})
 		pod := s.Start(WithLog(SubjectPod("local"), Claimed("data")))
 		m := requireRefused(s, pod, Spec{PodName: pod.Name}, v1alpha1.ReasonUnsupportedVolume)
 		assert.Contains(t, m.Status.Message, "claim data")
 	})
+}
+
+func onlyOnNode1() *corev1.VolumeNodeAffinity {
+	term := Preferring(Node1, &corev1.Pod{}).Spec.Affinity.NodeAffinity.PreferredDuringSchedulingIgnoredDuringExecution[0].Preference
+	return &corev1.VolumeNodeAffinity{Required: &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{term}}}
 }
 
 // awaitOwnerRefused waits until a workload's controller has met a reservation, which leaves no event.

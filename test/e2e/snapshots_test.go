@@ -10,6 +10,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -127,6 +128,24 @@ func TestASnapshotRestoresNoOtherPod(t *testing.T) {
 	require.NoError(t, os.Rename(manifests(s, own), manifests(foreign, namesake)))
 	foreign.FailedWith(foreign.BeginAsGiven(Spec{PodName: namesake.Name, FromSnapshot: victim.Name}), v1alpha1.ReasonSnapshotInvalid)
 	foreign.RequireRunsOn(namesake, ownState)
+}
+
+func TestNoPodIsGivenUpForASnapshotWithAnAlteredByte(t *testing.T) {
+	t.Parallel()
+	s := NewSpace(t)
+	pod := s.Start(SubjectPod("app"))
+	stored, before := takeSnapshot(s, pod), s.State(pod)
+	objects := objectsOf(s, migrationOf(s, pod))
+	pack := objects[slices.IndexFunc(objects, func(o object) bool { return filepath.Ext(o.path) == ".pack" })].path
+	content, err := os.ReadFile(pack)
+	require.NoError(t, err)
+	content[len(content)/2]++
+	require.NoError(t, os.WriteFile(pack, content, 0o600))
+
+	m := s.FailedWith(s.BeginAsGiven(Spec{PodName: pod.Name, FromSnapshot: stored.Name}), v1alpha1.ReasonSnapshotInvalid)
+
+	assert.Contains(t, m.Status.Message, "altered")
+	s.RequireRunsOn(pod, before)
 }
 
 func TestASnapshotGoesToASiblingOnlyOnceItsOwnPodHasGone(t *testing.T) {

@@ -219,6 +219,35 @@ func TestAPodThatResumesWhereItWasIsNotEvictedAgain(t *testing.T) {
 	s.RequireRunsOn(pod, before)
 }
 
+func TestAnEvictionSuspendsAPodThatOtherNodesCannotTakeForAllTheirRoom(t *testing.T) {
+	Long(t)
+	for name, bar := range map[string]func(*Space, *corev1.Pod){
+		"its volume": func(s *Space, pod *corev1.Pod) {
+			s.Bind("data", corev1.ReadWriteMany, corev1.PersistentVolumeSpec{
+				PersistentVolumeSource: corev1.PersistentVolumeSource{Local: &corev1.LocalVolumeSource{Path: On(s.T, Node1, "mktemp -d")}}, NodeAffinity: onlyOnNode1(),
+			})
+			Mount(pod, "data", Claimed("data"))
+		},
+		"their CPUs": func(s *Space, _ *corev1.Pod) {
+			for _, node := range []*cluster.Machine{Node2, Node3} {
+				pretendCPU(s, node, func(features []string) []string { return features[1:] })
+			}
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s, old := NewSpace(t), SubjectPod("app")
+			old.Annotations = map[string]string{v1alpha1.AnnotationEvictionTimeout: "1m"}
+			bar(s, old)
+			old = s.Start(old)
+			before := s.State(old)
+
+			require.True(t, apierrors.IsTooManyRequests(s.Evict(old.Name)))
+
+			s.RequireSame(AddressOf(requireResumed(s, migrationOf(s, old)), SubjectPort), before)
+		})
+	}
+}
+
 func TestASuspensionOutlastsRestartsOfDrover(t *testing.T) {
 	Long(t)
 	s := NewSpace(t)

@@ -60,17 +60,27 @@ func guardOneOfEachKind(t *testing.T, tolerations ...corev1.Toleration) map[stri
 	return all
 }
 
-// loseNode1 ends all that runs there for these pods, and returns once it is not ready.
-func loseNode1(t *testing.T, all map[string]*guarded) (boot func()) {
+// powerOffNode1 ends all that runs there for these pods.
+func powerOffNode1(t *testing.T, all map[string]*guarded) (boot func()) {
 	startKubelet, startAgent := Stop(t, Node1, cluster.Kubelet), KillWithGuard(t, Node1)
 	for _, g := range all {
 		KillFrozen(t, Node1, g.pod.UID)
 	}
+	return func() { startAgent(); startKubelet(); awaitReady(t, Node1) }
+}
+
+// loseNode1 also waits until that is in doubt.
+func loseNode1(t *testing.T, all map[string]*guarded) (boot func()) {
+	boot = powerOffNode1(t, all)
 	for _, g := range all {
-		Await(g.Space, g.standby, "in doubt", func(m *Migration) bool { return strings.Contains(m.Status.Message, "is in doubt") })
+		awaitDoubt(g)
 		g.AllowRewind()
 	}
-	return func() { startAgent(); startKubelet(); awaitReady(t, Node1) }
+	return boot
+}
+
+func awaitDoubt(g *guarded) {
+	Await(g.Space, g.standby, "in doubt", func(m *Migration) bool { return strings.Contains(m.Status.Message, "is in doubt") })
 }
 
 // Each outage begins once the node is in doubt, and ends when it has been declared off.
@@ -159,7 +169,7 @@ func TestAStandbyDoesNotResumeBesideANodeThatIsMerelyCutOff(t *testing.T) {
 	all := guardOneOfEachKind(t, impatient()...)
 	plug := all["bare"].Unplug(Node1)
 	for _, g := range all {
-		Await(g.Space, g.standby, "in doubt or over", func(m *Migration) bool { return strings.Contains(m.Status.Message, "is in doubt") })
+		awaitDoubt(g)
 	}
 	for _, g := range all {
 		assert.ErrorContains(t, g.Evict(g.pod.Name), "keeps its checkpoint")
@@ -176,18 +186,46 @@ func TestAStandbyDoesNotResumeBesideANodeThatIsMerelyCutOff(t *testing.T) {
 	}
 }
 
-func TestCheckpointsGoOnWhileTheAPIServerIsDown(t *testing.T) {
-	AllowHolds(t)
-	all := guardOneOfEachKind(t)
-	lift := apiServerDies(t)
-	for range 2 {
+// awaitCheckpoints needs no report from node1.
+func awaitCheckpoints(all map[string]*guarded, count int) {
+	for range count {
 		for _, g := range all {
 			hold := g.HoldCRIU(g.standby, Node1, "pre-dump")
 			hold.AwaitPID()
 			hold.Release()
-			On(t, Node1, `rm "$1.reached"`, hold.File)
+			On(g.T, Node1, `rm "$1.reached"`, hold.File)
 		}
 	}
+}
+
+func TestAStandbyDoesNotResumeWhileItHearsANodeThatIsDeclaredOff(t *testing.T) {
+	AllowHolds(t)
+	all := guardOneOfEachKind(t)
+	reconnect := FilterOutput(t, Node1, "test-cut", "tcp dport 6443 drop")
+	for _, g := range all {
+		awaitDoubt(g)
+	}
+	uncordon := Cordon(t, Node1)
+
+	var boot func()
+	failOver(t, all, func() {
+		for _, g := range all {
+			Await(g.Space, g.standby, "told to resume", func(m *Migration) bool { return m.Status.HeldCopy == v1alpha1.HeldCopyResume })
+		}
+		awaitCheckpoints(all, 2)
+		for _, g := range all {
+			Await(g.Space, g.standby, "parked", func(m *Migration) bool { return m.Status.CurrentTarget().State == v1alpha1.TargetParked })
+			g.AllowRewind()
+		}
+		boot = powerOffNode1(t, all)
+	}, func() { reconnect(); uncordon(); boot() })
+}
+
+func TestCheckpointsGoOnWhileTheAPIServerIsDown(t *testing.T) {
+	AllowHolds(t)
+	all := guardOneOfEachKind(t)
+	lift := apiServerDies(t)
+	awaitCheckpoints(all, 2)
 	lift()
 
 	for kind, g := range all {

@@ -116,14 +116,32 @@ func TestTransferInThePauseOutlastsAResetButNotAnOutage(t *testing.T) {
 }
 
 func TestTransferKeepsToTheBandwidthOfItsNode(t *testing.T) {
-	// slack is a chunk, what a socket's buffer may hold back, and the two pauses.
-	const limit, slack = 16 << 20, 6 << 20
 	WithAgentFlags(t, Node1, "--bandwidth=16Mi")
 	link := watchAgentLink(t)
 	first, firstPod := startWitnessed(t, 40)
 	second, secondPod := startWitnessed(t, 40)
 	firstMove, secondMove := first.Begin(Live(firstPod, Node2.Name)), second.Begin(Live(secondPod, Node3.Name))
 
+	link.requireRate(16<<20, 80<<20)
+	movedAtOnce(first, firstMove)
+	movedAtOnce(second, secondMove)
+}
+
+func TestAStandbyIsFedWithinItsOwnBandwidth(t *testing.T) {
+	WithAgentFlags(t, Node1, "--standby-bandwidth=8Mi")
+	link := watchAgentLink(t)
+	w, pod := startWitnessed(t, 40)
+	w.Kubectl("annotate", "pod", pod.Name, v1alpha1.AnnotationStandby+"=warm")
+
+	link.requireRate(8<<20, 40<<20)
+	w.AwaitStandby(pod)
+}
+
+// requireRate watches until so many bytes have been sent.
+func (l agentLink) requireRate(limit float64, bytes int64) {
+	// slack is a chunk, what a socket's buffer may hold back, and two pauses.
+	const slack = 6 << 20
+	t := l.t
 	// A count was true at some moment between its two times.
 	type sample struct {
 		before time.Time
@@ -132,8 +150,8 @@ func TestTransferKeepsToTheBandwidthOfItsNode(t *testing.T) {
 	}
 	var samples []sample
 	Eventually(t, func() error {
-		samples = append(samples, sample{time.Now(), link.bytes(), time.Now()})
-		return Expect(samples[len(samples)-1].bytes > 80<<20, "too little has been sent")
+		samples = append(samples, sample{time.Now(), l.bytes(), time.Now()})
+		return Expect(samples[len(samples)-1].bytes > bytes, "too little has been sent")
 	})
 	var excess float64
 	for i, from := range samples {
@@ -143,8 +161,6 @@ func TestTransferKeepsToTheBandwidthOfItsNode(t *testing.T) {
 	}
 	t.Logf("over any span of %d samples, at most %.0f KiB more than the limit allows", len(samples), excess/1024)
 	assert.Less(t, excess, float64(slack))
-	movedAtOnce(first, firstMove)
-	movedAtOnce(second, secondMove)
 }
 
 func TestTransferQueuesInOrderAcrossAControllerRestart(t *testing.T) {

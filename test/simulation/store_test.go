@@ -44,6 +44,11 @@ func (k keeper) Verify(ctx context.Context, s *v1alpha1.PodSnapshot) (int64, err
 	return 0, k.atStore(ctx, "find the snapshot", func() error { return k.missing(string(s.Spec.ID)) })
 }
 
+func (k keeper) Authenticate(ctx context.Context, s *v1alpha1.PodSnapshot, _ int32) (int32, error) {
+	_, err := k.Verify(ctx, s)
+	return 0, err
+}
+
 func (w *world) missing(id string) error {
 	if w.bucket[id] == nil {
 		return v1alpha1.Problemf(v1alpha1.ReasonSnapshotInvalid, "there is no such snapshot")

@@ -1,6 +1,7 @@
 package vm
 
 import (
+	"errors"
 	"strings"
 	"sync"
 	"testing"
@@ -10,6 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/hack/lab/cluster"
@@ -49,6 +51,12 @@ func TestVMARedisGoesOnFromItsStandbyWhenItsNodeLosesPower(t *testing.T) {
 	})
 	s.AwaitStandby(pod)
 	standby := s.AwaitStandby(pod)
+	// The power goes when there is much to lose.
+	Eventually(t, func() error {
+		err := API.Get(t.Context(), client.ObjectKeyFromObject(standby), standby)
+		age := time.Since(standby.Status.CurrentSource().Standby.CheckpointAt.Time)
+		return errors.Join(err, Expect(age > period/2, "the checkpoint is only %s old", age))
+	})
 	boot, cut := powerOff(t, Node1), time.Now()
 	writing.Wait()
 	require.WithinDuration(t, cut, acknowledged[len(acknowledged)-1], period/2, "the client was cut off before the power")
@@ -61,10 +69,9 @@ func TestVMARedisGoesOnFromItsStandbyWhenItsNodeLosesPower(t *testing.T) {
 	kept, err := redis.Int(dial(s.Pod(pod.Name)).Do("GET", "writes"))
 	require.NoError(t, err, "it started afresh")
 	t.Logf("%d of %d writes were kept", kept, len(acknowledged))
-	if kept < len(acknowledged) {
-		assert.LessOrEqual(t, acknowledged[len(acknowledged)-1].Sub(acknowledged[kept]), period)
-	}
-	assert.LessOrEqual(t, m.Status.Failover.LostMilliseconds, period.Milliseconds())
+	lost := acknowledged[len(acknowledged)-1].Sub(acknowledged[kept-1])
+	assert.LessOrEqual(t, lost, period)
+	assert.InDelta(t, lost.Milliseconds(), m.Status.Failover.LostMilliseconds, float64(period.Milliseconds()/5), "the status tells the loss")
 	untaint()
 	boot()
 	s.RequireNodesClean(m)

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -60,6 +61,26 @@ func (s *Snapshot) files(ctx context.Context) ([]file, error) {
 		return nil, err
 	}
 	return l.Files, nil
+}
+
+// Authenticate reads the snapshot from one of its packs on, and begins no further pack after until. It returns
+// the pack to go on with, or 0 at the end.
+func (s *Snapshot) Authenticate(ctx context.Context, first int, until time.Time) (next int, err error) {
+	if first == 0 {
+		if _, err := s.files(ctx); err != nil {
+			return 0, err
+		}
+	}
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(requestsAtOnce)
+	for next = first; next < len(s.manifest.Packs) && (next == first || time.Now().Before(until)); next++ {
+		p := s.manifest.Packs[next]
+		group.Go(func() error { return s.unpack(ctx, nil, p, nil) })
+	}
+	if next >= len(s.manifest.Packs) {
+		next = 0
+	}
+	return next, group.Wait()
 }
 
 // piece is what a pack has of one file.

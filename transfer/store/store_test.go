@@ -221,6 +221,32 @@ func TestADamagedOrForeignSnapshotIsRefusedByName(t *testing.T) {
 	}
 }
 
+func TestAuthenticatingInTurnsFindsAnyAlteredPack(t *testing.T) {
+	b, ref := bucketAt(t, t.TempDir()), refOf("a")
+	b.save(ref, nil, tree{"pass": noise(1, 2*packBytes+1)})
+	found, err := b.Find(t.Context(), ref)
+	require.NoError(t, err)
+	authenticate := func() (turns int, err error) {
+		for next := 0; err == nil && (turns == 0 || next != 0); turns++ {
+			next, err = found.Authenticate(t.Context(), next, time.Time{})
+		}
+		return turns, err
+	}
+	turns, err := authenticate()
+	require.NoError(t, err)
+	require.Len(t, found.manifest.Packs, turns)
+
+	for _, p := range found.manifest.Packs {
+		path := filepath.Join(b.folder, p.Name)
+		object, err := os.ReadFile(path)
+		require.NoError(t, err)
+		require.NoError(t, os.WriteFile(path, append(object[:len(object)-1:len(object)-1], ^object[len(object)-1]), 0o600))
+		_, err = authenticate()
+		assert.ErrorContains(t, err, "altered")
+		require.NoError(t, os.WriteFile(path, object, 0o600))
+	}
+}
+
 func TestTheBucketShowsNeitherNamesNorContent(t *testing.T) {
 	b := bucketAt(t, t.TempDir())
 	b.save(refOf("a"), nil, tree{"telling-name": []byte("a secret of the pod")})
@@ -250,16 +276,20 @@ func TestTheStoredSampleOfVersion1Opens(t *testing.T) {
 	first, second := refOf("first"), refOf("second")
 	files := tree{"memory-1/memory.pages": slices.Concat(noise(1, pageBytes), make([]byte, 9*pageBytes), noise(1, pageBytes)), "pass-1": []byte("first")}
 	later := tree{"memory-1/memory.pages": files["memory-1/memory.pages"], "pass-1": []byte("second")}
+	// Its files are in a layout.
+	large, equalPages := refOf("large"), tree{"memory.pages": slices.Repeat(noise(1, pageBytes), 1<<14+1)}
 	if *writeSample {
 		require.NoError(t, os.MkdirAll(dir, 0o755))
 		bucketAt(t, dir).save(first, nil, files)
 		bucketAt(t, dir).save(second, &first, later)
+		bucketAt(t, dir).save(large, nil, equalPages)
 	}
 	b := bucketAt(t, t.TempDir())
 	require.NoError(t, os.CopyFS(b.folder, os.DirFS(dir)))
 
 	b.requireHas(first, files)
 	b.requireHas(second, later)
+	b.requireHas(large, equalPages)
 	assert.Less(t, b.save(refOf("third"), &second, later), pageBytes, "its index is read too")
 }
 

@@ -110,6 +110,15 @@ func Verified(world observed.World) Decision {
 	return w.decision()
 }
 
+// Authenticated is Verified for a snapshot that is read whole. next is where that is to go on, or 0 at its end.
+func Authenticated(world observed.World, next int32) Decision {
+	w := newWorkflows(world)
+	w.Ledger.Storing.ReadPacks, w.Ledger.Storing.Verified = next, next == 0
+	w.Deadline.Restart()
+	w.Sayf("Reading PodSnapshot %s before the pod is given up for it.", w.Status.Snapshot)
+	return w.decision()
+}
+
 // Hindered returns the next move once an action has failed for a cause that would be the same next time.
 func Hindered(world observed.World, problem *v1alpha1.Problem) Decision {
 	w := newWorkflows(world)

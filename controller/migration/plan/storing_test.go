@@ -125,6 +125,48 @@ func TestAnEvictionSuspendsOnlyWhenTheWaitForANodeMustEnd(t *testing.T) {
 	require.False(t, replacement.Gated(s.Replacement), "an autoscaler must see it")
 }
 
+func TestAnEvictionWaitsForAFitNodeAndThenSuspends(t *testing.T) {
+	for name, bar := range map[string]func(*scenario){
+		"another CPU": func(s *scenario) { s.Cluster.Agents["node2"].Status.CPUFeatures = nil },
+		"another zone than its disk": func(s *scenario) {
+			s.Placement.Hopeless = v1alpha1.Problemf(v1alpha1.ReasonUnsupportedVolume, "Elsewhere")
+			s.Placement.Barred = map[string]*v1alpha1.Problem{"node2": s.Placement.Hopeless}
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := newScenario(t, v1alpha1.StrategyAuto)
+			s.own("apps/v1", "ReplicaSet")
+			s.Migration.Spec.Store, s.HasStore = v1alpha1.StoreSuspendIfNoRoom, true
+			bar(s)
+			s.expect(v1alpha1.PhasePreflight, action.Propose)
+			s.toScheduling()
+			require.True(t, replacement.Avoids(s.Replacement, "node2"))
+			s.noRoom()
+			s.pass(11 * time.Minute)
+			s.expect(v1alpha1.PhasePreflight, action.DeleteReplacement, action.Propose)
+			s.toSuspended()
+		})
+	}
+}
+
+func TestAnEvictionSuspendsAPodThatItsTargetHasNoSpaceForUnlessItHasAHook(t *testing.T) {
+	for _, hook := range []bool{false, true} {
+		s := withStore(t, v1alpha1.StoreSuspendIfNoRoom)
+		if hook {
+			s.Source.Annotations[v1alpha1.AnnotationHandoff] = "8080/handoff"
+		}
+		s.toCopying()
+		s.target(v1alpha1.TargetAborted, v1alpha1.ReasonInsufficientSpace)
+		s.source(v1alpha1.SourceUndone, v1alpha1.ReasonCancelled)
+		if hook {
+			s.expect(v1alpha1.PhaseHandingOff, action.DeleteReplacement, action.Propose, action.CreateReplacement)
+		} else {
+			s.expect(v1alpha1.PhasePreflight, action.DeleteReplacement, action.Propose)
+			s.toSuspended()
+		}
+	}
+}
+
 func TestAResumeThatFailsNeverStartsThePodAfresh(t *testing.T) {
 	for reason, tries := range map[v1alpha1.Reason]int{v1alpha1.ReasonSnapshotInvalid: 1, v1alpha1.ReasonRestoreFailed: maxResumes} {
 		t.Run(string(reason), func(t *testing.T) {

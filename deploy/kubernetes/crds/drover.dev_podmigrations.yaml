@@ -1014,6 +1014,11 @@ spec:
                         - Suspend
                         - SuspendIfNoRoom
                         type: string
+                      readPacks:
+                        description: ReadPacks is how far it has got with a snapshot
+                          for which a pod is to be given up.
+                        format: int32
+                        type: integer
                       setback:
                         description: |-
                           Problem is a named cause. As an error it travels from where it was found to

@@ -58,6 +58,8 @@ type Plan struct {
 	measuredBytes int64
 	measuredTime  time.Duration
 	dirtyRate     float64
+	// linkless means that no round can tell it: the pod stays on its node, and little of it is sent.
+	linkless bool
 }
 
 // After takes a round into account.
@@ -67,7 +69,7 @@ func (p *Plan) After(r Round) Decision {
 	if interval := r.Began.Sub(p.last.Began); !first && interval > 0 {
 		p.dirtyRate = float64(r.Sent) / interval.Seconds()
 	}
-	if r.Sent >= measurableRound && !r.Compared {
+	if p.linkless = p.linkless || r.Compared; r.Sent >= measurableRound && !p.linkless {
 		p.measuredBytes, p.measuredTime = p.measuredBytes+r.Sent, p.measuredTime+r.Ended.Sub(r.Began)
 	}
 	p.last, p.rounds = r, p.rounds+1
@@ -105,7 +107,7 @@ func (p *Plan) LinkRate() float64 {
 // Predicted is the pause if it began now: the floor, the search for changes, the changes, and the memory that CRIU handles.
 func (p *Plan) Predicted() time.Duration {
 	search := max(p.last.Ended.Sub(p.last.Began)-p.onLink(float64(p.last.Sent)), 0)
-	if p.last.Sent >= measurableRound {
+	if p.last.Sent >= measurableRound && !p.linkless {
 		search = 0 // The link's rate includes it.
 	}
 	bulk := float64(p.last.Bulk)

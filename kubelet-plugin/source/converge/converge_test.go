@@ -66,6 +66,7 @@ func TestARoundThatComparesASpareSaysNothingOfTheLink(t *testing.T) {
 	compared := began.Add(2 * time.Second)
 
 	assert.Equal(t, Repeat, plan.After(Round{Began: began, Ended: compared, Sent: 2 * mib, Bulk: mib, Compared: true}))
-	assert.Equal(t, Pause, plan.After(Round{Began: compared, Ended: compared.Add(20 * ms), Sent: mib / 4, Bulk: mib}))
+	assert.Equal(t, Repeat, plan.After(Round{Began: compared, Ended: compared.Add(60 * ms), Sent: 3 * mib, Bulk: 8 * mib}))
+	assert.Equal(t, Pause, plan.After(Round{Began: compared.Add(60 * ms), Ended: compared.Add(100 * ms), Sent: mib / 4, Bulk: 8 * mib}))
 	assert.Zero(t, plan.LinkRate())
 }

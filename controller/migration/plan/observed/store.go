@@ -23,6 +23,9 @@ func (f *Facts) MaySuspend() bool {
 		!m.Spec.DryRun && !f.Cancelled() && !f.overdue()
 }
 
+// PrefersStore reports whether a pod that finds only unfit nodes is suspended. A handoff would lose its state, unless it has a hook.
+func (f *Facts) PrefersStore() bool { return f.MaySuspend() && f.Source != nil && !f.HasHook() }
+
 // MustSuspend reports whether a longer wait for a node could leave too little time for that.
 func (f *Facts) MustSuspend() bool {
 	due, lead := f.Migration.Due(), suspensionLead+time.Duration(f.Status.CurrentSource().StagedBytes()/SlowestLoadRate)*time.Second

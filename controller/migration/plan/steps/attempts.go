@@ -136,9 +136,7 @@ func (a Attempts) Conclude(problems ...v1alpha1.Problem) {
 		a.Ledger.ByDigest = true
 		a.Next()
 	case lacksRoom(problems[0].Reason) && a.MaySuspend():
-		a.Ledger.Storing.Mode, a.Ledger.Faults = v1alpha1.StoreSuspend, 0
-		a.Deadline.Restart()
-		a.Next()
+		a.suspend()
 	case recourse == v1alpha1.RecourseNone:
 		a.Outcome.Fail(problems...)
 	case a.Cancelled():
@@ -146,6 +144,8 @@ func (a Attempts) Conclude(problems ...v1alpha1.Problem) {
 	case recourse == v1alpha1.RecourseRetry && a.Ledger.Faults+1 < MaxAttempts && !a.Late():
 		a.Ledger.Faults++
 		a.Next()
+	case a.PrefersStore() && a.targetWasUnfit(problems[0].Reason):
+		a.suspend()
 	case a.Stores() || a.Migration.Spec.FromSnapshot != "":
 		a.Outcome.Fail(problems...)
 	case a.Live() && a.Migration.Terms().Strategy == v1alpha1.StrategyLive:
@@ -164,6 +164,19 @@ func (a Attempts) Conclude(problems ...v1alpha1.Problem) {
 	default:
 		a.Outcome.Fail(problems...)
 	}
+}
+
+func (a Attempts) suspend() {
+	a.Ledger.Storing.Mode, a.Ledger.Faults = v1alpha1.StoreSuspend, 0
+	a.Deadline.Restart()
+	a.Next()
+}
+
+// targetWasUnfit reports whether the attempt has failed for its choice of node, and another node might do.
+func (a Attempts) targetWasUnfit(reason v1alpha1.Reason) bool {
+	refusal := a.Status.CurrentTarget().Problem
+	return slices.Contains([]v1alpha1.Reason{v1alpha1.ReasonIncompatibleNode, v1alpha1.ReasonInsufficientSpace, v1alpha1.ReasonNodeNotCapable}, reason) &&
+		(a.Ledger.UndoneFrom == v1alpha1.PhaseScheduling || refusal != nil && refusal.Reason == reason)
 }
 
 // lacksRoom reports whether a pod cannot move only because there is no room for a second.

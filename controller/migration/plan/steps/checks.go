@@ -33,7 +33,7 @@ func (c Checks) Objections() []v1alpha1.Problem {
 		}
 	} else if c.Stores() {
 		problems = append(problems, c.storeObjections()...)
-	} else if c.Placement.Hopeless != nil {
+	} else if c.Placement.Hopeless != nil && !c.MaySuspend() {
 		problems = append(problems, *c.Placement.Hopeless)
 	}
 	if c.Survey.Rollout != "" {
@@ -76,7 +76,8 @@ func (c Checks) storeObjections() []v1alpha1.Problem {
 }
 
 // NodeObjection returns why the nodes rule out a live move. With no target
-// named, a lack of room or of agents does not: an autoscaler may add a node.
+// named, a lack of room or of agents does not: an autoscaler may add a node. Nor does anything for a pod that
+// is better off in the store until then.
 func (c Checks) NodeObjection() *v1alpha1.Problem {
 	needs, problem := c.Needs()
 	if problem != nil || c.Stores() {
@@ -85,7 +86,7 @@ func (c Checks) NodeObjection() *v1alpha1.Problem {
 	if target := c.Migration.Spec.TargetNode; target != "" {
 		return c.Cluster.Compatible(target, needs)
 	}
-	if shortage := c.Cluster.Census(needs).Shortage(); shortage != nil && shortage.Reason == v1alpha1.ReasonIncompatibleNode {
+	if shortage := c.Cluster.Census(needs).Shortage(); shortage != nil && shortage.Reason == v1alpha1.ReasonIncompatibleNode && !c.PrefersStore() {
 		return shortage
 	}
 	return nil
