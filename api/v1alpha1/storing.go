@@ -38,6 +38,9 @@ type Storing struct {
 	// Mode is Snapshot or Suspend if the attempts store the pod.
 	// +optional
 	Mode StoreMode `json:"mode,omitempty"`
+	// InsteadOfHandoff means that nodes have room and are unfit. The pod is handed off if it cannot be stored.
+	// +optional
+	InsteadOfHandoff bool `json:"insteadOfHandoff,omitempty"`
 	// Verified means that the controller has found the whole snapshot in the store.
 	// +optional
 	Verified bool `json:"verified,omitempty"`

@@ -105,8 +105,9 @@ func (e *ending) removeTraces(ctx context.Context, record *journal.Record) error
 	}
 	// Loading memory is more urgent than the rest, and competes with it.
 	if record.Target == commit.TargetResumed {
-		began := time.Now()
+		began, stopPreloading := time.Now(), e.intake.standby.preloadRest()
 		lost, err := e.Containers.AwaitLoaded(ctx, record.Pod)
+		stopPreloading()
 		e.loadTime += time.Since(began)
 		e.provenAt = time.Now().Add(max(probation-e.loadTime, probationOnceLoaded))
 		record.Problem, errs = lost, append(errs, err)

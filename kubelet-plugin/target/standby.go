@@ -51,8 +51,21 @@ func (s *standby) preload() {
 	if s.Await(s.preloading, func(m *v1alpha1.PodMigration) bool { return !m.StandsBy() }) == nil {
 		return
 	}
-	if err := s.Staging.Preload(s.preloading, s.snapshot().Pod); err != nil {
-		log.FromContext(s.lifetime).Info("The standby's memory is read only after the resume", "cause", err)
+	s.preloadUntil(s.preloading)
+}
+
+// preloadRest keeps ahead of the loader, which has a single reader, if the pause has cut preload short.
+func (s *standby) preloadRest() (stop func()) {
+	ctx, stop := context.WithCancel(s.lifetime)
+	if m := s.Current(); m != nil && m.Spec.Standby != "" {
+		go s.preloadUntil(ctx)
+	}
+	return stop
+}
+
+func (s *standby) preloadUntil(ctx context.Context) {
+	if err := s.Staging.Preload(ctx, s.snapshot().Pod); err != nil && ctx.Err() == nil {
+		log.FromContext(s.lifetime).Info("The standby's memory is read only as it is loaded", "cause", err)
 	}
 }
 

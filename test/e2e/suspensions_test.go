@@ -177,7 +177,7 @@ func TestAJobThatIsEvictedWithNoRoomOutlivesEveryNode(t *testing.T) {
 
 	require.True(t, apierrors.IsNotFound(keepEvicting(s, old.Name)))
 
-	m := Await(s, awaitSuspension(s, old), "waiting for room", func(m *Migration) bool { return strings.Contains(m.Status.Message, "when a node has room") })
+	m := Await(s, awaitSuspension(s, old), "waiting for room", func(m *Migration) bool { return strings.Contains(m.Status.Message, "when a node can take it") })
 	assert.Equal(t, corev1.PodPending, s.Pods()[0].Status.Phase)
 	for _, node := range Lab.Nodes {
 		s.RemoveNode(node)()

@@ -1,6 +1,7 @@
 package faults
 
 import (
+	"sync"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -9,6 +10,7 @@ import (
 
 	"drover.dev/drover/api/v1alpha1"
 	"drover.dev/drover/hack/lab/cluster"
+	"drover.dev/drover/hack/lab/machine"
 	. "drover.dev/drover/test/harness"
 )
 
@@ -17,6 +19,7 @@ type suspension struct {
 	*Witness
 	pod     *corev1.Pod
 	m       *Migration
+	at      string
 	release func()
 }
 
@@ -80,6 +83,17 @@ var suspensionPoints = map[string]func(*suspension){
 	},
 }
 
+// suspendAtEachPoint reaches those that have a deadline last.
+func suspendAtEachPoint(t *testing.T) (cells []*suspension) {
+	for _, at := range []string{"Suspended", "Replacing", "Placed", "Restore", "Dump", "Stored"} {
+		c := beginSuspension(t)
+		c.at = at
+		suspensionPoints[at](c)
+		cells = append(cells, c)
+	}
+	return cells
+}
+
 func TestTheFaultMatrixOfSuspensions(t *testing.T) {
 	WithPlacesForAll(t)
 	AllowHolds(t)
@@ -91,14 +105,7 @@ func TestTheFaultMatrixOfSuspensions(t *testing.T) {
 		"api-server": {WithoutAPI: true, Outage: apiServerDies},
 	} {
 		t.Run(name, func(t *testing.T) {
-			// Those that have a deadline are reached last.
-			points := []string{"Suspended", "Replacing", "Placed", "Restore", "Dump", "Stored"}
-			var cells []*suspension
-			for _, at := range points {
-				cells = append(cells, beginSuspension(t))
-				suspensionPoints[at](cells[len(cells)-1])
-			}
-
+			cells := suspendAtEachPoint(t)
 			lift := f.Outage(t)
 			for _, c := range cells {
 				if c.release(); !f.WithoutAPI {
@@ -114,24 +121,56 @@ func TestTheFaultMatrixOfSuspensions(t *testing.T) {
 			for _, c := range cells {
 				c.HoldIn(c.m, "")
 			}
-			for i, c := range cells {
-				t.Run(points[i], func(t *testing.T) { c.T = t; c.judge() })
+			for _, c := range cells {
+				t.Run(c.at, func(t *testing.T) { c.T = t; c.judge(Success) })
 			}
 			CheckOutOfTheWay(t, Lab.Nodes...)
 		})
 	}
+	t.Run("store", storeIsAway)
 }
 
-func (c *suspension) judge() {
-	Await(c.Space, c.m, "over", func(m *Migration) bool {
+// storeIsAway hides the store from the nodes, until each suspension has failed for that or ended without it.
+func storeIsAway(t *testing.T) {
+	cells := suspendAtEachPoint(t)
+	for _, node := range Lab.Nodes {
+		On(t, node, `mount -t tmpfs -o ro none "$1"`, machine.SharedDir)
+	}
+	lift := sync.OnceFunc(func() {
+		for _, node := range Lab.Nodes {
+			On(t, node, `umount --lazy "$1"`, machine.SharedDir)
+		}
+	})
+	t.Cleanup(lift)
+	for _, c := range cells {
+		c.release()
+		c.HoldIn(c.m, "")
+	}
+	for _, c := range cells {
+		c.resumeUntil("set back or over", func(m *Migration) bool { return m.Status.Over() || m.Status.Ledger.Storing.Setback != nil })
+	}
+	lift()
+	ends := map[string]v1alpha1.Reason{"Dump": v1alpha1.ReasonStoreFailed}
+	for _, c := range cells {
+		t.Run(c.at, func(t *testing.T) { c.T = t; c.judge(ends[c.at]) })
+	}
+}
+
+func (c *suspension) resumeUntil(what string, reached func(*Migration) bool) {
+	Await(c.Space, c.m, what, func(m *Migration) bool {
 		if m.Status.Phase == v1alpha1.PhaseSuspended {
 			c.askToResume()
 		}
-		return m.Status.Over()
+		return reached(m)
 	})
+}
+
+func (c *suspension) judge(end v1alpha1.Reason) {
+	c.resumeUntil("over", func(m *Migration) bool { return m.Status.Over() })
 	m := c.CheckOwnGuarantees(c.m)
 	c.Logf("%s in attempt %d: %s", m.Status.Phase, m.Status.Attempt, m.Status.Message)
-	require.True(c, MovedLive(m), m.Status.Message)
+	require.Equal(c, end, m.Status.Reason, m.Status.Message)
+	require.Equal(c, end == Success, MovedLive(m), m.Status.Message)
 	Eventually(c.T, func() error {
 		left := c.Kubectl("get", "podsnapshots", "-o", "name")
 		return Expect(left == "", "NothingLeftBehind: %s", left)

@@ -109,13 +109,15 @@ func TestTheRecipeForAClusteredStore(t *testing.T) {
 	require.Len(t, moves, len(leaving))
 	copying := func(m *Migration) time.Time { return s.Announced(m, v1alpha1.PhaseCopying).Time }
 	slices.SortFunc(moves, func(a, b *Migration) int { return copying(a).Compare(copying(b)) })
-	assert.Less(t, s.Announced(moves[0], v1alpha1.PhaseFinishing).Time, copying(moves[1]), "one member moves at a time")
+	assert.Less(t, s.Announced(moves[0], v1alpha1.PhaseSucceeded).Time, copying(moves[1]), "one member moves at a time")
 	awaitRounds(s, client, rounds(s, client)+2)
 	finish(s, client)
 }
 
 func membersOn(s *Space, node *cluster.Machine) []string {
-	return strings.Fields(s.Kubectl("get", "pods", "--selector=app=redis-cluster", "--field-selector=spec.nodeName="+node.Name, "-o", "jsonpath={.items[*].metadata.name}"))
+	names := strings.Fields(s.Kubectl("get", "pods", "--selector=app=redis-cluster", "--field-selector=spec.nodeName="+node.Name, "-o", "jsonpath={.items[*].metadata.name}"))
+	// An interim pod may still be ending.
+	return slices.DeleteFunc(names, func(name string) bool { return len(name) != len("redis-cluster-0") })
 }
 
 // startMembers makes a StatefulSet of several, or one bare pod, on node1.

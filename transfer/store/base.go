@@ -55,10 +55,9 @@ func (w *Writer) authenticate(ctx context.Context, packs []pack, used []float64)
 			continue
 		}
 		group.Go(func() error {
-			content, err := w.store.get(ctx, p.Name, p.Key)
+			err := w.store.authenticate(ctx, p.Name, p.Key)
 			if sound[i] = err == nil; sound[i] {
-				w.scanned.Add(int64(len(content)))
-				giveBack(content)
+				w.scanned.Add(int64(p.ContentBytes))
 			} else if !isDamage(err) {
 				return err
 			}

@@ -119,6 +119,14 @@ func seal(name string, key Key, content []byte) []byte {
 }
 
 func unseal(name string, key Key, object []byte) ([]byte, error) {
+	compressed, err := decrypt(name, key, object)
+	if err != nil {
+		return nil, err
+	}
+	return s2.Decode(borrow(0), compressed)
+}
+
+func decrypt(name string, key Key, object []byte) ([]byte, error) {
 	rest, ours := bytes.CutPrefix(object, []byte(magic))
 	if !ours || len(rest) == 0 {
 		return nil, errclass.SnapshotInvalid.Errorf("%s is cut short, or no part of a snapshot", name)
@@ -129,7 +137,7 @@ func unseal(name string, key Key, object []byte) ([]byte, error) {
 	if err != nil {
 		return nil, errclass.SnapshotInvalid.Errorf("%s was cut short or altered, or belongs to another pod or cluster", name)
 	}
-	return s2.Decode(borrow(0), compressed)
+	return compressed, nil
 }
 
 type record interface{ manifest | layout | index }

@@ -64,10 +64,10 @@ func (s *Snapshot) files(ctx context.Context) ([]file, error) {
 }
 
 // Authenticate reads the snapshot from one of its packs on, and begins no further pack after until. It returns
-// the pack to go on with, or 0 at the end.
+// the pack to go on with, or 0 at the end. It fits the controller's memory, so a layout above maxManifestBytes is left to Download.
 func (s *Snapshot) Authenticate(ctx context.Context, first int, until time.Time) (next int, err error) {
-	if first == 0 {
-		if _, err := s.files(ctx); err != nil {
+	if l := s.manifest.Layout; first == 0 && l != nil && l.StoredBytes <= maxManifestBytes {
+		if err := s.store.authenticate(ctx, s.ref.object(layoutSuffix), s.ref.Key); err != nil {
 			return 0, err
 		}
 	}
@@ -75,7 +75,7 @@ func (s *Snapshot) Authenticate(ctx context.Context, first int, until time.Time)
 	group.SetLimit(requestsAtOnce)
 	for next = first; next < len(s.manifest.Packs) && (next == first || time.Now().Before(until)); next++ {
 		p := s.manifest.Packs[next]
-		group.Go(func() error { return s.unpack(ctx, nil, p, nil) })
+		group.Go(func() error { return s.store.authenticate(ctx, p.Name, p.Key) })
 	}
 	if next >= len(s.manifest.Packs) {
 		next = 0

@@ -134,7 +134,27 @@ func (s *Store) put(ctx context.Context, name string, key Key, content []byte) (
 }
 
 func (s *Store) get(ctx context.Context, name string, key Key) ([]byte, error) {
-	sealed, err := request(ctx, "read "+name, func(ctx context.Context) ([]byte, error) {
+	sealed, err := s.fetch(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	defer giveBack(sealed)
+	return unseal(name, key, sealed)
+}
+
+// authenticate takes no more memory than the object has bytes.
+func (s *Store) authenticate(ctx context.Context, name string, key Key) error {
+	sealed, err := s.fetch(ctx, name)
+	if err != nil {
+		return err
+	}
+	defer giveBack(sealed)
+	_, err = decrypt(name, key, sealed)
+	return err
+}
+
+func (s *Store) fetch(ctx context.Context, name string) ([]byte, error) {
+	return request(ctx, "read "+name, func(ctx context.Context) ([]byte, error) {
 		r, err := s.bucket.NewReader(ctx, name, nil)
 		if s.lacks(ctx, name, err) {
 			return nil, missing(name)
@@ -151,11 +171,6 @@ func (s *Store) get(ctx context.Context, name string, key Key) ([]byte, error) {
 		}
 		return sealed, err
 	})
-	if err != nil {
-		return nil, err
-	}
-	defer giveBack(sealed)
-	return unseal(name, key, sealed)
 }
 
 // lacks reports whether a request failed because the object is not there. A driver's word is not enough: that of S3

@@ -247,6 +247,20 @@ func TestAuthenticatingInTurnsFindsAnyAlteredPack(t *testing.T) {
 	}
 }
 
+func TestAuthenticatingReadsALayoutWithoutUnpackingIt(t *testing.T) {
+	b, ref := bucketAt(t, t.TempDir()), refOf("a")
+	name := ref.object(layoutSuffix)
+	stored, err := b.put(t.Context(), name, ref.Key, []byte("nothing that decodes"))
+	require.NoError(t, err)
+	found := &Snapshot{b.Store, ref, &manifest{Layout: &layoutEntry{StoredBytes: stored}}}
+	_, err = found.Authenticate(t.Context(), 0, time.Time{})
+	require.NoError(t, err)
+
+	require.NoError(t, os.Truncate(filepath.Join(b.folder, name), stored-1))
+	_, err = found.Authenticate(t.Context(), 0, time.Time{})
+	assert.ErrorContains(t, err, "altered")
+}
+
 func TestTheBucketShowsNeitherNamesNorContent(t *testing.T) {
 	b := bucketAt(t, t.TempDir())
 	b.save(refOf("a"), nil, tree{"telling-name": []byte("a secret of the pod")})

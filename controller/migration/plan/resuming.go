@@ -225,7 +225,7 @@ func (r resuming) sayWhy() {
 	case gated:
 		parts = append(parts, "To resume it, run: kubectl drover resume -n "+r.Migration.Namespace+" "+r.Status.TargetPod)
 	case observed.Unschedulable(r.Replacement) != nil:
-		parts = append(parts, "It resumes when a node has room: "+observed.Unschedulable(r.Replacement).Message)
+		parts = append(parts, "It resumes when a node can take it: "+observed.Unschedulable(r.Replacement).Message)
 	default:
 		parts = append(parts, "It resumes when the scheduler has placed it")
 	}

@@ -106,6 +106,13 @@ func (s *scenario) target(state v1alpha1.TargetState, reasons ...v1alpha1.Reason
 // expect decides until nothing changes, and checks the phase and the actions on the way.
 func (s *scenario) expect(phase v1alpha1.Phase, actions ...action.Action) {
 	s.Helper()
+	s.comeToRest()
+	require.Equal(s, phase, s.status.Phase, s.status.Message)
+	require.Equal(s, actions, s.actions)
+}
+
+func (s *scenario) comeToRest() {
+	s.Helper()
 	s.actions = nil
 	for range 50 {
 		before := s.Migration.DeepCopy()
@@ -114,8 +121,6 @@ func (s *scenario) expect(phase v1alpha1.Phase, actions ...action.Action) {
 		s.apply(decision)
 		if decision.Action == action.None && before.Status.Phase == s.status.Phase && before.Status.Ledger.Step == s.status.Ledger.Step &&
 			before.Status.Strategy == s.status.Strategy {
-			require.Equal(s, phase, s.status.Phase, s.status.Message)
-			require.Equal(s, actions, s.actions)
 			require.NotEmpty(s, s.status.Message)
 			return
 		}

@@ -125,14 +125,18 @@ func TestAnEvictionSuspendsOnlyWhenTheWaitForANodeMustEnd(t *testing.T) {
 	require.False(t, replacement.Gated(s.Replacement), "an autoscaler must see it")
 }
 
+func withAnotherCPU(s *scenario) { s.Cluster.Agents["node2"].Status.CPUFeatures = nil }
+
+func inAnotherZone(s *scenario) {
+	s.Placement.Hopeless = v1alpha1.Problemf(v1alpha1.ReasonUnsupportedVolume, "Its disk is in another zone")
+	s.Placement.Barred = map[string]*v1alpha1.Problem{"node2": s.Placement.Hopeless}
+}
+
+// unfitNodes are listed by a word of what is said about them.
+var unfitNodes = map[string]func(*scenario){"CPU": withAnotherCPU, "zone": inAnotherZone}
+
 func TestAnEvictionWaitsForAFitNodeAndThenSuspends(t *testing.T) {
-	for name, bar := range map[string]func(*scenario){
-		"another CPU": func(s *scenario) { s.Cluster.Agents["node2"].Status.CPUFeatures = nil },
-		"another zone than its disk": func(s *scenario) {
-			s.Placement.Hopeless = v1alpha1.Problemf(v1alpha1.ReasonUnsupportedVolume, "Elsewhere")
-			s.Placement.Barred = map[string]*v1alpha1.Problem{"node2": s.Placement.Hopeless}
-		},
-	} {
+	for name, bar := range unfitNodes {
 		t.Run(name, func(t *testing.T) {
 			s := newScenario(t, v1alpha1.StrategyAuto)
 			s.own("apps/v1", "ReplicaSet")
@@ -142,11 +146,51 @@ func TestAnEvictionWaitsForAFitNodeAndThenSuspends(t *testing.T) {
 			s.toScheduling()
 			require.True(t, replacement.Avoids(s.Replacement, "node2"))
 			s.noRoom()
+			s.expect(v1alpha1.PhaseScheduling)
+			require.Contains(t, s.status.Message, name)
 			s.pass(11 * time.Minute)
 			s.expect(v1alpha1.PhasePreflight, action.DeleteReplacement, action.Propose)
 			s.toSuspended()
 		})
 	}
+}
+
+func TestADryRunForeseesTheSuspensionOfAPodThatFindsOnlyUnfitNodes(t *testing.T) {
+	for name, bar := range unfitNodes {
+		t.Run(name, func(t *testing.T) {
+			s := newScenario(t, v1alpha1.StrategyAuto)
+			s.own("apps/v1", "ReplicaSet")
+			s.Migration.Spec.DryRun, s.HasStore = true, true
+			s.Source.Labels[v1alpha1.LabelOnEviction] = string(v1alpha1.OnEvictionMigrate)
+			bar(s)
+			s.comeToRest()
+			require.Equal(t, v1alpha1.OutcomeSuspended, s.status.OnEviction)
+		})
+	}
+}
+
+func TestAnEvictionSuspendsAPodWhoseReplacementGetsANodeInTheWrongZone(t *testing.T) {
+	s := withStore(t, v1alpha1.StoreSuspendIfNoRoom)
+	s.toScheduling()
+	inAnotherZone(s)
+	s.bind("node2")
+	s.expect(v1alpha1.PhasePreflight, action.DeleteReplacement, action.Propose)
+	s.toSuspended()
+}
+
+func TestAnEvictionHandsOffToAnUnfitNodeIfThePodCannotBeStored(t *testing.T) {
+	s := withStore(t, v1alpha1.StoreSuspendIfNoRoom)
+	s.Migration.Spec.AllowRestart = true
+	s.toScheduling()
+	withAnotherCPU(s)
+	s.noRoom()
+	s.pass(11 * time.Minute)
+	s.expect(v1alpha1.PhasePreflight, action.DeleteReplacement, action.Propose)
+	s.toUploading()
+	s.source(v1alpha1.SourceUndone, v1alpha1.ReasonInsufficientSpace)
+	s.comeToRest()
+	require.Equal(t, v1alpha1.PhaseHandingOff, s.status.Phase)
+	require.Equal(t, v1alpha1.ReasonInsufficientSpace, s.status.Reason)
 }
 
 func TestAnEvictionSuspendsAPodThatItsTargetHasNoSpaceForUnlessItHasAHook(t *testing.T) {

@@ -17,8 +17,14 @@ func (q Queue) BudgetWait(m *migration, budgets []policyv1.PodDisruptionBudget) 
 		return nil
 	}
 	for _, budget := range budgets {
-		moving := int32(len(q.others(m, func(other *migration) bool { return other.Namespace == m.Namespace && occupies(other, budget.Name) })))
-		if allowed := max(budget.Status.DisruptionsAllowed, 1); moving >= allowed {
+		moving := q.others(m, func(other *migration) bool { return other.Namespace == m.Namespace && occupies(other, budget.Name) })
+		allowed := budget.Status.DisruptionsAllowed
+		for _, other := range moving {
+			if mayCountTwice(other) {
+				allowed--
+			}
+		}
+		if allowed = max(allowed, 1); len(moving) >= int(allowed) {
 			return v1alpha1.Problemf(v1alpha1.ReasonBudgetBusy, "PodDisruptionBudget %s lets %d move at a time", budget.Name, allowed)
 		}
 	}
@@ -28,6 +34,11 @@ func (q Queue) BudgetWait(m *migration, budgets []policyv1.PodDisruptionBudget) 
 // occupies leaves out a handoff that only waits for its old pod to end, which can take hours. The budget counts that itself.
 func occupies(m *migration, budget string) bool {
 	return m.Moving() && !m.Status.LacksName() && !m.Status.InStore() && slices.Contains(m.Status.Ledger.Budgets, budget) && (m.Status.Strategy == v1alpha1.StrategyLive || !m.Status.Retiring())
+}
+
+// mayCountTwice reports whether a budget may take both a moved pod and the frozen one that it left for healthy.
+func mayCountTwice(m *migration) bool {
+	return m.Status.Strategy == v1alpha1.StrategyLive && (m.Status.Phase == v1alpha1.PhaseFinishing || m.Status.Phase == v1alpha1.PhaseSucceeded)
 }
 
 // DrainWait holds a NodeDrain to its concurrency, if that has asked for all its moves at once.

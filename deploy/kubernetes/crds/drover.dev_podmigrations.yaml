@@ -1006,6 +1006,10 @@ spec:
                           HoldsBinding has the admission policy refuse the pod a node while it is Suspended. Its owner has it then, and
                           would take a kubelet's rejection for the program's end.
                         type: boolean
+                      insteadOfHandoff:
+                        description: InsteadOfHandoff means that nodes have room and
+                          are unfit. The pod is handed off if it cannot be stored.
+                        type: boolean
                       mode:
                         description: Mode is Snapshot or Suspend if the attempts store
                           the pod.

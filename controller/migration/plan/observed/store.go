@@ -26,6 +26,18 @@ func (f *Facts) MaySuspend() bool {
 // PrefersStore reports whether a pod that finds only unfit nodes is suspended. A handoff would lose its state, unless it has a hook.
 func (f *Facts) PrefersStore() bool { return f.MaySuspend() && f.Source != nil && !f.HasHook() }
 
+// Unfitness returns why no node takes the pod live, if that is not for a lack of room or of agents.
+func (f *Facts) Unfitness() *v1alpha1.Problem {
+	if f.Source == nil {
+		return nil
+	}
+	needs, problem := f.Needs()
+	if shortage := f.Cluster.Census(needs).Shortage(); problem == nil && shortage != nil && shortage.Reason == v1alpha1.ReasonIncompatibleNode {
+		return shortage
+	}
+	return nil
+}
+
 // MustSuspend reports whether a longer wait for a node could leave too little time for that.
 func (f *Facts) MustSuspend() bool {
 	due, lead := f.Migration.Due(), suspensionLead+time.Duration(f.Status.CurrentSource().StagedBytes()/SlowestLoadRate)*time.Second

@@ -46,7 +46,7 @@ func (a Attempts) Next() {
 	status.Sequential, status.Reservation, status.HeldCopy = false, nil, ""
 	status.Snapshot, status.StoreAccess, status.Standby = "", nil, ""
 	*a.Ledger = v1alpha1.Ledger{Faults: a.Ledger.Faults, Restarts: a.Ledger.Restarts, ByDigest: a.Ledger.ByDigest, Cramped: a.Ledger.Cramped,
-		APIClient: a.Ledger.APIClient, Storing: v1alpha1.Storing{Mode: a.Ledger.Storing.Mode}}
+		APIClient: a.Ledger.APIClient, Storing: v1alpha1.Storing{Mode: a.Ledger.Storing.Mode, InsteadOfHandoff: a.Ledger.Storing.InsteadOfHandoff}}
 	a.Enter(v1alpha1.PhasePending)
 	a.Sayf("Checking the pod and the nodes.")
 }
@@ -136,7 +136,7 @@ func (a Attempts) Conclude(problems ...v1alpha1.Problem) {
 		a.Ledger.ByDigest = true
 		a.Next()
 	case lacksRoom(problems[0].Reason) && a.MaySuspend():
-		a.suspend()
+		a.suspend(v1alpha1.Storing{InsteadOfHandoff: a.Unfitness() != nil})
 	case recourse == v1alpha1.RecourseNone:
 		a.Outcome.Fail(problems...)
 	case a.Cancelled():
@@ -145,8 +145,8 @@ func (a Attempts) Conclude(problems ...v1alpha1.Problem) {
 		a.Ledger.Faults++
 		a.Next()
 	case a.PrefersStore() && a.targetWasUnfit(problems[0].Reason):
-		a.suspend()
-	case a.Stores() || a.Migration.Spec.FromSnapshot != "":
+		a.suspend(v1alpha1.Storing{InsteadOfHandoff: true})
+	case a.Stores() && !a.Ledger.Storing.InsteadOfHandoff || a.Migration.Spec.FromSnapshot != "":
 		a.Outcome.Fail(problems...)
 	case a.Live() && a.Migration.Terms().Strategy == v1alpha1.StrategyLive:
 		a.Ledger.RestartWithheld = true
@@ -157,7 +157,7 @@ func (a Attempts) Conclude(problems ...v1alpha1.Problem) {
 		a.Status.Message += " The pod " + preflight.Irreplaceable(a.Source) + ", so it is left running. To restart it on another node " +
 			"without its memory and files, ask for strategy: Handoff (--strategy Handoff)."
 	case a.Live():
-		a.Status.Strategy, a.Ledger.Faults = v1alpha1.StrategyHandoff, 0
+		a.Status.Strategy, a.Ledger.Faults, a.Ledger.Storing = v1alpha1.StrategyHandoff, 0, v1alpha1.Storing{}
 		a.Outcome.setProblems(problems)
 		a.Deadline.Restart()
 		a.Next()
@@ -166,8 +166,9 @@ func (a Attempts) Conclude(problems ...v1alpha1.Problem) {
 	}
 }
 
-func (a Attempts) suspend() {
-	a.Ledger.Storing.Mode, a.Ledger.Faults = v1alpha1.StoreSuspend, 0
+func (a Attempts) suspend(storing v1alpha1.Storing) {
+	storing.Mode = v1alpha1.StoreSuspend
+	a.Ledger.Storing, a.Ledger.Faults = storing, 0
 	a.Deadline.Restart()
 	a.Next()
 }

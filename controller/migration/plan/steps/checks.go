@@ -86,10 +86,10 @@ func (c Checks) NodeObjection() *v1alpha1.Problem {
 	if target := c.Migration.Spec.TargetNode; target != "" {
 		return c.Cluster.Compatible(target, needs)
 	}
-	if shortage := c.Cluster.Census(needs).Shortage(); shortage != nil && shortage.Reason == v1alpha1.ReasonIncompatibleNode && !c.PrefersStore() {
-		return shortage
+	if c.PrefersStore() {
+		return nil
 	}
-	return nil
+	return c.Unfitness()
 }
 
 // HasSingleNodeVolume needs the survey of the volumes.

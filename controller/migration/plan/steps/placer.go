@@ -1,8 +1,10 @@
 package steps
 
 import (
+	"cmp"
 	"maps"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -83,9 +85,16 @@ func (p Placer) AwaitNode() {
 		p.attempts.GiveUp(v1alpha1.Problemf(v1alpha1.ReasonTargetFull, "No node takes the replacement, and time is short: %s", refusal.Message))
 	case p.Late():
 		p.attempts.GiveUp(v1alpha1.Problemf(v1alpha1.ReasonTargetFull, "No node took the replacement in %s: %s", p.Allowance(), refusal.Message))
+	case p.MaySuspend() && p.obstacle() != nil:
+		p.Sayf("Waiting for a node that can take the replacement %s. %s.", p.Status.TargetPod, strings.TrimRight(p.obstacle().Message, ". "))
 	default:
 		p.Sayf("Waiting for a node with room for the replacement %s: %s", p.Status.TargetPod, refusal.Message)
 	}
+}
+
+// obstacle is what rules out every present node, whatever room it has.
+func (p Placer) obstacle() *v1alpha1.Problem {
+	return cmp.Or(p.Placement.Hopeless, p.Unfitness())
 }
 
 // Misplaced gives up, and returns true, if the replacement was bound against its affinity.
@@ -94,6 +103,9 @@ func (p Placer) Misplaced() bool {
 	switch barred := p.Placement.Barred[node]; {
 	case node == p.Status.SourceNode && !p.Migration.Renames() || target != "" && node != target:
 		p.attempts.GiveUp(v1alpha1.Problemf(v1alpha1.ReasonReplacementLost, "The replacement %s was bound to %s, against its node affinity", p.Status.TargetPod, node))
+	case barred != nil && p.Placement.Hopeless != nil && p.MaySuspend():
+		// A placeholder has no claims, so an autoscaler adds nodes anywhere. A suspended pod shows it what is needed.
+		p.attempts.GiveUp(v1alpha1.Problemf(v1alpha1.ReasonTargetFull, "%s", barred.Message))
 	case barred != nil:
 		// It came to be barred after the replacement was made. The next one avoids it.
 		p.attempts.GiveUp(v1alpha1.Problemf(v1alpha1.ReasonReplacementLost, "%s", barred.Message))
