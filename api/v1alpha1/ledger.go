@@ -157,6 +157,9 @@ type Ledger struct {
 	// Cramped means that the target has no room for an interim pod beside the replacement.
 	// +optional
 	Cramped bool `json:"cramped,omitempty"`
+	// LacksOnlyNode means that a dry run has found nothing against a live move but the nodes.
+	// +optional
+	LacksOnlyNode bool `json:"lacksOnlyNode,omitempty"`
 	// +optional
 	Rename Rename `json:"rename,omitzero"`
 	// +optional

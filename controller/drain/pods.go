@@ -84,6 +84,8 @@ func (d *decider) record(e *entry, status *v1alpha1.PodMigrationStatus) {
 	case !replaced || status.Ledger.Storing.Mode == v1alpha1.StoreSnapshot:
 	case status.TargetNode == d.spec.NodeName:
 		e.Name, e.UID = status.TargetPod, status.TargetPodUID // It was restored where it had been.
+	case d.spec.DryRun && d.spec.Deadline != nil && status.OnEviction == v1alpha1.OutcomeSuspended:
+		outcome = v1alpha1.OutcomeSuspended // The store comes before a handoff.
 	default:
 		outcome = v1alpha1.OutcomeHandedOff
 		if status.Strategy == v1alpha1.StrategyLive {

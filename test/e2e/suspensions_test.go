@@ -235,11 +235,14 @@ func TestAnEvictionSuspendsAPodThatOtherNodesCannotTakeForAllTheirRoom(t *testin
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			s, old := NewSpace(t), SubjectPod("app")
+			s, old := newDrainSpace(t), SubjectPod("app")
 			old.Annotations = map[string]string{v1alpha1.AnnotationEvictionTimeout: "1m"}
 			bar(s, old)
 			old = s.Start(old)
 			before := s.State(old)
+			foreseen := awaitDrain(s, beginDrain(s, v1alpha1.NodeDrainSpec{DryRun: true, Deadline: new(metav1.NewTime(time.Now().Add(time.Hour)))}), "")
+			assert.Equal(t, map[string]v1alpha1.Outcome{old.Name: v1alpha1.OutcomeSuspended}, outcomes(s, foreseen))
+			s.Kubectl("delete", "podmigrations", "--all")
 
 			require.True(t, apierrors.IsTooManyRequests(s.Evict(old.Name)))
 

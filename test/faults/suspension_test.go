@@ -133,15 +133,13 @@ func TestTheFaultMatrixOfSuspensions(t *testing.T) {
 // storeIsAway hides the store from the nodes, until each suspension has failed for that or ended without it.
 func storeIsAway(t *testing.T) {
 	cells := suspendAtEachPoint(t)
+	var lifts []func()
 	for _, node := range Lab.Nodes {
 		On(t, node, `mount -t tmpfs -o ro none "$1"`, machine.SharedDir)
+		lift := sync.OnceFunc(func() { On(t, node, `umount --lazy "$1"`, machine.SharedDir) })
+		t.Cleanup(lift)
+		lifts = append(lifts, lift)
 	}
-	lift := sync.OnceFunc(func() {
-		for _, node := range Lab.Nodes {
-			On(t, node, `umount --lazy "$1"`, machine.SharedDir)
-		}
-	})
-	t.Cleanup(lift)
 	for _, c := range cells {
 		c.release()
 		c.HoldIn(c.m, "")
@@ -149,7 +147,9 @@ func storeIsAway(t *testing.T) {
 	for _, c := range cells {
 		c.resumeUntil("set back or over", func(m *Migration) bool { return m.Status.Over() || m.Status.Ledger.Storing.Setback != nil })
 	}
-	lift()
+	for _, lift := range lifts {
+		lift()
+	}
 	ends := map[string]v1alpha1.Reason{"Dump": v1alpha1.ReasonStoreFailed}
 	for _, c := range cells {
 		t.Run(c.at, func(t *testing.T) { c.T = t; c.judge(ends[c.at]) })

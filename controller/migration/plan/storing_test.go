@@ -156,15 +156,28 @@ func TestAnEvictionWaitsForAFitNodeAndThenSuspends(t *testing.T) {
 }
 
 func TestADryRunForeseesTheSuspensionOfAPodThatFindsOnlyUnfitNodes(t *testing.T) {
+	dryRun := func(t *testing.T, bar func(*scenario)) *scenario {
+		s := newScenario(t, v1alpha1.StrategyAuto)
+		s.own("apps/v1", "ReplicaSet")
+		s.Migration.Spec.DryRun, s.HasStore = true, true
+		s.Source.Labels[v1alpha1.LabelOnEviction] = string(v1alpha1.OnEvictionMigrate)
+		bar(s)
+		return s
+	}
 	for name, bar := range unfitNodes {
 		t.Run(name, func(t *testing.T) {
-			s := newScenario(t, v1alpha1.StrategyAuto)
-			s.own("apps/v1", "ReplicaSet")
-			s.Migration.Spec.DryRun, s.HasStore = true, true
-			s.Source.Labels[v1alpha1.LabelOnEviction] = string(v1alpha1.OnEvictionMigrate)
-			bar(s)
+			s := dryRun(t, bar)
+			s.expect(v1alpha1.PhasePreflight, action.Propose)
+			s.source(v1alpha1.SourceChecked)
 			s.comeToRest()
 			require.Equal(t, v1alpha1.OutcomeSuspended, s.status.OnEviction)
+		})
+		t.Run(name+", and it cannot be dumped", func(t *testing.T) {
+			s := dryRun(t, bar)
+			s.expect(v1alpha1.PhasePreflight, action.Propose)
+			s.source(v1alpha1.SourceRefused, v1alpha1.ReasonUnsupportedFile)
+			s.comeToRest()
+			require.Contains(t, []v1alpha1.Outcome{v1alpha1.OutcomeHandedOff, v1alpha1.OutcomeEvicted}, s.status.OnEviction)
 		})
 	}
 }

@@ -563,6 +563,10 @@ spec:
                     description: Labels are those taken off the old pod so that it
                       leaves its Services.
                     type: object
+                  lacksOnlyNode:
+                    description: LacksOnlyNode means that a dry run has found nothing
+                      against a live move but the nodes.
+                    type: boolean
                   leaderGroup:
                     description: LeaderGroup is the old pod's.
                     type: string

@@ -23,16 +23,21 @@ func (f *Facts) MaySuspend() bool {
 		!m.Spec.DryRun && !f.Cancelled() && !f.overdue()
 }
 
+// HasStoreToFallBackOn is like MaySuspend, but also true of a dry run, which foresees what an eviction would do.
+func (f *Facts) HasStoreToFallBackOn() bool {
+	return f.MaySuspend() || f.Migration.Spec.DryRun && f.HasStore && f.Live() && !f.Stores()
+}
+
 // PrefersStore reports whether a pod that finds only unfit nodes is suspended. A handoff would lose its state, unless it has a hook.
 func (f *Facts) PrefersStore() bool { return f.MaySuspend() && f.Source != nil && !f.HasHook() }
 
-// Unfitness returns why no node takes the pod live, if that is not for a lack of room or of agents.
+// Unfitness returns why no node takes the pod live, if there are others and room is not what they lack.
 func (f *Facts) Unfitness() *v1alpha1.Problem {
 	if f.Source == nil {
 		return nil
 	}
 	needs, problem := f.Needs()
-	if shortage := f.Cluster.Census(needs).Shortage(); problem == nil && shortage != nil && shortage.Reason == v1alpha1.ReasonIncompatibleNode {
+	if shortage := f.Cluster.Census(needs).Shortage(); problem == nil && shortage != nil && shortage.Reason != v1alpha1.ReasonTargetFull {
 		return shortage
 	}
 	return nil

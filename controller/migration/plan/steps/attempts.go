@@ -46,7 +46,8 @@ func (a Attempts) Next() {
 	status.Sequential, status.Reservation, status.HeldCopy = false, nil, ""
 	status.Snapshot, status.StoreAccess, status.Standby = "", nil, ""
 	*a.Ledger = v1alpha1.Ledger{Faults: a.Ledger.Faults, Restarts: a.Ledger.Restarts, ByDigest: a.Ledger.ByDigest, Cramped: a.Ledger.Cramped,
-		APIClient: a.Ledger.APIClient, Storing: v1alpha1.Storing{Mode: a.Ledger.Storing.Mode, InsteadOfHandoff: a.Ledger.Storing.InsteadOfHandoff}}
+		APIClient: a.Ledger.APIClient, LacksOnlyNode: a.Ledger.LacksOnlyNode,
+		Storing: v1alpha1.Storing{Mode: a.Ledger.Storing.Mode, InsteadOfHandoff: a.Ledger.Storing.InsteadOfHandoff}}
 	a.Enter(v1alpha1.PhasePending)
 	a.Sayf("Checking the pod and the nodes.")
 }

@@ -33,7 +33,7 @@ func (c Checks) Objections() []v1alpha1.Problem {
 		}
 	} else if c.Stores() {
 		problems = append(problems, c.storeObjections()...)
-	} else if c.Placement.Hopeless != nil && !c.MaySuspend() {
+	} else if c.Placement.Hopeless != nil && !c.HasStoreToFallBackOn() {
 		problems = append(problems, *c.Placement.Hopeless)
 	}
 	if c.Survey.Rollout != "" {
@@ -86,10 +86,10 @@ func (c Checks) NodeObjection() *v1alpha1.Problem {
 	if target := c.Migration.Spec.TargetNode; target != "" {
 		return c.Cluster.Compatible(target, needs)
 	}
-	if c.PrefersStore() {
-		return nil
+	if unfit := c.Unfitness(); unfit != nil && unfit.Reason == v1alpha1.ReasonIncompatibleNode && (c.HasHook() || !c.HasStoreToFallBackOn()) {
+		return unfit
 	}
-	return c.Unfitness()
+	return nil
 }
 
 // HasSingleNodeVolume needs the survey of the volumes.
@@ -150,8 +150,12 @@ func (c Checks) handoffOrder() v1alpha1.HandoffOrder {
 func (c Checks) Forecast() {
 	if c.Stores() {
 		c.Room = preflight.Room{}
-	} else if needs, _ := c.Needs(); c.Live() && c.Migration.Spec.TargetNode == "" && c.attempts.StoppedBy(c.Cluster.Census(needs).Shortage()) {
-		return
+	} else if needs, _ := c.Needs(); c.Live() && c.Migration.Spec.TargetNode == "" {
+		if lack := cmp.Or(c.Placement.Hopeless, c.Cluster.Census(needs).Shortage()); lack != nil {
+			c.Ledger.LacksOnlyNode = true
+			c.attempts.GiveUp(lack)
+			return
+		}
 	}
 	if c.Room.Lack == nil && c.Cramped(c.Room.Node) {
 		c.Ledger.Cramped = true

@@ -140,7 +140,7 @@ func (o Outcome) foreseeEviction() v1alpha1.Outcome {
 		return v1alpha1.OutcomeMoved
 	case budgetShut, policy == v1alpha1.OnEvictionBlock && (!o.HasHook() || !passed && !unasked):
 		return v1alpha1.OutcomeBlocked
-	case policy == v1alpha1.OnEvictionMigrate && o.HasStore && o.wantsOnlyANode():
+	case policy == v1alpha1.OnEvictionMigrate && o.HasStore && (o.Ledger.LacksOnlyNode || o.Live() && lacksRoom(o.Status.Reason)):
 		return v1alpha1.OutcomeSuspended
 	case passed || unasked:
 		return v1alpha1.OutcomeHandedOff
@@ -149,15 +149,4 @@ func (o Outcome) foreseeEviction() v1alpha1.Outcome {
 		return v1alpha1.OutcomeBlocked
 	}
 	return preflight.EvictedOutcome(pod)
-}
-
-// wantsOnlyANode reports whether a dry run has found nothing against a live move but the nodes.
-func (o Outcome) wantsOnlyANode() bool {
-	if o.Live() && lacksRoom(o.Status.Reason) {
-		return true
-	}
-	return len(o.Status.Problems) > 0 && !slices.ContainsFunc(o.Status.Problems, func(problem v1alpha1.Problem) bool {
-		hopeless := o.Placement.Hopeless != nil && problem.Message == o.Placement.Hopeless.Message
-		return !hopeless && (problem.Reason != v1alpha1.ReasonIncompatibleNode || o.HasHook())
-	})
 }
