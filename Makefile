@@ -49,9 +49,10 @@ verify: lint
 		{ echo 'Generated files were out of date: commit what `make generate` wrote.' >&2; exit 1; }
 
 # The simulation's model has no locks, since its schedule runs one step at a time. The race detector cannot see that.
+# `make verify` vets all code, once.
 test-unit: host-packages
-	go test ./test/simulation ./cmd/...
-	CGO_ENABLED=1 go test -race $$(go list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}}{{end}}' ./... | grep -vxE 'drover.dev/drover/(cmd/.*|test/(simulation|e2e|faults|programs|vm|dist|upgrade))')
+	go test -vet=off ./test/simulation ./cmd/...
+	CGO_ENABLED=1 go test -vet=off -race $$(go list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}}{{end}}' ./... | grep -vxE 'drover.dev/drover/(cmd/.*|test/(simulation|e2e|faults|programs|vm|dist|upgrade))')
 
 # What the lab needs to build its nodes, the network tests to build theirs, and test/guests/churn. The lab fetches the rest itself.
 HOST_PACKAGES := mmdebstrap debian-archive-keyring gpg e2fsprogs iproute2 nftables iptables gcc libc6-dev
@@ -65,7 +66,7 @@ host-packages:
 in-lab = trap 'bin/lab down' EXIT; trap 'exit 130' INT TERM; bin/lab up $(2) && $(1)
 
 test: host-packages build test-unit
-	$(call in-lab,go test -count=1 -short -parallel=4 -timeout=35m ./test/e2e)
+	$(call in-lab,go test -vet=off -count=1 -short -parallel=4 -timeout=35m ./test/e2e)
 
 # Every lane, one after the other, since they share the lab.
 test-all:

@@ -13,6 +13,7 @@ import (
 )
 
 func TestKubectlWaitsForAMigrationAndForADrain(t *testing.T) {
+	Long(t)
 	t.Parallel()
 	s := NewSpace(t)
 	wait := func(condition, object string) {

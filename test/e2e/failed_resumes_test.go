@@ -22,6 +22,7 @@ import (
 )
 
 func TestAnAlteredSnapshotIsRefusedAndKept(t *testing.T) {
+	Long(t)
 	t.Parallel()
 	s := NewSpace(t)
 	old := s.Start(SubjectPod("app"))

@@ -181,6 +181,7 @@ func TestWatchesMove(t *testing.T) {
 }
 
 func TestAWatchForReadsIsRefusedBeforeItCanNoticeAnything(t *testing.T) {
+	Long(t)
 	t.Parallel()
 	s := NewSpace(t)
 	s.Publish("first")

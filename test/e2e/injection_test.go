@@ -72,6 +72,7 @@ func withInjector(s *Space) {
 }
 
 func TestAnInjectedPodMoves(t *testing.T) {
+	Long(t)
 	t.Parallel()
 	s := NewSpace(t)
 	withInjector(s)

@@ -74,6 +74,7 @@ func awaitCall(s *Space, pod *corev1.Pod, leaderIP string) {
 }
 
 func TestAFailoverAsksOneMemberAtATime(t *testing.T) {
+	Long(t)
 	t.Parallel()
 	s := NewSpace(t)
 	members := startGroup(s, "a", "b", "c")

@@ -100,6 +100,7 @@ func TestAPodMovesThreeTimesWithAllItHas(t *testing.T) {
 }
 
 func TestAMovedPodIsAnOrdinaryOne(t *testing.T) {
+	Long(t)
 	t.Parallel()
 	s := NewSpace(t)
 	pod := SubjectPod("limited", "--memory=48")

@@ -33,6 +33,7 @@ func govern(s *Space, pod *corev1.Pod, name, want string, defaults v1alpha1.Defa
 var impossiblePause = Terms{Strategy: v1alpha1.StrategyLive, MaxPause: &metav1.Duration{Duration: time.Millisecond}}
 
 func TestAnEvictionObeysThePolicyAndAMigrationsOwnFieldsWin(t *testing.T) {
+	Long(t)
 	t.Parallel()
 	s := NewSpace(t)
 	s.Create(DeploymentOf(SubjectPod("web", "--memory=1"), 1))

@@ -29,6 +29,7 @@ func awaitCalls[T any](s *Space, pod *corev1.Pod, hook string, count int) (calls
 }
 
 func TestHooksDelayAMoveAndTellOfIt(t *testing.T) {
+	Long(t)
 	t.Parallel()
 	s := NewSpace(t)
 	pod := s.Start(withMoveHooks("/hooks/wait"))

@@ -120,6 +120,7 @@ func TestAMeshsSetUpArrivesAndItsConnectionsSurvive(t *testing.T) {
 }
 
 func TestTheLastChangeToTheNetworkArrives(t *testing.T) {
+	Long(t)
 	t.Parallel()
 	s := NewSpace(t)
 	pod := SubjectPod("restless", "--memory=1")

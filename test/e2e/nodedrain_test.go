@@ -82,6 +82,7 @@ func onlyApp(app string) *metav1.LabelSelector {
 }
 
 func TestDrainCommandEmptiesANode(t *testing.T) {
+	Long(t)
 	s := newDrainSpace(t)
 	volume, disk := s.Claim("data", corev1.ReadWriteOnce)
 	db := s.StartSet(WithLog(SubjectPod("db"), volume))
@@ -161,6 +162,7 @@ func TestADrainLosesNoBarePodSilently(t *testing.T) {
 }
 
 func TestADrainWithADeadlineMovesWhatFitsAndEvictsTheRest(t *testing.T) {
+	Long(t)
 	withStore(t, "")
 	s := newDrainSpace(t)
 	stuck := SubjectPod("stuck")

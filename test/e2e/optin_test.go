@@ -14,6 +14,7 @@ import (
 )
 
 func TestANamespaceOptsItsNewPodsIn(t *testing.T) {
+	Long(t)
 	t.Parallel()
 	s := NewSpace(t)
 	admitted := func(change func(*corev1.Pod)) *corev1.Pod {

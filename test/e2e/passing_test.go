@@ -45,6 +45,7 @@ func TestSessionsAreEndedAndProbesWaitedFor(t *testing.T) {
 }
 
 func TestAContainerThatIsStartingIsWaitedFor(t *testing.T) {
+	Long(t)
 	t.Parallel()
 	s := NewSpace(t)
 	pod := SubjectPod("starting")

@@ -19,6 +19,7 @@ import (
 )
 
 func TestMigrateRestartsNoBarePodAndNoJobUnasked(t *testing.T) {
+	Long(t)
 	t.Parallel()
 	s := NewSpace(t)
 	startJob(s, undumpable("job"))

@@ -61,6 +61,7 @@ func TestAStatefulSetsPodKeepsItsNameVolumeMemoryAndConnections(t *testing.T) {
 }
 
 func TestWithoutAVolumeThePauseWaitsForNeitherEarlierPodsEnd(t *testing.T) {
+	Long(t)
 	t.Parallel()
 	s := NewSpace(t)
 	template := WithoutInterim(SubjectPod("db"))
@@ -155,6 +156,7 @@ func TestASequentialMoveReachesItsTargetThoughThatAgentIsKilledInTheRestore(t *t
 }
 
 func TestAPodWhoseClaimHasASecondUserIsNotDeleted(t *testing.T) {
+	Long(t)
 	s := NewSpace(t)
 	volume, _ := s.Claim("data", corev1.ReadWriteOnce)
 	pod := WithLog(SubjectPod("db"), volume)
@@ -176,6 +178,7 @@ func TestAPodWhoseClaimHasASecondUserIsNotDeleted(t *testing.T) {
 }
 
 func TestAPodGoesToNoNodeThatCannotAttachItsClaim(t *testing.T) {
+	Long(t)
 	s := NewSpace(t)
 	volume, _ := s.Claim("data", corev1.ReadWriteOnce)
 	other, _ := s.Claim("other", corev1.ReadWriteOnce)
@@ -195,6 +198,7 @@ func TestAPodGoesToNoNodeThatCannotAttachItsClaim(t *testing.T) {
 }
 
 func TestAPodThatNeitherNodeCanRestoreStartsAfreshAndSaysSo(t *testing.T) {
+	Long(t)
 	s := NewSpace(t)
 	pod := s.Start(WithoutInterim(SubjectPod("doomed")))
 	before := s.State(pod)
@@ -209,6 +213,7 @@ func TestAPodThatNeitherNodeCanRestoreStartsAfreshAndSaysSo(t *testing.T) {
 }
 
 func TestAStoredPodThawsIfTheControllerNeverTakesItsCheckpoint(t *testing.T) {
+	Long(t)
 	s := NewSpace(t)
 	template := WithoutInterim(SubjectPod("db"))
 	w := s.Witness(template)

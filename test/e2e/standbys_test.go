@@ -84,6 +84,7 @@ func TestAWarmStandbyIsCountedByNobodyAndCarriesAnEvictionOut(t *testing.T) {
 }
 
 func TestNeitherMoveOfAStatefulSetsPodWithAStandbyCopiesItsMemory(t *testing.T) {
+	Long(t)
 	t.Parallel()
 	s := NewSpace(t)
 	pod := s.StartSet(WithStandby(v1alpha1.StandbyWarm, SubjectPod("db", "--memory=128")))

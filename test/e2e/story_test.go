@@ -24,6 +24,7 @@ func awaitEventOf(s *Space, object, pattern string) {
 }
 
 func TestAPodTellsItsStoryUnderAllItsNames(t *testing.T) {
+	Long(t)
 	t.Parallel()
 	s := NewSpace(t)
 	s.Create(DeploymentOf(SubjectPod("web", "--memory=1"), 1))
@@ -81,6 +82,7 @@ func TestAMoveThatKeepsANameShowsAsOneWithNoWarning(t *testing.T) {
 }
 
 func TestTheRequesterIsWhoAsked(t *testing.T) {
+	Long(t)
 	t.Parallel()
 	s := NewSpace(t)
 	s.Kubectl("create", "rolebinding", "ada", "--clusterrole=edit", "--user=ada")

@@ -205,6 +205,7 @@ func TestADrainWithADeadlineSuspendsWhatFitsNowhere(t *testing.T) {
 }
 
 func TestAPodThatResumesWhereItWasIsNotEvictedAgain(t *testing.T) {
+	Long(t)
 	t.Parallel()
 	s := NewSpace(t)
 	old := pinned(SubjectPod("app"))

@@ -81,6 +81,7 @@ func TestOpenFilesOfTheKubeletStillWork(t *testing.T) {
 }
 
 func TestWatchesOnTheKubeletsVolumesSeeUpdates(t *testing.T) {
+	Long(t)
 	t.Parallel()
 	s := NewSpace(t)
 	s.Publish("first")

@@ -51,6 +51,7 @@ func TestAReplicaSetMakesNoSpareAndCanScaleAfterwards(t *testing.T) {
 }
 
 func TestARolloutOrAScaleDownDuringAMoveEndsCorrectly(t *testing.T) {
+	Long(t)
 	for name, c := range map[string]struct {
 		command []string
 		left    int
@@ -101,6 +102,7 @@ func TestARolloutOrAScaleDownDuringAMoveEndsCorrectly(t *testing.T) {
 }
 
 func TestAnIndexedJobKeepsItsBooks(t *testing.T) {
+	Long(t)
 	t.Parallel()
 	s := NewSpace(t)
 	template := SubjectPod("job")
@@ -126,6 +128,7 @@ func TestAnIndexedJobKeepsItsBooks(t *testing.T) {
 }
 
 func TestAnUnknownOwnerAndAHostPortAreRefusedUnlessThePodOptsIn(t *testing.T) {
+	Long(t)
 	t.Parallel()
 	s := NewSpace(t)
 	owner := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "operator"}}
@@ -211,6 +214,7 @@ func budget(s *Space, app string, maxUnavailable, pods int32) *policyv1.PodDisru
 }
 
 func TestABudgetOfZeroAllowsOnlyLiveMovesOneAtATime(t *testing.T) {
+	Long(t)
 	t.Parallel()
 	s := NewSpace(t)
 	s.Create(DeploymentOf(WithoutInterim(SubjectPod("web")), 2))
