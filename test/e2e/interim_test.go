@@ -55,6 +55,7 @@ func requireNoSecondMoveLeft(s *Space) {
 }
 
 func TestAPodKeepsItsNameByTwoShortMoves(t *testing.T) {
+	Long(t)
 	t.Parallel()
 	EachEngine(t, func(t *testing.T, _ v1alpha1.Engine, onRuntime func(*corev1.Pod) *corev1.Pod) {
 		t.Parallel()

@@ -85,6 +85,7 @@ func TestWithoutAVolumeThePauseWaitsForNeitherEarlierPodsEnd(t *testing.T) {
 }
 
 func TestAStatefulSetsPodNeverStartsColdThoughAllOfDroverRestarts(t *testing.T) {
+	Long(t)
 	s := NewSpace(t)
 	template := WithoutInterim(SubjectPod("db"))
 	w := s.Witness(template)
@@ -114,6 +115,7 @@ func TestAStatefulSetsPodNeverStartsColdThoughAllOfDroverRestarts(t *testing.T) 
 }
 
 func TestAPodThatTheTargetCannotRestoreIsRestoredWhereItWas(t *testing.T) {
+	Long(t)
 	s := NewSpace(t)
 	volume, _ := s.Claim("data", corev1.ReadWriteOnce)
 	template := WithLog(SubjectPod("db"), volume)

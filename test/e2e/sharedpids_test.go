@@ -34,6 +34,7 @@ func awaitFile(s *Space, pod *corev1.Pod, path, pattern string) {
 }
 
 func TestContainersThatShareTheirPidsMoveTogether(t *testing.T) {
+	Long(t)
 	t.Parallel()
 	const processes = `for p in /proc/[0-9]*; do case $(cat $p/comm 2>/dev/null) in sleep|subject) cut -d' ' -f1,2,4,5,6,22 $p/stat; esac; done`
 	for name, c := range map[string]struct {

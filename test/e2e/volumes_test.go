@@ -19,6 +19,7 @@ const (
 )
 
 func TestOpenFilesOfTheKubeletStillWork(t *testing.T) {
+	Long(t)
 	t.Parallel()
 	EachEngine(t, func(t *testing.T, _ v1alpha1.Engine, onRuntime func(*corev1.Pod) *corev1.Pod) {
 		t.Parallel()

@@ -32,6 +32,7 @@ func uidsOf(pods []*corev1.Pod) sets.Set[types.UID] {
 }
 
 func TestAReplicaSetMakesNoSpareAndCanScaleAfterwards(t *testing.T) {
+	Long(t)
 	t.Parallel()
 	EachEngine(t, func(t *testing.T, _ v1alpha1.Engine, onRuntime func(*corev1.Pod) *corev1.Pod) {
 		t.Parallel()
@@ -167,6 +168,7 @@ func inZones(s *Space) string {
 }
 
 func TestSpreadAndAntiAffinityHoldForTheResult(t *testing.T) {
+	Long(t)
 	t.Parallel()
 	twins := &metav1.LabelSelector{MatchLabels: map[string]string{"app": "twin"}}
 	for name, constrain := range map[string]func(*corev1.PodSpec, string){
