@@ -215,9 +215,11 @@ func TestAStandbyDoesNotResumeWhileItHearsANodeThatIsDeclaredOff(t *testing.T) {
 		awaitCheckpoints(all, 2)
 		for _, g := range all {
 			Await(g.Space, g.standby, "parked", func(m *Migration) bool { return m.Status.CurrentTarget().State == v1alpha1.TargetParked })
-			g.AllowRewind()
 		}
 		boot = powerOffNode1(t, all)
+		for _, g := range all {
+			g.AllowRewind()
+		}
 	}, func() { reconnect(); uncordon(); boot() })
 }
 
