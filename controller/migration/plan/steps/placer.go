@@ -85,16 +85,20 @@ func (p Placer) AwaitNode() {
 		p.attempts.GiveUp(v1alpha1.Problemf(v1alpha1.ReasonTargetFull, "No node takes the replacement, and time is short: %s", refusal.Message))
 	case p.Late():
 		p.attempts.GiveUp(v1alpha1.Problemf(v1alpha1.ReasonTargetFull, "No node took the replacement in %s: %s", p.Allowance(), refusal.Message))
-	case p.MaySuspend() && p.obstacle() != nil:
-		p.Sayf("Waiting for a node that can take the replacement %s. %s.", p.Status.TargetPod, strings.TrimRight(p.obstacle().Message, ". "))
 	default:
-		p.Sayf("Waiting for a node with room for the replacement %s: %s", p.Status.TargetPod, refusal.Message)
+		p.sayWaiting(refusal.Message)
 	}
 }
 
-// obstacle is what rules out every present node, whatever room it has.
-func (p Placer) obstacle() *v1alpha1.Problem {
-	return cmp.Or(p.Placement.Hopeless, p.Unfitness())
+// sayWaiting names what rules out every present node, whatever room it has, in place of the scheduler's refusal.
+func (p Placer) sayWaiting(refusal string) {
+	if p.MaySuspend() {
+		if obstacle := cmp.Or(p.Placement.Hopeless, p.Unfitness()); obstacle != nil {
+			p.Sayf("Waiting for a node that can take the replacement %s. %s.", p.Status.TargetPod, strings.TrimRight(obstacle.Message, ". "))
+			return
+		}
+	}
+	p.Sayf("Waiting for a node with room for the replacement %s: %s", p.Status.TargetPod, refusal)
 }
 
 // Misplaced gives up, and returns true, if the replacement was bound against its affinity.
